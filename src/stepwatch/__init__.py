@@ -1,0 +1,1 @@
+"""Tells you whether a commit made your model slower, hungrier or numerically different."""

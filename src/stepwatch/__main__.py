@@ -1,0 +1,3 @@
+from stepwatch.cli.app import main
+
+main()

@@ -1,0 +1,57 @@
+"""The `stepwatch` program: its commands, and the one place where errors become exit codes."""
+
+import importlib
+import importlib.util
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from stepwatch.errors import UserError
+
+COULD_NOT_DO_THE_JOB = 2
+COMMANDS = ("demo", "init", "doctor", "compare", "find", "run", "publish", "bench", "github")
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"stepwatch {version('stepwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Did a commit make the model slower, hungrier or numerically different?
+
+    Exit codes: 0 no regression, 1 a regression or a broken benchmark, 2 could not do the job.
+    """
+
+
+for _name in COMMANDS:
+    if importlib.util.find_spec(f"stepwatch.cli.{_name}"):
+        importlib.import_module(f"stepwatch.cli.{_name}").register(app)
+
+
+def main() -> None:
+    # A cancelled CI job gets SIGTERM; clean up after it as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="stepwatch")
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(COULD_NOT_DO_THE_JOB)
+    except Exception:
+        # Python's own exit code would be 1, which a gate reads as a regression.
+        traceback.print_exc()
+        sys.exit(COULD_NOT_DO_THE_JOB)

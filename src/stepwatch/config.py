@@ -1,0 +1,129 @@
+"""Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import json5
+import msgspec
+
+from stepwatch.errors import UserError
+from stepwatch.settings import Settings, read_settings
+
+FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+MAX_BYTES = 256 * 1024
+_SMALLEST = (
+    '{"version": 1, "project": "NAME", "repo": ".", "plugins": [".stepwatch.asv_plugin"], '
+    '"environment_type": "overlay"}'
+)
+
+
+class AsvKeys(msgspec.Struct, frozen=True):
+    """The keys of asv's that we rely on, with asv's defaults."""
+
+    repo: str
+    version: int
+    project: str = "project"
+    repo_subdir: str = ""
+    branches: tuple[str | None, ...] = (None,)
+    benchmark_dir: str = "benchmarks"
+    env_dir: str = "env"
+    results_dir: str = "results"
+    html_dir: str = "html"
+    show_commit_url: str = "#"
+    environment_type: str | None = None
+    launch_method: str | None = None
+    default_benchmark_timeout: float | None = None
+    plugins: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    matrix: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    document: Mapping[str, Any]
+    asv: AsvKeys
+    settings: Settings
+
+    def locate(self, relative: str) -> Path:
+        """Paths in the file are relative to its folder."""
+        return (self.path.parent / relative).resolve()
+
+    @property
+    def suite_dir(self) -> Path:
+        return self.locate(self.asv.benchmark_dir)
+
+    @property
+    def results_dir(self) -> Path:
+        return self.locate(self.asv.results_dir)
+
+    @property
+    def html_dir(self) -> Path:
+        return self.locate(self.asv.html_dir)
+
+    @property
+    def work_dir(self) -> Path:
+        """Where our checkouts, locks and caches live. Deleting it loses nothing."""
+        return self.locate(self.asv.env_dir) / "stepwatch"
+
+
+def find_config(start: Path) -> Path | None:
+    """Look in `start` and above, up to the repository's root and one level below that."""
+    for folder in (start, *start.parents):
+        found = [folder / name for name in FILE_NAMES if (folder / name).is_file()]
+        at_root = (folder / ".git").exists()
+        if at_root and not found:
+            found = sorted(path for name in FILE_NAMES for path in folder.glob(f"*/{name}"))
+        if len(found) > 1:
+            raise UserError(f"found both {found[0]} and {found[1]}. Choose one with --config.")
+        if found or at_root:
+            return found[0] if found else None
+    return None
+
+
+def load_config(path: Path | None = None) -> Config:
+    path = path or find_config(Path.cwd())
+    if path is None:
+        raise UserError(
+            f"found no asv.conf.json in {Path.cwd()} or above. Pass --config FILE, or create one "
+            f"in the repository's root: {_SMALLEST}"
+        )
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. Check --config.") from None
+    return parse_config(content, path.resolve())
+
+
+def parse_config(content: bytes, path: Path) -> Config:
+    document = _parse_document(content, path)
+    try:
+        asv = msgspec.convert(document, AsvKeys)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path}: {error}. The smallest valid file is {_SMALLEST}") from None
+    if asv.version != 1:
+        raise UserError(f'{path}: "version" is the version of asv\'s format. Set it to 1.')
+    if not asv.branches:
+        raise UserError(f'{path}: "branches" is empty. Name the main branch, as in ["main"].')
+    try:
+        return Config(path, document, asv, read_settings(document.get("stepwatch", {})))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _parse_document(content: bytes, path: Path) -> Any:
+    if len(content) > MAX_BYTES:
+        raise UserError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
+    try:
+        return json5.loads(content.decode(json.detect_encoding(content)))
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply. Is it the right file?") from None
+    except ValueError as error:
+        where = str(error).replace("<string>:", "line ")
+        raise UserError(f"{path} is not valid JSON: {where}. Correct it there.") from None

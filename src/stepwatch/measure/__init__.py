@@ -1,0 +1,1 @@
+"""Checkouts, workers and the paired schedule."""

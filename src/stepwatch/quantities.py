@@ -1,0 +1,30 @@
+"""Fractions and durations, as people write them in flags and in the configuration."""
+
+import math
+import re
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def parse_fraction(value: object) -> float:
+    """Read `0.02` or `2%`. Raises ValueError with the likely fix."""
+    match = re.fullmatch(rf"({_NUMBER})\s*(%?)", str(value).strip().lower())
+    if not match or not math.isfinite(float(match[1])):
+        raise ValueError(f"{value!r} is not a fraction of 0 or more; write 0.02 or 2%")
+    number = float(match[1])
+    if match[2]:
+        return number / 100
+    if number >= 1:
+        raise ValueError(
+            f"{number:g} could mean {number:g}% or {number * 100:g}%; write the one you mean"
+        )
+    return number
+
+
+def parse_duration_s(value: object) -> float:
+    """Read `90`, `90s`, `1.5m` or `2h` as seconds. Raises ValueError with the likely fix."""
+    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", str(value).strip().lower())
+    if not match or match[2] not in _SECONDS_IN or not 0 < float(match[1]) < math.inf:
+        raise ValueError(f"{value!r} is not a positive duration; write 90, 90s, 1.5m or 2h")
+    return float(match[1]) * _SECONDS_IN[match[2]]

@@ -1,0 +1,13 @@
+"""Which way a metric should move."""
+
+import re
+from typing import Literal
+
+Better = Literal["lower", "higher", "same"]
+
+_RATE = re.compile(r"(/|\bper[ _]|_per_)\s*(s|sec|second|ms|min|minute|h|hour)$|^[kmg]?hz$", re.I)
+
+
+def default_better(unit: str) -> Better:
+    """More is better for a rate such as `tokens/s`, and less for everything else."""
+    return "higher" if _RATE.search(unit.strip()) else "lower"

@@ -1,0 +1,78 @@
+"""Real throw-away git repositories, and the real command line run inside them."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+CONFIG = {
+    "version": 1,
+    "project": "subject",
+    "repo": ".",
+    "branches": ["main"],
+    "plugins": [".stepwatch.asv_plugin"],
+    "environment_type": "overlay",
+    "matrix": {"env_nobuild": {"OMP_NUM_THREADS": ["1"]}},
+    "env_dir": ".asv/env",
+    "results_dir": ".asv/results",
+    "html_dir": ".asv/html",
+}
+
+
+class Repo:
+    """An asv project with an empty suite, not yet committed. Keywords change asv.conf.json."""
+
+    def __init__(self, path: Path, **config):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+        self.git("init", "-b", "main")
+        self.write({".gitignore": ".asv/\n__pycache__/\n", "benchmarks/__init__.py": ""})
+        self.configure(**config)
+
+    def configure(self, **config):
+        self.write({"asv.conf.json": json.dumps(CONFIG | config, indent=2)})
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        command = ["git", "-C", str(self.path), *identity, *map(str, arguments)]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def write(self, files):
+        """Write each file, dedented. None deletes it."""
+        for name, text in files.items():
+            path = self.path / name
+            if text is None:
+                path.unlink()
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(textwrap.dedent(text))
+
+    def commit(self, files=None, message="Change"):
+        self.write(files or {})
+        self.git("add", "-A")
+        self.git("commit", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def stepwatch(self, *arguments, **options):
+        return run_module("stepwatch", *arguments, **{"cwd": self.path} | options)
+
+    def asv(self, *arguments):
+        """Stock asv, with a home of its own for its machine file."""
+        home = {"HOME": str(self.path.parent)}
+        if not (self.path.parent / ".asv-machine.json").exists():
+            run_module("asv", "machine", "--yes", cwd=self.path, env=home)
+        return run_module("asv", *arguments, cwd=self.path, env=home)
+
+
+def run_module(module, *arguments, cwd=None, env=None, python=sys.executable):
+    return subprocess.run(
+        [python, "-P", "-m", module, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
