@@ -1,13 +1,20 @@
 """The settings under the "stepwatch" key of `asv.conf.json`."""
 
 import difflib
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
 from stepwatch.errors import UserError
 from stepwatch.quantities import parse_duration_s, parse_fraction
+from stepwatch.stats.direction import Better, default_better
+
+Record = TypeVar("Record")
 
 
 class Fraction(float):
@@ -18,6 +25,34 @@ class Seconds(float):
     """Written as 90, "90s" or "1.5m"."""
 
 
+@dataclass(frozen=True)
+class MetricRule:
+    """How one benchmark is judged."""
+
+    better: Better
+    threshold: float
+    tolerance: float
+    report_only: bool
+
+
+class Override(msgspec.Struct, frozen=True):
+    """What to change for the benchmarks whose name, with its parameters, `match` is found in."""
+
+    match: str
+    better: Better | None = None
+    threshold: Fraction | None = None
+    tolerance: float | None = None
+    report_only: bool | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.match)
+        except re.error as error:
+            raise ValueError(f'"match" is not a regular expression: {error}') from None
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise ValueError('"tolerance" is an absolute change; give a number of 0 or more')
+
+
 class Settings(msgspec.Struct, frozen=True):
     threshold: Fraction = Fraction(0.02)
     budget: Seconds = Seconds(120)
@@ -25,6 +60,7 @@ class Settings(msgspec.Struct, frozen=True):
     one_at_a_time: bool = False
     link: tuple[str, ...] = ()
     build: bool | None = None
+    rules: tuple[Override, ...] = ()
 
     def __post_init__(self) -> None:
         for entry in self.link:
@@ -32,17 +68,54 @@ class Settings(msgspec.Struct, frozen=True):
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
                 raise ValueError(f'"link" takes paths inside the repository, not {entry!r}')
 
+    def rule_for(self, name: str, attributes: Mapping[str, Any]) -> MetricRule:
+        """Later rules beat earlier ones, then the function's attributes, then the defaults."""
+        chosen = {
+            "better": default_better(str(attributes.get("unit", ""))),
+            "threshold": self.threshold,
+            "tolerance": 0.0,
+            "report_only": False,
+        }
+        chosen |= {key: attributes[key] for key in chosen if attributes.get(key) is not None}
+        for rule in self.rules:
+            if re.search(rule.match, name):
+                chosen |= {k: v for k in chosen if (v := getattr(rule, k)) is not None}
+        try:
+            rule = _convert({"match": "", **chosen}, Override)
+        except ValueError as error:
+            raise UserError(
+                f"benchmark {name}{error}. Correct that attribute, or override it under "
+                '"rules" in asv.conf.json.'
+            ) from None
+        assert rule.better and rule.threshold is not None and rule.tolerance is not None
+        return MetricRule(
+            rule.better, float(rule.threshold), rule.tolerance, bool(rule.report_only)
+        )
+
 
 def read_settings(section: object) -> Settings:
     _refuse_unknown_keys(section, Settings, "stepwatch")
     try:
-        return msgspec.convert(section, Settings, dec_hook=_read_quantity)
+        return _convert(section, Settings)
+    except ValueError as error:
+        raise UserError(f"stepwatch{error}") from None
+
+
+def _convert(value: object, kind: type[Record]) -> Record:
+    """Raises ValueError with ".key: problem"."""
+    try:
+        return msgspec.convert(value, kind, dec_hook=_read_quantity)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
-        raise UserError(f"stepwatch{place.rstrip('`')}: {problem}") from None
+        if place.endswith(".better`"):
+            problem += '; write "lower", "higher" or "same"'
+        raise ValueError(f"{place.rstrip('`')}: {problem}") from None
 
 
 def _read_quantity(kind: type, value: object) -> float:
+    if isinstance(value, kind):
+        assert isinstance(value, float)
+        return value
     if kind is Fraction:
         return Fraction(parse_fraction(value))
     return Seconds(parse_duration_s(value))
