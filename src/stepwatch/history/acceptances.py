@@ -1,0 +1,37 @@
+"""Records that say who accepted a commit's slowdown, and where."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from stepwatch.history.records import Record, Warn, read_records, warn_on_stderr, write_record
+
+_KIND = "acceptances"
+
+
+class Acceptance(Record, frozen=True, kw_only=True):
+    """`commit` is the one that landed on the main branch, not the pull request's head."""
+
+    user: str
+    pull_request: int
+    benchmarks: tuple[str, ...] | None = None  # None accepts them all.
+    accepted_at: Annotated[datetime, msgspec.Meta(tz=True)] = msgspec.field(
+        default_factory=lambda: datetime.now(UTC)
+    )
+
+    def covers(self, name: str) -> bool:
+        """A benchmark that is listed without parameters is accepted with any."""
+        listed = self.benchmarks
+        return listed is None or name in listed or name.partition("(")[0] in listed
+
+
+def write_acceptance(results_dir: Path, acceptance: Acceptance) -> Path:
+    return write_record(results_dir, _KIND, acceptance)
+
+
+def read_acceptances(results_dir: Path, warn: Warn = warn_on_stderr) -> list[Acceptance]:
+    """Every readable record, oldest first."""
+    records = read_records(results_dir, _KIND, Acceptance, warn)
+    return sorted(records, key=lambda record: record.accepted_at)

@@ -1,0 +1,152 @@
+"""Measurements of a commit against an anchor commit, and the lines that they chain into.
+
+Both sides of a measurement ran together, so their ratio does not move when the machine does.
+"""
+
+import heapq
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from stepwatch.history.records import (
+    CommitHash,
+    Record,
+    Warn,
+    read_records,
+    warn_on_stderr,
+    write_record,
+)
+
+_KIND = "anchors"
+_EXACT_VARIANCE = 1e-18  # Stands in for 0, so that an exact ratio outweighs any other.
+_UNKNOWN_VARIANCE = 1.0
+_SCALE_POINTS = 5
+
+
+class AnchorRow(msgspec.Struct, frozen=True, gc=False):
+    name: str  # With its parameters, as asv spells it.
+    version: str | None
+    ratio: float | None  # commit ÷ anchor
+    log_error: float | None = None  # The standard error of log(ratio).
+    pairs: int = 0
+    anchor_value: float | None = None
+    commit_value: float | None = None
+
+
+class AnchorRecord(Record, frozen=True, kw_only=True):
+    """One commit against one anchor. A commit against itself, with ratio 1, starts a line."""
+
+    anchor: CommitHash
+    machine: str
+    environment: str  # asv's `env_name`
+    measured_at: Annotated[datetime, msgspec.Meta(tz=True)] = msgspec.field(
+        default_factory=lambda: datetime.now(UTC)
+    )
+    versions: dict[str, str] = {}  # Of drivers and libraries.
+    rows: tuple[AnchorRow, ...] = ()
+
+
+class LineKey(NamedTuple):
+    name: str
+    version: str | None
+    machine: str
+    environment: str
+
+
+class AnchoredPoint(NamedTuple):
+    value: float  # In the metric's unit, at the speed that the machine had when the piece began.
+    log_error: float  # Of this commit's own measurement; NaN when unknown.
+    piece: int  # Values of different pieces cannot be compared.
+
+
+@dataclass(frozen=True)
+class AnchoredLine:
+    """Every usable ratio of one benchmark version on one machine and environment, oldest first."""
+
+    measurements: Sequence[tuple[AnchorRecord, AnchorRow]]
+
+    @property
+    def anchor(self) -> str:
+        """The current anchor: that of the latest measurement."""
+        return self.measurements[-1][0].anchor
+
+    @property
+    def commits(self) -> list[str]:
+        """The commits that have a ratio, anchors included, the most recently measured first."""
+        latest_first = (record for record, _ in reversed(self.measurements))
+        return list(dict.fromkeys(c for r in latest_first for c in (r.commit, r.anchor)))
+
+    def chain(self) -> dict[str, AnchoredPoint]:
+        """Multiply the ratios along the most precise path from each piece's first anchor."""
+        graph = self._graph()
+        levels: dict[str, tuple[float, float, int]] = {}
+        for piece, root in enumerate(graph):
+            queue = [(0.0, root, 0.0, math.nan)]
+            while queue:
+                total, commit, level, own = heapq.heappop(queue)
+                if commit in levels:
+                    continue
+                levels[commit] = (level, own, piece)
+                for other, (weighted, weight) in graph[commit].items():
+                    if other not in levels:
+                        step = (total + 1 / weight, other, level + weighted / weight, 1 / weight)
+                        heapq.heappush(queue, step)
+        scales: defaultdict[int, list[float]] = defaultdict(list)
+        for record, row in self.measurements:
+            level, _, piece = levels[record.commit]
+            if row.commit_value and len(scales[piece]) < _SCALE_POINTS:
+                scales[piece].append(row.commit_value / math.exp(level))
+        scale = {piece: statistics.median(found) for piece, found in scales.items() if found}
+        return {
+            commit: AnchoredPoint(scale.get(piece, math.nan) * math.exp(level), _error(own), piece)
+            for commit, (level, own, piece) in levels.items()
+        }
+
+    def _graph(self) -> dict[str, dict[str, tuple[float, float]]]:
+        """Both directions of every pair, with repeats pooled by inverse variance."""
+        graph: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+        for record, row in self.measurements:
+            assert row.ratio is not None
+            variance = _UNKNOWN_VARIANCE if row.log_error is None else row.log_error**2
+            added = 1 / max(variance, _EXACT_VARIANCE)
+            weighted, weight = graph[record.anchor].get(record.commit, (0.0, 0.0))
+            weighted, weight = weighted + added * math.log(row.ratio), weight + added
+            graph[record.anchor][record.commit] = (weighted, weight)
+            graph[record.commit][record.anchor] = (-weighted, weight)
+        return graph
+
+
+def _error(variance: float) -> float:
+    if variance <= _EXACT_VARIANCE * 2:
+        return 0.0
+    return math.sqrt(variance) if variance < _UNKNOWN_VARIANCE / 10 else math.nan
+
+
+def write_anchor_record(results_dir: Path, record: AnchorRecord) -> Path:
+    """Store `record` beside `results_dir`. NaN and infinity are stored as null."""
+    return write_record(results_dir, _KIND, record)
+
+
+def read_anchor_records(results_dir: Path, warn: Warn = warn_on_stderr) -> list[AnchorRecord]:
+    """Every readable record, oldest first."""
+    records = read_records(results_dir, _KIND, AnchorRecord, warn)
+    return sorted(records, key=lambda record: record.measured_at)
+
+
+def anchored_lines(records: Iterable[AnchorRecord]) -> dict[LineKey, AnchoredLine]:
+    """Sort the rows of `records`, oldest first, into lines. Nothing is chained until asked."""
+    found: defaultdict[tuple[str, str | None, str, str], list[tuple[AnchorRecord, AnchorRow]]]
+    found = defaultdict(list)
+    for record in records:
+        for row in record.rows:
+            if row.ratio is not None and 0 < row.ratio < math.inf:
+                key = (row.name, row.version, record.machine, record.environment)
+                found[key].append((record, row))
+    return {LineKey(*key): AnchoredLine(measurements) for key, measurements in found.items()}
