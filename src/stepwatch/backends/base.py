@@ -1,0 +1,201 @@
+"""What a workload needs from a device and its library."""
+
+import contextlib
+import math
+import platform
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from stepwatch.backends.peaks import listed_peak_flops_per_s
+
+
+class Absent(NotImplementedError):
+    """This machine cannot run that. asv reads a NotImplementedError in `setup` as a skip."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands where a figure cannot be had, so that it is never 0 or a guess."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str
+    autocast: bool = False  # float32 weights, with the forward pass in `dtype`
+    loss_scaler: bool = False
+    tf32: bool = False
+
+    @property
+    def weights_dtype(self) -> str:
+        return "float32" if self.autocast else self.dtype
+
+
+@dataclass(frozen=True)
+class Peak:
+    flops_per_s: float
+    measured: bool  # a matmul ceiling, because the device is not listed
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train a model, whichever library it is written in."""
+
+    loss: Callable[[Any, Any], Any]  # (model, batch)
+    make_optimizer: Callable[[Any], Any] | None  # None: forward and backward alone
+    clip_norm: float | None = None
+    compile: bool = False
+
+
+class Laps:
+    """Times a piece of work and its parts. The clock is read only once the device is idle."""
+
+    def __init__(self, backend: "Backend") -> None:
+        self.backend = backend
+        self.parts_s: dict[str, float] = {}
+        backend.wait()
+        self._start = self._last = perf_counter()
+
+    def lap(self, part: str, *outputs: Any) -> None:
+        self.backend.wait(*outputs)
+        now = perf_counter()
+        self._add(part, now - self._last)
+        self._last = now
+
+    def stop(self, *outputs: Any) -> float:
+        """The seconds since the start. `parts_s` is complete from here on."""
+        self.backend.wait(*outputs)
+        return perf_counter() - self._start
+
+    def _add(self, part: str, seconds: float) -> None:
+        self.parts_s[part] = self.parts_s.get(part, 0.0) + seconds
+
+
+class Trainer(ABC):
+    """A model on its device, with its optimizer."""
+
+    model: Any
+
+    @abstractmethod
+    def step(self, batches: Sequence[Any], laps: Laps) -> Any:
+        """One update from these micro-batches. Returns their mean loss, still on the device."""
+
+    @abstractmethod
+    def gradients(self, batch: Any) -> dict[str, list[float]]:
+        """Each parameter's flat, unscaled gradient. The model is left as it was."""
+
+    @abstractmethod
+    def dtype_in_use(self, batch: Any) -> str:
+        """The dtype in which the linear layers really compute."""
+
+    @abstractmethod
+    def held(self) -> list[Any]:
+        """The arrays that live from one step to the next."""
+
+
+class Backend(ABC):
+    name: str
+
+    @abstractmethod
+    def check(self) -> None:
+        """Run a real operation: a device can call itself available and then fail to allocate."""
+
+    @abstractmethod
+    def device_name(self) -> str: ...
+
+    @abstractmethod
+    def versions(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def wait(self, *outputs: Any) -> None:
+        """Return when `outputs`, and all work queued so far, have been computed."""
+
+    @abstractmethod
+    def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
+        """The most memory in use during `run`, counting the arrays `held` beforehand."""
+
+    @abstractmethod
+    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+        """Resolve `auto` and put the policy in force. Raises `Absent` for an unsupported dtype."""
+
+    @abstractmethod
+    def seed(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def threads(self, count: int | None = None) -> int | None:
+        """Set the CPU threads if asked, and return them; None where the library does not say."""
+
+    @abstractmethod
+    def tokens(self, rows: Sequence[Sequence[int]]) -> Any: ...
+
+    @abstractmethod
+    def to_device(self, batch: Any) -> Any: ...
+
+    @abstractmethod
+    def place(self, model: Any, dtype: str) -> Any:
+        """The model on the device, with its weights in `dtype`."""
+
+    @abstractmethod
+    def parameter_count(self, model: Any) -> int: ...
+
+    @abstractmethod
+    def cross_entropy(self, logits: Any, targets: Any) -> Any: ...
+
+    @abstractmethod
+    def adamw(self, model: Any, learning_rate: float, epsilon: float) -> Any:
+        """The same update rule in every library."""
+
+    @abstractmethod
+    def trainer(self, model: Any, precision: Precision, recipe: Recipe) -> Trainer: ...
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give cached memory back to the device."""
+
+    @abstractmethod
+    def _square_matrix(self, size: int, dtype: str) -> Any: ...
+
+    def laps(self) -> Laps:
+        return Laps(self)
+
+    def seconds(self, run: Callable[[], Any]) -> float:
+        laps = self.laps()
+        return laps.stop(run())
+
+    def peak(self, dtype: str, tf32: bool = False) -> Peak:
+        kind = "tf32" if tf32 and dtype == "float32" else dtype
+        if listed := listed_peak_flops_per_s(self.device_name(), kind):
+            return Peak(listed, measured=False)
+        return Peak(self._matmul_ceiling(dtype), measured=True)
+
+    def _matmul_ceiling(self, dtype: str) -> float:
+        """The best rate of square matmuls, grown until one takes long enough to time."""
+        best = 0.0
+        for size in (128, 256, 512, 1024, 2048, 4096, 8192):
+            matrix = self._square_matrix(size, dtype)
+            self.wait(matrix)
+            fastest_s = math.inf
+            for _ in range(4):
+                laps = self.laps()
+                fastest_s = min(fastest_s, laps.stop(matrix @ matrix))
+            best = max(best, 2 * size**3 / fastest_s)
+            if fastest_s > 0.002:
+                break
+        return best
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if platform.system() == "Darwin":
+            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

@@ -1,0 +1,173 @@
+"""MLX, on its default device. Nothing is computed until it is evaluated."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import mlx.core as mx
+import mlx.nn
+import mlx.optimizers
+import mlx.utils
+
+from stepwatch.backends.base import (
+    Absent,
+    Backend,
+    Laps,
+    Precision,
+    Recipe,
+    Trainer,
+    processor_name,
+)
+
+# These three re-export their names without declaring them.
+nn: Any = mlx.nn
+optimizers: Any = mlx.optimizers
+trees: Any = mlx.utils
+
+
+class Mlx(Backend):
+    name = "mlx"
+
+    def check(self) -> None:
+        if (mx.ones((2, 2)) @ mx.ones((2, 2))).sum().item() != 8:
+            raise Absent("a first matmul on mlx gave a wrong result")
+
+    def device_name(self) -> str:
+        if _on_gpu():
+            describe = getattr(mx, "device_info", None) or mx.metal.device_info
+            return str(describe()["device_name"])
+        return processor_name()
+
+    def versions(self) -> dict[str, str]:
+        return {"mlx": vars(mx)["__version__"]}
+
+    def wait(self, *outputs: Any) -> None:
+        mx.eval(*outputs)
+        mx.synchronize()
+
+    def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int:
+        self.wait(held)
+        mx.reset_peak_memory()
+        self.wait(run())
+        return mx.get_peak_memory()
+
+    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+        if dtype == "auto":
+            dtype = "bfloat16" if _on_gpu() else "float32"
+        return Precision(dtype, autocast=autocast and dtype != "float32")
+
+    def seed(self, seed: int) -> None:
+        mx.random.seed(seed)
+
+    def threads(self, count: int | None = None) -> None:
+        return None
+
+    def tokens(self, rows: Sequence[Sequence[int]]) -> mx.array:
+        return mx.array([list(row) for row in rows])
+
+    def to_device(self, batch: Any) -> Any:
+        mx.eval(batch)
+        return batch
+
+    def place(self, model: Any, dtype: str) -> Any:
+        model.set_dtype(getattr(mx, dtype))
+        mx.eval(model.parameters())
+        return model
+
+    def parameter_count(self, model: Any) -> int:
+        return sum(array.size for _, array in trees.tree_flatten(model.parameters()))
+
+    def cross_entropy(self, logits: Any, targets: Any) -> Any:
+        return nn.losses.cross_entropy(logits.astype(mx.float32), targets, reduction="mean")
+
+    def adamw(self, model: Any, learning_rate: float, epsilon: float) -> Any:
+        # Unlike torch, MLX leaves out the bias correction unless it is asked for.
+        return optimizers.AdamW(
+            learning_rate, [0.9, 0.95], epsilon, weight_decay=0.1, bias_correction=True
+        )
+
+    def trainer(self, model: Any, precision: Precision, recipe: Recipe) -> Trainer:
+        return MlxTrainer(self.place(model, precision.weights_dtype), precision, recipe)
+
+    def release(self) -> None:
+        mx.clear_cache()
+
+    def _square_matrix(self, size: int, dtype: str) -> mx.array:
+        return mx.random.normal((size, size), key=mx.random.key(0)).astype(getattr(mx, dtype))
+
+
+class MlxTrainer(Trainer):
+    def __init__(self, model: Any, precision: Precision, recipe: Recipe) -> None:
+        model.train()
+        self.model, self._precision, self._recipe = model, precision, recipe
+        self._optimizer = recipe.make_optimizer(model) if recipe.make_optimizer else None
+        self._loss_and_gradients = mx.value_and_grad(self._loss)
+        if recipe.compile:
+            state = [vars(mx.random).get("state", [])]
+            self._loss_and_gradients = mx.compile(self._loss_and_gradients, state, state)
+
+    def step(self, batches: Sequence[Any], laps: Laps) -> Any:
+        losses, total = [], None
+        for batch in batches:
+            loss, gradients = self._loss_and_gradients(self.model.trainable_parameters(), batch)
+            laps.lap("forward", loss)
+            total = gradients if total is None else trees.tree_map(mx.add, total, gradients)
+            laps.lap("backward", total)
+            losses.append(loss)
+        if self._optimizer is not None:
+            if len(batches) > 1:
+                total = trees.tree_map(lambda gradient: gradient / len(batches), total)
+            if self._recipe.clip_norm:
+                total, _ = optimizers.clip_grad_norm(total, self._recipe.clip_norm)
+            self._optimizer.update(self.model, total)
+        laps.lap("optimizer", self.held())
+        return mx.stack(losses).mean()
+
+    def gradients(self, batch: Any) -> dict[str, list[float]]:
+        _, gradients = self._loss_and_gradients(self.model.trainable_parameters(), batch)
+        return {name: array.flatten().tolist() for name, array in trees.tree_flatten(gradients)}
+
+    def dtype_in_use(self, batch: Any) -> str:
+        """One float32 operand silently makes all that follows it float32, so look."""
+        weights_by_dtype: collections.Counter[str] = collections.Counter()
+        with _watching_linear_layers(weights_by_dtype):
+            self._loss(self.model.trainable_parameters(), batch)
+        return max(
+            weights_by_dtype, key=weights_by_dtype.__getitem__, default=self._precision.dtype
+        )
+
+    def held(self) -> list[Any]:
+        return [self.model.parameters(), getattr(self._optimizer, "state", {})]
+
+    def _loss(self, weights: Any, batch: Any) -> Any:
+        """MLX has no autocast; the same effect comes from casting float32 weights in each pass."""
+        stored = self.model.trainable_parameters()
+        if self._precision.autocast:
+            dtype = getattr(mx, self._precision.dtype)
+            weights = trees.tree_map(lambda array: array.astype(dtype), weights)
+        self.model.update(weights)
+        try:
+            return self._recipe.loss(self.model, batch)
+        finally:
+            self.model.update(stored)
+
+
+def _on_gpu() -> bool:
+    return mx.default_device().type == mx.DeviceType.gpu
+
+
+@contextlib.contextmanager
+def _watching_linear_layers(weights_by_dtype: collections.Counter[str]) -> Iterator[None]:
+    plain = nn.Linear.__call__
+
+    def watched(layer: Any, inputs: Any) -> Any:
+        output = plain(layer, inputs)
+        weights_by_dtype[str(output.dtype).rpartition(".")[2]] += layer.weight.size
+        return output
+
+    nn.Linear.__call__ = watched  # MLX has no hooks
+    try:
+        yield
+    finally:
+        nn.Linear.__call__ = plain

@@ -1,0 +1,207 @@
+"""torch on the CPU, on CUDA (or ROCm) and on MPS."""
+
+import gc
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from stepwatch.backends.base import (
+    Absent,
+    Backend,
+    Laps,
+    Precision,
+    Recipe,
+    Trainer,
+    Unknown,
+    processor_name,
+)
+from stepwatch.backends.torch_trainer import TorchTrainer
+
+
+class Torch(Backend):
+    def check(self) -> None:
+        ones = torch.ones(2, 2, device=self.name)
+        if (ones @ ones).sum().item() != 8:
+            raise Absent(f"a first matmul on {self.name} gave a wrong result")
+
+    def device_name(self) -> str:
+        return processor_name()
+
+    def versions(self) -> dict[str, str]:
+        return {"torch": str(torch.__version__)}
+
+    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+        dtype = "float32" if dtype == "auto" else dtype
+        autocast = autocast and dtype != "float32"
+        torch.set_float32_matmul_precision("highest")
+        return Precision(dtype, autocast, loss_scaler=autocast and dtype == "float16")
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def threads(self, count: int | None = None) -> int:
+        if count and count != torch.get_num_threads():
+            torch.set_num_threads(count)
+        return torch.get_num_threads()
+
+    def tokens(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        return torch.tensor(rows, dtype=torch.long, device=self.name)
+
+    def to_device(self, batch: Any) -> Any:
+        if hasattr(batch, "to"):  # a tensor, or a tokenizer's output
+            return batch.to(self.name)
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.name), batch)
+
+    def place(self, model: Any, dtype: str) -> Any:
+        # Not `model.to(dtype)`: that would also round buffers such as RoPE's frequencies.
+        for parameter in model.parameters():
+            if parameter.is_floating_point():
+                parameter.data = parameter.data.to(getattr(torch, dtype))
+        return model.to(self.name)
+
+    def parameter_count(self, model: Any) -> int:
+        return sum(parameter.numel() for parameter in model.parameters())
+
+    def cross_entropy(self, logits: Any, targets: Any) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(logits.flatten(0, -2).float(), targets.flatten())
+
+    def adamw(self, model: Any, learning_rate: float, epsilon: float) -> torch.optim.AdamW:
+        return torch.optim.AdamW(
+            model.parameters(),
+            lr=learning_rate,
+            betas=(0.9, 0.95),
+            eps=epsilon,
+            weight_decay=0.1,
+            fused=self.name == "cuda" or None,
+        )
+
+    def trainer(self, model: Any, precision: Precision, recipe: Recipe) -> Trainer:
+        placed = self.place(model, precision.weights_dtype)
+        return TorchTrainer(placed, self.name, precision, recipe)
+
+    def _square_matrix(self, size: int, dtype: str) -> torch.Tensor:
+        # A generator of its own leaves the workload's random numbers as they were.
+        matrix = torch.randn(size, size, generator=torch.Generator().manual_seed(0))
+        return matrix.to(self.name, getattr(torch, dtype))
+
+
+class Cpu(Torch):
+    name = "cpu"
+
+    def wait(self, *outputs: Any) -> None:
+        """Operations on the CPU return when they are done."""
+
+    def release(self) -> None:
+        """The CPU allocator keeps no cache."""
+
+    def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
+        """Tensor bytes, from the allocator's own events: exact, unlike the resident size."""
+        storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in held}
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            run()
+        events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
+        if not events:
+            return Unknown("torch's profiler reported no allocation")
+        events.sort(key=lambda event: event.start_ns())
+        growth: int = max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+        return int(sum(storages.values())) + growth
+
+
+class Cuda(Torch):
+    name = "cuda"
+
+    def check(self) -> None:
+        if not torch.cuda.is_available():
+            built = torch.backends.cuda.is_built()  # type: ignore[no-untyped-call]
+            problem = "sees no GPU" if built else "was built without CUDA"
+            raise Absent(f"torch {torch.__version__} {problem}")
+        super().check()
+
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name()
+
+    def versions(self) -> dict[str, str]:
+        toolkits = {"cuda": torch.version.cuda, "rocm": torch.version.hip}
+        return super().versions() | {name: found for name, found in toolkits.items() if found}
+
+    def wait(self, *outputs: Any) -> None:
+        torch.cuda.synchronize()
+
+    def laps(self) -> Laps:
+        return _EventLaps(self)
+
+    def release(self) -> None:
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        if dtype == "auto":
+            dtype = "bfloat16" if has_bfloat16 else "float16"
+        if dtype == "bfloat16" and not has_bfloat16:
+            raise Absent(f"{self.device_name()} has no bfloat16 units; use float16")
+        plain = super().precision(dtype, autocast)
+        tf32 = tf32 and torch.cuda.is_tf32_supported()
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        torch.backends.cudnn.allow_tf32 = tf32  # on by default, for convolutions
+        return Precision(dtype, plain.autocast, plain.loss_scaler, tf32)
+
+    def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int:
+        self.wait()
+        torch.cuda.reset_peak_memory_stats()
+        run()
+        self.wait()
+        return torch.cuda.max_memory_allocated()
+
+
+class Mps(Torch):
+    name = "mps"
+
+    def check(self) -> None:
+        if not torch.backends.mps.is_available():
+            raise Absent(f"torch {torch.__version__} sees no Metal device")
+        super().check()
+
+    def wait(self, *outputs: Any) -> None:
+        torch.mps.synchronize()
+
+    def release(self) -> None:
+        gc.collect()
+        torch.mps.empty_cache()
+
+    def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
+        # `driver_allocated_memory` is no substitute: it is the size of the pool, not its use.
+        unknown = Unknown(f"torch {torch.__version__} keeps no peak for mps; 2.13 does")
+        self.wait()
+        try:
+            torch.accelerator.reset_peak_memory_stats()
+        except RuntimeError:
+            return unknown
+        run()
+        self.wait()
+        return torch.accelerator.max_memory_allocated() or unknown
+
+
+class _EventLaps(Laps):
+    """Marks the parts in the GPU's own queue, since waiting between them would slow the whole."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._marks: list[tuple[str, Any]] = []
+        self.lap("start")
+
+    def lap(self, part: str, *outputs: Any) -> None:
+        event: Any = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event.record()
+        self._marks.append((part, event))
+
+    def stop(self, *outputs: Any) -> float:
+        total_s = super().stop()
+        for (_, before), (part, after) in itertools.pairwise(self._marks):
+            self._add(part, before.elapsed_time(after) / 1000)
+        return total_s

@@ -1,0 +1,186 @@
+"""The workload protocol: build, warm up, and take one short sample that returns named metrics."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
+
+from stepwatch.backends import Absent, Backend, Unknown
+from stepwatch.errors import UserError
+from stepwatch.stats.direction import Better
+from stepwatch.workloads.selection import open_selected, selected_preset
+from stepwatch.workloads.version import settings_of, version_of
+
+Sample = dict[str, float | Unknown]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    better: Better | None = None
+    threshold: float | None = None
+    tolerance: float | None = None
+    derived_from: str | None = None  # the metric that this one restates; it then never gates
+    deterministic: bool = False  # seeded or counted, so it repeats exactly
+
+
+class Workload(ABC):
+    """An asv benchmark class with a `track_` method for each of its `metrics`.
+
+    Public class attributes are its settings. In one asv cell they are overridden by the entry in
+    `presets`, then by the cell's parameters (by `param_names`), then by the constructor's keywords.
+    """
+
+    metrics: ClassVar[tuple[Metric, ...]] = ()
+    thresholds: ClassVar[Mapping[str, float]] = {}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by "preset" or "model/preset"
+    param_names: ClassVar[list[str]] = []
+    one_at_a_time: ClassVar[bool] = False
+
+    preset = "small"
+    backend = "auto"
+    seed = 0
+    warmup_steps = 3
+    iterations = 10  # samples for stock asv and `stepwatch bench`; `compare` chooses its own
+
+    runtime: Backend
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if unknown := set(cls.thresholds) - {metric.name for metric in cls.metrics}:
+            known = ", ".join(metric.name for metric in cls.metrics)
+            raise UserError(
+                f"{cls.__name__}.thresholds names {min(unknown)!r}; use one of {known}."
+            )
+        version = version_of(cls)
+        for metric in cls.metrics:
+            name = f"track_{metric.name}"
+            inherited = getattr(cls, name, _track)
+            # A hand-written method stays, and so does `track_x = None`, which drops the metric.
+            ours = inherited is _track or hasattr(inherited, "workload_metric")
+            if ours and cls._offers(metric):
+                threshold = cls.thresholds.get(metric.name, metric.threshold)
+                setattr(cls, name, _track(replace(metric, threshold=threshold), version))
+
+    def __init__(self, **settings: Any) -> None:
+        if settings and (unknown := set(settings) - set(settings_of(type(self)))):
+            raise UserError(f"{type(self).__name__} has no setting {min(unknown)!r}.")
+        self._overrides = settings
+        self._computed: dict[str, Any] = {}
+        self._from_preset: set[str] = set()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make everything that samples need. Never timed."""
+
+    @abstractmethod
+    def sample(self, wanted: Collection[str]) -> Sample:
+        """One short measurement, holding at least the `wanted` metrics."""
+
+    def warm_up(self) -> None:
+        """A fixed amount of work, so that two commits reach their samples in the same state."""
+        for _ in range(self.warmup_steps):
+            self.sample(())
+
+    def setup(self, *params: Any) -> None:
+        cell = dict(zip(self.param_names, params, strict=False))
+        if "preset" in cell:
+            self._skip_unless_selected(cell["preset"])
+        self._configure({"preset": selected_preset()} | cell | self._overrides)
+        self._skip_if_pointless()
+        self.runtime = self._open_backend()
+        self.backend = self.runtime.name
+        self._computed = {}
+        self.build()
+
+    def teardown(self, *params: Any) -> None:
+        self._discard()
+        if hasattr(self, "runtime"):
+            self.runtime.release()
+
+    @property
+    def timeout(self) -> float:
+        """asv has one time-out for all cells, so it is that of the preset that will run."""
+        return float(self.presets.get(selected_preset(), {}).get("timeout", 120))
+
+    @classmethod
+    def _offers(cls, metric: Metric) -> bool:
+        return True
+
+    def _skip_if_pointless(self) -> None:
+        """Raise `Absent` for a cell that does not apply, before any library is imported."""
+        return
+
+    def _open_backend(self) -> Backend:
+        return open_selected(self.backend)
+
+    def _discard(self) -> None:
+        """Drop what `build` made."""
+        return
+
+    def _once(self, name: str, compute: Callable[[], T]) -> T:
+        if name not in self._computed:
+            self._computed[name] = compute()
+        value: T = self._computed[name]
+        return value
+
+    def _require_positive(self, *names: str) -> None:
+        for name in names:
+            if not getattr(self, name) > 0:
+                raise UserError(f"{name} must be above 0, not {getattr(self, name)!r}.")
+
+    def _skip_unless_selected(self, preset: str) -> None:
+        self._require_preset(selected_preset())
+        if preset != selected_preset():
+            raise Absent(f"the {preset} preset runs when STEPWATCH_PRESET={preset}")
+
+    def _require_preset(self, preset: str) -> None:
+        known = {name.rpartition("/")[2] for name in self.presets}
+        if known and preset not in known | {"small", "full"}:
+            raise UserError(
+                f"there is no preset {preset!r}. Use one of {', '.join(sorted(known))}."
+            )
+
+    def _configure(self, chosen: dict[str, Any]) -> None:
+        preset, model = chosen["preset"], chosen.get("model", getattr(type(self), "model", ""))
+        self._require_preset(preset)
+        layered = {**self.presets.get(preset, {}), **self.presets.get(f"{model}/{preset}", {})}
+        layered.pop("timeout", None)
+        for name in self._from_preset:
+            vars(self).pop(name, None)
+        self._from_preset = set(layered)
+        vars(self).update(layered | chosen)
+
+
+def _track(metric: Metric, version: str) -> Callable[..., Any]:
+    """The method that stock asv calls, with the attributes that `stepwatch compare` reads."""
+
+    def track(self: Workload, *params: Any) -> Any:
+        self._once("warm", self.warm_up)
+        values = []
+        for _ in range(1 if metric.deterministic else self.iterations):
+            value = self.sample({metric.name})[metric.name]
+            if isinstance(value, Unknown):
+                print(f"{metric.name} is unknown: {value.reason}")
+                return math.nan  # asv's word for a skip
+            if not math.isfinite(value):
+                raise FloatingPointError(f"{metric.name} is {value}")
+            values.append(value)
+        return values[0] if metric.deterministic else {"samples": values, "number": 1}
+
+    attributes = {
+        "workload_metric": metric.name,
+        "unit": metric.unit,
+        "better": metric.better,
+        "threshold": metric.threshold,
+        "tolerance": metric.tolerance,
+        "derived_from": metric.derived_from and f"track_{metric.derived_from}",
+        "deterministic": metric.deterministic or None,
+        "version": version,
+    }
+    vars(track).update({name: value for name, value in attributes.items() if value is not None})
+    track.__name__ = track.__qualname__ = f"track_{metric.name}"
+    return track

@@ -1,0 +1,44 @@
+"""Which cells of a suite run on this machine, as the environment chooses."""
+
+import os
+from collections.abc import Sequence
+
+from stepwatch.backends import Absent, Backend, open_backend, parse_backend
+from stepwatch.errors import UserError
+
+
+def selected_preset() -> str:
+    return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or "small"
+
+
+def selected_backends() -> tuple[str, ...]:
+    """Empty when the choice is left to what is present."""
+    names = os.environ.get("STEPWATCH_BACKENDS", "").replace(",", " ").split()
+    try:
+        return tuple(map(parse_backend, names))
+    except UserError as error:
+        raise UserError(f"STEPWATCH_BACKENDS: {error}") from None
+
+
+def open_selected(name: str, automatic: Sequence[str] = ("cuda", "mps", "cpu")) -> Backend:
+    """The backend for one cell; `auto` is the first of `automatic` that can run.
+
+    One that is not selected, or merely absent, raises `Absent` and so skips. One that the
+    environment names must be there: a GPU runner that has lost its GPU may not pass in silence.
+    """
+    selected = selected_backends()
+    candidates = automatic if name == "auto" else [parse_backend(name)]
+    reason = Absent(f"STEPWATCH_BACKENDS does not list {' or '.join(candidates)}")
+    for candidate in candidates:
+        if selected and candidate not in selected:
+            continue
+        try:
+            return open_backend(candidate)
+        except Absent as absent:
+            if selected:
+                raise UserError(
+                    f"STEPWATCH_BACKENDS asks for {candidate}, but {absent}. Repair that, or take "
+                    f"{candidate} off the list."
+                ) from None
+            reason = absent
+    raise reason

@@ -1,0 +1,124 @@
+"""A whole training step: its time, its memory, and the loss that it reaches."""
+
+import math
+import statistics
+from collections.abc import Collection
+from typing import Any
+
+from stepwatch.backends import Unknown
+from stepwatch.backends.base import Laps, Peak
+from stepwatch.workloads.base import Metric, Sample
+from stepwatch.workloads.flops import mfu
+from stepwatch.workloads.training import Training
+
+_PARTS = ("forward", "backward", "optimizer")
+_LOSSES_AVERAGED = 5
+
+
+class TrainStep(Training):
+    """Define `make_model`, and either `vocab_size` or your own `make_batch` and `loss`."""
+
+    metrics = (
+        Metric("step_time", "seconds"),
+        *(Metric(f"{part}_time", "seconds", derived_from="step_time") for part in _PARTS),
+        Metric("tokens_per_s", "tokens/s", better="higher", derived_from="step_time"),
+        Metric("mfu", "of peak", better="higher", derived_from="step_time"),
+        Metric("peak_memory", "bytes", deterministic=True),
+        Metric("parameters", "parameters", deterministic=True),
+        Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
+    )
+
+    accumulation_steps = 1
+    forward_backward_only = False
+    compile = False
+    loss_steps = 30
+
+    def flops_per_token(self, model: Any) -> float | Unknown:
+        """Define this to get MFU; see `training_flops_per_token`."""
+        return Unknown(f"{type(self).__name__} does not define `flops_per_token`")
+
+    def tokens_per_batch(self) -> int:
+        return self.batch_size * self.sequence_length
+
+    def build(self) -> None:
+        self._require_positive("accumulation_steps", "loss_steps")
+        self._apply_precision(self.dtype)
+        self._start_afresh()
+
+    def warm_up(self) -> None:
+        # The first step compiles and allocates the optimizer's state, so it is never a sample.
+        self.first_step_s = self._step()[0]
+        for _ in range(self.warmup_steps - 1):
+            self._step()
+
+    def sample(self, wanted: Collection[str]) -> Sample:
+        costly = {
+            "loss": self._seeded_loss,
+            "peak_memory": self._peak_memory,
+            "parameters": lambda: self.runtime.parameter_count(self._trainer.model),
+        }
+        sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
+        if wanted and set(wanted) <= set(costly):
+            return sample
+        step_s, laps, loss = self._step()
+        if not math.isfinite(loss):
+            # Arithmetic on NaN runs at another speed, so this is no time for a training step.
+            raise FloatingPointError(f"the loss is {loss} at step {self._steps_taken}")
+        tokens_per_s = self.tokens_per_batch() * self.accumulation_steps / step_s
+        sample |= {"step_time": step_s, "tokens_per_s": tokens_per_s}
+        sample |= {f"{part}_time": laps.parts_s[part] for part in _PARTS}
+        if self.forward_backward_only:
+            sample["optimizer_time"] = Unknown("only forward and backward were run")
+        if "mfu" in wanted:
+            flops = self._once("flops", lambda: self.flops_per_token(self._trainer.model))
+            if isinstance(flops, Unknown):
+                sample["mfu"] = flops
+            else:
+                sample["mfu"] = mfu(tokens_per_s, flops, self.peak().flops_per_s)
+        return sample
+
+    def dtype_in_use(self) -> str:
+        return self._once("dtype", lambda: self._trainer.dtype_in_use(self._batch(0)))
+
+    def peak(self) -> Peak:
+        """What MFU is relative to."""
+        tf32 = self.precision.tf32
+        return self._once("peak", lambda: self.runtime.peak(self.dtype_in_use(), tf32))
+
+    @classmethod
+    def _offers(cls, metric: Metric) -> bool:
+        return metric.name != "mfu" or cls.flops_per_token.__module__ != __name__
+
+    def _start_afresh(self) -> None:
+        self._discard()  # first, because two models may not fit
+        self.runtime.release()
+        self.runtime.seed(self.seed)
+        update = not self.forward_backward_only
+        self._trainer = self._train(self.make_model(), update=update, compile=self.compile)
+        self._steps_taken = 0
+
+    def _discard(self) -> None:
+        vars(self).pop("_trainer", None)
+
+    def _next_batches(self) -> list[Any]:
+        first = self._steps_taken * self.accumulation_steps
+        self._steps_taken += 1
+        return [self._batch(first + offset) for offset in range(self.accumulation_steps)]
+
+    def _step(self) -> tuple[float, Laps, float]:
+        batches = self._next_batches()
+        laps = self.runtime.laps()
+        loss = self._trainer.step(batches, laps)
+        return laps.stop(loss), laps, float(loss)
+
+    def _seeded_loss(self) -> float:
+        """Trains a fresh model, which is then warm and takes over the timed steps."""
+        self._start_afresh()
+        losses = [self._step()[2] for _ in range(self.loss_steps)]
+        return statistics.fmean(losses[-_LOSSES_AVERAGED:])
+
+    def _peak_memory(self) -> int | Unknown:
+        batches = self._next_batches()
+        return self.runtime.peak_memory_bytes(
+            lambda: self._trainer.step(batches, self.runtime.laps()), self._trainer.held()
+        )

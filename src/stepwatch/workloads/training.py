@@ -1,0 +1,63 @@
+"""What `TrainStep` and `DtypeParity` share: a seeded model, its batches and its update."""
+
+from abc import abstractmethod
+from typing import Any
+
+from stepwatch.backends import parse_dtype
+from stepwatch.backends.base import Precision, Recipe, Trainer
+from stepwatch.errors import UserError
+from stepwatch.workloads.base import Workload
+from stepwatch.workloads.data import learnable_rows
+
+
+class Training(Workload):
+    dtype = "float32"
+    autocast = True  # with a 16-bit dtype; False keeps the weights in that dtype too
+    tf32 = False
+    threads: int | None = None  # None leaves the library's own number
+    vocab_size: int | None = None
+    batch_size = 4
+    sequence_length = 64
+    learning_rate = 1e-3
+    clip_norm: float | None = 1.0
+
+    precision: Precision
+
+    @abstractmethod
+    def make_model(self) -> Any:
+        """A new model. The random seed is set beforehand; it is moved and cast afterwards."""
+
+    def make_batch(self, index: int) -> Any:
+        """By default `(inputs, targets)`, of synthetic tokens that can be learned."""
+        if not self.vocab_size:
+            raise UserError(f"{type(self).__name__} needs `vocab_size`, or its own `make_batch`.")
+        rows = learnable_rows(
+            self.batch_size, self.sequence_length + 1, self.vocab_size, f"{self.seed}/{index}"
+        )
+        inputs, targets = [row[:-1] for row in rows], [row[1:] for row in rows]
+        return self.runtime.tokens(inputs), self.runtime.tokens(targets)
+
+    def loss(self, model: Any, batch: Any) -> Any:
+        """By default the cross-entropy of `model(inputs)`: logits, or an output that has them."""
+        inputs, targets = batch
+        output = model(inputs)
+        logits = output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
+        return self.runtime.cross_entropy(logits, targets)
+
+    def make_optimizer(self, model: Any) -> Any:
+        # 1e-8 is 0 in float16, and the first update would divide by it.
+        epsilon = 1e-4 if self.precision.weights_dtype == "float16" else 1e-8
+        return self.runtime.adamw(model, self.learning_rate, epsilon)
+
+    def _apply_precision(self, dtype: str) -> None:
+        self._require_positive("batch_size", "sequence_length", "iterations", "learning_rate")
+        self.precision = self.runtime.precision(parse_dtype(dtype), self.autocast, self.tf32)
+        self.runtime.threads(self.threads)
+
+    def _batch(self, index: int) -> Any:
+        self.runtime.seed(self.seed + 1 + index)  # for a `make_batch` that draws at random
+        return self.runtime.to_device(self.make_batch(index))
+
+    def _train(self, model: Any, *, update: bool = True, compile: bool = False) -> Trainer:
+        recipe = Recipe(self.loss, self.make_optimizer if update else None, self.clip_norm, compile)
+        return self.runtime.trainer(model, self.precision, recipe)

@@ -1,0 +1,67 @@
+"""A workload's asv version. asv's own would hash an inherited method, and so never change."""
+
+import ast
+import hashlib
+import inspect
+import json
+import re
+import textwrap
+from typing import Any
+
+# These choose which cells run and how they are judged, not what a cell measures.
+_NOT_SETTINGS = frozenset(
+    {"params", "param_names", "skip_params", "timeout", "one_at_a_time", "metrics", "thresholds"}
+)
+
+
+def settings_of(workload: type) -> dict[str, Any]:
+    """The public class attributes that hold plain values."""
+    values = {name: getattr(workload, name) for name in dir(workload) if not name.startswith("_")}
+    return {
+        name: value
+        for name, value in values.items()
+        if name not in _NOT_SETTINGS
+        and not name.startswith("track_")
+        and not inspect.isroutine(value)
+        and not inspect.isdatadescriptor(value)
+    }
+
+
+def version_of(workload: type) -> str:
+    """Changes with a setting or with the code of a user's method, but not with a comment."""
+    methods = {
+        f"{depth}.{name}": _code(function)
+        for depth, owner in enumerate(reversed(_users_classes(workload)))
+        for name, member in vars(owner).items()
+        if inspect.isfunction(function := getattr(member, "__func__", member))
+        and not name.startswith(("track_", "__annotate"))
+    }
+    text = json.dumps([_plain(settings_of(workload)), methods], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _users_classes(workload: type) -> list[type]:
+    """Leaves out ours, so that upgrading stepwatch does not cut a benchmark's history."""
+    return [owner for owner in workload.__mro__[:-1] if not _is_ours(owner)]
+
+
+def _is_ours(owner: type) -> bool:
+    return owner.__module__.partition(".")[0] in ("stepwatch", "abc")
+
+
+def _code(function: Any) -> str:
+    try:
+        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, SyntaxError):
+        return str(function.__code__.co_code.hex())
+
+
+def _plain(value: object) -> object:
+    """The same in every process: no addresses, and no order that depends on hashing."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items() if key != "timeout"}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))

@@ -1,0 +1,1 @@
+"""The models and the guard that the reference workloads measure."""
