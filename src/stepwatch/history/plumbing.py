@@ -1,0 +1,102 @@
+"""Git plumbing that leaves the checkout, the index and the hooks of a repository alone."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwatch.git import git
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.splitIndex=false",
+    "core.sparseCheckout=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "fetch.writeCommitGraph=false",
+)
+_IDENTITY = {
+    f"GIT_{role}_{part}": text
+    for role in ("AUTHOR", "COMMITTER")
+    for part, text in (("NAME", "stepwatch"), ("EMAIL", "stepwatch@localhost"))
+}
+_BLOBS_AT_ONCE = 200
+# Git holds the lock of a ref for milliseconds.
+_ABANDONED_S = 10
+
+
+@dataclass(frozen=True)
+class Entry:
+    blob: str
+    is_file: bool  # not a link or a submodule
+
+
+@dataclass(frozen=True)
+class Plumbing:
+    repo: Path
+
+    def run(self, *arguments: str, stdin: str = "", **variables: str) -> str:
+        # Git reads this variable as it does -c, and our messages then show the bare command.
+        settings = [os.environ.get("GIT_CONFIG_PARAMETERS", ""), *(f"'{s}'" for s in _SETTINGS)]
+        variables |= _IDENTITY | {"GIT_CONFIG_PARAMETERS": " ".join(settings).strip()}
+        return git(self.repo, *arguments, stdin=stdin, variables=variables)
+
+    def common_dir(self) -> Path:
+        return self.repo / self.run("rev-parse", "--git-common-dir")
+
+    def entries(self, commit: str) -> dict[str, Entry]:
+        entries = {}
+        for line in self.run("ls-tree", "-r", "-z", "--full-tree", commit).split("\0")[:-1]:
+            details, _, name = line.partition("\t")
+            mode, _, blob = details.split()
+            entries[name] = Entry(blob, mode.startswith("100"))
+        return entries
+
+    def read(self, blobs: Sequence[str]) -> Iterator[bytes]:
+        for first in range(0, len(blobs), _BLOBS_AT_ONCE):
+            batch = blobs[first : first + _BLOBS_AT_ONCE]
+            output = os.fsencode(self.run("cat-file", "--batch", stdin="\n".join(batch) + "\n"))
+            position = 0
+            for _ in batch:
+                start = output.index(b"\n", position) + 1
+                size = int(output[position:start].split()[2])
+                yield output[start : start + size]
+                position = start + size + 1
+
+    def hash_files(self, paths: Mapping[str, Path], *, store: bool = False) -> dict[str, str]:
+        if not paths:
+            return {}
+        listing = "".join(f"{path}\n" for path in paths.values())
+        options = ["--no-filters", "--stdin-paths", *(["-w"] if store else [])]
+        blobs = self.run("hash-object", *options, stdin=listing).split()
+        return dict(zip(paths, blobs, strict=True))
+
+    def store(self, text: str) -> str:
+        return self.run("hash-object", "-w", "--no-filters", "--stdin", stdin=text)
+
+    def commit(self, parent: str | None, blobs: Mapping[str, str], message: str) -> str:
+        """A commit, on no branch yet, that lays these files over its parent's."""
+        listing = "".join(f"100644 {blob}\t{name}\0" for name, blob in blobs.items())
+        with tempfile.TemporaryDirectory(prefix="stepwatch-") as scratch:
+            index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+            self.run("read-tree", parent or "--empty", **index)
+            self.run("update-index", "-z", "--index-info", stdin=listing, **index)
+            tree = self.run("write-tree", **index)
+        parents = ["-p", parent] if parent else []
+        return self.run("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message)
+
+    def clear_abandoned_lock(self, ref: str) -> None:
+        """Git never removes the lock file that a killed git left on a ref."""
+        lock = self.common_dir() / f"{ref}.lock"
+        try:
+            seen = lock.stat().st_mtime
+            deadline = min(seen, time.time()) + _ABANDONED_S
+            while lock.stat().st_mtime == seen:
+                if time.time() >= deadline:
+                    lock.unlink()
+                time.sleep(0.02)
+        except OSError:
+            pass  # It is gone, or git will name it.
