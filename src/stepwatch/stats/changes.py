@@ -76,7 +76,10 @@ def _moves(measured: Floats, errors: Floats | None) -> list[Move]:
     else:
         fit = fit_raw(series)
 
+    lowest, highest = float(series.min()), float(series.max())
+
     def restore(level: float) -> float:
+        level = min(max(level, lowest), highest)  # a fitted ramp can overshoot
         return unit * (math.exp(level) if is_log else level)
 
     return [
@@ -87,20 +90,23 @@ def _moves(measured: Floats, errors: Floats | None) -> list[Move]:
 
 def _runs(measured: Floats) -> list[int]:
     """The edges of the runs of repeated values."""
-    moved = ~np.isclose(measured[1:], measured[:-1], rtol=_ROUNDING, atol=0)
+    moved = ~np.isclose(measured[1:] / 2, measured[:-1] / 2, rtol=_ROUNDING, atol=0)  # no overflow
     return [0, *(np.flatnonzero(moved) + 1).tolist(), len(measured)]
 
 
 def _is_exact(measured: Floats, edges: list[int]) -> bool:
-    """Whether the metric is deterministic: it mostly repeats, and seldom goes back to a value.
+    """Whether the metric is deterministic: it mostly repeats, and neither flickers nor zigzags.
 
-    A quantised metric repeats too, but it flickers between neighbouring values.
+    A quantised metric repeats too, but it keeps hopping to the same neighbouring values.
     """
-    runs = measured[edges[:-1]]
+    runs, lengths = measured[edges[:-1]], np.diff(edges)
     if len(runs) - 1 > (len(measured) - 1) / 2:
         return False
-    returns = len(runs) - len(np.unique(runs))
-    return returns <= 1 + len(measured) // 100
+    _, kinds, visits = np.unique(runs, return_inverse=True, return_counts=True)
+    flickers = (visits[kinds] > 1) & (lengths <= 3)
+    rises = runs[1:] > runs[:-1]
+    zigzags = (rises[1:] != rises[:-1]) & (lengths[1:-1] == 1)
+    return bool(flickers[1:-1].sum() <= 1 and zigzags.sum() <= 2 + len(measured) / 20)
 
 
 def _notable(moves: list[Move], threshold: float, tolerance: float) -> list[Move]:

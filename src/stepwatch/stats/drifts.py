@@ -37,13 +37,8 @@ def find_moves(series: Floats, fit: Fit) -> list[Move]:
         if ramp := _ramp(series, fit, start, first, stop):
             moves.append(ramp)
             return
-        # The largest is the likeliest to be a true step. Ties go to the middle.
-        largest = max(
-            range(first, stop),
-            key=lambda i: (
-                abs(steps[i].after - steps[i].before) * (1 + (i - first) * (stop - i) * 1e-6)
-            ),
-        )
+        # The largest is the likeliest to be a true step.
+        largest = max(range(first, stop), key=lambda i: abs(steps[i].after - steps[i].before))
         explain(first, largest)
         moves.append(steps[largest])
         explain(largest + 1, stop)
@@ -75,7 +70,7 @@ def _ramp(series: Floats, fit: Fit, start: int, first: int, stop: int) -> Move |
     rise = float(centred @ tame / (centred @ centred))
     before = float(tame.mean() - rise * shape.mean())
     ramp_cost = fit.cost(values - before - rise * shape, start).sum()
-    # A ramp has two ends to choose, so it is priced as two steps. A step is half of a cut's price.
+    # The move is already paid for, so a place costs half a penalty: a step has one, a ramp two.
     if ramp_cost + fit.penalty >= stairs_cost + (stop - first) * fit.penalty / 2:
         return None
     return Move(start + low, start + high, before, before + rise)

@@ -29,10 +29,12 @@ class Noise:
     memory: float  # the share of a residual that the next point inherits
     table: Floats  # negative log density, 0 at its peak
 
+    def innovations(self, residuals: Floats) -> Floats:
+        return _innovations(residuals, self.memory, self.sigma)
+
     def cost(self, residuals: Floats) -> Floats:
         """The negative log likelihood of each residual. Time runs along the first axis."""
-        innovations = _innovations(residuals, self.memory, self.sigma)
-        bins = innovations * (_BINS_PER_SIGMA / self.sigma) + (_GRID[-1] + 0.5)
+        bins = self.innovations(residuals) * (_BINS_PER_SIGMA / self.sigma) + (_GRID[-1] + 0.5)
         return self.table.take(bins.clip(0, len(_GRID) - 1).astype(np.intp))
 
 
@@ -49,6 +51,8 @@ def jitter(series: Floats) -> float:
     """The standard deviation from point to point, blind to steps, outliers and a second mode."""
     moves = np.abs(np.diff(series))
     nonzero = moves[moves > 0]
+    if not len(nonzero):
+        return 0.0
     if len(nonzero) < 0.9 * len(moves):  # quantised: the noise is about half of the usual hop
         return max(quantile(nonzero, _JITTER_QUANTILE) / 2, quantile(moves) * 1.05)
     if len(moves) < 20:

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import median_filter, uniform_filter1d
 
+from stepwatch.stats.confirm import confirm_steps
 from stepwatch.stats.noise import Floats, Noise, jitter, learn_noise, quantile
 
 _MAX_LEVELS = 160
+_MIN_SIGMA = 1e-9
 _PILOT_POINTS = 31
+# Costs and penalties are log likelihoods. Penalties also grow with the log of the length.
 _MAX_POINT_COST = 6.0
 _PENALTY = 3.0
-_PROPOSAL = 0.7
+_PROPOSAL = 0.7  # the share of the penalty at which a cut is worth a closer look
 # What two builds of equally fast code differ by, on the log scale.
 _LAYOUT_BIAS = 0.005
 _ERROR_INFLATION = 1.2
-_ANCHORED_PENALTY = 7.5
+_ANCHORED_PENALTY = 6.0
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,12 @@ class Fit:
 def fit_raw(series: Floats) -> Fit:
     """Segment a series of unknown noise, learning the noise and the levels in turn."""
     count = len(series)
-    sigma = jitter(series)
+    sigma = max(jitter(series), _MIN_SIGMA)
     penalty = _PENALTY + float(np.log(count))
     max_cost = min(_MAX_POINT_COST, 0.75 * penalty)  # so one stray point is never a step
-    grid = _level_grid(median_filter(series, 3, mode="nearest"), sigma / 3)
+    grid = _level_grid(median_filter(series, 3, mode="nearest"), sigma / 2)
     offsets = series[:, None] - grid
     residuals = series - median_filter(series, min(_PILOT_POINTS, count // 2 | 1), mode="reflect")
-    edges: list[int] = []
     for _ in range(2):
         noise = learn_noise(residuals, sigma, max_cost)
         costs = noise.cost(offsets)
@@ -49,28 +51,34 @@ def fit_raw(series: Floats) -> Fit:
         proposed = _cheapest_edges(costs, _PROPOSAL * penalty)
         edges, columns = _prune(proposed, totals, offsets, noise, penalty)
         residuals = series - np.repeat(grid[columns], np.diff(edges))
-    levels = [
-        _centre(series[start:stop], grid[column], sigma / (1 - noise.memory))
-        for (start, stop), column in zip(pairwise(edges), columns, strict=True)
-    ]
+        if len(edges) == 2:  # the running median understates noise, so this pass was the bolder
+            break
+
+    def level(start: int, stop: int) -> float:
+        likeliest = grid[(totals[stop] - totals[start]).argmin()]
+        return _centre(series[start:stop], likeliest, sigma / (1 - noise.memory))
+
+    edges, levels = confirm_steps(series, edges, level, noise, penalty)
     return Fit(edges, levels, penalty, lambda residuals, _: noise.cost(residuals))
 
 
 def fit_anchored(series: Floats, errors: Floats) -> Fit:
     """Segment log values of known standard errors. One point can be a level of its own."""
     sigmas = np.hypot(_ERROR_INFLATION * errors, _LAYOUT_BIAS)
-    if len(series) >= 8:  # enough to notice errors that are stated far too small
+    if len(series) >= 8:  # believe the scatter where it is surely wider than the stated errors
         moves = np.abs(np.diff(series)) / np.hypot(sigmas[1:], sigmas[:-1])
-        sigmas *= max(1.0, quantile(moves) / 0.674)
+        sigmas *= max(1.0, quantile(moves) / 0.674 / (1 + 2 / len(moves) ** 0.5))
     weights = sigmas**-2
 
     def cost(residuals: Floats, start: int) -> Floats:
         return (0.5 * weights[start : start + len(residuals)] * residuals.T**2).T
 
-    grid = _level_grid(series, quantile(sigmas) / 5)
-    edges = _cheapest_edges(cost(series[:, None] - grid, 0), _ANCHORED_PENALTY)
+    penalty = _ANCHORED_PENALTY + 0.3 * float(np.log(len(series)))
+    means = [uniform_filter1d(series, size) for size in (1, 2, 8)]
+    grid = _level_grid(np.concatenate(means), quantile(sigmas) / 5)
+    edges = _cheapest_edges(cost(series[:, None] - grid, 0), penalty)
     levels = [float(np.average(series[a:b], weights=weights[a:b])) for a, b in pairwise(edges)]
-    return Fit(edges, levels, _ANCHORED_PENALTY, cost)
+    return Fit(edges, levels, penalty, cost)
 
 
 def _level_grid(values: Floats, spacing: float) -> Floats:
