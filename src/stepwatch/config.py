@@ -1,16 +1,17 @@
 """Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
 
 import json
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import json5
 import msgspec
 
 from stepwatch.errors import UserError
-from stepwatch.settings import Settings, read_settings
+from stepwatch.settings import Fraction, Seconds, Settings, read_settings
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_BYTES = 256 * 1024
@@ -68,6 +69,22 @@ class Config:
     def work_dir(self) -> Path:
         """Where our checkouts, locks and caches live. Deleting it loses nothing."""
         return self.locate(self.asv.env_dir) / "stepwatch"
+
+    @property
+    def generated_paths(self) -> list[Path]:
+        """What may lie in the working tree without being uncommitted work."""
+        results = self.results_dir
+        records = results.with_name(f"{results.name}-stepwatch")
+        return [self.work_dir.parent, results, records, self.html_dir, Path(sys.prefix).resolve()]
+
+    def overriding(self, *, threshold: float | None = None, budget_s: float | None = None) -> Self:
+        """This configuration, with what was given on the command line."""
+        settings = msgspec.structs.replace(
+            self.settings,
+            threshold=self.settings.threshold if threshold is None else Fraction(threshold),
+            budget=self.settings.budget if budget_s is None else Seconds(budget_s),
+        )
+        return replace(self, settings=settings)
 
 
 def find_config(start: Path) -> Path | None:

@@ -1,0 +1,76 @@
+"""`stepwatch compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stepwatch.cli import options
+from stepwatch.errors import UserError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(compare)
+
+
+def compare(
+    base: Annotated[
+        str | None, typer.Argument(help="Default: the merge base with the main branch.")
+    ] = None,
+    head: Annotated[
+        str | None, typer.Argument(help="Default: the working tree, committed or not.")
+    ] = None,
+    bench: options.Bench = None,
+    threshold: options.Threshold = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="The most time to take, builds aside: 90, 90s or 1.5m."),
+    ] = None,
+    explain: options.Explain = True,
+    json_file: options.JsonFile = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as Markdown.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as one HTML file.")
+    ] = None,
+    base_python: Annotated[
+        str | None,
+        typer.Option(metavar="PYTHON", help="Give base the packages of another Python."),
+    ] = None,
+    environment: options.Environment = None,
+    launch_method: options.LaunchMethod = None,
+    one_at_a_time: options.OneAtATime = False,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Measure two commits together, and give a verdict on each benchmark.
+
+    \b
+    Examples:
+      stepwatch compare                  your work against the main branch
+      stepwatch compare HEAD             only what is uncommitted
+      stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
+    """
+    from stepwatch.config import load_config
+
+    config = load_config(config_file).overriding(
+        threshold=options.fraction("--threshold", threshold),
+        budget_s=options.seconds("--budget", budget),
+    )
+    options.check_writable(json_file, markdown, html)
+
+    from stepwatch.measure.compare import CompareRequest, run_comparison
+    from stepwatch.measure.rig import RigOptions
+    from stepwatch.measure.selection import Selection
+    from stepwatch.report.forms import show_comparison
+    from stepwatch.report.progress import progress_on_stderr
+    from stepwatch.report.wording import why_nothing_was_measured
+
+    rig = RigOptions(environment, base_python, launch_method, one_at_a_time)
+    request = CompareRequest(base, head, Selection(bench or ()), explain, rig)
+    with progress_on_stderr() as progress:
+        comparison = run_comparison(config, request, progress)
+    show_comparison(comparison, json_file=json_file, markdown_file=markdown, html_file=html)
+    if comparison.exit_code == 2:
+        raise UserError(why_nothing_was_measured(comparison))
+    raise typer.Exit(comparison.exit_code)

@@ -1,0 +1,203 @@
+"""Everything that the measuring code takes from asv itself: environments, checkouts and builds."""
+
+import contextlib
+import copy
+import io
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asv import environment, util
+from asv.benchmarks import Benchmarks
+from asv.config import Config as AsvConfig
+from asv.plugin_manager import plugin_manager
+from asv.plugins.git import Git
+
+from stepwatch.asv_plugin import Overlay
+from stepwatch.config import Config
+from stepwatch.errors import UserError
+from stepwatch.git import REPOSITORY_VARIABLES, Repository, git
+from stepwatch.measure.interpreter import describe_interpreter
+from stepwatch.measure.revisions import Revision, copy_uncommitted
+
+# The measured code gets no token, and no way to write a workflow's outputs.
+_WITHHELD = (
+    *REPOSITORY_VARIABLES,
+    *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "ACTIONS_", "INPUT_GITHUB", "INPUT_TOKEN"),
+    *("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
+)
+
+
+class BuildError(Exception):
+    """The commit could not be built. The argument is the end of the build's output."""
+
+
+@contextlib.contextmanager
+def _calling_asv(config: Config) -> Iterator[None]:
+    """asv reads the current folder and the environment, and prints as it goes."""
+    withheld = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(_WITHHELD)}
+    logging_level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with contextlib.chdir(config.path.parent), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except util.ProcessError as error:
+        raise UserError(f"{error}:\n{_last_lines(error)}") from None
+    except (util.UserError, environment.EnvironmentUnavailable) as error:
+        raise UserError(f"{config.path}: {error}") from None
+    finally:
+        logging.disable(logging_level)
+        os.environ.update(withheld)
+
+
+def _last_lines(error: Any) -> str:
+    return "\n".join(f"{error.stdout or ''}\n{error.stderr or ''}".strip().splitlines()[-40:])
+
+
+def open_repository(config: Config) -> Repository:
+    """The configured repository. One given by its URL is mirrored and fetched."""
+    source = config.asv.repo
+    local = config.locate(source)
+    if Git.is_local_repo(str(local)):
+        return Repository(local)
+    if local.exists() or ":" not in source:
+        raise UserError(
+            f'{config.path}: "repo" is {source!r}, but {local} is not the root of a git '
+            "repository. Correct it, or run `git init` there."
+        )
+    mirror = config.work_dir / "mirror.git"
+    with _calling_asv(config):
+        Git(source, str(mirror)).pull()
+    return Repository(mirror)
+
+
+def check_suite(config: Config) -> None:
+    if not (config.suite_dir / "__init__.py").is_file():
+        raise UserError(
+            f"there is no suite at {config.suite_dir}: it needs an __init__.py and a module with a "
+            'time_ function. Run `stepwatch init`, or set "benchmark_dir" in asv.conf.json.'
+        )
+    with _calling_asv(config):
+        Benchmarks.check_tree(str(config.suite_dir))
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    """How asv's results name an environment."""
+
+    name: str
+    python: str
+    requirements: Mapping[str, str]
+    variables: Mapping[str, str]
+
+
+class Slot:
+    """An asv environment of our own, which holds one revision at a time."""
+
+    def __init__(
+        self, config: Config, label: str, choice: str | None, host_python: str | None = None
+    ) -> None:
+        self._config = config
+        host_python = host_python and describe_interpreter(host_python).executable
+        with _calling_asv(config):
+            self._conf = _asv_config(config, label, choice, host_python)
+            found = list(environment.get_environments(self._conf, None, verbose=False))
+        self.environment_names = list(dict.fromkeys(env.name for env in found))
+        matching = [env for env in found if choice in (None, env.name, env.tool_name)]
+        if not matching:
+            offered = ", ".join(self.environment_names) or f"none for Python {self._conf.pythons}"
+            raise UserError(
+                f"{config.path} offers no such environment here (it has: {offered}). Check "
+                '"pythons" and "matrix", or pass --environment overlay.'
+            )
+        self._env = env = matching[0]
+        self.spec = EnvironmentSpec(env.name, env.python, env.requirements, env.env_vars)
+        self.checkout = Path(env._build_root)
+        self.python = str(Path(env._path, "bin", "python"))
+        self.host_python: str | None = env.host.executable if isinstance(env, Overlay) else None
+        self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
+
+    def install(self, repository: Repository, revision: Revision) -> None:
+        with _calling_asv(self._config):
+            self._env.create()
+            try:
+                checkouts = _Checkouts(repository, revision)
+                self._env.install_project(self._conf, checkouts, revision.key)
+            except util.ProcessError as error:
+                raise BuildError(_last_lines(error) or str(error)) from None
+
+    def variables(self) -> dict[str, str]:
+        """The environment that asv would give a benchmark."""
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(_WITHHELD)}
+        variables |= self._env.env_vars | self._env._global_env_vars
+        for key in ("PYTHONPATH", "ASV_BUILD_DIR", "ASV_BUILD_CACHE_DIR"):
+            variables.pop(key, None)
+        if "ASV_PYTHONPATH" in variables:
+            variables["PYTHONPATH"] = variables.pop("ASV_PYTHONPATH")
+        folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
+        variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(Path(self._env._path, "compile-cache"))
+        return variables
+
+
+def _asv_config(config: Config, label: str, choice: str | None, host_python: str | None) -> Any:
+    conf = AsvConfig.from_json(copy.deepcopy(dict(config.document)))
+    conf.env_dir = str(config.work_dir / label)
+    for plugin in conf.plugins:
+        try:
+            plugin_manager.import_plugin(plugin)
+        except ImportError as error:
+            raise util.UserError(f'{error}. Install it, or take it out of "plugins".') from None
+    # An `existing` environment would measure the same code on both sides.
+    if conf.environment_type in (None, "", "existing") or (choice or "").startswith("overlay"):
+        conf.environment_type = "overlay"
+    if conf.environment_type == "overlay":
+        conf.overlay_host = host_python
+        conf.pythons = [describe_interpreter(host_python or sys.executable).version]
+        conf.include = []
+    elif host_python:
+        raise util.UserError(
+            f"--base-python needs an overlay, and {conf.environment_type} builds its own "
+            "environments. Add --environment overlay."
+        )
+    else:
+        environment.get_environment_class_by_name(conf.environment_type)
+    return conf
+
+
+class _Checkouts:
+    """The part of asv's repository interface that installing uses, with uncommitted work added."""
+
+    def __init__(self, repository: Repository, revision: Revision) -> None:
+        self._repository = repository
+        self._revision = revision
+
+    def get_decorated_hash(self, key: str, length: int) -> str:
+        return key[:length]
+
+    def checkout(self, path: str, key: str) -> None:
+        if self._repository.is_shallow():
+            self._borrow_objects(Path(path))
+        try:
+            Git(str(self._repository.path), path).checkout(path, self._revision.commit)
+        except util.ProcessError as error:
+            # Not the commit's fault, so it must not pass for a broken build.
+            raise UserError(
+                f"git could not check out {key[:8]} into {path}:\n{_last_lines(error)}"
+            ) from None
+        copy_uncommitted(self._revision, self._repository.path, Path(path))
+
+    def _borrow_objects(self, path: Path) -> None:
+        """`git clone --shared` copies only the branches of a shallow repository."""
+        source = Path(
+            self._repository.run("rev-parse", "--path-format=absolute", "--git-common-dir")
+        )
+        path.mkdir(parents=True, exist_ok=True)
+        git(path, "init", "--quiet")
+        (path / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n")
+        shutil.copy(source / "shallow", path / ".git/shallow")

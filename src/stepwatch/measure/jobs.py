@@ -1,0 +1,117 @@
+"""What there is to measure, and what has been learned about it so far."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from stepwatch.measure.catalog import Catalog, Cell
+from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.stats.paired import Pair
+
+
+@dataclass(eq=False)
+class Track:
+    """One metric. Sides are keyed by their labels."""
+
+    cell: Cell
+    source: "Track | None" = None  # the metric that this one restates
+    pairs: list[Pair] = field(default_factory=list)
+    values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
+    problems: dict[str, Problem] = field(default_factory=dict)
+    base_suite: bool = False
+    note: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.cell.name
+
+    def lacks(self, label: str) -> bool:
+        """Whether this side has given neither a value nor a reason."""
+        return not self.values[label] and label not in self.problems
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How to sample a job, learned on its first visit and then the same for both sides."""
+
+    number: int  # calls in one of asv's samples
+    repeat: int  # asv's samples in one of ours
+    sample_s: float
+    warm_up_samples: int
+    single_threaded: bool
+
+
+@dataclass(eq=False)
+class Job:
+    """The metrics that one pair of processes measures together."""
+
+    tracks: list[Track]
+    cells: dict[str, Cell]  # what each side loads; a side that cannot run it is missing
+    base_fallback: Cell | None = None
+    always_one_at_a_time: bool = False
+    crowded: bool = False  # it failed, or would not fit, beside the other side
+    unforkable: bool = False
+    shares_process: bool = True
+    pace: Pace | None = None
+    visits: int = 0
+    spent_s: float = 0.0
+    last_visit_s: float = 0.0
+
+    @property
+    def cell(self) -> Cell:
+        return self.tracks[0].cell
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self.always_one_at_a_time or self.crowded
+
+    @property
+    def spawn(self) -> bool:
+        # A fork would count the parent's libraries towards its own peak memory.
+        return self.unforkable or self.cell.kind == "peak"
+
+    def fail(self, label: str, problem: Problem) -> None:
+        self.cells.pop(label, None)
+        for track in self.tracks:
+            track.problems.setdefault(label, problem)
+
+    def explain(self, note: str) -> None:
+        for track in self.tracks:
+            track.note = note
+
+    def use_base_suite(self) -> bool:
+        """Start over with base's own benchmark of the same name, if it has one."""
+        if self.base_fallback is None:
+            return False
+        self.cells[BASE], self.base_fallback, self.pace = self.base_fallback, None, None
+        self.crowded = self.unforkable = False
+        for track in self.tracks:
+            track.note = None
+            track.base_suite = True
+            track.problems.pop(BASE, None)
+            track.pairs.clear()
+            track.values[BASE].clear()
+        return True
+
+
+def plan_jobs(
+    cells: Sequence[Cell], catalogs: Mapping[str, Catalog], base_own: Catalog, one_at_a_time: bool
+) -> list[Job]:
+    tracks = {cell.name: Track(cell) for cell in cells}
+    groups: dict[str, list[Track]] = {}
+    for track in tracks.values():
+        sources = (tracks[name] for name in track.cell.source_names if name in tracks)
+        track.source = next((source for source in sources if source is not track), None)
+        groups.setdefault(track.cell.group, []).append(track)
+
+    jobs = []
+    for members in groups.values():
+        first = members[0].cell
+        job = Job(members, {}, base_own.cells.get(first.name))
+        job.always_one_at_a_time = one_at_a_time or first.one_at_a_time
+        for label, catalog in catalogs.items():
+            if first.name in catalog.cells:
+                job.cells[label] = catalog.cells[first.name]
+            elif label == HEAD or not job.use_base_suite():
+                job.fail(label, catalog.why_absent(first.module))
+        jobs.append(job)
+    return jobs

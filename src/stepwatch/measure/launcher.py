@@ -1,0 +1,98 @@
+"""Starting workers: forked from a parent that has the libraries loaded, or as new interpreters."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from stepwatch.measure.interpreter import shared_packages
+from stepwatch.measure.processes import Parent, Worker
+from stepwatch.measure.side import Side
+
+START_TIMEOUT_S = 300.0  # a first import of torch from a network disk
+_WORKER_MODULES = ["_stepwatch_worker.worker", "_stepwatch_worker.suite"]
+
+
+class Launcher:
+    """Both sides fork from the same parent, since a parent's own luck is inherited by all of its
+    children and could never be averaged out. Sides with different interpreters are spawned.
+    """
+
+    def __init__(
+        self, scratch: Path, variables: Mapping[str, str], fork: bool, libraries: Sequence[str]
+    ) -> None:
+        self.forks = fork
+        self._scratch = scratch
+        self._folders = itertools.count()
+        self._variables = variables
+        self._shared = shared_packages()
+        self._own_names: set[str] = set()
+        self._loaded: list[str] = []
+        self._refused: set[str] = set()
+        self._pending: list[str] | None = None
+        # It stays small, because a process inherits the peak memory of the one that spawned it.
+        self._bare = Parent(sys.executable, variables)
+        self._warm = Parent(sys.executable, variables) if fork else None
+        self._begin_preload(libraries)
+
+    def new_folder(self, side: Side) -> Path:
+        folder = self._scratch / f"{side.label}-{next(self._folders):08}"
+        folder.mkdir()
+        return folder
+
+    def start(
+        self, suites: Mapping[Side, Path], *, spawn: bool = False, shuffle: bool = True
+    ) -> dict[Side, Worker]:
+        """Start a worker for each side. The caller closes them."""
+        self._finish_preload()
+        parent = self._bare if spawn or self._warm is None else self._warm
+        with contextlib.ExitStack() as on_error:
+            workers = {}
+            for side, suite in suites.items():
+                workers[side] = Worker(parent, side, self._scratch, forked=parent is self._warm)
+                on_error.callback(workers[side].close)
+                layout_file = side.layout_file and str(side.layout_file)
+                place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
+                workers[side].send("enter", shuffle=shuffle, **place, **self._shared)
+            for worker in workers.values():
+                worker.reply(START_TIMEOUT_S)
+            on_error.pop_all()
+        return workers
+
+    def keep_out(self, names: Iterable[str]) -> None:
+        """Never preload these, which are the code under test, nor a library that imports them."""
+        self._finish_preload()
+        self._own_names |= set(names) - sys.stdlib_module_names - set(self._shared["pinned"])
+        self._begin_preload([])
+
+    def learn(self, libraries: Iterable[str]) -> None:
+        """Preload what a worker had to import for itself. No worker may be alive."""
+        self._finish_preload()
+        if new := [name for name in libraries if name not in self._refused]:
+            self._begin_preload(new)
+
+    def close(self) -> None:
+        for parent in filter(None, (self._bare, self._warm)):
+            parent.close()
+
+    def _begin_preload(self, libraries: Sequence[str]) -> None:
+        if self._warm:
+            self._pending = list(libraries)
+            modules = [*_WORKER_MODULES, *libraries]
+            self._warm.send({"do": "preload", "modules": modules, "own": sorted(self._own_names)})
+
+    def _finish_preload(self) -> None:
+        while self._warm and self._pending is not None:
+            reply, added, self._pending = self._warm.reply(), self._pending, None
+            if reply and reply["usable"]:
+                self._loaded += added
+                self._refused.update(reply["failed"])
+                continue
+            # Go back to the last set that was sound; failing that, to none; then give up forking.
+            self._warm.close()
+            self._refused.update(added or self._loaded)
+            self.forks = bool(added or self._loaded)
+            sound, self._loaded = self._loaded if added else [], []
+            self._warm = Parent(sys.executable, self._variables) if self.forks else None
+            self._begin_preload(sound)

@@ -1,0 +1,44 @@
+"""The machine that a comparison ran on."""
+
+import functools
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from stepwatch.measure.comparison import Machine
+
+
+@functools.cache
+def describe_machine() -> Machine:
+    listed = _output("nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader")
+    gpus = [line.split(", ", 1) for line in listed.splitlines() if ", " in line]
+    release = platform.mac_ver()[0] or platform.release()
+    return Machine(
+        name=platform.node(),
+        os=f"{platform.system().replace('Darwin', 'macOS')} {release}",
+        cpu=_processor(),
+        cores=os.cpu_count(),
+        memory_bytes=psutil.virtual_memory().total,
+        gpus=tuple(name for _, name in gpus),
+        driver=gpus[0][0] if gpus else None,
+    )
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    if info.exists():
+        named = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE)
+        return named[1] if named else platform.machine()
+    return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.strip()

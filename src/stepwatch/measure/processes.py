@@ -1,0 +1,182 @@
+"""The controller's handles on parent and worker processes."""
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stepwatch.errors import UserError
+from stepwatch.measure.interpreter import BOOT_SCRIPT
+from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.measure.worker.wire import Message, encode, receive
+
+_OUTPUT_KEPT_BYTES = 4000
+_LIVENESS_CHECK_S = 0.25
+
+
+class Parent:
+    """A process that forks workers. It kills them all when this process ends, however it ends."""
+
+    def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [python, str(BOOT_SCRIPT), "parent", str(theirs.fileno())],
+                env=variables,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle
+            )
+
+    def send(self, request: Message, descriptors: Sequence[int] = ()) -> None:
+        data = encode(request)
+        with contextlib.suppress(ConnectionError):  # `reply` reports it
+            sent = socket.send_fds(self._channel, [data[:1]], descriptors) if descriptors else 0
+            self._channel.sendall(data[sent:])
+
+    def reply(self) -> Message | None:
+        """None if the parent has died."""
+        return receive(self._channel)[0]
+
+    def ask(self, request: Message, descriptors: Sequence[int] = ()) -> Message:
+        self.send(request, descriptors)
+        reply = self.reply()
+        if reply is None:
+            raise UserError(
+                "the process that starts workers was killed. If memory ran out, pass "
+                "--one-at-a-time; otherwise try --launch-method spawn."
+            )
+        return reply
+
+    def close(self) -> None:
+        self._channel.close()
+        try:
+            self._process.wait(timeout=1)
+        except subprocess.TimeoutExpired:  # still importing, so it has no workers
+            self._process.kill()
+            self._process.wait()
+
+
+class Worker:
+    """One process of one side. A request that gives no answer raises SideError."""
+
+    def __init__(self, parent: Parent, side: Side, cwd: Path, forked: bool) -> None:
+        self.side = side
+        self.forked = forked
+        self._parent = parent
+        self._tail = b""
+        self._received = bytearray()
+        self._exit_code: int | None = None
+        self._channel, theirs = socket.socketpair()
+        self._output, sink = os.pipe()
+        request = {"do": "start", "cwd": str(cwd), "variables": dict(side.variables)}
+        command = None if forked else [side.python, str(BOOT_SCRIPT), "worker"]
+        try:
+            reply = parent.ask(request | {"command": command}, [theirs.fileno(), sink])
+        finally:
+            theirs.close()
+            os.close(sink)
+        self.pid: int = reply["pid"]
+        os.set_blocking(self._output, False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._channel, selectors.EVENT_READ)
+        self._selector.register(self._output, selectors.EVENT_READ)
+
+    def send(self, do: str, **arguments: Any) -> None:
+        self._signal(signal.SIGCONT)
+        with contextlib.suppress(ConnectionError):  # `reply` reports it
+            self._channel.sendall(encode({"do": do, **arguments}))
+
+    def reply(self, timeout_s: float) -> Message:
+        """Wait for the answer, then freeze the worker: its threads would spin while others run."""
+        reply: Message = json.loads(self._read_line(timeout_s))
+        self._signal(signal.SIGSTOP)
+        if "skip" in reply:
+            raise SideError(self.side, Problem(reply["skip"], skipped=True))
+        if "failure" in reply:
+            output = self._printed() + reply["traceback"][-_OUTPUT_KEPT_BYTES:]
+            raise SideError(self.side, Problem(reply["failure"][:500], output))
+        return reply
+
+    def ask(self, do: str, timeout_s: float, **arguments: Any) -> Message:
+        self.send(do, **arguments)
+        return self.reply(timeout_s)
+
+    def close(self) -> None:
+        if self._channel.fileno() < 0:
+            return
+        self._selector.close()
+        self._channel.close()
+        os.close(self._output)
+        if self._exit_code is None:
+            self._signal(signal.SIGKILL)
+            self._parent.send({"do": "kill", "pid": self.pid})
+            self._parent.reply()
+
+    def _read_line(self, timeout_s: float) -> bytes:
+        start = checked = time.monotonic()
+        while not self._received.endswith(b"\n"):
+            hung_up = False
+            for key, _ in self._selector.select(min(_LIVENESS_CHECK_S, timeout_s)):
+                if key.fileobj is self._channel:
+                    hung_up = not self._receive()
+                else:
+                    self._drain()
+            if self._received.endswith(b"\n"):
+                break
+            now = time.monotonic()
+            # A child of the worker can hold the socket open after the worker itself has died.
+            if hung_up or now - checked >= _LIVENESS_CHECK_S:
+                checked = now
+                self._raise_if_dead()
+            if now - start > timeout_s:
+                reason = f"timed out after {timeout_s:g} s"
+                raise SideError(self.side, Problem(reason, self._printed(), timed_out=True))
+        line, self._received = bytes(self._received), bytearray()
+        return line
+
+    def _receive(self) -> bool:
+        try:
+            chunk = self._channel.recv(1 << 16)
+        except ConnectionError:
+            return False
+        self._received += chunk
+        return bool(chunk)
+
+    def _raise_if_dead(self) -> None:
+        code = self._exit_code = self._parent.ask({"do": "poll", "pid": self.pid})["exit_code"]
+        if code is None:
+            return
+        if code == -signal.SIGKILL:
+            reason = "was killed (SIGKILL), most likely for running out of memory"
+        elif code < 0:
+            reason = f"crashed: {signal.strsignal(-code)} (signal {-code})"
+        else:
+            reason = f"exited with status {code} before it gave a value"
+        raise SideError(self.side, Problem(reason, self._printed(), killed=code < 0))
+
+    def _drain(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if chunk := os.read(self._output, 1 << 16):
+                self._tail = (self._tail + chunk)[-_OUTPUT_KEPT_BYTES:]
+            elif self._output in self._selector.get_map():
+                self._selector.unregister(self._output)
+
+    def _printed(self) -> str:
+        self._drain()
+        return self._tail.decode(errors="replace")
+
+    def _signal(self, number: int) -> None:
+        if self._exit_code is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)

@@ -1,0 +1,79 @@
+"""What to measure: a commit, or a commit with the working tree's uncommitted changes on top."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwatch.git import Repository
+
+_LINK_ABOVE_BYTES = 20 * 2**20  # an untracked checkpoint is not worth copying
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str
+    uncommitted: tuple[str, ...] = ()  # paths that differ from the commit
+    fingerprint: str = ""
+
+    @property
+    def key(self) -> str:
+        """What asv takes for a commit hash. Equal keys mean equal files."""
+        return f"{self.commit}-{self.fingerprint}" if self.uncommitted else self.commit
+
+
+def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
+    """Reads only: no object, index entry or stash is written."""
+    commit = repository.resolve("HEAD")
+    if repository.is_bare():
+        return Revision(commit)
+    tree = repository.path
+    excluded = [f":(exclude,literal){p.relative_to(tree)}" for p in generated if tree in p.parents]
+    status = repository.run("status", "--porcelain", "-z", "-uall", "--no-renames", "--", *excluded)
+    names = sorted(
+        {entry[3:] for entry in status.split("\0")[:-1] if "__pycache__/" not in entry[3:]}
+    )
+    digest = hashlib.sha256()
+    for name in names:
+        digest.update(os.fsencode(name) + b"\0" + _describe(tree / name) + b"\0")
+    return Revision(commit, tuple(names), digest.hexdigest()[:12])
+
+
+def copy_uncommitted(revision: Revision, tree: Path, checkout: Path) -> None:
+    for name in revision.uncommitted:
+        target = checkout / name
+        # Never through a link: one that the change replaced with a folder may point anywhere.
+        if not target.parent.resolve().is_relative_to(checkout.resolve()):
+            continue
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        elif os.path.lexists(target):
+            target.unlink()
+    for name in revision.uncommitted:
+        source, target = tree / name, checkout / name
+        if not os.path.lexists(source) or os.path.lexists(target):
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink() or (source.is_file() and not _is_large(source)):
+            shutil.copy(source, target, follow_symlinks=False)
+        elif source.is_file():
+            target.symlink_to(source)
+        elif (source / ".git").exists():  # a submodule, or a repository inside this one
+            shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+
+
+def _is_large(path: Path) -> bool:
+    return path.stat().st_size > _LINK_ABOVE_BYTES
+
+
+def _describe(path: Path) -> bytes:
+    if path.is_symlink():
+        return os.fsencode(path.readlink())
+    if not path.exists():
+        return b"deleted"
+    if path.is_file() and not _is_large(path):
+        return b"%o " % path.stat().st_mode + path.read_bytes()
+    states = (file.lstat() for file in (path, *sorted(path.rglob("*"))))
+    return repr([(state.st_size, state.st_mtime_ns) for state in states]).encode()

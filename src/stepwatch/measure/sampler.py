@@ -1,0 +1,125 @@
+"""The schedule: which job to visit next, and what to do when a visit fails."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from stepwatch.measure.crew import Crew
+from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
+from stepwatch.measure.visit import OutOfTime, Readings, Replan, Visit
+from stepwatch.stats.paired import summarize_pair
+
+StoppingRule = Callable[[Track], bool]  # whether a track, which has pairs, has enough of them
+
+_FEW_VISITS = 6  # a job with fewer can hardly be decided, so its time counts for less
+
+
+class Sampler:
+    """Visits jobs until the stopping rule is met for all of them, or the deadline passes."""
+
+    def __init__(
+        self, crew: Crew, sides: Mapping[str, Side], enough: StoppingRule, deadline: float
+    ) -> None:
+        self.deadline = deadline
+        self._crew = crew
+        self._sides = sides
+        self._enough = enough
+        self._rng = random.Random()
+
+    def run(self, jobs: Sequence[Job], on_visit: Callable[[Job, int], None]) -> None:
+        """`on_visit` gets the job about to be visited, and how many metrics are still open."""
+        open_tracks = {job: tracks for job in jobs if (tracks := self._open_tracks(job))}
+        try:
+            while job := self._choose(list(open_tracks)):
+                on_visit(job, sum(map(len, open_tracks.values())))
+                self._visit(job, open_tracks.pop(job))
+                if tracks := self._open_tracks(job):
+                    open_tracks[job] = tracks
+        except OutOfTime:
+            pass
+        finally:
+            self._crew.dismiss()
+
+    def _open_tracks(self, job: Job) -> list[Track]:
+        def is_open(track: Track) -> bool:
+            if track.lacks(BASE) or track.lacks(HEAD):
+                return True
+            if track.problems:
+                return False
+            # A restated metric rides along with its source, and never holds the comparison up.
+            if (source := track.source) in job.tracks and source and not source.source:
+                return is_open(source) or len(track.pairs) < min(2, len(source.pairs))
+            return not track.pairs or not self._enough(track)
+
+        return [track for track in job.tracks if is_open(track)]
+
+    def _choose(self, jobs: Sequence[Job]) -> Job | None:
+        left_s = self.deadline - time.monotonic()
+        return min(
+            (job for job in jobs if job.last_visit_s < left_s),
+            key=lambda job: (
+                not self._crew.has_idle_workers_for(job),
+                job.spent_s / (4 if job.visits < _FEW_VISITS else 1),
+            ),
+            default=None,
+        )
+
+    def _visit(self, job: Job, tracks: Sequence[Track]) -> None:
+        sides = [
+            side
+            for label, side in self._sides.items()
+            if any(track.lacks(label) or not track.problems for track in tracks)
+        ]
+        metrics = [track.cell.metric for track in tracks]
+        began = time.monotonic()
+        try:
+            readings = Visit(self._crew, job, metrics, self.deadline, self._rng).run(sides)
+        except Replan:
+            return
+        except SideError as error:
+            if error.problem.timed_out:  # a hang must not cost the others their verdicts
+                self.deadline += time.monotonic() - began
+            self._recover(job, error, together=len(sides) == 2 and not job.one_at_a_time)
+            return
+        for track in tracks:
+            _record(track, readings)
+        took_s = time.monotonic() - began
+        job.spent_s += took_s
+        job.visits += 1
+        # A first visit also pays for `setup_cache`, compilation and calibration.
+        job.last_visit_s = took_s if job.visits > 1 else 0.0
+
+    def _recover(self, job: Job, error: SideError, together: bool) -> None:
+        """Blame a side only for a failure that our own arrangements cannot have caused."""
+        problem, label = error.problem, error.side.label
+        first_try = not job.visits and not problem.skipped and not problem.timed_out
+        out_of_memory = "out of memory" in problem.reason.lower() or "MemoryError" in problem.reason
+        if self._crew.reused and not problem.skipped:
+            job.shares_process = False
+        elif together and (first_try or out_of_memory):
+            job.crowded = True
+            job.explain(f"measured one side at a time; beside the other, {label}: {problem.reason}")
+        elif first_try and self._crew.forks(job) and (problem.killed or "fork" in problem.reason):
+            job.unforkable = True
+            job.explain(f"spawned; when forked, {label}: {problem.reason}")
+        elif label == HEAD or problem.skipped or not job.use_base_suite():
+            job.fail(label, problem)
+
+
+def _record(track: Track, readings: Readings) -> None:
+    values = {}
+    for label, samples in readings.items():
+        own = [sample[track.cell.metric] for sample in samples]
+        if missing := next((reading for reading in own if "value" not in reading), None):
+            reason = missing.get("failure") or missing["skip"]
+            track.problems.setdefault(label, Problem(reason, skipped="skip" in missing))
+        else:
+            values[label] = [reading["value"] for reading in own]
+    if len(values) == 2:
+        pair = summarize_pair(values[BASE], values[HEAD])
+        track.pairs.append(pair)
+        values = {BASE: [pair[0]], HEAD: [pair[1]]}
+    for label, numbers in values.items():
+        track.values[label].append(statistics.median(numbers))

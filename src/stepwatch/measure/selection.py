@@ -1,0 +1,48 @@
+"""Choosing benchmarks with `--bench`."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from stepwatch.errors import UserError
+from stepwatch.measure.catalog import Cell
+from stepwatch.measure.side import Problem
+
+
+class Selection:
+    """A filter is a regular expression, as in asv, or a benchmark's name pasted whole."""
+
+    def __init__(self, filters: Iterable[str] = ()) -> None:
+        self._filters = [filters] if isinstance(filters, str) else list(filters)
+        self._patterns = []
+        for text in self._filters:
+            try:
+                self._patterns.append(re.compile(text))
+            except re.error as error:
+                raise UserError(
+                    f"--bench {text!r} is not a regular expression: {error}. Escape brackets with "
+                    "a backslash."
+                ) from None
+
+    def matches(self, name: str) -> bool:
+        if not self._filters or name in self._filters:
+            return True
+        return any(pattern.search(name) for pattern in self._patterns)
+
+    def choose(self, cells: Mapping[str, Cell]) -> list[Cell]:
+        """The matching cells, and the sources of derived ones, since only a source can gate."""
+        names = {name for name in cells if self.matches(name)}
+        names.update(source for name in list(names) for source in cells[name].source_names)
+        return [cell for name, cell in cells.items() if name in names]
+
+    def nothing_matches(self, names: Sequence[str], failed: Mapping[str, Problem]) -> UserError:
+        if not self._filters:
+            message = "the suite has no benchmarks. Add a time_ function or a workload class to it."
+        else:
+            close = difflib.get_close_matches(self._filters[0], names, n=3, cutoff=0)
+            hint = f" The nearest of {len(names)}: {', '.join(close)}." if close else ""
+            asked = " or ".join(map(repr, self._filters))
+            message = f"no benchmark matches {asked}. Change --bench.{hint}"
+        for module, problem in list(failed.items())[:3]:
+            message += f"\nSuite module {module or '__init__'} failed: {problem.reason}"
+        return UserError(message)

@@ -1,0 +1,40 @@
+"""One side of a comparison, installed and ready to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwatch.measure.revisions import Revision
+
+BASE, HEAD = "base", "head"  # of equal length, so that both sides' paths are too
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a side gave no value."""
+
+    reason: str
+    output: str = ""
+    skipped: bool = False
+    timed_out: bool = False
+    killed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    label: str
+    revision: Revision
+    python: str
+    variables: Mapping[str, str]
+    layout_file: Path | None  # an overlay's description of itself
+    checkout: Path
+    build_problem: Problem | None = None
+
+
+class SideError(Exception):
+    """A side could not do what it was asked."""
+
+    def __init__(self, side: Side, problem: Problem) -> None:
+        super().__init__(problem.reason)
+        self.side = side
+        self.problem = problem

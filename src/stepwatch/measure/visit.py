@@ -1,0 +1,170 @@
+"""One visit to a job: a fresh process for each side, sampled in turns."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import random
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from stepwatch.measure.crew import Crew
+from stepwatch.measure.jobs import Job, Pace
+from stepwatch.measure.processes import Worker
+from stepwatch.measure.side import Side
+from stepwatch.measure.worker.wire import Message
+
+# Shorter turns cancel more of the machine's drift, but each starts with cold caches.
+_SAMPLE_S = 0.004
+_WARM_UP_S = 0.015
+_LEAST_SAMPLING_S = 0.1
+_MOST_SAMPLES = 200
+_MOST_REPEATS = 1000
+_ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0, single_threaded=False)
+
+Readings = dict[str, list[dict[str, Message]]]  # side's label -> sample -> metric -> reading
+
+
+class OutOfTime(Exception):
+    """The budget ended during the visit."""
+
+
+class Replan(Exception):
+    """The job's settings have changed, and the visit must start over."""
+
+
+class Visit:
+    def __init__(
+        self, crew: Crew, job: Job, metrics: Sequence[str], deadline: float, rng: random.Random
+    ) -> None:
+        self._crew = crew
+        self._job = job
+        self._metrics = list(metrics)
+        self._deadline = deadline
+        self._rng = rng
+        self._timeout_s = crew.timeout_s(job.cell)
+        self._began = time.monotonic()
+        self._samples: int | None = None
+
+    def run(self, sides: Sequence[Side]) -> Readings:
+        job = self._job
+        if job.cell.kind in ("value", "peak"):
+            job.pace = _ONCE
+        sides = self._rng.sample(sides, len(sides))
+        teams = [[side] for side in sides] if job.one_at_a_time else [sides]
+        if job.pace is None and len(teams) > 1:
+            paces = []
+            for team in teams:
+                with self._ready(team) as (workers, prepared):
+                    paces.append(self._find_pace(workers, prepared))
+            job.pace = max(paces, key=lambda pace: pace.sample_s / (pace.number * pace.repeat))
+        readings: Readings = {}
+        for team in teams:
+            with self._ready(team) as (workers, prepared):
+                readings |= self._measure(workers, prepared)
+        return readings
+
+    @contextlib.contextmanager
+    def _ready(self, sides: Sequence[Side]) -> Iterator[tuple[list[Worker], Message]]:
+        self._check_time()
+        with self._crew.holding(self._job, sides) as workers:
+            prepared = []
+            for worker in workers:
+                self._check_time()
+                prepared.append(worker.ask("prepare", self._timeout_s))
+                self._check_fork(worker, prepared[-1]["late_settings"])
+                if len(prepared) < len(workers) and not self._job.visits:
+                    self._check_room_for_twin(worker)
+            yield workers, max(prepared, key=lambda reply: reply.get("number", 0))
+
+    def _check_fork(self, worker: Worker, late_settings: Sequence[str]) -> None:
+        if worker.forked and late_settings:
+            self._job.unforkable = True
+            self._job.explain(f"spawned, because it sets {late_settings[0]} for its libraries")
+            raise Replan
+
+    def _check_room_for_twin(self, worker: Worker) -> None:
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(worker.pid).memory_info().rss > psutil.virtual_memory().available:
+                self._job.crowded = True
+                self._job.explain("measured one side at a time, because two do not fit in memory")
+                raise Replan
+
+    def _measure(self, workers: Sequence[Worker], prepared: Message) -> Readings:
+        job = self._job
+        readings: Readings = {worker.side.label: [] for worker in workers}
+        pace = job.pace = job.pace or self._find_pace(workers, prepared)
+        with self._on_one_core(workers):
+            for _ in range(pace.warm_up_samples):
+                self._turn(workers, pace.number, pace.repeat)
+            for _ in range(self._sample_count(pace)):
+                for label, reply in self._turn(workers, pace.number, pace.repeat).items():
+                    readings[label].append(reply["readings"])
+        return readings
+
+    def _sample_count(self, pace: Pace) -> int:
+        """Sample for about as long as the processes took to get ready."""
+        if self._samples is None:
+            sampling_s = max(_LEAST_SAMPLING_S, time.monotonic() - self._began)
+            fitting = round(sampling_s / (2 * pace.sample_s))
+            self._samples = 1 if math.isinf(pace.sample_s) else min(max(fitting, 2), _MOST_SAMPLES)
+        return self._samples
+
+    def _turn(self, workers: Sequence[Worker], number: int, repeat: int) -> dict[str, Message]:
+        replies = {}
+        for worker in self._rng.sample(workers, len(workers)):
+            self._check_time()
+            replies[worker.side.label] = worker.ask(
+                "sample", self._timeout_s, number=number, repeat=repeat, metrics=self._metrics
+            )
+        return replies
+
+    def _find_pace(self, workers: Sequence[Worker], prepared: Message) -> Pace:
+        """Grow a sample until the slower side takes long enough. Both sides make the same calls."""
+        workload = self._job.cell.kind == "workload"
+        fixed = 1 if workload else prepared["number"]
+        if prepared.get("cold"):
+            return dataclasses.replace(_ONCE, number=fixed or 1)
+        self._turn(workers, fixed or 1, 1)  # a first call is no guide
+        count = 1
+        while True:
+            number, repeat = (fixed, count) if fixed else (count, 1)
+            replies = list(self._turn(workers, number, repeat).values())
+            sample_s = max(reply["wall_s"] for reply in replies)
+            if workload:  # it warms itself up, and chooses the size of its own sample
+                return Pace(1, 1, sample_s, 0, _single_threaded(replies))
+            if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:
+                break
+            count = min(math.ceil(count * _SAMPLE_S / sample_s), count * 10)
+        warm_up_s = prepared["warmup_s"] if prepared["warmup_s"] >= 0 else _WARM_UP_S
+        warm_up_samples = math.ceil(warm_up_s / sample_s)
+        return Pace(number, repeat, sample_s, warm_up_samples, _single_threaded(replies))
+
+    @contextlib.contextmanager
+    def _on_one_core(self, workers: Sequence[Worker]) -> Iterator[None]:
+        """Cores differ in speed from moment to moment, so code that needs one shares one."""
+        pace = self._job.pace
+        if sys.platform != "linux" or not (pace and pace.single_threaded):
+            yield
+            return
+        allowed = os.sched_getaffinity(0)
+        _set_affinity(workers, {self._rng.choice(sorted(allowed))})
+        yield
+        _set_affinity(workers, allowed)
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+
+
+def _single_threaded(replies: Sequence[Message]) -> bool:
+    return all(r["own_s"] > 0.9 * r["wall_s"] and r["cpu_s"] < 1.02 * r["own_s"] for r in replies)
+
+
+def _set_affinity(workers: Sequence[Worker], cores: set[int]) -> None:
+    for worker in workers:
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(worker.pid, cores)

@@ -1,0 +1,30 @@
+"""Makes forked siblings as unlike each other as separately started processes are."""
+
+from __future__ import annotations
+
+import mmap
+import random
+import sys
+
+_ballast: list[object] = []
+
+
+def shuffle_heap() -> None:
+    """Leave every allocator at a random offset, with random holes.
+
+    Otherwise a harmless edit shifts the layout of all of one side's workers alike, and the few
+    tenths of a percent that this costs look like a sure change.
+    """
+    rng = random.Random()
+    _ballast.append(mmap.mmap(-1, mmap.PAGESIZE * rng.randrange(1, 512)))
+    blocks = [bytes(size) for size in range(8, 480, 16) for _ in range(rng.randrange(64))]
+    blocks += [bytes(int(2 ** rng.uniform(9, 15))) for _ in range(rng.randrange(16, 96))]
+    _ballast.extend(block for block in blocks if rng.random() < 0.7)
+
+
+def reseed() -> None:
+    """An inherited seed would make an unseeded value look exact."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()

@@ -1,0 +1,140 @@
+"""Decides where imports come from: the commit, the running stepwatch, or the host's packages."""
+
+from __future__ import annotations
+
+import importlib.machinery as machinery
+import importlib.util
+import json
+import site
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+_STANDARD_FINDERS = (machinery.BuiltinImporter, machinery.FrozenImporter, machinery.PathFinder)
+
+
+class _Pinned:
+    """Finds the named top-level packages in fixed folders."""
+
+    def __init__(self, parents: Mapping[str, str]) -> None:
+        self._parents = parents
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self._parents:
+            return None
+        # Not through PathFinder: the overlay would send a folder of the working tree to the commit.
+        return machinery.FileFinder(self._parents[name], *_LOADERS).find_spec(name)
+
+
+def pin(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
+    """Serve `parents` ahead of everything, and `fallbacks` where the environment lacks them."""
+    sys.meta_path.insert(0, _Pinned(parents))
+    sys.meta_path.append(_Pinned(fallbacks))
+
+
+class Overlay:
+    """Sends every import that would reach the working tree to one commit's checkout instead."""
+
+    def __init__(self, layout: Mapping[str, Any]) -> None:
+        self.tree = Path(layout["tree"]) if layout["tree"] else None
+        self.checkout = Path(layout["checkout"])
+        self.roots: list[str] = layout["roots"]
+        self.suite = Path(layout["suite"])
+        self.exempt = [Path(path) for path in layout["exempt"]]
+        self.host_sites: list[str] = layout["host_sites"]
+        self.installed_names = frozenset(layout["installed_names"])
+        # A built project's sources lack the compiled parts, so they must not hide the build.
+        self.built_names = frozenset(layout["built_names"])
+
+    def redirect(self, path: str) -> Path | None:
+        """Where a path of the working tree lies in the commit. None for any other path."""
+        place = Path(path or ".").resolve()
+        if self.tree is None or not place.is_relative_to(self.tree):
+            return None
+        if any(place.is_relative_to(folder) for folder in self.exempt):
+            return None
+        # What is linked into the checkout resolves back to here, and is meant to be shared.
+        return self.checkout / place.relative_to(self.tree)
+
+    def path_hook(self, entry: str) -> machinery.FileFinder:
+        if entry in self.host_sites:
+            return _Folder(self, entry, entry, hidden=self.installed_names)
+        if (redirected := self.redirect(entry)) is not None:
+            return _Folder(self, entry, str(redirected), hidden=self.built_names)
+        raise ImportError("not the overlay's business")
+
+    def activate(self) -> None:
+        # After the standard library, which a flat repository's `profile.py` must not replace.
+        first_site = next((i for i, p in enumerate(sys.path) if "-packages" in p), len(sys.path))
+        sys.path[first_site:first_site] = self.roots
+        sys.path_hooks.insert(0, self.path_hook)
+        for entry in list(sys.path_importer_cache):
+            if entry in self.host_sites or self.redirect(entry) is not None:
+                del sys.path_importer_cache[entry]
+        sys.meta_path[:] = [
+            finder
+            if finder in _STANDARD_FINDERS or isinstance(finder, _Pinned)
+            else _Editable(self, finder)
+            for finder in sys.meta_path
+        ]
+
+
+class _Folder(machinery.FileFinder):
+    def __init__(self, overlay: Overlay, entry: str, real: str, hidden: frozenset[str]) -> None:
+        super().__init__(real, *_LOADERS)
+        self._entry = Path(entry or ".").resolve()
+        self._suite = overlay.suite
+        self._hidden = hidden
+
+    def find_spec(self, fullname: str, target: Any = None) -> machinery.ModuleSpec | None:
+        if self._entry / fullname.rpartition(".")[2] == self._suite:
+            return machinery.FileFinder(str(self._entry), *_LOADERS).find_spec(fullname, target)
+        return None if fullname in self._hidden else super().find_spec(fullname, target)
+
+
+class _Editable:
+    """Wraps a finder that an editable install added, so that it cannot serve the working tree."""
+
+    def __init__(self, overlay: Overlay, finder: Any) -> None:
+        self._overlay = overlay
+        self._finder = finder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._finder, name)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        top = name.partition(".")[0]
+        if top in self._overlay.built_names or not hasattr(self._finder, "find_spec"):
+            return None
+        spec = self._finder.find_spec(name, path, target)
+        if spec is None:
+            return None
+        redirected = self._overlay.redirect(spec.origin) if spec.has_location else None
+        if redirected is None:
+            return None if top in self._overlay.installed_names else spec
+        if not redirected.is_file():
+            return None
+        return importlib.util.spec_from_file_location(name, redirected)
+
+
+def activate(layout_file: str, add_host_sites: bool = True) -> None:
+    """Lay the commit that `layout_file` describes over this interpreter's packages."""
+    if any(isinstance(getattr(hook, "__self__", None), Overlay) for hook in sys.path_hooks):
+        return  # `site` reads a virtual environment's .pth files twice
+    layout = json.loads(Path(layout_file).read_text(encoding="utf-8"))
+    overlay = Overlay(layout)
+    if add_host_sites:
+        _add_sites(overlay.host_sites)
+    overlay.activate()
+    pin(layout["pinned"], layout["fallbacks"])
+
+
+def _add_sites(folders: Sequence[str]) -> None:
+    for folder in folders:
+        site.addsitedir(folder)  # unlike a plain path, this honours the folder's own .pth files

@@ -1,0 +1,109 @@
+"""The process that workers are forked from. It takes them with it when the controller goes away."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import NoReturn
+
+from .wire import Message, encode, receive
+
+
+def main(descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    children: set[int] = set()
+    try:
+        while True:
+            request, descriptors = receive(channel)
+            if request is None:
+                return
+            if request["do"] == "preload":
+                reply = _preload(request["modules"], request["own"])
+            elif request["do"] == "start":
+                pid = os.fork()
+                if pid == 0:
+                    channel.close()
+                    _become_worker(request, *descriptors)
+                for sent in descriptors:
+                    os.close(sent)
+                children.add(pid)
+                reply = {"pid": pid}
+            else:
+                reply = {"exit_code": _reap(request["pid"], children, request["do"] == "kill")}
+            channel.sendall(encode(reply))
+    finally:
+        for pid in children:
+            _kill(pid)
+        os._exit(0)  # finalising torch takes about a second
+
+
+def _preload(modules: list[str], own: list[str]) -> Message:
+    """Import libraries once for all workers, and say whether forking is still sound."""
+    # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    failed = []
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except Exception:  # the worker that needs it will report the error
+            failed.append(name)
+    gc.freeze()  # or each child's first collection would copy every page
+    unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
+    return {"usable": not unsound and not _device_started(), "failed": failed}
+
+
+def _device_started() -> bool:
+    """Only a child can tell: torch marks it as a bad fork."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None:
+        return False
+    pid = os.fork()
+    if pid == 0:
+        os._exit(int(getattr(cuda, "_is_in_bad_fork", bool)()))
+    return os.waitpid(pid, 0)[1] != 0
+
+
+def _kill(pid: int) -> None:
+    for kill in (os.killpg, os.kill):  # a child that was just forked has no group yet
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def _reap(pid: int, children: set[int], kill: bool) -> int | None:
+    if kill:
+        _kill(pid)
+    ended, status = os.waitpid(pid, 0 if kill else os.WNOHANG)
+    if not ended:
+        return None
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)  # whatever it left behind
+    children.discard(pid)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _become_worker(request: Message, channel: int, output: int) -> NoReturn:
+    try:
+        os.setsid()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        os.chdir(request["cwd"])
+        if request["command"]:
+            os.set_inheritable(channel, True)
+            command = [*request["command"], str(channel)]
+            os.execve(command[0], command, request["variables"])
+        os.environ.update(request["variables"])
+        from . import worker
+
+        worker.main(channel)
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    os._exit(1)

@@ -1,0 +1,39 @@
+"""What a worker can tell its parent about preloading: what would help, and what it spoiled."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+# Slow to import, and known to start neither a device nor a thread pool by being imported.
+_SAFE_LIBRARIES = ("numpy", "scipy", "pandas", "sympy", "torch", "transformers")
+_STARTS_A_POOL = "torch._inductor"
+_READ_ON_IMPORT = re.compile(
+    r"_NUM_THREADS$|^(OMP|GOMP|MKL|OPENBLAS|ATEN|DNNL|ONEDNN|NPY|HF|TRANSFORMERS)_|^(PY)?TORCH"
+)
+
+
+class Inherited:
+    """The state that a worker began with."""
+
+    def __init__(self) -> None:
+        self._modules = set(sys.modules)
+        self._variables = dict(os.environ)
+
+    def new_libraries(self) -> list[str]:
+        return [
+            name
+            for name in list(sys.modules)
+            if name not in self._modules
+            and name.partition(".")[0] in _SAFE_LIBRARIES
+            and not name.startswith(_STARTS_A_POOL)
+        ]
+
+    def late_settings(self) -> list[str]:
+        """Variables that the code set too late for libraries that were preloaded."""
+        return [
+            key
+            for key, value in os.environ.items()
+            if _READ_ON_IMPORT.search(key) and self._variables.get(key) != value
+        ]

@@ -1,0 +1,117 @@
+"""One benchmark, ready to give samples on request. Each kind keeps asv's meaning."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .wire import Message
+
+
+class Subject:
+    """A `track_`, `mem_` or `peakmem_` benchmark: one value for each process."""
+
+    def __init__(self, benchmark: Any) -> None:
+        self.benchmark = benchmark
+
+    def prepare(self) -> None:
+        """Run the set-ups. Raises Skipped where asv would skip."""
+        reasons: list[str] = []
+        setups = self.benchmark._setups
+        self.benchmark._setups = [_noting_skips(setup, reasons) for setup in setups]
+        try:
+            if self.benchmark.do_setup():
+                raise Skipped(reasons[0] if reasons else "listed in skip_params")
+        finally:
+            self.benchmark._setups = setups
+
+    def sample(self, request: Message) -> dict[str, Message]:
+        value = self.benchmark.do_run()
+        if isinstance(value, dict) and value.get("samples"):
+            readings = [reading(item) for item in value["samples"]]
+            failed = [item for item in readings if "value" not in item]
+            values = [item["value"] for item in readings if "value" in item]
+            return {"": failed[0] if failed else reading(statistics.median(values))}
+        return {"": reading(value)}
+
+    def next_call(self, metrics: list[str]) -> Callable[[], object]:
+        """The benchmark's own work, once, with everything around it already done."""
+        self.benchmark.redo_setup()
+        return functools.partial(self.benchmark.func, *self.benchmark._build_params())
+
+
+class Timing(Subject):
+    """A `time_` or `timeraw_` benchmark. One of our samples is the median of `repeat` of asv's."""
+
+    def fixed_number(self) -> int:
+        """The calls in one of asv's samples, or 0 where we are free to choose."""
+        return int(self.benchmark.number or self._isolated())
+
+    def sample(self, request: Message) -> dict[str, Message]:
+        benchmark, number = self.benchmark, request["number"]
+        interleaved = self._isolated() and number > 1
+        make_timer = benchmark._get_interleaved_timer if interleaved else benchmark._get_timer
+        timer = make_timer(*benchmark._build_params())
+        times = [timer.timeit(number) / number for _ in range(request["repeat"])]
+        return {"": reading(statistics.median(times))}
+
+    def _isolated(self) -> bool:
+        return bool(self.benchmark._setups and self.benchmark._setup_isolates_timed_calls)
+
+
+class Workload(Subject):
+    """A `stepwatch.workloads` class: built once, warmed once, and one sample feeds every metric."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.benchmark.func.__self__.warm_up()
+
+    def sample(self, request: Message) -> dict[str, Message]:
+        values = self.benchmark.func.__self__.sample(frozenset(request["metrics"]))
+        return {metric: reading(values.get(metric)) for metric in request["metrics"]}
+
+    def next_call(self, metrics: list[str]) -> Callable[[], object]:
+        return functools.partial(self.benchmark.func.__self__.sample, frozenset(metrics))
+
+
+class Skipped(Exception):
+    pass
+
+
+def make_subject(kind: str, benchmark: Any) -> Subject:
+    return {"timing": Timing, "workload": Workload}.get(kind, Subject)(benchmark)
+
+
+def reading(value: Any) -> Message:
+    """A finite number, or why there is none."""
+    if isinstance(getattr(value, "reason", None), str):
+        return {"skip": value.reason}
+    if not isinstance(value, numbers.Real) and not hasattr(value, "__float__"):
+        return {"failure": f"gave {value!r:.80}, which is not a number"}
+    number = float(value.detach() if hasattr(value, "detach") else value)
+    if not math.isfinite(number):
+        return {"failure": "gave NaN" if math.isnan(number) else "gave an infinite value"}
+    return {"value": number}
+
+
+def drain_device() -> None:
+    """Work that a benchmark left queued must not run during the other side's sample."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is not None and cuda.is_initialized():
+        cuda.synchronize()
+
+
+def _noting_skips(setup: Callable[..., object], reasons: list[str]) -> Callable[..., None]:
+    def run(*arguments: object) -> None:
+        try:
+            setup(*arguments)
+        except NotImplementedError as error:
+            reasons.append(str(error) or "setup raised NotImplementedError")
+            raise
+
+    return run

@@ -1,0 +1,83 @@
+"""asv's discovery, one suite module at a time, so that a failing module costs only itself."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import pickle
+from pathlib import Path
+from typing import Any
+
+from asv_runner import discovery
+
+from .imports import pin
+from .wire import Message
+
+CACHE_FILE = "cache.pickle"  # asv's name for it
+
+
+class Suite:
+    def __init__(self, root: str) -> None:
+        self._root = Path(root)
+        pin({self._root.name: str(self._root.parent)}, {})
+        _keep_bytecode_out_of(root)
+
+    def describe(self, module: str) -> list[Message]:
+        """The module's benchmarks, as asv would write them to benchmarks.json."""
+        described = []
+        for benchmark in self._benchmarks(module):
+            fields = {
+                key: value
+                for key, value in vars(benchmark).items()
+                if isinstance(value, (str, int, float, list, dict)) and not key.startswith("_")
+            }
+            solitary = any(getattr(s, "one_at_a_time", False) for s in benchmark._attr_sources)
+            described.append({"asv": fields, "one_at_a_time": solitary})
+        return described
+
+    def load(self, module: str, name: str, index: int | None) -> Any:
+        benchmark = next((b for b in self._benchmarks(module, name) if b.name == name), None)
+        if benchmark is None:
+            raise LookupError(f"{name} was discovered, but is gone from a new process")
+        if index is not None:
+            benchmark.set_param_idx(index)
+        return benchmark
+
+    def _benchmarks(self, module: str, only: str | None = None) -> list[Any]:
+        imported = importlib.import_module(".".join(filter(None, [self._root.name, module])))
+        walk, make = discovery.disc_modules, discovery._get_benchmark
+
+        def make_if_wanted(attribute: str, module: Any, owner: Any, function: Any) -> Any:
+            # Making one hashes its source, which is slow enough to matter in a large module.
+            plain = attribute if owner else function.__name__
+            name = getattr(function, "benchmark_name", plain).rpartition(".")[2]
+            wanted = only is None or name == only.rpartition(".")[2]
+            return make(attribute, module, owner, function) if wanted else None
+
+        discovery.disc_modules = lambda *_, **__: [imported]
+        discovery._get_benchmark = make_if_wanted
+        try:
+            return list(discovery.disc_benchmarks(str(self._root)))
+        finally:
+            discovery.disc_modules, discovery._get_benchmark = walk, make
+
+
+def write_cache(benchmark: Any) -> None:
+    Path(CACHE_FILE).write_bytes(pickle.dumps(benchmark.do_setup_cache()))
+
+
+def read_cache(benchmark: Any) -> None:
+    if benchmark.setup_cache_key is not None:
+        benchmark.set_cache(pickle.loads(Path(CACHE_FILE).read_bytes()))
+
+
+def _keep_bytecode_out_of(folder: str) -> None:
+    """The suite is imported from the user's checkout, where we write nothing."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+
+    def write_elsewhere_only(self: Any, path: str, data: bytes, **options: Any) -> None:
+        if not Path(path).is_relative_to(folder):
+            write(self, path, data, **options)
+
+    loader.set_data = write_elsewhere_only

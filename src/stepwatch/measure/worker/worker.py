@@ -1,0 +1,145 @@
+"""A worker: answers the controller's requests about one side of a comparison."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import socket
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from . import entropy, imports, preloading
+from .wire import Message, encode, receive
+
+if TYPE_CHECKING:
+    from .subjects import Subject
+
+_LIBRARIES = ("torch", "transformers", "mlx", "numpy", "triton", "jax")
+
+
+class Session:
+    """Each public method is a request."""
+
+    subject: Subject
+
+    def enter(self, request: Message) -> Message:
+        """Become one side. A forked worker starts as neither."""
+        if request["shuffle"]:
+            entropy.shuffle_heap()
+        entropy.reseed()
+        sys.executable = request["python"]
+        if "multiprocessing.spawn" in sys.modules:
+            sys.modules["multiprocessing.spawn"].set_executable(sys.executable)
+        if request["layout_file"]:
+            imports.activate(request["layout_file"], add_host_sites=False)
+        imports.pin(request["pinned"], request["fallbacks"])
+        from .suite import Suite  # asv_runner may exist only now
+
+        self._suite = Suite(request["suite"])
+        self._inherited = preloading.Inherited()
+        return {}
+
+    def discover(self, request: Message) -> Message:
+        benchmarks = self._suite.describe(request["module"])
+        return {"benchmarks": benchmarks, "libraries": self._inherited.new_libraries()}
+
+    def versions(self, request: Message) -> Message:
+        from importlib import metadata
+
+        found = {"python": platform.python_version()}
+        for name in _LIBRARIES:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                found[name] = metadata.version(name)
+        return {"versions": found}
+
+    def load(self, request: Message) -> Message:
+        from .subjects import make_subject
+
+        os.chdir(request["cwd"])
+        benchmark = self._suite.load(request["module"], request["name"], request["index"])
+        self.subject = make_subject(request["kind"], benchmark)
+        return {}
+
+    def cache(self, request: Message) -> Message:
+        from .suite import write_cache
+
+        write_cache(self.subject.benchmark)
+        return {}
+
+    def prepare(self, request: Message) -> Message:
+        from .subjects import Timing, drain_device
+        from .suite import read_cache
+
+        read_cache(self.subject.benchmark)
+        self.subject.prepare()
+        drain_device()
+        reply: Message = {"late_settings": self._inherited.late_settings()}
+        if isinstance(self.subject, Timing):
+            benchmark = self.subject.benchmark
+            reply |= {"number": self.subject.fixed_number(), "warmup_s": benchmark.warmup_time}
+            reply["cold"] = benchmark.warmup_time == 0 and benchmark.repeat == 1
+        return reply
+
+    def sample(self, request: Message) -> Message:
+        from .subjects import drain_device
+
+        own, total = time.thread_time(), time.process_time()
+        start = time.perf_counter()
+        readings = self.subject.sample(request)
+        drain_device()
+        wall_s = time.perf_counter() - start
+        total_s = time.process_time() - total
+        own_s = time.thread_time() - own
+        return {"readings": readings, "wall_s": wall_s, "own_s": own_s, "cpu_s": total_s}
+
+    def profile(self, request: Message) -> Message:
+        from .profiling import profile_once
+
+        return {"costs": profile_once(self.subject, request)}
+
+    def finish(self, request: Message) -> Message:
+        self.subject.benchmark.do_teardown()
+        del self.subject
+        return {"libraries": self._inherited.new_libraries()}
+
+
+def main(descriptor: int) -> NoReturn:
+    os.set_inheritable(descriptor, False)
+    channel = socket.socket(fileno=descriptor)
+    session = Session()
+    pid = os.getpid()
+    while (request := receive(channel)[0]) is not None:
+        try:
+            reply = getattr(session, request["do"])(request)
+        except BaseException as error:
+            reply = _explain(error)
+        if os.getpid() != pid:
+            break  # the benchmark forked, and its child must not answer too
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        channel.sendall(encode(reply))
+    os._exit(0)
+
+
+def _explain(error: BaseException) -> Message:
+    # By name, since the error may be that asv_runner cannot be imported.
+    if {"Skipped", "SkipNotImplemented"} & {kind.__name__ for kind in type(error).__mro__}:
+        return {"skip": str(error) or "raised SkipNotImplemented"}
+    report: Any = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not _is_machinery(frame.filename)]
+    summary = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+    return {"failure": summary, "traceback": "".join(report.format())}
+
+
+def _is_machinery(filename: str) -> bool:
+    path = Path(filename)
+    return (
+        path.parent == Path(__file__).parent
+        or filename.startswith(("<frozen", "<timeit"))
+        or bool({"asv_runner", "importlib", "timeit.py"} & set(path.parts))
+    )

@@ -1,0 +1,83 @@
+"""A comparison as one self-contained HTML file, each interval drawn against its threshold."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from stepwatch.measure.comparison import Comparison, Result
+from stepwatch.report import wording
+from stepwatch.report.units import format_value
+
+_WIDEST_AXIS = 8  # thresholds to either side; a larger change runs off the end
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Positions in percent of the width. No change is at 50."""
+
+    band: float  # the half-width of what does not matter
+    point: float
+    low: float
+    high: float
+    beyond: str  # "left" or "right" where the estimate is off the scale
+    label: str
+
+
+def render_comparison(comparison: Comparison) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("stepwatch.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    lines = wording.lines(comparison)
+    return environment.get_template("comparison.html").render(
+        comparison=comparison,
+        headline=wording.headline(comparison),
+        rows=list(zip(lines, gauges([line.result for line in lines]), strict=True)),
+        skips=wording.skips(comparison),
+        notes=wording.notes(comparison),
+        facts=wording.facts(comparison),
+    )
+
+
+def gauges(results: Sequence[Result]) -> list[Gauge | None]:
+    """All share one axis, counted in thresholds, so that their bands line up."""
+    scaled = [_in_thresholds(result) for result in results]
+    farthest = max((abs(found[0]) for found in scaled if found), default=0)
+    reach = min(max(farthest * 1.25, 3), _WIDEST_AXIS)
+
+    def place(value: float) -> float:
+        return round(50 + 47 * max(-1, min(1, value / reach)), 2)
+
+    drawn: list[Gauge | None] = []
+    for result, found in zip(results, scaled, strict=True):
+        if found is None:
+            drawn.append(None)
+            continue
+        point, low, high = found
+        beyond = "" if abs(point) <= reach else "right" if point > 0 else "left"
+        band = round(place(1) - 50, 2) if result.threshold or result.tolerance else 0
+        drawn.append(Gauge(band, place(point), place(low), place(high), beyond, _limit(result)))
+    return drawn
+
+
+def _in_thresholds(result: Result) -> tuple[float, float, float] | None:
+    if result.base is None or result.head is None or result.difference_interval is None:
+        return None
+    changes = [result.head - result.base, *result.difference_interval]
+    margin = max(result.tolerance, result.threshold * min(abs(result.base), abs(result.head)))
+    if not wording.is_absolute(result):
+        changes = [math.log(max(1 + change / result.base, 1e-300)) for change in changes]
+        margin = math.log1p(result.threshold)
+    point, low, high = (change / max(margin, 1e-300) for change in changes)
+    return point, low, high
+
+
+def _limit(result: Result) -> str:
+    if wording.is_absolute(result) and result.tolerance:
+        return f"±{wording.one_line(format_value(result.tolerance, result.unit))}"
+    return f"±{result.threshold * 100:g}%"

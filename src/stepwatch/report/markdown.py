@@ -1,0 +1,92 @@
+"""A comparison as GitHub-flavoured Markdown.
+
+Whatever came from a repository or a benchmark is set as code, where it can mention nobody, link
+nowhere and break no table.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from stepwatch.measure.comparison import Comparison
+from stepwatch.report import wording
+from stepwatch.report.wording import Line, one_line
+from stepwatch.stats.verdict import Verdict
+
+_HEADINGS = (
+    "| Verdict | Benchmark | Base | Head | Change | 95% interval |\n|---|---|--:|--:|--:|---|"
+)
+
+
+def code(text: str, *, in_table: bool = False) -> str:
+    text = one_line(text)
+    fence = "`" * (_longest_backticks(text) + 1)
+    padding = " " if text.strip(" `") != text or not text else ""
+    return fence + padding + (text.replace("|", "\\|") if in_table else text) + padding + fence
+
+
+def code_block(text: str) -> str:
+    fence = "`" * max(3, _longest_backticks(text) + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def folded(summary: str, body: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def render_comparison(comparison: Comparison) -> str:
+    lines = wording.lines(comparison)
+    quiet = {r.name for r in comparison.findings if r.verdict is Verdict.UNCHANGED}
+    calm = [line for line in lines if (line.result.derived_from or line.result.name) in quiet]
+    news = [line for line in lines if (line.result.derived_from or line.result.name) not in quiet]
+    blocks = [f"### {wording.headline(comparison)}", table(news), *details(news)]
+    blocks += [f"> **Note:** {code(note)}" for note in wording.notes(comparison)]
+    if calm:
+        blocks.append(folded(f"{len(quiet)} unchanged", "\n\n".join([table(calm), *details(calm)])))
+    if skips := wording.skips(comparison):
+        listed = (f"- {code(why)}: {', '.join(map(code, names))}" for why, names in skips.items())
+        blocks.append(folded(f"{sum(map(len, skips.values()))} skipped", "\n".join(listed)))
+    blocks.append(fact_list(wording.facts(comparison)))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def fact_list(facts: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- {label}: {code(text)}" for label, text in facts)
+
+
+def table(lines: Sequence[Line]) -> str:
+    return "\n".join([_HEADINGS, *map(_row, lines)]) if lines else ""
+
+
+def details(lines: Iterable[Line]) -> list[str]:
+    """The reasons, causes and errors that do not fit in the table."""
+    blocks = []
+    shown: set[str] = set()
+    for line in lines:
+        items = [f"- {code(remark)}" for remark in line.remarks]
+        items += [f"- why: {code(cause)}" for cause in line.causes]
+        if items:
+            blocks.append("\n".join([f"**{code(line.name)}**", "", *items]))
+        if line.output and line.output not in shown:
+            shown.add(line.output)
+            blocks.append(folded("Output", code_block(line.output)))
+    return blocks
+
+
+def _row(line: Line) -> str:
+    name = code(line.name, in_table=True)
+    verdict = f"**{line.verdict}**" if line.result.fails_gate else line.verdict
+    figures = (line.base, line.head, line.change, line.interval)
+    cells = [
+        *(("", f"└ {name}") if line.derived else (verdict, name)),
+        *(text if _is_plain(text) else code(text, in_table=True) for text in figures),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _is_plain(figure: str) -> bool:
+    """A figure ends in its unit, which is the benchmark's own text."""
+    return not re.search(r"[^-+×–µ%/ ,a-zA-Z\d.]|\.(?!\d)|[a-zA-Z]-\d{3}", figure)
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

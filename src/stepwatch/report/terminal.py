@@ -1,0 +1,90 @@
+"""A comparison as a terminal table."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from stepwatch.measure.comparison import Comparison
+from stepwatch.report import wording
+from stepwatch.report.wording import Line
+from stepwatch.stats.verdict import Verdict
+
+_STYLES = {
+    Verdict.BROKEN: "bold red",
+    Verdict.REGRESSED: "bold red",
+    Verdict.INCONCLUSIVE: "yellow",
+    Verdict.IMPROVED: "green",
+}
+_HEADINGS = ("verdict", "benchmark", "base", "head", "change", "95% interval")
+_OUTPUT_LINES = 12
+_INDENT = "    "
+
+
+def make_console(stream: TextIO | None = None) -> Console:
+    """It never wraps a name, and never reads markup into one."""
+    return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_comparison(comparison: Comparison, console: Console) -> None:
+    print_facts(wording.facts(comparison), console)
+    console.print()
+    print_table(wording.lines(comparison), console)
+    for reason, names in wording.skips(comparison).items():
+        what = names[0] if len(names) == 1 else wording.count(len(names), "benchmark")
+        console.print(f"– skipped  {what}: {reason}", style="dim")
+    console.print()
+    for note in wording.notes(comparison):
+        console.print(f"Note: {note}", style="yellow")
+    style = {0: "bold", 1: "bold red", 2: "bold yellow"}[comparison.exit_code]
+    console.print(wording.headline(comparison), style=style)
+
+
+def print_facts(facts: Iterable[tuple[str, str]], console: Console) -> None:
+    for label, text in facts:
+        console.print(Text.assemble((f"{label:<10}", "dim"), text))
+
+
+def print_table(lines: Sequence[Line], console: Console) -> None:
+    if not lines:
+        return
+    rows = [_HEADINGS, *map(_cells, lines)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    # Where the terminal is too narrow, long names take a line of their own.
+    room = console.width - sum(widths) - 2 * (len(widths) - 1)
+    if console.is_terminal and room < 0:
+        widths[1] = max(widths[1] + room, len(_HEADINGS[1]))
+    console.print(_row(_HEADINGS, widths, ""), style="dim")
+    shown: set[str] = set()
+    for line in lines:
+        style = "" if line.derived else _STYLES.get(line.result.verdict, "")
+        console.print(_row(_cells(line), widths, style), style="dim" if line.derived else "")
+        for remark in line.remarks:
+            console.print(_INDENT + remark)
+        for position, cause in enumerate(line.causes):
+            console.print(f"{_INDENT}{'     ' if position else 'why: '}{cause}")
+        if line.output and line.output not in shown:
+            shown.add(line.output)
+            tail = "\n".join(line.output.splitlines()[-_OUTPUT_LINES:])
+            console.print(textwrap.indent(tail, f"{_INDENT}│ ", bool), style="dim")
+
+
+def _cells(line: Line) -> tuple[str, ...]:
+    verdict, name = ("", f"└ {line.name}") if line.derived else (line.verdict, line.name)
+    return verdict, name, line.base, line.head, line.change, line.interval
+
+
+def _row(cells: Sequence[str], widths: Sequence[int], style: str) -> Text:
+    gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
+    row = Text.assemble((cells[0], style), gaps[0], "  ", cells[1], gaps[1])
+    if cell_len(cells[1]) > widths[1] and any(cells[2:]):
+        row.append("\n" + " " * (widths[0] + 2 + widths[1]))
+    for column in (2, 3, 4):
+        row.append(f"  {gaps[column]}")
+        row.append(cells[column], style if column == 4 else "")
+    row.append(f"  {cells[5]}")
+    row.rstrip()
+    return row

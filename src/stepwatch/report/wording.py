@@ -1,0 +1,232 @@
+"""What every form of a comparison's report says, as plain text."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
+from stepwatch.report.units import format_change, format_value
+from stepwatch.stats.verdict import Verdict
+
+SYMBOLS = {
+    Verdict.BROKEN: "✗",
+    Verdict.REGRESSED: "✗",
+    Verdict.INCONCLUSIVE: "?",
+    Verdict.IMPROVED: "✓",
+    Verdict.NO_BASELINE: "+",
+    Verdict.UNCHANGED: "=",
+    Verdict.SKIPPED: "–",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Line:
+    """One row of the table."""
+
+    result: Result
+    name: str
+    derived: bool
+    base: str
+    head: str
+    change: str
+    interval: str
+    remarks: tuple[str, ...]
+    causes: tuple[str, ...]
+    output: str
+
+    @property
+    def verdict(self) -> str:
+        return f"{SYMBOLS[self.result.verdict]} {self.result.verdict}"
+
+
+def printable(text: str) -> str:
+    """Control characters are shown, not obeyed."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text.replace("\n", " ").replace("\t", " "))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def headline(comparison: Comparison) -> str:
+    if comparison.exit_code == 2:
+        opening = "Nothing was measured"
+    elif comparison.exit_code == 1:
+        opening = "Failed"
+    elif any(r.verdict in (Verdict.REGRESSED, Verdict.BROKEN) for r in comparison.findings):
+        opening = "Passed"
+    elif any(r.verdict is Verdict.INCONCLUSIVE for r in comparison.findings):
+        opening = "No regression found, but not everything was decided"
+    elif all(result.pairs == 0 for result in comparison.results):
+        opening = "Nothing to compare with"
+    else:
+        opening = "No regression"
+    return f"{opening}: {tally(comparison.findings)}"
+
+
+def tally(results: Iterable[Result]) -> str:
+    counts = Counter(result.verdict for result in results)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+
+
+def why_nothing_was_measured(comparison: Comparison) -> str:
+    first = comparison.results[0]
+    example = one_line(f"{first.name}: {first.reason}")
+    if first.verdict is Verdict.SKIPPED:
+        return (
+            f"every benchmark was skipped ({example}). Run on a machine that has what they need, "
+            "or choose others with --bench."
+        )
+    if first.verdict is Verdict.INCONCLUSIVE:
+        return "the budget ran out before any benchmark gave a value. Raise --budget."
+    return f"no benchmark gave a value ({example}). Fix the suite, or install what it needs."
+
+
+def notes(comparison: Comparison) -> list[str]:
+    found = [one_line(note) for note in comparison.notes]
+    if any(result.verdict is Verdict.INCONCLUSIVE for result in comparison.findings):
+        found.append(
+            f"The budget of {comparison.budget_s:g} s was not enough to decide everything. Raise "
+            "--budget, or narrow --bench."
+        )
+    return found
+
+
+def lines(comparison: Comparison) -> list[Line]:
+    """Every row but the skipped ones, and derived ones that only repeat their source's failure."""
+    findings = {result.name for result in comparison.findings}
+    return [
+        line(result, derived=result.name not in findings)
+        for result in comparison.results
+        if result.verdict is not Verdict.SKIPPED
+        and (result.name in findings or result.head is not None)
+    ]
+
+
+def skips(comparison: Comparison) -> dict[str, list[str]]:
+    """The names of the skipped benchmarks, by reason."""
+    grouped: dict[str, list[str]] = {}
+    for result in comparison.results:
+        if result.verdict is Verdict.SKIPPED:
+            grouped.setdefault(one_line(result.reason or ""), []).append(one_line(result.name))
+    return grouped
+
+
+def line(result: Result, derived: bool = False) -> Line:
+    remarks = [] if derived or not result.reason else [one_line(result.reason)]
+    if result.base_suite and not derived:
+        remarks.append("base ran its own version of this benchmark")
+    if result.report_only and result.verdict in (Verdict.REGRESSED, Verdict.BROKEN):
+        remarks.append("report only: it does not fail the comparison")
+    name = result.name
+    if derived and result.derived_from:
+        name = _without_shared_parts(name, result.derived_from)
+    return Line(
+        result,
+        one_line(name),
+        derived,
+        *_values(result),
+        *_change(result),
+        tuple(remarks),
+        tuple(map(describe_cause, result.causes)),
+        printable(result.output or "").strip(),
+    )
+
+
+def is_absolute(result: Result) -> bool:
+    """Whether a percentage would mislead: near zero, across it, or below it."""
+    if result.base is None or result.head is None:
+        return False
+    smaller = min(result.base, result.head)
+    return smaller <= 0 or result.tolerance > result.threshold * smaller
+
+
+def describe_cause(cause: Cause) -> str:
+    if cause.base_bytes is None:
+        cost = [format_value(s, "seconds") for s in (cause.base_seconds, cause.head_seconds)]
+    else:
+        cost = [format_value(size, "bytes") for size in (cause.base_bytes, cause.head_bytes)]
+    name = one_line(cause.name)
+    if cause.base_calls == cause.head_calls:
+        return f"{name}  {cost[0]} → {cost[1]} in {count(cause.head_calls, 'call')}"
+    calls = f"{name}  {cause.base_calls:,} → {cause.head_calls:,} calls"
+    if not cause.head_calls:
+        return f"{calls}, which took {cost[0]}"
+    return f"{calls}, {cost[0]} → {cost[1]}" if cause.base_calls else f"{calls}, {cost[1]}"
+
+
+def facts(comparison: Comparison) -> list[tuple[str, str]]:
+    """What was compared, and where."""
+    head = f"{comparison.head[:8]} {comparison.head_subject}"
+    if comparison.uncommitted:
+        head = f"uncommitted changes on {head}"
+    base, versions = comparison.base_versions, comparison.head_versions
+    libraries = [
+        f"{name} {version}"
+        if base.get(name, version) == version
+        else f"{name} {base[name]} → {version}"
+        for name, version in versions.items()
+    ]
+    pairs = [
+        ("base", f"{comparison.base[:8]} {comparison.base_subject}"),
+        ("head", head),
+        ("machine", describe_machine(comparison.machine)),
+        ("versions", ", ".join(libraries) or "unknown"),
+        ("measured", f"in {comparison.elapsed_s:.0f} s of a {comparison.budget_s:g} s budget"),
+    ]
+    return [(label, one_line(text)) for label, text in pairs]
+
+
+def describe_machine(machine: Machine) -> str:
+    gpus = [f"{number} × {name}" for name, number in Counter(machine.gpus).items()]
+    parts = [
+        f"{machine.cores} × {machine.cpu}" if machine.cores else machine.cpu,
+        format_value(machine.memory_bytes, "bytes"),
+        *gpus,
+        *([f"driver {machine.driver}"] if machine.driver else []),
+        machine.os,
+    ]
+    return f"{machine.name} ({', '.join(parts)})"
+
+
+def _values(result: Result) -> tuple[str, str]:
+    """With enough digits to show a change that was called."""
+    called = result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+    for digits in range(3, 10):
+        base, head = (format_value(v, result.unit, digits) for v in (result.base, result.head))
+        if base != head or not called:
+            break
+    return one_line(base), one_line(head)
+
+
+def _change(result: Result) -> tuple[str, str]:
+    if result.base is None or result.head is None:
+        return "", ""
+    ends: Sequence[str]
+    if is_absolute(result) or result.ratio is None:
+        change = _signed(result.head - result.base, result.unit)
+        ends = [_signed(end, result.unit) for end in result.difference_interval or ()]
+    else:
+        change = format_change(result.ratio)
+        ends = [format_change(end) for end in result.interval or ()]
+    if not result.difference_interval:
+        return change, ""
+    low, high = result.difference_interval
+    return change, "exact" if low == high else " to ".join(ends)
+
+
+def _signed(value: float, unit: str) -> str:
+    return "+" * (value > 0) + one_line(format_value(value, unit))
+
+
+def _without_shared_parts(name: str, source: str) -> str:
+    function, bracket, arguments = name.partition("(")
+    scope, _, method = function.rpartition(".")
+    shared = source.startswith(f"{scope}.") and source.endswith(bracket + arguments)
+    return method if shared else name

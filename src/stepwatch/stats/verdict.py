@@ -1,0 +1,107 @@
+"""The seven verdicts, and when a benchmark has been measured enough."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+import numpy as np
+
+from stepwatch.stats.direction import Better
+from stepwatch.stats.paired import Estimate, Pair, estimate_change
+from stepwatch.stats.sequential import evidence_above_zero, fewest_pairs
+
+FALSE_ALARM_RATE = 0.01  # for a whole comparison
+_ROUNDING = 1e-9  # 100 to 102 reaches a threshold of 2%, whatever the logarithm's last bit says
+
+
+class Verdict(StrEnum):
+    """Worst news first."""
+
+    BROKEN = "broken"
+    REGRESSED = "regressed"
+    INCONCLUSIVE = "inconclusive"
+    IMPROVED = "improved"
+    NO_BASELINE = "no-baseline"
+    UNCHANGED = "unchanged"
+    SKIPPED = "skipped"
+
+
+class Status(Enum):
+    """What one side of a benchmark gave."""
+
+    VALUE = auto()
+    SKIP = auto()
+    FAILURE = auto()
+
+
+@dataclass(frozen=True)
+class Criteria:
+    better: Better = "lower"
+    threshold: float = 0.02
+    tolerance: float = 0.0
+    deterministic: bool = False
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    estimate: Estimate
+    margin: float  # the smallest change that matters, on the estimate's scale
+    settled: bool  # whether more measuring would be wasted
+
+
+def judge_statuses(base: Status, head: Status) -> Verdict | None:
+    """The verdict where a side gave no value, and None where both gave one."""
+    if head is Status.VALUE:
+        return None if base is Status.VALUE else Verdict.NO_BASELINE
+    if head is Status.SKIP and base is not Status.VALUE:
+        return Verdict.SKIPPED
+    return Verdict.BROKEN
+
+
+def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Judgement:
+    """Judge one of `benchmarks` metrics. It may be called again after every new pair."""
+    size = float(np.median(np.abs(pairs).min(axis=1)))
+    estimate = estimate_change(pairs, absolute=criteria.tolerance > criteria.threshold * size)
+    if estimate.relative:
+        margin = math.log1p(criteria.threshold)
+    else:
+        smaller = min(abs(estimate.base), abs(estimate.head))
+        margin = max(criteria.tolerance, criteria.threshold * smaller)
+
+    distance = abs(estimate.change)
+    # The threshold is the smallest change that matters, the tolerance the largest that does not.
+    matters = distance >= margin * (1 - _ROUNDING) and (
+        estimate.relative or distance > criteria.tolerance * (1 + _ROUNDING)
+    )
+    if matters and _surely_moved(estimate, criteria, FALSE_ALARM_RATE / max(benchmarks, 1)):
+        better = {"lower": estimate.change < 0, "higher": estimate.change > 0, "same": False}
+        verdict = Verdict.IMPROVED if better[criteria.better] else Verdict.REGRESSED
+        # A small real change can pass the threshold by luck early on, so pin its size down too.
+        half_width = estimate.bounds()[1] - estimate.change
+        pinned = half_width <= max(distance - margin, margin / 3)
+        return Judgement(verdict, estimate, margin, settled=pinned)
+
+    def within(confidence: float) -> bool:
+        return max(map(abs, estimate.bounds(confidence))) <= margin * (1 + _ROUNDING)
+
+    if not matters and within(0.95) and (estimate.constant or estimate.pairs >= 3):
+        # Stopping at the first 95% interval that fits would give a regression many chances to hide.
+        settled = estimate.constant or (estimate.pairs >= 4 and within(0.99))
+        return Judgement(Verdict.UNCHANGED, estimate, margin, settled)
+    return Judgement(Verdict.INCONCLUSIVE, estimate, margin, settled=False)
+
+
+def _surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
+    if estimate.change == 0 or estimate.pairs < 2:
+        return False
+    if estimate.constant and criteria.deterministic:
+        return True
+    if criteria.better == "same":
+        alpha /= 2  # either direction raises the alarm
+    if estimate.kept_pairs < fewest_pairs(alpha):
+        return False
+    error = estimate.standard_error
+    t = abs(estimate.change) / error if error else math.inf
+    return estimate.constant or evidence_above_zero(t, estimate.kept_pairs) >= 1 / alpha
