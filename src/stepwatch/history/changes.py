@@ -1,0 +1,216 @@
+"""What happened in one series: steps, drifts, failures and changes of environment."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from stepwatch.history.acceptances import Acceptance
+from stepwatch.history.commits import Commit
+from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, differences
+from stepwatch.stats.changes import Change, find_changes
+
+Kind = Literal["failure", "regression", "drift", "improvement", "environment"]
+Status = Literal["standing", "undone", "unknown"]
+
+_NEARBY_RESULTS = 3
+_NOISE_SIGMAS = 3.0
+
+
+@dataclass(frozen=True)
+class SeriesChange:
+    series: Series
+    entry: int  # Into the series' arrays: the first at the new level.
+    kind: Kind
+    commit: Commit  # The first at the new level.
+    previous: Commit  # The last measured at the old level.
+    suspects: tuple[Commit, ...] | None  # previous..commit; None without the repository.
+    before: float
+    after: float | None  # None for a failure.
+    worse: bool
+    anchored: bool = False  # Whether the ratios to an anchor show it.
+    status: Status = "standing"  # "unknown": later results cannot be compared with it.
+    undone_by: Commit | None = None
+    now: float | None = None  # `after`, moved by what later commits did.
+    causes: tuple[str, ...] = ()  # What changed in the environment.
+    accepted: Acceptance | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        return None if self.after is None else _ratio(self.after, self.before)
+
+    @property
+    def ratio_now(self) -> float | None:
+        return None if self.now is None else _ratio(self.now, self.before)
+
+    @property
+    def is_worse_now(self) -> bool:
+        return self.worse and self.status == "standing" and self.kind != "environment"
+
+
+def changes_of(series: Series, history: History) -> list[SeriesChange]:
+    """Oldest first. A derived metric has none: its source tells the story."""
+    if series.benchmark.derived_from or not len(series.measured):
+        return []
+    changes = list(_failures(series, history))
+    for version in np.unique(series.versions[series.measured]):
+        entries = series.measured[series.versions[series.measured] == version]
+        moves = [*_anchored(series, entries, history), *_raw(series, entries, history)]
+        changes += _follow(sorted(moves, key=lambda move: move.entry))
+    return [_accept(c, history) for c in sorted(changes, key=lambda change: change.entry)]
+
+
+def _ratio(after: float, before: float) -> float | None:
+    return after / before if before and math.isfinite(after / before) else None
+
+
+def _detect(
+    series: Series, entries: Integers, values: Floats, errors: Floats | None = None
+) -> Iterator[Change]:
+    """The detector's changes among `entries`, numbered as entries of the whole series."""
+    rule = series.rule
+    for found in find_changes(
+        values[entries],
+        threshold=rule.threshold,
+        tolerance=rule.tolerance,
+        errors=None if errors is None else errors[entries],
+    ):
+        yield replace(found, index=int(entries[found.index]), previous=int(entries[found.previous]))
+
+
+def _describe(series: Series, found: Change, history: History) -> SeriesChange:
+    timeline = history.timeline
+    previous = timeline.measured[series.positions[found.previous]]
+    commit = timeline.measured[series.positions[found.index]]
+    better = series.rule.better
+    worse = better == "same" or (found.after > found.before) == (better == "lower")
+    kind: Kind = "drift" if found.gradual else "regression" if worse else "improvement"
+    suspects = timeline.between(previous, commit)
+    return SeriesChange(
+        series, found.index, kind, commit, previous, suspects, found.before, found.after, worse
+    )
+
+
+def _causes(series: Series, previous: int, entry: int, history: History) -> tuple[str, ...]:
+    old, new = (history.files[series.files[each]] for each in (previous, entry))
+    return tuple(differences(old, new))
+
+
+def _anchored(series: Series, entries: Integers, history: History) -> Iterator[SeriesChange]:
+    """What moves the ratio is the commit. What moves the anchor too is the environment."""
+    machine_factor = series.values / series.anchored
+    for piece in np.unique(series.pieces[entries]):
+        if piece == NO_PIECE:
+            continue
+        members = entries[series.pieces[entries] == piece]
+        for found in _detect(series, members, series.anchored, series.log_errors):
+            yield replace(_describe(series, found, history), anchored=True)
+        anchor_values = machine_factor * np.median(series.anchored[members])
+        for found in _detect(series, members, anchor_values):
+            found = _snap(series, members, anchor_values, found, history)
+            scale = float(series.anchored[found.previous] / np.median(series.anchored[members]))
+            found = replace(found, before=found.before * scale, after=found.after * scale)
+            causes = _causes(series, found.previous, found.index, history)
+            change = _describe(series, found, history)
+            yield replace(change, kind="environment", anchored=True, causes=causes)
+
+
+def _raw(series: Series, entries: Integers, history: History) -> Iterator[SeriesChange]:
+    """The changes in the raw values, where the anchored ones have no say."""
+    chained = entries[series.pieces[entries] != NO_PIECE]
+    environments = {history.files[file].environment for file in series.files[chained].tolist()}
+    if len(chained) == len(entries) and len(environments) == 1:
+        return
+    for found in _detect(series, entries, series.values):
+        found = _snap(series, entries, series.values, found, history)
+        causes = _causes(series, found.previous, found.index, history)
+        if len(chained) and chained[0] <= found.previous and found.index <= chained[-1]:
+            old, new = (history.files[series.files[e]] for e in (found.previous, found.index))
+            if old.environment == new.environment:
+                continue
+        change = _describe(series, found, history)
+        yield replace(change, kind="environment", causes=causes) if causes else change
+
+
+def _snap(
+    series: Series, entries: Integers, values: Floats, found: Change, history: History
+) -> Change:
+    """Move a step onto a nearby change of environment, if the noise allows that it was there."""
+    if found.gradual or _causes(series, found.previous, found.index, history):
+        return found
+    at = int(np.searchsorted(entries, found.index))
+    nearby = range(max(1, at - _NEARBY_RESULTS), min(len(entries), at + _NEARBY_RESULTS + 1))
+    for other in sorted(nearby, key=lambda place: abs(place - at)):
+        if not _causes(series, entries[other - 1], entries[other], history):
+            continue
+        moved = values[entries[min(at, other) : max(at, other)]]
+        own, new = (found.before, found.after) if other < at else (found.after, found.before)
+        # The median difference of neighbours is 0.954 standard deviations.
+        noise = np.median(np.abs(np.diff(values[entries]))) / 0.954
+        if np.sum((moved - new) ** 2 - (moved - own) ** 2) <= (_NOISE_SIGMAS * noise) ** 2:
+            return replace(found, previous=int(entries[other - 1]), index=int(entries[other]))
+    return found
+
+
+def _follow(moves: list[SeriesChange]) -> list[SeriesChange]:
+    """Say of each move whether later ones of its own origin, commit or environment, undid it."""
+    moves = list(moves)
+    for place in range(len(moves)):
+        move = moves[place]
+        series, rule, level = move.series, move.series.rule, move.after
+        assert level is not None
+        sign = math.copysign(1, level - move.before)
+        end = next((entry for entry in series.breaks if entry > move.entry), None)
+        status: Status = "standing" if end is None and not series.retired else "unknown"
+        undone_by = None
+        for later_place, later in enumerate(moves[place + 1 :], place + 1):
+            if end is not None and later.entry >= end:
+                break
+            if (later.kind == "environment") != (move.kind == "environment"):
+                continue
+            assert later.after is not None
+            level = level * later.ratio if later.ratio else level + later.after - later.before
+            # A threshold is a ratio, whichever of the two is the larger.
+            slack = max(rule.threshold * min(abs(level), abs(move.before)), rule.tolerance)
+            if sign * (level - move.before) <= slack:
+                status, undone_by = "undone", later.commit
+                if rule.better == "same" and move.worse and abs(level - move.before) <= slack:
+                    kind = "improvement" if later.kind == "regression" else later.kind
+                    moves[later_place] = replace(later, kind=kind, worse=False)
+                break
+        now = level if status == "standing" else None
+        moves[place] = replace(move, status=status, undone_by=undone_by, now=now)
+    return moves
+
+
+def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
+    """A failure is news where the benchmark last gave a value. Skips in between say nothing."""
+    ran = np.flatnonzero(series.failed | np.isfinite(series.values))
+    for place in np.flatnonzero(series.failed[ran[1:]] & ~series.failed[ran[:-1]]):
+        previous, entry = int(ran[place]), int(ran[place + 1])
+        before = float(series.values[previous])
+        change = replace(
+            _describe(series, Change(entry, previous, before, before, False), history),
+            kind="failure",
+            after=None,
+            worse=True,
+            causes=_causes(series, previous, entry, history),
+        )
+        if len(again := series.measured[series.measured > entry]):
+            fix = history.timeline.measured[series.positions[again[0]]]
+            yield replace(change, status="undone", undone_by=fix)
+        else:
+            yield replace(change, status="unknown") if series.retired else change
+
+
+def _accept(change: SeriesChange, history: History) -> SeriesChange:
+    """One accepted commit does not answer for a drift, which is the work of many."""
+    if change.kind not in ("regression", "failure") or not history.acceptances:
+        return change
+    suspects = {commit.hash for commit in change.suspects or (change.commit,)}
+    for acceptance in reversed(history.acceptances):
+        if acceptance.commit in suspects and acceptance.covers(change.series.name):
+            return replace(change, accepted=acceptance)
+    return change

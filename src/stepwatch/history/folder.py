@@ -1,0 +1,226 @@
+"""Reading the files of an asv results folder, formats 1 and 2. Nothing here writes."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwatch.history.records import Warn
+
+FAILED = math.inf  # asv writes null for a failure, and NaN for a skip.
+
+Axes = tuple[tuple[str, ...], ...]
+
+_COLUMNS = ("result", "params", "version", "stats_ci_99_a", "stats_ci_99_b")
+_UNIT_BY_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+_MAX_CASES = 100_000
+_DAMAGE = (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError)
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """An entry of benchmarks.json. One that has left the suite has only results."""
+
+    name: str
+    attributes: Mapping[str, Any]
+    axes: Axes = ()
+    param_names: tuple[str, ...] = ()
+    removed: bool = False
+
+    @property
+    def unit(self) -> str:
+        prefix = self.name.rpartition(".")[2].partition("_")[0]
+        return str(self.attributes.get("unit") or _UNIT_BY_PREFIX.get(prefix, ""))
+
+    @property
+    def derived_from(self) -> str | None:
+        """The full name of the metric that this one restates."""
+        source = self.attributes.get("derived_from")
+        if not source or not isinstance(source, str):
+            return None
+        return source if "." in source else f"{self.name.rpartition('.')[0]}.{source}"
+
+    @cached_property
+    def cases(self) -> Mapping[tuple[str, ...], int]:
+        """Each current combination of parameters, with its place in asv's order."""
+        return {params: place for place, params in enumerate(_product(self.axes))}
+
+    def names_for(self, params: tuple[str, ...]) -> tuple[str, ...]:
+        """Results do not store their parameters' names. Those from before an axis was added get
+        the current names if the values fit them in only one way, and are numbered otherwise."""
+        names = self.param_names
+        if len(set(names)) == len(names) == len(self.axes) >= len(params):
+            fits = [
+                places
+                for places in itertools.combinations(range(len(names)), len(params))
+                if len(params) == len(names)
+                or all(value in self.axes[at] for at, value in zip(places, params, strict=True))
+            ]
+            if len(fits) == 1:
+                return tuple(names[place] for place in fits[0])
+        return tuple(f"param{place + 1}" for place in range(len(params)))
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    """One commit on one machine and environment."""
+
+    commit: str
+    date: datetime
+    machine: str
+    environment: str
+    facts: Mapping[str, str]  # What the machine and the environment were made of.
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A file's results, one for each benchmark and combination of parameters."""
+
+    keys: list[tuple[str, tuple[str, ...], str | None]]  # benchmark, parameters, version
+    numbers: NDArray[np.float64]  # A row each: value, and its 99% interval's low and high.
+
+
+class _Document(msgspec.Struct):
+    commit_hash: str
+    date: float
+    results: dict[str, Any]
+    version: int = 1
+    env_name: str | None = None
+    params: dict[str, Any] = {}
+    requirements: dict[str, Any] = {}
+    env_vars: dict[str, Any] = {}
+    result_columns: list[str] = []
+    benchmark_version: dict[str, Any] = {}
+
+
+def read_benchmarks(results_dir: Path, warn: Warn) -> dict[str, Benchmark]:
+    path = results_dir / "benchmarks.json"
+    try:
+        entries = _load(path).items()
+    except _DAMAGE as error:
+        warn(f"skipped {path}: {_reason(error)}. Units and parameter names are unknown.")
+        return {}
+    benchmarks = {}
+    for name, entry in entries:
+        if name == "version":
+            continue
+        try:
+            names = tuple(map(str, entry.get("param_names") or ()))
+            benchmark = Benchmark(name, entry, _axes(entry.get("params")), names)
+            _product(benchmark.axes)
+        except _DAMAGE as error:
+            warn(f"skipped {name} in {path}: {_reason(error)}")
+        else:
+            benchmarks[name] = benchmark
+    return benchmarks
+
+
+def read_result_files(
+    results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn
+) -> Iterator[tuple[ResultFile, Cells]]:
+    """Each file in turn, so that a long history's samples are never all in memory."""
+    for path in sorted(results_dir.glob("*/*.json")):
+        if path.name == "machine.json" or path.name.startswith("."):
+            continue
+        try:
+            document = msgspec.convert(_load(path), _Document)
+            yield _describe(document, path), _cells(document, benchmarks)
+        except _DAMAGE as error:
+            warn(f"skipped {path}: {_reason(error)}")
+
+
+def _load(path: Path) -> Any:
+    content = path.read_bytes()
+    try:
+        return msgspec.json.decode(content)
+    except msgspec.DecodeError:
+        document = json.loads(content)  # Slower, but it reads asv's bare NaN and Infinity.
+    if b"\\ud" in content:  # Half of a surrogate pair could not be written to any page.
+        return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+    return document
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error})"
+    return str(error) if isinstance(error, ValueError) else f"not in asv's format ({error})"
+
+
+def _describe(document: _Document, path: Path) -> ResultFile:
+    if not re.fullmatch("[0-9a-f]{4,64}", document.commit_hash):
+        raise ValueError(f"{document.commit_hash!r} is not a commit hash")
+    facts = document.params | document.requirements | document.env_vars
+    return ResultFile(
+        commit=document.commit_hash,
+        date=datetime.fromtimestamp(document.date / 1000, UTC),
+        machine=str(facts.pop("machine", None) or path.parent.name),
+        environment=document.env_name or path.stem.partition("-")[2],
+        facts={key: str(fact) for key, fact in facts.items() if fact not in (None, "")},
+    )
+
+
+def _cells(document: _Document, benchmarks: Mapping[str, Benchmark]) -> Cells:
+    if document.version not in (1, 2):
+        raise ValueError(f"it has format {document.version}, and formats 1 and 2 are known")
+    keys: list[tuple[str, tuple[str, ...], str | None]] = []
+    numbers: list[tuple[float, Any, Any]] = []
+    rows = _rows_1(document) if document.version == 1 else _rows_2(document)
+    for name, (values, axes, version, lows, highs) in rows:
+        if values is None and not axes and name in benchmarks:
+            axes = benchmarks[name].axes  # A failed build records no parameters.
+        cases = _product(_axes(axes)) if axes else [()]
+        if not cases:
+            continue
+        nothing = [None] * len(cases)
+        if values is not None and len(values) != len(cases):
+            raise ValueError(f"{name} has {len(values)} results for {len(cases)} parameter sets")
+        version = None if version is None else str(version)
+        for params, value, low, high in zip(
+            cases, values or nothing, lows or nothing, highs or nothing, strict=False
+        ):
+            keys.append((name, params, version))
+            numbers.append((value if isinstance(value, (float, int)) else FAILED, low, high))
+    return Cells(keys, np.array(numbers, dtype=np.float64).reshape(-1, 3))
+
+
+def _rows_2(document: _Document) -> Iterator[tuple[str, list[Any]]]:
+    if document.results and "result" not in document.result_columns:
+        raise ValueError('"result_columns" names no "result"')
+    for name, row in document.results.items():
+        named = dict(zip(document.result_columns, row, strict=False))
+        yield name, list(map(named.get, _COLUMNS))
+
+
+def _rows_1(document: _Document) -> Iterator[tuple[str, list[Any]]]:
+    for name, entry in document.results.items():
+        row = entry if isinstance(entry, dict) else {"result": entry}
+        values, stats = _listed(row["result"]), _listed(row.get("stats")) or []
+        intervals = [(each or {}).get("ci_99") or (None, None) for each in stats]
+        lows, highs = ([interval[side] for interval in intervals] for side in (0, 1))
+        yield name, [values, row.get("params"), document.benchmark_version.get(name), lows, highs]
+
+
+def _listed(value: Any) -> Any:
+    return value if value is None or isinstance(value, list) else [value]
+
+
+def _axes(params: Any) -> Axes:
+    return tuple(tuple(map(str, axis)) for axis in params or ())
+
+
+def _product(axes: Axes) -> list[tuple[str, ...]]:
+    if math.prod(map(len, axes)) > _MAX_CASES:
+        raise ValueError(f"a benchmark has over {_MAX_CASES:,} parameter sets")
+    return list(itertools.product(*axes))

@@ -1,0 +1,114 @@
+"""A results folder in memory: one series for each benchmark, set of parameters and machine."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwatch.history.acceptances import Acceptance
+from stepwatch.history.commits import Timeline
+from stepwatch.history.folder import Benchmark, ResultFile
+from stepwatch.settings import MetricRule
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+
+NO_PIECE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The arrays hold one entry for each commit with a result, oldest first."""
+
+    benchmark: Benchmark
+    params: tuple[str, ...]  # repr strings, as asv stores them
+    machine: str
+    environment: str  # The latest. A series goes on when one environment succeeds another.
+    rule: MetricRule
+    positions: Integers  # Into the timeline's measured commits.
+    files: Integers  # Into the history's files.
+    versions: Integers  # Into the history's versions.
+    values: Floats  # NaN where it failed or was skipped.
+    failed: NDArray[np.bool_]
+    lows: Floats  # The 99% interval, NaN where unknown.
+    highs: Floats
+    anchored: Floats  # NaN where the commit has no ratio.
+    log_errors: Floats
+    pieces: Integers  # Anchored values compare only within a piece.
+
+    @cached_property
+    def name(self) -> str:
+        return full_name(self.benchmark.name, self.params)
+
+    @property
+    def retired(self) -> bool:
+        """Whether the suite no longer has this benchmark with these parameters."""
+        benchmark = self.benchmark
+        return benchmark.removed or bool(
+            benchmark.attributes and self.params not in benchmark.cases
+        )
+
+    @cached_property
+    def named_params(self) -> dict[str, str]:
+        return dict(zip(self.benchmark.names_for(self.params), self.params, strict=True))
+
+    @cached_property
+    def measured(self) -> Integers:
+        """The entries that hold a value."""
+        return np.flatnonzero(np.isfinite(self.values))
+
+    @property
+    def is_anchored(self) -> bool:
+        return bool((self.pieces != NO_PIECE).any())
+
+    @cached_property
+    def breaks(self) -> dict[int, str]:
+        """The entries that cannot be compared with the one before, and why."""
+        chained = np.flatnonzero(self.pieces != NO_PIECE)
+        new_pieces = chained[1:][np.diff(self.pieces[chained]) != 0]
+        new_versions = self.measured[1:][np.diff(self.versions[self.measured]) != 0]
+        reasons = dict.fromkeys(new_pieces.tolist(), "new anchor line")
+        reasons |= dict.fromkeys(new_versions.tolist(), "benchmark changed")
+        return dict(sorted(reasons.items()))
+
+
+@dataclass(frozen=True)
+class History:
+    timeline: Timeline
+    files: tuple[ResultFile, ...]  # In commit order.
+    versions: tuple[str | None, ...]
+    series: tuple[Series, ...]  # By benchmark, parameters and machine.
+    acceptances: tuple[Acceptance, ...]
+
+
+def full_name(benchmark: str, params: tuple[str, ...]) -> str:
+    """As asv spells it."""
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+def differences(old: ResultFile, new: ResultFile) -> list[str]:
+    """What changed in the machine or the environment, as in "torch 2.12 → 2.13"."""
+    if old.facts == new.facts and old.environment == new.environment:
+        return []
+    changed = [
+        f"{key} {old.facts[key]} → {fact}"
+        for key, fact in new.facts.items()
+        if old.facts.get(key, fact) != fact
+        and not (key == "ram" and _same_ram(old.facts[key], fact))
+    ]
+    if not changed and old.environment != new.environment:
+        return [f"environment {old.environment} → {new.environment}"]
+    return changed
+
+
+def _same_ram(old: str, new: str) -> bool:
+    """A machine's memory is written in several ways, and differs a little from boot to boot."""
+    sizes = []
+    for text in (old, new):
+        if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)I?B?", text.upper())):
+            return False
+        sizes.append(float(match[1]) * 1024 ** "_KMGT".index(match[2] or "_"))
+    return math.isclose(sizes[0], sizes[1], rel_tol=0.02)
