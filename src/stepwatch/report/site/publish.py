@@ -1,0 +1,59 @@
+"""Publishing a results folder as a static site."""
+
+import re
+from pathlib import Path
+
+from stepwatch.config import Config
+from stepwatch.git import GitError, git
+from stepwatch.history.findings import find_findings
+from stepwatch.history.read import project_repo, read_history
+from stepwatch.history.records import Warn, warn_on_stderr
+from stepwatch.report.site.model import Site
+from stepwatch.report.site.output import check_output, replacing
+from stepwatch.report.site.pages import render
+
+_HOSTED = re.compile(r"(?:^|[@/])(github\.com|gitlab\.com)[:/]([\w./-]+?)(?:\.git)?/?$")
+
+
+def publish(
+    results_dir: Path,
+    out_dir: Path,
+    *,
+    config: Config | None = None,
+    repo: Path | None = None,
+    branch: str | None = None,
+    warn: Warn = warn_on_stderr,
+) -> Site:
+    """Replace the site in `out_dir`. `repo` and `branch` default to those of `config`."""
+    check_output(out_dir, results_dir)
+    repo = repo or (project_repo(config) if config else None)
+    history = read_history(results_dir, repo, config=config, branch=branch, warn=warn)
+    is_own = config is not None and config.results_dir == results_dir.resolve()
+    if not history.timeline.branch and not is_own:
+        config = repo = None  # These are another project's results.
+    project = _project_name(config, repo or results_dir)
+    site = Site(project, _commit_link(config, repo), history, find_findings(history))
+    with replacing(out_dir) as draft:
+        for path, content in render(site):
+            (draft / path).parent.mkdir(exist_ok=True)
+            (draft / path).write_bytes(content)
+    return site
+
+
+def _project_name(config: Config | None, folder: Path) -> str:
+    if config and "project" in config.document:
+        return config.asv.project
+    names = (name for name in reversed(folder.resolve().parts) if name not in ("results", ".asv"))
+    return next(names)
+
+
+def _commit_link(config: Config | None, repo: Path | None) -> str | None:
+    if config and config.asv.show_commit_url.startswith(("https://", "http://")):
+        return config.asv.show_commit_url
+    try:
+        origin = git(repo, "remote", "get-url", "origin") if repo else ""
+    except GitError:
+        return None
+    # Only the host and the path: a remote's URL may hold a token.
+    hosted = _HOSTED.search(origin)
+    return f"https://{hosted[1]}/{hosted[2]}/commit/" if hosted else None

@@ -1,0 +1,33 @@
+"""Where things are, relative to the site's root."""
+
+import hashlib
+import re
+from functools import lru_cache
+from urllib.parse import urlencode
+
+from stepwatch.history.commits import Commit
+from stepwatch.history.findings import Finding
+from stepwatch.history.series import Series
+
+
+@lru_cache(maxsize=4096)
+def benchmark_url(name: str) -> str:
+    """The digest keeps names apart that differ only in case, or in what a path cannot hold."""
+    readable = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[-80:]
+    return f"benchmarks/{readable}-{hashlib.sha256(name.encode()).hexdigest()[:10]}.html"
+
+
+def series_url(series: Series, marked: Commit | None = None) -> str:
+    """The benchmark's page, showing this series."""
+    view = {"machine": series.machine} | {f"p.{k}": v for k, v in series.named_params.items()}
+    if marked:
+        view["at"] = marked.short
+    return f"{benchmark_url(series.benchmark.name)}#{urlencode(view)}"
+
+
+def commit_url(commit: Commit) -> str:
+    return f"commits/{commit.hash}.html"
+
+
+def finding_url(finding: Finding) -> str:
+    return commit_url(finding.commit) + ("#environment" if finding.kind == "environment" else "")
