@@ -61,6 +61,11 @@ class Settings(msgspec.Struct, frozen=True):
     link: tuple[str, ...] = ()
     build: bool | None = None
     rules: tuple[Override, ...] = ()
+    machine: str | None = None
+    start: str | None = None
+    anchor: bool | str = True
+    precision: Fraction = Fraction(0.01)
+    results_branch: str = "stepwatch-results"
 
     def __post_init__(self) -> None:
         for entry in self.link:

@@ -92,20 +92,20 @@ def _measure(
     wanted_s = min(MOST_EXPLAINING_S, settings.budget * _EXPLAINING_SHARE) if explain else 0.0
     reserved_s = 0.0
 
-    def enough(track: Track) -> bool:
+    def need(track: Track) -> float:
         nonlocal reserved_s
         judgement = judge.judgement(track)
         if judgement.verdict is Verdict.REGRESSED and is_explainable(track) and not reserved_s:
             reserved_s = wanted_s
             sampler.deadline -= reserved_s
-        return judgement.settled
+        return judgement.need
 
     def on_visit(job: Job, undecided: int) -> None:
         left_s = sampler.deadline - time.monotonic()
         progress.sampling(job.cell.group, len(tracks) - undecided, len(tracks), left_s)
 
     with pairing.rig.crew() as crew:
-        sampler = Sampler(crew, pairing.sides, enough, deadline)
+        sampler = Sampler(crew, pairing.sides, need, deadline)
         sampler.run(jobs, on_visit)
         results = {track: judge.result(track) for track in tracks}
         end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)

@@ -15,12 +15,18 @@ from stepwatch.measure.side import Problem, Side, SideError
 
 
 @dataclass
-class _Idle:
-    """Spawned workers that have finished one job and can take another of the same module."""
+class _Team:
+    """Workers that were started together. Spawned ones may go on to other jobs of their module."""
 
     workers: dict[Side, Worker]
     module: str
     served: set[Job] = field(default_factory=set)
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            worker.kill()
+        for worker in self.workers.values():
+            worker.close()
 
 
 class Crew:
@@ -28,7 +34,7 @@ class Crew:
         self._launcher = launcher
         self._default_timeout_s = default_timeout_s
         self._caches: dict[tuple[Side, Path, str], Path | Problem] = {}
-        self._idle: _Idle | None = None
+        self._idle: _Team | None = None
         self.reused = False  # whether the latest workers had run another benchmark before
 
     def timeout_s(self, cell: Cell) -> float:
@@ -54,16 +60,15 @@ class Crew:
         cells = {side: job.cells[side.label] for side in sides}
         libraries: list[str] = []
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as closing:
-            for worker in team.workers.values() if team else ():
-                closing.callback(worker.close)
+            if team:
+                closing.callback(team.close)
             folders = {side: self._folder(job, side, cleanup) for side in sides}
             if team is None:
                 suites = {side: cell.suite for side, cell in cells.items()}
                 shuffle = job.cell.kind != "peak"
                 started = self._launcher.start(suites, spawn=job.spawn, shuffle=shuffle)
-                team = _Idle(started, job.cell.module)
-                for worker in started.values():
-                    closing.callback(worker.close)
+                team = _Team(started, job.cell.module)
+                closing.callback(team.close)
             workers = [team.workers[side] for side in sides]
             for worker in workers:
                 _send_load(worker, cells[worker.side], folders[worker.side])
@@ -81,8 +86,8 @@ class Crew:
 
     def dismiss(self) -> None:
         idle, self._idle = self._idle, None
-        for worker in idle.workers.values() if idle else ():
-            worker.close()
+        if idle:
+            idle.close()
 
     def close(self) -> None:
         self.dismiss()

@@ -37,7 +37,27 @@ class Pace:
     repeat: int  # asv's samples in one of ours
     sample_s: float
     warm_up_samples: int
-    single_threaded: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The time that samples took, and the processor time that they used."""
+
+    wall_s: float = 0.0
+    main_thread_s: float = 0.0
+    elsewhere_s: float = 0.0  # other threads, and child processes
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.wall_s + other.wall_s,
+            self.main_thread_s + other.main_thread_s,
+            self.elsewhere_s + other.elsewhere_s,
+        )
+
+    @property
+    def fits_one_core(self) -> bool:
+        # Living children are not counted, but leave the main thread waiting.
+        return self.main_thread_s > 0.5 * self.wall_s and self.elsewhere_s < 0.02 * self.wall_s
 
 
 @dataclass(eq=False)
@@ -52,6 +72,7 @@ class Job:
     unforkable: bool = False
     shares_process: bool = True
     pace: Pace | None = None
+    usage: dict[str, Usage] = field(default_factory=lambda: {BASE: Usage(), HEAD: Usage()})
     visits: int = 0
     spent_s: float = 0.0
     last_visit_s: float = 0.0

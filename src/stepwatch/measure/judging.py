@@ -31,9 +31,6 @@ class Judge:
         tested = sum(not other.problems for other in self._rules)
         return judge(track.pairs, self.criteria(track), tested)
 
-    def settled(self, track: Track) -> bool:
-        return self.judgement(track).settled
-
     def result(self, track: Track) -> Result:
         rule = self._rules[track]
         found = (

@@ -112,6 +112,10 @@ class Worker:
         self.send(do, **arguments)
         return self.reply(timeout_s)
 
+    def kill(self) -> None:
+        """Lets several workers die at once, before each is closed."""
+        self._signal(signal.SIGKILL)
+
     def close(self) -> None:
         if self._channel.fileno() < 0:
             return
@@ -119,7 +123,8 @@ class Worker:
         self._channel.close()
         os.close(self._output)
         if self._exit_code is None:
-            self._signal(signal.SIGKILL)
+            self.kill()
+            self._exit_code = -signal.SIGKILL
             self._parent.send({"do": "kill", "pid": self.pid})
             self._parent.reply()
 

@@ -9,62 +9,64 @@ from stepwatch.measure.crew import Crew
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
 from stepwatch.measure.visit import OutOfTime, Readings, Replan, Visit
-from stepwatch.stats.paired import summarize_pair
+from stepwatch.stats.paired import summarize_turns
 
-StoppingRule = Callable[[Track], bool]  # whether a track, which has pairs, has enough of them
+# How much a track that has pairs needs more of them: 0 when it has enough, and 1 as a rule.
+StoppingRule = Callable[[Track], float]
 
-_FEW_VISITS = 6  # a job with fewer can hardly be decided, so its time counts for less
+_FEW_VISITS = 6  # a job with fewer can hardly be decided, so it counts as urgent
+_URGENT = 4.0
 
 
 class Sampler:
     """Visits jobs until the stopping rule is met for all of them, or the deadline passes."""
 
     def __init__(
-        self, crew: Crew, sides: Mapping[str, Side], enough: StoppingRule, deadline: float
+        self, crew: Crew, sides: Mapping[str, Side], need: StoppingRule, deadline: float
     ) -> None:
         self.deadline = deadline
         self._crew = crew
         self._sides = sides
-        self._enough = enough
+        self._rule = need
         self._rng = random.Random()
 
     def run(self, jobs: Sequence[Job], on_visit: Callable[[Job, int], None]) -> None:
         """`on_visit` gets the job about to be visited, and how many metrics are still open."""
-        open_tracks = {job: tracks for job in jobs if (tracks := self._open_tracks(job))}
+        waiting = {job: needs for job in jobs if (needs := self._needs(job))}
         try:
-            while job := self._choose(list(open_tracks)):
-                on_visit(job, sum(map(len, open_tracks.values())))
-                self._visit(job, open_tracks.pop(job))
-                if tracks := self._open_tracks(job):
-                    open_tracks[job] = tracks
+            while job := self._choose(waiting):
+                on_visit(job, sum(map(len, waiting.values())))
+                self._visit(job, list(waiting.pop(job)))
+                if needs := self._needs(job):
+                    waiting[job] = needs
         except OutOfTime:
             pass
         finally:
             self._crew.dismiss()
 
-    def _open_tracks(self, job: Job) -> list[Track]:
-        def is_open(track: Track) -> bool:
+    def _needs(self, job: Job) -> dict[Track, float]:
+        """The job's tracks that are still open."""
+        needs: dict[Track, float] = {}
+        for track in sorted(job.tracks, key=lambda track: track.source is not None):
             if track.lacks(BASE) or track.lacks(HEAD):
-                return True
-            if track.problems:
-                return False
-            # A restated metric rides along with its source, and never holds the comparison up.
-            if (source := track.source) in job.tracks and source and not source.source:
-                return is_open(source) or len(track.pairs) < min(2, len(source.pairs))
-            return not track.pairs or not self._enough(track)
+                needs[track] = 1.0
+            elif track.problems:
+                needs[track] = 0.0
+            elif track.source in needs:  # it rides along, and never holds the comparison up
+                needs[track] = needs[track.source]
+            else:
+                needs[track] = self._rule(track) if track.pairs else 1.0
+        return {track: need for track, need in needs.items() if need}
 
-        return [track for track in job.tracks if is_open(track)]
+    def _choose(self, waiting: Mapping[Job, Mapping[Track, float]]) -> Job | None:
+        """Each job gets time in proportion to its need."""
 
-    def _choose(self, jobs: Sequence[Job]) -> Job | None:
+        def rank(job: Job) -> tuple[bool, float]:
+            need = max(*waiting[job].values(), _URGENT * (job.visits < _FEW_VISITS))
+            return not self._crew.has_idle_workers_for(job), job.spent_s / need
+
         left_s = self.deadline - time.monotonic()
-        return min(
-            (job for job in jobs if job.last_visit_s < left_s),
-            key=lambda job: (
-                not self._crew.has_idle_workers_for(job),
-                job.spent_s / (4 if job.visits < _FEW_VISITS else 1),
-            ),
-            default=None,
-        )
+        return min((job for job in waiting if job.last_visit_s < left_s), key=rank, default=None)
 
     def _visit(self, job: Job, tracks: Sequence[Track]) -> None:
         sides = [
@@ -109,7 +111,7 @@ class Sampler:
 
 
 def _record(track: Track, readings: Readings) -> None:
-    values = {}
+    values: dict[str, list[float]] = {}
     for label, samples in readings.items():
         own = [sample[track.cell.metric] for sample in samples]
         if missing := next((reading for reading in own if "value" not in reading), None):
@@ -118,8 +120,9 @@ def _record(track: Track, readings: Readings) -> None:
         else:
             values[label] = [reading["value"] for reading in own]
     if len(values) == 2:
-        pair = summarize_pair(values[BASE], values[HEAD])
-        track.pairs.append(pair)
-        values = {BASE: [pair[0]], HEAD: [pair[1]]}
-    for label, numbers in values.items():
-        track.values[label].append(statistics.median(numbers))
+        summary = dict(zip(values, summarize_turns(*values.values()), strict=True))
+        track.pairs.append((summary[BASE], summary[HEAD]))
+    else:
+        summary = {label: statistics.median(numbers) for label, numbers in values.items()}
+    for label, value in summary.items():
+        track.values[label].append(value)

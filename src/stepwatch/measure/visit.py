@@ -12,18 +12,20 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from stepwatch.measure.crew import Crew
-from stepwatch.measure.jobs import Job, Pace
+from stepwatch.measure.jobs import Job, Pace, Usage
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Side
 from stepwatch.measure.worker.wire import Message
 
 # Shorter turns cancel more of the machine's drift, but each starts with cold caches.
 _SAMPLE_S = 0.004
-_WARM_UP_S = 0.015
+_WARM_UP_S = 0.01
+_QUICK_S = 0.1
 _LEAST_SAMPLING_S = 0.1
+_SAMPLING_SHARE = 1.5
 _MOST_SAMPLES = 200
 _MOST_REPEATS = 1000
-_ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0, single_threaded=False)
+_ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
 
 Readings = dict[str, list[dict[str, Message]]]  # side's label -> sample -> metric -> reading
 
@@ -106,20 +108,22 @@ class Visit:
         return readings
 
     def _sample_count(self, pace: Pace) -> int:
-        """Sample for about as long as the processes took to get ready."""
+        """Sample for longer than the processes took to get ready, but leave time for more pairs."""
         if self._samples is None:
-            sampling_s = max(_LEAST_SAMPLING_S, time.monotonic() - self._began)
+            sampling_s = max(_LEAST_SAMPLING_S, _SAMPLING_SHARE * (time.monotonic() - self._began))
             fitting = round(sampling_s / (2 * pace.sample_s))
             self._samples = 1 if math.isinf(pace.sample_s) else min(max(fitting, 2), _MOST_SAMPLES)
         return self._samples
 
     def _turn(self, workers: Sequence[Worker], number: int, repeat: int) -> dict[str, Message]:
+        """Always in the visit's own order, so that each sample finds the caches equally cold."""
         replies = {}
-        for worker in self._rng.sample(workers, len(workers)):
+        for worker in workers:
             self._check_time()
-            replies[worker.side.label] = worker.ask(
+            reply = replies[worker.side.label] = worker.ask(
                 "sample", self._timeout_s, number=number, repeat=repeat, metrics=self._metrics
             )
+            self._job.usage[worker.side.label] += Usage(*reply["usage"])
         return replies
 
     def _find_pace(self, workers: Sequence[Worker], prepared: Message) -> Pace:
@@ -133,21 +137,23 @@ class Visit:
         while True:
             number, repeat = (fixed, count) if fixed else (count, 1)
             replies = list(self._turn(workers, number, repeat).values())
-            sample_s = max(reply["wall_s"] for reply in replies)
+            sample_s = max(Usage(*reply["usage"]).wall_s for reply in replies)
             if workload:  # it warms itself up, and chooses the size of its own sample
-                return Pace(1, 1, sample_s, 0, _single_threaded(replies))
+                return Pace(1, 1, sample_s, 0)
             if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:
                 break
             count = min(math.ceil(count * _SAMPLE_S / sample_s), count * 10)
         warm_up_s = prepared["warmup_s"] if prepared["warmup_s"] >= 0 else _WARM_UP_S
         warm_up_samples = math.ceil(warm_up_s / sample_s)
-        return Pace(number, repeat, sample_s, warm_up_samples, _single_threaded(replies))
+        if prepared["warmup_s"] < 0 and sample_s < _QUICK_S:  # a second call still allocates
+            warm_up_samples = max(warm_up_samples, 2)
+        return Pace(number, repeat, sample_s, warm_up_samples)
 
     @contextlib.contextmanager
     def _on_one_core(self, workers: Sequence[Worker]) -> Iterator[None]:
         """Cores differ in speed from moment to moment, so code that needs one shares one."""
-        pace = self._job.pace
-        if sys.platform != "linux" or not (pace and pace.single_threaded):
+        usages = [self._job.usage[worker.side.label] for worker in workers]
+        if sys.platform != "linux" or not all(usage.fits_one_core for usage in usages):
             yield
             return
         allowed = os.sched_getaffinity(0)
@@ -158,10 +164,6 @@ class Visit:
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime
-
-
-def _single_threaded(replies: Sequence[Message]) -> bool:
-    return all(r["own_s"] > 0.9 * r["wall_s"] and r["cpu_s"] < 1.02 * r["own_s"] for r in replies)
 
 
 def _set_affinity(workers: Sequence[Worker], cores: set[int]) -> None:

@@ -28,4 +28,4 @@ def format_change(ratio: float) -> str:
     if ratio >= 3 or ratio < 0:
         return f"×{format_value(ratio, '')}"
     percent = (ratio - 1) * 100
-    return f"{percent:+.1f}%" if abs(percent) >= 0.095 else f"{percent:+.2g}%"
+    return f"{percent:+.1f}%" if abs(percent) >= 0.095 else f"{percent:+.1g}%"

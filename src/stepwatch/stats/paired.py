@@ -15,14 +15,16 @@ _SAMPLE_TRIM = 0.25
 _PAIR_TRIM = 0.1
 
 
-def summarize_pair(base: Sequence[float], head: Sequence[float]) -> Pair:
-    """Reduce one process pair's interleaved samples to a value for each side.
+def summarize_turns(leader: Sequence[float], follower: Sequence[float]) -> tuple[float, float]:
+    """Reduce the samples of two processes that took turns to a value for each, in that order.
 
-    The change comes from neighbouring samples, so drift cancels, and is trimmed, so bursts do.
+    Each sample is compared with the other side's just before and just after it, so that drift
+    cancels, and the changes are trimmed, so that bursts do.
     """
-    first, second = np.asarray(base, dtype=float), np.asarray(head, dtype=float)
-    if np.ptp(first) == 0 and np.ptp(second) == 0:
-        return float(first[0]), float(second[0])
+    first, second = np.asarray(leader, dtype=float), np.asarray(follower, dtype=float)
+    if np.array_equal(first, second) or np.ptp(first) == np.ptp(second) == 0:
+        return float(np.median(first)), float(np.median(second))
+    first, second = np.r_[first, first[1:]], np.r_[second, second[:-1]]
     if _one_sign(first, second):
         half = _trimmed_mean(np.log(second / first), _SAMPLE_TRIM) / 2
         level = _trimmed_mean(first * np.sqrt(second / first), _SAMPLE_TRIM)

@@ -49,6 +49,14 @@ class Judgement:
     estimate: Estimate
     margin: float  # the smallest change that matters, on the estimate's scale
     settled: bool  # whether more measuring would be wasted
+    suspect: bool = False  # undecided, but so far it looks like a regression
+
+    @property
+    def need(self) -> float:
+        """Its claim on the budget. Missing a regression costs most, a wide interval least."""
+        if self.verdict is Verdict.INCONCLUSIVE:
+            return 4.0 if self.suspect else 1.0
+        return 0.0 if self.settled else 0.3
 
 
 def judge_statuses(base: Status, head: Status) -> Verdict | None:
@@ -75,12 +83,14 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
     matters = distance >= margin * (1 - _ROUNDING) and (
         estimate.relative or distance > criteria.tolerance * (1 + _ROUNDING)
     )
+    worse = {"lower": estimate.change > 0, "higher": estimate.change < 0, "same": True}[
+        criteria.better
+    ]
     if matters and _surely_moved(estimate, criteria, FALSE_ALARM_RATE / max(benchmarks, 1)):
-        better = {"lower": estimate.change < 0, "higher": estimate.change > 0, "same": False}
-        verdict = Verdict.IMPROVED if better[criteria.better] else Verdict.REGRESSED
+        verdict = Verdict.REGRESSED if worse else Verdict.IMPROVED
         # A small real change can pass the threshold by luck early on, so pin its size down too.
         half_width = estimate.bounds()[1] - estimate.change
-        pinned = half_width <= max(distance - margin, margin / 3)
+        pinned = half_width <= max(distance - margin, margin / 2)
         return Judgement(verdict, estimate, margin, settled=pinned)
 
     def within(confidence: float) -> bool:
@@ -90,7 +100,7 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
         # Stopping at the first 95% interval that fits would give a regression many chances to hide.
         settled = estimate.constant or (estimate.pairs >= 4 and within(0.99))
         return Judgement(Verdict.UNCHANGED, estimate, margin, settled)
-    return Judgement(Verdict.INCONCLUSIVE, estimate, margin, settled=False)
+    return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=matters and worse)
 
 
 def _surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:

@@ -22,6 +22,15 @@ def shuffle_heap() -> None:
     _ballast.extend(block for block in blocks if rng.random() < 0.7)
 
 
+def age_allocator() -> None:
+    """Free one large block, as any long-running job has.
+
+    glibc then keeps freed memory instead of returning it after each call. In a young process that
+    is a matter of luck, and makes the same code differ by tens of percent.
+    """
+    bytes(31 * 2**20)  # just under the most that glibc adapts to; the pages are never touched
+
+
 def reseed() -> None:
     """An inherited seed would make an unseeded value look exact."""
     if "numpy.random" in sys.modules:

@@ -74,9 +74,8 @@ class Overlay:
         first_site = next((i for i, p in enumerate(sys.path) if "-packages" in p), len(sys.path))
         sys.path[first_site:first_site] = self.roots
         sys.path_hooks.insert(0, self.path_hook)
-        for entry in list(sys.path_importer_cache):
-            if entry in self.host_sites or self.redirect(entry) is not None:
-                del sys.path_importer_cache[entry]
+        for entry in sys.path:
+            sys.path_importer_cache.pop(entry, None)
         sys.meta_path[:] = [
             finder
             if finder in _STANDARD_FINDERS or isinstance(finder, _Pinned)
@@ -93,7 +92,7 @@ class _Folder(machinery.FileFinder):
         self._hidden = hidden
 
     def find_spec(self, fullname: str, target: Any = None) -> machinery.ModuleSpec | None:
-        if self._entry / fullname.rpartition(".")[2] == self._suite:
+        if fullname.rpartition(".")[2] == self._suite.name and self._entry == self._suite.parent:
             return machinery.FileFinder(str(self._entry), *_LOADERS).find_spec(fullname, target)
         return None if fullname in self._hidden else super().find_spec(fullname, target)
 

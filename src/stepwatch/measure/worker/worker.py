@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+import resource
 import socket
 import sys
 import time
@@ -29,6 +30,7 @@ class Session:
     def enter(self, request: Message) -> Message:
         """Become one side. A forked worker starts as neither."""
         if request["shuffle"]:
+            entropy.age_allocator()
             entropy.shuffle_heap()
         entropy.reseed()
         sys.executable = request["python"]
@@ -87,14 +89,11 @@ class Session:
     def sample(self, request: Message) -> Message:
         from .subjects import drain_device
 
-        own, total = time.thread_time(), time.process_time()
-        start = time.perf_counter()
+        before = _clocks()
         readings = self.subject.sample(request)
         drain_device()
-        wall_s = time.perf_counter() - start
-        total_s = time.process_time() - total
-        own_s = time.thread_time() - own
-        return {"readings": readings, "wall_s": wall_s, "own_s": own_s, "cpu_s": total_s}
+        usage = [now - before[index] for index, now in enumerate(_clocks())]
+        return {"readings": readings, "usage": usage}
 
     def profile(self, request: Message) -> Message:
         from .profiling import profile_once
@@ -124,6 +123,14 @@ def main(descriptor: int) -> NoReturn:
                 stream.flush()
         channel.sendall(encode(reply))
     os._exit(0)
+
+
+def _clocks() -> tuple[float, float, float]:
+    """Wall time, this thread's processor time, and that of other threads and finished children."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    own = time.thread_time()
+    elsewhere = time.process_time() - own + children.ru_utime + children.ru_stime
+    return time.perf_counter(), own, elsewhere
 
 
 def _explain(error: BaseException) -> Message:
