@@ -131,7 +131,7 @@ def main() -> None:
     if arguments.tune_otava:
         tried = {
             f"Otava, window {window}, p {p:g}": partial(otava, window_len=window, max_pvalue=p)
-            for window, p in itertools.product((30, 50, 100), (1e-3, 1e-5, 1e-7, 1e-10))
+            for window, p in itertools.product((50, 100, 300), (1e-5, 1e-10, 1e-15, 1e-25))
         }
         scores = {name: judge(detector, cases) for name, detector in tried.items()}
         show(*max(scores.items(), key=lambda item: item[1]["f1"]))
