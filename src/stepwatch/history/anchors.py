@@ -88,7 +88,11 @@ class AnchoredLine:
         graph = self._graph()
         levels: dict[str, tuple[float, float, int]] = {}
         for piece, root in enumerate(graph):
-            queue = [(0.0, root, 0.0, math.nan)]
+            if root in levels:
+                continue
+            # A piece's first anchor has no error of its own; it gets its measurements' usual one.
+            variances = [1 / weight for _, weight in graph[root].values()] or [math.nan]
+            queue = [(0.0, root, 0.0, statistics.median(variances))]
             while queue:
                 total, commit, level, own = heapq.heappop(queue)
                 if commit in levels:
@@ -114,6 +118,9 @@ class AnchoredLine:
         graph: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
         for record, row in self.measurements:
             assert row.ratio is not None
+            if record.commit == record.anchor:
+                graph.setdefault(record.commit, {})
+                continue
             variance = _UNKNOWN_VARIANCE if row.log_error is None else row.log_error**2
             added = 1 / max(variance, _EXACT_VARIANCE)
             weighted, weight = graph[record.anchor].get(record.commit, (0.0, 0.0))

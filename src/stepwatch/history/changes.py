@@ -106,7 +106,8 @@ def _anchored(series: Series, entries: Integers, history: History) -> Iterator[S
             continue
         members = entries[series.pieces[entries] == piece]
         for found in _detect(series, members, series.anchored, series.log_errors):
-            yield replace(_describe(series, found, history), anchored=True)
+            causes = _causes(series, found.previous, found.index, history)
+            yield replace(_describe(series, found, history), anchored=True, causes=causes)
         anchor_values = machine_factor * np.median(series.anchored[members])
         for found in _detect(series, members, anchor_values):
             found = _snap(series, members, anchor_values, found, history)
@@ -130,8 +131,10 @@ def _raw(series: Series, entries: Integers, history: History) -> Iterator[Series
             old, new = (history.files[series.files[e]] for e in (found.previous, found.index))
             if old.environment == new.environment:
                 continue
-        change = _describe(series, found, history)
-        yield replace(change, kind="environment", causes=causes) if causes else change
+        change = replace(_describe(series, found, history), causes=causes)
+        # One upgrade somewhere along a long ramp does not explain the ramp.
+        ramp = np.count_nonzero((found.previous < entries) & (entries <= found.index))
+        yield replace(change, kind="environment") if causes and ramp <= _NEARBY_RESULTS else change
 
 
 def _snap(

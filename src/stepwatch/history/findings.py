@@ -57,7 +57,16 @@ def find_findings(history: History) -> list[Finding]:
     for series in history.series:
         for change in changes_of(series, history):
             groups[series.positions[change.entry], change.kind != "environment"].append(change)
-    return [Finding(tuple(sorted(groups[key], key=gravity))) for key in sorted(groups)[::-1]]
+    return [Finding(_arrange(groups[key])) for key in sorted(groups, reverse=True)]
+
+
+def _arrange(changes: list[SeriesChange]) -> tuple[SeriesChange, ...]:
+    """Of the machines that saw the gravest change, the one with the fewest suspects leads."""
+    changes = sorted(changes, key=gravity)
+    name, rank = changes[0].series.name, gravity(changes[0])[:-1]
+    alike = [c for c in changes if c.series.name == name and gravity(c)[:-1] == rank]
+    lead = min(alike, key=lambda change: len(change.suspects) if change.suspects else math.inf)
+    return (lead, *(change for change in changes if change is not lead))
 
 
 def gravity(change: SeriesChange) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -195,12 +196,15 @@ def _cells(document: _Document, benchmarks: Mapping[str, Benchmark]) -> Cells:
     return Cells(keys, np.array(numbers, dtype=np.float64).reshape(-1, 3))
 
 
-def _rows_2(document: _Document) -> Iterator[tuple[str, list[Any]]]:
+def _rows_2(document: _Document) -> Iterator[tuple[str, Any]]:
     if document.results and "result" not in document.result_columns:
         raise ValueError('"result_columns" names no "result"')
+    columns = document.result_columns
+    # Trailing nulls are dropped from a row, and a column that the file lacks reads as one more.
+    pick = itemgetter(*(columns.index(name) if name in columns else -1 for name in _COLUMNS))
+    nulls = [None] * (len(columns) + 1)
     for name, row in document.results.items():
-        named = dict(zip(document.result_columns, row, strict=False))
-        yield name, list(map(named.get, _COLUMNS))
+        yield name, pick(row + nulls)
 
 
 def _rows_1(document: _Document) -> Iterator[tuple[str, list[Any]]]:

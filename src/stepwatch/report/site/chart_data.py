@@ -48,6 +48,8 @@ def _line(line: Line, retired: list[Series], history: History) -> dict[str, Any]
     return {
         "name": series.name,
         "machine": series.machine,
+        "environment": series.environment if line.shares_machine else None,
+        "isWorse": line.is_worse,
         "params": list(series.named_params.items()),
         "at": series.positions.tolist(),
         "value": series.values.tolist(),

@@ -22,8 +22,13 @@ class Line:
 
     series: Series
     changes: Sequence[SeriesChange]
-    place: str  # The machine, and the environment where it has several side by side.
+    shares_machine: bool  # With the same benchmark in another environment.
     commits: int
+
+    @property
+    def place(self) -> str:
+        series = self.series
+        return f"{series.machine} · {series.environment}" if self.shares_machine else series.machine
 
     @cached_property
     def sparkline(self) -> Markup:
@@ -47,7 +52,9 @@ class Line:
         """The gravest change that is still worse, or else the latest that stands."""
         if worse := [change for change in self.changes if change.is_worse_now]:
             return min(worse, key=gravity)
-        return next((c for c in reversed(self.changes) if c.status == "standing"), None)
+        # The anchored line that is shown does not move with the environment.
+        visible = [c for c in self.changes if not (c.anchored and c.kind == "environment")]
+        return next((c for c in reversed(visible) if c.status == "standing"), None)
 
     @property
     def is_worse(self) -> bool:
@@ -59,6 +66,12 @@ class Group:
     benchmark: Benchmark
     lines: Sequence[Line]  # Those that were ever more than skipped.
     skipped: Sequence[Line]
+
+    @property
+    def changes(self) -> list[tuple[int, SeriesChange]]:
+        """Newest first, each with the number of its line."""
+        found = [(n, change) for n, line in enumerate(self.lines) for change in line.changes]
+        return sorted(found, key=lambda each: -each[1].series.positions[each[1].entry])
 
 
 @dataclass(frozen=True)
@@ -74,18 +87,12 @@ class Site:
         for finding in reversed(self.findings):
             for change in finding.changes:
                 changes[change.series].append(change)
-        environments: defaultdict[str, set[str]] = defaultdict(set)
+        environments: defaultdict[tuple[Benchmark, str], set[str]] = defaultdict(set)
         for series in self.history.series:
-            environments[series.machine].add(series.environment)
+            environments[series.benchmark, series.machine].add(series.environment)
+        commits = len(self.history.timeline.measured)
         return {
-            s: Line(
-                s,
-                changes[s],
-                s.machine
-                if len(environments[s.machine]) == 1
-                else f"{s.machine} · {s.environment}",
-                len(self.history.timeline.measured),
-            )
+            s: Line(s, changes[s], len(environments[s.benchmark, s.machine]) > 1, commits)
             for s in self.history.series
         }
 

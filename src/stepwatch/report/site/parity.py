@@ -19,6 +19,11 @@ class Grid:
     cells: Mapping[tuple[str, str], Line]  # By backend and dtype.
 
     @property
+    def unit(self) -> str:
+        """The unit to name once above the grid. Times and sizes scale, so each cell keeps its."""
+        return "" if self.benchmark.unit in ("unit", "seconds", "bytes") else self.benchmark.unit
+
+    @property
     def backends(self) -> list[str]:
         """Those that ever ran here."""
         return list(dict.fromkeys(key[0] for key, line in self.cells.items() if line.has_run))

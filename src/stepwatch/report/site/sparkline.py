@@ -11,6 +11,7 @@ from stepwatch.history.series import NO_PIECE, Floats, Series
 WIDTH, HEIGHT, MARGIN = 160, 26, 4
 _MAX_POINTS = 64
 _MIN_SPAN = 0.1  # Of the level, so that a quiet series looks flat.
+_LOG_ABOVE = 4  # Largest ÷ smallest, past which one spike would flatten everything else.
 
 
 def shown_values(series: Series) -> Floats:
@@ -28,17 +29,21 @@ def sparkline(series: Series, changes: Sequence[SeriesChange], commits: int) -> 
     entries = np.flatnonzero(np.isfinite(values))
     if not len(entries):
         return Markup()
+    if 0 < _LOG_ABOVE * values[entries].min() < values[entries].max():
+        values = np.log(values / values[entries].min())
     xs = MARGIN + (WIDTH - 2 * MARGIN) * (series.positions / (commits - 1) if commits > 1 else 1)
     xs = np.broadcast_to(xs, values.shape)
     size = -(-len(entries) // _MAX_POINTS)
-    runs = np.split(entries, np.searchsorted(entries, list(series.breaks)))
+    gaps = sorted([*series.breaks, *np.flatnonzero(series.failed)])
+    runs = np.split(entries, np.searchsorted(entries, gaps))
     lines = [(_thin(xs[run], size), _thin(values[run], size)) for run in runs if len(run)]
     drawn = np.concatenate([ys for _, ys in lines])
     middle = drawn.min() / 2 + drawn.max() / 2
     span = max(np.ptp(drawn), abs(middle) * _MIN_SPAN) or 1.0
 
     def height(value: Floats) -> Floats:
-        return HEIGHT / 2 - np.clip((value - middle) / span, -0.5, 0.5) * (HEIGHT - 2 * MARGIN)
+        share: Floats = np.clip((value - middle) / span, -0.5, 0.5)
+        return HEIGHT / 2 - share * (HEIGHT - 2 * MARGIN)
 
     path = "".join(
         "M" + " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(x_run, height(y_run), strict=True)) + "h0"

@@ -23,8 +23,8 @@ def plain(value: str) -> str:
 
 
 def ratio_text(ratio: float) -> str:
-    """A fall to a hundredth says more as ÷100 than as −99%."""
-    text = f"÷{format_value(1 / ratio, '')}" if 1e-300 < ratio <= 0.1 else format_change(ratio)
+    """A fall to a hundredth says more as ×0.01 than as −99%."""
+    text = f"×{ratio:.2g}" if ratio < 0.1 else format_change(ratio)
     return text.replace("-", "−")
 
 
@@ -53,6 +53,10 @@ def tone(change: SeriesChange) -> str:
     if change.kind == "environment":
         return "neutral"
     return "worse" if change.worse else "better"
+
+
+def verdict(change: SeriesChange) -> str:
+    return {"environment": "environment", "failure": "failed"}.get(change.kind, tone(change))
 
 
 def label(change: SeriesChange) -> str:

@@ -39,7 +39,8 @@
     for (const [key, values] of chosen) {
       state.delete(key);
       // An empty value stands for "none", since a missing key means "all".
-      if (facets.get(key).size > 1) for (const each of values.length ? values : [""]) state.append(key, each);
+      if (facets.get(key).size > 1)
+        for (const each of values.length ? values : [""]) state.append(key, each);
     }
   }
 
@@ -47,15 +48,15 @@
     view = readView(state);
     for (const input of form.querySelectorAll("input")) {
       const isFacet = input.type === "checkbox";
-      input.checked = isFacet ? view.chosen.get(input.name).includes(input.value) : view[input.name] === input.value;
+      input.checked = isFacet
+        ? view.chosen.get(input.name).includes(input.value)
+        : view[input.name] === input.value;
       input.disabled = input.name === "scale" && input.value !== "linear" && !view.isPositive;
     }
     byId("reset").hidden = !view.isZoomed;
-    const changes = document.querySelectorAll("[data-line]");
     for (const line of benchmark.lines) {
       const place = view.lines.indexOf(line);
       legend[line.number].hidden = place < 0;
-      if (changes.length) changes[line.number].hidden = place < 0 || !line.changes.length;
       if (place < 0) continue;
       const { colour, dash, symbol } = lineStyle(place);
       Object.assign(legend[line.number].firstElementChild, {
@@ -63,7 +64,9 @@
         style: `color: var(--${colour})`,
       });
     }
-    if (changes.length) byId("changes").hidden = !view.lines.some((line) => line.changes.length);
+    for (const row of document.querySelectorAll("[data-line]"))
+      row.hidden = legend[row.dataset.line].hidden;
+    byId("changes").hidden = !view.lines.some((line) => line.changes.length);
     await Plotly.react(chart, figureOf(view, chart.clientWidth));
     chart.append(cursor);
     point(view.positions.includes(pointed) ? pointed : null);
@@ -74,7 +77,8 @@
     const area = chart.querySelector(".nsewdrag").getBoundingClientRect();
     const isDate = view.axis === "date";
     const [least, most] = chart.layout.xaxis.range.map((x) => (isDate ? timeOf(x) : x));
-    return (at) => area.left + (((isDate ? commits[at].time : at) - least) / (most - least)) * area.width;
+    return (at) =>
+      area.left + (((isDate ? commits[at].time : at) - least) / (most - least)) * area.width;
   }
 
   function timeOf(text) {
@@ -84,7 +88,10 @@
   function nearest(clientX) {
     const pixel = pixels();
     const distance = (at) => Math.abs(pixel(at) - clientX);
-    return view.positions.reduce((best, at) => (best === null || distance(at) < distance(best) ? at : best), null);
+    return view.positions.reduce(
+      (best, at) => (best === null || distance(at) < distance(best) ? at : best),
+      null,
+    );
   }
 
   // Put the cursor on a commit. With none it rests on the linked one, or the legend shows the latest.
@@ -101,34 +108,56 @@
     const position = at ?? view.positions.at(-1);
     if (position === undefined) return byId("readout").replaceChildren("No line has these values.");
     const { short, subject, time } = commits[position];
-    const day = new Date(time).toLocaleDateString("en-GB", { dateStyle: "medium", timeZone: "UTC" });
+    const day = new Date(time).toLocaleDateString("en-GB", {
+      dateStyle: "medium",
+      timeZone: "UTC",
+    });
     byId("readout").replaceChildren(
       element("a", { className: "hash", href: commitPage(position) }, short),
       element("span", { className: "clip" }, subject ?? ""),
-      element("span", { className: "muted" }, at === null && !view.isZoomed ? `${day}, the latest` : day),
+      element(
+        "span",
+        { className: "muted" },
+        at === null && !view.isZoomed ? `${day}, the latest` : day,
+      ),
     );
   }
 
   function showResult(line, at) {
     const cell = (name) => legend[line.number].querySelector(`.${name}`);
     const entry = line.entryAt.get(at ?? line.at.findLast((position) => position <= view.to));
-    const { value = null, low = null, high = null, isStray } = entry === undefined ? {} : pointOf(line, entry, view);
+    const {
+      value = null,
+      low = null,
+      high = null,
+      isStray,
+    } = entry === undefined ? {} : pointOf(line, entry, view);
     const [size, unit] = unitFor(value);
     const missing = entry === undefined ? "–" : line.failed.has(entry) ? "failed" : "skipped";
     cell("value").textContent = value === null ? missing : `${formatNumber(value / size)} ${unit}`;
-    const interval = low === null || high === null ? "" : `${formatNumber(low / size)} – ${formatNumber(high / size)}`;
+    const interval =
+      low === null || high === null
+        ? ""
+        : `${formatNumber(low / size)} – ${formatNumber(high / size)}`;
     cell("interval").textContent = value === null ? "" : isStray ? "raw: no anchor" : interval;
     const changes = line.changes.filter((change) => change.entry === entry);
     const here = [
-      ...changes.map(({ tone, glyph, text }) => element("span", { className: `delta ${tone}` }, `${glyph} ${text} `)),
-      ...line.breaks.filter(([first]) => first === entry).map(([, why]) => element("span", { className: "muted" }, why)),
+      ...changes.map(({ tone, glyph, text }) =>
+        element("span", { className: `delta ${tone}` }, `${glyph} ${text} `),
+      ),
+      ...line.breaks
+        .filter(([first]) => first === entry)
+        .map(([, why]) => element("span", { className: "muted" }, why)),
     ];
     cell("news").replaceChildren(...(at === null ? latestNews[line.number] : here));
   }
 
   function zoomTo(positions) {
     update(() => {
-      for (const [key, at] of [["from", positions[0]], ["to", positions.at(-1)]]) {
+      for (const [key, at] of [
+        ["from", positions[0]],
+        ["to", positions.at(-1)],
+      ]) {
         if (positions.length === view.allPositions.length) state.delete(key);
         else if (positions.length > 1) state.set(key, commits[at].short);
       }
@@ -155,7 +184,8 @@
   function onKey(event) {
     const { positions } = view;
     const index = positions.indexOf(pointed ?? view.marked);
-    const step = (by) => point(positions.at(index < 0 ? -1 : Math.max(0, Math.min(positions.length - 1, index + by))));
+    const step = (by) =>
+      point(positions.at(index < 0 ? -1 : Math.max(0, Math.min(positions.length - 1, index + by))));
     const action = {
       ArrowLeft: () => step(-1),
       ArrowRight: () => step(1),
@@ -177,7 +207,12 @@
   function onPress(down) {
     const onRelease = (up) => {
       const at = nearest(up.clientX);
-      if (down.button || at === null || Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4) return;
+      if (
+        down.button ||
+        at === null ||
+        Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4
+      )
+        return;
       if (up.pointerType === "touch") point(at);
       else location.assign(commitPage(at));
     };
@@ -194,14 +229,19 @@
     chart.dataset.ready = "";
   });
   form.addEventListener("change", ({ target }) =>
-    update(() => (target.type === "checkbox" ? choose(target) : state.set(target.name, target.value))),
+    update(() =>
+      target.type === "checkbox" ? choose(target) : state.set(target.name, target.value),
+    ),
   );
   byId("reset").onclick = () => {
     zoomTo(view.allPositions);
     chart.focus();
   };
   byId("download").onclick = downloadCsv;
-  addEventListener("hashchange", () => location.hash === "#content" || update(() => (state = address.read())));
+  addEventListener(
+    "hashchange",
+    () => location.hash === "#content" || update(() => (state = address.read())),
+  );
   addEventListener("resize", () => Plotly.Plots.resize(chart).then(draw));
   addEventListener("themechange", draw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);

@@ -22,7 +22,11 @@ function themeColour(name) {
 
 function lineStyle(place) {
   const round = Math.floor(place / SERIES_COLOURS) % DASHES.length;
-  return { colour: `series-${place % SERIES_COLOURS}`, dash: DASHES[round], symbol: SYMBOLS[place % SYMBOLS.length] };
+  return {
+    colour: `series-${place % SERIES_COLOURS}`,
+    dash: DASHES[round],
+    symbol: SYMBOLS[place % SYMBOLS.length],
+  };
 }
 
 function xOf(position, view) {
@@ -31,7 +35,10 @@ function xOf(position, view) {
 
 // The line's results within the view, with one more on each side, split wherever it breaks.
 function runsOf(line, view) {
-  const start = Math.max(0, line.at.findLastIndex((at) => at < view.from));
+  const start = Math.max(
+    0,
+    line.at.findLastIndex((at) => at < view.from),
+  );
   const stop = line.at.findIndex((at) => at > view.to);
   const breaks = new Set(line.breaks.map(([entry]) => entry));
   const runs = [[]];
@@ -62,7 +69,10 @@ function lineTraces({ runs, strays, convert }, place, view) {
     if (view.scale === "log") low.y = low.y.map((y, i) => Math.max(y, middle.y[i] / 100));
     const hasInterval = run.some((point) => point.high !== null);
     if (hasInterval && !isSparse) {
-      const [x, y] = [[...high.x, ...low.x.toReversed()], [...high.y, ...low.y.toReversed()]];
+      const [x, y] = [
+        [...high.x, ...low.x.toReversed()],
+        [...high.y, ...low.y.toReversed()],
+      ];
       traces.push({ x, y, mode: "none", fill: "toself", fillcolor: faint(0.15) });
     }
     traces.push({
@@ -81,7 +91,11 @@ function lineTraces({ runs, strays, convert }, place, view) {
     });
   }
   if (strays.length) {
-    traces.push({ ...xy(strays), mode: "markers", marker: { color: faint(0.6), symbol: "circle-open", size: 5 } });
+    traces.push({
+      ...xy(strays),
+      mode: "markers",
+      marker: { color: faint(0.6), symbol: "circle-open", size: 5 },
+    });
   }
   return traces;
 }
@@ -96,13 +110,31 @@ function markTraces(drawn, view) {
         y: convert(pointOf(line, change.entry, view).value),
       })),
   );
-  const colours = Object.fromEntries(["worse", "better", "neutral"].map((t) => [t, themeColour(t)]));
+  const colours = Object.fromEntries(
+    ["worse", "better", "neutral"].map((t) => [t, themeColour(t)]),
+  );
   const place = { x: marks.map((mark) => mark.x), y: marks.map((mark) => mark.y), mode: "markers" };
   const symbol = marks.map((mark) => MARKS[mark.glyph]);
   const failed = drawn.flatMap(({ line }) => [...line.failed].map((e) => xOf(line.at[e], view)));
   return [
-    { ...place, marker: { symbol: symbol.map((s) => s.replace("-open", "")), size: 18, color: themeColour("surface"), opacity: 1 } },
-    { ...place, marker: { symbol, size: 11, color: marks.map((mark) => colours[mark.tone]), line: { width: 1.75, color: marks.map((mark) => colours[mark.tone]) } } },
+    {
+      ...place,
+      marker: {
+        symbol: symbol.map((s) => s.replace("-open", "")),
+        size: 18,
+        color: themeColour("surface"),
+        opacity: 1,
+      },
+    },
+    {
+      ...place,
+      marker: {
+        symbol,
+        size: 11,
+        color: marks.map((mark) => colours[mark.tone]),
+        line: { width: 1.75, color: marks.map((mark) => colours[mark.tone]) },
+      },
+    },
     {
       x: failed,
       y: failed.map(() => 0.025),
@@ -117,10 +149,11 @@ function markTraces(drawn, view) {
 function yRange(drawn, view) {
   const onAxis = view.scale === "log" ? Math.log10 : (y) => y;
   const extent = (...keys) =>
-    drawn
-      .flatMap(({ points, convert }) => points.flatMap((p) => keys.map((k) => onAxis(convert(p[k] ?? p.value)))))
-      .filter(Number.isFinite)
-      .reduce(([least, most], y) => [Math.min(least, y), Math.max(most, y)], [Infinity, -Infinity]);
+    extentOf(
+      drawn.flatMap(({ points, convert }) =>
+        points.flatMap((point) => keys.map((key) => onAxis(convert(point[key] ?? point.value)))),
+      ),
+    );
   const [[least, most], [lowest, highest]] = [extent("value"), extent("value", "low", "high")];
   if (least > most) return [0, 1];
   const floor = { linear: Math.abs(most) * 0.04 || 1, log: 0.02, relative: 4 }[view.scale];
@@ -131,14 +164,21 @@ function yRange(drawn, view) {
 
 function xAxis(view, width) {
   const ends = view.positions.map((at) => (view.axis === "date" ? commits[at].time : at));
-  const [least, most] = [Math.min(...ends), Math.max(...ends)];
+  const [least, most] = extentOf(ends);
   const margin = (most - least) * 0.025 || (view.axis === "date" ? 864e5 : 1);
   const range = ends.length ? [least - margin, most + margin] : [0, 1];
-  if (view.axis === "date") return { type: "date", range: range.map((t) => new Date(t).toISOString()) };
+  if (view.axis === "date")
+    return { type: "date", range: range.map((t) => new Date(t).toISOString()) };
   const gap = (most - least) / Math.max(1, Math.floor(width / 130));
   const tickvals = [];
   for (const at of view.positions) if (!(at - tickvals.at(-1) < gap)) tickvals.push(at);
-  return { type: "linear", range, tickvals, ticktext: tickvals.map((at) => commits[at].short), tickangle: 0 };
+  return {
+    type: "linear",
+    range,
+    tickvals,
+    ticktext: tickvals.map((at) => commits[at].short),
+    tickangle: 0,
+  };
 }
 
 function figureOf(view, width) {
@@ -147,7 +187,10 @@ function figureOf(view, width) {
     const points = [...runs.flat(), ...strays].filter((point) => point.isInside);
     return { line, runs, strays, points };
   });
-  const largest = drawn.reduce((most, { points }) => Math.max(most, Math.abs(points.at(-1)?.value ?? 0)), 0);
+  const largest = drawn.reduce(
+    (most, { points }) => Math.max(most, Math.abs(points.at(-1)?.value ?? 0)),
+    0,
+  );
   const usesPrefixes = view.scale === "log" && benchmark.unit === "seconds";
   const [size, unit] = usesPrefixes ? [1, "s"] : unitFor(largest);
   for (const each of drawn) {
@@ -158,11 +201,22 @@ function figureOf(view, width) {
   const breaks = new Set(drawn.flatMap(({ line }) => line.breaks.map(([e]) => line.at[e])));
   const shapes = [...breaks].map((at) => {
     const x = view.axis === "date" ? xOf(at, view) : at - 0.5;
-    return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: muted, width: 1, dash: "dash" } };
+    return {
+      type: "line",
+      x0: x,
+      x1: x,
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      line: { color: muted, width: 1, dash: "dash" },
+    };
   });
   const range = yRange(drawn, view);
   const suffix = UNIT_SCALES.has(benchmark.unit) ? `${usesPrefixes ? "" : " "}${unit}` : "";
-  const data = [...drawn.flatMap((each, place) => lineTraces(each, place, view)), ...markTraces(drawn, view)];
+  const data = [
+    ...drawn.flatMap((each, place) => lineTraces(each, place, view)),
+    ...markTraces(drawn, view),
+  ];
   return {
     data: data.map((trace) => ({ ...trace, hoverinfo: "skip" })),
     layout: {
@@ -170,15 +224,27 @@ function figureOf(view, width) {
       showlegend: false,
       hovermode: false,
       dragmode: "zoom",
-      margin: { l: 62, r: 28, t: 6, b: 28 },
+      margin: { l: 62, r: 32, t: 6, b: 28 },
       font: { color: muted, size: 11, family: getComputedStyle(document.body).fontFamily },
       paper_bgcolor: "rgba(0, 0, 0, 0)",
       plot_bgcolor: "rgba(0, 0, 0, 0)",
-      xaxis: { ...xAxis(view, width), showgrid: false, zeroline: false, linecolor: border, ticks: "outside", tickcolor: border },
+      xaxis: {
+        ...xAxis(view, width),
+        showgrid: false,
+        zeroline: false,
+        linecolor: border,
+        ticks: "outside",
+        tickcolor: border,
+      },
       yaxis: {
         type: view.scale === "log" ? "log" : "linear",
         range,
-        dtick: view.scale !== "log" || range[1] - range[0] < 1 ? undefined : range[1] - range[0] < 3 ? "D2" : 1,
+        dtick:
+          view.scale !== "log" || range[1] - range[0] < 1
+            ? undefined
+            : range[1] - range[0] < 3
+              ? "D2"
+              : 1,
         tickformat: view.scale === "relative" ? "+,~g" : usesPrefixes ? "~s" : ",~g",
         ticksuffix: view.scale === "relative" ? "%" : suffix,
         ticklabelstandoff: 6,
@@ -190,6 +256,11 @@ function figureOf(view, width) {
       },
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     },
-    config: { displayModeBar: false, showTips: false, doubleClick: false, showAxisDragHandles: false },
+    config: {
+      displayModeBar: false,
+      showTips: false,
+      doubleClick: false,
+      showAxisDragHandles: false,
+    },
   };
 }

@@ -26,7 +26,8 @@
       );
       matches += !node.hidden;
     }
-    for (const group of list.querySelectorAll("[data-group]")) fold(group, words.length + wanted.length);
+    for (const group of list.querySelectorAll("[data-group]"))
+      fold(group, words.length + wanted.length);
     list.hidden = !matches;
     document.getElementById("no-match").hidden = matches > 0;
     const part = matches < rows.length ? `${matches} of ` : "";

@@ -15,8 +15,15 @@ benchmark.lines.forEach((line, number) => {
   line.entryAt = new Map(line.at.map((position, entry) => [position, entry]));
   line.failed = new Set(line.failed);
   line.facets = new Map([["machine", line.machine], ...line.params.map(([k, v]) => [`p.${k}`, v])]);
-  for (const [key, value] of line.facets) facets.set(key, (facets.get(key) ?? new Set()).add(value));
+  if (line.environment) line.facets.set("environment", line.environment);
+  for (const [key, value] of line.facets)
+    facets.set(key, (facets.get(key) ?? new Set()).add(value));
 });
+
+function extentOf(numbers) {
+  const widen = ([least, most], number) => [Math.min(least, number), Math.max(most, number)];
+  return numbers.filter(Number.isFinite).reduce(widen, [Infinity, -Infinity]);
+}
 
 function linesFor(chosen) {
   return benchmark.lines.filter((line) =>
@@ -28,7 +35,7 @@ function linesFor(chosen) {
 function defaultChoice() {
   const MOST_LINES = 8;
   const chosen = new Map([...facets].map(([key, values]) => [key, [...values]]));
-  const example = benchmark.lines.find((line) => line.changes.length) ?? benchmark.lines[0];
+  const example = benchmark.lines.find((line) => line.isWorse) ?? benchmark.lines[0];
   for (const [key, value] of [...example.facets].slice(1).reverse()) {
     if (linesFor(chosen).length > MOST_LINES) chosen.set(key, [value]);
   }
@@ -39,7 +46,10 @@ function readView(state) {
   const isChosen = [...facets.keys()].some((key) => state.has(key));
   const chosen = defaultChoice();
   for (const [key, values] of isChosen ? facets : []) {
-    chosen.set(key, [...values].filter((value) => !state.has(key) || state.has(key, value)));
+    chosen.set(
+      key,
+      [...values].filter((value) => !state.has(key) || state.has(key, value)),
+    );
   }
   const lines = linesFor(chosen);
   const position = (key) => {
@@ -50,9 +60,9 @@ function readView(state) {
   const ends = [position("from") ?? positions[0] ?? 0, position("to") ?? positions.at(-1) ?? 0];
   const [from, to] = ends.sort((a, b) => a - b);
   const option = (key, ...allowed) => allowed.find((each) => each === state.get(key));
-  const typical = lines.map((line) => line.value.findLast((v) => v !== null)).filter(Boolean);
-  const isPositive = lines.every((line) => line.value.every((v) => v === null || v > 0));
-  const isWide = Math.max(...typical) > 12 * Math.min(...typical);
+  const [least, most] = extentOf(lines.flatMap((line) => line.value));
+  const isPositive = least > 0;
+  const isWide = most > 15 * least;
   return {
     chosen,
     lines,
@@ -86,8 +96,24 @@ function pointOf(line, entry, view) {
 }
 
 const UNIT_SCALES = new Map([
-  ["seconds", [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]]],
-  ["bytes", [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]]],
+  [
+    "seconds",
+    [
+      [1, "s"],
+      [1e-3, "ms"],
+      [1e-6, "µs"],
+      [1e-9, "ns"],
+    ],
+  ],
+  [
+    "bytes",
+    [
+      [2 ** 30, "GiB"],
+      [2 ** 20, "MiB"],
+      [2 ** 10, "KiB"],
+      [1, "B"],
+    ],
+  ],
 ]);
 
 // The size and name of the unit in which `value` reads best.
@@ -100,5 +126,8 @@ function unitFor(value) {
 function formatNumber(value) {
   const size = Math.abs(value);
   if (size && size < 1e-4) return value.toExponential(2);
-  return value.toLocaleString("en", size < 1e4 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 });
+  return value.toLocaleString(
+    "en",
+    size < 1e4 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 },
+  );
 }
