@@ -1,11 +1,16 @@
-from stepwatch.workloads import TrainStep
+from stepwatch.workloads.reference import train
+
+from . import cells
 
 
-class Train(TrainStep):
-    vocab_size = 256
-    learning_rate = 3e-3
+class Train(train.Train):
+    params = [["gpt", "qwen3"], cells.PRESETS, cells.BACKENDS, cells.DTYPES]
+    param_names = ["model", "preset", "backend", "dtype"]
+    one_at_a_time = cells.FULL
 
-    def make_model(self):
-        from stepwatch_reference.gpt import GPT, GPTConfig
-
-        return GPT(GPTConfig())
+    def skip_reason(self):
+        if (self.model, self.preset) == ("qwen3", "full") and (
+            self.backend != "cuda" or self.dtype != "bfloat16"
+        ):
+            return "the full qwen3 step is sized for bfloat16 on a 141 GB card"
+        return cells.needs_an_accelerator(self) or super().skip_reason()

@@ -76,8 +76,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, cache: LayerCache | None = None) -> Tensor:
         x = x + self.attention(self.attention_norm(x), cache)
-        update: Tensor = self.down(F.gelu(self.up(self.mlp_norm(x))))
-        return x + update
+        output: Tensor = x + self.down(F.gelu(self.up(self.mlp_norm(x))))
+        return output
 
 
 class GPT(nn.Module):
@@ -116,7 +116,7 @@ class GPT(nn.Module):
             x = x[:, -1:]
         return F.linear(self.norm(x), self.tokens.weight)
 
-    def new_cache(self) -> list[LayerCache]:
+    def make_cache(self) -> list[LayerCache]:
         return [LayerCache() for _ in self.blocks]
 
     def flops_per_token(self, length: int) -> int:

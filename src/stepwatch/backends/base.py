@@ -5,13 +5,15 @@ import math
 import platform
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from stepwatch.backends.peaks import listed_peak_flops_per_s
+
+Check = Callable[[list[Any]], object]  # sees the gradients before the update
 
 
 class Absent(NotImplementedError):
@@ -83,7 +85,7 @@ class Trainer(ABC):
     model: Any
 
     @abstractmethod
-    def step(self, batches: Sequence[Any], laps: Laps) -> Any:
+    def step(self, batches: Sequence[Any], laps: Laps, check: Check | None = None) -> Any:
         """One update from these micro-batches. Returns their mean loss, still on the device."""
 
     @abstractmethod
@@ -91,8 +93,8 @@ class Trainer(ABC):
         """Each parameter's flat, unscaled gradient. The model is left as it was."""
 
     @abstractmethod
-    def dtype_in_use(self, batch: Any) -> str:
-        """The dtype in which the linear layers really compute."""
+    def evaluate(self, batch: Any) -> Any:
+        """The loss, in the training precision. The model is left as it was."""
 
     @abstractmethod
     def held(self) -> list[Any]:
@@ -125,6 +127,10 @@ class Backend(ABC):
         """Resolve `auto` and put the policy in force. Raises `Absent` for an unsupported dtype."""
 
     @abstractmethod
+    def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
+        """The dtype in which most of the model's linear layers really compute during `run`."""
+
+    @abstractmethod
     def seed(self, seed: int) -> None: ...
 
     @abstractmethod
@@ -140,6 +146,24 @@ class Backend(ABC):
     @abstractmethod
     def place(self, model: Any, dtype: str) -> Any:
         """The model on the device, with its weights in `dtype`."""
+
+    @abstractmethod
+    def weights(self, model: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def load_weights(self, model: Any, weights: Mapping[str, Any]) -> None:
+        """Copy torch tensors into the model. Names and shapes must match exactly."""
+
+    @abstractmethod
+    def inference(self) -> contextlib.AbstractContextManager[object]: ...
+
+    @abstractmethod
+    def next_token(self, logits: Any, temperature: float, top_k: int) -> Any:
+        """Draw (batch, 1) tokens at the last position. Temperature 0 is greedy; top_k 0 is all."""
+
+    @abstractmethod
+    def relative_error(self, values: Any, reference: Any) -> float:
+        """The norm of the difference, over the norm of the reference."""
 
     @abstractmethod
     def parameter_count(self, model: Any) -> int: ...

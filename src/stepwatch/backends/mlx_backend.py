@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mlx.core as mx
@@ -13,6 +13,7 @@ import mlx.utils
 from stepwatch.backends.base import (
     Absent,
     Backend,
+    Check,
     Laps,
     Precision,
     Recipe,
@@ -57,6 +58,23 @@ class Mlx(Backend):
             dtype = "bfloat16" if _on_gpu() else "float32"
         return Precision(dtype, autocast=autocast and dtype != "float32")
 
+    def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
+        """One float32 operand silently makes all that follows it float32."""
+        weights_by_dtype: collections.Counter[str] = collections.Counter()
+        plain = nn.Linear.__call__
+
+        def watched(layer: Any, inputs: Any) -> Any:
+            output = plain(layer, inputs)
+            weights_by_dtype[str(output.dtype).rpartition(".")[2]] += layer.weight.size
+            return output
+
+        nn.Linear.__call__ = watched  # MLX has no hooks
+        try:
+            run()
+        finally:
+            nn.Linear.__call__ = plain
+        return max(weights_by_dtype, key=weights_by_dtype.__getitem__, default=None)
+
     def seed(self, seed: int) -> None:
         mx.random.seed(seed)
 
@@ -67,6 +85,7 @@ class Mlx(Backend):
         return mx.array([list(row) for row in rows])
 
     def to_device(self, batch: Any) -> Any:
+        batch = trees.tree_map(_from_torch, batch)
         mx.eval(batch)
         return batch
 
@@ -75,8 +94,30 @@ class Mlx(Backend):
         mx.eval(model.parameters())
         return model
 
+    def weights(self, model: Any) -> list[Any]:
+        return [array for _, array in trees.tree_flatten(model.parameters())]
+
+    def load_weights(self, model: Any, weights: Mapping[str, Any]) -> None:
+        model.load_weights([(name, _from_torch(tensor)) for name, tensor in weights.items()])
+
+    def inference(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def next_token(self, logits: Any, temperature: float, top_k: int) -> Any:
+        last = logits[:, -1].astype(mx.float32)
+        if temperature == 0:
+            return last.argmax(-1, keepdims=True)
+        if 0 < top_k < last.shape[-1]:
+            floor = mx.topk(last, top_k).min(-1, keepdims=True)
+            last = mx.where(last < floor, -mx.inf, last)
+        return mx.random.categorical(last / temperature)[:, None]
+
+    def relative_error(self, values: Any, reference: Any) -> float:
+        exact = reference.astype(mx.float32)
+        return float(mx.linalg.norm(values - exact) / mx.linalg.norm(exact))
+
     def parameter_count(self, model: Any) -> int:
-        return sum(array.size for _, array in trees.tree_flatten(model.parameters()))
+        return sum(array.size for array in self.weights(model))
 
     def cross_entropy(self, logits: Any, targets: Any) -> Any:
         return nn.losses.cross_entropy(logits.astype(mx.float32), targets, reduction="mean")
@@ -104,10 +145,10 @@ class MlxTrainer(Trainer):
         self._optimizer = recipe.make_optimizer(model) if recipe.make_optimizer else None
         self._loss_and_gradients = mx.value_and_grad(self._loss)
         if recipe.compile:
-            state = [vars(mx.random).get("state", [])]
+            state = [getattr(mx.random, "state")]  # noqa: B009 - missing from MLX's type stubs
             self._loss_and_gradients = mx.compile(self._loss_and_gradients, state, state)
 
-    def step(self, batches: Sequence[Any], laps: Laps) -> Any:
+    def step(self, batches: Sequence[Any], laps: Laps, check: Check | None = None) -> Any:
         losses, total = [], None
         for batch in batches:
             loss, gradients = self._loss_and_gradients(self.model.trainable_parameters(), batch)
@@ -115,6 +156,8 @@ class MlxTrainer(Trainer):
             total = gradients if total is None else trees.tree_map(mx.add, total, gradients)
             laps.lap("backward", total)
             losses.append(loss)
+        if check is not None:
+            check([gradient for _, gradient in trees.tree_flatten(total)])
         if self._optimizer is not None:
             if len(batches) > 1:
                 total = trees.tree_map(lambda gradient: gradient / len(batches), total)
@@ -128,14 +171,8 @@ class MlxTrainer(Trainer):
         _, gradients = self._loss_and_gradients(self.model.trainable_parameters(), batch)
         return {name: array.flatten().tolist() for name, array in trees.tree_flatten(gradients)}
 
-    def dtype_in_use(self, batch: Any) -> str:
-        """One float32 operand silently makes all that follows it float32, so look."""
-        weights_by_dtype: collections.Counter[str] = collections.Counter()
-        with _watching_linear_layers(weights_by_dtype):
-            self._loss(self.model.trainable_parameters(), batch)
-        return max(
-            weights_by_dtype, key=weights_by_dtype.__getitem__, default=self._precision.dtype
-        )
+    def evaluate(self, batch: Any) -> Any:
+        return self._loss(self.model.trainable_parameters(), batch)
 
     def held(self) -> list[Any]:
         return [self.model.parameters(), getattr(self._optimizer, "state", {})]
@@ -153,21 +190,13 @@ class MlxTrainer(Trainer):
             self.model.update(stored)
 
 
+def _from_torch(value: Any) -> Any:
+    if not hasattr(value, "detach"):
+        return value
+    tensor = value.detach()
+    # A copy, since MLX may share the memory and torch updates in place.
+    return mx.array((tensor.float() if tensor.is_floating_point() else tensor).contiguous().clone())
+
+
 def _on_gpu() -> bool:
     return mx.default_device().type == mx.DeviceType.gpu
-
-
-@contextlib.contextmanager
-def _watching_linear_layers(weights_by_dtype: collections.Counter[str]) -> Iterator[None]:
-    plain = nn.Linear.__call__
-
-    def watched(layer: Any, inputs: Any) -> Any:
-        output = plain(layer, inputs)
-        weights_by_dtype[str(output.dtype).rpartition(".")[2]] += layer.weight.size
-        return output
-
-    nn.Linear.__call__ = watched  # MLX has no hooks
-    try:
-        yield
-    finally:
-        nn.Linear.__call__ = plain

@@ -1,9 +1,11 @@
 """torch on the CPU, on CUDA (or ROCm) and on MPS."""
 
+import collections
 import gc
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -40,6 +42,26 @@ class Torch(Backend):
         torch.set_float32_matmul_precision("highest")
         return Precision(dtype, autocast, loss_scaler=autocast and dtype == "float16")
 
+    def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
+        weights_by_dtype: collections.Counter[str] = collections.Counter()
+
+        def note(layer: Any, inputs: object, output: object) -> None:
+            if isinstance(output, torch.Tensor):
+                weights_by_dtype[str(output.dtype).removeprefix("torch.")] += layer.weight.numel()
+
+        hooks = [
+            layer.register_forward_hook(note)
+            for layer in model.modules()
+            if getattr(getattr(layer, "weight", None), "ndim", 0) >= 2
+            and not isinstance(layer, torch.nn.Embedding)
+        ]
+        try:
+            run()
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return max(weights_by_dtype, key=weights_by_dtype.__getitem__, default=None)
+
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 
@@ -57,11 +79,32 @@ class Torch(Backend):
         return tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.name), batch)
 
     def place(self, model: Any, dtype: str) -> Any:
-        # Not `model.to(dtype)`: that would also round buffers such as RoPE's frequencies.
-        for parameter in model.parameters():
-            if parameter.is_floating_point():
-                parameter.data = parameter.data.to(getattr(torch, dtype))
-        return model.to(self.name)
+        wanted = getattr(torch, dtype)
+        # A model that was built in this dtype may keep some buffers in float32 on purpose.
+        if any(parameter.dtype == wanted for parameter in model.parameters()):
+            return model.to(self.name)
+        return model.to(self.name, wanted)
+
+    def weights(self, model: Any) -> list[Any]:
+        return [*model.parameters(), *model.buffers()]
+
+    def load_weights(self, model: Any, weights: Mapping[str, Any]) -> None:
+        model.load_state_dict(weights)
+
+    def inference(self) -> AbstractContextManager[object]:
+        return torch.inference_mode()
+
+    def next_token(self, logits: Any, temperature: float, top_k: int) -> Any:
+        last = logits[:, -1].float()
+        if temperature == 0:
+            return last.argmax(-1, keepdim=True)
+        best, tokens = last.topk(min(top_k or last.size(-1), last.size(-1)))
+        # Gumbel noise rather than `multinomial`, whose check for NaN is fatal on CUDA.
+        noise = torch.empty_like(best).exponential_().log()
+        return tokens.gather(-1, (best / temperature - noise).argmax(-1, keepdim=True))
+
+    def relative_error(self, values: Any, reference: Any) -> float:
+        return float((values.float() - reference.float()).norm() / reference.float().norm())
 
     def parameter_count(self, model: Any) -> int:
         return sum(parameter.numel() for parameter in model.parameters())
@@ -103,7 +146,12 @@ class Cpu(Torch):
         storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in held}
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            run()
+            # A generation makes millions of operator events, and only allocations matter here.
+            torch._C._autograd._enable_record_function(False)
+            try:
+                run()
+            finally:
+                torch._C._autograd._enable_record_function(True)
         events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
         if not events:
             return Unknown("torch's profiler reported no allocation")

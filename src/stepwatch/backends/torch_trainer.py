@@ -1,12 +1,11 @@
 """A training step in torch."""
 
-import collections
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from stepwatch.backends.base import Laps, Precision, Recipe, Trainer
+from stepwatch.backends.base import Check, Laps, Precision, Recipe, Trainer
 
 
 class TorchTrainer(Trainer):
@@ -18,7 +17,7 @@ class TorchTrainer(Trainer):
         # The default scale of 65536 finds its level by skipping updates, which a short run lacks.
         self._scaler = torch.amp.GradScaler(device, 1024.0, enabled=precision.loss_scaler)
 
-    def step(self, batches: Sequence[Any], laps: Laps) -> torch.Tensor:
+    def step(self, batches: Sequence[Any], laps: Laps, check: Check | None = None) -> torch.Tensor:
         losses = []
         for batch in batches:
             loss = self._loss(self._forward, batch) / len(batches)
@@ -26,6 +25,8 @@ class TorchTrainer(Trainer):
             self._scaler.scale(loss).backward()
             laps.lap("backward")
             losses.append(loss.detach())
+        if check is not None:
+            check([p.grad for p in self.model.parameters() if p.grad is not None])
         if self._optimizer is not None:
             if self._recipe.clip_norm:
                 self._scaler.unscale_(self._optimizer)
@@ -46,30 +47,13 @@ class TorchTrainer(Trainer):
         self.model.zero_grad(set_to_none=True)
         return {name: gradient.tolist() for name, gradient in flat.items()}
 
-    def dtype_in_use(self, batch: Any) -> str:
-        weights_by_dtype: collections.Counter[str] = collections.Counter()
-
-        def note(layer: Any, inputs: object, output: object) -> None:
-            if isinstance(output, torch.Tensor):
-                weights_by_dtype[str(output.dtype).removeprefix("torch.")] += layer.weight.numel()
-
-        hooks = [
-            layer.register_forward_hook(note)
-            for layer in self.model.modules()
-            if getattr(getattr(layer, "weight", None), "ndim", 0) >= 2
-            and not isinstance(layer, torch.nn.Embedding)
-        ]
-        self.model.eval()  # so that looking draws no random numbers and moves no running mean
+    def evaluate(self, batch: Any) -> Any:
+        self.model.eval()  # so that it draws no random numbers and moves no running mean
         try:
             with torch.no_grad():
-                self._loss(self.model, batch)
+                return self._loss(self.model, batch)
         finally:
             self.model.train()
-            for hook in hooks:
-                hook.remove()
-        return max(
-            weights_by_dtype, key=weights_by_dtype.__getitem__, default=self._precision.dtype
-        )
 
     def held(self) -> list[Any]:
         states = getattr(self._optimizer, "state", {}).values()

@@ -1,7 +1,22 @@
 """Benchmarks to subclass in an asv suite. Importing them imports neither torch nor MLX."""
 
 from stepwatch.backends import Unknown
-from stepwatch.workloads.base import Metric, Workload
+from stepwatch.workloads.base import CheckFailed, Metric, Workload
+from stepwatch.workloads.dtype_parity import DtypeParity
+from stepwatch.workloads.flops import training_flops_per_token, transformers_flops_per_token
+from stepwatch.workloads.generation import Generation
+from stepwatch.workloads.guard_cost import GuardCost
 from stepwatch.workloads.train_step import TrainStep
 
-__all__ = ["Metric", "TrainStep", "Unknown", "Workload"]
+__all__ = [
+    "CheckFailed",
+    "DtypeParity",
+    "Generation",
+    "GuardCost",
+    "Metric",
+    "TrainStep",
+    "Unknown",
+    "Workload",
+    "training_flops_per_token",
+    "transformers_flops_per_token",
+]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
-from stepwatch.backends import Absent, Backend, Unknown
+from stepwatch.backends import Absent, Backend, Unknown, open_backend
 from stepwatch.errors import UserError
 from stepwatch.stats.direction import Better
 from stepwatch.workloads.selection import open_selected, selected_preset
@@ -14,6 +14,10 @@ from stepwatch.workloads.version import settings_of, version_of
 
 Sample = dict[str, float | Unknown]
 T = TypeVar("T")
+
+
+class CheckFailed(AssertionError):
+    """A workload ran, and what it found is beyond its stated limit."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,15 @@ class Workload(ABC):
     """
 
     metrics: ClassVar[tuple[Metric, ...]] = ()
-    thresholds: ClassVar[Mapping[str, float]] = {}
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by "preset" or "model/preset"
+    thresholds: ClassVar[Mapping[str, float]] = {}  # naming a derived metric makes it gate
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # keys: full, gpt/full, mlx/full
     param_names: ClassVar[list[str]] = []
     one_at_a_time: ClassVar[bool] = False
 
     preset = "small"
     backend = "auto"
     seed = 0
+    threads: int | None = None  # None leaves the library's own number
     warmup_steps = 3
     iterations = 10  # samples for stock asv and `stepwatch bench`; `compare` chooses its own
 
@@ -62,8 +67,10 @@ class Workload(ABC):
             # A hand-written method stays, and so does `track_x = None`, which drops the metric.
             ours = inherited is _track or hasattr(inherited, "workload_metric")
             if ours and cls._offers(metric):
-                threshold = cls.thresholds.get(metric.name, metric.threshold)
-                setattr(cls, name, _track(replace(metric, threshold=threshold), version))
+                if metric.name in cls.thresholds:
+                    threshold = cls.thresholds[metric.name]
+                    metric = replace(metric, threshold=threshold, derived_from=None)
+                setattr(cls, name, _track(metric, version))
 
     def __init__(self, **settings: Any) -> None:
         if settings and (unknown := set(settings) - set(settings_of(type(self)))):
@@ -85,15 +92,26 @@ class Workload(ABC):
         for _ in range(self.warmup_steps):
             self.sample(())
 
+    def skip_reason(self) -> str | None:
+        """Why this cell does not apply. It is asked before any library is imported."""
+        return None
+
     def setup(self, *params: Any) -> None:
         cell = dict(zip(self.param_names, params, strict=False))
         if "preset" in cell:
             self._skip_unless_selected(cell["preset"])
-        self._configure({"preset": selected_preset()} | cell | self._overrides)
-        self._skip_if_pointless()
-        self.runtime = self._open_backend()
-        self.backend = self.runtime.name
+        chosen = {"preset": selected_preset()} | cell | self._overrides
+        self._configure(chosen)
+        if reason := self.skip_reason():
+            raise Absent(reason)
+        named = self._overrides.get("backend", "auto") != "auto"
+        self.runtime = open_backend(self.backend) if named else open_selected(self.backend)
+        self._configure(chosen | {"backend": self.runtime.name})
         self._computed = {}
+        self._require_positive("iterations")
+        self._require_not_negative("warmup_steps", "seed", "threads")
+        self.runtime.threads(self.threads)
+        self.runtime.seed(self.seed)
         self.build()
 
     def teardown(self, *params: Any) -> None:
@@ -110,13 +128,6 @@ class Workload(ABC):
     def _offers(cls, metric: Metric) -> bool:
         return True
 
-    def _skip_if_pointless(self) -> None:
-        """Raise `Absent` for a cell that does not apply, before any library is imported."""
-        return
-
-    def _open_backend(self) -> Backend:
-        return open_selected(self.backend)
-
     def _discard(self) -> None:
         """Drop what `build` made."""
         return
@@ -131,6 +142,11 @@ class Workload(ABC):
         for name in names:
             if not getattr(self, name) > 0:
                 raise UserError(f"{name} must be above 0, not {getattr(self, name)!r}.")
+
+    def _require_not_negative(self, *names: str) -> None:
+        for name in names:
+            if not (getattr(self, name) or 0) >= 0:
+                raise UserError(f"{name} must be 0 or more, not {getattr(self, name)!r}.")
 
     def _skip_unless_selected(self, preset: str) -> None:
         self._require_preset(selected_preset())
@@ -147,7 +163,8 @@ class Workload(ABC):
     def _configure(self, chosen: dict[str, Any]) -> None:
         preset, model = chosen["preset"], chosen.get("model", getattr(type(self), "model", ""))
         self._require_preset(preset)
-        layered = {**self.presets.get(preset, {}), **self.presets.get(f"{model}/{preset}", {})}
+        keys = (preset, f"{model}/{preset}", f"{chosen.get('backend')}/{preset}")
+        layered = {name: value for key in keys for name, value in self.presets.get(key, {}).items()}
         layered.pop("timeout", None)
         for name in self._from_preset:
             vars(self).pop(name, None)

@@ -1,10 +1,11 @@
 """Which cells of a suite run on this machine, as the environment chooses."""
 
 import os
-from collections.abc import Sequence
 
 from stepwatch.backends import Absent, Backend, open_backend, parse_backend
 from stepwatch.errors import UserError
+
+AUTOMATIC = ("cuda", "mps", "cpu")
 
 
 def selected_preset() -> str:
@@ -20,14 +21,14 @@ def selected_backends() -> tuple[str, ...]:
         raise UserError(f"STEPWATCH_BACKENDS: {error}") from None
 
 
-def open_selected(name: str, automatic: Sequence[str] = ("cuda", "mps", "cpu")) -> Backend:
-    """The backend for one cell; `auto` is the first of `automatic` that can run.
+def open_selected(name: str) -> Backend:
+    """The backend for one cell; `auto` is torch's fastest device that can run.
 
     One that is not selected, or merely absent, raises `Absent` and so skips. One that the
     environment names must be there: a GPU runner that has lost its GPU may not pass in silence.
     """
     selected = selected_backends()
-    candidates = automatic if name == "auto" else [parse_backend(name)]
+    candidates = AUTOMATIC if name == "auto" else (parse_backend(name),)
     reason = Absent(f"STEPWATCH_BACKENDS does not list {' or '.join(candidates)}")
     for candidate in candidates:
         if selected and candidate not in selected:

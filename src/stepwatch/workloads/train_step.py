@@ -42,7 +42,7 @@ class TrainStep(Training):
 
     def build(self) -> None:
         self._require_positive("accumulation_steps", "loss_steps")
-        self._apply_precision(self.dtype)
+        self._apply_precision()
         self._start_afresh()
 
     def warm_up(self) -> None:
@@ -70,15 +70,18 @@ class TrainStep(Training):
         if self.forward_backward_only:
             sample["optimizer_time"] = Unknown("only forward and backward were run")
         if "mfu" in wanted:
-            flops = self._once("flops", lambda: self.flops_per_token(self._trainer.model))
+            flops = self.counted_flops_per_token()
             if isinstance(flops, Unknown):
                 sample["mfu"] = flops
             else:
                 sample["mfu"] = mfu(tokens_per_s, flops, self.peak().flops_per_s)
         return sample
 
+    def counted_flops_per_token(self) -> float | Unknown:
+        return self._once("flops", lambda: self.flops_per_token(self._trainer.model))
+
     def dtype_in_use(self) -> str:
-        return self._once("dtype", lambda: self._trainer.dtype_in_use(self._batch(0)))
+        return self._once("dtype", lambda: self._dtype_in_use(self._trainer, self._batch(0)))
 
     def peak(self) -> Peak:
         """What MFU is relative to."""

@@ -10,11 +10,14 @@ from stepwatch.workloads.base import Workload
 from stepwatch.workloads.data import learnable_rows
 
 
+def logits_of(output: Any) -> Any:
+    return output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
+
+
 class Training(Workload):
     dtype = "float32"
     autocast = True  # with a 16-bit dtype; False keeps the weights in that dtype too
     tf32 = False
-    threads: int | None = None  # None leaves the library's own number
     vocab_size: int | None = None
     batch_size = 4
     sequence_length = 64
@@ -40,19 +43,17 @@ class Training(Workload):
     def loss(self, model: Any, batch: Any) -> Any:
         """By default the cross-entropy of `model(inputs)`: logits, or an output that has them."""
         inputs, targets = batch
-        output = model(inputs)
-        logits = output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
-        return self.runtime.cross_entropy(logits, targets)
+        return self.runtime.cross_entropy(logits_of(model(inputs)), targets)
 
     def make_optimizer(self, model: Any) -> Any:
         # 1e-8 is 0 in float16, and the first update would divide by it.
         epsilon = 1e-4 if self.precision.weights_dtype == "float16" else 1e-8
         return self.runtime.adamw(model, self.learning_rate, epsilon)
 
-    def _apply_precision(self, dtype: str) -> None:
-        self._require_positive("batch_size", "sequence_length", "iterations", "learning_rate")
-        self.precision = self.runtime.precision(parse_dtype(dtype), self.autocast, self.tf32)
-        self.runtime.threads(self.threads)
+    def _apply_precision(self) -> None:
+        self._require_positive("batch_size", "sequence_length", "learning_rate")
+        self._require_not_negative("clip_norm")
+        self.precision = self.runtime.precision(parse_dtype(self.dtype), self.autocast, self.tf32)
 
     def _batch(self, index: int) -> Any:
         self.runtime.seed(self.seed + 1 + index)  # for a `make_batch` that draws at random
@@ -61,3 +62,7 @@ class Training(Workload):
     def _train(self, model: Any, *, update: bool = True, compile: bool = False) -> Trainer:
         recipe = Recipe(self.loss, self.make_optimizer if update else None, self.clip_norm, compile)
         return self.runtime.trainer(model, self.precision, recipe)
+
+    def _dtype_in_use(self, trainer: Trainer, batch: Any) -> str:
+        found = self.runtime.dtype_in_use(trainer.model, lambda: trainer.evaluate(batch))
+        return found or self.precision.dtype

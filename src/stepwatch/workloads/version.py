@@ -34,7 +34,7 @@ def version_of(workload: type) -> str:
         for depth, owner in enumerate(reversed(_users_classes(workload)))
         for name, member in vars(owner).items()
         if inspect.isfunction(function := getattr(member, "__func__", member))
-        and not name.startswith(("track_", "__annotate"))
+        and not name.startswith(("track_", "skip_reason", "__annotate"))
     }
     text = json.dumps([_plain(settings_of(workload)), methods], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()

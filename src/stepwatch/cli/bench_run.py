@@ -1,0 +1,160 @@
+"""Runs a reference workload on each backend and dtype that was asked for."""
+
+import contextlib
+import functools
+import gc
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from stepwatch import backends
+from stepwatch.backends import Absent, Unknown, open_backend
+from stepwatch.errors import UserError
+from stepwatch.workloads.reference import rows
+from stepwatch.workloads.reference.rows import Row
+from stepwatch.workloads.selection import AUTOMATIC
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|(can't|cannot|unable to) allocate|malloc|bad_alloc", re.I
+)
+_SMALLER = {
+    "train": "Lower --batch-size or --sequence-length, or add --gradient-checkpointing",
+    "parity": "Lower --batch-size, --sequence-length or --width",
+    "generate": "Lower --new-tokens, or choose a smaller --model or a 16-bit --dtype",
+    "guard": "Lower --members, --parameters or --width",
+}
+_REFERENCE_CELL = ("cpu", "float32")
+
+
+def measure(workload: str, settings: dict[str, Any]) -> list[Row]:
+    """A row for each cell. One that raises becomes an error row; bad input raises `UserError`."""
+    chosen, dtypes = _listed(settings.pop("backend", [])), _listed(settings.pop("dtype", []))
+    is_parity = workload == "parity"
+    named = set() if "all" in chosen else {backends.parse_backend(n) for n in chosen if n != "auto"}
+    cells = _cells(chosen or ["all" if is_parity else "auto"], dtypes or ["all"] * is_parity)
+    for backend in sorted(named | {"cpu"} if is_parity else named):
+        _require(backend)
+    if percent := settings.pop("cpu_budget_percent", None):
+        settings.setdefault("threads", max(1, int(_usable_cores() * percent / 100)))
+    run: Callable[[dict[str, Any]], Row]
+    if is_parity:
+        cells = list(dict.fromkeys([_REFERENCE_CELL, *cells]))
+        reference = functools.cache(lambda: rows.parity_reference(settings))
+        run = lambda cell: rows.parity_row(cell, reference())  # noqa: E731
+    else:
+        run = {"train": rows.train_row, "generate": rows.generate_row, "guard": rows.guard_row}[
+            workload
+        ]
+    if settings.get("save") and len(cells) > 1:
+        raise UserError("--save keeps one model. Give it one --backend and one --dtype.")
+    table = []
+    for backend, dtype in cells:
+        cell = settings | {"backend": backend} | ({"dtype": dtype} if dtype else {})
+        row: Row = {"backend": backend, "dtype": None, "requested_dtype": dtype}
+        try:
+            open_backend(backend)
+            print(f"{workload}: {backend} {dtype or ''}".rstrip(), file=sys.stderr)
+            with _failing_before_the_kernel_kills(backend):
+                row = run(cell)
+        except Absent as reason:
+            if backend in named and ("all" not in dtypes and (dtypes or not is_parity)):
+                raise UserError(f"cannot run on {backend}: {reason}.") from None
+            row["skipped"] = str(reason)
+        except UserError:
+            raise
+        except Exception as error:
+            row["error"] = f"{type(error).__name__}: {error}"
+            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+                row["error"] = f"out of memory on {backend}. {_SMALLER[workload]}."
+                row["out_of_memory"] = True
+        table.append(_strict(row))
+        gc.collect()  # the next cell's peak memory must not count this one's model
+    return table
+
+
+def _listed(values: list[str]) -> list[str]:
+    return [name for value in values for name in value.lower().replace(",", " ").split()]
+
+
+def _cells(chosen: list[str], dtypes: list[str]) -> list[tuple[str, str | None]]:
+    """A dtype of None is the preset's own."""
+    kinds: list[str | None] = [
+        kind
+        for name in dtypes
+        for kind in (backends.DTYPES if name == "all" else [backends.parse_dtype(name)])
+    ]
+    names = [backend for name in chosen for backend in _expand(name)]
+    return list(dict.fromkeys((name, kind) for name in names for kind in kinds or [None]))
+
+
+def _expand(name: str) -> tuple[str, ...]:
+    if name == "all":
+        return backends.BACKENDS
+    if name != "auto":
+        return (backends.parse_backend(name),)
+    for candidate in (*AUTOMATIC, "mlx"):
+        with contextlib.suppress(Absent):
+            return (open_backend(candidate).name,)
+    raise UserError("no backend can run here. Install one: pip install 'stepwatch[torch]'.")
+
+
+def _require(backend: str) -> None:
+    try:
+        open_backend(backend)
+    except Absent as reason:
+        raise UserError(
+            f"the {backend} backend is absent: {reason}. Repair that, or choose another --backend; "
+            "`--backend all` runs those that are present."
+        ) from None
+
+
+def _usable_cores() -> float:
+    cores: float = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):  # a container's quota, unless it is "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, int(quota) / int(period))
+    return cores
+
+
+@contextlib.contextmanager
+def _failing_before_the_kernel_kills(backend: str) -> Iterator[None]:
+    """Linux grants any allocation and later kills the process. Under a limit, it refuses."""
+    if sys.platform != "linux" or backend != "cpu":
+        yield
+        return
+    import resource
+
+    room = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # a container's limit, unless it is "max"
+        room = min(room, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    limit = psutil.Process().memory_info().data + room
+    if before[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def _strict(row: Row) -> Row:
+    """For JSON: a figure that is unknown or not finite is null, with its reason in `unknown`."""
+    unknown = {
+        name: value.reason if isinstance(value, Unknown) else f"it is {value}"
+        for name, value in row.items()
+        if isinstance(value, Unknown) or (isinstance(value, float) and not math.isfinite(value))
+    }
+    if row.get("settings", {}).get("model", "gpt") != "gpt":
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            row["versions"]["transformers"] = metadata.version("transformers")
+    kept = {name: value for name, value in row.items() if value is not None or name != "failure"}
+    return kept | dict.fromkeys(unknown) | ({"unknown": unknown} if unknown else {})

@@ -1,0 +1,51 @@
+"""`TrainStep` on our GPT, or on any transformers causal LM."""
+
+from pathlib import Path
+from typing import Any
+
+from stepwatch.backends import Unknown
+from stepwatch.errors import UserError
+from stepwatch.workloads.flops import transformers_flops_per_token
+from stepwatch.workloads.reference.models import LanguageModel, with_shapes
+from stepwatch.workloads.train_step import TrainStep
+
+
+class Train(LanguageModel, TrainStep):
+    presets = with_shapes(
+        {
+            "small": {"batch_size": 4, "sequence_length": 64, "warmup_steps": 2},
+            "gpt/small": {"learning_rate": 3e-3},
+            "qwen3/small": {"learning_rate": 3e-3},
+            # MLX multiplies matrices some 20 times slower than torch on a Linux CPU.
+            "mlx/small": {"batch_size": 1, "sequence_length": 32},
+            "full": {"batch_size": 8, "sequence_length": 1024, "timeout": 3600}
+            | {"warmup_steps": 10, "iterations": 50},
+            "qwen3/full": {"batch_size": 4, "sequence_length": 4096}
+            | {"dtype": "bfloat16", "autocast": False, "warmup_steps": 3, "iterations": 10},
+        }
+    )
+
+    learning_rate = 3e-4
+    gradient_checkpointing = False
+
+    def make_model(self) -> Any:
+        model = self._load(self.precision.weights_dtype, self.sequence_length)
+        self._require_context(self.sequence_length, "Lower --sequence-length.")
+        if hasattr(model, "generation_config"):
+            model.config.use_cache = False
+            if self.gradient_checkpointing:
+                with self._explaining_failure():
+                    model.gradient_checkpointing_enable({"use_reentrant": False})
+        elif self.gradient_checkpointing:
+            if self.backend == "mlx":
+                raise UserError("--gradient-checkpointing needs a torch backend, not mlx.")
+            model.gradient_checkpointing = True
+        return model
+
+    def flops_per_token(self, model: Any) -> float | Unknown:
+        if hasattr(model, "generation_config"):
+            return transformers_flops_per_token(model, self.sequence_length)
+        return float(model.flops_per_token(self.sequence_length))
+
+    def save(self, folder: Path) -> Path:
+        return self._save(self._trainer.model, folder, self._steps_taken)
