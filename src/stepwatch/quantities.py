@@ -7,6 +7,14 @@ _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _SECONDS_IN = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
+class Fraction(float):
+    """Written as 0.02 or "2%"."""
+
+
+class Seconds(float):
+    """Written as 90, "90s" or "1.5m"."""
+
+
 def parse_fraction(value: object) -> float:
     """Read `0.02` or `2%`. Raises ValueError with the likely fix."""
     match = re.fullmatch(rf"({_NUMBER})\s*(%?)", str(value).strip().lower())

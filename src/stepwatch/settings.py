@@ -11,18 +11,13 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 
 from stepwatch.errors import UserError
+from stepwatch.quantities import Fraction as Fraction
+from stepwatch.quantities import Seconds as Seconds
 from stepwatch.quantities import parse_duration_s, parse_fraction
+from stepwatch.service_settings import Runner, Service, check_runners
 from stepwatch.stats.direction import Better, default_better
 
 Record = TypeVar("Record")
-
-
-class Fraction(float):
-    """Written as 0.02 or "2%"."""
-
-
-class Seconds(float):
-    """Written as 90, "90s" or "1.5m"."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +61,11 @@ class Settings(msgspec.Struct, frozen=True):
     anchor: bool | str = True
     precision: Fraction = Fraction(0.01)
     results_branch: str = "stepwatch-results"
+    runners: tuple[Runner, ...] = ()
+    github: Service = Service()
 
     def __post_init__(self) -> None:
+        check_runners(self.runners)
         for entry in self.link:
             path = PurePosixPath(entry)
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):

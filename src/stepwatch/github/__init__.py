@@ -1,0 +1,1 @@
+"""The GitHub Actions service. docs/github.md describes it from the outside."""

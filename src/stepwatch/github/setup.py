@@ -1,0 +1,95 @@
+"""The workflow files for one repository."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from stepwatch.config import Config
+from stepwatch.git import GitError, git
+from stepwatch.github import names
+from stepwatch.github.source import given_source, own_source
+
+ACTIONS = {
+    "checkout": ("3d3c42e5aac5ba805825da76410c181273ba90b1", "v7.0.1"),
+    "setup-python": ("5fda3b95a4ea91299a34e894583c3862153e4b97", "v7.0.0"),
+    "upload-artifact": ("bbbca2ddaa5d8feaa63e36b76fdaad77386f024f", "v7.0.0"),
+    "upload-pages-artifact": ("fc324d3547104276b827a68afc52ff2a11cc49c9", "v5.0.0"),
+    "deploy-pages": ("cd2ce8fcbc39b97be8ca5fce6e763baed58fa128", "v5.0.0"),
+}
+
+
+@dataclass(frozen=True)
+class WorkflowFiles:
+    files: dict[str, str]  # by path from the repository's root
+    warnings: tuple[str, ...]
+
+
+def workflow_files(config: Config, source: str | None) -> WorkflowFiles:
+    """With no `source`, runners install stepwatch from where this copy came from."""
+    root = repository_root(config)
+    pin = own_source(root) if source is None else given_source(source, root)
+    if pin.requirement is None:
+        return WorkflowFiles({}, pin.warnings)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("stepwatch.github"),
+        # Braces are GitHub's.
+        variable_start_string="<<",
+        variable_end_string=">>",
+        block_start_string="<%",
+        block_end_string="%>",
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
+    branch = config.asv.branches[0]
+    values = {
+        "action": {key: f"actions/{key}@{sha} # {tag}" for key, (sha, tag) in ACTIONS.items()},
+        "source": pin,
+        "config": config.path.relative_to(root).as_posix(),
+        "branch": _default_branch(root) if branch in (None, "HEAD") else branch,
+        "service": config.settings.github,
+    }
+    header = "# Written by `stepwatch init`. Runners and rules are set in asv.conf.json.\n"
+    files = {
+        f".github/{name}": header + templates.get_template(name).render(values)
+        for name in templates.list_templates(["yml"])
+    }
+    labels = [label for runner in config.settings.runners for label in runner.labels]
+    warnings = list(pin.warnings)
+    if "self-hosted" in labels:
+        warnings.append(
+            "Pull requests will run their code on your own machines. If the repository is public, "
+            "require approval for all outside contributors (Settings > Actions > General)."
+        )
+    if config.settings.github.pages is True and (rival := other_pages_workflow(root)):
+        warnings.append(
+            f"{rival} already deploys this repository's Pages site, so the history will not be "
+            'deployed. Name a sub-folder for it: "github": {"pages": "benchmarks"}.'
+        )
+    return WorkflowFiles(files, tuple(warnings))
+
+
+def repository_root(config: Config) -> Path:
+    folder = config.path.parent
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def other_pages_workflow(root: Path) -> str | None:
+    """A deployment replaces the whole site, so only one workflow may make it."""
+    for path in sorted(root.glob(".github/workflows/*.y*ml")):
+        ours = f"./{names.ACTION_FOLDER}".encode() in (text := path.read_bytes())
+        if b"actions/deploy-pages" in text and not (ours and path.name.startswith("stepwatch-")):
+            return path.relative_to(root).as_posix()
+    return None
+
+
+def _default_branch(root: Path) -> str:
+    for ref in ("refs/remotes/origin/HEAD", "HEAD"):
+        try:
+            return git(root, "symbolic-ref", "--short", ref).removeprefix("origin/")
+        except GitError:
+            continue
+    return "main"
