@@ -15,6 +15,7 @@ class Generate(LanguageModel, Generation):
     presets = with_shapes(
         {
             "small": {"new_tokens": 16},
+            "mlx/small": {"new_tokens": 12},
             "full": {"new_tokens": 150, "timeout": 1800},
             "qwen3/full": {"dtype": "bfloat16"},
         }

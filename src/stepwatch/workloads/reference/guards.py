@@ -9,10 +9,14 @@ from stepwatch.errors import UserError
 from stepwatch.workloads.guard_cost import Guard, GuardCost
 from stepwatch.workloads.reference.train import Train
 
+# Microseconds of Python differ by a few percent from one process to the next.
+_THRESHOLDS = {"guard_time": 0.05, "cached_guard_time": 0.1}
+
 
 class ShardLayout(GuardCost):
     """One call is a whole step's sequence of checks, in the uncached or the cached form."""
 
+    thresholds = _THRESHOLDS
     presets = {
         "small": {"parameters": 3, "width": 128, "batch_size": 64, "cached_guard_calls": 300},
         "full": {"parameters": 300, "width": 256, "batch_size": 256, "timeout": 600}
@@ -92,6 +96,7 @@ class ShardLayout(GuardCost):
 class FiniteGradients(GuardCost):
     """In a step of our GPT. The "cached" form is the fused check."""
 
+    thresholds = _THRESHOLDS
     presets = {
         "small": {"layers": 2, "heads": 2, "width": 16, "batch_size": 1, "sequence_length": 16}
         | {"vocab_size": 64, "guard_calls": 10},

@@ -8,6 +8,7 @@ from stepwatch.workloads.dtype_parity import DtypeParity
 
 
 class Parity(DtypeParity):
+    thresholds = {"step_time": 0.05}  # the model is too small for its speed to say more
     presets = {
         "small": {"batch_size": 2, "sequence_length": 16, "warmup_steps": 2, "learning_rate": 3e-3},
         "full": {"batch_size": 8, "sequence_length": 128, "loss_steps": 30, "timeout": 1800}

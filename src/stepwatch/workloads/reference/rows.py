@@ -116,6 +116,7 @@ def guard_row(settings: dict[str, Any]) -> Row:
         name: {key: value for key, value in settings.items() if key in settings_of(kind)}
         for name, kind in kinds.items()
     }
+    own["finite-gradients"].pop("minimum_reduction", None)  # the floor is the shard guard's
     if named and (unused := set(settings) - set(own[named])):
         raise UserError(f"--{min(unused).replace('_', '-')} does not apply to {named}. Drop it.")
     row: Row = {}

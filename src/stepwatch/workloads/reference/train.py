@@ -34,8 +34,9 @@ class Train(LanguageModel, TrainStep):
         if hasattr(model, "generation_config"):
             model.config.use_cache = False
             if self.gradient_checkpointing:
+                enable = getattr(model, "activation_checkpointing_enable", None)  # its newer name
                 with self._explaining_failure():
-                    model.gradient_checkpointing_enable({"use_reentrant": False})
+                    (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
         elif self.gradient_checkpointing:
             if self.backend == "mlx":
                 raise UserError("--gradient-checkpointing needs a torch backend, not mlx.")

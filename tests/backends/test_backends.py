@@ -1,0 +1,124 @@
+import pytest
+import torch
+
+from stepwatch import backends
+from stepwatch.backends import BACKENDS, Absent, Unknown, base, parse_backend, parse_dtype
+from stepwatch.backends.peaks import listed_peak_flops_per_s
+from stepwatch.backends.torch_backend import Cpu, Cuda, Mps
+from stepwatch.errors import UserError
+from tests.workloads.support import needs
+
+
+class QueuedDevice:
+    """Work returns at once, and time passes only when the host waits for it."""
+
+    def __init__(self, monkeypatch):
+        self.now = self.idle_at = 0.0
+        self.waits = 0
+        device = self
+
+        class Event:
+            def __init__(self, enable_timing):
+                assert enable_timing
+
+            def record(self):
+                self.at = device.idle_at
+
+            def elapsed_time(self, later):
+                assert device.now >= later.at, "read before the device reached it"
+                return (later.at - self.at) * 1000
+
+        monkeypatch.setattr(base, "perf_counter", lambda: self.now)
+        monkeypatch.setattr(torch.cuda, "Event", Event)
+        monkeypatch.setattr(torch.cuda, "synchronize", self.synchronize)
+        monkeypatch.setattr(torch.mps, "synchronize", self.synchronize)
+
+    def queue(self, seconds):
+        self.idle_at += seconds
+
+    def synchronize(self):
+        self.now, self.waits = self.idle_at, self.waits + 1
+
+
+@pytest.mark.parametrize(("kind", "waits"), [(Cuda, 2), (Mps, 4)])
+def test_the_clock_waits_for_an_asynchronous_device(monkeypatch, kind, waits):
+    device = QueuedDevice(monkeypatch)
+    device.queue(100)  # left over from building
+    laps = kind().laps()
+    for part, seconds in (("forward", 1), ("backward", 2)):
+        device.queue(seconds)
+        laps.lap(part)
+    device.queue(4)
+    assert laps.stop() == 7
+    assert laps.parts_s == {"forward": 1, "backward": 2}
+    assert device.waits == waits
+
+
+def test_the_clock_evaluates_mlxs_lazy_arrays(monkeypatch):
+    backend = needs("mlx")
+    import mlx.core as mx
+
+    monkeypatch.setattr(base, "perf_counter", mx.get_active_memory)
+    kept = []
+    assert backend.seconds(lambda: kept.append(mx.arange(2**18) * 2) or kept) >= 2**20
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_peak_memory_starts_afresh_for_each_measurement(name):
+    backend = needs(name)
+
+    def peak(size):
+        return backend.peak_memory_bytes(lambda: backend._square_matrix(size, "float32") + 1, [])
+
+    large = peak(1024)
+    if isinstance(large, Unknown):
+        pytest.skip(large.reason)
+    assert large - peak(16) > 3 * 1024**2  # the matrix alone is 4 MiB
+
+
+def test_float32_on_cuda_is_tf32_only_when_asked(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "NVIDIA A10")
+    for tf32 in (True, False):
+        assert Cuda().precision("float32", autocast=True, tf32=tf32).tf32 == tf32
+        assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == tf32
+        assert Cuda().peak("float32", tf32) == base.Peak(62.5e12 if tf32 else 31.2e12, False)
+    assert Cuda().precision("auto", autocast=True) == base.Precision("float16", True, True)
+    with pytest.raises(Absent, match="use float16"):
+        Cuda().precision("bfloat16", autocast=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["NVIDIA A10G", "NVIDIA H200 NVL", "NVIDIA L40", "NVIDIA A100-SXM4-40GB MIG 1g.5gb"]
+)
+def test_a_device_with_a_similar_name_is_not_listed(name):
+    assert listed_peak_flops_per_s(name, "bfloat16") is None
+
+
+def test_the_peak_is_that_of_the_dtype_or_else_is_measured():
+    assert listed_peak_flops_per_s("Tesla T4", "float16") == 65e12
+    assert listed_peak_flops_per_s("Tesla T4", "bfloat16") is None
+    assert Cpu().peak("float32").measured
+
+
+def test_a_device_that_fails_its_first_operation_is_absent(monkeypatch):
+    def fail(self):
+        raise RuntimeError("cannot allocate")
+
+    assert backends.probe_backends(("CPU",))[0].versions == {"torch": torch.__version__}
+    monkeypatch.setattr(backends, "open_backend", backends.open_backend.__wrapped__)
+    monkeypatch.setattr(Cpu, "check", fail)
+    (probe,) = backends.probe_backends(("cpu",))
+    assert (probe.device, probe.absent) == (
+        None,
+        "a first operation on cpu failed: cannot allocate",
+    )
+
+
+def test_names_are_read_as_people_write_them():
+    written = ["fp16", " BF16", torch.float32]
+    assert list(map(parse_dtype, written)) == ["float16", "bfloat16", "float32"]
+    assert parse_backend("CUDA") == "cuda"
+    with pytest.raises(UserError, match="cpu, cuda, mps, mlx"):
+        parse_backend("tpu")

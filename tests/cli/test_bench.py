@@ -1,0 +1,138 @@
+import json
+import sys
+
+import pytest
+from transformers import AutoConfig
+
+from stepwatch.backends import Absent
+from stepwatch.cli import app, bench_run
+from stepwatch_reference import moe
+from tests.repos import run_module
+from tests.workloads.fixtures import one_thread_and_no_selection  # noqa: F401
+
+QUICK = ["--backend", "cpu", "--iterations", "2", "--threads", "1"]
+
+
+@pytest.fixture
+def bench(monkeypatch, capsys, tmp_path):
+    """Runs the program in this process, which has torch imported already."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stepwatch", "bench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            app.main()
+        return stop.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(app.signal, "signal", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    return run
+
+
+def rows_of(text):
+    stored = json.loads(text, parse_constant=pytest.fail)
+    assert stored["format"] == 1
+    return stored["rows"]
+
+
+def test_the_program_prints_only_json_when_asked_for_it():
+    done = run_module("stepwatch", "bench", "train", *QUICK, "--loss-steps", 2, "--json", "-")
+    assert done.returncode == 0, done.stderr
+    (row,) = rows_of(done.stdout)
+    assert (row["backend"], row["dtype"], row["requested_dtype"]) == ("cpu", "float32", "float32")
+    assert row["mfu"] == row["tokens_per_s"] * row["flops_per_token"] / row["peak_flops_per_s"]
+    assert row["mfu_basis"] == "measured matmul ceiling"
+
+
+def test_a_configuration_file_gives_a_model_with_random_weights(bench, tmp_path):
+    AutoConfig.for_model("gpt2", n_layer=1, n_embd=8, n_head=2, vocab_size=64).save_pretrained(".")
+    code, out, _ = bench(
+        "train", *QUICK, "--model", "config.json", "--loss-steps", 1, "--json", "-"
+    )
+    assert code == 0
+    assert rows_of(out)[0]["flops_per_token"] == 6 * (12 * 8**2 + 64 * 8) + 12 * 8 * 64
+    assert "transformers" in rows_of(out)[0]["versions"]
+
+
+def test_parity_adds_its_reference_and_outlives_a_cell_that_raises(bench, monkeypatch):
+    def rope(x, real=moe.rope):
+        if "bfloat16" in str(x.dtype):
+            raise NotImplementedError("no such kernel")
+        return real(x)
+
+    monkeypatch.setattr(moe, "rope", rope)
+    code, out, _ = bench("parity", *QUICK, "--dtype", "BF16,fp16", "--json", "-")
+    reference, raised, sound = rows_of(out)
+    assert code == 1
+    assert (reference["dtype"], reference["loss_delta_vs_cpu_fp32"]) == ("float32", 0)
+    assert raised["error"] == "NotImplementedError: no such kernel"
+    assert sound["loss_delta_vs_cpu_fp32"] == sound["last_loss"] - reference["last_loss"]
+
+
+def test_parity_fails_beyond_a_tolerance_and_keeps_the_figures(bench):
+    code, out, _ = bench("parity", *QUICK, "--dtype", "bf16", "--tolerance", "bf16=1,1e-9")
+    assert code == 1
+    assert "cpu bfloat16 failed: the gradient on cpu is" in out
+
+
+def test_the_cpu_budget_sets_the_threads(bench, monkeypatch):
+    monkeypatch.setattr(bench_run, "_usable_cores", lambda: 3)
+    short = ["--backend", "cpu", "--dtype", "fp32", "--loss-steps", 1, "--iterations", 1]
+    for budget, threads in (([], 2), (["--cpu-budget-percent", 10], 1)):
+        assert rows_of(bench("parity", *short, *budget, "--json", "-")[1])[0]["threads"] == threads
+
+
+def test_a_guard_below_its_floor_exits_1_with_its_figures(bench):
+    small = ["--members", 2, "--minimum-reduction", 1e9]
+    code, out, _ = bench("guard", *QUICK, *small, "--json", "-")
+    (row,) = rows_of(out)
+    assert code == 1
+    assert row["scoped_reduction"] == row["scoped_s"] / row["scoped_cached_s"]
+    assert 0 < row["step_overhead"] < 1
+    assert {"manifest_build_s", "cached_fetch_s", "finite_fused_s"} <= row.keys()
+
+
+def test_two_saved_runs_stand_side_by_side_as_unpaired(bench):
+    bench("generate", *QUICK, "--label", "[bold]a\x1b[2J", "--json", "a.json")
+    bench("generate", *QUICK, "--new-tokens", 1, "--json", "b.json")
+    code, out, _ = bench("show", "a.json", "b.json")
+    assert code == 0
+    assert "[bold]a\\x1b[2J: cpu float32 b.json: cpu float32" in " ".join(out.split())
+    assert "new_tokens differs: 16, 1" in out
+    assert "Unpaired" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --backend cuda", "the cuda backend is absent: no GPU"),
+        ("parity --dtype fp8", "no dtype 'fp8'"),
+        ("train --preset huge", "no preset 'huge'"),
+        ("train --model nobody/nothing", "cannot load the model 'nobody/nothing'"),
+        ("train --model qwen3 --attention magic", "--attention"),
+        ("train --width 65", "multiple of --heads"),
+        ("train --vocab-size 10000000000000", "out of memory on cpu. Lower --batch-size"),
+        ("generate --checkpoint missing", "no checkpoint at missing"),
+        ("generate --checkpoint .", "holds no checkpoint"),
+        ("generate --checkpoint junk.pt", "not a checkpoint of the gpt model"),
+        ("generate --step 3", "Give --checkpoint too"),
+        ("generate --vocab-size 8", "the vocabulary holds only 8"),
+        ("generate --temperature inf", "--temperature cannot be inf"),
+        ("guard --guard finite-gradients --members 2", "--members does not apply"),
+        ("show junk.pt", "not a bench run"),
+    ],
+)
+def test_bad_input_exits_2_and_says_what_to_change(
+    bench, monkeypatch, tmp_path, arguments, message
+):
+    def only_cpu(name, real=bench_run.open_backend):
+        if name != "cpu":
+            raise Absent("no GPU")
+        return real(name)
+
+    monkeypatch.setattr(bench_run, "open_backend", only_cpu)
+    (tmp_path / "junk.pt").write_text("junk")
+    code, _, errors = bench(*arguments.split())
+    assert code == 2
+    assert message in errors
+    assert "Traceback" not in errors

@@ -1,0 +1,111 @@
+import pytest
+import torch
+
+from benchmarks.generation import GrowingCache
+from stepwatch.errors import UserError
+from stepwatch.workloads import CheckFailed, Unknown
+from stepwatch.workloads.reference.generate import Generate
+from stepwatch.workloads.reference.train import Train
+from stepwatch_reference import gpt
+from tests.workloads.support import measured, needs, ready, work_clock
+
+
+def test_the_first_token_covers_the_prompt_and_each_other_one_position(monkeypatch):
+    body, head = 2 * 12 * 64**2, 256 * 64
+    with work_clock(monkeypatch):
+        sample = ready(Generate, prompt="héllo", new_tokens=9).sample({"generation_time"})
+    assert sample["first_token_time"] == 6 * body + head
+    assert sample["time_per_token"] == body + head
+    assert sample["tokens_per_s"] == 9 / sample["generation_time"]
+
+
+def test_one_token_has_no_time_per_token():
+    assert isinstance(measured(Generate, "time_per_token", new_tokens=1), Unknown)
+
+
+def test_a_lost_kv_cache_gives_the_same_text_for_far_more_work(monkeypatch):
+    class Recomputes(Generate):
+        def forward(self, model, tokens, past):
+            text = tokens if past is None else torch.cat([past, tokens], 1)
+            return model(text), text
+
+    with work_clock(monkeypatch):
+        sound, lost = ready(Generate), ready(Recomputes)
+        sound_s, lost_s = (w.sample({"generation_time"})["generation_time"] for w in (sound, lost))
+    assert lost.last_tokens == sound.last_tokens
+    assert lost_s > 10 * sound_s
+
+
+@pytest.mark.parametrize(("model", "backend"), [("gpt", "cpu"), ("qwen3", "cpu"), ("gpt", "mlx")])
+def test_the_check_passes_a_sound_cache_and_catches_one_that_is_dropped(model, backend):
+    class Forgets(Generate):
+        def forward(self, model, tokens, cache):
+            return super().forward(model, tokens, None)
+
+    needs(backend)
+    check = ready(Generate, model=model, backend=backend).cache_check()
+    assert check.agreeing_tokens == check.tokens >= 12
+    with pytest.raises(CheckFailed, match="cached and uncached greedy decoding disagree"):
+        measured(Forgets, "cache_error", model=model, backend=backend)
+
+
+def test_only_the_long_case_catches_a_cache_that_loses_its_past_on_growing(monkeypatch):
+    extend = gpt.LayerCache.extend
+
+    def careless(cache, keys, values):
+        if cache.length == cache.capacity:
+            cache._store.zero_()
+        return extend(cache, keys, values)
+
+    monkeypatch.setattr(gpt.LayerCache, "extend", careless)
+    assert ready(Generate).problem() is None
+    assert "disagree" in ready(GrowingCache).problem()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "mps", "mlx"])
+def test_each_iteration_has_its_own_fixed_seed(backend):
+    def texts(**settings):
+        workload = ready(Generate, backend=backend, new_tokens=6, prompt="a", **settings)
+        return [workload.sample(()) and tuple(workload.last_tokens) for _ in range(3)]
+
+    needs(backend)
+    assert texts() == texts(warmup_steps=3)
+    assert len(set(texts())) == 3
+    assert texts(top_k=1) == texts(temperature=0)
+
+
+def test_sampling_follows_the_tempered_top_k_distribution():
+    cpu = needs("cpu")
+    cpu.seed(0)
+    logits = torch.tensor([0.0, 1.0, 2.0]).expand(20_000, 1, 3)
+    shares = cpu.next_token(logits, 0.5, 2).flatten().bincount() / 20_000
+    assert shares.tolist() == pytest.approx([0, 0.119, 0.881], abs=0.01)
+
+
+def test_logits_that_are_not_finite_raise():
+    class Diverged(Generate):
+        def make_model(self):
+            model = super().make_model()
+            model.norm.weight.data[0] = torch.nan
+            return model
+
+    with pytest.raises(FloatingPointError):
+        ready(Diverged)
+
+
+@pytest.mark.parametrize(("model", "backend"), [("gpt", "cpu"), ("gpt", "mlx"), ("qwen3", "cpu")])
+def test_a_checkpoint_folder_gives_its_latest_step_or_the_one_asked_for(tmp_path, model, backend):
+    needs(backend)
+    trained, greedy = ready(Train, model=model, warmup_steps=9, batch_size=1), {}
+    for step in (9, 10):  # 9 sorts after 10 as text
+        trained.save(tmp_path)
+        logits = trained._trainer.model(torch.tensor([list(b"ab")]))
+        greedy[step] = getattr(logits, "logits", logits)[0, -1].tolist()
+        trained.sample(())
+    settings = {"checkpoint": str(tmp_path), "backend": backend, "prompt": "ab", "new_tokens": 2}
+    for asked, step in ((None, 10), (9, 9)):
+        loaded = ready(Generate, step=asked, **settings)
+        logits, _ = loaded.forward(loaded._model, loaded.runtime.tokens([list(b"ab")]), None)
+        assert logits[0, -1].tolist() == pytest.approx(greedy[step], abs=1e-4)
+    with pytest.raises(UserError, match="one of 9, 10"):
+        ready(Generate, step=11, **settings)

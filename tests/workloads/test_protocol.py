@@ -1,0 +1,164 @@
+import inspect
+import itertools
+import json
+import math
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import dtype_parity, generation, guard_cost, train_step
+from stepwatch import workloads
+from stepwatch.backends import Absent
+from stepwatch.errors import UserError
+from stepwatch.workloads import Metric, Unknown, Workload, selection
+from tests.workloads.support import ready
+
+SUITES = [
+    train_step.Train,
+    dtype_parity.Parity,
+    generation.Generate,
+    generation.GrowingCache,
+    guard_cost.ShardLayout,
+    guard_cost.FiniteGradients,
+]
+
+
+class Echo(Workload):
+    metrics = (Metric("cost", "seconds"), Metric("rate", "1/s", derived_from="cost"))
+    params = [["small", "full"], ["cpu", "cuda"]]
+    param_names = ["preset", "backend"]
+    presets = {"small": {"value": 1.0}, "full": {"value": 2.0, "timeout": 900}}
+    value = 0.0
+
+    def build(self):
+        pass
+
+    def sample(self, wanted):
+        return {"cost": self.value, "rate": Unknown("not here")}
+
+
+def test_importing_workloads_needs_only_the_standard_library():
+    code = (
+        "import sys; before = set(sys.modules); import stepwatch.workloads.reference.rows; "
+        "print(*{m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["stepwatch"]
+
+
+@pytest.mark.parametrize("name", ["TrainStep", "DtypeParity", "Generation", "GuardCost"])
+def test_a_base_imported_into_a_suite_is_not_a_benchmark(name):
+    assert inspect.isabstract(getattr(workloads, name))
+
+
+def test_stock_asv_gets_samples_and_a_skip_for_the_unknown():
+    echo = ready(Echo, "small", "cpu", iterations=2)
+    assert echo.track_cost() == {"samples": [1.0, 1.0], "number": 1}
+    assert math.isnan(echo.track_rate())
+    assert Echo.track_rate.derived_from == "track_cost"
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_stock_asv_sees_a_non_finite_value_as_a_failure(value):
+    with pytest.raises(FloatingPointError, match="cost"):
+        ready(Echo, "small", "cpu", value=value).track_cost()
+
+
+def test_the_version_follows_settings_and_code_but_not_comments_or_judging():
+    def version(**members):
+        return type("Variant", (Echo,), members).track_cost.version
+
+    class Plain(Echo):
+        def build(self):
+            self.size = 1
+
+    class Commented(Echo):
+        def build(self):
+            self.size = 1  # one
+
+    class Edited(Echo):
+        def build(self):
+            self.size = 2
+
+    assert version() == version(timeout=5, thresholds={"cost": 0.1}, params=[["small"], ["cpu"]])
+    assert len({version(), version(seed=1), version(presets={"small": {"value": 3.0}})}) == 3
+    assert Plain.track_cost.version == Commented.track_cost.version != Edited.track_cost.version
+
+
+def test_a_threshold_makes_a_derived_metric_gate_and_none_drops_one():
+    class Strict(Echo):
+        thresholds = {"rate": 0.1}
+        track_cost = None
+
+    assert Strict.track_cost is None
+    assert Strict.track_rate.threshold == 0.1
+    assert not hasattr(Strict.track_rate, "derived_from")
+    with pytest.raises(UserError, match="cost, rate"):
+        type("Typo", (Echo,), {"thresholds": {"cots": 0.1}})
+
+
+def test_the_environment_chooses_the_preset_and_its_timeout(monkeypatch):
+    with pytest.raises(NotImplementedError, match="STEPWATCH_PRESET=full"):
+        Echo().setup("full", "cpu")
+    monkeypatch.setenv("STEPWATCH_PRESET", "FULL")
+    assert ready(Echo, "full", "cpu").value == 2
+    assert Echo().timeout == 900
+    monkeypatch.setenv("STEPWATCH_PRESET", "ful")
+    with pytest.raises(UserError, match="full, small"):
+        Echo().setup("small", "cpu")
+
+
+def test_an_absent_backend_skips_unless_the_environment_names_it(monkeypatch):
+    def absent(name):
+        raise Absent("no GPU")
+
+    monkeypatch.setattr(selection, "open_backend", absent)
+    with pytest.raises(NotImplementedError, match="no GPU"):
+        Echo().setup("small", "cuda")
+    monkeypatch.setenv("STEPWATCH_BACKENDS", "CUDA, mlx")
+    with pytest.raises(UserError, match="asks for cuda, but no GPU"):
+        Echo().setup("small", "cuda")
+    with pytest.raises(NotImplementedError, match="does not list cpu"):
+        Echo().setup("small", "cpu")
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
+    names, ran = {metric.name for metric in suite.metrics}, 0
+    for cell in itertools.product(*suite.params):
+        try:
+            workload = ready(suite, *cell)
+        except Absent:
+            continue
+        sample = workload.sample(names)
+        workload.teardown(*cell)
+        ran += 1
+        known = [name for name in names if not isinstance(sample[name], Unknown)]
+        assert set(known) >= names - {"peak_memory"}
+        assert all(math.isfinite(sample[name]) for name in known)
+    assert ran
+    primary = suite.metrics[0]
+    assert (primary.unit, primary.better, primary.derived_from) == ("seconds", None, None)
+
+
+def test_stock_asv_runs_a_users_own_model(repo):
+    suite = """
+        from torch import nn
+        from stepwatch.workloads import TrainStep
+
+        class Bigram(TrainStep):
+            backend = "cpu"
+            vocab_size = 128
+
+            def make_model(self):
+                return nn.Sequential(nn.Embedding(128, 8), nn.Linear(8, 128, bias=False))
+    """
+    commit = repo.commit({"benchmarks/mine.py": suite})
+    done = repo.asv("run", "--python=same", "--set-commit-hash", commit, "--bench", "parameters")
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = repo.path / ".asv/results"
+    listed = json.loads((results / "benchmarks.json").read_text())
+    assert listed["mine.Bigram.track_loss"]["better"] == "same"
+    assert not any("TrainStep" in name or "mfu" in name for name in listed)
+    stored = json.loads(next(results.glob(f"*/{commit[:8]}*.json")).read_text())
+    assert stored["results"]["mine.Bigram.track_parameters"][0] == [2 * 128 * 8]

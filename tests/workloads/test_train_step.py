@@ -1,0 +1,167 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from stepwatch.errors import UserError
+from stepwatch.workloads import Unknown, training_flops_per_token, transformers_flops_per_token
+from stepwatch.workloads.flops import mfu
+from stepwatch.workloads.reference.train import Train
+from stepwatch_reference import gpt
+from tests.workloads.support import measured, needs, ready, work_clock
+
+MODELS = ["gpt", "qwen3"]
+
+
+def test_the_seeded_loss_learns_and_ignores_how_many_steps_were_timed():
+    workload = ready(Train)
+    for _ in range(3):
+        workload.sample({"step_time"})
+    assert workload.sample({"loss"})["loss"] == measured(Train, "loss") < math.log(256) - 1
+
+
+def test_the_loss_catches_a_dropped_causal_mask_but_not_another_kernel(monkeypatch):
+    threshold, sound = Train.track_loss.threshold, measured(Train, "loss")
+    with sdpa_kernel(SDPBackend.MATH):
+        assert measured(Train, "loss") == pytest.approx(sound, rel=threshold / 10)
+    fused = F.scaled_dot_product_attention
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda q, k, v, **_: fused(q, k, v))
+    assert abs(measured(Train, "loss") / sound - 1) > 3 * threshold
+
+
+def test_an_extra_forward_pass_shows_in_the_step_and_its_forward_part(monkeypatch):
+    class LogsItsLoss(Train):
+        def loss(self, model, batch):
+            with torch.no_grad():
+                self.logged = super().loss(model, batch)
+            return super().loss(model, batch)
+
+    with work_clock(monkeypatch):
+        sound, slow = (ready(kind).sample({"step_time"}) for kind in (Train, LogsItsLoss))
+    assert slow["forward_time"] == 2 * sound["forward_time"]
+    assert slow["backward_time"] == sound["backward_time"]
+    assert slow["step_time"] / sound["step_time"] == pytest.approx(4 / 3)
+    assert sound["tokens_per_s"] == 4 * 64 / sound["step_time"]
+
+
+def test_a_diverged_model_raises():
+    with pytest.raises(FloatingPointError, match="the loss is nan"):
+        ready(Train, learning_rate=1e30).sample({"step_time"})
+
+
+def test_accumulating_two_halves_equals_one_whole_batch(monkeypatch):
+    class Halves(Train):
+        def make_batch(self, index):
+            return [part.chunk(2)[index % 2] for part in super().make_batch(index // 2)]
+
+    whole = measured(Train, "loss", loss_steps=6)
+    assert measured(Halves, "loss", loss_steps=6, accumulation_steps=2) == pytest.approx(whole)
+    with work_clock(monkeypatch):
+        one, three = (ready(Train, accumulation_steps=n).sample({"step_time"}) for n in (1, 3))
+    assert three["step_time"] == 3 * one["step_time"]
+    assert three["tokens_per_s"] == pytest.approx(one["tokens_per_s"])
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_gradient_checkpointing_saves_memory_and_keeps_the_loss(model):
+    plain, saving = (
+        ready(Train, model=model, loss_steps=3, gradient_checkpointing=on).sample(
+            {"peak_memory", "loss"}
+        )
+        for on in (False, True)
+    )
+    assert saving["peak_memory"] < 0.9 * plain["peak_memory"]
+    assert saving["loss"] == pytest.approx(plain["loss"])
+
+
+@pytest.mark.parametrize(("attention", "fused_calls"), [("eager", 0), ("sdpa", 2)])
+def test_the_attention_implementation_takes_effect(monkeypatch, attention, fused_calls):
+    workload, calls = ready(Train, model="qwen3", attention=attention), []
+    fused = F.scaled_dot_product_attention
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or fused(*a, **k)
+    )
+    workload.sample({"step_time"})
+    assert len(calls) == fused_calls
+
+
+def test_peak_memory_repeats_and_counts_the_optimizers_state():
+    full = ready(Train).sample({"peak_memory", "parameters"})
+    assert measured(Train, "peak_memory") == full["peak_memory"]
+    alone = ready(Train, forward_backward_only=True).sample({"peak_memory", "step_time"})
+    assert isinstance(alone["optimizer_time"], Unknown)
+    moments = 2 * 4 * full["parameters"]
+    assert full["peak_memory"] - alone["peak_memory"] == pytest.approx(moments, rel=0.01)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "mps", "mlx"])
+@pytest.mark.parametrize("autocast", [True, False])
+def test_float16_really_is_float16_and_stays_finite(backend, autocast):
+    needs(backend)
+    tiny = {"batch_size": 1, "sequence_length": 8, "loss_steps": 3}
+    workload = ready(Train, backend=backend, dtype="fp16", autocast=autocast, **tiny)
+    assert workload.dtype_in_use() == "float16"
+    assert math.isfinite(workload.sample({"loss"})["loss"])
+
+
+def test_a_setting_that_would_do_nothing_is_refused():
+    with pytest.raises(UserError, match="--attention does not apply to gpt"):
+        ready(Train, attention="eager")
+
+
+@pytest.mark.parametrize(
+    ("weights", "shape", "tokens_per_s", "peak", "published"),
+    [
+        (540e9, (118, 48, 256, 2048), 238_300, 6144 * 275e12, 0.462),  # PaLM
+        (530e9, (105, 128, 160, 2048), 65_430, 2240 * 312e12, 0.302),  # MT-NLG
+    ],
+)
+def test_the_formula_gives_the_published_mfu(weights, shape, tokens_per_s, peak, published):
+    flops = training_flops_per_token(weights, *shape)
+    assert mfu(tokens_per_s, flops, peak) == pytest.approx(published, abs=0.001)
+
+
+def test_gpt2s_flops_equal_those_that_torch_counts():
+    with torch.device("meta"):
+        ours = gpt.GPT(gpt.GPTConfig(50257, 1024, 12, 12, 768, bias=True))
+        theirs = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2"))
+        with FlopCounterMode(display=False) as counter:
+            ours(torch.zeros(1, 1024, dtype=torch.long)).sum().backward()
+    assert sum(parameter.numel() for parameter in ours.parameters()) == 124_439_808
+    assert ours.flops_per_token(1024) == counter.get_total_flops() / 1024 == 854_438_400
+    assert transformers_flops_per_token(theirs, 1024) == 854_438_400
+
+
+@pytest.mark.parametrize(
+    ("shape", "parameters", "flops"),
+    [
+        ({}, 1_720_574_976, 11_731_992_576),
+        ({"width": 1024, "mlp_width": 3072}, 596_049_920, 4_985_192_448),
+    ],
+)
+def test_the_full_qwen3_preset_has_the_published_size(shape, parameters, flops):
+    class Unbuilt(Train):
+        def build(self):
+            self._apply_precision()
+
+    workload = Unbuilt(model="qwen3", preset="full", backend="cpu", **shape)
+    workload.setup()
+    with torch.device("meta"):
+        model = workload.make_model()
+    assert (workload.batch_size, workload.sequence_length) == (4, 4096)
+    assert {parameter.dtype for parameter in model.parameters()} == {torch.bfloat16}
+    assert workload.runtime.parameter_count(model) == parameters
+    assert transformers_flops_per_token(model, 2048) == flops
+
+
+def test_only_active_experts_count_as_flops():
+    def flops(experts):
+        config = AutoConfig.for_model("mixtral", num_local_experts=experts, num_hidden_layers=1)
+        with torch.device("meta"):
+            return transformers_flops_per_token(AutoModelForCausalLM.from_config(config), 1)
+
+    assert flops(8) - flops(4) == 6 * 4 * 4096  # four more rows in the router, and nothing else
