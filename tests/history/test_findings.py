@@ -129,6 +129,16 @@ def test_an_upgrade_excuses_a_clear_step_only_at_the_same_commit(folder, upgrade
     assert folder.story() == [(kind, 20)]
 
 
+@pytest.mark.parametrize(("upgraded", "status"), [(1.0, "unknown"), (2.0, "standing")])
+def test_an_upgrade_that_brings_a_raw_line_back_leaves_the_question_open(folder, upgraded, status):
+    folder.add("s.a", levels((15, 1.0), (15, 1.2)), facts={"os": "1"})
+    folder.add("s.a", levels((10, upgraded)), start=30, facts={"os": "2"})
+    assert [(c.kind, c.status) for c in folder.changes()] == [
+        ("regression", status),
+        ("environment", "standing"),
+    ]
+
+
 def test_an_upgrade_along_the_way_does_not_excuse_a_drift(folder):
     ramp = (np.array(levels((40, 1.0))) * 1.005 ** np.clip(np.arange(40) - 10, 0, 20)).tolist()
     folder.add("s.a", ramp[:20], facts={"os": "1"})

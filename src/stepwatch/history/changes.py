@@ -164,28 +164,41 @@ def _follow(moves: list[SeriesChange]) -> list[SeriesChange]:
         move = moves[place]
         series, rule, level = move.series, move.series.rule, move.after
         assert level is not None
-        sign = math.copysign(1, level - move.before)
         end = next((entry for entry in series.breaks if entry > move.entry), None)
         status: Status = "standing" if end is None and not series.retired else "unknown"
         undone_by = None
         for later_place, later in enumerate(moves[place + 1 :], place + 1):
             if end is not None and later.entry >= end:
                 break
-            if (later.kind == "environment") != (move.kind == "environment"):
-                continue
             assert later.after is not None
+            if (later.kind == "environment") != (move.kind == "environment"):
+                # Without an anchor, a fix that came with an upgrade looks like a faster machine.
+                if later.kind == "environment" and not later.anchored:
+                    status = "unknown" if _is_back(move, later.after) else status
+                continue
             level = level * later.ratio if later.ratio else level + later.after - later.before
-            # A threshold is a ratio, whichever of the two is the larger.
-            slack = max(rule.threshold * min(abs(level), abs(move.before)), rule.tolerance)
-            if sign * (level - move.before) <= slack:
+            if _is_back(move, level):
                 status, undone_by = "undone", later.commit
-                if rule.better == "same" and move.worse and abs(level - move.before) <= slack:
+                if rule.better == "same" and move.worse and _is_near(move, level):
                     kind = "improvement" if later.kind == "regression" else later.kind
                     moves[later_place] = replace(later, kind=kind, worse=False)
                 break
         now = level if status == "standing" else None
         moves[place] = replace(move, status=status, undone_by=undone_by, now=now)
     return moves
+
+
+def _is_near(move: SeriesChange, level: float) -> bool:
+    """Whether `level` is within the threshold of the one before `move`."""
+    rule = move.series.rule
+    slack = max(rule.threshold * min(abs(level), abs(move.before)), rule.tolerance)
+    return abs(level - move.before) <= slack
+
+
+def _is_back(move: SeriesChange, level: float) -> bool:
+    """Whether `level` is near the one before `move`, or beyond it."""
+    assert move.after is not None
+    return _is_near(move, level) or (level > move.before) != (move.after > move.before)
 
 
 def _failures(series: Series, history: History) -> Iterator[SeriesChange]:

@@ -93,6 +93,17 @@ def test_the_feed_is_valid_whatever_the_subject_and_keeps_its_ids(folder, out):
     ]
 
 
+def test_a_commits_page_says_where_lines_break(folder, out):
+    folder.add("s.time_a", [1.0], start=29, version="2")
+    folder.add("s.time_b", [1.0] * 5)
+    folder.describe("s.time_b", {"n": ["1"]})
+    folder.add("s.time_b", [[1.0]] * 5, start=5)
+    publish(folder.results, out)
+    pages = [(out / f"commits/{commit}.html").read_text() for commit in folder.hashes]
+    assert [i for i, page in enumerate(pages) if "parameters changed" in page] == [5]
+    assert [i for i, page in enumerate(pages) if "benchmark changed" in page] == [29]
+
+
 def test_every_link_leads_to_a_file_inside_the_site(folder, out):
     for name in ("../../up", "s.Time_A", "con", "x" * 400, "日本/語#?"):
         folder.add(name, [1.0, 1.1])

@@ -23,22 +23,17 @@ def commits_script(history: History) -> str:
 
 
 def chart_data(group: Group, history: History) -> Markup:
-    retired = [line.series for line in group.lines if line.series.retired]
     return script_json(
         {
             "name": group.benchmark.name,
             "unit": group.benchmark.unit,
-            "lines": [_line(line, retired, history) for line in group.lines],
+            "lines": [_line(line, group, history) for line in group.lines],
         }
     )
 
 
-def _line(line: Line, retired: list[Series], history: History) -> dict[str, Any]:
+def _line(line: Line, group: Group, history: History) -> dict[str, Any]:
     series = line.series
-    breaks = dict(series.breaks)
-    ends = [old.positions[-1] for old in retired if old.machine == series.machine]
-    if not series.retired and series.positions[0] > min(ends, default=np.inf):
-        breaks[0] = "parameters changed"
     optional = {
         "low": series.lows,
         "high": series.highs,
@@ -57,7 +52,7 @@ def _line(line: Line, retired: list[Series], history: History) -> dict[str, Any]
         "failed": np.flatnonzero(series.failed).tolist(),
         "versions": [[e, history.versions[series.versions[e]]] for e in _starts(series.versions)],
         "environments": _environments(series, history),
-        "breaks": list(breaks.items()),
+        "breaks": list(group.breaks(line).items()),
         "changes": [
             {
                 "entry": change.entry,

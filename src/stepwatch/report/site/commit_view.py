@@ -53,9 +53,10 @@ def commit_views(site: Site) -> list[CommitView]:
         for change in finding.changes:
             if change.undone_by and change.worse and change.kind != "environment":
                 by_hash[change.undone_by.hash].undoes.append(change)
-    for series in site.history.series:
-        for entry, reason in series.breaks.items():
-            views[series.positions[entry]].breaks[series.benchmark.name, reason] = None
+    for name, group in site.groups.items():
+        for line in group.lines:
+            for entry, reason in group.breaks(line).items():
+                views[line.series.positions[entry]].breaks[name, reason] = None
     for run in _runs(site):
         by_hash[run.commit.hash].runs.append(run)
     for position, move in _largest_moves(site):

@@ -67,6 +67,19 @@ class Group:
     lines: Sequence[Line]  # Those that were ever more than skipped.
     skipped: Sequence[Line]
 
+    @cached_property
+    def _retired(self) -> list[Series]:
+        return [line.series for line in self.lines if line.series.retired]
+
+    def breaks(self, line: Line) -> dict[int, str]:
+        """The line's own breaks, and its start if it took over from earlier parameters."""
+        series = line.series
+        took_over = not series.retired and any(
+            old.machine == series.machine and old.positions[-1] < series.positions[0]
+            for old in self._retired
+        )
+        return ({0: "parameters changed"} if took_over else {}) | series.breaks
+
     @property
     def changes(self) -> list[tuple[int, SeriesChange]]:
         """Newest first, each with the number of its line."""
@@ -128,6 +141,10 @@ class Site:
         """Newest first, and those that someone accepted last."""
         standing = [finding for finding in self.findings if finding.worse_now]
         return sorted(standing, key=lambda finding: finding.headline.accepted is not None)
+
+    @cached_property
+    def place_length(self) -> int:
+        return max((len(line.place) for line in self.lines.values()), default=0)
 
     @cached_property
     def longest(self) -> int:
