@@ -85,6 +85,7 @@ FIELDS = {
         Field("threads", "threads"),
     ],
     "generate": [
+        Field("tokenizer", "tokenizer"),
         Field("prompt_tokens", "prompt tokens", _number),
         Field("new_tokens", "new tokens", _number),
         Field("first_token_s", "first token (median)", _seconds),

@@ -55,8 +55,8 @@ class DtypeParity(Training):
         Metric("last_loss", "loss", better="same", threshold=0.005, deterministic=True),
         Metric("loss_delta", "loss", "same", derived_from="curve_error", deterministic=True),
         # Harmless edits move rounding errors freely, so `tolerances` is the gate that matters.
-        Metric("curve_error", "loss", threshold=1.0, tolerance=0.01, deterministic=True),
-        Metric("gradient_error", "relative", threshold=1.0, tolerance=0.05, deterministic=True),
+        Metric("curve_error", "loss", threshold=0.5, tolerance=0.01, deterministic=True),
+        Metric("gradient_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
     )
     params: ClassVar[list[list[str]]] = [list(BACKENDS), list(DTYPES)]
     param_names = ["backend", "dtype"]

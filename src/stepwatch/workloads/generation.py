@@ -36,7 +36,7 @@ class Generation(Workload):
         Metric("tokens_per_s", "tokens/s", better="higher", derived_from="generation_time"),
         Metric("peak_memory", "bytes", deterministic=True),
         # Harmless edits move rounding errors freely, so `cache_tolerance` is the gate that matters.
-        Metric("cache_error", "relative", threshold=1.0, tolerance=0.05, deterministic=True),
+        Metric("cache_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
     )
 
     dtype = "float32"

@@ -19,6 +19,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "qwen3/full": {"vocab_size": 151_936, "layers": 28, "heads": 16, "width": 2048}
     | {"kv_heads": 8, "head_size": 128, "mlp_width": 6144},
 }
+_BUILT_IN = ("gpt", "qwen3")
 _GPT_SETTINGS = ("vocab_size", "layers", "heads", "width", "bias")
 _QWEN3_SETTINGS = {  # ours, and transformers' name for it
     "vocab_size": "vocab_size",
@@ -63,8 +64,10 @@ class LanguageModel(Workload):
     def _load(self, dtype: str, context: int) -> Any:
         """`context` sizes a GPT that has no checkpoint."""
         self.source = self._find_source()
+        if self.source and self.model in _BUILT_IN:  # the checkpoint says what the model is
+            self.model = "gpt" if self.source.is_file() else str(self.checkpoint)
         if self.source.is_file() if self.source else self.model == "gpt":
-            self._refuse_all_but(*_GPT_SETTINGS)
+            self._refuse_all_but(*(["heads"] if self.source else _GPT_SETTINGS))
             return self._gpt(context)
         if self.backend == "mlx":
             raise UserError("transformers models do not run on mlx. Use another --backend.")
@@ -74,7 +77,7 @@ class LanguageModel(Workload):
             return self._transformers_model(dtype, built_in)
 
     def _find_source(self) -> Path | None:
-        folder = self.checkpoint or (None if self.model in ("gpt", "qwen3") else self.model)
+        folder = self.checkpoint or (None if self.model in _BUILT_IN else self.model)
         path = Path(folder or "").expanduser()
         is_path = folder and (path.exists() or folder.startswith((".", "/", "~")))
         is_configuration = path.suffix == ".json" or self.random_weights
