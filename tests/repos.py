@@ -58,6 +58,24 @@ class Repo:
     def stepwatch(self, *arguments, **options):
         return run_module("stepwatch", *arguments, **{"cwd": self.path} | options)
 
+    def compare(self, *arguments, **options):
+        """The finished process, with its JSON as `report` and each result by name as `rows`."""
+        done = self._with_json("compare", *arguments, **options)
+        done.rows = {row["name"]: row for row in done.report.get("results", [])}
+        done.verdicts = {name: row["verdict"] for name, row in done.rows.items()}
+        return done
+
+    def find(self, *arguments, **options):
+        return self._with_json("find", *arguments, **options)
+
+    def _with_json(self, *arguments, **options):
+        path = self.path.parent / "report.json"
+        path.unlink(missing_ok=True)
+        done = self.stepwatch(*arguments, "--json", path, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        done.report = json.loads(path.read_text()) if path.exists() else {}
+        return done
+
     def asv(self, *arguments):
         """Stock asv, with a home of its own for its machine file."""
         home = {"HOME": str(self.path.parent)}

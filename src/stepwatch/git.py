@@ -76,6 +76,19 @@ class Repository:
         subject = self.run("log", "-1", "--no-show-signature", "--format=%s", commit)
         return os.fsencode(subject).decode(errors="replace")
 
+    def parents(self, commit: str) -> list[str]:
+        return self.run("rev-list", "--parents", "-1", commit).split()[1:]
+
+    def author_date_s(self, commit: str) -> int:
+        return int(self.run("log", "-1", "--no-show-signature", "--format=%at", commit))
+
+    def first_parents(self, *revisions: str) -> list[str]:
+        """Newest first. `revisions` are as `git rev-list` takes them."""
+        return self.run("rev-list", "--first-parent", *revisions, "--").split()
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return not self.run("rev-list", "-1", older, f"^{newer}", "--")
+
     def main_branch(self, configured: str | None) -> str:
         """The configured branch, or else the usual ones, locally or at origin."""
         names = [configured] if configured not in (None, "HEAD") else ["main", "master"]

@@ -1,6 +1,5 @@
 """`stepwatch compare`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,12 +27,8 @@ def compare(
     ] = None,
     explain: options.Explain = True,
     json_file: options.JsonFile = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the report as Markdown.")
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the report as one HTML file.")
-    ] = None,
+    markdown: options.MarkdownFile = None,
+    html: options.HtmlFile = None,
     base_python: Annotated[
         str | None,
         typer.Option(metavar="PYTHON", help="Give base the packages of another Python."),
@@ -62,15 +57,15 @@ def compare(
     from stepwatch.measure.compare import CompareRequest, run_comparison
     from stepwatch.measure.rig import RigOptions
     from stepwatch.measure.selection import Selection
-    from stepwatch.report.forms import show_comparison
+    from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
-    from stepwatch.report.wording import why_nothing_was_measured
+    from stepwatch.report.wording import page, why_nothing_was_measured
 
     rig = RigOptions(environment, base_python, launch_method, one_at_a_time)
     request = CompareRequest(base, head, Selection(bench or ()), explain, rig)
     with progress_on_stderr() as progress:
         comparison = run_comparison(config, request, progress)
-    show_comparison(comparison, json_file=json_file, markdown_file=markdown, html_file=html)
+    show(comparison, page(comparison), json_file=json_file, markdown_file=markdown, html_file=html)
     if comparison.exit_code == 2:
         raise UserError(why_nothing_was_measured(comparison))
     raise typer.Exit(comparison.exit_code)

@@ -33,6 +33,14 @@ Explain = Annotated[bool, typer.Option(help="Profile what regressed, to name the
 JsonFile = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")
 ]
+MarkdownFile = Annotated[
+    Path | None,
+    typer.Option("--markdown", metavar="FILE", help="Also write the report as Markdown."),
+]
+HtmlFile = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", help="Also write the report as one HTML file."),
+]
 Environment = Annotated[
     str | None,
     typer.Option(

@@ -81,8 +81,13 @@ class ResultStore:
         """Whether anything is recorded for the commit. No file is opened."""
         return self._path(commit).is_file()
 
-    def missing(self, commit: str, benchmarks: Iterable[Description]) -> dict[str, list[int]]:
-        """By benchmark, the cells with no value, skip or failure at its present version."""
+    def missing(
+        self, commit: str, benchmarks: Iterable[Description], *, any_version: bool = False
+    ) -> dict[str, list[int]]:
+        """By benchmark, the cells with no value, skip or failure at its present version.
+
+        With `any_version`, a row of another version counts as whole, so that it is never replaced.
+        """
         path = self._path(commit)
         try:
             rows = parse_result(path.read_bytes(), str(path)).rows
@@ -92,7 +97,10 @@ class ResultStore:
         for benchmark in benchmarks:
             row = rows.get(benchmark["name"])
             # As in asv, a row from before there were versions matches any.
-            tried = row.cells if row and row.version in (None, benchmark.get("version")) else {}
+            current = row is None or row.version in (None, benchmark.get("version"))
+            if any_version and not current:
+                continue
+            tried = row.cells if row and current else {}
             keys = combinations(_params(benchmark))
             if cells := [i for i, key in enumerate(keys) if key not in tried]:
                 missing[benchmark["name"]] = cells
@@ -108,7 +116,7 @@ class ResultStore:
     ) -> Path:
         """Fail every cell that has no result yet, which is how asv records a failed build."""
         with locked(self.results_dir):
-            missing = self.missing(commit, benchmarks)
+            missing = self.missing(commit, benchmarks, any_version=True)
             failures = [
                 Measured(benchmark, dict.fromkeys(missing[benchmark["name"]], NoValue.FAILED))
                 for benchmark in benchmarks

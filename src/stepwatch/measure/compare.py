@@ -15,14 +15,13 @@ from stepwatch.measure.comparison import Comparison, Result
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.judging import Judge, worst_first
 from stepwatch.measure.machine import describe_machine
-from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.pairing import Pairing, some_of
 from stepwatch.measure.progress import Progress
 from stepwatch.measure.revisions import Revision, working_tree
 from stepwatch.measure.rig import RigOptions, open_rig
 from stepwatch.measure.sampler import Sampler
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.settings import Settings
 from stepwatch.stats.verdict import Verdict
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
@@ -35,6 +34,7 @@ class CompareRequest:
     selection: Selection = field(default_factory=Selection)
     explain: bool = True
     rig: RigOptions = field(default_factory=RigOptions)
+    parts: int = 1  # how many comparisons like this one share a false-alarm rate
 
 
 def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
@@ -50,7 +50,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             failed = pairing.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(pairing.cells), failed)
         deadline = began + budget_s
-        results = _measure(pairing, jobs, config.settings, deadline, request.explain)
+        results = _measure(pairing, jobs, request, deadline)
         return Comparison(
             base=base.commit,
             head=head.commit,
@@ -84,10 +84,11 @@ def _revisions(
 
 
 def _measure(
-    pairing: Pairing, jobs: Sequence[Job], settings: Settings, deadline: float, explain: bool
+    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, deadline: float
 ) -> list[Result]:
     tracks = [track for job in jobs for track in job.tracks]
-    judge = Judge(tracks, settings)
+    settings, explain = pairing.rig.config.settings, request.explain
+    judge = Judge(tracks, settings, request.parts)
     progress = pairing.rig.progress
     wanted_s = min(MOST_EXPLAINING_S, settings.budget * _EXPLAINING_SHARE) if explain else 0.0
     reserved_s = 0.0
@@ -100,13 +101,9 @@ def _measure(
             sampler.deadline -= reserved_s
         return judgement.need
 
-    def on_visit(job: Job, undecided: int) -> None:
-        left_s = sampler.deadline - time.monotonic()
-        progress.sampling(job.cell.group, len(tracks) - undecided, len(tracks), left_s)
-
     with pairing.rig.crew() as crew:
         sampler = Sampler(crew, pairing.sides, need, deadline)
-        sampler.run(jobs, on_visit)
+        sampler.run(jobs, progress)
         results = {track: judge.result(track) for track in tracks}
         end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
         regressed = _regressed(jobs, results) if explain else []
@@ -163,24 +160,15 @@ def _notes(pairing: Pairing, options: RigOptions) -> Iterator[str]:
         yield "Base and head are the same code."
     if base.build_problem:
         yield "Base does not build, so nothing was compared."
-    shared_packages = slot.host_python and not options.base_python
-    if shared_packages and (files := pairing.changed_dependency_files()):
-        yield (
-            f"{_some(files)} changed, but both sides ran on the same installed packages, so a "
-            "change of dependencies was not measured. --base-python gives base its own."
-        )
+    if note := pairing.dependency_note():
+        yield note
     if pairing.suite_edited:
         yield "The suite differs from base's. The working tree's suite was used for both sides."
         own, used = pairing.base_own.cells, pairing.cells
         if removed := [name for name in own if name not in used]:
-            yield f"Removed from the suite, and not measured: {_some(removed)}."
+            yield f"Removed from the suite, and not measured: {some_of(removed)}."
         if edited := [name for name in own if name in used and own[name].differs_from(used[name])]:
-            yield f"Edited in the suite: {_some(edited)}."
+            yield f"Edited in the suite: {some_of(edited)}."
     others = [name for name in slot.environment_names if name != slot.spec.name]
     if others and not options.environment:
-        yield f"Not measured: {_some(others)}. Choose one with --environment."
-
-
-def _some(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+        yield f"Not measured: {some_of(others)}. Choose one with --environment."

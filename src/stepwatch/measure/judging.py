@@ -17,7 +17,8 @@ from stepwatch.stats.verdict import Criteria, Judgement, Status, Verdict, judge,
 class Judge:
     """Shares one false-alarm rate among the tracks of a comparison."""
 
-    def __init__(self, tracks: Sequence[Track], settings: Settings) -> None:
+    def __init__(self, tracks: Sequence[Track], settings: Settings, parts: int = 1) -> None:
+        self._parts = parts
         self._settings = settings
         self._rules = {t: settings.rule_for(t.name, t.cell.description) for t in tracks}
 
@@ -29,7 +30,7 @@ class Judge:
     def judgement(self, track: Track) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.
         tested = sum(not other.problems for other in self._rules)
-        return judge(track.pairs, self.criteria(track), tested)
+        return judge(track.pairs, self.criteria(track), tested * self._parts)
 
     def result(self, track: Track) -> Result:
         rule = self._rules[track]

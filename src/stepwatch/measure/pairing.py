@@ -1,5 +1,6 @@
 """Two revisions, installed side by side, and the benchmarks that they offer."""
 
+import dataclasses
 import fnmatch
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,6 +10,7 @@ from stepwatch.measure.catalog import Catalog, Cell, python_files
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.revisions import Revision
 from stepwatch.measure.rig import Rig
+from stepwatch.measure.sampler import Sampler, StoppingRule
 from stepwatch.measure.side import BASE, HEAD
 
 _DEPENDENCY_FILES = (
@@ -18,11 +20,14 @@ _DEPENDENCY_FILES = (
 
 
 class Pairing:
-    def __init__(self, rig: Rig, base: Revision, head: Revision) -> None:
+    def __init__(self, rig: Rig, base: Revision | None, head: Revision) -> None:
+        """With no base, head is paired with itself."""
         self.rig = rig
-        self.sides = {BASE: rig.install(BASE, base), HEAD: rig.install(HEAD, head)}
+        older = rig.install(BASE, base) if base else None
+        newer = rig.install(HEAD, head)
+        self.sides = {BASE: older or dataclasses.replace(newer, label=BASE), HEAD: newer}
         rig.progress.stage("Finding benchmarks")
-        self.catalogs = {label: rig.catalog(side) for label, side in self.sides.items()}
+        self.catalogs = {HEAD: rig.catalog(newer), BASE: rig.catalog(older or newer)}
 
     @cached_property
     def suite_edited(self) -> bool:
@@ -30,7 +35,7 @@ class Pairing:
         own = self.rig.own_suite(self.sides[BASE])
         if own is None:
             return self.rig.config.suite_dir.is_relative_to(self.rig.repository.path)
-        return _sources(own) != _sources(self.rig.config.suite_dir)
+        return suite_sources(own) != suite_sources(self.rig.config.suite_dir)
 
     @cached_property
     def base_own(self) -> Catalog:
@@ -49,14 +54,36 @@ class Pairing:
         }
         return lost | base.cells | head.cells
 
-    def jobs(self, cells: Sequence[Cell]) -> list[Job]:
-        return plan_jobs(cells, self.catalogs, self.base_own, self.rig.one_at_a_time)
+    def jobs(self, cells: Sequence[Cell], *, one_suite: bool = False) -> list[Job]:
+        """With `one_suite`, base never falls back on its own."""
+        base_own = Catalog() if one_suite else self.base_own
+        return plan_jobs(cells, self.catalogs, base_own, self.rig.one_at_a_time)
 
-    def changed_dependency_files(self) -> list[str]:
+    def sample(self, jobs: Sequence[Job], need: StoppingRule, deadline: float) -> None:
+        with self.rig.crew() as crew:
+            sampler = Sampler(crew, self.sides, need, deadline)
+            sampler.run(jobs, self.rig.progress)
+            self.rig.unbudgeted_s += sampler.deadline - deadline
+
+    def dependency_note(self) -> str | None:
+        """A warning where the sides ask for different packages and get the same."""
+        hosts = {slot.host_python for slot in self.rig.slots.values()}
+        if None in hosts or len(hosts) > 1:
+            return None
         base, head = self.sides[BASE], self.sides[HEAD]
         between = (base.revision.commit, head.revision.commit)
         changed = self.rig.repository.run("diff", "--name-only", "-z", *between).split("\0")
-        return dependency_files([*changed, *head.revision.uncommitted])
+        if not (files := dependency_files([*changed, *head.revision.uncommitted])):
+            return None
+        return (
+            f"{some_of(files)} changed, but both sides ran on the same installed packages, so a "
+            "change of dependencies was not measured. `compare --base-python` can measure it."
+        )
+
+
+def some_of(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def dependency_files(paths: Iterable[str]) -> list[str]:
@@ -70,5 +97,5 @@ def dependency_files(paths: Iterable[str]) -> list[str]:
     )
 
 
-def _sources(suite: Path) -> dict[Path, bytes]:
+def suite_sources(suite: Path) -> dict[Path, bytes]:
     return {path.relative_to(suite): path.read_bytes() for path in python_files(suite)}

@@ -58,7 +58,7 @@ class Rig:
         self.launcher = launcher
         self.progress = progress
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
-        self.unbudgeted_s = 0.0  # building, and waiting for the lock
+        self.unbudgeted_s = 0.0  # builds, time-outs, and waiting for the lock
         self._timeout_s = config.asv.default_benchmark_timeout or _DEFAULT_TIMEOUT_S
         self._sides: dict[str, Side] = {}
         self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
@@ -100,6 +100,10 @@ class Rig:
             return None
         suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
         return suite if (suite / "__init__.py").is_file() else None
+
+    def clock(self) -> float:
+        """Like `time.monotonic`, but it stands still for what no budget pays for."""
+        return time.monotonic() - self.unbudgeted_s
 
     def crew(self) -> contextlib.closing[Crew]:
         return contextlib.closing(Crew(self.launcher, self._timeout_s))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from stepwatch.measure.crew import Crew
 from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.progress import Progress
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
 from stepwatch.measure.visit import OutOfTime, Readings, Replan, Visit
 from stepwatch.stats.paired import summarize_turns
@@ -30,12 +31,13 @@ class Sampler:
         self._rule = need
         self._rng = random.Random()
 
-    def run(self, jobs: Sequence[Job], on_visit: Callable[[Job, int], None]) -> None:
-        """`on_visit` gets the job about to be visited, and how many metrics are still open."""
+    def run(self, jobs: Sequence[Job], progress: Progress) -> None:
+        total = sum(len(job.tracks) for job in jobs)
         waiting = {job: needs for job in jobs if (needs := self._needs(job))}
         try:
             while job := self._choose(waiting):
-                on_visit(job, sum(map(len, waiting.values())))
+                decided = total - sum(map(len, waiting.values()))
+                progress.sampling(job.cell.group, decided, total, self.deadline - time.monotonic())
                 self._visit(job, list(waiting.pop(job)))
                 if needs := self._needs(job):
                     waiting[job] = needs

@@ -24,6 +24,10 @@ class Selection:
                     "a backslash."
                 ) from None
 
+    @property
+    def narrows(self) -> bool:
+        return bool(self._filters)
+
     def matches(self, name: str) -> bool:
         if not self._filters or name in self._filters:
             return True

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import jinja2
 
-from stepwatch.measure.comparison import Comparison, Result
+from stepwatch.measure.comparison import Result
 from stepwatch.report import wording
 from stepwatch.report.units import format_value
 
@@ -25,7 +25,7 @@ class Gauge:
     label: str
 
 
-def render_comparison(comparison: Comparison) -> str:
+def render_page(page: wording.Page) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stepwatch.report"),
         autoescape=True,
@@ -33,15 +33,8 @@ def render_comparison(comparison: Comparison) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    lines = wording.lines(comparison)
-    return environment.get_template("comparison.html").render(
-        comparison=comparison,
-        headline=wording.headline(comparison),
-        rows=list(zip(lines, gauges([line.result for line in lines]), strict=True)),
-        skips=wording.skips(comparison),
-        notes=wording.notes(comparison),
-        facts=wording.facts(comparison),
-    )
+    rows = zip(page.lines, gauges([line.result for line in page.lines]), strict=True)
+    return environment.get_template("comparison.html").render(page=page, rows=list(rows))
 
 
 def gauges(results: Sequence[Result]) -> list[Gauge | None]:

@@ -7,9 +7,7 @@ nowhere and break no table.
 import re
 from collections.abc import Iterable, Sequence
 
-from stepwatch.measure.comparison import Comparison
-from stepwatch.report import wording
-from stepwatch.report.wording import Line, one_line
+from stepwatch.report.wording import Line, Page, one_line
 from stepwatch.stats.verdict import Verdict
 
 _HEADINGS = (
@@ -33,19 +31,19 @@ def folded(summary: str, body: str) -> str:
     return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
 
-def render_comparison(comparison: Comparison) -> str:
-    lines = wording.lines(comparison)
-    quiet = {r.name for r in comparison.findings if r.verdict is Verdict.UNCHANGED}
-    calm = [line for line in lines if (line.result.derived_from or line.result.name) in quiet]
-    news = [line for line in lines if (line.result.derived_from or line.result.name) not in quiet]
-    blocks = [f"### {wording.headline(comparison)}", table(news), *details(news)]
-    blocks += [f"> **Note:** {code(note)}" for note in wording.notes(comparison)]
+def render_page(page: Page) -> str:
+    sources = (line.result for line in page.lines if not line.derived)
+    quiet = {result.name for result in sources if result.verdict is Verdict.UNCHANGED}
+    calm = [line for line in page.lines if {line.result.derived_from, line.result.name} & quiet]
+    news = [line for line in page.lines if not {line.result.derived_from, line.result.name} & quiet]
+    blocks = [f"### {page.headline}", table(news), *details(news)]
+    blocks += [f"> **Note:** {code(note)}" for note in page.notes]
     if calm:
         blocks.append(folded(f"{len(quiet)} unchanged", "\n\n".join([table(calm), *details(calm)])))
-    if skips := wording.skips(comparison):
+    if skips := page.skips:
         listed = (f"- {code(why)}: {', '.join(map(code, names))}" for why, names in skips.items())
         blocks.append(folded(f"{sum(map(len, skips.values()))} skipped", "\n".join(listed)))
-    blocks.append(fact_list(wording.facts(comparison)))
+    blocks.append(fact_list(page.facts))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

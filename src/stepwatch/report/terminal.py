@@ -8,9 +8,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from stepwatch.measure.comparison import Comparison
 from stepwatch.report import wording
-from stepwatch.report.wording import Line
+from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
 
 _STYLES = {
@@ -29,18 +28,18 @@ def make_console(stream: TextIO | None = None) -> Console:
     return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def print_comparison(comparison: Comparison, console: Console) -> None:
-    print_facts(wording.facts(comparison), console)
+def print_page(page: Page, console: Console) -> None:
+    print_facts(page.facts, console)
     console.print()
-    print_table(wording.lines(comparison), console)
-    for reason, names in wording.skips(comparison).items():
+    print_table(page.lines, console)
+    for reason, names in page.skips.items():
         what = names[0] if len(names) == 1 else wording.count(len(names), "benchmark")
         console.print(f"– skipped  {what}: {reason}", style="dim")
     console.print()
-    for note in wording.notes(comparison):
+    for note in page.notes:
         console.print(f"Note: {note}", style="yellow")
-    style = {0: "bold", 1: "bold red", 2: "bold yellow"}[comparison.exit_code]
-    console.print(wording.headline(comparison), style=style)
+    style = {"neutral": "bold", "bad": "bold red", "unsure": "bold yellow"}[page.tone]
+    console.print(page.headline, style=style)
 
 
 def print_facts(facts: Iterable[tuple[str, str]], console: Console) -> None:
@@ -59,17 +58,26 @@ def print_table(lines: Sequence[Line], console: Console) -> None:
         widths[1] = max(widths[1] + room, len(_HEADINGS[1]))
     console.print(_row(_HEADINGS, widths, ""), style="dim")
     shown: set[str] = set()
-    for line in lines:
-        style = "" if line.derived else _STYLES.get(line.result.verdict, "")
-        console.print(_row(_cells(line), widths, style), style="dim" if line.derived else "")
-        for remark in line.remarks:
-            console.print(_INDENT + remark)
-        for position, cause in enumerate(line.causes):
-            console.print(f"{_INDENT}{'     ' if position else 'why: '}{cause}")
-        if line.output and line.output not in shown:
-            shown.add(line.output)
-            tail = "\n".join(line.output.splitlines()[-_OUTPUT_LINES:])
-            console.print(textwrap.indent(tail, f"{_INDENT}│ ", bool), style="dim")
+    source = lines[0]
+    for line, following in zip(lines, [*lines[1:], None], strict=True):
+        if line.derived:
+            console.print(_row(_cells(line), widths, ""), style="dim")
+        else:
+            source = line
+            console.print(_row(_cells(line), widths, _STYLES.get(line.result.verdict, "")))
+        if following is None or not following.derived:
+            _print_details(source, console, shown)
+
+
+def _print_details(line: Line, console: Console, shown: set[str]) -> None:
+    for remark in line.remarks:
+        console.print(_INDENT + remark)
+    for position, cause in enumerate(line.causes):
+        console.print(f"{_INDENT}{'     ' if position else 'why: '}{cause}")
+    if line.output and line.output not in shown:
+        shown.add(line.output)
+        tail = "\n".join(text[:300] for text in line.output.splitlines()[-_OUTPUT_LINES:])
+        console.print(textwrap.indent(tail, f"{_INDENT}│ ", bool), style="dim")
 
 
 def _cells(line: Line) -> tuple[str, ...]:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
 from stepwatch.report.units import format_change, format_value
@@ -39,6 +40,31 @@ class Line:
     @property
     def verdict(self) -> str:
         return f"{SYMBOLS[self.result.verdict]} {self.result.verdict}"
+
+
+@dataclass(frozen=True)
+class Page:
+    """A whole report."""
+
+    command: str
+    headline: str
+    tone: Literal["neutral", "bad", "unsure"]
+    facts: Sequence[tuple[str, str]]
+    lines: Sequence[Line]
+    skips: Mapping[str, Sequence[str]]
+    notes: Sequence[str]
+
+
+def page(comparison: Comparison) -> Page:
+    return Page(
+        "compare",
+        headline(comparison),
+        "neutral" if not comparison.exit_code else "bad" if comparison.exit_code == 1 else "unsure",
+        facts(comparison),
+        lines(comparison),
+        skips(comparison),
+        notes(comparison),
+    )
 
 
 def printable(text: str) -> str:

@@ -86,7 +86,7 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
     worse = {"lower": estimate.change > 0, "higher": estimate.change < 0, "same": True}[
         criteria.better
     ]
-    if matters and _surely_moved(estimate, criteria, FALSE_ALARM_RATE / max(benchmarks, 1)):
+    if matters and surely_moved(estimate, criteria, FALSE_ALARM_RATE / max(benchmarks, 1)):
         verdict = Verdict.REGRESSED if worse else Verdict.IMPROVED
         # A small real change can pass the threshold by luck early on, so pin its size down too.
         half_width = estimate.bounds()[1] - estimate.change
@@ -103,7 +103,7 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
     return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=matters and worse)
 
 
-def _surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
+def surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
     if estimate.change == 0 or estimate.pairs < 2:
         return False
     if estimate.constant and criteria.deterministic:

@@ -1,0 +1,61 @@
+"""`stepwatch find`."""
+
+from typing import Annotated
+
+import typer
+
+from stepwatch.cli import options
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(find)
+
+
+def find(
+    span: Annotated[
+        str, typer.Argument(metavar="GOOD..BAD", help="The older commit, then the newer one.")
+    ],
+    bench: options.Bench = None,
+    threshold: options.Threshold = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="The most time to take, builds aside. Default: 15m."),
+    ] = None,
+    explain: options.Explain = True,
+    json_file: options.JsonFile = None,
+    markdown: options.MarkdownFile = None,
+    html: options.HtmlFile = None,
+    environment: options.Environment = None,
+    launch_method: options.LaunchMethod = None,
+    one_at_a_time: options.OneAtATime = False,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Name the commit that changed a benchmark. Exits 0 if it names one, and 1 if not.
+
+    Interrupt it at any time: the same command goes on from there.
+
+    \b
+    Examples:
+      stepwatch find v1.2..main --bench step_time
+      stepwatch find HEAD~50..HEAD --bench 'track_loss.*gpt' --budget 1h --json found.json
+    """
+    from stepwatch.config import load_config
+
+    config = load_config(config_file)
+    config = config.overriding(threshold=options.fraction("--threshold", threshold))
+    budget_s = options.seconds("--budget", budget)
+    options.check_writable(json_file, markdown, html)
+
+    from stepwatch.measure.find import DEFAULT_BUDGET_S, FindRequest, run_find
+    from stepwatch.measure.rig import RigOptions
+    from stepwatch.measure.selection import Selection
+    from stepwatch.report.forms import show
+    from stepwatch.report.progress import progress_on_stderr
+    from stepwatch.report.search import search_page
+
+    rig = RigOptions(environment, None, launch_method, one_at_a_time)
+    request = FindRequest(span, Selection(bench or ()), explain, budget_s or DEFAULT_BUDGET_S, rig)
+    with progress_on_stderr(log_stages=False) as progress:
+        search = run_find(config, request, progress)
+    show(search, search_page(search), json_file=json_file, markdown_file=markdown, html_file=html)
+    raise typer.Exit(search.exit_code)

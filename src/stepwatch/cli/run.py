@@ -1,0 +1,80 @@
+"""`stepwatch run`."""
+
+from typing import Annotated
+
+import typer
+
+from stepwatch.cli import options
+from stepwatch.errors import UserError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+
+
+def run(
+    span: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RANGE]",
+            help="OLD..NEW, COMMIT^! or a branch. Default: the main branch, back to `start`.",
+        ),
+    ] = None,
+    bench: options.Bench = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Stop after this long, builds aside. Default: no limit."),
+    ] = None,
+    machine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="This machine's name in the results.")
+    ] = None,
+    anchor: Annotated[
+        bool, typer.Option(help="Measure each commit together with an anchor commit.")
+    ] = True,
+    sync: Annotated[
+        bool, typer.Option("--sync", help="Fetch the results branch first, and push to it.")
+    ] = False,
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Exit 1 if a commit just measured left something worse.")
+    ] = False,
+    environment: options.Environment = None,
+    launch_method: options.LaunchMethod = None,
+    one_at_a_time: options.OneAtATime = False,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Measure the commits that have no results on this machine, newest first.
+
+    Interrupt it at any time: the next run goes on from there.
+
+    \b
+    Examples:
+      stepwatch run
+      stepwatch run v1.0..main --budget 30m
+      stepwatch run --machine h100 --sync --gate
+    """
+    from stepwatch.config import load_config
+
+    config = load_config(config_file)
+    budget_s = options.seconds("--budget", budget)
+
+    from stepwatch.measure.rig import RigOptions
+    from stepwatch.measure.selection import Selection
+    from stepwatch.recording.run import RunRequest, record_history
+    from stepwatch.report.progress import progress_on_stderr
+    from stepwatch.report.recording import new_changes, print_summary
+
+    rig = RigOptions(environment, None, launch_method, one_at_a_time)
+    request = RunRequest(span, Selection(bench or ()), budget_s, machine, sync, anchor, rig)
+    with progress_on_stderr(log_stages=False) as progress:
+        summary = record_history(config, request, progress)
+    changes = new_changes(config, summary)
+    print_summary(config, summary, changes)
+    if summary.left and not summary.recorded:
+        raise UserError("the budget ran out before one commit was measured. Raise --budget.")
+    if summary.recorded and not any(r.measured or r.failures for r in summary.recorded):
+        raise UserError(
+            "no benchmark gave a value: all were skipped, or out of the budget's reach. Run on a "
+            'machine that has what they need, or raise "budget" in asv.conf.json.'
+        )
+    if gate and any(change.is_worse_now and not change.accepted for change in changes):
+        raise typer.Exit(1)

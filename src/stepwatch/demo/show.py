@@ -1,0 +1,68 @@
+"""The demo's steps, which are the ones that a user would take."""
+
+import shutil
+from pathlib import Path
+
+from stepwatch.config import load_config
+from stepwatch.demo.story import SLOW_COMMIT, make_repository
+from stepwatch.errors import UserError
+from stepwatch.measure.compare import CompareRequest, run_comparison
+from stepwatch.measure.selection import Selection
+from stepwatch.recording.run import RunRequest, record_history
+from stepwatch.report import forms, wording
+from stepwatch.report.progress import progress_on_stderr
+from stepwatch.report.recording import new_changes, print_summary
+from stepwatch.report.site.publish import publish
+from stepwatch.report.terminal import make_console
+
+_MARKER = ".stepwatch-demo"
+_PARTS = ("repository", "site", "report.html", "report.json")
+_METRICS = "step_time|tokens_per_s|peak_memory|loss"
+_HISTORY_METRICS = "step_time|tokens_per_s|peak_memory"
+_COMPARE_BUDGET_S = 60
+_COMMIT_BUDGET_S = 3
+
+
+def run_demo(out: Path) -> None:
+    _clear(out)
+    repository, site, report, report_json = (out / name for name in _PARTS)
+    make_repository(repository)
+    config = load_config(repository / "asv.conf.json")
+    console = make_console()
+
+    console.print("One commit in a throw-away repository keeps a GPT's attention weights.\n")
+    console.print(
+        f"$ stepwatch compare {SLOW_COMMIT}~1 {SLOW_COMMIT} --bench '{_METRICS}'", style="bold"
+    )
+    request = CompareRequest(f"{SLOW_COMMIT}~1", SLOW_COMMIT, Selection([_METRICS]))
+    with progress_on_stderr(log_stages=False) as progress:
+        comparison = run_comparison(
+            config.overriding(budget_s=_COMPARE_BUDGET_S), request, progress
+        )
+    forms.show(comparison, wording.page(comparison), html_file=report, json_file=report_json)
+    if comparison.exit_code == 2:
+        raise UserError(wording.why_nothing_was_measured(comparison))
+
+    console.print(
+        f"\n$ stepwatch run --bench '{_HISTORY_METRICS}' && stepwatch publish", style="bold"
+    )
+    history = RunRequest(selection=Selection([_HISTORY_METRICS]))
+    with progress_on_stderr(log_stages=False) as progress:
+        summary = record_history(config.overriding(budget_s=_COMMIT_BUDGET_S), history, progress)
+    print_summary(config, summary, new_changes(config, summary))
+    publish(config.results_dir, site, config=config)
+
+    console.print(f"\nReport   {report.as_uri()}\nHistory  {(site / 'index.html').as_uri()}")
+
+
+def _clear(out: Path) -> None:
+    present = [out / name for name in _PARTS if (out / name).exists()]
+    if present and not (out / _MARKER).exists():
+        raise UserError(f"{present[0]} exists, and the demo did not make it. Pass another --out.")
+    for path in present:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()

@@ -1,0 +1,1 @@
+"""Measuring commits into the history."""

@@ -1,0 +1,71 @@
+"""What the report of `stepwatch find` says."""
+
+from dataclasses import replace
+
+from stepwatch.measure.search import Culprit, Search
+from stepwatch.report.wording import Line, Page, count, describe_machine, line, one_line
+from stepwatch.stats.verdict import Verdict
+
+_MOST_SUSPECTS = 12
+
+
+def search_page(search: Search) -> Page:
+    followed = [result for result in search.ends if result.name == search.benchmark]
+    shown = [r for r in search.ends if not r.derived_from and r.verdict is not Verdict.SKIPPED]
+    if followed:
+        span = f"{search.good[:8]}..{search.bad[:8]}"
+        lines = [replace(line(followed[0]), name=f"the whole range, {span}", output="")]
+    else:
+        lines = [line(result) for result in shown]
+    return Page(
+        "find",
+        _headline(search),
+        "unsure" if search.outcome in ("ambiguous", "inconclusive") else "neutral",
+        [(label, one_line(text)) for label, text in _facts(search)],
+        [*map(_culprit_line, search.culprits), *lines],
+        {},
+        [one_line(note) for note in search.notes],
+    )
+
+
+def _headline(search: Search) -> str:
+    suspects = count(len(search.commits), "commit")
+    if search.outcome == "found":
+        return f"Found: {' and '.join(commit[:8] for commit in search.commits)}"
+    if search.outcome == "no-change":
+        return "No change: the two ends do not differ"
+    if search.outcome == "ambiguous":
+        return f"Ambiguous: it is one of {suspects}, and not all of them can run"
+    if search.spread:
+        return f"No single commit: the change is spread over up to {suspects}"
+    return f"Inconclusive: {suspects} under suspicion"
+
+
+def _facts(search: Search) -> list[tuple[str, str]]:
+    def titled(commit: str) -> str:
+        return f"{commit[:8]} {search.subjects[commit]}"
+
+    suspects = [] if search.outcome == "found" else search.commits
+    listed = [("suspect", titled(commit)) for commit in suspects[:_MOST_SUSPECTS]]
+    if len(suspects) > _MOST_SUSPECTS:
+        listed.append(("suspect", f"{len(suspects) - _MOST_SUSPECTS} more, to {suspects[-1][:8]}"))
+    return [
+        *([("following", search.benchmark)] if search.benchmark else []),
+        ("good", titled(search.good)),
+        ("bad", titled(search.bad)),
+        *listed,
+        ("machine", describe_machine(search.machine)),
+        ("versions", ", ".join(f"{name} {version}" for name, version in search.versions.items())),
+        ("measured", f"in {search.elapsed_s:.0f} s of a {search.budget_s:g} s budget"),
+    ]
+
+
+def _culprit_line(culprit: Culprit) -> Line:
+    plain = line(culprit.result)
+    remarks = [f"confirmed against its parent, {culprit.parent[:8]}"]
+    if culprit.result.pairs:
+        remarks[0] += f": {culprit.share:.0%} of the whole change"
+    if culprit.merged_by:
+        remarks.append(f"merged by {culprit.merged_by[:8]}")
+    name = one_line(f"{culprit.commit[:8]} {culprit.subject[:72]}")
+    return replace(plain, name=name, remarks=(*remarks, *plain.remarks))
