@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True):
     budget: Seconds = Seconds(120)
     fail_on_inconclusive: bool = False
     one_at_a_time: bool = False
+    environment: str | None = None
     link: tuple[str, ...] = ()
     build: bool | None = None
     rules: tuple[Override, ...] = ()

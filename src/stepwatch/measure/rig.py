@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
@@ -114,6 +114,7 @@ def open_rig(
     config: Config, repository: Repository, options: RigOptions, progress: Progress
 ) -> Iterator[Rig]:
     check_suite(config)
+    options = replace(options, environment=options.environment or config.settings.environment)
     slots = {
         BASE: Slot(config, BASE, _kind_of(options), options.base_python),
         HEAD: Slot(config, HEAD, options.environment),
