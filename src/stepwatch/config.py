@@ -1,8 +1,10 @@
 """Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
 
+import difflib
 import json
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +17,13 @@ from stepwatch.settings import Fraction, Seconds, Settings, read_settings
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_BYTES = 256 * 1024
+MAX_NESTING = 24
+# No asv plugin is likely to own these, and outside "stepwatch" they would be ignored in silence.
+_OFTEN_MISPLACED = ("threshold", "budget", "rules", "runners", "link", "fail_on_inconclusive")
+_TOKEN = re.compile(
+    r"""(?P<comment>//[^\r\n]*|/\*.*?(?:\*/|\Z))|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|\S""",
+    re.DOTALL,
+)
 _SMALLEST = (
     '{"version": 1, "project": "NAME", "repo": ".", "plugins": [".stepwatch.asv_plugin"], '
     '"environment_type": "overlay"}'
@@ -101,12 +110,14 @@ def find_config(start: Path) -> Path | None:
     return None
 
 
-def load_config(path: Path | None = None) -> Config:
-    path = path or find_config(Path.cwd())
+def load_config(place: Path | None = None) -> Config:
+    """`place` is the file, or a folder to look from. The default is the current folder."""
+    place = place or Path.cwd()
+    path = find_config(place.resolve()) if place.is_dir() else place
     if path is None:
         raise UserError(
-            f"found no asv.conf.json in {Path.cwd()} or above. Pass --config FILE, or create one "
-            f"in the repository's root: {_SMALLEST}"
+            f"found no asv.conf.json in {place} or above. Run `stepwatch init` in the repository, "
+            "or pass --config FILE."
         )
     try:
         with path.open("rb") as stream:
@@ -127,20 +138,48 @@ def parse_config(content: bytes, path: Path) -> Config:
     if not asv.branches:
         raise UserError(f'{path}: "branches" is empty. Name the main branch, as in ["main"].')
     try:
+        _refuse_stray_keys(document)
         return Config(path, document, asv, read_settings(document.get("stepwatch", {})))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def decode(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content))
+
+
+def tokens(text: str) -> Iterator[re.Match[str]]:
+    """The strings and other characters of a JSON5 text, without its comments and spaces."""
+    return (token for token in _TOKEN.finditer(text) if not token["comment"])
+
+
+def _refuse_stray_keys(document: Mapping[str, Any]) -> None:
+    for key in document:
+        if key in _OFTEN_MISPLACED:
+            raise UserError(f'"{key}" has no effect at the top level. Move it into "stepwatch".')
+        if key != "stepwatch" and difflib.get_close_matches(
+            key.lower(), ["stepwatch"], cutoff=0.85
+        ):
+            raise UserError(f'there is no setting "{key}". Did you mean "stepwatch"?')
+
+
+def _refuse_deep_nesting(text: str, path: Path) -> None:
+    depth = 0
+    for token in tokens(text):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth > MAX_NESTING:
+            raise UserError(f"{path} is nested over {MAX_NESTING} deep. Is it the right file?")
 
 
 def _parse_document(content: bytes, path: Path) -> Any:
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
     try:
-        return json5.loads(content.decode(json.detect_encoding(content)))
+        text = decode(content)
+        _refuse_deep_nesting(text, path)
+        return json5.loads(text)
     except UnicodeDecodeError:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise UserError(f"{path} is nested too deeply. Is it the right file?") from None
     except ValueError as error:
         where = str(error).replace("<string>:", "line ")
         raise UserError(f"{path} is not valid JSON: {where}. Correct it there.") from None

@@ -2,9 +2,16 @@
 
 import math
 import re
+from collections.abc import Callable
+
+from stepwatch.errors import UserError
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_SECONDS_IN = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+}
 
 
 class Fraction(float):
@@ -25,7 +32,8 @@ def parse_fraction(value: object) -> float:
         return number / 100
     if number >= 1:
         raise ValueError(
-            f"{number:g} could mean {number:g}% or {number * 100:g}%; write the one you mean"
+            f"{number:g} could mean {number:g}% or {number * 100:g}%; write the one you mean, "
+            f'as in "{number:g}%"'
         )
     return number
 
@@ -36,3 +44,11 @@ def parse_duration_s(value: object) -> float:
     if not match or match[2] not in _SECONDS_IN or not 0 < float(match[1]) < math.inf:
         raise ValueError(f"{value!r} is not a positive duration; write 90, 90s, 1.5m or 2h")
     return float(match[1]) * _SECONDS_IN[match[2]]
+
+
+def read_option(name: str, value: object, parse: Callable[[object], float]) -> float | None:
+    """A flag or an argument, where None means that it was not given."""
+    try:
+        return None if value is None else parse(value)
+    except ValueError as error:
+        raise UserError(f"{name}: {error}") from None

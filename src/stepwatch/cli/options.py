@@ -1,14 +1,13 @@
 """Flags that several commands share."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stepwatch.errors import UserError
-from stepwatch.quantities import parse_duration_s, parse_fraction
+from stepwatch.quantities import parse_duration_s, parse_fraction, read_option
 
 ConfigFile = Annotated[
     Path | None,
@@ -60,11 +59,11 @@ OneAtATime = Annotated[
 
 
 def fraction(flag: str, text: str | None) -> float | None:
-    return _read(flag, text, parse_fraction)
+    return read_option(flag, text, parse_fraction)
 
 
 def seconds(flag: str, text: str | None) -> float | None:
-    return _read(flag, text, parse_duration_s)
+    return read_option(flag, text, parse_duration_s)
 
 
 def check_writable(*paths: Path | None) -> None:
@@ -73,10 +72,3 @@ def check_writable(*paths: Path | None) -> None:
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
         if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise UserError(f"cannot write {path}. Name a file in a folder that you may write to.")
-
-
-def _read(flag: str, text: str | None, parse: Callable[[str], float]) -> float | None:
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        raise UserError(f"{flag}: {error}") from None

@@ -1,0 +1,62 @@
+"""The functions that `import stepwatch` offers. docs/python-api.md describes them."""
+
+from collections.abc import Iterable
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from stepwatch.config import load_config
+from stepwatch.errors import UserError
+from stepwatch.measure.comparison import Cause, Comparison, Result
+from stepwatch.quantities import parse_duration_s, parse_fraction, read_option
+from stepwatch.stats.verdict import Verdict
+
+__all__ = ["Cause", "Comparison", "Result", "Verdict", "compare", "load_history"]
+
+
+def compare(
+    base: str | None = None,
+    head: str | None = None,
+    *,
+    bench: str | Iterable[str] = (),
+    threshold: float | str | None = None,
+    budget: float | str | None = None,
+    explain: bool = True,
+    environment: str | None = None,
+    base_python: str | PathLike[str] | None = None,
+    config: str | PathLike[str] | None = None,
+) -> Comparison:
+    """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
+    from stepwatch.measure.compare import CompareRequest, run_comparison
+    from stepwatch.measure.progress import Progress
+    from stepwatch.measure.rig import RigOptions
+    from stepwatch.measure.selection import Selection
+    from stepwatch.report.wording import why_nothing_was_measured
+
+    project = load_config(None if config is None else Path(config)).overriding(
+        threshold=read_option("threshold", threshold, parse_fraction),
+        budget_s=read_option("budget", budget, parse_duration_s),
+    )
+    rig = RigOptions(environment, None if base_python is None else fspath(base_python))
+    request = CompareRequest(base, head, Selection(bench), explain, rig)
+    comparison = run_comparison(project, request, Progress())
+    if comparison.exit_code == 2:
+        raise UserError(why_nothing_was_measured(comparison))
+    return comparison
+
+
+def load_history(
+    results_dir: str | PathLike[str] | None = None, repo: str | PathLike[str] | None = None
+) -> list[dict[str, Any]]:
+    """One plain record for each result, oldest first in each series, for `pandas.DataFrame`.
+
+    With no `results_dir`, it is that of the configuration in `repo`, or of the nearest one.
+    """
+    from stepwatch.history import table
+
+    if results_dir is None:
+        project = load_config(None if repo is None else Path(repo))
+        results_dir = project.results_dir
+        if (project.locate(project.asv.repo) / ".git").exists():
+            repo = project.locate(project.asv.repo)
+    return table.load_history(results_dir, repo)
