@@ -81,11 +81,15 @@ def gravity(change: SeriesChange) -> tuple[object, ...]:
     )
 
 
-def find_command(change: SeriesChange) -> str:
-    """The command that narrows a change to its commit, quoted for a POSIX shell."""
-    pattern = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", change.series.name)
+def bench_pattern(name: str) -> str:
+    """What `--bench` takes to choose this benchmark alone."""
+    pattern = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", name)
     # A quote inside quotes is unreadable, and a control character is unsafe to paste.
     pattern = re.sub(r"[\x00-\x1f\x7f]", lambda match: f"\\x{ord(match[0]):02x}", pattern)
-    pattern = pattern.replace("'", ".")
+    return "^" + pattern.replace("'", ".") + "$"
+
+
+def find_command(change: SeriesChange) -> str:
+    """The command that narrows a change to its commit, quoted for a POSIX shell."""
     span = f"{change.previous.hash[:_HASH_LENGTH]}..{change.commit.hash[:_HASH_LENGTH]}"
-    return shlex.join(["stepwatch", "find", span, "--bench", f"^{pattern}$"])
+    return shlex.join(["stepwatch", "find", span, "--bench", bench_pattern(change.series.name)])

@@ -26,7 +26,7 @@ from stepwatch.measure.interpreter import describe_interpreter
 from stepwatch.measure.revisions import Revision, copy_uncommitted
 
 # The measured code gets no token, and no way to write a workflow's outputs.
-_WITHHELD = (
+WITHHELD = (
     *REPOSITORY_VARIABLES,
     *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "ACTIONS_", "INPUT_GITHUB", "INPUT_TOKEN"),
     *("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
@@ -40,7 +40,7 @@ class BuildError(Exception):
 @contextlib.contextmanager
 def _calling_asv(config: Config) -> Iterator[None]:
     """asv reads the current folder and the environment, and prints as it goes."""
-    withheld = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(_WITHHELD)}
+    withheld = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(WITHHELD)}
     logging_level = logging.root.manager.disable
     logging.disable()
     try:
@@ -133,7 +133,7 @@ class Slot:
 
     def variables(self) -> dict[str, str]:
         """The environment that asv would give a benchmark."""
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(_WITHHELD)}
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(WITHHELD)}
         variables |= self._env.env_vars | self._env._global_env_vars
         for key in ("PYTHONPATH", "ASV_BUILD_DIR", "ASV_BUILD_CACHE_DIR"):
             variables.pop(key, None)
