@@ -76,6 +76,21 @@ def test_peak_memory_starts_afresh_for_each_measurement(name):
     assert large - peak(16) > 3 * 1024**2  # the matrix alone is 4 MiB
 
 
+def test_measuring_mlxs_memory_leaves_its_limits_for_the_timed_steps():
+    backend = needs("mlx")
+    import mlx.core as mx
+
+    def limits():
+        memory, cache = mx.set_memory_limit(1), mx.set_cache_limit(0)
+        mx.set_memory_limit(memory)
+        mx.set_cache_limit(cache)
+        return memory, cache
+
+    before, during = limits(), []
+    backend.peak_memory_bytes(lambda: during.append(limits()), [])
+    assert during[0] != before == limits()
+
+
 def test_float32_on_cuda_is_tf32_only_when_asked(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)

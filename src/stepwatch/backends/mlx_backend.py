@@ -49,9 +49,21 @@ class Mlx(Backend):
 
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int:
         self.wait(held)
-        mx.reset_peak_memory()
-        self.wait(run())
-        return mx.get_peak_memory()
+        # MLX allocates as far ahead of the device as it happens to get, which moves the peak by
+        # several percent. Over its memory limit it waits instead. What is left, a buffer that is
+        # now and then freed late, only ever adds, so the least of a few runs repeats.
+        cache_limit, memory_limit = mx.set_cache_limit(0), mx.set_memory_limit(1)
+        try:
+            mx.clear_cache()
+            peaks = []
+            for _ in range(3):
+                mx.reset_peak_memory()
+                self.wait(run())
+                peaks.append(mx.get_peak_memory())
+            return min(peaks)
+        finally:
+            mx.set_memory_limit(memory_limit)
+            mx.set_cache_limit(cache_limit)
 
     def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
         if dtype == "auto":
