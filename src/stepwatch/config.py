@@ -80,11 +80,15 @@ class Config:
         return self.locate(self.asv.env_dir) / "stepwatch"
 
     @property
-    def generated_paths(self) -> list[Path]:
-        """What may lie in the working tree without being uncommitted work."""
+    def output_dirs(self) -> list[Path]:
         results = self.results_dir
         records = results.with_name(f"{results.name}-stepwatch")
-        return [self.work_dir.parent, results, records, self.html_dir, Path(sys.prefix).resolve()]
+        return [self.work_dir.parent, results, records, self.html_dir]
+
+    @property
+    def generated_paths(self) -> list[Path]:
+        """What may lie in the working tree without being uncommitted work."""
+        return [*self.output_dirs, Path(sys.prefix).resolve()]
 
     def overriding(self, *, threshold: float | None = None, budget_s: float | None = None) -> Self:
         """This configuration, with what was given on the command line."""
