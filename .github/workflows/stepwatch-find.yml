@@ -13,9 +13,9 @@ on:
       runner:
         description: A runner's name from asv.conf.json. Empty means the first.
       tool:
-        description: The bisection to use
+        description: The bisection to use. asv looks for a rise, unless inverted.
         type: choice
-        options: [stepwatch, asv]
+        options: [stepwatch, asv, asv --invert]
         default: stepwatch
 
 permissions: {}

@@ -21,6 +21,7 @@ jobs:
     permissions:
       actions: read # which commit a label accepted
       contents: write # the results branch
+      issues: read # the listing of merged pull requests by label
       pull-requests: read # who accepted a slowdown
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

@@ -23,7 +23,7 @@ jobs:
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.jobs) }}
     permissions:
-<< to_record() >>
+<< to_record(with_issues=not service.issues) >>
 << to_publish(service) >>    uses: ./.github/workflows/stepwatch-machine.yml # zizmor: ignore[self-repository]
     with:
       runner: ${{ matrix.runner }}

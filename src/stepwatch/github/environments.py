@@ -1,0 +1,141 @@
+"""The Python environments that a runner keeps between jobs, one for each set of dependencies."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import filelock
+from packaging.requirements import Requirement
+
+from stepwatch.errors import UserError
+from stepwatch.git import Repository, git
+from stepwatch.measure.interpreter import describe_interpreter
+from stepwatch.measure.pairing import dependency_files
+
+_KEPT = 4
+_IN_USE_S = 24 * 3600  # longer than a job may run
+_READY = "ready"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    commit: str
+    install: str | None  # None: what the commit's files suggest
+    python: str | None
+
+
+@dataclass(frozen=True)
+class Environments:
+    folder: Path
+    repository: Repository
+    variables: Mapping[str, str]
+
+    def python_for(self, recipe: Recipe) -> Path:
+        """Built on first use. One whose build broke off is built again."""
+        files = self._dependency_blobs(recipe.commit)
+        install = self._usual_install(recipe.commit) if recipe.install is None else recipe.install
+        host = describe_interpreter(recipe.python or sys.executable)
+        executable = str(Path(host.executable).resolve())
+        key = json.dumps([files, install, executable, host.version, _own_requirements()])
+        home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
+        python = home / "venv" / "bin" / "python"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / "lock"):
+            if (home / _READY).exists() and python.exists():
+                print(f"Reusing the environment {home.name}", flush=True)
+            else:
+                print(f"Building the environment {home.name} for {recipe.commit[:8]}", flush=True)
+                self._build(home, host.executable, recipe.commit, install)
+            (home / _READY).touch()
+            self._prune()
+        return python
+
+    def _dependency_blobs(self, commit: str) -> dict[str, str]:
+        entries = self.repository.run("ls-tree", "-r", "-z", commit).split("\0")[:-1]
+        blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
+        return {path: blobs[path] for path in dependency_files(blobs)}
+
+    def _usual_install(self, commit: str) -> str:
+        top = self.repository.run("ls-tree", "--name-only", commit).splitlines()
+        if "requirements.txt" in top:
+            return "pip install --requirement requirements.txt"
+        project = (
+            self.repository.run("show", f"{commit}:pyproject.toml")
+            if "pyproject.toml" in top
+            else ""
+        )
+        is_package = "setup.py" in top or "[project]" in project or "[build-system]" in project
+        return "pip install ." if is_package else ""
+
+    def _build(self, home: Path, host: str, commit: str, install: str) -> None:
+        shutil.rmtree(home, ignore_errors=True)
+        venv, source = home / "venv", home / "source"
+        python = str(venv / "bin" / "python")
+        # The installer may be ours, so a project that installs nothing needs no pip of its own.
+        self._run([host, "-I", "-m", "venv", *([] if install else ["--without-pip"]), str(venv)])
+        if install:
+            # A copy that stays, because an editable install points into it.
+            self._check_out(commit, source)
+            activated = {
+                "PATH": os.pathsep.join([str(venv / "bin"), self.variables.get("PATH", "")]),
+                "VIRTUAL_ENV": str(venv),
+                "UV_PROJECT_ENVIRONMENT": str(venv),
+            }
+            self._run(["bash", "-eo", "pipefail", "-c", install], source, activated)
+        # stepwatch runs in here, so that it can fork its workers. It may not move a version.
+        pip = [sys.executable, "-P", "-m", "pip", "--python", python, "--disable-pip-version-check"]
+        pins = home / "pins.txt"
+        sites = describe_interpreter(python).sites
+        found = metadata.distributions(path=list(sites))
+        pins.write_text("".join(f"{each.name}=={each.version}\n" for each in found))
+        needed = [
+            text for text in _own_requirements() if Requirement(text).name != "pip" or not install
+        ]
+        self._run([*pip, "install", "--quiet", "--constraint", pins.name, *needed], home)
+
+    def _check_out(self, commit: str, folder: Path) -> None:
+        folder.mkdir()
+        git(folder, "init", "--quiet")
+        git(folder, "fetch", "--quiet", "--depth=1", self.repository.path.as_uri(), commit)
+        git(folder, "checkout", "--quiet", "--detach", commit)
+        if (folder / ".gitmodules").exists():
+            git(
+                folder,
+                "remote",
+                "add",
+                "origin",
+                self.repository.run("remote", "get-url", "origin"),
+            )
+            git(folder, "submodule", "update", "--init", "--recursive")
+
+    def _run(
+        self, command: Sequence[str], cwd: Path | None = None, more: Mapping[str, str] | None = None
+    ) -> None:
+        variables = {**self.variables, **(more or {})}
+        if status := subprocess.call(command, cwd=cwd, env=variables, stdin=subprocess.DEVNULL):
+            what = f"`{command[-1]}`" if more else "installing what stepwatch needs"
+            raise UserError(
+                f"the environment could not be built: {what} exited with {status}. The job's log "
+                'has its output. Check the runner\'s "install" and "python" in asv.conf.json.'
+            )
+
+    def _prune(self) -> None:
+        def used(home: Path) -> float:
+            return (home / _READY if (home / _READY).exists() else home).stat().st_mtime
+
+        homes = sorted(filter(Path.is_dir, self.folder.iterdir()), key=used, reverse=True)
+        for home in homes[_KEPT:]:
+            if time.time() - used(home) > _IN_USE_S:
+                shutil.rmtree(home, ignore_errors=True)
+
+
+def _own_requirements() -> list[str]:
+    return [text for text in metadata.requires("stepwatch") or () if "extra ==" not in text]

@@ -1,0 +1,116 @@
+"""The Actions job that we run in: its event, its outputs and its log."""
+
+import base64
+import contextlib
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from stepwatch.config import Config
+from stepwatch.errors import UserError
+from stepwatch.git import Repository
+from stepwatch.github.api import Api
+from stepwatch.github.shapes import Event
+from stepwatch.report.markdown import code
+
+
+def variable(name: str) -> str:
+    if value := os.environ.get(name):
+        return value
+    raise UserError(
+        f"{name} is not set. `stepwatch github` holds the steps of the workflows that "
+        "`stepwatch init` writes; on your own machine use compare, run or find."
+    )
+
+
+class Job:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.root = Path(variable("GITHUB_WORKSPACE")).resolve()
+        self.repository_name = variable("GITHUB_REPOSITORY")
+        self.repository = Repository(self.root)
+        self.annotations: list[tuple[str, str]] = []
+
+    @cached_property
+    def event(self) -> Event:
+        path = Path(variable("GITHUB_EVENT_PATH"))
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Event)
+        except msgspec.DecodeError as error:
+            raise UserError(f"{path} is not an event as GitHub sends them: {error}") from None
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(variable("GITHUB_API_URL"), self.repository_name, variable("GITHUB_TOKEN"))
+
+    @property
+    def config_file(self) -> str:
+        """Its path in the repository."""
+        return self.config.path.relative_to(self.root).as_posix()
+
+    @property
+    def main_branch(self) -> str:
+        return self.repository.main_branch(self.config.asv.branches[0])
+
+    def given(self, name: str) -> str:
+        """An input of a manual dispatch."""
+        return str((self.event.inputs or {}).get(name) or "").strip()
+
+    def warn(self, message: str) -> None:
+        print(f"warning: {message}", flush=True)
+        self.annotations.append(("warning", message))
+
+    def summarize(self, markdown: str) -> None:
+        _append("GITHUB_STEP_SUMMARY", f"{markdown}\n")
+
+    def set_result(self, line: str) -> None:
+        _append("GITHUB_OUTPUT", f"result={line}\n")
+
+    def let_git_in(self) -> None:
+        """For this process alone: the checkout stores no credentials where benchmarks run."""
+        login = base64.b64encode(f"x-access-token:{variable('GITHUB_TOKEN')}".encode()).decode()
+        key = f"http.{variable('GITHUB_SERVER_URL')}/.extraheader"
+        place = int(os.environ.get("GIT_CONFIG_COUNT", "0"))
+        # The empty value drops a header that a checkout left, since git would send both.
+        for number, value in enumerate(("", f"AUTHORIZATION: basic {login}"), place):
+            os.environ[f"GIT_CONFIG_KEY_{number}"] = key
+            os.environ[f"GIT_CONFIG_VALUE_{number}"] = value
+        os.environ["GIT_CONFIG_COUNT"] = str(place + 2)
+
+    def fail(self, message: str) -> None:
+        print(f"error: {message}", flush=True)
+        self.annotations.append(("error", message))
+        self.summarize(f"\n**stepwatch could not do its job:** {code(message[:2000])}")
+
+    @contextlib.contextmanager
+    def commands_stopped(self) -> Iterator[None]:
+        """Until the block ends, the runner obeys nothing that we or our children print."""
+        # The runner reads two streams in no fixed order, so a line could slip past the markers.
+        sys.stderr.flush()
+        os.dup2(1, 2)
+        resume = secrets.token_hex(16)
+        print(f"::stop-commands::{resume}", flush=True)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            print(f"\n::{resume}::", flush=True)
+            for level, message in self.annotations:
+                print(f"::{level} title=stepwatch::{_escaped(message[:2000])}", flush=True)
+
+
+def _escaped(message: str) -> str:
+    for plain, escape in (("%", "%25"), ("\r", "%0D"), ("\n", "%0A"), ("##[", "## [")):
+        message = message.replace(plain, escape)
+    return message
+
+
+def _append(name: str, text: str) -> None:
+    if path := os.environ.get(name):
+        with Path(path).open("a", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(text)

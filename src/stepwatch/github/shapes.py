@@ -1,0 +1,123 @@
+"""The fields that we read from GitHub's answers and events."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class User(Struct, frozen=True):
+    login: str
+
+
+class Label(Struct, frozen=True):
+    name: str
+
+
+class Repo(Struct, frozen=True):
+    full_name: str
+
+
+class Branch(Struct, frozen=True):
+    ref: str
+    sha: str
+    repo: Repo | None = None  # a fork may have been deleted
+
+
+class PullRequest(Struct, frozen=True):
+    number: int
+    head: Branch
+    base: Branch
+    labels: tuple[Label, ...]
+    merged_at: datetime | None = None
+    merge_commit_sha: str | None = None
+    commits: int = 1  # not in listings
+
+
+class ChangedFile(Struct, frozen=True):
+    filename: str
+    previous_filename: str = ""
+
+
+class Content(Struct, frozen=True):
+    content: str  # in base 64
+
+
+class Comment(Struct, frozen=True):
+    id: int
+    user: User | None
+    body: str = ""
+
+
+class Issue(Struct, frozen=True):
+    number: int
+    state: str
+    body: str | None = None
+    pull_request: dict[str, object] | None = None
+
+
+class IssueEvent(Struct, frozen=True):
+    event: str
+    created_at: datetime
+    actor: User | None = None
+    label: Label | None = None
+
+
+class Permission(Struct, frozen=True):
+    permission: str
+
+
+class CheckRun(Struct, frozen=True):
+    id: int
+    status: str
+    external_id: str | None
+
+
+class Run(Struct, frozen=True):
+    id: int
+    status: str | None
+    head_sha: str
+    head_branch: str | None
+    html_url: str
+    created_at: datetime
+    run_started_at: datetime | None = None  # of the latest attempt
+    head_repository: Repo | None = None
+
+
+class RunJob(Struct, frozen=True):
+    name: str
+    status: str
+    conclusion: str | None
+    completed_at: datetime | None
+
+
+class Artifact(Struct, frozen=True):
+    id: int
+    name: str
+    size_in_bytes: int
+    expired: bool
+    created_at: datetime | None
+
+
+class PagesSource(Struct, frozen=True):
+    branch: str
+    path: str
+
+
+class Pages(Struct, frozen=True):
+    html_url: str = ""
+    build_type: str | None = None
+    source: PagesSource | None = None
+
+
+class MergeGroup(Struct, frozen=True):
+    head_sha: str
+    head_ref: str
+    base_sha: str
+
+
+class Event(Struct, frozen=True):
+    pull_request: PullRequest | None = None
+    merge_group: MergeGroup | None = None
+    workflow_run: Run | None = None
+    before: str | None = None
+    inputs: dict[str, object] | None = None
