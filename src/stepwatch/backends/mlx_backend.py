@@ -51,7 +51,7 @@ class Mlx(Backend):
         self.wait(held)
         # MLX allocates as far ahead of the device as it happens to get, which moves the peak by
         # several percent. Over its memory limit it waits instead. What is left, a buffer that is
-        # now and then freed late, only ever adds, so the least of a few runs repeats.
+        # now and then freed late, only ever adds, so take the least of a few runs.
         cache_limit, memory_limit = mx.set_cache_limit(0), mx.set_memory_limit(1)
         try:
             mx.clear_cache()
