@@ -3,7 +3,9 @@
 import itertools
 import math
 import pkgutil
-from collections.abc import Iterator, Mapping
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +16,9 @@ from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Problem, Side, SideError
 
 MAX_COMBINATIONS = 100_000
+SLOW_IMPORT_S = 15.0
 _MEANING = ("version", "unit", "better", "threshold", "tolerance", "derived_from", "report_only")
+_RENAMES = re.compile(rb"\bbenchmark_name\b")  # asv's attribute, which hides the module
 Kind = Literal["timing", "workload", "peak", "value"]
 
 
@@ -74,15 +78,27 @@ class Catalog:
     cells: dict[str, Cell] = field(default_factory=dict)
     failed_modules: dict[str, Problem] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
+    import_s: dict[str, float] = field(default_factory=dict)  # by module
+
+    def slow_imports(self) -> Iterator[str]:
+        for module, took_s in self.import_s.items():
+            if took_s > SLOW_IMPORT_S:
+                yield (
+                    f"Suite module {module or '__init__'} took {took_s:.0f} s to import. Move that "
+                    "work into `setup`, or pass over it with --bench '^OTHER_MODULE'."
+                )
 
     def why_absent(self, module: str) -> Problem:
         absent = Problem("the suite does not offer it on this commit", skipped=True)
         return self.failed_modules.get(module, absent)
 
 
-def discover(launcher: Launcher, side: Side, suite: Path, timeout_s: float) -> Catalog:
+def discover(
+    launcher: Launcher, side: Side, suite: Path, timeout_s: float, wanted: Callable[[str], bool]
+) -> Catalog:
     catalog = Catalog()
-    modules = list(_modules(suite, ""))
+    renames = any(_RENAMES.search(path.read_bytes()) for path in python_files(suite))
+    modules = [name for name in _modules(suite, "") if not name or renames or wanted(name)]
     if side.build_problem:
         catalog.failed_modules = dict.fromkeys(modules, side.build_problem)
         return catalog
@@ -94,6 +110,7 @@ def discover(launcher: Launcher, side: Side, suite: Path, timeout_s: float) -> C
             catalog.versions = (
                 catalog.versions or worker.ask("versions", START_TIMEOUT_S)["versions"]
             )
+            began = time.monotonic()
             try:
                 reply = worker.ask("discover", timeout_s, module=module)
             except SideError as error:
@@ -101,6 +118,8 @@ def discover(launcher: Launcher, side: Side, suite: Path, timeout_s: float) -> C
                 worker.close()
                 worker = None
                 continue
+            finally:
+                catalog.import_s[module] = time.monotonic() - began
             libraries = reply["libraries"]
             for found in reply["benchmarks"]:
                 for cell in _cells(suite, module, found["asv"], found["one_at_a_time"]):

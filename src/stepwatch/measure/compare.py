@@ -41,7 +41,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
     began, budget_s = time.monotonic(), float(config.settings.budget)
     repository = open_repository(config)
     base, head = _revisions(config, repository, request)
-    with open_rig(config, repository, request.rig, progress) as rig:
+    with open_rig(config, repository, request.rig, progress, request.selection) as rig:
         pairing = Pairing(rig, base, head)
         began += rig.unbudgeted_s
         jobs = pairing.jobs(request.selection.choose(pairing.cells))
@@ -160,6 +160,7 @@ def _notes(pairing: Pairing, options: RigOptions) -> Iterator[str]:
         yield "Base and head are the same code."
     if base.build_problem:
         yield "Base does not build, so nothing was compared."
+    yield from pairing.catalogs[HEAD].slow_imports()
     if note := pairing.dependency_note():
         yield note
     if pairing.suite_edited:

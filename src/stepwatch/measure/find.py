@@ -46,7 +46,7 @@ class FindRequest:
 def run_find(config: Config, request: FindRequest, progress: Progress) -> Search:
     repository = open_repository(config)
     chain = chain_of(repository, request.range)
-    with open_rig(config, repository, request.rig, progress) as rig:
+    with open_rig(config, repository, request.rig, progress, request.selection) as rig:
         return _Finder(rig, request, chain).run()
 
 

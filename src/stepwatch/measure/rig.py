@@ -23,6 +23,7 @@ from stepwatch.measure.interpreter import describe_interpreter
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.progress import Progress
 from stepwatch.measure.revisions import Revision
+from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 
 _LAUNCH_METHODS = {"auto": None, "fork": True, "forkserver": True, "spawn": False}
@@ -59,6 +60,7 @@ class Rig:
         self.progress = progress
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
         self.unbudgeted_s = 0.0  # builds, time-outs, and waiting for the lock
+        self.selection = Selection()
         self._timeout_s = config.asv.default_benchmark_timeout or _DEFAULT_TIMEOUT_S
         self._sides: dict[str, Side] = {}
         self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
@@ -91,7 +93,8 @@ class Rig:
             current = {(s.label, s.revision.key) for s in self._sides.values()}
             self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
             timeout_s = max(self._timeout_s, _DEFAULT_TIMEOUT_S)
-            self._catalogs[key] = discover(self.launcher, side, suite, timeout_s)
+            wanted = self.selection.may_match_in
+            self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
         return self._catalogs[key]
 
     def own_suite(self, side: Side) -> Path | None:
@@ -111,8 +114,13 @@ class Rig:
 
 @contextlib.contextmanager
 def open_rig(
-    config: Config, repository: Repository, options: RigOptions, progress: Progress
+    config: Config,
+    repository: Repository,
+    options: RigOptions,
+    progress: Progress,
+    selection: Selection | None = None,
 ) -> Iterator[Rig]:
+    """With a `selection`, catalogs leave out the suite modules that it cannot match."""
     check_suite(config)
     options = replace(options, environment=options.environment or config.settings.environment)
     slots = {
@@ -131,6 +139,7 @@ def open_rig(
         try:
             rig = Rig(config, repository, slots, launcher, options, progress)
             rig.unbudgeted_s = waited_s
+            rig.selection = selection or rig.selection
             yield rig
         finally:
             launcher.close()

@@ -8,6 +8,8 @@ from stepwatch.errors import UserError
 from stepwatch.measure.catalog import Cell
 from stepwatch.measure.side import Problem
 
+_ANCHORED = re.compile(r"\^((?:\w|\\\.)*)(?![?*{])[^|]*")  # its literal start
+
 
 class Selection:
     """A filter is a regular expression, as in asv, or a benchmark's name pasted whole."""
@@ -32,6 +34,16 @@ class Selection:
         if not self._filters or name in self._filters:
             return True
         return any(pattern.search(name) for pattern in self._patterns)
+
+    def may_match_in(self, module: str) -> bool:
+        """A name starts with its module's, so filters that start with ^ can rule a module out."""
+        for text in self._filters:
+            if not (anchored := _ANCHORED.fullmatch(text)):
+                return True
+            start, prefix = anchored[1].replace("\\", ""), f"{module}."
+            if prefix.startswith(start) or start.startswith(prefix):
+                return True
+        return not self._filters
 
     def choose(self, cells: Mapping[str, Cell]) -> list[Cell]:
         """The matching cells, and the sources of derived ones, since only a source can gate."""

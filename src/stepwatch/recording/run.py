@@ -49,7 +49,7 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
     branch = ResultsBranch(
         repository.path, config.results_dir, config.settings.results_branch, warn=progress.say
     )
-    with open_rig(config, repository, request.rig, progress) as rig:
+    with open_rig(config, repository, request.rig, progress, request.selection) as rig:
         end = rig.clock() + (request.budget_s or math.inf)
         if request.sync:
             progress.stage(f"Fetching {branch.name}")

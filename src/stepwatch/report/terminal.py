@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from stepwatch.measure.comparison import Result
 from stepwatch.report import wording
 from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
@@ -20,6 +21,7 @@ _STYLES = {
 }
 _HEADINGS = ("verdict", "benchmark", "base", "head", "change", "95% interval")
 _OUTPUT_LINES = 12
+_MOST_EMPTY_ROWS = 8
 _INDENT = "    "
 
 
@@ -31,7 +33,14 @@ def make_console(stream: TextIO | None = None) -> Console:
 def print_page(page: Page, console: Console) -> None:
     print_facts(page.facts, console)
     console.print()
-    print_table(page.lines, console)
+    # A large suite on a short budget would bury its findings under rows that say nothing.
+    unreached = [line for line in page.lines if _is_unreached(line.result)]
+    if len(unreached) <= _MOST_EMPTY_ROWS:
+        print_table(page.lines, console)
+    else:
+        print_table([line for line in page.lines if not _is_unreached(line.result)], console)
+        what = f"{unreached[0].name} and {len(unreached) - 1:,} more"
+        console.print(f"? inconclusive  {what}: the budget ran out first", style="yellow")
     for reason, names in page.skips.items():
         what = names[0] if len(names) == 1 else wording.count(len(names), "benchmark")
         console.print(f"– skipped  {what}: {reason}", style="dim")
@@ -40,6 +49,10 @@ def print_page(page: Page, console: Console) -> None:
         console.print(f"Note: {note}", style="yellow")
     style = {"neutral": "bold", "bad": "bold red", "unsure": "bold yellow"}[page.tone]
     console.print(page.headline, style=style)
+
+
+def _is_unreached(result: Result) -> bool:
+    return result.verdict is Verdict.INCONCLUSIVE and result.base is None and result.head is None
 
 
 def print_facts(facts: Iterable[tuple[str, str]], console: Console) -> None:
