@@ -59,7 +59,7 @@ class Bisection:
         self._ends = ends
         self._criteria = criteria
         # The smallest share for which a commit is named.
-        self._floor = max(0.2, min(margin / abs(ends.change), 1 / 3))
+        self._floor = max(0.15, min(margin / abs(ends.change), 1 / 3))
         self._open: list[Sequence[str]] = []
         self.found = Findings()
 
@@ -143,7 +143,7 @@ class Bisection:
             share, low, high = self._shares(estimate)
             if holds(estimate) and (low > self._floor and high - low < max(0.6, share / 2)):
                 return True
-            too_small = high < self._floor or (share < self._floor and high - low < 0.2)
+            too_small = high < self._floor or (share < self._floor and high - low < self._floor / 2)
             few = len(pairs) < (2 if estimate.constant else 4)
             return (too_small and not few) or len(pairs) >= _MOST_CONFIRMING_PAIRS
 
@@ -189,8 +189,9 @@ class Bisection:
             del found.spread[before[1] :], found.unresolved[before[2] :]
 
     def _leaves_much(self, step: Step, size: float) -> bool:
-        _, _, high = self._shares(self._estimate(step.pairs))
-        return size - step.share >= self._floor and high < size
+        """Whether there may be room for a second culprit."""
+        _, low, _ = self._shares(self._estimate(step.pairs))
+        return size - step.share >= self._floor / 2 and size - low >= self._floor
 
     def _estimate(self, pairs: Sequence[Pair]) -> Estimate:
         return estimate_change(pairs, absolute=not self._ends.relative)

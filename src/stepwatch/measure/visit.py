@@ -14,7 +14,7 @@ import psutil
 from stepwatch.measure.crew import Crew
 from stepwatch.measure.jobs import Job, Pace, Usage
 from stepwatch.measure.processes import Worker
-from stepwatch.measure.side import Side
+from stepwatch.measure.side import Side, SideError
 from stepwatch.measure.worker.wire import Message
 
 # Shorter turns cancel more of the machine's drift, but each starts with cold caches.
@@ -62,6 +62,7 @@ class Visit:
             for team in teams:
                 with self._ready(team) as (workers, prepared):
                     paces.append(self._find_pace(workers, prepared))
+            self._began = time.monotonic()
             job.pace = max(paces, key=lambda pace: pace.sample_s / (pace.number * pace.repeat))
         readings: Readings = {}
         for team in teams:
@@ -76,7 +77,15 @@ class Visit:
             prepared = []
             for worker in workers:
                 self._check_time()
-                prepared.append(worker.ask("prepare", self._timeout_s))
+                try:
+                    prepared.append(worker.ask("prepare", self._timeout_s))
+                except SideError as error:
+                    if not error.problem.skipped or prepared or worker is workers[-1]:
+                        raise
+                    # The other side will most likely skip too, and is here to be asked.
+                    self._job.fail(worker.side.label, error.problem)
+                    workers[-1].ask("prepare", self._timeout_s)
+                    raise Replan from None
                 self._check_fork(worker, prepared[-1]["late_settings"])
                 if len(prepared) < len(workers) and not self._job.visits:
                     self._check_room_for_twin(worker)
@@ -98,7 +107,9 @@ class Visit:
     def _measure(self, workers: Sequence[Worker], prepared: Message) -> Readings:
         job = self._job
         readings: Readings = {worker.side.label: [] for worker in workers}
+        ready = time.monotonic()
         pace = job.pace = job.pace or self._find_pace(workers, prepared)
+        self._began += time.monotonic() - ready  # later visits do not pay for this
         with self._on_one_core(workers):
             for _ in range(pace.warm_up_samples):
                 self._turn(workers, pace.number, pace.repeat)

@@ -80,9 +80,8 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
 
     distance = abs(estimate.change)
     # The threshold is the smallest change that matters, the tolerance the largest that does not.
-    matters = distance >= margin * (1 - _ROUNDING) and (
-        estimate.relative or distance > criteria.tolerance * (1 + _ROUNDING)
-    )
+    tolerated = 0 if estimate.relative else criteria.tolerance * (1 + _ROUNDING)
+    matters = distance >= margin * (1 - _ROUNDING) and distance > tolerated
     worse = {"lower": estimate.change > 0, "higher": estimate.change < 0, "same": True}[
         criteria.better
     ]

@@ -1,0 +1,22 @@
+import json
+
+from tests.repos import run_module
+
+
+def test_the_demo_catches_its_regression_and_leaves_a_report_and_a_site(tmp_path):
+    done = run_module("stepwatch", "demo", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "report.json").read_text())["results"]
+    verdicts = {row["name"].rpartition(".")[2]: row["verdict"] for row in results}
+    assert verdicts["track_peak_memory"] == "regressed"
+    assert verdicts["track_loss"] == "unchanged"
+    assert "track_step_time" in done.stdout
+    assert "Keep the attention weights" in (tmp_path / "report.html").read_text()
+    assert "Keep the attention weights" in (tmp_path / "site/index.html").read_text()
+
+
+def test_the_demo_clears_nothing_that_it_did_not_make(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    done = run_module("stepwatch", "demo", "--out", tmp_path)
+    assert done.returncode == 2
+    assert (tmp_path / "report.html").read_text() == "mine"

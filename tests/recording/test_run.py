@@ -1,0 +1,137 @@
+"""`stepwatch run` on real repositories, with a machine whose speed the test controls."""
+
+import json
+import signal
+
+import pytest
+
+from stepwatch.history.anchors import read_anchor_records
+
+SUITE = """
+    import os, signal
+    import lib
+    def track_cost():
+        if lib.COST == 13 and os.environ.get("KILL"):
+            import psutil
+            os.kill(psutil.Process().parent().ppid(), signal.SIGKILL)
+        if lib.COST == float(os.environ.get("CANNOT_RUN", 0)):
+            raise RuntimeError("too old for this torch")
+        return lib.COST * float(os.environ.get("SLOWNESS", 1))
+    track_cost.deterministic = True
+"""
+
+
+def add(repo, *costs):
+    repo.write({"benchmarks/s.py": SUITE})
+    return [repo.commit({"lib.py": f"COST = {cost}"}) for cost in costs]
+
+
+def run(repo, *arguments, code=0, **variables):
+    done = repo.stepwatch("run", "--machine", "box", *arguments, env=variables)
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def stored(repo, name="s.track_cost"):
+    files = (json.loads(p.read_text()) for p in repo.path.glob(".asv/results/box/*-*.json"))
+    rows = {file["commit_hash"]: file["results"].get(name) for file in files}
+    return {commit: row[0] and row[0][0] for commit, row in rows.items() if row}
+
+
+def changes(repo):
+    assert repo.stepwatch("publish").returncode == 0
+    listed = json.loads((repo.path / ".asv/html/changes.json").read_text())["changes"]
+    return [(change["commit"], change["kind"], round(change["ratio"], 3)) for change in listed]
+
+
+def anchors(repo):
+    return {r.commit: r.anchor for r in read_anchor_records(repo.path / ".asv/results")}
+
+
+def test_it_records_what_is_missing_back_to_the_start_and_stock_asv_reads_it(repo):
+    _, *commits = add(repo, 5, 10, 10, 20)
+    repo.configure(stepwatch={"start": commits[0]})
+    done = run(repo, "--gate", code=1)
+    assert stored(repo) == dict(zip(commits, [10, 10, 20], strict=True))
+    assert done.stderr.index(commits[2][:8]) < done.stderr.index(commits[0][:8])
+    assert f"regression at {commits[2][:8]}: s.track_cost +100.0%" in done.stdout
+    assert "already has results" in run(repo, "--gate").stdout
+
+    compared = repo.asv("compare", *commits[1:], "--machine", "box").stdout
+    assert "| + | 10.0±0 | 20.0±0 | 2 | s.track_cost |" in " ".join(compared.split())
+    assert repo.asv("publish", "--html-dir", ".asv/stock").returncode == 0
+
+
+def test_the_anchored_line_ignores_a_slower_machine_and_shows_a_step_at_once(repo):
+    add(repo, 10, 10, 10)
+    run(repo)
+    later = add(repo, 10, 10, 10.5)
+    run(repo, SLOWNESS="1.5")
+    assert stored(repo)[later[0]] == 15
+    assert [c for c in changes(repo) if c[1] != "environment"] == [(later[2], "regression", 1.05)]
+
+
+def test_the_anchor_moves_when_it_no_longer_runs_and_the_line_holds(repo):
+    (first,) = add(repo, 10)
+    run(repo)
+    (second,) = add(repo, 10.01)
+    run(repo)
+    (third,) = add(repo, 12.012)
+    run(repo, CANNOT_RUN="10", SLOWNESS="3")
+    assert anchors(repo) == {first: first, second: first, third: second}
+    assert [c for c in changes(repo) if c[1] != "environment"] == [(third, "regression", 1.2)]
+
+
+def test_anchoring_can_be_turned_off(repo):
+    commits = add(repo, 10, 20)
+    run(repo, "--no-anchor")
+    assert stored(repo) == dict(zip(commits, [10, 20], strict=True))
+    assert not any(record.rows for record in read_anchor_records(repo.path / ".asv/results"))
+
+
+def test_a_commit_that_does_not_build_is_recorded_and_the_run_goes_on(repo):
+    repo.configure(build_command=["python lib.py"], install_command=[])
+    commits = add(repo, 10, "1 / 0", 10, "1 / 0")
+    assert "does not build" in run(repo).stderr
+    assert stored(repo) == dict(zip(commits, [10, None, 10, None], strict=True))
+
+
+def test_it_goes_on_after_a_kill_or_a_spent_budget(repo):
+    commits = add(repo, 10, 13, 10)
+    assert "Raise --budget" in run(repo, "--budget", "0.01", code=2).stderr
+    run(repo, code=-signal.SIGKILL, KILL="yes")
+    assert list(stored(repo)) == commits[2:]
+    assert commits[2][:8] not in run(repo).stderr
+    assert set(stored(repo)) == set(commits)
+
+
+def test_an_edited_suite_replaces_no_stored_result(repo):
+    old, tip = add(repo, 10, 10)
+    run(repo)
+    edited = SUITE.replace("return lib.COST", "return 7 * lib.COST")
+    repo.write({"benchmarks/s.py": edited + "    def track_new(): return 1\n"})
+    run(repo)
+    assert stored(repo) == {old: 10, tip: 10}
+    assert stored(repo, "s.track_new") == {tip: 1}
+    run(repo, "main")
+    assert stored(repo, "s.track_new") == {old: 1, tip: 1}
+
+
+def test_results_are_pushed_before_the_gate_and_another_clone_goes_on_from_them(repo, tmp_path):
+    add(repo, 10, 20)
+    repo.git("clone", "--bare", ".", tmp_path / "origin.git")
+    repo.git("remote", "add", "origin", tmp_path / "origin.git")
+    run(repo, "--sync", "--gate", code=1)
+    assert repo.git("status", "--porcelain") == ""
+
+    repo.git("clone", tmp_path / "origin.git", tmp_path / "clone")
+    repo.path = tmp_path / "clone"
+    assert "already has results" in run(repo, "--sync").stdout
+
+
+@pytest.mark.parametrize(
+    ("span", "reason"), [("HEAD..HEAD~1", "older end first"), ("nope..HEAD", "names no commit")]
+)
+def test_a_bad_range_exits_2(repo, span, reason):
+    add(repo, 1, 2)
+    assert reason in run(repo, span, code=2).stderr

@@ -1,0 +1,144 @@
+"""One comparison, shown four ways."""
+
+import io
+import json
+from html.parser import HTMLParser
+
+import msgspec
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
+from stepwatch.measure.judging import worst_first
+from stepwatch.report import html, markdown, terminal, wording
+from stepwatch.report.json_form import render_json
+from stepwatch.report.units import format_value
+from stepwatch.stats.verdict import Verdict
+
+
+def result(name, verdict, ratio=1.0, base=0.01, **fields):
+    interval = (ratio - 0.005, ratio + 0.005)
+    figures = {"ratio": ratio, "interval": interval, "base": base, "head": base * ratio}
+    figures["difference_interval"] = tuple(base * (end - 1) for end in interval)
+    defaults = {"unit": "seconds", "pairs": 9, "fails_gate": verdict is Verdict.REGRESSED}
+    return Result(name=name, verdict=verdict, **(figures | defaults | fields))
+
+
+def comparison(*results, subject="Change", notes=()):
+    return Comparison(
+        base="a" * 40,
+        head="b" * 40,
+        base_subject=subject,
+        head_subject=subject,
+        results=tuple(worst_first(results)),
+        machine=Machine(name="box", os="Linux", cpu="Xeon", cores=2, memory_bytes=2**34),
+        environment="overlay-py3.11",
+        base_versions={"torch": "2.11.0"},
+        head_versions={"torch": "2.13.0"},
+        launch_method="fork",
+        budget_s=60,
+        elapsed_s=20,
+        notes=notes,
+    )
+
+
+class Document(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, [name for name, _ in attributes]))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def forms(record):
+    page = wording.page(record)
+    stream = io.StringIO()
+    terminal.print_page(page, terminal.make_console(stream))
+    rendered = MarkdownIt("commonmark").enable("table").render(markdown.render_page(page))
+    return stream.getvalue(), Document(rendered), Document(html.render_page(page))
+
+
+MIXED = comparison(
+    result("s.time_calm", Verdict.UNCHANGED),
+    result("s.track_rate", Verdict.REGRESSED, 0.8, 500, unit="tokens/s", derived_from="s.time_bad"),
+    result("s.time_worse", Verdict.REGRESSED, 1.05),
+    result("s.time_bad", Verdict.REGRESSED, 1.25, causes=(Cause("aten::item", 0, 300, 0, 0.002),)),
+    Result(name="s.time_gpu", verdict=Verdict.SKIPPED, reason="no CUDA device"),
+)
+
+
+def test_every_form_gives_the_worst_news_first_with_its_context():
+    text, *documents = forms(MIXED)
+    for shown in (text, *(document.text for document in documents)):
+        places = [
+            shown.index(name) for name in ("time_bad", "track_rate", "time_worse", "time_calm")
+        ]
+        assert places == sorted(places)
+        for part in ("12.5 ms", "400 tokens/s", "+25.0%", "aten::item  0 → 300 calls", "no CUDA"):
+            assert part in shown
+        for part in (
+            "aaaaaaaa",
+            "bbbbbbbb",
+            "Xeon",
+            "torch 2.11.0 → 2.13.0",
+            "Failed: 2 regressed",
+        ):
+            assert part in shown
+
+
+def test_json_round_trips():
+    assert msgspec.json.decode(render_json(MIXED), type=Comparison) == MIXED
+    assert json.loads(render_json(MIXED))["format"] == 1
+
+
+def test_an_interval_is_drawn_on_the_right_side_of_the_threshold():
+    rows = [result("x", Verdict.UNCHANGED, ratio) for ratio in (1.0, 1.05, 0.95, 30)]
+    calm, worse, better, huge = html.gauges(rows)
+    assert 50 - calm.band < calm.low < calm.high < 50 + calm.band
+    assert worse.low > 50 + worse.band
+    assert better.high < 50 - better.band
+    assert (huge.beyond, worse.beyond) == ("right", "")
+
+
+def hostile(text):
+    cause = Cause(text, 0, 1, 0, 1)
+    row = result(text, Verdict.REGRESSED, 2, unit=text, reason=text, output=text, causes=(cause,))
+    skip = Result(name=f"{text}2", verdict=Verdict.SKIPPED, reason=text)
+    return comparison(row, skip, subject=text, notes=(text,))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.text(st.sampled_from("ab`|\\<>&*_[]()@#!:/.\n\r\x1b \"'é{}%"), min_size=1).map("x{}".format)
+)
+@example("<script>alert(1)</script> [bold]@someone[/bold] ``` \x1b[2J | www.example.com")
+def test_any_name_stays_text(name):
+    text, *documents = forms(hostile(name))
+    assert "\x1b" not in text
+    assert wording.one_line(name) in text
+    for document, harmless in zip(documents, forms(hostile("<x>"))[1:], strict=True):
+        assert wording.one_line(name) in document.text
+        structure = [[tag for tag in d.tags if tag[0] != "code"] for d in (document, harmless)]
+        assert structure[0] == structure[1]
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "shown"),
+    [
+        (0.01234, "seconds", "12.3 ms"),
+        (0.99996, "seconds", "1.00 s"),
+        (3 * 2**20, "bytes", "3 MiB"),
+        (18995.2, "tokens/s", "18,995 tokens/s"),
+        (-1.5e-7, "unit", "-1.50e-07"),
+        (None, "seconds", "–"),
+    ],
+)
+def test_values_are_shown_in_their_own_units(value, unit, shown):
+    assert format_value(value, unit) == shown

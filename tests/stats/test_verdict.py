@@ -1,0 +1,146 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stepwatch.stats.direction import default_better
+from stepwatch.stats.paired import estimate_change, summarize_turns
+from stepwatch.stats.precision import need_for_precision
+from stepwatch.stats.verdict import Criteria, Status, Verdict, judge, judge_statuses
+
+
+def noisy_pairs(ratio, count=30, spread=0.005, seed=0, level=1.0):
+    noise = np.exp(np.random.default_rng(seed).normal(0, spread, (count, 2)))
+    return [(level * base, level * ratio * head) for base, head in noise]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "better", "verdict"),
+    [
+        (1.05, "lower", Verdict.REGRESSED),
+        (0.95, "lower", Verdict.IMPROVED),
+        (0.95, "higher", Verdict.REGRESSED),
+        (1.05, "higher", Verdict.IMPROVED),
+        (1.05, "same", Verdict.REGRESSED),
+        (0.95, "same", Verdict.REGRESSED),
+        (1.01, "lower", Verdict.UNCHANGED),
+        (1.0, "same", Verdict.UNCHANGED),
+    ],
+)
+def test_direction_and_threshold_decide_the_verdict(ratio, better, verdict):
+    assert judge(noisy_pairs(ratio), Criteria(better)).verdict is verdict
+
+
+def test_noise_wider_than_the_threshold_is_inconclusive_and_asks_for_more():
+    judgement = judge(noisy_pairs(1.0, count=6, spread=0.2), Criteria())
+    assert judgement.verdict is Verdict.INCONCLUSIVE
+    assert judgement.need > 0
+
+
+def test_one_pair_decides_nothing():
+    assert judge([(1.0, 9.0)], Criteria()).verdict is Verdict.INCONCLUSIVE
+    assert judge([(1.0, 1.0)], Criteria()).verdict is Verdict.INCONCLUSIVE
+
+
+@pytest.mark.parametrize(
+    ("pair", "criteria", "verdict"),
+    [
+        ((3.0, 3.0), {}, Verdict.UNCHANGED),
+        ((0.0, 0.0), {}, Verdict.UNCHANGED),
+        ((3.0, 3.0), {"threshold": 0}, Verdict.UNCHANGED),
+        ((100.0, 102.0), {}, Verdict.REGRESSED),
+        ((0.0, 1e-9), {}, Verdict.REGRESSED),
+        ((5.0, 0.0), {}, Verdict.IMPROVED),
+        ((-10.0, -9.0), {}, Verdict.REGRESSED),
+        ((-10.0, -11.0), {}, Verdict.IMPROVED),
+        ((-1.0, 1.0), {}, Verdict.REGRESSED),
+        ((1e-7, 2e-7), {"tolerance": 1e-5}, Verdict.UNCHANGED),
+        ((0.0, 1.0), {"tolerance": 1}, Verdict.UNCHANGED),
+        ((1e-7, 1e-3), {"tolerance": 1e-5}, Verdict.REGRESSED),
+    ],
+)
+def test_a_value_that_does_not_vary_is_settled_at_once(pair, criteria, verdict):
+    judgement = judge([pair] * 2, Criteria(deterministic=True, **criteria), benchmarks=200)
+    assert (judgement.verdict, judgement.need) == (verdict, 0)
+
+
+def test_an_undeclared_constant_must_repeat_more_often_than_a_coin_could():
+    assert judge([(10.0, 11.0)] * 3, Criteria(), 10).verdict is Verdict.INCONCLUSIVE
+    assert judge([(10.0, 11.0)] * 5, Criteria(), 10).verdict is Verdict.REGRESSED
+
+
+def test_noisy_values_around_zero_are_judged_by_their_tolerance():
+    pairs = [tuple(pair) for pair in np.random.default_rng(1).normal(0, 0.01, (20, 2))]
+    assert judge(pairs, Criteria(tolerance=0.1)).verdict is Verdict.UNCHANGED
+    shifted = [(base, head + 0.2) for base, head in pairs]
+    assert judge(shifted, Criteria(tolerance=0.1)).verdict is Verdict.REGRESSED
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdict"),
+    [
+        (Status.VALUE, Status.VALUE, None),
+        (Status.VALUE, Status.FAILURE, Verdict.BROKEN),
+        (Status.VALUE, Status.SKIP, Verdict.BROKEN),
+        (Status.FAILURE, Status.FAILURE, Verdict.BROKEN),
+        (Status.FAILURE, Status.VALUE, Verdict.NO_BASELINE),
+        (Status.SKIP, Status.VALUE, Verdict.NO_BASELINE),
+        (Status.SKIP, Status.SKIP, Verdict.SKIPPED),
+    ],
+)
+def test_a_side_without_a_value(base, head, verdict):
+    assert judge_statuses(base, head) is verdict
+
+
+def test_rates_are_better_when_higher():
+    assert {default_better(unit) for unit in ("tokens/s", "images per second", "Hz")} == {"higher"}
+    assert {default_better(unit) for unit in ("seconds", "s/token", "bytes/step")} == {"lower"}
+
+
+def test_turns_cancel_drift_and_ignore_bursts():
+    speed = np.exp(0.02 * np.arange(40))
+    leader, follower = speed[0::2], 1.05 * speed[1::2]
+    follower[3] *= 4
+    first, second = summarize_turns(leader, follower)
+    assert second / first == pytest.approx(1.05, abs=0.005)
+
+
+def test_recording_stops_at_the_precision():
+    assert need_for_precision(noisy_pairs(1.3, count=8, spread=0.05), 0.01)
+    assert not need_for_precision(noisy_pairs(1.3, count=8, spread=0.002), 0.01)
+    assert not need_for_precision([(0.0, 0.0)] * 2, 0.01)
+
+
+examples = st.builds(
+    noisy_pairs,
+    ratio=st.sampled_from([0.5, 0.97, 1.0, 1.015, 1.03, 2.0, -1.0]),
+    count=st.integers(1, 25),
+    spread=st.sampled_from([0, 0.001, 0.01, 0.1]),
+    seed=st.integers(0, 1000),
+    level=st.sampled_from([1.0, -1.0]),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(examples)
+def test_swapping_base_and_head_mirrors_the_verdict(pairs):
+    mirror = {Verdict.REGRESSED: Verdict.IMPROVED, Verdict.IMPROVED: Verdict.REGRESSED}
+    forward = judge(pairs, Criteria(), 10).verdict
+    assert judge([p[::-1] for p in pairs], Criteria(), 10).verdict is mirror.get(forward, forward)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(examples, st.sampled_from([1e-9, 1e-3, 1024.0, 1e12]), st.sampled_from([0, 0.1]))
+def test_a_change_of_unit_changes_nothing(pairs, factor, tolerance):
+    scaled = judge(np.multiply(pairs, factor), Criteria(tolerance=tolerance * factor))
+    assert scaled.verdict is judge(pairs, Criteria(tolerance=tolerance)).verdict
+
+
+@pytest.mark.parametrize("count", [5, 12, 40])
+def test_the_interval_covers_the_truth_as_often_as_it_claims(count):
+    bounds = (
+        estimate_change(noisy_pairs(1.05, count, 0.02, seed)).bounds() for seed in range(1500)
+    )
+    assert 0.93 < np.mean([low <= math.log(1.05) <= high for low, high in bounds]) < 0.97
