@@ -26,7 +26,8 @@ from stepwatch.measure.revisions import Revision
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 
-_LAUNCH_METHODS = {"auto": None, "fork": True, "forkserver": True, "spawn": False}
+# Whether to fork; None is "where it is safe". One asv.conf.json serves Linux and macOS runners.
+_LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": False}
 _DEFAULT_TIMEOUT_S = 60.0  # asv's
 # A guess that lets imports start before discovery. Workers report what it missed.
 _LIBRARY_HINTS = {

@@ -1,5 +1,6 @@
 """What the report of `stepwatch find` says."""
 
+import textwrap
 from dataclasses import replace
 
 from stepwatch.measure.search import Culprit, Search
@@ -67,5 +68,7 @@ def _culprit_line(culprit: Culprit) -> Line:
         remarks[0] += f": {culprit.share:.0%} of the whole change"
     if culprit.merged_by:
         remarks.append(f"merged by {culprit.merged_by[:8]}")
-    name = one_line(f"{culprit.commit[:8]} {culprit.subject[:72]}")
+    name = one_line(
+        f"{culprit.commit[:8]} {textwrap.shorten(culprit.subject, 60, placeholder='…')}"
+    )
     return replace(plain, name=name, remarks=(*remarks, *plain.remarks))
