@@ -16,6 +16,7 @@ jobs:
     if: >-
       github.event.workflow_run.event == 'pull_request'
       && github.event.workflow_run.conclusion != 'skipped'
+      && github.event.workflow_run.conclusion != 'action_required'
       && (github.event.workflow_run.name == 'stepwatch label' && github.event.action == 'completed'
         || github.event.workflow_run.name != 'stepwatch label'
         && (github.event.workflow_run.head_repository.full_name != github.repository

@@ -32,8 +32,8 @@ runs:
         tool="$RUNNER_TOOL_CACHE/stepwatch/$GITHUB_REPOSITORY/tool"
         pin="$SOURCE $GITHUB_SHA"
         if [ ! -x "$tool/bin/python" ] || [ "$(cat "$tool/pin" 2>/dev/null)" != "$pin" ]; then
-          python3 -m venv --clear "$tool"
-          "$tool/bin/python" -P -m pip install --quiet -- "$SOURCE"
+          python3 -I -m venv --clear "$tool"
+          "$tool/bin/pip" install --quiet -- "$SOURCE"
           echo "$pin" >"$tool/pin"
         fi
     - name: Run stepwatch

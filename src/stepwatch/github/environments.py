@@ -13,7 +13,6 @@ from importlib import metadata
 from pathlib import Path
 
 import filelock
-from packaging.requirements import Requirement
 
 from stepwatch.errors import UserError
 from stepwatch.git import Repository, git
@@ -42,6 +41,8 @@ class Environments:
         """Built on first use. One whose build broke off is built again."""
         files = self._dependency_blobs(recipe.commit)
         install = self._usual_install(recipe.commit) if recipe.install is None else recipe.install
+        if not install and not recipe.python:
+            return Path(sys.executable)  # it would hold nothing that ours does not
         host = describe_interpreter(recipe.python or sys.executable)
         executable = str(Path(host.executable).resolve())
         key = json.dumps([files, install, executable, host.version, _own_requirements()])
@@ -55,7 +56,7 @@ class Environments:
                 print(f"Building the environment {home.name} for {recipe.commit[:8]}", flush=True)
                 self._build(home, host.executable, recipe.commit, install)
             (home / _READY).touch()
-            self._prune()
+            prune(self.folder)
         return python
 
     def _dependency_blobs(self, commit: str) -> dict[str, str]:
@@ -79,27 +80,25 @@ class Environments:
         shutil.rmtree(home, ignore_errors=True)
         venv, source = home / "venv", home / "source"
         python = str(venv / "bin" / "python")
-        # The installer may be ours, so a project that installs nothing needs no pip of its own.
-        self._run([host, "-I", "-m", "venv", *([] if install else ["--without-pip"]), str(venv)])
-        if install:
-            # A copy that stays, because an editable install points into it.
-            self._check_out(commit, source)
-            activated = {
-                "PATH": os.pathsep.join([str(venv / "bin"), self.variables.get("PATH", "")]),
-                "VIRTUAL_ENV": str(venv),
-                "UV_PROJECT_ENVIRONMENT": str(venv),
-            }
-            self._run(["bash", "-eo", "pipefail", "-c", install], source, activated)
-        # stepwatch runs in here, so that it can fork its workers. It may not move a version.
+        self._run(
+            "making a virtual environment", [host, "-I", "-m", "venv", str(venv)], self.folder
+        )
+        # A copy that stays, because an editable install points into it.
+        self._check_out(commit, source)
+        activated = {
+            "PATH": os.pathsep.join([str(venv / "bin"), self.variables.get("PATH", "")]),
+            "VIRTUAL_ENV": str(venv),
+            "UV_PROJECT_ENVIRONMENT": str(venv),
+        }
+        self._run(f"`{install}`", ["bash", "-eo", "pipefail", "-c", install], source, **activated)
+        # stepwatch runs in here, so that it can fork its workers, but may not move a version. Our
+        # own pip installs what it needs, since `uv sync` takes the environment's away.
+        found = metadata.distributions(path=list(describe_interpreter(python).sites))
+        pins = (f"{each.name}=={each.version}\n" for each in found if each.name != "pip")
+        (home / "pins.txt").write_text("".join(pins))
         pip = [sys.executable, "-P", "-m", "pip", "--python", python, "--disable-pip-version-check"]
-        pins = home / "pins.txt"
-        sites = describe_interpreter(python).sites
-        found = metadata.distributions(path=list(sites))
-        pins.write_text("".join(f"{each.name}=={each.version}\n" for each in found))
-        needed = [
-            text for text in _own_requirements() if Requirement(text).name != "pip" or not install
-        ]
-        self._run([*pip, "install", "--quiet", "--constraint", pins.name, *needed], home)
+        adding = [*pip, "install", "--quiet", "--constraint", "pins.txt", *_own_requirements()]
+        self._run("adding what stepwatch needs to the project's packages", adding, home)
 
     def _check_out(self, commit: str, folder: Path) -> None:
         folder.mkdir()
@@ -116,25 +115,25 @@ class Environments:
             )
             git(folder, "submodule", "update", "--init", "--recursive")
 
-    def _run(
-        self, command: Sequence[str], cwd: Path | None = None, more: Mapping[str, str] | None = None
-    ) -> None:
-        variables = {**self.variables, **(more or {})}
+    def _run(self, what: str, command: Sequence[str], cwd: Path, **more: str) -> None:
+        variables = {**self.variables, **more}
         if status := subprocess.call(command, cwd=cwd, env=variables, stdin=subprocess.DEVNULL):
-            what = f"`{command[-1]}`" if more else "installing what stepwatch needs"
             raise UserError(
                 f"the environment could not be built: {what} exited with {status}. The job's log "
                 'has its output. Check the runner\'s "install" and "python" in asv.conf.json.'
             )
 
-    def _prune(self) -> None:
-        def used(home: Path) -> float:
-            return (home / _READY if (home / _READY).exists() else home).stat().st_mtime
 
-        homes = sorted(filter(Path.is_dir, self.folder.iterdir()), key=used, reverse=True)
-        for home in homes[_KEPT:]:
-            if time.time() - used(home) > _IN_USE_S:
-                shutil.rmtree(home, ignore_errors=True)
+def prune(folder: Path) -> None:
+    """Keep the most recently used, and any that a running job could be using."""
+
+    def used(home: Path) -> float:
+        return (home / _READY if (home / _READY).exists() else home).stat().st_mtime
+
+    homes = sorted(filter(Path.is_dir, folder.iterdir()), key=used, reverse=True)
+    for home in homes[_KEPT:]:
+        if time.time() - used(home) > _IN_USE_S:
+            shutil.rmtree(home, ignore_errors=True)
 
 
 def _own_requirements() -> list[str]:

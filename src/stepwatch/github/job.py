@@ -16,7 +16,6 @@ from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.github.api import Api
 from stepwatch.github.shapes import Event
-from stepwatch.report.markdown import code
 
 
 def variable(name: str) -> str:
@@ -83,6 +82,8 @@ class Job:
         os.environ["GIT_CONFIG_COUNT"] = str(place + 2)
 
     def fail(self, message: str) -> None:
+        from stepwatch.report.markdown import code  # loads scipy, which short steps do without
+
         print(f"error: {message}", flush=True)
         self.annotations.append(("error", message))
         self.summarize(f"\n**stepwatch could not do its job:** {code(message[:2000])}")

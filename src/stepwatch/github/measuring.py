@@ -4,13 +4,11 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
 from stepwatch.github import plan
 from stepwatch.github.job import Job
-from stepwatch.github.part_file import FILE_NAME, PartFile
+from stepwatch.github.part_file import FILE_NAME, PartFile, parse
 from stepwatch.github.station import open_station, recipe
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.measure.catalog import Cell
@@ -75,7 +73,7 @@ def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
             raise UserError(f"the comparison ended with {status}. The job's log says why.")
     except UserError as error:
         _write(path, PartFile(part=part.name, head=change.head, error=str(error)))
-    written = msgspec.json.decode(path.read_bytes(), type=PartFile)
+    written = parse(path.read_bytes())
     if written.error:
         raise UserError(written.error)
     if written.comparison:

@@ -1,6 +1,7 @@
 """What a measuring job hands to the report. Whoever reads one must take it for untrusted."""
 
 import io
+import json
 import re
 import zipfile
 import zlib
@@ -10,6 +11,7 @@ import msgspec
 
 from stepwatch.measure.comparison import Comparison
 from stepwatch.report import html, wording
+from stepwatch.report.json_form import render_json
 
 FILE_NAME = "part.json"
 MOST_BYTES = 16 * 2**20
@@ -22,6 +24,11 @@ class PartFile(msgspec.Struct, frozen=True, kw_only=True):
     head: str  # the pull request's, not the test merge
     comparison: Comparison | None = None  # None with no error: a shard with no benchmark left
     error: str | None = None
+
+
+def parse(content: bytes) -> PartFile:
+    """msgspec's own reader refuses the lone surrogates that a benchmark's output may hold."""
+    return msgspec.convert(json.loads(content), PartFile)
 
 
 def read_archive(archive: bytes, part: str, head: str) -> PartFile:
@@ -39,8 +46,8 @@ def read_archive(archive: bytes, part: str, head: str) -> PartFile:
     if len(content) > MOST_BYTES:
         raise ValueError(f"it is over {MOST_BYTES // 2**20} MiB")
     try:
-        found = msgspec.json.decode(content, type=PartFile)
-    except (msgspec.DecodeError, RecursionError) as error:
+        found = parse(content)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise ValueError(str(error)) from None
     if (found.part, found.head) != (part, head):
         raise ValueError("it belongs to another commit or runner")
@@ -55,6 +62,7 @@ def _check(comparison: Comparison) -> None:
     if not comparison.results:
         raise ValueError("it holds no results")
     try:
+        render_json(comparison)  # refuses NaN and infinity
         html.render_page(wording.page(comparison))
     except (ArithmeticError, ValueError):
         raise ValueError("its figures are impossible") from None

@@ -1,0 +1,169 @@
+"""A repository on the stand-in, whose real workflow files run under act."""
+
+import base64
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from stepwatch.config import load_config
+from stepwatch.github.setup import ACTIONS, workflow_files
+from tests.github import actions_stand_in, subject
+from tests.github.programs import ROOT, bring_up_loopback, program
+from tests.github.server import REPOSITORY, Refused
+from tests.github.stand_in import GitHub
+from tests.repos import Repo
+
+TOKEN = "the-jobs-token"
+BOX = {"name": "box", "labels": ["self-hosted"]}
+
+
+@dataclass
+class Acted:
+    run: dict
+    passed: bool
+    log: str
+
+
+class Hub(GitHub):
+    """act ignores `permissions`, so each job's are read from its workflow and enforced here."""
+
+    def __init__(self, folder, **settings):
+        bring_up_loopback()
+        super().__init__(folder / "origin.git")
+        self.clock.moment -= 600  # events must not lie in the future of the jobs' real clock
+        self.folder, self.site = folder, None
+        self.repo = Repo(folder / "project")
+        self.repo.git("init", "--bare", "-b", "main", self.bare)
+        self.repo.git("-C", self.bare, "config", "uploadpack.allowAnySHA1InWant", "true")
+        self.repo.git("remote", "add", "origin", self.bare)
+        self.repo.configure(stepwatch=settings)
+        self.repo.write(subject.FILES | subject.model())
+        config = load_config(self.repo.path / "asv.conf.json")
+        self.repo.write(workflow_files(config, str(_wheel(folder))).files)
+        self._flags = [*_stand_in_actions(folder), "--env", f"PYTHONPATH={_libraries(folder)}"]
+
+    def job_started(self, job):
+        (permissions,) = [
+            w["jobs"][job]["permissions"] for w in self._workflows if job in w["jobs"]
+        ]
+        self.tokens[TOKEN] = dict.fromkeys(permissions, "read") if self._read_only else permissions
+
+    def uploaded(self, name, archive):
+        self.add_artifact(self._acting["id"], name, base64.b64decode(archive))
+
+    def deployed(self, name):
+        if not {("pages", "write"), ("id-token", "write")} <= self.tokens[TOKEN].items():
+            raise Refused(403, "Resource not accessible by integration")
+        self.site = self.unpacked(self._acting, name)
+
+    def unpacked(self, run, name):
+        (artifact,) = [each for each in self.artifacts[run["id"]] if each["name"] == name]
+        with zipfile.ZipFile(io.BytesIO(self.blobs[str(artifact["id"])])) as archive:
+            return {member: archive.read(member) for member in archive.namelist()}
+
+    def tip(self, ref="main"):
+        return self.repo.git("-C", self.bare, "rev-parse", ref)
+
+    def on_main(self, workflow, event_name, event):
+        head = {"sha": self.tip(), "ref": "main", "repo": {"full_name": REPOSITORY}}
+        run = self.start_run(head, event_name, workflow)
+        return self.act(run, event, self.tip(), "refs/heads/main")
+
+    def act(self, run, event, sha, ref, job=None):
+        workflows = self.repo.path / ".github/workflows"
+        path = self.repo.path / run["path"]
+        called = [workflows / "stepwatch-machine.yml"] * ("history" in path.name)
+        self._workflows = [yaml.safe_load(each.read_text()) for each in (path, *called)]
+        assert run["event"] in self._workflows[0][True]  # YAML reads `on` as true
+        self._acting = run
+        self._read_only = run["head_repository"]["full_name"] != REPOSITORY
+        (self.folder / "event.json").write_text(json.dumps(event))
+        variables = {
+            "GITHUB_API_URL": self.api_url,
+            "GITHUB_SERVER_URL": self.url,
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_RUN_ID": run["id"],
+            "GITHUB_REF": ref,
+            "SHA_REF": sha,
+            "STEPWATCH_LOCK_DIR": self.folder / "locks",
+            "PIP_NO_INDEX": 1,
+        }
+        command = [
+            *(program("act"), run["event"], "-W", path, "-e", self.folder / "event.json"),
+            *(["-j", job] if job else []),
+            # act gives every leg of a matrix the same runs-on, so any other runner is kept offline.
+            *(["--matrix", f"runner:{BOX['name']}"] if job == "measure" else []),
+            *("-P", "self-hosted=-self-hosted", "-P", "ubuntu-latest=-self-hosted"),
+            *("--action-offline-mode", "--no-cache-server", "--no-skip-checkout"),
+            *("--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"),
+            *("--container-daemon-socket", "-", "-s", f"GITHUB_TOKEN={TOKEN}"),
+            *(word for name, value in variables.items() for word in ("--env", f"{name}={value}")),
+            *self._flags,
+        ]
+        only = {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(self.folder),
+            "GIT_PAGER": "cat",
+            "ACT_DISABLE_VERSION_CHECK": "1",
+            "DOCKER_HOST": f"unix://{self.folder}/none.sock",
+        }
+        done = subprocess.run(
+            command,
+            cwd=self.repo.path,
+            env=only,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=900,
+        )
+        print(done.stdout)
+        return Acted(run, done.returncode == 0, done.stdout)
+
+
+def _wheel(folder):
+    """What a runner installs is what a user would get, templates and all."""
+    source = folder / "source"
+    shutil.copytree(
+        ROOT / "src", source / "src", ignore=shutil.ignore_patterns("*.egg-info", "*.pyc")
+    )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    build = ["wheel", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "-w", folder]
+    subprocess.run([sys.executable, "-m", "pip", *build, source], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def _libraries(folder):
+    """Nothing can be downloaded here, so pip is shown our dependencies as already installed."""
+    (libraries := folder / "libraries").mkdir()
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "stepwatch" not in entry.name:
+            (libraries / entry.name).symlink_to(entry)
+    return libraries
+
+
+def _stand_in_actions(folder):
+    for name, (sha, _) in ACTIONS.items():
+        step = {
+            "shell": "bash",
+            "env": {"INPUTS": "${{ toJSON(inputs) }}", "TOKEN": "${{ github.token }}"},
+            "run": f"'{sys.executable}' -IS '{actions_stand_in.__file__}' {name}",
+        }
+        action = {
+            "name": name,
+            "inputs": {key: {"required": False} for key in actions_stand_in.INPUTS[name]},
+            "runs": {"using": "composite", "steps": [step]},
+        }
+        (place := folder / "actions" / name).mkdir(parents=True)
+        (place / "action.yml").write_text(yaml.safe_dump(action))
+        yield from ("--local-repository", f"actions/{name}@{sha}={place}")

@@ -1,0 +1,25 @@
+import pytest
+
+from stepwatch.github.api import Api
+from tests.github.jobs import EVERYTHING, Workspace
+from tests.github.server import REPOSITORY
+from tests.github.stand_in import GitHub
+
+
+@pytest.fixture
+def github(tmp_path):
+    """At the path that GitHub Enterprise Server uses. The stories use github.com's."""
+    github = GitHub(tmp_path / "origin.git", prefix="/api/v3")
+    github.tokens["token"] = dict(EVERYTHING)
+    yield github
+    github.close()
+
+
+@pytest.fixture
+def api(github):
+    return Api(github.api_url, REPOSITORY, "token", github.clock)
+
+
+@pytest.fixture
+def workspace(github, api, repo, tmp_path, monkeypatch):
+    return Workspace(github, api, repo, tmp_path, monkeypatch)

@@ -1,0 +1,112 @@
+import pytest
+
+from stepwatch.github import investigations
+from stepwatch.github.investigations import Investigation, Places, Watch
+from stepwatch.github.issues import update_issues
+from stepwatch.history.acceptances import Acceptance, write_acceptance
+from stepwatch.history.findings import find_findings
+from stepwatch.history.read import read_history
+from stepwatch.measure.comparison import Cause
+from stepwatch.measure.search import Culprit, Search
+from tests.github.jobs import MACHINE, result
+from tests.github.server import Fault, Reply
+from tests.history.folders import Folder, levels
+
+NAME = "suite.time_step('@octocat')"
+SLOW = result(NAME, "regressed", causes=(Cause("aten::mm", 9, 9, 0.001, 0.004),))
+
+
+@pytest.fixture
+def folder(workspace):
+    """Commit 20 of 40 is slow, and the last ten are not measured yet."""
+    folder = Folder(workspace.repo.path)
+    folder.add(NAME, levels((20, 1.0), (10, 1.5)))
+    return folder
+
+
+def searched(folder, machine="runner", good=19, bad=20, outcome="found", ends=SLOW):
+    hashes = folder.hashes
+    culprit = Culprit(commit=hashes[20], parent=hashes[19], subject="Slow", share=1, result=SLOW)
+    search = Search(
+        outcome=outcome,
+        commits=(hashes[20],) if outcome == "found" else tuple(hashes[good + 1 : bad + 1]),
+        good=hashes[good],
+        bad=hashes[bad],
+        benchmark=None if outcome == "no-change" else NAME,
+        ends=(ends,),
+        culprits=(culprit,) * (outcome == "found"),
+        subjects=dict.fromkeys(hashes, "Change"),
+        machine=MACHINE,
+        versions={},
+        budget_s=60,
+        elapsed_s=5,
+    )
+    record = Investigation(commit=hashes[bad], machine=machine, benchmarks=(NAME,), search=search)
+    investigations.store(folder.results, record)
+    return record
+
+
+def test_only_a_change_after_the_watch_began_is_searched_and_only_once(folder):
+    history = read_history(folder.results, folder.repo)
+
+    def waiting(since, done=(), machine="runner"):
+        watch = Watch(commit=folder.hashes[since], machine=machine)
+        found = investigations.uninvestigated(find_findings(history), Places(history), watch, done)
+        return [changes[0].commit.hash for changes in found]
+
+    assert waiting(since=19) == [folder.hashes[20]]
+    assert waiting(since=20) == waiting(since=19, machine="other") == []
+    assert waiting(since=0, done=[searched(folder, good=15, bad=25)]) == []
+
+
+def test_an_issue_gives_the_commit_the_size_the_causes_and_the_page(workspace, github, folder):
+    searched(folder)
+    update_issues(workspace.job())
+    (issue,) = github.issues.values()
+    assert "+50.0%" in issue["title"] and "@" not in issue["title"]
+    for wanted in (folder.hashes[20], "+50.0%", "aten::mm", "https://octo.example/subject/bench"):
+        assert wanted in issue["body"]
+
+
+def test_it_is_never_duplicated(workspace, github, folder):
+    searched(folder)
+    github.faults.append(Fault("POST issues", Reply(b"", 502), after=True))
+    update_issues(workspace.job())
+    folder.add(NAME, levels((7, 1.0), (3, 1.5)), step=3, machine="second")
+    searched(folder, "second", good=18, bad=21, outcome="ambiguous")
+    update_issues(workspace.job())
+    (issue,) = github.issues.values()
+    assert "On `runner`" in issue["body"] and "On `second`" in issue["body"]
+    issue["state"] = "closed"
+    update_issues(workspace.job())
+    assert [each["state"] for each in github.issues.values()] == ["closed"]
+
+
+def test_it_is_closed_once_every_machine_has_recovered(workspace, github, folder):
+    folder.add(NAME, levels((20, 1.0), (10, 1.5)), machine="second")
+    states = []
+    for machine in ("runner", "second"):
+        searched(folder, machine)
+    update_issues(workspace.job())
+    (issue,) = github.issues.values()
+    for machine in ("runner", "second"):
+        folder.add(NAME, levels((10, 1.0)), start=30, machine=machine)
+        update_issues(workspace.job())
+        states.append(issue["state"])
+    assert states == ["open", "closed"]
+    assert folder.hashes[30] in github.bodies(issue)[0]
+
+
+def test_a_later_acceptance_closes_it(workspace, github, folder):
+    searched(folder)
+    update_issues(workspace.job())
+    write_acceptance(folder.results, Acceptance(commit=folder.hashes[20], user="a", pull_request=1))
+    update_issues(workspace.job())
+    (issue,) = github.issues.values()
+    assert (issue["state"], issue["state_reason"]) == ("closed", "not_planned")
+
+
+def test_a_change_that_was_not_confirmed_opens_none(workspace, github, folder):
+    searched(folder, outcome="no-change", ends=result(NAME))
+    update_issues(workspace.job())
+    assert not github.issues

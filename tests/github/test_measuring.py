@@ -1,0 +1,123 @@
+import os
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from stepwatch.github import device_lock
+from stepwatch.github.environments import prune
+from stepwatch.github.measuring import Shard
+from stepwatch.github.part_file import PartFile
+from stepwatch.measure.catalog import Cell
+from tests.github.jobs import runner
+
+# Stands for installing a dependency: the environment gets the version that the commit asks for.
+INSTALL = (
+    'cp requirements.txt "$(echo "$VIRTUAL_ENV"/lib/*/site-packages)/dependency.py"; '
+    'echo "${GITHUB_TOKEN-no token}" >>"$BUILDS"'
+)
+
+
+@pytest.fixture
+def offline(workspace):
+    """pip finds what stepwatch needs already there, and asks no index."""
+    builds = workspace.folder / "builds"
+    libraries = sysconfig.get_path("purelib")
+    os.environ |= {"PIP_NO_INDEX": "1", "PYTHONPATH": libraries, "BUILDS": str(builds)}
+    return builds
+
+
+def measure(workspace, pull, shard=1):
+    workspace.job(pull_request=pull)
+    out = workspace.folder / "out"
+    done = workspace.repo.stepwatch("github", "measure", "--shard", shard, "--out", out)
+    return done, msgspec.json.decode((out / "part.json").read_bytes(), type=PartFile)
+
+
+def test_a_change_of_dependencies_gets_two_environments_which_are_kept(workspace, offline):
+    suite = "import dependency\ndef track_cost(): return dependency.COST"
+    files = {"benchmarks/suite.py": suite, "requirements.txt": "COST = 100"}
+    workspace.set_up(files, runners=[runner("box", install=INSTALL, shards=2)])
+    pull, _ = workspace.propose({"requirements.txt": "COST = 130"})
+    (row,) = measure(workspace, pull)[1].comparison.results
+    assert (row.verdict, row.base, row.head) == ("regressed", 100, 130)
+    done, spare = measure(workspace, pull, shard=2)
+    assert done.returncode == 0 and spare.comparison is spare.error is None
+    assert offline.read_text().splitlines() == ["no token"] * 2
+
+
+def test_a_runner_that_lacks_a_backend_fails(workspace, offline):
+    absent = "cuda" if sys.platform == "darwin" else "mps"
+    workspace.set_up(runners=[runner("box", backends=[absent])])
+    done, part = measure(workspace, workspace.propose()[0])
+    assert done.returncode == 2 and f"the runner box lacks {absent}" in part.error
+
+
+def test_a_failed_install_is_reported_and_nothing_it_prints_is_obeyed(workspace, offline):
+    install = "echo '::add-mask::a'; echo '##[group]b' >&2; false\n::warning::c"
+    workspace.set_up(runners=[runner("box", install=install)])
+    done, part = measure(workspace, workspace.propose()[0])
+    assert done.returncode == 2 and "could not be built" in part.error
+    first, *lines = done.stdout.splitlines()
+    resumed = lines.index(f"::{first.removeprefix('::stop-commands::')}::")
+    assert {"::add-mask::a", "##[group]b"} <= set(lines[:resumed]) and not done.stderr
+    (annotation,) = lines[resumed + 1 :]
+    assert annotation.startswith("::error title=stepwatch::") and "##[" not in annotation
+
+
+def test_only_old_and_surplus_environments_are_deleted(tmp_path):
+    folder = tmp_path
+    for days in range(2, 8):
+        (ready := folder / f"{days}-days" / "ready").parent.mkdir(parents=True)
+        ready.touch()
+        os.utime(ready, (time.time() - days * 86400,) * 2)
+    prune(folder)
+    assert sorted(path.name for path in folder.glob("*-days")) == [
+        f"{n}-days" for n in (2, 3, 4, 5)
+    ]
+    os.utime(folder / "4-days/ready")
+    for name in "abcd":
+        (folder / name).mkdir()
+    prune(folder)
+    assert sorted(path.name for path in folder.iterdir()) == ["4-days", *"abcd"]
+
+
+def test_shards_divide_the_suite_and_keep_a_metric_with_its_source():
+    def cell(name, index, **more):
+        return Cell(Path(), "suite", {"name": f"suite.{name}"} | more, index, f"({index})", False)
+
+    cells = [cell("track_time", n) for n in range(10)]
+    cells += [cell("track_rate", n, derived_from="time") for n in range(10)]
+    shards = [Shard(n, 3).choose({each.name: each for each in cells}) for n in (1, 2, 3)]
+    assert sorted(c.name for shard in shards for c in shard) == sorted(c.name for c in cells)
+    assert sorted(map(len, shards)) == [6, 6, 8]
+    assert all(len({c.index for c in shard}) * 2 == len(shard) for shard in shards)
+
+
+def test_a_second_job_waits_for_the_device(workspace):
+    second = "from stepwatch.github.device_lock import holding\nwith holding([{!r}]): print('in')"
+
+    def start(device):
+        command = [sys.executable, "-c", second.format(device)]
+        return subprocess.Popen(command, env=os.environ, stdout=subprocess.PIPE, text=True)
+
+    with device_lock.holding(["cuda-0"]):
+        same, other = start("cuda-0"), start("cuda-1")
+        assert other.communicate()[0] == "in\n"
+        assert same.stdout.readline().startswith("Waiting") and same.poll() is None
+    assert same.communicate()[0] == "in\n"
+
+
+def test_each_visible_gpu_is_a_device_and_apples_is_the_cpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
+    assert device_lock.devices(["cuda"]) == ["cuda-1", "cuda-3"]
+    assert device_lock.devices(["mps", "mlx"]) == ["cpu"]
+
+
+def test_outside_a_job_it_says_what_to_use_instead(repo):
+    done = repo.stepwatch("github", "plan", env={"GITHUB_WORKSPACE": ""})
+    assert done.returncode == 2 and "use compare, run or find" in done.stderr

@@ -1,0 +1,80 @@
+import os
+
+import pytest
+
+from stepwatch.errors import UserError
+from stepwatch.github import pages, recording
+from tests.history.folders import Folder, levels
+
+FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": "/docs"}}
+
+
+@pytest.fixture
+def publish(workspace):
+    folder = Folder(workspace.repo.path, commits=5)
+    folder.add("suite.time_step", levels((5, 1.0)))
+    recording.push(workspace.job(), "runner")
+
+    def publish(setting):
+        workspace.repo.configure(stepwatch={"github": {"pages": setting}})
+        pages.publish(workspace.job(), workspace.folder / "site")
+        return (workspace.folder / "output").read_text().split("=")[-1].strip()
+
+    return publish
+
+
+def serve_from_branch(workspace, files):
+    workspace.github.pages |= FROM_BRANCH
+    workspace.repo.commit(files)
+    workspace.repo.git("push", workspace.github.bare, "HEAD:refs/heads/gh-pages")
+
+
+def served(workspace):
+    listing = ("ls-tree", "-r", "--name-only", "gh-pages", "docs")
+    return set(workspace.repo.git("-C", workspace.github.bare, *listing).splitlines())
+
+
+def test_the_site_is_deployed_only_where_it_replaces_no_other(workspace, github, publish):
+    assert publish(True) == "deploy"
+    assert publish(False) == publish("speed") == "keep"
+    workspace.repo.write({".github/workflows/docs.yml": "uses: actions/deploy-pages@v5"})
+    assert publish(True) == "keep"
+    workspace.repo.write({".github/workflows/docs.yml": None})
+    github.pages |= FROM_BRANCH
+    assert publish(True) == "keep"
+    github.pages = None
+    assert publish(True) == "keep"
+
+
+def test_a_sub_folder_of_a_branchs_site_is_replaced_and_the_rest_is_kept(
+    workspace, github, publish
+):
+    earlier = {"docs/speed/.stepwatch-site": "", "docs/speed/stale.html": ""}
+    serve_from_branch(workspace, {"docs/index.html": "Ours", "docs/speedy.html": ""} | earlier)
+    assert publish("speed") == "committed"
+    assert {"docs/index.html", "docs/speedy.html", "docs/speed/index.html"} <= served(workspace)
+    assert "docs/speed/stale.html" not in served(workspace)
+    assert github.page_builds == 1
+    assert pages.site_url(workspace.job()) == "https://octo.example/subject/speed/"
+
+
+def test_a_sub_folder_that_is_someone_elses_is_left_alone(workspace, publish):
+    serve_from_branch(workspace, {"docs/speed/index.html": "Ours"})
+    with pytest.raises(UserError, match="did not publish"):
+        publish("speed")
+    assert served(workspace) == {"docs/speed/index.html"}
+
+
+def test_a_projects_own_workflow_can_take_the_site_in(workspace, publish):
+    workspace.repo.write({"_site/index.html": "Ours"})
+    done = workspace.repo.stepwatch("github", "site", "--out", "_site/speed")
+    assert done.returncode == 0, done.stdout
+    assert "suite.time_step" in (workspace.repo.path / "_site/speed/index.html").read_text()
+    assert (workspace.repo.path / "_site/index.html").read_text() == "Ours"
+
+
+def test_the_history_is_recorded_from_the_main_branch_alone(workspace):
+    workspace.set_up()
+    os.environ["GITHUB_REF"] = "refs/pull/1/merge"
+    with pytest.raises(UserError, match="from refs/heads/main alone"):
+        recording.record(workspace.job(), "")

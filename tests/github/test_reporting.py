@@ -1,0 +1,311 @@
+import json
+import os
+import re
+
+import msgspec
+import pytest
+
+from stepwatch.github import reporting
+from stepwatch.github.part_file import MOST_BYTES, PartFile
+from stepwatch.measure.comparison import Cause
+from tests.github.jobs import archive, comparison, result, runner
+from tests.github.server import Fault, Reply
+
+SLOW = result(verdict="regressed")
+FORK = "stranger/subject"
+
+
+def report(workspace, pull):
+    return reporting.report(workspace.job(pull_request=pull), workspace.folder / "out")
+
+
+def relay(workspace, run):
+    workspace.repo.git("switch", "main")
+    return reporting.relay(workspace.job(workflow_run=run))
+
+
+def shown(github, pull):
+    (comment,) = github.bodies(pull)
+    return github.check_on(pull["head"]["sha"])["conclusion"], comment
+
+
+@pytest.fixture
+def proposed(workspace):
+    workspace.set_up(runners=[runner("cpu")])
+    return workspace.propose()
+
+
+def test_runners_and_shards_share_one_comment_with_the_worst_first(workspace, github):
+    gpu = runner("gpu", shards=3, backends=["CUDA"], preset="large")
+    workspace.set_up(runners=[runner("cpu"), gpu])
+    pull, run = workspace.propose()
+    cause = Cause("aten::mm", 9, 9, 0.001, 0.004)
+    workspace.deliver(run, "cpu", result())
+    workspace.deliver(run, "gpu (1 of 3)", result("suite.time_calm"))
+    workspace.deliver(run, "gpu (2 of 3)", result(verdict="regressed", causes=(cause,)))
+    workspace.deliver(run, "gpu (3 of 3)")
+    assert report(workspace, pull) == 1
+    conclusion, comment = shown(github, pull)
+    assert conclusion == "failure"
+    assert "| `gpu` | 1 regressed, 1 unchanged |\n| `cpu` | 1 unchanged |" in comment
+    assert "aten::mm" in comment
+    assert (
+        "STEPWATCH_BACKENDS=cuda STEPWATCH_PRESET=large stepwatch compare aaaaaaaaaaaa" in comment
+    )
+    assert comment.partition("\n")[2] in workspace.summary
+    assert "suite.time_calm" in (workspace.folder / "out/gpu.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("optional", "conclusion", "status"), [(False, "failure", 2), (True, "neutral", 0)]
+)
+def test_an_offline_runner_is_missing_and_holds_nobody_back(
+    workspace, github, optional, conclusion, status
+):
+    workspace.set_up(runners=[runner("cpu"), runner("gpu", optional=optional)])
+    pull, run = workspace.propose()
+    github.set_job(run, "measure gpu", "queued")
+    began, meanwhile = github.clock.now(), []
+    github.clock.alarms += [
+        (began + 60, lambda: workspace.deliver(run, "cpu", result())),
+        (began + 180, lambda: meanwhile.append(shown(github, pull))),
+    ]
+    assert report(workspace, pull) == status
+    ((early, text),) = meanwhile
+    assert early is None and "| `cpu` | 1 unchanged |\n| `gpu` | waiting |" in text
+    assert 1190 < github.clock.now() - began < 1260
+    assert shown(github, pull)[0] == conclusion
+    assert (
+        "| `gpu` | **missing**: `no runner with the labels self-hosted, gpu"
+        in shown(github, pull)[1]
+    )
+    assert len(github.checks) == 1
+
+
+def test_optional_runners_that_are_all_away_are_no_pass(workspace):
+    workspace.set_up(runners=[runner("gpu", optional=True)], github={"deadline": 5})
+    assert report(workspace, workspace.propose()[0]) == 2
+
+
+def test_a_runner_that_is_busy_with_its_other_shard_is_waited_for(workspace, github):
+    workspace.set_up(runners=[runner("cpu", shards=2)], github={"deadline": "1m"})
+    pull, run = workspace.propose()
+    github.set_job(run, "measure cpu (1 of 2)", "in_progress")
+    parts = ["cpu (1 of 2)", "cpu (2 of 2)"]
+    github.clock.alarms += [
+        (github.clock.now() + 300, lambda: [workspace.deliver(run, p, result(p)) for p in parts])
+    ]
+    assert report(workspace, pull) == 0
+
+
+@pytest.mark.parametrize("job", ["plan", "measure cpu"])
+def test_a_job_that_failed_is_not_waited_for(workspace, github, proposed, job):
+    pull, run = proposed
+    github.set_job(run, job, "completed", "failure")
+    assert report(workspace, pull) == 2
+    assert not github.clock.sleeps and "**failed**" in shown(github, pull)[1]
+
+
+def test_a_runner_that_skipped_everything_is_no_pass(workspace, github, proposed):
+    pull, run = proposed
+    workspace.deliver(run, "cpu", result(verdict="skipped", base=None, head=None))
+    assert report(workspace, pull) == 2
+    assert "nothing was measured" in shown(github, pull)[1]
+
+
+def test_a_second_attempt_waits_for_its_own_result(workspace, github, proposed):
+    pull, run = proposed
+    workspace.deliver(run, "cpu", result())
+    run["run_started_at"] = github.stamp()
+    github.clock.alarms.append(
+        (github.clock.now() + 5, lambda: workspace.deliver(run, "cpu", SLOW))
+    )
+    assert report(workspace, pull) == 1
+
+
+def test_a_late_report_for_an_older_push_replaces_nothing(workspace, github, proposed):
+    pull, older = proposed
+    older_event, older_job = json.loads(json.dumps(pull)), dict(os.environ)
+    _, newer = workspace.propose(pull=pull)
+    workspace.deliver(newer, "cpu", SLOW)
+    report(workspace, pull)
+    before = shown(github, pull)
+    os.environ |= older_job
+    workspace.deliver(older, "cpu", result())
+    report(workspace, older_event)
+    assert relay(workspace, older) == 0
+    assert shown(github, pull) == before
+    assert github.check_on(older["head_sha"])["conclusion"] == "success"
+
+
+def test_someone_elses_comment_is_not_taken_for_ours_and_doubles_go(workspace, github, proposed):
+    pull, run = proposed
+    pasted = "<!-- stepwatch run 999 -->"
+    github.add_comment(pull["number"], pasted, {"login": "stranger"})
+    for _ in range(2):
+        github.add_comment(pull["number"], "<!-- stepwatch run 0 -->")
+    workspace.deliver(run, "cpu", SLOW)
+    report(workspace, pull)
+    theirs, ours = github.bodies(pull)
+    assert theirs == pasted and "Failed" in ours
+
+
+@pytest.mark.parametrize(
+    ("row", "status", "words"), [(SLOW, 1, "Failed"), (result(), 0, "No regression")]
+)
+def test_the_summary_and_exit_code_hold_when_it_cannot_post(
+    workspace, github, proposed, row, status, words, capsys
+):
+    pull, run = proposed
+    github.tokens["token"] = dict.fromkeys(github.tokens["token"], "read")
+    workspace.deliver(run, "cpu", row)
+    assert report(workspace, pull) == status
+    assert words in workspace.summary and "could not be posted" in capsys.readouterr().out
+    assert relay(workspace, run) != 0
+
+
+def test_a_refused_check_does_not_cost_the_comment(workspace, github, proposed):
+    pull, run = proposed
+    github.faults.append(Fault("POST check-runs", Reply({"message": "Validation Failed"}, 422)))
+    workspace.deliver(run, "cpu", SLOW)
+    assert report(workspace, pull) == 1
+    assert github.bodies(pull) and not github.checks
+
+
+def test_a_long_report_is_cut_with_its_regressions_kept(workspace, github, proposed):
+    pull, run = proposed
+    calm = [result(f"suite.time_calm_{'é' * 40}({n})") for n in range(2000)]
+    slow = [result(f"suite.time_slow({n})", "regressed", reason="why " * 99) for n in range(400)]
+    workspace.deliver(run, "cpu", *calm, *slow, result("suite.b", "broken", output="x" * 10**6))
+    report(workspace, pull)
+    comment = shown(github, pull)[1]
+    assert len(comment.encode()) < 65_000 and len(workspace.summary.encode()) < 2**20
+    assert all(f"`{row.name}`" in comment for row in slow) and "2,000 rows left out" in comment
+
+
+def test_more_regressions_than_fit_are_counted(workspace, github, proposed):
+    pull, run = proposed
+    workspace.deliver(
+        run, "cpu", *(result(f"suite.time_slow({n})", "regressed") for n in range(3000))
+    )
+    report(workspace, pull)
+    comment = shown(github, pull)[1]
+    kept = comment.count("| **✗ regressed** |")
+    assert kept > 700 and f"{3000 - kept:,} rows left out" in comment
+
+
+def test_a_benchmarks_text_mentions_nobody_and_breaks_no_table(workspace, github):
+    workspace.set_up(runners=[runner("cpu"), runner("gpu")])
+    pull, run = workspace.propose()
+    text = "@octocat | `` #1\n\n</details><img src=x> ```\n@octocat"
+    github.files[pull["number"]] = [f"benchmarks/{text}"]
+    row = result(
+        text, "regressed", unit=text, reason=text, output=text, causes=(Cause(text, 1, 1, 1, 2),)
+    )
+    workspace.deliver(run, "cpu", comparison=comparison(row, notes=(text,), head_subject=text))
+    workspace.deliver(run, "gpu", error=text)
+    report(workspace, pull)
+    comment = shown(github, pull)[1]
+    prose = re.sub(r"(?ms)^(`{3,})text\n.*?\n\1$", "", comment)
+    prose = re.sub(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)", "", prose)
+    assert "@octocat" in comment and not re.search("@|<img|#1", prose)
+    rows = [line for line in comment.splitlines() if line.startswith("|")]
+    assert [len(re.findall(r"(?<!\\)\|", line)) for line in rows] == [3] * 4 + [7] * 3
+
+
+def test_the_base_lists_the_runners_and_edits_to_the_gate_are_called_out(workspace, github):
+    workspace.set_up(runners=[runner("cpu"), runner("gpu")], github={"deadline": 5})
+    config = json.loads((workspace.repo.path / "asv.conf.json").read_text())
+    config["stepwatch"]["runners"].pop()
+    pull, run = workspace.propose({"asv.conf.json": json.dumps(config)})
+    edited = [".github/workflows/stepwatch-pull-request.yml", "asv.conf.json", "benchmarks/a.py"]
+    github.files[pull["number"]] = [*edited, "model.py"]
+    workspace.deliver(run, "cpu", result())
+    assert report(workspace, pull) == 2
+    assert f"what judges it: `{'`, `'.join(edited)}`." in shown(github, pull)[1]
+
+
+def part(sha, **fields):
+    return msgspec.json.encode(
+        PartFile(**{"part": "cpu", "head": sha, "comparison": comparison(result())} | fields)
+    )
+
+
+UNSOUND = {
+    "not an archive": lambda sha: b"PK nonsense",
+    "no part file": lambda sha: archive(part(sha), "../part.json"),
+    "not JSON": lambda sha: archive(b"\xff{"),
+    "a wrong type": lambda sha: archive(part(sha, comparison=[1])),
+    "a later format": lambda sha: archive(part(sha, format=2)),
+    "another commit": lambda sha: archive(part("c" * 40)),
+    "another runner": lambda sha: archive(part(sha, part="gpu")),
+    "a command for a hash": lambda sha: archive(
+        part(sha, comparison=comparison(result(), head="x; rm"))
+    ),
+    "not a number": lambda sha: archive(part(sha).replace(b'"ratio":1.0', b'"ratio":NaN')),
+    "no results": lambda sha: archive(part(sha, comparison=comparison())),
+    "too large": lambda sha: bytes(MOST_BYTES + 1),
+    "too large once unpacked": lambda sha: archive(part(sha) + b" " * MOST_BYTES),
+}
+
+
+@pytest.mark.parametrize("fault", UNSOUND)
+def test_an_unsound_artifact_fails_the_check(workspace, github, fault):
+    workspace.set_up(runners=[runner("cpu")])
+    pull, run = workspace.propose(repository=FORK)
+    github.add_artifact(run["id"], "stepwatch-part-cpu", UNSOUND[fault](run["head_sha"]))
+    assert relay(workspace, run) == 0
+    conclusion, comment = shown(github, pull)
+    assert conclusion == "failure" and "its result was refused" in comment
+
+
+def test_a_run_reaches_only_the_pull_request_with_its_head_and_repository(workspace, github):
+    workspace.set_up(runners=[runner("cpu")])
+    pull, run = workspace.propose(repository=FORK)
+    others = [
+        github.open_pull(run["head_sha"], repository=name)
+        for name in ("octo/subject", "stranger/other")
+    ]
+    others.append(github.open_pull("c" * 40, repository=FORK))
+    workspace.deliver(run, "cpu", result())
+    assert relay(workspace, run) == 0
+    assert shown(github, pull)[0] == "success"
+    assert not any(map(github.bodies, others))
+
+
+@pytest.mark.parametrize(
+    ("user", "conclusion", "words"),
+    [("maintainer", "neutral", "accepted this"), ("triager", "failure", "has no write permission")],
+)
+def test_the_label_counts_only_from_someone_who_may_write(
+    workspace, github, proposed, user, conclusion, words
+):
+    pull, run = proposed
+    workspace.deliver(run, "cpu", SLOW)
+    report(workspace, pull)
+    github.set_label(pull, user)
+    relay(workspace, run)
+    assert shown(github, pull)[0] == conclusion and words in shown(github, pull)[1]
+    pull["labels"] = []
+    relay(workspace, run)
+    assert shown(github, pull)[0] == "failure"
+
+
+def test_the_label_holds_for_one_head_and_is_taken_off_by_the_next(workspace, github, proposed):
+    pull, _ = proposed
+    github.set_label(pull, "maintainer")
+    _, run = workspace.propose(pull=pull)
+    workspace.deliver(run, "cpu", SLOW)
+    assert report(workspace, pull) == 1
+    assert "was set before this commit was pushed" in shown(github, pull)[1]
+    assert pull["labels"] == []
+
+
+def test_the_label_does_not_excuse_a_runner_that_failed(workspace, github):
+    workspace.set_up(runners=[runner("cpu"), runner("gpu", optional=True)])
+    pull, run = workspace.propose()
+    workspace.deliver(run, "cpu", SLOW)
+    workspace.deliver(run, "gpu", error="the runner gpu lacks cuda")
+    github.set_label(pull, "maintainer")
+    assert report(workspace, pull) == 2
+    assert shown(github, pull)[0] == "failure" and "lacks cuda" in shown(github, pull)[1]
