@@ -16,6 +16,7 @@ def register(app: typer.Typer) -> None:
         no_args_is_help=True,
         rich_markup_mode=None,
         help="Run one reference workload and print its table.\n\n"
+        "\b\nExamples:\n  stepwatch bench train\n  stepwatch bench parity --json parity.json\n\n"
         "Exit codes: 0 all is well, 1 a row raised or failed its check, 2 could not do the job.",
     )
     for command in (train, parity, generate, guard, show):
