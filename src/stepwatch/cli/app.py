@@ -1,7 +1,6 @@
 """The `stepwatch` program: its commands, and the one place where errors become exit codes."""
 
 import importlib
-import importlib.util
 import signal
 import sys
 import traceback
@@ -34,13 +33,18 @@ def _options(
 ) -> None:
     """Did a commit make the model slower, hungrier or numerically different?
 
+    \b
+    Examples:
+      stepwatch init       set up this repository
+      stepwatch compare    a verdict on your work, committed or not
+      stepwatch demo       the whole job, on a throw-away repository
+
     Exit codes: 0 no regression, 1 a regression or a broken benchmark, 2 could not do the job.
     """
 
 
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"stepwatch.cli.{_name}"):
-        importlib.import_module(f"stepwatch.cli.{_name}").register(app)
+    importlib.import_module(f"stepwatch.cli.{_name}").register(app)
 
 
 def main() -> None:

@@ -26,13 +26,10 @@ def check_configuration(config: Config) -> Iterator[Check]:
 
 
 def _for_stock_asv(config: Config) -> Iterator[Check]:
-    if json.detect_encoding(config.path.read_bytes()) != "utf-8":
-        yield Check(
-            "warning",
-            "The file has a byte-order mark (BOM) or is not UTF-8. stepwatch reads it, and stock "
-            "asv does not.",
-            "Save it as UTF-8 without a BOM.",
-        )
+    # UTF-8's byte-order mark is white space to JSON5, so asv takes that one.
+    if not (encoding := json.detect_encoding(config.path.read_bytes())).startswith("utf-8"):
+        text = f"The file is {encoding.upper()}. Stock asv reads it too, and fails on that."
+        yield Check("warning", text, "Save it as UTF-8, without a byte-order mark (BOM).")
     if config.asv.environment_type == "overlay" and _PLUGIN not in config.asv.plugins:
         yield Check(
             "warning",
