@@ -1,4 +1,5 @@
 import json
+import math
 
 from tests.repos import run_module
 
@@ -10,6 +11,8 @@ def test_the_demo_catches_its_regression_and_leaves_a_report_and_a_site(tmp_path
     verdicts = {row["name"].rpartition(".")[2]: row["verdict"] for row in results}
     assert verdicts["track_peak_memory"] == "regressed"
     assert verdicts["track_loss"] == "unchanged"
+    (loss,) = (row["head"] for row in results if row["name"].endswith("loss"))
+    assert loss < math.log(64) / 2
     assert "track_step_time" in done.stdout
     assert "Keep the attention weights" in (tmp_path / "report.html").read_text()
     assert "Keep the attention weights" in (tmp_path / "site/index.html").read_text()

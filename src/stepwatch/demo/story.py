@@ -37,6 +37,9 @@ class Train(TrainStep):
 
     def make_model(self):
         return GPT(GPTConfig(vocab_size=64, context=256, width=32))
+
+    def make_batch(self, index):
+        return super().make_batch(0)  # one batch, which so small a model can learn quickly
 """
 
 _FUSED = "            y = F.scaled_dot_product_attention(q, k, v, is_causal=True)\n"

@@ -10,7 +10,7 @@ from stepwatch.measure.comparison import Result
 from stepwatch.report import wording
 from stepwatch.report.units import format_value
 
-_WIDEST_AXIS = 8  # thresholds to either side; a larger change runs off the end
+_WIDEST_AXIS = 200  # thresholds to either side; a larger change runs off the end
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,16 @@ def render_page(page: wording.Page) -> str:
 
 
 def gauges(results: Sequence[Result]) -> list[Gauge | None]:
-    """All share one axis, counted in thresholds, so that their bands line up."""
+    """All share one axis, counted in thresholds, so that their bands line up.
+
+    Far from the band it is compressed, so that one large change does not flatten the rest.
+    """
     scaled = [_in_thresholds(result) for result in results]
     farthest = max((abs(found[0]) for found in scaled if found), default=0)
     reach = min(max(farthest * 1.25, 3), _WIDEST_AXIS)
 
     def place(value: float) -> float:
-        return round(50 + 47 * max(-1, min(1, value / reach)), 2)
+        return round(50 + 47 * max(-1, min(1, math.asinh(value) / math.asinh(reach))), 2)
 
     drawn: list[Gauge | None] = []
     for result, found in zip(results, scaled, strict=True):

@@ -1,5 +1,7 @@
 """Numbers in a metric's own units, trimmed to what a reader can use."""
 
+import math
+
 _SCALES = {
     "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
     "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
@@ -28,4 +30,5 @@ def format_change(ratio: float) -> str:
     if ratio >= 3 or ratio < 0:
         return f"×{format_value(ratio, '')}"
     percent = (ratio - 1) * 100
-    return f"{percent:+.1f}%" if abs(percent) >= 0.095 else f"{percent:+.1g}%"
+    decimals = max(1, -math.floor(math.log10(abs(percent) / 0.95)))
+    return f"{percent:+.{decimals}f}%" if decimals <= 6 else f"{percent:+.0e}%"
