@@ -61,6 +61,13 @@ def test_it_works_from_a_sub_folder_of_a_linked_worktree_with_progress_on_stderr
     assert not (repo.path / ".asv").exists()
 
 
+def test_an_ascii_locale_still_gets_its_verdict(repo):
+    repo.commit(SIZES)
+    repo.write({"size.py": "N = 2"})
+    done = repo.stepwatch("compare", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "regressed" in done.stdout) == (1, True), done.stderr
+
+
 def test_a_terminal_gets_colour_unless_no_color_is_set(repo):
     repo.commit(SIZES)
     repo.write({"size.py": "N = 2"})

@@ -1,6 +1,7 @@
 """The `stepwatch` program: its commands, and the one place where errors become exit codes."""
 
 import importlib
+import io
 import signal
 import sys
 import traceback
@@ -50,6 +51,8 @@ for _name in COMMANDS:
 def main() -> None:
     # A cancelled CI job gets SIGTERM; clean up after it as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale that lacks ✗ must not cost the verdict
     try:
         app(prog_name="stepwatch")
     except (UserError, OSError) as error:
