@@ -31,6 +31,7 @@ def test_the_starter_suite_trains_the_repositorys_own_model_and_runs_no_script(t
     assert "a training step of a small Net" in said
     assert said.endswith("stepwatch compare\n")
     assert not mark.exists()
+    assert load_config(repo.path).settings.github.install == "pip install torch"
 
     repo.write({"model.py": LANGUAGE_MODEL.replace("torch.relu(", "3 * torch.relu(")})
     (loss,) = stepwatch.compare(bench="track_loss", explain=False, config=repo.path).results

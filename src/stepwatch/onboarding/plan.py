@@ -13,7 +13,7 @@ from stepwatch.git import GitError, Repository, git
 from stepwatch.measure.catalog import python_files
 from stepwatch.onboarding.config_text import new_config, with_settings
 from stepwatch.onboarding.starter import starter_suite
-from stepwatch.onboarding.survey import Survey
+from stepwatch.onboarding.survey import Survey, survey
 
 _DEFINES_A_BENCHMARK = re.compile(
     rb"def (time|timeraw|track|mem|peakmem)_\w|(from|import) stepwatch\b"
@@ -44,7 +44,8 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
     if path is None:
         path, branch = repository.path / "asv.conf.json", _default_branch(repository)
         suite = _free_suite_folder(repository.path)
-        text = new_config(_project_name(repository), branch, suite, _start(repository, branch))
+        settings = _start(repository, branch) | _runner_install(repository.path)
+        text = new_config(_project_name(repository), branch, suite, settings)
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
     config = load_config(path)
     if "stepwatch" in config.document:
@@ -64,8 +65,8 @@ def has_suite(config: Config) -> bool:
     return any(path.stat().st_size for path in python_files(config.suite_dir))
 
 
-def plan_suite(config: Config, survey: Survey) -> tuple[list[FileChange], tuple[str, ...]]:
-    starter = starter_suite(survey)
+def plan_suite(config: Config, found: Survey) -> tuple[list[FileChange], tuple[str, ...]]:
+    starter = starter_suite(found)
     changes = [FileChange(config.suite_dir / "starter.py", starter.source, starter.measures)]
     if not (marker := config.suite_dir / "__init__.py").exists():
         changes.insert(0, FileChange(marker, ""))
@@ -118,6 +119,17 @@ def _start(repository: Repository, branch: str | None) -> dict[str, object]:
         return {"start": repository.merge_base(repository.main_branch(branch), "HEAD")}
     except UserError:
         return {}
+
+
+def _runner_install(root: Path) -> dict[str, object]:
+    """Scripts that list no dependencies would leave a runner without their framework."""
+    project = root / "pyproject.toml"
+    if any((root / name).exists() for name in ("requirements.txt", "setup.py")) or (
+        project.is_file() and re.search(rb"\[(project|build-system)\]", project.read_bytes())
+    ):
+        return {}
+    packages = ["'mlx[cpu]'" if name == "mlx" else name for name in survey(root).frameworks]
+    return {"github": {"install": f"pip install {' '.join(packages)}"}} if packages else {}
 
 
 def _project_name(repository: Repository) -> str:
