@@ -1,0 +1,169 @@
+"""The examples in the README and the docs are run, or else checked against the real program."""
+
+import importlib.util
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import json5
+import msgspec
+import pytest
+import typer
+
+import stepwatch
+from stepwatch import config, service_settings, settings
+from stepwatch.cli.app import app
+from stepwatch.github import part_file
+from stepwatch.measure import catalog
+from tests.onboarding.projects import new_project
+from tests.repos import CONFIG
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# Timings are left out of the runs, because a loaded machine may not decide them.
+EXACT = ["--bench", "loss|memory|parameters|logit|rounding"]
+
+every_page = pytest.mark.parametrize("page", PAGES)
+
+
+def blocks(page, *languages):
+    return [text for kind, text in _BLOCK.findall(PAGES[page].read_text()) if kind in languages]
+
+
+def commands(block):
+    lines = (line.removeprefix("$ ") for line in block.replace("\\\n", "").splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("stepwatch ")]
+
+
+def files_in(page):
+    """The Python blocks that open with their file's name."""
+    named = (re.match(r"# (\S+\.py)\n", text) for text in blocks(page, "python"))
+    return {match[1]: match.string for match in named if match}
+
+
+@every_page
+def test_commands_have_only_flags_that_exist(page):
+    for arguments in commands("\n".join(blocks(page, "console", "sh"))):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands") and not arguments[0].startswith("-"):
+            command = command.commands[arguments.pop(0)]
+        command.make_context("stepwatch", arguments)
+
+
+@every_page
+def test_configurations_load_and_python_compiles(page):
+    for text in blocks(page, "json"):
+        if '"stepwatch":' in text or '"plugins":' in text:
+            document = json5.loads(text if text.startswith("{") else f"{{{text}}}")
+            config.parse_config(json.dumps(CONFIG | document).encode(), PAGES[page])
+    for text in blocks(page, "python"):
+        compile(text, page, "exec")
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    prose = _BLOCK.sub("", PAGES[page].read_text())
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.+)", _BLOCK.sub("", target.read_text()))
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert anchor in anchors, f"{name}#{anchor}"
+
+
+def test_the_references_name_every_key_limit_and_public_name():
+    records = (
+        settings.Settings,
+        settings.Override,
+        service_settings.Runner,
+        service_settings.Service,
+        config.AsvKeys,
+    )
+    keys = [field.encode_name for record in records for field in msgspec.structs.fields(record)]
+    limits = (
+        f"{config.MAX_BYTES // 1024} KiB, nested {config.MAX_NESTING} deep",
+        f"| {catalog.MAX_COMBINATIONS:,} |",
+        f"| {service_settings.MAX_JOBS} |",
+        f"| {part_file.MOST_BYTES // 2**20} MiB |",
+    )
+    reference = PAGES["configuration.md"].read_text()
+    assert [
+        text for text in (*(f"`{key}`" for key in keys), *limits) if text not in reference
+    ] == []
+    api = PAGES["python-api.md"].read_text()
+    assert [name for name in stepwatch.__all__ if f"`{name}`" not in api] == []
+
+
+@pytest.fixture(scope="module")
+def followed(tmp_path_factory):
+    """A repository in which first-benchmark.md was followed, and what each command printed."""
+    page = "first-benchmark.md"
+    repo = new_project(tmp_path_factory.mktemp("first"), {"model.py": files_in(page)["model.py"]})
+    printed = {}
+    for kind, text in _BLOCK.findall(PAGES[page].read_text()):
+        if kind == "python" and text.startswith("# benchmarks/"):
+            repo.write(files_in("configuration.md") | {text.split()[1]: text})
+        elif kind == "diff":
+            old, new = (line[1:] for line in text.splitlines())
+            repo.write({"model.py": (repo.path / "model.py").read_text().replace(old, new)})
+        for arguments in commands(text):
+            done = repo.stepwatch(
+                *arguments, *(EXACT if arguments[0] in ("compare", "run") else ())
+            )
+            assert done.returncode == (arguments[0] == "compare"), done.stdout + done.stderr
+            printed[arguments[0]] = (text, done.stdout)
+    return repo, printed
+
+
+def test_the_first_benchmark_goes_as_shown(followed):
+    repo, printed = followed
+    shown, real = printed["init"]
+    assert real.startswith(shown.partition("\n")[2])
+
+    shown, real = printed["compare"]
+    exact_row = re.compile(r"(?m)^\S (\w+) +(\S+) .* exact$")
+    assert exact_row.findall(real) == exact_row.findall(shown) != []
+
+    measured = {r["name"] for r in stepwatch.load_history(repo=repo.path) if r["status"] == "ok"}
+    assert {
+        "inference.Inference.track_logit_scale(256)",
+        "attributes.track_rounding_error",
+    } <= measured
+
+
+def run_example(text, repo):
+    done = subprocess.run(
+        [sys.executable, "-c", text], cwd=repo.path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_compare_example_finds_that_regression(followed):
+    printed = run_example(blocks("python-api.md", "python")[0], followed[0])
+    assert re.fullmatch(r"starter.Train.track_peak_memory grew by \d+\.\d%\nfailed\n", printed)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("pandas"), reason="pandas is not installed")
+@pytest.mark.parametrize("page", ["python-api.md", "site.md"])
+def test_pandas_takes_a_history(followed, page):
+    (example,) = [text for text in blocks(page, "python") if "pandas" in text]
+    printed = run_example(f"{example}\nprint(frame['value'].dtype, *frame['name'])", followed[0])
+    assert "float64" in printed and "starter.Train.track_loss" in printed
+
+
+def test_the_workload_examples_give_values(repo):
+    model = (
+        "from torch import nn\ndef GPT(vocab_size, layers): return nn.Embedding(*[vocab_size] * 2)"
+    )
+    examples = blocks("workloads.md", "python")
+    files = {f"benchmarks/example{n}.py": text for n, text in enumerate(examples)}
+    repo.commit({"model.py": model, **files})
+    repo.configure(stepwatch={"threshold": "90%"})
+    results = stepwatch.compare(bench="loss|track_guard_time", config=repo.path).results
+    assert len({r.name.partition(".")[0] for r in results if r.head}) == len(examples) > 0
