@@ -1,7 +1,7 @@
 import pytest
 
 from stepwatch.github.api import Api
-from tests.github.jobs import EVERYTHING, Workspace
+from tests.github.jobs import EVERYTHING, Workspace, runner
 from tests.github.server import REPOSITORY
 from tests.github.stand_in import GitHub
 
@@ -23,3 +23,9 @@ def api(github):
 @pytest.fixture
 def workspace(github, api, repo, tmp_path, monkeypatch):
     return Workspace(github, api, repo, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def proposed(workspace):
+    workspace.set_up(runners=[runner("cpu")])
+    return workspace.propose()

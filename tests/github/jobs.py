@@ -8,6 +8,7 @@ import zipfile
 import msgspec
 
 from stepwatch.config import load_config
+from stepwatch.github import reporting
 from stepwatch.github.job import Job
 from stepwatch.github.part_file import PartFile
 from stepwatch.measure.comparison import Comparison, Machine, Result
@@ -109,3 +110,20 @@ class Workspace:
     @property
     def summary(self):
         return (self.folder / "summary.md").read_text()
+
+
+SLOW = result(verdict="regressed")
+
+
+def report(workspace, pull):
+    return reporting.report(workspace.job(pull_request=pull), workspace.folder / "out")
+
+
+def relay(workspace, run):
+    workspace.repo.git("switch", "main")
+    return reporting.relay(workspace.job(workflow_run=run))
+
+
+def shown(github, pull):
+    (comment,) = github.bodies(pull)
+    return github.check_on(pull["head"]["sha"])["conclusion"], comment

@@ -33,7 +33,8 @@ def merged(hub, head, ref):
 
 def check(hub, run, event, sha, ref):
     """act starts no job until those without `needs` have ended, so the watcher goes last."""
-    assert hub.act(run, event, sha, ref, job="measure").passed
+    measured = hub.act(run, event, sha, ref, job="measure")
+    assert measured.passed and "❗" not in measured.log  # act's mark for an ::error:: it obeyed
     reported = hub.act(run, event, sha, ref, job="report")
     hub.repo.git("switch", "main")
     return reported
@@ -51,10 +52,10 @@ def propose(hub, branch, files, repository=REPOSITORY):
 
 
 def relay(hub, run, name, conclusion):
-    run["status"] = "completed"
+    run["status"] = action = "completed" if conclusion else "in_progress"
     woke = run | {"name": name, "conclusion": conclusion, "actor": {"type": "User"}}
     return hub.on_main(
-        "stepwatch-relay.yml", "workflow_run", {"action": "completed", "workflow_run": woke}
+        "stepwatch-relay.yml", "workflow_run", {"action": action, "workflow_run": woke}
     )
 
 
@@ -69,6 +70,9 @@ def test_a_harmless_pull_request_passes(hub):
     (comment,) = hub.bodies(pull)
     assert "No regression" in comment and "2 unchanged" in comment
     assert b"suite.time_step" in hub.unpacked(acted.run, "stepwatch-report")["box.html"]
+    requests = len(hub.requests)
+    assert relay(hub, acted.run, "stepwatch pull request", "success").passed
+    assert len(hub.requests) == requests, "the relay has nothing to add, and is skipped"
 
 
 def test_a_slow_one_fails_with_one_comment_though_it_loosens_its_own_gate(hub):
@@ -102,7 +106,8 @@ def test_a_forks_is_reported_through_workflow_run(hub):
     pull, acted = propose(hub, "costly", model(cost=150), FORK)
     assert not acted.passed and "Failed: 1 regressed" in acted.log
     assert not hub.bodies(pull)
-    assert relay(hub, acted.run, "stepwatch pull request", "failure").passed
+    # At the run's start, since an offline runner would put off its end by a day.
+    assert relay(hub, acted.run, "stepwatch pull request", None).passed
     assert conclusion(hub, pull) == "failure"
     (comment,) = hub.bodies(pull)
     assert "`suite.track_cost` | 100 | 150 | +50.0%" in comment

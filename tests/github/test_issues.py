@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from stepwatch.github import investigations
@@ -57,6 +58,16 @@ def test_only_a_change_after_the_watch_began_is_searched_and_only_once(folder):
     assert waiting(since=19) == [folder.hashes[20]]
     assert waiting(since=20) == waiting(since=19, machine="other") == []
     assert waiting(since=0, done=[searched(folder, good=15, bad=25)]) == []
+
+
+def test_a_second_benchmark_needs_its_own_search_where_there_are_several_suspects(folder):
+    def settled(good):
+        search = searched(folder, good=good).search
+        both = msgspec.structs.replace(search, ends=(SLOW, result("other", "regressed")))
+        return investigations.settled_by(both, [NAME, "other"])
+
+    assert settled(good=19) == (NAME, "other")
+    assert settled(good=15) == (NAME,)
 
 
 def test_an_issue_gives_the_commit_the_size_the_causes_and_the_page(workspace, github, folder):

@@ -11,6 +11,7 @@ from stepwatch.history.findings import Finding
 from stepwatch.history.records import Record, Warn, read_records, write_record
 from stepwatch.history.series import History
 from stepwatch.measure.search import Search
+from stepwatch.stats.verdict import Verdict
 
 _NEARBY = 3
 
@@ -62,6 +63,17 @@ class Places:
     def overlap(self, change: SeriesChange, good: str, bad: str) -> bool:
         ours, theirs = self.span(change.previous.hash, change.commit.hash), self.span(good, bad)
         return max(ours.start, theirs.start) < min(ours.stop, theirs.stop)
+
+
+def confirmed_by(search: Search) -> set[str]:
+    return {row.name for row in search.ends if row.verdict in (Verdict.REGRESSED, Verdict.BROKEN)}
+
+
+def settled_by(search: Search, benchmarks: Sequence[str]) -> tuple[str, ...]:
+    """A search follows one benchmark. Among several commits, another may have another culprit."""
+    one_commit = any((c.parent, c.commit) == (search.good, search.bad) for c in search.culprits)
+    others = set() if one_commit else confirmed_by(search) - {search.benchmark}
+    return tuple(name for name in benchmarks if name not in others)
 
 
 def uninvestigated(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stepwatch.github.api import Api
-from stepwatch.github.investigations import Investigation, Places, read_investigations
+from stepwatch.github.investigations import Investigation, Places, confirmed_by, read_investigations
 from stepwatch.github.job import Job
 from stepwatch.github.names import BOT
 from stepwatch.github.pages import site_url
@@ -77,11 +77,10 @@ def update_issues(job: Job) -> None:
 
 def _sightings(investigation: Investigation, history: History) -> Iterator[Sighting]:
     search, places = investigation.search, Places(history)
-    bad = (Verdict.REGRESSED, Verdict.BROKEN)
-    followed = [r for r in search.ends if r.name == search.benchmark and r.verdict in bad]
-    if not followed or not places.span(search.good, search.bad):
+    confirmed = confirmed_by(search) & set(investigation.benchmarks)
+    followed = [row for row in search.ends if row.name == search.benchmark]
+    if search.benchmark not in confirmed or not places.span(search.good, search.bad):
         return
-    confirmed = {result.name for result in search.ends if result.verdict in bad}
     moves = [
         change
         for series in history.series

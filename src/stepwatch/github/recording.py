@@ -114,8 +114,7 @@ def _investigate(job: Job, station: Station, watch: Watch) -> None:
         if found is None:
             job.warn(f"the change at {bad[:8]} could not be searched; the next job tries again")
             continue
-        record = Investigation(
-            commit=bad, machine=watch.machine, benchmarks=benchmarks, search=found
-        )
+        settled = investigations.settled_by(found, benchmarks)
+        record = Investigation(commit=bad, machine=watch.machine, benchmarks=settled, search=found)
         investigations.store(results_dir, record)
         job.summarize(fitted_page(search_page(found), MOST_BODY_BYTES))
