@@ -17,6 +17,7 @@ _BUILDS_SOMETHING = re.compile(
     r"ext[_-]modules|cythonize|cmdclass|rust_extensions|package_dir|cffi_modules"
     r"|version[_-]file|write_to|hatch\.build\.(targets\.wheel\.)?hooks|tool\.poetry\.build"
 )
+_SETUPTOOLS_THAT_MAKES_WHEELS = Requirement("setuptools>=70.1")  # `venv` in 3.11 brings 65
 _READS_ITS_METADATA = re.compile(r"importlib(\.| import |_)metadata")
 
 
@@ -61,12 +62,16 @@ def needs_isolated_build(project: Path, sites: Sequence[str]) -> bool:
     except InvalidRequirement:
         return False  # the build will say so
     required = [item for item in required if not item.marker or item.marker.evaluate()]
-    return all(canonicalize_name(item.name) != "torch" for item in required) and not all(
-        any(
-            item.specifier.contains(found.version, prereleases=True)
-            for found in importlib.metadata.distributions(name=item.name, path=list(sites))
-        )
-        for item in required
+    names = {canonicalize_name(item.name) for item in required}
+    if "setuptools" in names and not _is_installed(_SETUPTOOLS_THAT_MAKES_WHEELS, sites):
+        required.append(Requirement("wheel"))
+    return "torch" not in names and not all(_is_installed(item, sites) for item in required)
+
+
+def _is_installed(item: Requirement, sites: Sequence[str]) -> bool:
+    return any(
+        item.specifier.contains(found.version, prereleases=True)
+        for found in importlib.metadata.distributions(name=item.name, path=list(sites))
     )
 
 
