@@ -31,7 +31,7 @@ def starter_suite(survey: Survey) -> Starter:
     else:
         measures = "the size of the checkout"
         warnings.append(
-            "No module could be imported without running a script, so the starter suite only "
+            "Found no module that imports here and is not a script, so the starter suite only "
             "reports the checkout's size. Its comments show how to measure your code."
         )
     if trial.failed and not trial.train_step and not survey.is_built:
