@@ -98,6 +98,24 @@ def test_the_commit_wins_over_an_install_and_other_editables_stay(repo, tmp_path
         assert values(done, "s.track_sees_newer") == (0, 0)
 
 
+def test_code_that_is_loaded_by_its_path_is_the_commits_too(repo):
+    suite = """
+        import importlib.util, pathlib, runpy, subprocess, sys
+        script = pathlib.Path(__file__).parents[1] / "env" / "train.py"
+        def track_run_path(): return runpy.run_path(script)["SIZE"]
+        def track_script(): return int(subprocess.check_output([sys.executable, "-u", script, "x"]))
+        def track_spec():
+            spec = importlib.util.spec_from_file_location("train", script)
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            return module.SIZE
+    """
+    repo.configure(env_dir="env")  # asv's default, and here also a folder of the project
+    repo.commit({"env/train.py": "print(SIZE := 1)", "benchmarks/s.py": suite})
+    repo.write({"env/train.py": "print(SIZE := 2)"})
+    done = repo.compare()
+    assert [values(done, name) for name in done.rows] == [(1, 2)] * 3
+
+
 def test_a_package_is_built_without_its_dependencies_and_a_failed_build_is_broken(repo):
     setup = """
         from setuptools import Extension, setup

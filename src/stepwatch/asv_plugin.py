@@ -49,7 +49,6 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         tree = Path(conf.repo).resolve()
         self._tree = tree if (tree / ".git").exists() else None
         self._suite = Path(conf.benchmark_dir).resolve()
-        self._work_dir = Path(conf.env_dir).resolve()
         self._requirements: dict[str, str] = {}  # asv reads this before it sets it
         super().__init__(conf, python, {}, tagged_env_vars)
         self._site = Path(self._path, "lib", f"python{self.host.version}", "site-packages")
@@ -150,7 +149,12 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         """Describe the overlay to measure/worker/imports.py. With no roots it is only the host."""
         shared = shared_packages()
         # These may lie inside the working tree without being the project's code.
-        foreign = [self._suite, self._work_dir, Path(self.host.prefix), *map(Path, self.host.sites)]
+        foreign = [
+            self._suite,
+            Path(self._path),
+            Path(self.host.prefix),
+            *map(Path, self.host.sites),
+        ]
         foreign += [Path(parent, name) for name, parent in shared["pinned"].items()]
         installed = layout.installed_names(self._project_dir, self._project, self.host.sites)
         description = {

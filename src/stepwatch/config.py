@@ -83,7 +83,9 @@ class Config:
     def output_dirs(self) -> list[Path]:
         results = self.results_dir
         records = results.with_name(f"{results.name}-stepwatch")
-        return [self.work_dir.parent, results, records, self.html_dir]
+        # Not all of env_dir: asv's default for it, env, may also be one of the project's packages.
+        environments = [path.parent for path in self.work_dir.parent.glob("*/asv-env-info.json")]
+        return [self.work_dir, *environments, results, records, self.html_dir]
 
     @property
     def generated_paths(self) -> list[Path]:

@@ -252,3 +252,19 @@ def test_what_the_budget_cannot_decide_is_inconclusive_and_gates_only_if_configu
     assert done.verdicts == {"s.track_wobble": "inconclusive"}
     assert done.returncode == int(gates)
     assert "Raise --budget" in done.stdout
+
+
+def test_parameters_go_by_name_and_a_class_may_say_what_is_better(repo):
+    suite = """
+        import random
+        import lib
+        class Score:
+            better = "higher"
+            params = [random.sample([[], [1], [1, 2]], 3)]
+            timeout = "1m"
+            def track_it(self, items): return lib.SIZE * (1 + len(items))
+    """
+    repo.commit({"lib.py": "SIZE = 2", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "SIZE = 1"})
+    (row,) = repo.compare("--bench", "s.Score.track_it([])").rows.values()
+    assert (row["verdict"], row["base"], row["head"]) == ("regressed", 2, 1)

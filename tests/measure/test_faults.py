@@ -93,7 +93,7 @@ def test_a_misbehaving_benchmark_costs_only_itself(repo, tmp_path):
         "s.track_exits": "SystemExit",
         "s.track_killed": "memory",
         "s.track_nan": "NaN",
-        "s.track_infinite": "infinite",
+        "s.track_infinite": "not finite: inf",
         "s.track_text": "not a number",
         "s.track_reads": "EOFError",
         "s.track_hangs": "timed out after 3 s",
@@ -221,3 +221,37 @@ def test_a_shallow_clone_works_as_far_as_it_reaches(repo, tmp_path):
     assert done.returncode == 2
     assert "shallow" in done.stderr
     assert "fetch-depth: 0" in done.stderr
+
+
+def test_a_benchmark_that_the_change_itself_breaks_has_no_excuse(repo):
+    repo.commit({"lib.py": "", "benchmarks/s.py": "def track_edited(): return 2.0"})
+    suite = """
+        import lib
+        def track_edited(): return float("nan")
+        def track_added(): return lib.added()
+    """
+    repo.commit({"lib.py": "def added(): return float('nan')", "benchmarks/s.py": suite})
+    rows = repo.compare("HEAD~1").rows
+    assert rows["s.track_edited"]["fails_gate"]
+    assert rows["s.track_added"]["fails_gate"]
+
+
+def test_a_flaky_base_does_not_hide_a_regression(repo, tmp_path):
+    suite = f"""
+        import lib
+        def track_size():
+            with open({str(tmp_path / "calls")!r} + str(lib.SIZE), "a") as calls:
+                calls.write("x")
+                assert (lib.SIZE, calls.tell()) != (1, 3)
+            return lib.SIZE
+    """
+    repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "SIZE = 2"})
+    assert repo.compare().verdicts == {"s.track_size": "regressed"}
+
+
+def test_a_reader_that_goes_away_does_not_change_the_exit_code(project):
+    command = [sys.executable, "-m", "stepwatch", "compare", "--bench", "size"]
+    with subprocess.Popen(command, cwd=project.path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0

@@ -39,8 +39,10 @@ def search(repo, commits, *arguments, **options):
         ([10, 10, 14, 14, 14, 20, 20], [5, 2]),
         ([10, 10, "1 / 0", 10, "SIZE = float('nan')", "SIZE = float('nan')"], [4]),
         (["1 / 0", "1 / 0", 10, 10], [2]),
+        ([1, 1, "SIZE = float('nan')", "SIZE = float('nan')", "SIZE = float('inf')"], [2]),
+        ([100, 100, 200, 200, 200, 100, 100, 110, 110], [7]),
     ],
-    ids=["first", "improvement", "past a crash", "two culprits", "first NaN", "the fix"],
+    ids=["first", "better", "crash", "two", "first NaN", "the fix", "NaN, then inf", "a revert"],
 )
 def test_the_commit_is_named(repo, sizes, culprits):
     commits = history(repo, sizes)
@@ -81,6 +83,20 @@ def test_it_goes_down_into_a_merged_branch(repo):
     done = repo.find(f"{good}..main")
     assert done.report["commits"] == [culprit]
     assert done.report["culprits"][0]["merged_by"] == repo.git("rev-parse", "HEAD")
+
+
+def test_a_branch_that_merged_main_brings_no_older_commit_under_suspicion(repo):
+    repo.commit({"old.py": "SIZE = 100", "new.py": "SIZE = 0"})
+    history(repo, ["import old, new\nSIZE = old.SIZE + new.SIZE"])
+    repo.git("branch", "feature")
+    good = repo.commit({"old.py": "SIZE = 120"})
+    repo.git("checkout", "feature")
+    repo.commit({"notes.txt": ""})
+    repo.git("merge", "-m", "Catch up", "main")
+    culprit = repo.commit({"new.py": "SIZE = 12"})
+    repo.git("checkout", "main")
+    repo.git("merge", "--no-ff", "-m", "Merge feature", "feature")
+    assert repo.find(f"{good}..main").report["commits"] == [culprit]
 
 
 def test_it_resumes_after_being_killed(repo, tmp_path):

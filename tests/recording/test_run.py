@@ -135,3 +135,37 @@ def test_results_are_pushed_before_the_gate_and_another_clone_goes_on_from_them(
 def test_a_bad_range_exits_2(repo, span, reason):
     add(repo, 1, 2)
     assert reason in run(repo, span, code=2).stderr
+
+
+def test_an_anchor_that_gives_nan_is_passed_over(repo):
+    broken, first, second = add(repo, "float('nan')", 10, 20)
+    repo.configure(stepwatch={"anchor": broken, "start": first})
+    run(repo, "--gate", code=1)
+    assert anchors(repo) == {second: second, first: second}
+
+
+def test_a_new_skip_fails_the_gate_and_measuring_nothing_is_no_pass(repo):
+    suite = """
+        import lib
+        def setup():
+            if not lib.COST:
+                raise NotImplementedError
+        def track_cost(): return lib.COST
+    """
+    repo.commit({"lib.py": "COST = None + 1", "benchmarks/s.py": "def track_cost(): import lib"})
+    assert "no benchmark gave a value" in run(repo, code=2).stderr
+    repo.commit({"lib.py": "COST = 1", "benchmarks/s.py": suite})
+    run(repo, "--gate")
+    repo.commit({"lib.py": "COST = 0"})
+    run(repo, "--gate", code=1)
+
+
+def test_a_commit_is_whole_however_short_its_budget_and_the_newest_parameters_are_listed(repo):
+    suite = "import lib\nparams = lib.SIZES\ndef track_cost(size): return size"
+    repo.configure(stepwatch={"budget": 0.001})
+    old = repo.commit({"lib.py": "SIZES = [1]", "benchmarks/s.py": suite})
+    new = repo.commit({"lib.py": "SIZES = [1, 2]"})
+    run(repo)
+    assert stored(repo) == {old: 1, new: 1}
+    listed = json.loads((repo.path / ".asv/results/benchmarks.json").read_text())
+    assert listed["s.track_cost"]["params"] == [["1", "2"]]

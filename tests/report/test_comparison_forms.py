@@ -99,7 +99,7 @@ def test_json_round_trips():
 
 
 def test_an_interval_is_drawn_on_the_right_side_of_the_threshold():
-    rows = [result("x", Verdict.UNCHANGED, ratio) for ratio in (1.0, 1.05, 0.95, 30)]
+    rows = [result("x", Verdict.UNCHANGED, ratio) for ratio in (1.0, 1.05, 0.95, 3000)]
     calm, worse, better, huge = html.gauges(rows)
     assert 50 - calm.band < calm.low < calm.high < 50 + calm.band
     assert worse.low > 50 + worse.band

@@ -95,8 +95,10 @@ def test_a_side_without_a_value(base, head, verdict):
 
 
 def test_rates_are_better_when_higher():
-    assert {default_better(unit) for unit in ("tokens/s", "images per second", "Hz")} == {"higher"}
-    assert {default_better(unit) for unit in ("seconds", "s/token", "bytes/step")} == {"lower"}
+    for unit in ("tokens/s", "tokens/s/gpu", "images per second", "Hz", "fps", "TFLOPS"):
+        assert default_better(unit) == "higher"
+    for unit in ("seconds", "s/token", "bytes/step", "FLOPs", "steps"):
+        assert default_better(unit) == "lower"
 
 
 def test_turns_cancel_drift_and_ignore_bursts():

@@ -71,10 +71,10 @@ def run(
     print_summary(config, summary, changes)
     if summary.left and not summary.recorded:
         raise UserError("the budget ran out before one commit was measured. Raise --budget.")
-    if summary.recorded and not any(r.measured or r.failures for r in summary.recorded):
+    if summary.recorded and not changes and not any(r.measured for r in summary.recorded):
         raise UserError(
-            "no benchmark gave a value: all were skipped, or out of the budget's reach. Run on a "
-            'machine that has what they need, or raise "budget" in asv.conf.json.'
+            "no benchmark gave a value: all were skipped or failed. Fix what the lines above say, "
+            "or run on a machine that has what they need."
         )
     if gate and any(change.is_worse_now and not change.accepted for change in changes):
         raise typer.Exit(1)

@@ -235,9 +235,9 @@ def _fill_versions(versions: Integers) -> Integers:
     known = np.flatnonzero(versions != _UNVERSIONED)
     if not len(known):
         return versions
-    return versions[
-        known[np.searchsorted(known, np.arange(len(versions))).clip(max=len(known) - 1)]
-    ]
+    nearest = np.searchsorted(known, np.arange(len(versions))).clip(max=len(known) - 1)
+    filled: Integers = versions[known[nearest]]
+    return filled
 
 
 def _anchor(

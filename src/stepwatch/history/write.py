@@ -76,6 +76,8 @@ class ResultStore:
     machine: Machine
     environment: Environment
     warn: Warn = warn_on_stderr
+    # For benchmarks.json. An older commit, which is measured later, may have other parameters.
+    newest: Mapping[str, Description] = field(default_factory=dict)
 
     def has(self, commit: str) -> bool:
         """Whether anything is recorded for the commit. No file is opened."""
@@ -149,6 +151,7 @@ class ResultStore:
 
         # The result goes last, so that an interruption never leaves one that asv cannot place.
         described = {each.benchmark["name"]: dict(each.benchmark) for each in results}
+        described |= {name: dict(self.newest[name]) for name in described if name in self.newest}
         listing = self.results_dir / "benchmarks.json"
         old = read_or_set_aside(listing, parse_object, self.warn) or {}
         if (new := old | described | {"version": ASV_FORMAT}) != old:

@@ -1,5 +1,7 @@
 """The line of commits that a search walks."""
 
+import contextlib
+
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 
@@ -20,6 +22,10 @@ def chain_of(repository: Repository, span: str) -> list[str]:
         raise UserError(
             f"{older} is not an ancestor of {newer}. Start where they part: {fork[:12]}..{newer}."
         )
+    return _line(repository, good, bad)
+
+
+def _line(repository: Repository, good: str, bad: str) -> list[str]:
     listed = repository.run("rev-list", "--ancestry-path", "--parents", bad, f"^{good}", "--")
     parents = {line.split()[0]: line.split()[1:] for line in listed.splitlines()}
     chain = [bad]
@@ -32,7 +38,8 @@ def merged_branches(repository: Repository, parent: str, merge: str) -> list[lis
     """For each other parent of `merge`: where its branch began, then its commits in order."""
     branches = []
     for tip in repository.parents(merge):
-        commits = repository.first_parents(tip, f"^{parent}")[::-1]
-        if commits and (start := repository.parents(commits[0])):
-            branches.append([start[0], *commits])
+        # From where it last met the other side, so that it holds nothing that `parent` had.
+        with contextlib.suppress(UserError):  # an unrelated history has no such commit
+            if (start := repository.merge_base(parent, tip)) != tip:
+                branches.append(_line(repository, start, tip))
     return branches

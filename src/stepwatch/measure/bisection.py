@@ -14,6 +14,7 @@ _LOW, _HIGH = 0.3, 0.7  # shares of the change; between them, a commit is part o
 _MOST_PROBE_PAIRS = 40
 _MOST_CONFIRMING_PAIRS = 120
 _WRONG_TURNS = 2
+_OVERSHOOT = 1.3
 
 
 class Unrunnable(Exception):
@@ -48,6 +49,7 @@ class Findings:
     steps: list[Step] = field(default_factory=list)
     spread: list[str] = field(default_factory=list)  # together they change it; none does alone
     unresolved: list[str] = field(default_factory=list)  # the suspects when the search gave up
+    undone: list[tuple[str, str]] = field(default_factory=list)  # a step, and what took it back
     unrunnable: set[str] = field(default_factory=set)
     out_of_time: bool = False
 
@@ -87,7 +89,8 @@ class Bisection:
                     self.found.spread += chain[low + 1 : high + 1]
                 break
             if step := self._confirm(chain[low : high + 1], merged_by, f"confirm {attempt}"):
-                self._accept(step)
+                if not self._was_undone(step, size, chain[: low + 1], chain[high:]):
+                    self._accept(step)
                 if self._leaves_much(step, size):
                     self._search_parts([chain[: low + 1], chain[high:]], merged_by)
                 break
@@ -104,10 +107,8 @@ class Bisection:
         while True:
             low, high = lows[-1], highs[-1]
             self._open[-1] = chain[low : high + 1]
-            between = [i for i in range(low + 1, high) if chain[i] not in self.found.unrunnable]
-            if not between:
+            if (middle := self._middle(chain, low, high)) is None:
                 return None
-            middle = min(between, key=lambda i: abs(2 * i - low - high))
             try:
                 level = self._level(chain[0], chain[middle], size, attempt)
             except Unrunnable:
@@ -187,6 +188,31 @@ class Bisection:
             found.steps.remove(step)
         else:
             del found.spread[before[1] :], found.unresolved[before[2] :]
+
+    def _was_undone(
+        self, step: Step, size: float, before: Sequence[str], after: Sequence[str]
+    ) -> bool:
+        """A step far larger than the whole was taken back, so look for the change around it."""
+        if self._shares(self._estimate(step.pairs))[1] < size * _OVERSHOOT:
+            return False
+        low, high = 0, len(after) - 1
+        while (middle := self._middle(after, low, high)) is not None:
+            try:
+                level = self._level(before[0], after[middle], step.share, 0) * step.share
+            except Unrunnable:
+                self.found.unrunnable.add(after[middle])
+                continue
+            low, high = (middle, high) if level > (size + step.share) / 2 else (low, middle)
+        known = len(self.found.steps)
+        self._search_parts([before, after[: low + 1], after[high:]], step.merged_by)
+        if sum(other.share for other in self.found.steps[known:]) < size * _HIGH:
+            return False  # it was only partly undone
+        self.found.undone.append((step.suspects[-1], after[high]))
+        return True
+
+    def _middle(self, chain: Sequence[str], low: int, high: int) -> int | None:
+        between = (i for i in range(low + 1, high) if chain[i] not in self.found.unrunnable)
+        return min(between, key=lambda i: abs(2 * i - low - high), default=None)
 
     def _leaves_much(self, step: Step, size: float) -> bool:
         """Whether there may be room for a second culprit."""

@@ -43,8 +43,8 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
     base, head = _revisions(config, repository, request)
     with open_rig(config, repository, request.rig, progress, request.selection) as rig:
         pairing = Pairing(rig, base, head)
-        began += rig.unbudgeted_s
         jobs = pairing.jobs(request.selection.choose(pairing.cells))
+        began += rig.unbudgeted_s
         unloadable = list(_unloadable_modules(pairing, request.selection))
         if not jobs and not unloadable:
             failed = pairing.catalogs[HEAD].failed_modules

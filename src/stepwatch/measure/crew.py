@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepwatch.errors import UserError
 from stepwatch.measure.catalog import Cell
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.quantities import parse_duration_s
 
 
 @dataclass
@@ -38,7 +41,12 @@ class Crew:
         self.reused = False  # whether the latest workers had run another benchmark before
 
     def timeout_s(self, cell: Cell) -> float:
-        return float(cell.description.get("timeout") or self._default_timeout_s)
+        try:
+            return parse_duration_s(cell.description.get("timeout") or self._default_timeout_s)
+        except ValueError as error:
+            if cell.description["timeout"] == math.inf:
+                return math.inf
+            raise UserError(f"the timeout of {cell.function}: {error}") from None
 
     def forks(self, job: Job) -> bool:
         return self._launcher.forks and not job.spawn
@@ -146,4 +154,6 @@ class Crew:
 
 def _send_load(worker: Worker, cell: Cell, folder: Path) -> None:
     place = {"module": cell.module, "name": cell.function, "index": cell.index}
-    worker.send("load", kind=cell.kind, cwd=str(folder), **place)
+    worker.send(
+        "load", kind=cell.kind, cwd=str(folder), benchmark=place | {"arguments": cell.arguments}
+    )

@@ -29,7 +29,7 @@ from stepwatch.stats.paired import estimate_change
 from stepwatch.stats.verdict import Criteria, Verdict
 
 DEFAULT_BUDGET_S = 900.0
-_ENDS_SHARE = 0.4  # of the budget
+_ENDS_SHARE = 0.4  # of the budget, once there is something to follow
 _MOST_SUBJECTS = 50
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
 
@@ -68,6 +68,7 @@ class _Finder:
             (chain[0], chain[-1], [cell.name for cell in self._cells]),
             (suite_sources(rig.config.suite_dir), rig.slots[HEAD].spec, self._versions),
             [cell.description.get("version") for cell in self._cells],
+            [rig.config.settings.rule_for(cell.name, cell.description) for cell in self._cells],
         )
         self._notes = list(filter(None, [self._ends.dependency_note()]))
 
@@ -94,6 +95,11 @@ class _Finder:
         sure = sorted((s for s in found.steps if len(s.suspects) == 1), key=lambda s: -s.share)
         culprits = [self._culprit(probes, step, results[followed]) for step in sure]
         self._notes += _remarks(found)
+        if BASE in followed.problems and sure:
+            self._notes.append(
+                "GOOD gives no value, so this is the first commit that does. To follow the value, "
+                f"search {sure[0].suspects[0][:12]}..{self._chain[-1][:12]}."
+            )
         if not found.out_of_time:
             self._journal.discard()
         outcome, commits = _outcome(found, sure)
@@ -115,8 +121,11 @@ class _Finder:
             return 0.0 if notes.followed else judge.judgement(track).need
 
         try:
-            share_s = (self._end - self._rig.clock()) * _ENDS_SHARE
-            self._ends.sample(jobs, need, time.monotonic() + share_s)
+            for share in (_ENDS_SHARE, 1.0):
+                left_s = (self._end - self._rig.clock()) * share
+                self._ends.sample(jobs, need, time.monotonic() + left_s)
+                if any(_ends_differ(track, judge.result(track)) for track in tracks):
+                    break
         finally:
             self._journal.save()
         return judge, {track: judge.result(track) for track in tracks}
@@ -134,12 +143,16 @@ class _Finder:
 
     def _culprit(self, probes: ValueProbes, step: Step, whole: Result) -> Culprit:
         commit = step.suspects[0]
+        if whole.verdict in _MOVED:
+            result = self._effect(probes, step, whole)
+        else:
+            result = msgspec.structs.replace(whole, base=None, head=None)  # those are the ends'
         return Culprit(
             commit=commit,
             parent=step.parent,
             subject=self._rig.repository.subject(commit),
             share=step.share,
-            result=self._effect(probes, step, whole) if whole.verdict in _MOVED else whole,
+            result=result,
             merged_by=step.merged_by,
         )
 
@@ -191,15 +204,17 @@ class _Finder:
         )
 
 
+def _ends_differ(track: Track, result: Result) -> bool:
+    one_end_fails = len(track.problems) == 1 and result.verdict is not Verdict.INCONCLUSIVE
+    return not track.source and (result.verdict in _MOVED or one_end_fails)
+
+
 def _choose(results: dict[Track, Result]) -> Track | None:
     """The worst news among the benchmarks whose ends differ."""
     by_name = {track.name: track for track in results}
     ordered = [by_name[row.name] for row in worst_first(list(results.values()))]
-    for track in (track for track in ordered if not track.source):
-        verdict = results[track].verdict
-        one_end_fails = len(track.problems) == 1 and verdict is not Verdict.INCONCLUSIVE
-        if verdict in _MOVED or one_end_fails:
-            return track
+    if differing := [track for track in ordered if _ends_differ(track, results[track])]:
+        return differing[0]
     if all(len(track.problems) == 2 for track in results):
         first = results[ordered[0]]
         raise UserError(
@@ -226,6 +241,8 @@ def _remarks(found: Findings) -> Iterator[str]:
                 f"{step.suspects[-1][:8]}, where {len(step.suspects) - 1} of the "
                 f"{len(step.suspects)} commits cannot run."
             )
+    for commit, undoing in found.undone:
+        yield f"{commit[:8]} changed it too, but {undoing[:8]} took that back."
     if found.spread:
         what = "The rest of the change" if found.steps else "The change"
         yield f"{what} is spread over many commits. None of them has a large share."

@@ -18,6 +18,7 @@ class Track:
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)
     base_suite: bool = False
+    new: bool = False  # base has a suite of its own, without this benchmark
     note: str | None = None
 
     @property
@@ -73,6 +74,7 @@ class Job:
     shares_process: bool = True
     pace: Pace | None = None
     usage: dict[str, Usage] = field(default_factory=lambda: {BASE: Usage(), HEAD: Usage()})
+    base_retries: int = 3
     visits: int = 0
     spent_s: float = 0.0
     last_visit_s: float = 0.0
@@ -117,7 +119,8 @@ class Job:
 def plan_jobs(
     cells: Sequence[Cell], catalogs: Mapping[str, Catalog], base_own: Catalog, one_at_a_time: bool
 ) -> list[Job]:
-    tracks = {cell.name: Track(cell) for cell in cells}
+    known = base_own.cells
+    tracks = {cell.name: Track(cell, new=bool(known) and cell.name not in known) for cell in cells}
     groups: dict[str, list[Track]] = {}
     for track in tracks.values():
         sources = (tracks[name] for name in track.cell.source_names if name in tracks)

@@ -37,10 +37,9 @@ class Judge:
         found = (
             self._incomplete(track) if track.problems or not track.pairs else self._paired(track)
         )
-        base_is_broken = _status(track.problems.get(BASE)) is Status.FAILURE
         gating = {
             Verdict.REGRESSED: True,
-            Verdict.BROKEN: not base_is_broken,
+            Verdict.BROKEN: not _base_is_broken_too(track),
             Verdict.INCONCLUSIVE: self._settings.fail_on_inconclusive,
         }
         return msgspec.structs.replace(
@@ -68,8 +67,15 @@ class Judge:
             head=estimate.head,
             difference_interval=difference_interval,
             pairs=estimate.pairs,
-            reason=track.note,
+            reason=track.note or self._too_few_pairs(judgement),
         )
+
+    def _too_few_pairs(self, judgement: Judgement) -> str | None:
+        low, high = judgement.estimate.bounds()
+        if not judgement.suspect or (low <= 0 <= high and judgement.estimate.pairs > 1):
+            return None
+        pairs = judgement.estimate.pairs
+        return f"it looks worse, but cannot be called so on {pairs} pair{'s' * (pairs > 1)}"
 
     def _incomplete(self, track: Track) -> Result:
         base, head = track.problems.get(BASE), track.problems.get(HEAD)
@@ -87,7 +93,7 @@ class Judge:
         elif shown.skipped:
             reason = f"skipped on head, though base gave a value: {shown.reason}"
         else:
-            also = " (base is broken too)" if _status(base) is Status.FAILURE else ""
+            also = " (base is broken too)" if _base_is_broken_too(track) else ""
             reason = shown.reason + also
         values = {
             label: statistics.median(values)
@@ -115,6 +121,14 @@ def describe_estimate(estimate: Estimate) -> tuple[float | None, Interval | None
         low = high = estimate.head
     interval = _finite_interval(low / base, high / base) if base else None
     return ratio, interval, _finite_interval(low - base, high - base)
+
+
+def _base_is_broken_too(track: Track) -> bool:
+    """A new benchmark that fails on base only for want of the new code is no excuse for head."""
+    base, head = track.problems.get(BASE), track.problems.get(HEAD)
+    if base is None or head is None or base.skipped:
+        return False
+    return not track.new or base.kind == head.kind
 
 
 def _finite_interval(*ends: float) -> Interval | None:

@@ -63,7 +63,7 @@ class Pairing:
         with self.rig.crew() as crew:
             sampler = Sampler(crew, self.sides, need, deadline)
             sampler.run(jobs, self.rig.progress)
-            self.rig.unbudgeted_s += sampler.deadline - deadline
+            self.rig.unbudgeted_s += sampler.timed_out_s
 
     def dependency_note(self) -> str | None:
         """A warning where the sides ask for different packages and get the same."""

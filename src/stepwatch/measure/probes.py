@@ -16,10 +16,7 @@ from stepwatch.stats.paired import Pair
 
 
 def kind_of_failure(problem: Problem | None) -> str:
-    """Tells one fault from another, though their messages may differ from commit to commit."""
-    if problem is None:
-        return ""
-    return "skipped" if problem.skipped else problem.reason.partition(":")[0]
+    return problem.kind if problem else ""
 
 
 class ValueProbes:

@@ -95,7 +95,8 @@ class Rig:
             self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
             timeout_s = max(self._timeout_s, _DEFAULT_TIMEOUT_S)
             wanted = self.selection.may_match_in
-            self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
+            found = self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
+            self.unbudgeted_s += timeout_s * sum(p.timed_out for p in found.failed_modules.values())
         return self._catalogs[key]
 
     def own_suite(self, side: Side) -> Path | None:

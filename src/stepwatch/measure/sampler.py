@@ -26,6 +26,7 @@ class Sampler:
         self, crew: Crew, sides: Mapping[str, Side], need: StoppingRule, deadline: float
     ) -> None:
         self.deadline = deadline
+        self.timed_out_s = 0.0
         self._crew = crew
         self._sides = sides
         self._rule = need
@@ -84,11 +85,16 @@ class Sampler:
             return
         except SideError as error:
             if error.problem.timed_out:  # a hang must not cost the others their verdicts
-                self.deadline += time.monotonic() - began
+                lost_s = time.monotonic() - began
+                self.deadline += lost_s
+                self.timed_out_s += lost_s
             self._recover(job, error, together=len(sides) == 2 and not job.one_at_a_time)
             return
         for track in tracks:
             _record(track, readings)
+        failures = (track.problems.get(BASE) for track in tracks) if BASE in readings else ()
+        if any(problem and not problem.skipped for problem in failures):
+            job.use_base_suite()
         took_s = time.monotonic() - began
         job.spent_s += took_s
         job.visits += 1
@@ -108,6 +114,8 @@ class Sampler:
         elif first_try and self._crew.forks(job) and (problem.killed or "fork" in problem.reason):
             job.unforkable = True
             job.explain(f"spawned; when forked, {label}: {problem.reason}")
+        elif label == BASE and job.visits and not problem.timed_out and job.base_retries:
+            job.base_retries -= 1  # a flaky base must not wipe out what is known about head
         elif label == HEAD or problem.skipped or not job.use_base_suite():
             job.fail(label, problem)
 

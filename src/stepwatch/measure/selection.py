@@ -9,6 +9,7 @@ from stepwatch.measure.catalog import Cell
 from stepwatch.measure.side import Problem
 
 _ANCHORED = re.compile(r"\^((?:\w|\\\.)*)(?![?*{])[^|]*")  # its literal start
+_PASTED = re.compile(r"[\w.]+\(.*\)")  # a name with its parameters
 
 
 class Selection:
@@ -21,6 +22,8 @@ class Selection:
             try:
                 self._patterns.append(re.compile(text))
             except re.error as error:
+                if _PASTED.fullmatch(text):
+                    continue
                 raise UserError(
                     f"--bench {text!r} is not a regular expression: {error}. Escape brackets with "
                     "a backslash."

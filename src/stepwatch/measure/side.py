@@ -19,6 +19,11 @@ class Problem:
     timed_out: bool = False
     killed: bool = False
 
+    @property
+    def kind(self) -> str:
+        """Tells one fault from another, though their messages may differ from commit to commit."""
+        return "skipped" if self.skipped else self.reason.partition(":")[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Side:

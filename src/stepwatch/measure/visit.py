@@ -7,7 +7,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
@@ -20,7 +20,7 @@ from stepwatch.measure.worker.wire import Message
 # Shorter turns cancel more of the machine's drift, but each starts with cold caches.
 _SAMPLE_S = 0.004
 _WARM_UP_S = 0.01
-_QUICK_S = 0.1
+_QUICK_S, _SLOW_S = 0.1, 0.5
 _LEAST_SAMPLING_S = 0.1
 _SAMPLING_SHARE = 1.5
 _MOST_SAMPLES = 200
@@ -123,7 +123,8 @@ class Visit:
         if self._samples is None:
             sampling_s = max(_LEAST_SAMPLING_S, _SAMPLING_SHARE * (time.monotonic() - self._began))
             fitting = round(sampling_s / (2 * pace.sample_s))
-            self._samples = 1 if math.isinf(pace.sample_s) else min(max(fitting, 2), _MOST_SAMPLES)
+            fewest = 2 if pace.sample_s < _QUICK_S else 1
+            self._samples = min(max(fitting, fewest), _MOST_SAMPLES)
         return self._samples
 
     def _turn(self, workers: Sequence[Worker], number: int, repeat: int) -> dict[str, Message]:
@@ -143,12 +144,11 @@ class Visit:
         fixed = 1 if workload else prepared["number"]
         if prepared.get("cold"):
             return dataclasses.replace(_ONCE, number=fixed or 1)
-        self._turn(workers, fixed or 1, 1)  # a first call is no guide
+        first_s = _longest_s(self._turn(workers, fixed or 1, 1))
         count = 1
         while True:
             number, repeat = (fixed, count) if fixed else (count, 1)
-            replies = list(self._turn(workers, number, repeat).values())
-            sample_s = max(Usage(*reply["usage"]).wall_s for reply in replies)
+            sample_s = _longest_s(self._turn(workers, number, repeat))
             if workload:  # it warms itself up, and chooses the size of its own sample
                 return Pace(1, 1, sample_s, 0)
             if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:
@@ -158,6 +158,8 @@ class Visit:
         warm_up_samples = math.ceil(warm_up_s / sample_s)
         if prepared["warmup_s"] < 0 and sample_s < _QUICK_S:  # a second call still allocates
             warm_up_samples = max(warm_up_samples, 2)
+        elif prepared["warmup_s"] < 0 and sample_s > _SLOW_S and first_s < 1.1 * sample_s:
+            warm_up_samples = 0  # it would double the cost, and the first call was no slower
         return Pace(number, repeat, sample_s, warm_up_samples)
 
     @contextlib.contextmanager
@@ -175,6 +177,10 @@ class Visit:
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime
+
+
+def _longest_s(replies: Mapping[str, Message]) -> float:
+    return max(Usage(*reply["usage"]).wall_s for reply in replies.values())
 
 
 def _set_affinity(workers: Sequence[Worker], cores: set[int]) -> None:

@@ -23,6 +23,7 @@ class Anchors:
         self._pinned = pinned
         self._current: dict[LineKey, str] = {}
         self._rated: dict[LineKey, set[str]] = {}
+        self._versions: dict[str, set[str | None]] = {}
         self._unable: set[tuple[str, str]] = set()
         self._present: dict[str, bool] = {}
         self._newest_first: list[str] | None = None
@@ -32,7 +33,14 @@ class Anchors:
     def add(self, record: AnchorRecord) -> None:
         for key, line in anchored_lines([record]).items():
             self._current[key] = line.anchor
+            if (key.machine, key.environment) == self._place:
+                self._versions.setdefault(key.name, set()).add(key.version)
             self._rated.setdefault(key, set()).update(line.commits)
+
+    def was_edited(self, cell: Cell) -> bool:
+        """Whether the benchmark has a line, but only for other versions of it."""
+        versions = self._versions.get(cell.name, set())
+        return bool(versions) and cell.description.get("version") not in versions
 
     def rule_out(self, anchor: str, cell: Cell) -> None:
         self._unable.add((anchor, cell.name))

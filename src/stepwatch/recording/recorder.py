@@ -13,10 +13,10 @@ from stepwatch.measure.machine import describe_machine
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.revisions import Revision
 from stepwatch.measure.rig import Rig
-from stepwatch.measure.side import BASE, HEAD
+from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.recording.anchoring import Anchors
 from stepwatch.stats.paired import estimate_change
-from stepwatch.stats.precision import need_for_precision
+from stepwatch.stats.precision import FEWEST_PAIRS, need_for_precision
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Recorded:
     measured: int = 0
     skipped: int = 0
     failures: Mapping[str, str] = dataclasses.field(default_factory=dict)  # name -> reason
-    unreached: int = 0
+    restarted: int = 0  # lines that begin anew, because their benchmark was edited
 
 
 class Recorder:
@@ -44,10 +44,12 @@ class Recorder:
             self._store.write_build_failure(commit, date_s, list(descriptions.values()))
             return Recorded(commit, built=False, failures={"build": problem.output})
 
-        budget_s = rig.config.settings.budget
-        jobs = self._measure(commit, cells, rig.clock() + min(budget_s, left_s))
+        restarted = sum(map(self._anchors.was_edited, cells)) if self._anchors else 0
+        began = rig.clock()
+        jobs = self._measure(commit, cells, began + rig.config.settings.budget, began + left_s)
         tracks = {track: job for group in jobs.values() for job in group for track in job.tracks}
-        if left_s < budget_s and any(map(self._is_thin, tracks)):
+        cut_short = left_s < rig.config.settings.budget
+        if any(self._is_thin(track, FEWEST_PAIRS if cut_short else 2) for track in tracks):
             return None
 
         # The asv file marks the commit as done, so it is written last.
@@ -66,11 +68,13 @@ class Recorder:
                 for track, outcome in outcomes.items()
                 if outcome is NoValue.FAILED
             },
-            unreached=found.count(None),
+            restarted=restarted,
         )
 
-    def _measure(self, commit: str, cells: Sequence[Cell], end: float) -> dict[str, list[Job]]:
-        """The jobs, by the anchor that they were measured against."""
+    def _measure(
+        self, commit: str, cells: Sequence[Cell], soft_end: float, end: float
+    ) -> dict[str, list[Job]]:
+        """The jobs, by their anchor. After `soft_end`, only what has no ratio yet is measured."""
         done: dict[str, list[Job]] = {}
         waiting = list(cells)
         while waiting:
@@ -81,10 +85,17 @@ class Recorder:
             base = None if anchor == commit else Revision(anchor)
             pairing = Pairing(self._rig, base, Revision(commit))
             jobs = pairing.jobs(group, one_suite=True)
-            share_s = (end - self._rig.clock()) * len(group) / (len(group) + len(waiting))
+            share = len(group) / (len(group) + len(waiting))
+            share_s = (min(soft_end, end) - self._rig.clock()) * share
             pairing.sample(jobs, self._need, time.monotonic() + share_s)
+            left_s = end - self._rig.clock()
+            pairing.sample(jobs, lambda track: len(track.pairs) < 2, time.monotonic() + left_s)
+            follows_anchor = self._rig.repository.is_ancestor(anchor, commit)
             for job in jobs:
-                if self._anchors and base and BASE not in job.cells and HEAD in job.cells:
+                for track in job.tracks if follows_anchor else ():
+                    _count_new_skip_as_failure(track)
+                lost = any(set(track.problems) == {BASE} for track in job.tracks)
+                if self._anchors and base and lost:
                     for track in job.tracks:
                         self._anchors.rule_out(anchor, track.cell)
                         waiting.append(track.cell)
@@ -105,10 +116,10 @@ class Recorder:
         rule = settings.rule_for(track.name, track.cell.description)
         return need_for_precision(track.pairs, settings.precision, rule.tolerance)
 
-    def _is_thin(self, track: Track) -> bool:
+    def _is_thin(self, track: Track, fewest_pairs: int) -> bool:
         if track.problems or track.source:
             return track.lacks(HEAD)
-        return not track.pairs or bool(self._need(track))
+        return not track.pairs or (len(track.pairs) < fewest_pairs and bool(self._need(track)))
 
     def _write_ratios(self, commit: str, anchor: str, tracks: Sequence[Track]) -> None:
         rows = [_row(track, anchor == commit) for track in tracks if _has_ratio(track)]
@@ -128,6 +139,15 @@ class Recorder:
             self._anchors.add(record)
 
 
+def _count_new_skip_as_failure(track: Track) -> None:
+    """As a comparison does. A skip on a commit older than the anchor is only a missing feature."""
+    problem = track.problems.get(HEAD)
+    if problem and problem.skipped and track.values[BASE] and BASE not in track.problems:
+        track.problems[HEAD] = Problem(
+            f"skipped, though the anchor gives a value: {problem.reason}"
+        )
+
+
 def _has_ratio(track: Track) -> bool:
     return len(track.pairs) >= 2 and not track.problems
 
@@ -145,19 +165,16 @@ def _row(track: Track, against_itself: bool) -> AnchorRow:
     )
 
 
-def _outcome(track: Track, job: Job) -> Samples | NoValue | None:
+def _outcome(track: Track, job: Job) -> Samples | NoValue:
     """One sample for each process, since samples of one process are not independent."""
     if problem := track.problems.get(HEAD):
         return NoValue.SKIPPED if problem.skipped else NoValue.FAILED
-    if not track.values[HEAD]:
-        return None
     return Samples(track.values[HEAD], job.pace.number if job.pace else 1)
 
 
-def _by_benchmark(outcomes: Mapping[Track, Samples | NoValue | None]) -> list[Measured]:
+def _by_benchmark(outcomes: Mapping[Track, Samples | NoValue]) -> list[Measured]:
     grouped: dict[str, tuple[Cell, dict[int, Samples | NoValue]]] = {}
     for track, outcome in outcomes.items():
-        if outcome is not None:
-            cell = track.cell
-            grouped.setdefault(cell.function, (cell, {}))[1][cell.index or 0] = outcome
+        cell = track.cell
+        grouped.setdefault(cell.function, (cell, {}))[1][cell.index or 0] = outcome
     return [Measured(cell.description, cells) for cell, cells in grouped.values()]

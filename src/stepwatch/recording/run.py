@@ -54,9 +54,9 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
         if request.sync:
             progress.stage(f"Fetching {branch.name}")
             branch.fetch()
-        store = _open_store(rig, request.machine)
-        recorder = Recorder(rig, store, _open_anchors(rig, store) if request.anchor else None)
         known = _known_cells(rig, commits[0], request.selection)
+        store = _open_store(rig, request.machine, known)
+        recorder = Recorder(rig, store, _open_anchors(rig, store) if request.anchor else None)
         # A new benchmark is not measured on all old commits unless someone asks for that.
         revisit = commits if request.range or request.selection.narrows else commits[:1]
         waiting = _lacking(store, commits, set(revisit), known)
@@ -82,13 +82,14 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
     return RunSummary(store.machine.name, store.environment.name, tuple(recorded), tuple(waiting))
 
 
-def _open_store(rig: Rig, machine: str | None) -> ResultStore:
+def _open_store(rig: Rig, machine: str | None, known: Sequence[Cell]) -> ResultStore:
     results_dir, spec = rig.config.results_dir, rig.slots[HEAD].spec
     return ResultStore(
         results_dir,
         this_machine(results_dir, machine or rig.config.settings.machine),
         Environment(spec.name, spec.python, spec.requirements, spec.variables),
         rig.progress.say,
+        {cell.function: cell.description for cell in known},
     )
 
 
@@ -144,7 +145,7 @@ def _describe(rig: Rig, done: Recorded, position: int, total: int) -> str:
         "measured": done.measured,
         "failed": len(done.failures),
         "skipped": done.skipped,
-        "not reached": done.unreached,
+        "edited, so not comparable with older results": done.restarted,
     }
     outcome = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     if done.failures:

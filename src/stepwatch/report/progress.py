@@ -1,6 +1,7 @@
 """Progress on stderr: one live line in a terminal, and occasional plain lines elsewhere."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -48,9 +49,10 @@ class _Live(Progress):
         self._live.console.print(one_line(text))
 
     def sampling(self, name: str, decided: int, total: int, left_s: float) -> None:
+        limit = f", at most {left_s:.0f} s to go" if math.isfinite(left_s) else ""
         done = _BAR_CELLS * decided // total
         bar = (("━" * done, "cyan"), ("─" * (_BAR_CELLS - done), "dim"))
-        state = f" {decided}/{total} decided, at most {left_s:.0f} s to go  "
+        state = f" {decided}/{total} decided{limit}  "
         self._show(Text.assemble(*bar, state, (one_line(name), "dim")))
 
     def _show(self, text: Text) -> None:

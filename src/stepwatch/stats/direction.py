@@ -5,7 +5,11 @@ from typing import Literal
 
 Better = Literal["lower", "higher", "same"]
 
-_RATE = re.compile(r"(/|\bper[ _]|_per_)\s*(s|sec|second|ms|min|minute|h|hour)$|^[kmg]?hz$", re.I)
+_RATE = re.compile(
+    r"(/|\bper[ _]|_per_)\s*(s|sec|second|ms|min|minute|h|hour)\b|^([kmg]?hz|[fqrti]ps)$"
+    r"|(?-i:^[KMGTP]?FLOPS$)",  # FLOPs, with a small s, is a count
+    re.IGNORECASE,
+)
 
 
 def default_better(unit: str) -> Better:

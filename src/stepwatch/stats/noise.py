@@ -35,7 +35,8 @@ class Noise:
     def cost(self, residuals: Floats) -> Floats:
         """The negative log likelihood of each residual. Time runs along the first axis."""
         bins = self.innovations(residuals) * (_BINS_PER_SIGMA / self.sigma) + (_GRID[-1] + 0.5)
-        return self.table.take(bins.clip(0, len(_GRID) - 1).astype(np.intp))
+        costs: Floats = self.table.take(bins.clip(0, len(_GRID) - 1).astype(np.intp))
+        return costs
 
 
 def quantile(values: Floats, share: float = 0.5) -> float:

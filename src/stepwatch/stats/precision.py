@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from stepwatch.stats.paired import Pair, estimate_change
 
-_FEWEST_PAIRS = 5
+FEWEST_PAIRS = 5
 
 
 def need_for_precision(pairs: Sequence[Pair], precision: float, tolerance: float = 0.0) -> float:
     """0 once the 95% interval is within `precision` of the estimate, and otherwise 1."""
     estimate = estimate_change(pairs)
-    if estimate.pairs < (2 if estimate.constant else _FEWEST_PAIRS):
+    if estimate.pairs < (2 if estimate.constant else FEWEST_PAIRS):
         return 1.0
     half_width = estimate.bounds()[1] - estimate.change
     size = max(abs(estimate.base), abs(estimate.head))

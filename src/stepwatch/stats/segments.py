@@ -71,7 +71,8 @@ def fit_anchored(series: Floats, errors: Floats) -> Fit:
     weights = sigmas**-2
 
     def cost(residuals: Floats, start: int) -> Floats:
-        return (0.5 * weights[start : start + len(residuals)] * residuals.T**2).T
+        costs: Floats = 0.5 * weights[start : start + len(residuals)] * residuals.T**2
+        return costs.T
 
     penalty = _ANCHORED_PENALTY + 0.3 * float(np.log(len(series)))
     means = [uniform_filter1d(series, size) for size in (1, 2, 8)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib.machinery as machinery
 import importlib.util
 import json
+import os
+import runpy
 import site
 import sys
 from collections.abc import Mapping, Sequence
@@ -65,11 +67,43 @@ class Overlay:
     def path_hook(self, entry: str) -> machinery.FileFinder:
         if entry in self.host_sites:
             return _Folder(self, entry, entry, hidden=self.installed_names)
-        if (redirected := self.redirect(entry)) is not None:
+        if (redirected := self.redirect(entry)) is not None and not Path(entry).is_file():
             return _Folder(self, entry, str(redirected), hidden=self.built_names)
         raise ImportError("not the overlay's business")
 
+    def file_of_commit(self, path: Any) -> Any:
+        """The commit's copy of a file that is named by its path. Any other path stays."""
+        text = os.fsdecode(path)
+        settled = text.startswith("/") and "/../" not in text
+        if self.tree is None or (settled and not text.startswith(str(self.tree))):
+            return path  # every import comes this way, so spare it the system calls
+        redirected = self.redirect(text)
+        return path if redirected is None else str(redirected)
+
+    def redirect_loading_by_path(self) -> None:
+        loader: Any = machinery.SourceFileLoader
+        make_loader, run_path = loader.__init__, runpy.run_path
+
+        def make_redirected_loader(made: Any, fullname: str, path: str) -> None:
+            make_loader(made, fullname, self.file_of_commit(path))
+
+        def run_redirected_path(path_name: Any, *arguments: Any, **options: Any) -> Any:
+            return run_path(self.file_of_commit(path_name), *arguments, **options)
+
+        loader.__init__ = make_redirected_loader
+        runpy.run_path = run_redirected_path
+
+    def redirect_main_script(self) -> None:
+        """Start this interpreter again if it was asked to run a script of the working tree."""
+        command = list(getattr(sys, "orig_argv", []))  # absent before Python 3.10
+        if command and sys.argv and Path(sys.argv[0]).is_file():
+            script = self.file_of_commit(sys.argv[0])
+            if script != sys.argv[0] and Path(script).resolve() != Path(sys.argv[0]).resolve():
+                command[len(command) - len(sys.argv)] = script
+                os.execv(sys.executable, command)
+
     def activate(self) -> None:
+        self.redirect_loading_by_path()
         # After the standard library, which a flat repository's `profile.py` must not replace.
         first_site = next((i for i, p in enumerate(sys.path) if "-packages" in p), len(sys.path))
         sys.path[first_site:first_site] = self.roots
@@ -122,13 +156,17 @@ class _Editable:
         return importlib.util.spec_from_file_location(name, redirected)
 
 
-def activate(layout_file: str, add_host_sites: bool = True) -> None:
-    """Lay the commit that `layout_file` describes over this interpreter's packages."""
+def activate(layout_file: str, starting: bool = True) -> None:
+    """Lay the commit that `layout_file` describes over this interpreter's packages.
+
+    It is either the overlay's own interpreter, which is `starting`, or a fork of the host's.
+    """
     if any(isinstance(getattr(hook, "__self__", None), Overlay) for hook in sys.path_hooks):
         return  # `site` reads a virtual environment's .pth files twice
     layout = json.loads(Path(layout_file).read_text(encoding="utf-8"))
     overlay = Overlay(layout)
-    if add_host_sites:
+    if starting:
+        overlay.redirect_main_script()
         _add_sites(overlay.host_sites)
     overlay.activate()
     pin(layout["pinned"], layout["fallbacks"])

@@ -95,7 +95,7 @@ def reading(value: Any) -> Message:
         return {"failure": f"gave {value!r:.80}, which is not a number"}
     number = float(value.detach() if hasattr(value, "detach") else value)
     if not math.isfinite(number):
-        return {"failure": "gave NaN" if math.isnan(number) else "gave an infinite value"}
+        return {"failure": f"gave a value that is not finite: {number}".replace("nan", "NaN")}
     return {"value": number}
 
 

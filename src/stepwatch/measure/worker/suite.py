@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.machinery
+import itertools
 import pickle
 from pathlib import Path
 from typing import Any
@@ -31,16 +32,24 @@ class Suite:
                 for key, value in vars(benchmark).items()
                 if isinstance(value, (str, int, float, list, dict)) and not key.startswith("_")
             }
+            # asv copies only a function's attributes, but nobody means a class's to be ignored.
+            said = (getattr(source, "better", None) for source in benchmark._attr_sources)
+            if better := next((word for word in said if isinstance(word, str)), None):
+                fields["better"] = better
             solitary = any(getattr(s, "one_at_a_time", False) for s in benchmark._attr_sources)
             described.append({"asv": fields, "one_at_a_time": solitary})
         return described
 
-    def load(self, module: str, name: str, index: int | None) -> Any:
+    def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:
         benchmark = next((b for b in self._benchmarks(module, name) if b.name == name), None)
         if benchmark is None:
             raise LookupError(f"{name} was discovered, but is gone from a new process")
         if index is not None:
-            benchmark.set_param_idx(index)
+            # By name where possible: a list made from a set has another order in each process.
+            spelled = (f"({', '.join(values)})" for values in itertools.product(*benchmark.params))
+            benchmark.set_param_idx(
+                next((i for i, s in enumerate(spelled) if s == arguments), index)
+            )
         return benchmark
 
     def _benchmarks(self, module: str, only: str | None = None) -> list[Any]:

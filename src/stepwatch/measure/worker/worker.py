@@ -37,7 +37,7 @@ class Session:
         if "multiprocessing.spawn" in sys.modules:
             sys.modules["multiprocessing.spawn"].set_executable(sys.executable)
         if request["layout_file"]:
-            imports.activate(request["layout_file"], add_host_sites=False)
+            imports.activate(request["layout_file"], starting=False)
         imports.pin(request["pinned"], request["fallbacks"])
         from .suite import Suite  # asv_runner may exist only now
 
@@ -62,7 +62,7 @@ class Session:
         from .subjects import make_subject
 
         os.chdir(request["cwd"])
-        benchmark = self._suite.load(request["module"], request["name"], request["index"])
+        benchmark = self._suite.load(**request["benchmark"])
         self.subject = make_subject(request["kind"], benchmark)
         return {}
 
