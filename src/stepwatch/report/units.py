@@ -6,7 +6,7 @@ _SCALES = {
     "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
     "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
 }
-_UNNAMED = ("", "unit", "loss")  # "unit" is what asv says when a benchmark names none
+_UNNAMED = ("", "unit", "loss", "relative")  # "unit" is asv's word for none
 
 
 def format_value(value: float | None, unit: str, digits: int = 3) -> str:

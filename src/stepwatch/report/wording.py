@@ -138,8 +138,9 @@ def lines(comparison: Comparison) -> list[Line]:
 def skips(comparison: Comparison) -> dict[str, list[str]]:
     """The names of the skipped benchmarks, by reason."""
     grouped: dict[str, list[str]] = {}
+    skipped = {r.name for r in comparison.results if r.verdict is Verdict.SKIPPED}
     for result in comparison.results:
-        if result.verdict is Verdict.SKIPPED:
+        if result.name in skipped and result.derived_from not in skipped:
             grouped.setdefault(one_line(result.reason or ""), []).append(one_line(result.name))
     return grouped
 
