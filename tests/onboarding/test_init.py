@@ -97,6 +97,8 @@ def test_an_asv_project_keeps_its_suite_settings_and_comments(tmp_path):
     files = {"asv/asv.conf.json": config, "asv/benchmarks/__init__.py": suite}
     repo = new_project(tmp_path / "project", LIBRARY | files)
     (repo.path / ".gitignore").write_bytes(b"# caf\xe9\r\nenv/")
+    with pytest.raises(stepwatch.UserError, match="pass --environment overlay"):
+        stepwatch.compare(config=repo.path)
     init(repo, "--yes", "--no-workflows")
 
     text = (repo.path / "asv/asv.conf.json").read_text()

@@ -166,7 +166,13 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
             "environments. Add --environment overlay."
         )
     else:
-        environment.get_environment_class_by_name(conf.environment_type)
+        try:
+            environment.get_environment_class_by_name(conf.environment_type)
+        except environment.EnvironmentUnavailable:
+            raise util.UserError(
+                f"asv cannot make a {conf.environment_type!r} environment here. Install that tool, "
+                "or measure with this Python's packages: pass --environment overlay."
+            ) from None
     return conf
 
 
