@@ -13,15 +13,15 @@ permissions: {}
 jobs:
   relay:
     name: relay
+    # After a run that succeeded too: an optional runner may have measured since its report.
     if: >-
       github.event.workflow_run.event == 'pull_request'
       && github.event.workflow_run.conclusion != 'skipped'
       && github.event.workflow_run.conclusion != 'action_required'
-      && (github.event.workflow_run.name == 'stepwatch label' && github.event.action == 'completed'
+      && (github.event.action == 'completed'
         || github.event.workflow_run.name != 'stepwatch label'
         && (github.event.workflow_run.head_repository.full_name != github.repository
-          || github.event.workflow_run.actor.type == 'Bot'
-          || github.event.action == 'completed' && github.event.workflow_run.conclusion != 'success'))
+          || github.event.workflow_run.actor.type == 'Bot'))
     runs-on: ubuntu-latest
     concurrency:
       group: stepwatch-relay-${{ github.event.workflow_run.head_sha }}

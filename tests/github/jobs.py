@@ -81,9 +81,9 @@ class Workspace:
         self.repo.git("push", self.github.bare, "main")
         return commit
 
-    def job(self, **event):
+    def job(self, config="asv.conf.json", **event):
         (self.folder / "event.json").write_text(json.dumps(event))
-        job = Job(load_config(self.repo.path / "asv.conf.json"))
+        job = Job(load_config(self.repo.path / config))
         job.api = self.api
         return job
 

@@ -91,10 +91,10 @@ class GitHub(Server):
         }
         return self.runs[number]
 
-    def set_job(self, run, name, status, conclusion=None):
+    def set_job(self, run, name, status, conclusion=None, runner_name=None):
         ended = self.stamp() if conclusion else None
         job = {"name": name, "status": status, "conclusion": conclusion, "completed_at": ended}
-        self.jobs.setdefault(run["id"], {})[name] = job
+        self.jobs.setdefault(run["id"], {})[name] = job | {"runner_name": runner_name}
 
     def add_artifact(self, run_id, name, archive):
         number = next(self.ids)

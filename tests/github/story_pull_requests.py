@@ -71,8 +71,11 @@ def test_a_harmless_pull_request_passes(hub):
     assert "No regression" in comment and "2 unchanged" in comment
     assert b"suite.time_step" in hub.unpacked(acted.run, "stepwatch-report")["box.html"]
     requests = len(hub.requests)
+    assert relay(hub, acted.run, "stepwatch pull request", None).passed
+    assert len(hub.requests) == requests, "the run reports for itself, so the relay is skipped"
     assert relay(hub, acted.run, "stepwatch pull request", "success").passed
-    assert len(hub.requests) == requests, "the relay has nothing to add, and is skipped"
+    assert len(hub.requests) > requests, "a run that succeeded may hold a late result"
+    assert (conclusion(hub, pull), hub.bodies(pull)) == ("success", [comment])
 
 
 def test_a_slow_one_fails_with_one_comment_though_it_loosens_its_own_gate(hub):

@@ -50,6 +50,16 @@ def test_a_change_of_dependencies_gets_two_environments_which_are_kept(workspace
     assert offline.read_text().splitlines() == ["no token"] * 2
 
 
+def test_so_does_one_in_an_asv_project_where_init_chose_the_overlay(workspace, offline):
+    suite = "import dependency\ndef track_cost(): return dependency.COST"
+    settings = {"environment": "overlay", "runners": [runner("box", install=INSTALL)]}
+    workspace.repo.configure(environment_type="virtualenv", stepwatch=settings)
+    workspace.repo.commit({"benchmarks/suite.py": suite, "requirements.txt": "COST = 100"})
+    pull, _ = workspace.propose({"requirements.txt": "COST = 130"})
+    (row,) = measure(workspace, pull)[1].comparison.results
+    assert (row.verdict, row.base, row.head) == ("regressed", 100, 130)
+
+
 def test_a_runner_that_lacks_a_backend_fails(workspace, offline):
     absent = "cuda" if sys.platform == "darwin" else "mps"
     workspace.set_up(runners=[runner("box", backends=[absent])])

@@ -3,6 +3,7 @@ import pytest
 
 from stepwatch.github.part_file import MOST_BYTES, PartFile
 from tests.github.jobs import SLOW, archive, comparison, relay, report, result, runner, shown
+from tests.github.server import Fault, Reply
 
 FORK = "stranger/subject"
 
@@ -91,3 +92,24 @@ def test_the_label_does_not_excuse_a_runner_that_failed(workspace, github):
     github.set_label(pull, "maintainer")
     assert report(workspace, pull) == 2
     assert shown(github, pull)[0] == "failure" and "lacks cuda" in shown(github, pull)[1]
+
+
+def test_an_optional_runners_late_regression_fails_the_check(workspace, github):
+    workspace.set_up(runners=[runner("cpu"), runner("gpu", optional=True)], github={"deadline": 5})
+    pull, run = workspace.propose()
+    workspace.deliver(run, "cpu", result())
+    assert report(workspace, pull) == 0
+    workspace.deliver(run, "gpu", SLOW)
+    relay(workspace, run)
+    assert shown(github, pull)[0] == "failure"
+
+
+def test_a_check_that_may_not_be_changed_is_replaced(workspace, github, proposed):
+    pull, run = proposed
+    workspace.deliver(run, "cpu", SLOW)
+    report(workspace, pull)
+    github.set_label(pull, "maintainer")
+    refusal = Reply({"message": "can only be updated internally by GitHub Actions"}, 403)
+    github.faults.append(Fault(f"PATCH check-runs/{github.checks[0]['id']}", refusal))
+    assert relay(workspace, run) == 0
+    assert [check["conclusion"] for check in github.checks] == ["failure", "neutral"]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from stepwatch.github import reporting
 from stepwatch.measure.comparison import Cause
 from tests.github.jobs import SLOW, comparison, relay, report, result, runner, shown
 from tests.github.server import Fault, Reply
@@ -80,6 +81,15 @@ def test_a_job_that_failed_is_not_waited_for(workspace, github, proposed, job):
     assert not github.clock.sleeps and "**failed**" in shown(github, pull)[1]
 
 
+@pytest.mark.parametrize(("taken_by", "status"), [("box", 2), ("", 0)])
+def test_an_optional_runner_is_not_excused_a_job_that_it_took(workspace, github, taken_by, status):
+    workspace.set_up(runners=[runner("cpu"), runner("gpu", optional=True)])
+    pull, run = workspace.propose()
+    workspace.deliver(run, "cpu", result())
+    github.set_job(run, "measure gpu", "completed", "cancelled", taken_by)
+    assert report(workspace, pull) == status
+
+
 def test_a_runner_that_skipped_everything_is_no_pass(workspace, github, proposed):
     pull, run = proposed
     workspace.deliver(run, "cpu", result(verdict="skipped", base=None, head=None))
@@ -122,6 +132,18 @@ def test_someone_elses_comment_is_not_taken_for_ours_and_doubles_go(workspace, g
     report(workspace, pull)
     theirs, ours = github.bodies(pull)
     assert theirs == pasted and "Failed" in ours
+
+
+def test_a_comment_that_opens_a_new_page_is_not_posted_twice(workspace, github, proposed):
+    pull, run = proposed
+    for _ in range(100):
+        github.add_comment(pull["number"], "Thanks", {"login": "stranger"})
+    github.clock.alarms.append(
+        (github.clock.now() + 30, lambda: workspace.deliver(run, "cpu", SLOW))
+    )
+    report(workspace, pull)
+    (ours,) = github.bodies(pull)[100:]
+    assert "Failed" in ours
 
 
 @pytest.mark.parametrize(
@@ -197,3 +219,12 @@ def test_the_base_lists_the_runners_and_edits_to_the_gate_are_called_out(workspa
     workspace.deliver(run, "cpu", result())
     assert report(workspace, pull) == 2
     assert f"what judges it: `{'`, `'.join(edited)}`." in shown(github, pull)[1]
+
+
+def test_an_edit_to_a_configuration_of_another_name_is_called_out(workspace, github, proposed):
+    pull, run = proposed
+    workspace.repo.git("mv", "asv.conf.json", "speed.json")
+    github.files[pull["number"]] = ["speed.json"]
+    workspace.deliver(run, "cpu", result())
+    reporting.report(workspace.job("speed.json", pull_request=pull), workspace.folder / "out")
+    assert "what judges it: `speed.json`." in shown(github, pull)[1]

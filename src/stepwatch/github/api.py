@@ -13,6 +13,7 @@ from stepwatch.errors import UserError
 T = TypeVar("T")
 
 _TRIES = 5
+_PAGE_SIZE = 100
 _UNSTATED_LIMIT_S = 60.0
 _LONGEST_WAIT_S = 3660.0  # the primary limit resets every hour
 _HEADERS = {
@@ -68,11 +69,14 @@ class Api:
 
     def items(self, path: str, shape: type[T], under: str = "", **query: str) -> Iterator[T]:
         """Every page's items. `under` is the key that holds them, where a page is an object."""
-        url: httpx.URL | None = self._url(path, query | {"per_page": "100"})
+        url: httpx.URL | None = self._url(path, query | {"per_page": str(_PAGE_SIZE)})
         while url:
             response = self._get(url)
-            yield from _decode(response, list[shape], under)  # type: ignore[valid-type]
+            page = _decode(response, list[shape], under)  # type: ignore[valid-type]
             link = response.links.get("next", {}).get("url")
+            if len(page) >= _PAGE_SIZE and not link:
+                self._seen.pop(url, None)  # it stays "not modified" when it gains a next page
+            yield from page
             following = url.join(link) if link else None
             if following and (following.scheme, following.netloc) != (url.scheme, url.netloc):
                 raise ApiError(f"the next page of {path} is on another host, so it was not read")

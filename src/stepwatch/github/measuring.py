@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from stepwatch.config import Config
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
 from stepwatch.github import plan
@@ -58,7 +59,7 @@ def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
     try:
         with open_station(job, part.runner) as station:
             flags: list[object] = ["--runner", runner_name, "--shard", shard, "--out", out]
-            if job.config.asv.environment_type in _OVERLAYS:
+            if _uses_overlay(job.config):
                 try:
                     own = station.environments.python_for(
                         recipe(base_config, part.runner, change.base)
@@ -112,6 +113,11 @@ def compare(job: Job, runner_name: str, shard: int, out: Path, base_python: str 
     )
     if comparison:
         show(comparison, wording.page(comparison))
+
+
+def _uses_overlay(config: Config) -> bool:
+    chosen = config.settings.environment or ""
+    return config.asv.environment_type in _OVERLAYS or chosen.startswith("overlay")
 
 
 def _write(path: Path, part: PartFile) -> None:

@@ -33,12 +33,18 @@ def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
             and not (outcome.is_waiting and check.status == "completed")
         ]
 
-    if found := own():
+    found = own()
+    try:
         for check in found:
             api.change("PATCH", f"check-runs/{check.id}", body)
-    else:
-        identity = {"name": CHECK, "head_sha": outcome.head, "external_id": str(run_id)}
-        api.create("check-runs", body | identity, own)
+        if found:
+            return
+    except ApiError as error:
+        # GitHub may deny a workflow's token a change to a check's status. The newest check counts.
+        if error.status != 403:
+            raise
+    identity = {"name": CHECK, "head_sha": outcome.head, "external_id": str(run_id)}
+    api.create("check-runs", body | identity, lambda: {c.id for c in own()} - {c.id for c in found})
 
 
 def post_comment(api: Api, number: int, outcome: Outcome, run_id: int) -> None:

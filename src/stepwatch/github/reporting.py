@@ -151,4 +151,5 @@ def _gate_edits(job: Job, subject: _Subject) -> list[str]:
         job.warn(f"could not see whether the suite or the workflows were edited: {error}")
         return []
     paths = {path for file in changed for path in (file.filename, file.previous_filename)}
-    return sorted(p for p in paths if p.startswith(tuple(guarded)) or Path(p).name in FILE_NAMES)
+    configs = (*FILE_NAMES, job.config.path.name)
+    return sorted(p for p in paths if p.startswith(tuple(guarded)) or Path(p).name in configs)

@@ -88,6 +88,7 @@ class RunJob(Struct, frozen=True):
     status: str
     conclusion: str | None
     completed_at: datetime | None
+    runner_name: str | None = None  # empty until a runner takes it
 
 
 class Artifact(Struct, frozen=True):

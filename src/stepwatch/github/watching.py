@@ -87,6 +87,9 @@ def _absent(
         return Arrival(part, "failed", reason=f"the job plan ended as {plan.conclusion}")
     if job and job.conclusion in ("failure", "timed_out"):
         return Arrival(part, "failed", reason="its job failed before it had a result; see its log")
+    # GitHub calls a job that ran out of time cancelled. Its runner was not away.
+    if job and job.conclusion and job.runner_name:
+        return Arrival(part, "failed", reason=f"its job ended as {job.conclusion}, with no result")
     if ended:
         return Arrival(
             part, "missing", reason="the run has no result from it; push or run it again"
