@@ -16,6 +16,7 @@ from tests.repos import Repo
 
 COMMIT = "1234abcd" * 5
 PINNED = f"git+https://example.com/octo/stepwatch@{COMMIT}"
+HISTORY = ".github/workflows/stepwatch-history.yml"
 
 
 def generated(repo, source=PINNED, **settings):
@@ -66,10 +67,33 @@ def test_a_configuration_in_a_sub_folder_and_another_main_branch_are_named(repo)
     assert 'STEPWATCH_CONFIG: "tools/asv/asv.conf.json"' in text and 'branches: ["trunk"]' in text
 
 
+@pytest.mark.parametrize("named", ["HEAD", "origin/main"])
+def test_pushes_to_the_main_branch_start_the_history_wherever_init_ran(repo, named):
+    repo.commit()
+    repo.git("switch", "-c", "add-benchmarks")
+    repo.configure(branches=[named])
+    made = workflow_files(load_config(repo.path), PINNED)
+    assert 'branches: ["main"]' in made.files[HISTORY] and not made.warnings
+
+
+def test_it_warns_of_a_main_branch_that_a_job_would_not_find(repo):
+    repo.git("update-ref", "refs/remotes/origin/develop", repo.commit())
+    repo.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/develop")
+    repo.configure(branches=["HEAD"])
+    made = workflow_files(load_config(repo.path), PINNED)
+    assert 'branches: ["develop"]' in made.files[HISTORY]
+    assert '"branches": ["develop"]' in made.warnings[0]
+
+
 def test_it_warns_of_own_machines_and_of_an_existing_site(repo):
     repo.write({".github/workflows/docs.yml": "uses: actions/deploy-pages@v5"})
     machines, site = generated(repo, runners=[runner("gpu")]).warnings
     assert "require approval" in machines and "docs.yml already deploys" in site
+
+
+def test_it_warns_that_a_runner_lacks_linked_data(repo):
+    (warning,) = generated(repo, link=["data"]).warnings
+    assert '"link" will fail' in warning
 
 
 @pytest.mark.parametrize("text", ["stepwatch", "stepwatch==0.1", "", "https://x/${{ secrets.A }}"])

@@ -111,6 +111,19 @@ def test_an_asv_project_keeps_its_suite_settings_and_comments(tmp_path):
     assert changed == {".gitignore", "asv/asv.conf.json", "src/kit/__init__.py"}
 
 
+def test_it_says_which_of_its_files_git_ignores(tmp_path):
+    repo = new_project(tmp_path / "project", LIBRARY | {".gitignore": "*.json"})
+    assert "Run `git add --force asv.conf.json`" in init(repo, "--yes")
+    assert "Note" not in init(repo, "--yes")
+
+
+def test_it_says_when_the_configuration_measures_another_copy(tmp_path):
+    config = '{"version": 1, "repo": "https://example.com/kit.git"}'
+    files = {"asv/asv.conf.json": config, "asv/benchmarks/__init__.py": "def time_it(): pass"}
+    repo = new_project(tmp_path / "project", LIBRARY | files)
+    assert 'set "repo": ".."' in init(repo, "--yes", "--no-workflows")
+
+
 def test_scripts_in_benchmarks_do_not_become_the_suite(tmp_path):
     repo = new_project(tmp_path / "project", LIBRARY | {"benchmarks/speed.py": "print('running')"})
     init(repo, "--yes", "--no-workflows")

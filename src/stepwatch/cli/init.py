@@ -71,6 +71,7 @@ def init(
 
     lines = [_apply(change, ask=not (yes or force), force=force) for change in changes if change]
     print("\n".join(filter(None, lines)) or "Everything is in place already.")
+    warnings += plan.obstacles(config, repository, (change.path for change in changes if change))
     for warning in warnings:
         print(f"Note: {warning}")
     commit_first = "" if repository.find("HEAD") else "make a first commit, "

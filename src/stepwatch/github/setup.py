@@ -7,7 +7,8 @@ from pathlib import Path
 import jinja2
 
 from stepwatch.config import Config
-from stepwatch.git import GitError, git
+from stepwatch.errors import UserError
+from stepwatch.git import GitError, Repository, git
 from stepwatch.github import names
 from stepwatch.github.source import given_source, own_source
 
@@ -44,12 +45,12 @@ def workflow_files(config: Config, source: str | None) -> WorkflowFiles:
         keep_trailing_newline=True,
     )
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    branch = config.asv.branches[0]
+    branch, doubt = _main_branch(config, root)
     values = {
         "action": {key: f"actions/{key}@{sha} # {tag}" for key, (sha, tag) in ACTIONS.items()},
         "source": pin,
         "config": config.path.relative_to(root).as_posix(),
-        "branch": _default_branch(root) if branch in (None, "HEAD") else branch,
+        "branch": branch,
         "service": config.settings.github,
     }
     header = "# Written by `stepwatch init`. Runners and rules are set in asv.conf.json.\n"
@@ -58,11 +59,16 @@ def workflow_files(config: Config, source: str | None) -> WorkflowFiles:
         for name in templates.list_templates(["yml"])
     }
     labels = [label for runner in config.settings.runners for label in runner.labels]
-    warnings = list(pin.warnings)
+    warnings = [*pin.warnings, *filter(None, [doubt])]
     if "self-hosted" in labels:
         warnings.append(
             "Pull requests will run their code on your own machines. If the repository is public, "
             "require approval for all outside contributors (Settings > Actions > General)."
+        )
+    if config.settings.link:
+        warnings.append(
+            'A job\'s checkout holds no ignored files, so "link" will fail there. Add a step that '
+            "brings them to the jobs measure, record and find."
         )
     if config.settings.github.pages is True and (rival := other_pages_workflow(root)):
         warnings.append(
@@ -86,10 +92,26 @@ def other_pages_workflow(root: Path) -> str | None:
     return None
 
 
-def _default_branch(root: Path) -> str:
-    for ref in ("refs/remotes/origin/HEAD", "HEAD"):
-        try:
-            return git(root, "symbolic-ref", "--short", ref).removeprefix("origin/")
-        except GitError:
-            continue
-    return "main"
+def _main_branch(config: Config, root: Path) -> tuple[str, str | None]:
+    """The branch that a job will take for the main one, and a warning where it will be wrong."""
+    if (named := config.asv.branches[0]) and named != "HEAD":
+        return named.removeprefix("origin/"), None
+    try:
+        usual = Repository(root).main_branch(None).removeprefix("origin/")
+    except UserError:
+        usual = None
+    branch = _branch_at(root, "refs/remotes/origin/HEAD") or usual or _branch_at(root, "HEAD")
+    if branch in ("main", "master") and usual in (None, branch):
+        return branch, None
+    branch = branch or "main"
+    return branch, (
+        f"The history's jobs cannot tell that {branch} is the main branch. Set "
+        f'"branches": ["{branch}"] in {config.path.name}.'
+    )
+
+
+def _branch_at(root: Path, ref: str) -> str | None:
+    try:
+        return git(root, "symbolic-ref", "--short", ref).removeprefix("origin/")
+    except GitError:
+        return None

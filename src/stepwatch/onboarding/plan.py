@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -101,6 +102,23 @@ def unignored_folders(config: Config, repository: Repository) -> Iterator[Path]:
             repository.run("check-ignore", "--", f"./{name}/any")
         except GitError:
             yield folder
+
+
+def obstacles(config: Config, repository: Repository, written: Iterable[Path]) -> Iterator[str]:
+    """What would keep the set-up from a runner, or this checkout from being measured."""
+    root = repository.path
+    inside = (path.relative_to(root) for path in written if path.is_relative_to(root))
+    with contextlib.suppress(GitError):  # which is how git says that it ignores none
+        asked = "".join(f"./{path}\0" for path in inside)
+        ignored = git(root, "check-ignore", "--stdin", "-z", stdin=asked).split("\0")[:-1]
+        names = shlex.join(os.path.relpath(root / name) for name in ignored)
+        yield f"git ignores files that must be committed. Run `git add --force {names}`."
+    if ":" in config.asv.repo and not config.locate(config.asv.repo).exists():
+        here = os.path.relpath(root, config.path.parent)
+        yield (
+            f'"repo" in {config.path.name} is a URL, so stepwatch measures a mirror of it, and not '
+            f'your work. To measure this checkout, set "repo": "{here}".'
+        )
 
 
 def _default_branch(repository: Repository) -> str:
