@@ -6,9 +6,11 @@ from transformers import AutoConfig
 
 from stepwatch.backends import Absent
 from stepwatch.cli import app, bench_run
+from stepwatch.workloads.reference.train import Train
 from stepwatch_reference import moe
 from tests.repos import run_module
 from tests.workloads.fixtures import one_thread_and_no_selection  # noqa: F401
+from tests.workloads.support import needs
 
 QUICK = ["--backend", "cpu", "--iterations", "2", "--threads", "1"]
 
@@ -41,6 +43,7 @@ def test_the_program_prints_only_json_when_asked_for_it():
     (row,) = rows_of(done.stdout)
     assert (row["backend"], row["dtype"], row["requested_dtype"]) == ("cpu", "float32", "float32")
     assert row["mfu"] == row["tokens_per_s"] * row["flops_per_token"] / row["peak_flops_per_s"]
+    assert row["tokens_per_s"] == row["tokens_per_step"] / row["step_s"]
     assert row["mfu_basis"] == "measured matmul ceiling"
 
 
@@ -52,6 +55,39 @@ def test_a_configuration_file_gives_a_model_with_random_weights(bench, tmp_path)
     assert code == 0
     assert rows_of(out)[0]["flops_per_token"] == 6 * (12 * 8**2 + 64 * 8) + 12 * 8 * 64
     assert "transformers" in rows_of(out)[0]["versions"]
+
+
+def test_a_row_gives_the_shape_of_its_checkpoint_and_not_the_presets(bench):
+    short = [*QUICK, "--loss-steps", 1, "--json", "-"]
+    assert bench("train", *short, "--model", "qwen3", "--layers", 1, "--save", "runs")[0] == 0
+    settings = rows_of(bench("train", *short, "--checkpoint", "runs")[1])[0]["settings"]
+    assert (settings["layers"], settings["kv_heads"]) == (1, 2)
+
+
+def test_a_checkpoint_in_the_way_is_refused_before_anything_is_measured(
+    bench, monkeypatch, tmp_path
+):
+    (tmp_path / "step-30.pt").touch()
+    monkeypatch.setattr(Train, "warm_up", lambda self: pytest.fail("it began to measure"))
+    code, _, errors = bench("train", *QUICK, "--save", ".")
+    assert code == 2
+    assert "step-30.pt exists already" in errors
+
+
+@pytest.mark.parametrize("flags", ["--gradient-checkpointing", "--model config.json"])
+def test_what_mlx_cannot_run_costs_no_other_backend_its_row(bench, flags):
+    needs("mlx")
+    AutoConfig.for_model("gpt2", n_layer=1, n_embd=8, n_head=2, vocab_size=64).save_pretrained(".")
+    short = ["train", *flags.split(), "--iterations", 1, "--loss-steps", 1, "--json", "-"]
+    code, out, _ = bench(*short, "--backend", "all")
+    rows = {row["backend"]: row for row in rows_of(out)}
+    assert (code, "step_s" in rows["cpu"], "skipped" in rows["mlx"]) == (0, True, True)
+    assert bench(*short, "--backend", "mlx")[0] == 2
+
+
+def test_the_finite_gradient_guard_alone_has_its_settings(bench):
+    _, out, _ = bench("guard", *QUICK, "--guard", "finite-gradients", "--layers", 1, "--json", "-")
+    assert rows_of(out)[0]["settings"]["layers"] == 1
 
 
 def test_parity_adds_its_reference_and_outlives_a_cell_that_raises(bench, monkeypatch):
@@ -119,6 +155,12 @@ def test_two_saved_runs_stand_side_by_side_as_unpaired(bench):
         ("generate --vocab-size 8", "the vocabulary holds only 8"),
         ("generate --temperature inf", "--temperature cannot be inf"),
         ("guard --guard finite-gradients --members 2", "--members does not apply"),
+        ("train --model qwen3 --head-size 15", "--head-size must be even"),
+        ("train --model nobody/nothing --checkpoint junk.pt", "only the gpt model reads"),
+        ("train --model . --random-weights --revision v2", "--revision does not apply"),
+        ("train --save junk.pt", "cannot make the folder junk.pt"),
+        ("train --json .", "--json . is a folder"),
+        ("generate --tokenizer nobody/nothing", "cannot load the tokenizer 'nobody/nothing'"),
         ("show junk.pt", "not a bench run"),
     ],
 )

@@ -85,3 +85,7 @@ def test_a_users_torch_model_with_random_batches_repeats_and_skips_mlx():
     assert ready(Regression, "cpu", "float32").agreement().curve_error == 0
     with pytest.raises(NotImplementedError, match="make_mlx_model"):
         Regression().setup("mlx", "float32")
+
+
+def test_a_tolerance_may_name_its_dtype_as_people_write_it():
+    assert ready(Parity, dtype="bf16", tolerances={"bf16": (0.5, 0.25)}).limits() == (0.5, 0.25)

@@ -109,3 +109,11 @@ def test_a_checkpoint_folder_gives_its_latest_step_or_the_one_asked_for(tmp_path
         assert logits[0, -1].tolist() == pytest.approx(greedy[step], abs=1e-4)
     with pytest.raises(UserError, match="one of 9, 10"):
         ready(Generate, step=11, **settings)
+
+
+def test_random_weights_take_only_the_shape_of_a_gpt_checkpoint(tmp_path):
+    ready(Train, width=32, batch_size=1).save(tmp_path)
+    settings = {"checkpoint": str(tmp_path), "prompt": "ab", "new_tokens": 2}
+    saved, drawn = (ready(Generate, random_weights=on, **settings)._model for on in (False, True))
+    assert saved.config == drawn.config
+    assert not torch.equal(saved.tokens.weight, drawn.tokens.weight)

@@ -1,3 +1,4 @@
+import functools
 import inspect
 import itertools
 import json
@@ -6,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from benchmarks import dtype_parity, generation, guard_cost, train_step
 from stepwatch import workloads
@@ -162,3 +164,38 @@ def test_stock_asv_runs_a_users_own_model(repo):
     assert not any("TrainStep" in name or "mfu" in name for name in listed)
     stored = json.loads(next(results.glob(f"*/{commit[:8]}*.json")).read_text())
     assert stored["results"]["mine.Bigram.track_parameters"][0] == [2 * 128 * 8]
+
+
+def test_a_classs_own_preset_holds_unless_the_environment_names_one(monkeypatch):
+    class Large(Echo):
+        preset = "full"
+
+    assert (ready(Large).value, Large().timeout) == (2, 900)
+    monkeypatch.setenv("STEPWATCH_PRESET", "small")
+    assert ready(Large).value == 1
+
+
+@pytest.mark.parametrize("wrap", [property, functools.cached_property])
+def test_the_version_follows_a_setting_that_is_computed(wrap):
+    class One(Echo):
+        @wrap
+        def size(self):
+            return 1
+
+    class Two(Echo):
+        @wrap
+        def size(self):
+            return 2
+
+    assert One.track_cost.version != Two.track_cost.version
+
+
+@pytest.mark.parametrize("kind", [train_step.Train, dtype_parity.Parity, generation.Generate])
+def test_a_model_that_turns_tf32_on_is_still_measured_in_float32(kind):
+    class Eager(kind):
+        def make_model(self):
+            torch.set_float32_matmul_precision("high")  # as many a model's module does on import
+            return super().make_model()
+
+    ready(Eager)
+    assert torch.get_float32_matmul_precision() == "highest"

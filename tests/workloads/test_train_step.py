@@ -178,3 +178,12 @@ def test_only_active_experts_count_as_flops():
             return transformers_flops_per_token(AutoModelForCausalLM.from_config(config), 1)
 
     assert flops(8) - flops(4) == 6 * 4 * 4096  # four more rows in the router, and nothing else
+
+
+def test_a_model_whose_heads_differ_by_layer_trains_with_unknown_flops(tmp_path):
+    tiny = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+    tiny |= {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4}
+    AutoConfig.for_model("gemma4_text", **tiny).save_pretrained(tmp_path)
+    workload = ready(Train, model=str(tmp_path / "config.json"), batch_size=1, sequence_length=4)
+    assert "head_dim differs by layer" in workload.sample({"mfu"})["mfu"].reason
+    assert (workload.width, workload.head_size) == (16, None)

@@ -236,6 +236,8 @@ def _run(workload: str, flags: dict[str, Any]) -> None:
         if value == "" or (isinstance(value, float) and not math.isfinite(value)):
             raise UserError(f"--{name.replace('_', '-')} cannot be {value!r}. Give it a value.")
     json_file, label = settings.pop("json_file", None), settings.pop("label", None)
+    if json_file and json_file != Path("-") and json_file.is_dir():
+        raise UserError(f"--json {json_file} is a folder. Give it a file's name.")
     settings["preset"] = settings["preset"].lower()
     run = bench_file.Run(workload=workload, label=label, rows=measure(workload, settings))
     if json_file == Path("-"):

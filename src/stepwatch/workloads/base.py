@@ -100,7 +100,7 @@ class Workload(ABC):
         cell = dict(zip(self.param_names, params, strict=False))
         if "preset" in cell:
             self._skip_unless_selected(cell["preset"])
-        chosen = {"preset": selected_preset()} | cell | self._overrides
+        chosen = {"preset": self._selected_preset()} | cell | self._overrides
         self._configure(chosen)
         if reason := self.skip_reason():
             raise Absent(reason)
@@ -122,7 +122,7 @@ class Workload(ABC):
     @property
     def timeout(self) -> float:
         """asv has one time-out for all cells, so it is that of the preset that will run."""
-        return float(self.presets.get(selected_preset(), {}).get("timeout", 120))
+        return float(self.presets.get(self._selected_preset(), {}).get("timeout", 120))
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
@@ -148,9 +148,12 @@ class Workload(ABC):
             if not (getattr(self, name) or 0) >= 0:
                 raise UserError(f"{name} must be 0 or more, not {getattr(self, name)!r}.")
 
+    def _selected_preset(self) -> str:
+        return selected_preset(default=type(self).preset)
+
     def _skip_unless_selected(self, preset: str) -> None:
-        self._require_preset(selected_preset())
-        if preset != selected_preset():
+        self._require_preset(self._selected_preset())
+        if preset != self._selected_preset():
             raise Absent(f"the {preset} preset runs when STEPWATCH_PRESET={preset}")
 
     def _require_preset(self, preset: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from stepwatch.backends import BACKENDS, DTYPES, open_backend
+from stepwatch.backends import BACKENDS, DTYPES, open_backend, parse_dtype
 from stepwatch.backends.base import Trainer
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.training import Training
@@ -111,7 +111,8 @@ class DtypeParity(Training):
         )
 
     def limits(self) -> tuple[float, float]:
-        return {**DtypeParity.tolerances, **self.tolerances}[self.precision.dtype]
+        own = {parse_dtype(dtype): limits for dtype, limits in self.tolerances.items()}
+        return {**DtypeParity.tolerances, **own}[self.precision.dtype]
 
     def problem(self) -> str | None:
         """Why this cell fails, if it does."""

@@ -85,6 +85,8 @@ class Generation(Workload):
         self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=False)
         self._model = self.runtime.place(self.make_model(), self.precision.dtype)
         self._model.eval()
+        # Again, since importing a model's code may have turned TF32 on.
+        self.runtime.precision(self.precision.dtype, autocast=False)
         tokens = self.encode(self.prompt)
         if not tokens:
             raise UserError("the prompt has no tokens. Give it some text.")

@@ -8,8 +8,8 @@ from stepwatch.errors import UserError
 AUTOMATIC = ("cuda", "mps", "cpu")
 
 
-def selected_preset() -> str:
-    return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or "small"
+def selected_preset(default: str) -> str:
+    return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or default
 
 
 def selected_backends() -> tuple[str, ...]:

@@ -60,6 +60,7 @@ class Training(Workload):
         return self.runtime.to_device(self.make_batch(index))
 
     def _train(self, model: Any, *, update: bool = True, compile: bool = False) -> Trainer:
+        self._apply_precision()  # again, since importing a model's code may have turned TF32 on
         recipe = Recipe(self.loss, self.make_optimizer if update else None, self.clip_norm, compile)
         return self.runtime.trainer(model, self.precision, recipe)
 

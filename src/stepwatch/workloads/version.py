@@ -1,6 +1,7 @@
 """A workload's asv version. asv's own would hash an inherited method, and so never change."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import json
@@ -33,11 +34,20 @@ def version_of(workload: type) -> str:
         f"{depth}.{name}": _code(function)
         for depth, owner in enumerate(reversed(_users_classes(workload)))
         for name, member in vars(owner).items()
-        if inspect.isfunction(function := getattr(member, "__func__", member))
+        if inspect.isfunction(function := _function_of(member))
+        and name not in _NOT_SETTINGS
         and not name.startswith(("track_", "skip_reason", "__annotate"))
     }
     text = json.dumps([_plain(settings_of(workload)), methods], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _function_of(member: object) -> object:
+    if isinstance(member, property):
+        return member.fget
+    if isinstance(member, functools.cached_property):
+        return member.func
+    return getattr(member, "__func__", member)
 
 
 def _users_classes(workload: type) -> list[type]:

@@ -35,6 +35,20 @@ def find_checkpoint(path: Path, step: int | None) -> Path:
     return steps[max(steps) if step is None else step]
 
 
+def new_checkpoint(folder: Path, step: int, model: object) -> Path:
+    """Where to save a step: a folder for a transformers model, and a file for ours."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"cannot make the folder {folder}: {error.strerror}. Give --save another."
+        ) from None
+    path = folder / f"step-{step}{'' if hasattr(model, 'save_pretrained') else '.pt'}"
+    if path.exists():
+        raise UserError(f"{path} exists already. Give --save another folder.")
+    return path
+
+
 def _holds_weights(path: Path) -> bool:
     if path.is_file():
         return path.suffix in _WEIGHT_FILES

@@ -5,9 +5,10 @@ from typing import Any
 
 from stepwatch.errors import UserError
 from stepwatch.workloads.generation import Generation
-from stepwatch.workloads.reference.models import LanguageModel, with_shapes
+from stepwatch.workloads.reference.models import LanguageModel, explaining, with_shapes
 
 _GPT_CONTEXT = 1024
+_TOKENIZER_ADVICE = "Give --tokenizer a hub name or a folder that holds one."
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 
 
@@ -28,10 +29,10 @@ class Generate(LanguageModel, Generation):
         model = self._load(self.precision.dtype, max(_GPT_CONTEXT, length))
         self._tokenizer = None
         if name := self.tokenizer_name():
-            with self._explaining_failure():
+            revision = self.revision if name == self.model else None
+            with explaining(f"load the tokenizer {name!r}", _TOKENIZER_ADVICE):
                 from transformers import AutoTokenizer
 
-                revision = self.revision if name == self.model else None
                 self._tokenizer = AutoTokenizer.from_pretrained(
                     name, revision=revision, trust_remote_code=False
                 )
@@ -44,10 +45,7 @@ class Generate(LanguageModel, Generation):
         for folder in [*folders, Path(self.model)]:
             if any((folder / name).is_file() for name in _TOKENIZER_FILES):
                 return str(folder)
-        on_the_hub = (
-            self.model not in ("gpt", "qwen3") and not Path(self.model).expanduser().exists()
-        )
-        return self.model if on_the_hub else None
+        return self.model if self._on_the_hub() else None
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text) if self._tokenizer else super().encode(text)

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from stepwatch.backends import Absent
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
-from stepwatch.workloads.reference.checkpoints import find_checkpoint
+from stepwatch.workloads.flops import differing_by_layer
+from stepwatch.workloads.reference.checkpoints import find_checkpoint, new_checkpoint
 
 SHAPES: dict[str, dict[str, Any]] = {
     "gpt/small": {"vocab_size": 256, "layers": 2, "heads": 4, "width": 64},
@@ -20,6 +22,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     | {"kv_heads": 8, "head_size": 128, "mlp_width": 6144},
 }
 _BUILT_IN = ("gpt", "qwen3")
+_NOT_ON_MLX = "transformers models do not run on mlx; the gpt model does"
 _GPT_SETTINGS = ("vocab_size", "layers", "heads", "width", "bias")
 _QWEN3_SETTINGS = {  # ours, and transformers' name for it
     "vocab_size": "vocab_size",
@@ -56,7 +59,7 @@ class LanguageModel(Workload):
         if self.model == "gpt":
             return None
         if self.backend == "mlx" and not Path(self.model).exists():
-            return "transformers models do not run on mlx; the gpt model does"
+            return _NOT_ON_MLX
         if not importlib.util.find_spec("transformers"):
             return "transformers is not installed (pip install 'stepwatch[transformers]')"
         return None
@@ -67,14 +70,23 @@ class LanguageModel(Workload):
         if self.source and self.model in _BUILT_IN:  # the checkpoint says what the model is
             self.model = "gpt" if self.source.is_file() else str(self.checkpoint)
         if self.source.is_file() if self.source else self.model == "gpt":
+            if self.checkpoint and self.model != "gpt":
+                raise UserError(
+                    f"{self.source} is a single file, which only the gpt model reads. Drop "
+                    "--model, or give --checkpoint a transformers folder."
+                )
             self._refuse_all_but(*(["heads"] if self.source else _GPT_SETTINGS))
             return self._gpt(context)
         if self.backend == "mlx":
-            raise UserError("transformers models do not run on mlx. Use another --backend.")
+            raise Absent(_NOT_ON_MLX)
         built_in = self.model == "qwen3" and not self.source
-        self._refuse_all_but("attention", *(_QWEN3_SETTINGS if built_in else ["revision"]))
+        own = _QWEN3_SETTINGS if built_in else ["revision"] if self._on_the_hub() else []
+        self._refuse_all_but("attention", *own)
         with self._explaining_failure():
             return self._transformers_model(dtype, built_in)
+
+    def _on_the_hub(self) -> bool:
+        return self.model not in _BUILT_IN and not Path(self.model).expanduser().exists()
 
     def _find_source(self) -> Path | None:
         folder = self.checkpoint or (None if self.model in _BUILT_IN else self.model)
@@ -113,7 +125,7 @@ class LanguageModel(Workload):
             from stepwatch_reference import gpt
 
             model = gpt.GPT(gpt.GPTConfig(**shape))
-        if weights is not None:
+        if weights is not None and not self.random_weights:
             self.runtime.load_weights(model, weights)
         return model
 
@@ -128,6 +140,8 @@ class LanguageModel(Workload):
             self._require_positive(*_QWEN3_SETTINGS)
             if self.heads % self.kv_heads:
                 raise UserError(f"--heads must be a multiple of --kv-heads, {self.kv_heads}.")
+            if self.head_size % 2:
+                raise UserError(f"--head-size must be even, not {self.head_size}.")
             shape = {theirs: getattr(self, ours) for ours, theirs in _QWEN3_SETTINGS.items()}
             config = AutoConfig.for_model("qwen3", tie_word_embeddings=True, **shape)
         else:
@@ -143,7 +157,9 @@ class LanguageModel(Workload):
         else:
             model = auto.from_pretrained(name, revision=self.revision, **options)
         text = model.config.get_text_config()
-        self.vocab_size = text.vocab_size
+        for ours, theirs in _QWEN3_SETTINGS.items():  # so that a row gives this model's shape
+            uneven = theirs in differing_by_layer(text)
+            setattr(self, ours, None if uneven else getattr(text, theirs, None))
         self._context = getattr(text, "max_position_embeddings", None)
         return model
 
@@ -161,12 +177,8 @@ class LanguageModel(Workload):
     def _save(self, model: Any, folder: Path, step: int) -> Path:
         import torch
 
-        folder.mkdir(parents=True, exist_ok=True)
-        is_ours = not hasattr(model, "save_pretrained")
-        path = folder / f"step-{step}{'.pt' if is_ours else ''}"
-        if path.exists():
-            raise UserError(f"{path} exists already. Give --save another folder.")
-        if is_ours:
+        path = new_checkpoint(folder, step, model)
+        if path.suffix:
             torch.save(
                 {"config": dataclasses.asdict(model.config), "model": model.state_dict()}, path
             )
@@ -174,16 +186,22 @@ class LanguageModel(Workload):
             model.save_pretrained(path)
         return path
 
-    @contextlib.contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, ImportError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise UserError(
-                f"cannot load the model {self._location()!r}: {cause}\nGive --model gpt, qwen3, or "
-                "a causal LM's hub name, folder or config.json; check --revision and --attention."
-            ) from None
+    def _explaining_failure(self) -> contextlib.AbstractContextManager[None]:
+        return explaining(
+            f"load the model {self._location()!r}",
+            "Give --model gpt, qwen3, or a causal LM's hub name, folder or config.json; check "
+            "--revision and --attention.",
+        )
+
+
+@contextlib.contextmanager
+def explaining(attempt: str, advice: str) -> Iterator[None]:
+    """transformers raises these for a name, a file or an option that it cannot use."""
+    try:
+        yield
+    except (OSError, ValueError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"cannot {attempt}: {cause}\n{advice}") from None
 
 
 def _read_gpt(path: Path, heads: int | None) -> tuple[dict[str, Any], dict[str, Any]]:

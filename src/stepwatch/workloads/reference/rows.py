@@ -27,9 +27,15 @@ def train_row(settings: dict[str, Any]) -> Row:
     save: Path | None = settings.pop("save", None)
     if save and settings["backend"] == "mlx":
         raise UserError("--save needs a torch backend. Its checkpoint also loads on mlx.")
-    workload = _warmed(Train(**settings))
+    workload = Train(**settings)
+    workload.setup()
+    if save:
+        workload.prepare_to_save(save)
+    workload.warm_up()
     samples = _samples(workload, ["step_time"])
-    step_s, tokens_per_s = _median(samples, "step_time"), _median(samples, "tokens_per_s")
+    step_s = _median(samples, "step_time")
+    tokens_per_step = workload.tokens_per_batch() * workload.accumulation_steps
+    tokens_per_s = tokens_per_step / step_s
     once = workload.sample(["peak_memory", "parameters"])
     flops, peak = workload.counted_flops_per_token(), workload.peak()
     row: Row = _described(workload, workload.precision, workload.dtype_in_use())
@@ -37,7 +43,7 @@ def train_row(settings: dict[str, Any]) -> Row:
         "step_s": step_s,
         "step_stdev_s": _deviation(samples, "step_time"),
         **{f"{p}_s": _median(samples, f"{p}_time") for p in ("forward", "backward", "optimizer")},
-        "tokens_per_step": workload.tokens_per_batch() * workload.accumulation_steps,
+        "tokens_per_step": tokens_per_step,
         "tokens_per_s": tokens_per_s,
         "flops_per_token": flops,
         "mfu": flops if isinstance(flops, Unknown) else mfu(tokens_per_s, flops, peak.flops_per_s),
@@ -130,7 +136,7 @@ def guard_row(settings: dict[str, Any]) -> Row:
     if named != "shard-layout":
         finite = _warmed(FiniteGradients(**own["finite-gradients"]))
         described = _described(finite, finite.precision, finite.precision.dtype)
-        row["finite_settings"] = described.pop("settings")
+        row["finite_settings"] = described["settings"]  # `settings` is the shard guard's, if it ran
         row = described | row | _guard_figures(finite, "finite", "fused")
     return row
 

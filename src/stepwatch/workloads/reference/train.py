@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from stepwatch.backends import Unknown
-from stepwatch.errors import UserError
 from stepwatch.workloads.flops import transformers_flops_per_token
+from stepwatch.workloads.reference.checkpoints import new_checkpoint
 from stepwatch.workloads.reference.models import LanguageModel, with_shapes
 from stepwatch.workloads.train_step import TrainStep
 
@@ -28,6 +28,11 @@ class Train(LanguageModel, TrainStep):
     learning_rate = 3e-4
     gradient_checkpointing = False
 
+    def skip_reason(self) -> str | None:
+        if self.gradient_checkpointing and self.backend == "mlx":
+            return "--gradient-checkpointing needs a torch backend"
+        return super().skip_reason()
+
     def make_model(self) -> Any:
         model = self._load(self.precision.weights_dtype, self.sequence_length)
         self._require_context(self.sequence_length, "Lower --sequence-length.")
@@ -38,8 +43,6 @@ class Train(LanguageModel, TrainStep):
                 with self._explaining_failure():
                     (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
         elif self.gradient_checkpointing:
-            if self.backend == "mlx":
-                raise UserError("--gradient-checkpointing needs a torch backend, not mlx.")
             model.gradient_checkpointing = True
         return model
 
@@ -47,6 +50,10 @@ class Train(LanguageModel, TrainStep):
         if hasattr(model, "generation_config"):
             return transformers_flops_per_token(model, self.sequence_length)
         return float(model.flops_per_token(self.sequence_length))
+
+    def prepare_to_save(self, folder: Path) -> None:
+        """Refuse a folder now, and not once the measurement would be lost with it."""
+        new_checkpoint(folder, self.loss_steps, self._trainer.model)
 
     def save(self, folder: Path) -> Path:
         return self._save(self._trainer.model, folder, self._steps_taken)
