@@ -142,6 +142,7 @@ def test_two_saved_runs_stand_side_by_side_as_unpaired(bench):
     ("arguments", "message"),
     [
         ("train --backend cuda", "the cuda backend is absent: no GPU"),
+        ("train --backend all,cuda", "the cuda backend is absent: no GPU"),
         ("parity --dtype fp8", "no dtype 'fp8'"),
         ("train --preset huge", "no preset 'huge'"),
         ("train --model nobody/nothing", "cannot load the model 'nobody/nothing'"),

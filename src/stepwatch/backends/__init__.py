@@ -49,9 +49,8 @@ def open_backend(name: str) -> Backend:
         raise
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name in (library, "mlx.core"):
-            raise Absent(
-                f"{library} is not installed (pip install 'stepwatch[{library}]')"
-            ) from None
+            package = "'mlx[cpu]'" if library == "mlx" and sys.platform == "linux" else library
+            raise Absent(f"{library} is not installed (pip install {package})") from None
         raise Absent(f"a first operation on {name} failed: {error}") from error
     return backend
 

@@ -22,7 +22,9 @@ from stepwatch.workloads.reference.rows import Row
 from stepwatch.workloads.selection import AUTOMATIC
 
 _OUT_OF_MEMORY = re.compile(
-    r"out of memory|(can't|cannot|unable to) allocate|malloc|bad_alloc", re.I
+    r"out of memory|(can't|cannot|unable to) allocate|malloc|bad_alloc|ALLOC_FAILED"
+    r"|invalid buffer size",
+    re.IGNORECASE,
 )
 _SMALLER = {
     "train": "Lower --batch-size or --sequence-length, or add --gradient-checkpointing",
@@ -37,7 +39,7 @@ def measure(workload: str, settings: dict[str, Any]) -> list[Row]:
     """A row for each cell. One that raises becomes an error row; bad input raises `UserError`."""
     chosen, dtypes = _listed(settings.pop("backend", [])), _listed(settings.pop("dtype", []))
     is_parity = workload == "parity"
-    named = set() if "all" in chosen else {backends.parse_backend(n) for n in chosen if n != "auto"}
+    named = {backends.parse_backend(name) for name in chosen if name not in ("all", "auto")}
     cells = _cells(chosen or ["all" if is_parity else "auto"], dtypes or ["all"] * is_parity)
     for backend in sorted(named | {"cpu"} if is_parity else named):
         _require(backend)
@@ -102,7 +104,7 @@ def _expand(name: str) -> tuple[str, ...]:
     for candidate in (*AUTOMATIC, "mlx"):
         with contextlib.suppress(Absent):
             return (open_backend(candidate).name,)
-    raise UserError("no backend can run here. Install one: pip install 'stepwatch[torch]'.")
+    raise UserError("no backend can run here. Install one: pip install torch.")
 
 
 def _require(backend: str) -> None:

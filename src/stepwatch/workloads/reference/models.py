@@ -61,7 +61,7 @@ class LanguageModel(Workload):
         if self.backend == "mlx" and not Path(self.model).exists():
             return _NOT_ON_MLX
         if not importlib.util.find_spec("transformers"):
-            return "transformers is not installed (pip install 'stepwatch[transformers]')"
+            return "transformers is not installed (pip install transformers)"
         return None
 
     def _load(self, dtype: str, context: int) -> Any:
