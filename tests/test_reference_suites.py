@@ -10,11 +10,16 @@ from tests.repos import Repo
 
 ROOT = Path(__file__).parents[1]
 
-# Thirty times the work, so that one noisy measurement of each commit is enough.
+# asv measures each commit once, and a busy machine can double any amount of real work. A wait
+# takes the same time however busy it is. Single tokens are spared, to keep generation short.
 SLOW = """
 
-_sound = {name}
-{name} = lambda *a, **k: [_sound(*a, **k) for _ in range(30)][-1]
+import time
+def _slow(self, *arguments, _sound={name}):
+    if not arguments or arguments[0].size(1) > 1:
+        time.sleep(0.1)
+    return _sound(self, *arguments)
+{name} = _slow
 """
 PLANTS = {
     "gpt.py": SLOW.format(name="Block.forward"),
