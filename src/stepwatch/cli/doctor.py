@@ -35,7 +35,8 @@ def doctor(environment: options.Environment = None, config_file: options.ConfigF
     from stepwatch.measure.rig import RigOptions
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.terminal import make_console
-    from stepwatch.report.wording import count, printable
+    from stepwatch.report.units import count
+    from stepwatch.report.wording import printable
 
     with progress_on_stderr() as progress:
         sections = examine(config_file, RigOptions(environment), progress)

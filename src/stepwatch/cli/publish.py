@@ -45,7 +45,7 @@ def publish(
     """
     from stepwatch.config import find_config, load_config
     from stepwatch.report.site import publish as site_builder
-    from stepwatch.report.site.wording import count
+    from stepwatch.report.units import count
 
     path = config or find_config((repo or Path.cwd()).resolve())
     project = load_config(path) if path else None

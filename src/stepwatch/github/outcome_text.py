@@ -10,6 +10,7 @@ from stepwatch.history.findings import bench_pattern
 from stepwatch.measure.comparison import Comparison
 from stepwatch.report import wording
 from stepwatch.report.markdown import code, code_block, folded, render_page
+from stepwatch.report.units import count
 from stepwatch.stats.verdict import Verdict
 
 _MOST_REPRODUCED = 5
@@ -19,7 +20,7 @@ _MOST_EDITS = 10
 def title(outcome: Outcome) -> str:
     results = [row for r in outcome.runners if r.comparison for row in r.comparison.findings]
     failing = wording.tally(row for row in results if row.fails_gate)
-    lost = wording.count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
+    lost = count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
     gaps = f"{lost} did not measure" if any(r.is_incomplete for r in outcome.runners) else ""
     if outcome.is_waiting:
         return f"Measuring: {failing} so far" if outcome.is_worse else "Measuring"

@@ -13,7 +13,7 @@ from stepwatch.github.shapes import Pages, PagesSource
 from stepwatch.history.plumbing import Plumbing
 from stepwatch.report.site.output import MARKER
 from stepwatch.report.site.publish import publish as publish_site
-from stepwatch.report.wording import count
+from stepwatch.report.units import count
 
 _TRIES = 5
 _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchmarks"}.'

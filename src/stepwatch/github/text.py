@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from stepwatch.report.markdown import render_page
-from stepwatch.report.wording import Line, Page, count
+from stepwatch.report.units import count
+from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
 
 MOST_BODY_BYTES = 64_500  # with room for a marker, in a comment, an issue or a check

@@ -8,8 +8,8 @@ from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
 from stepwatch.recording.run import RunSummary
 from stepwatch.report.terminal import make_console
-from stepwatch.report.units import format_change, format_value
-from stepwatch.report.wording import count, one_line
+from stepwatch.report.units import count, format_change, format_value
+from stepwatch.report.wording import one_line
 
 _MOST_CHANGES = 20
 

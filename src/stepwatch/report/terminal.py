@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stepwatch.measure.comparison import Result
-from stepwatch.report import wording
+from stepwatch.report.units import count
 from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
 
@@ -50,7 +50,7 @@ def print_page(page: Page, console: Console) -> None:
         what = f"{unreached[0].name} and {len(unreached) - 1:,} more"
         console.print(f"? inconclusive  {what}: the budget ran out first", style="yellow")
     for reason, names in page.skips.items():
-        what = names[0] if len(names) == 1 else wording.count(len(names), "benchmark")
+        what = names[0] if len(names) == 1 else count(len(names), "benchmark")
         console.print(f"– skipped  {what}: {reason}", style="dim")
     console.print()
     for note in page.notes:

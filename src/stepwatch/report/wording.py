@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
-from stepwatch.report.units import format_change, format_value
+from stepwatch.report.units import count, format_change, format_value
 from stepwatch.stats.verdict import Verdict
 
 SYMBOLS = {
@@ -74,10 +74,6 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text.replace("\n", " ").replace("\t", " "))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def headline(comparison: Comparison) -> str:

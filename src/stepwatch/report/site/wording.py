@@ -5,11 +5,7 @@ from datetime import datetime
 
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding
-from stepwatch.report.units import format_change, format_value
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+from stepwatch.report.units import count, format_change, format_value
 
 
 def day(date: datetime) -> str:
