@@ -12,7 +12,18 @@ import typer
 from stepwatch.errors import UserError
 
 COULD_NOT_DO_THE_JOB = 2
-COMMANDS = ("demo", "init", "doctor", "compare", "find", "run", "publish", "bench", "github")
+COMMANDS = (
+    "demo",
+    "init",
+    "doctor",
+    "calibrate",
+    "compare",
+    "find",
+    "run",
+    "publish",
+    "bench",
+    "github",
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
