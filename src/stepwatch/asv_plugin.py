@@ -99,6 +99,11 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         built = layout.top_level_names([self._site])
         self._write_layout([self._site] if built else layout.source_roots(self._project_dir))
 
+    def checkout_project(self, repo: Any, commit_hash: str) -> None:
+        # The checkout is the installed code. Cut short, it must not pass for the previous commit.
+        self._set_installed_commit_hash(None)
+        super().checkout_project(repo, commit_hash)
+
     def _get_install_checksum(self) -> list[Any]:
         return [*super()._get_install_checksum(), self._settings.build, list(self._settings.link)]
 

@@ -13,6 +13,7 @@ import json5
 import msgspec
 
 from stepwatch.errors import UserError
+from stepwatch.history.records import records_dir
 from stepwatch.settings import Fraction, Seconds, Settings, read_settings
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -82,10 +83,9 @@ class Config:
     @property
     def output_dirs(self) -> list[Path]:
         results = self.results_dir
-        records = results.with_name(f"{results.name}-stepwatch")
         # Not all of env_dir: asv's default for it, env, may also be one of the project's packages.
         environments = [path.parent for path in self.work_dir.parent.glob("*/asv-env-info.json")]
-        return [self.work_dir, *environments, results, records, self.html_dir]
+        return [self.work_dir, *environments, results, records_dir(results), self.html_dir]
 
     @property
     def generated_paths(self) -> list[Path]:

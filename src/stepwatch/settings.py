@@ -17,6 +17,8 @@ from stepwatch.quantities import parse_duration_s, parse_fraction
 from stepwatch.service_settings import Runner, Service, check_runners
 from stepwatch.stats.direction import Better, default_better
 
+DEFAULT_RESULTS_BRANCH = "stepwatch-results"
+
 Record = TypeVar("Record")
 
 
@@ -61,7 +63,7 @@ class Settings(msgspec.Struct, frozen=True):
     start: str | None = None
     anchor: bool | str = True
     precision: Fraction = Fraction(0.01)
-    results_branch: str = "stepwatch-results"
+    results_branch: str = DEFAULT_RESULTS_BRANCH
     runners: tuple[Runner, ...] = ()
     github: Service = Service()
 

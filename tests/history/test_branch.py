@@ -9,12 +9,13 @@ import pytest
 
 from stepwatch.errors import UserError
 from stepwatch.git import git
-from stepwatch.history.branch import DEFAULT_BRANCH, ResultsBranch
+from stepwatch.history.branch import ResultsBranch
 from stepwatch.history.plumbing import Plumbing
 from stepwatch.history.write import NoValue
+from stepwatch.settings import DEFAULT_RESULTS_BRANCH
 from tests.history.stores import commit_named, loaded, record, values
 
-REF = f"refs/heads/{DEFAULT_BRANCH}"
+REF = f"refs/heads/{DEFAULT_RESULTS_BRANCH}"
 PUSH = """
 import pathlib, sys
 from stepwatch.history.branch import ResultsBranch
@@ -153,7 +154,7 @@ def test_without_a_remote_the_branch_is_local(repo, tmp_path):
     assert ResultsBranch(repo.path, tmp_path / "two").fetch() == commit
     assert values(tmp_path / "two") == [1.0]
 
-    repo.git("switch", DEFAULT_BRANCH)
+    repo.git("switch", DEFAULT_RESULTS_BRANCH)
     record(tmp_path / "one", "s.time_b")
     with pytest.raises(UserError, match="checked out"):
         ResultsBranch(repo.path, tmp_path / "one").push()
@@ -245,7 +246,7 @@ def test_a_push_killed_while_git_holds_the_ref_can_be_repeated(clone, origin):
     assert process.returncode == -signal.SIGKILL
     killer.unlink()
     os.utime(origin / f"{REF}.lock", (0, 0))  # stands in for the clock
-    tracking = Path(branch.repo, f".git/refs/remotes/origin/{DEFAULT_BRANCH}.lock")
+    tracking = Path(branch.repo, f".git/refs/remotes/origin/{DEFAULT_RESULTS_BRANCH}.lock")
     tracking.parent.mkdir(parents=True, exist_ok=True)
     tracking.touch()
     os.utime(tracking, (0, 0))

@@ -1,14 +1,17 @@
 """The `stepwatch` program: its commands, and the one place where errors become exit codes."""
 
+import contextlib
 import importlib
 import io
+import os
 import signal
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
+from stepwatch.disk import DiskFullError, is_full_disk
 from stepwatch.errors import UserError
 
 COULD_NOT_DO_THE_JOB = 2
@@ -65,11 +68,23 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a locale that lacks ✗ must not cost the verdict
     try:
-        app(prog_name="stepwatch")
+        try:
+            app(prog_name="stepwatch")
+        finally:
+            if sys.stdout:
+                with contextlib.suppress(BrokenPipeError):
+                    sys.stdout.flush()
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(COULD_NOT_DO_THE_JOB)
+        _give_up(f"error: {DiskFullError(str(error)) if is_full_disk(error) else error}\n")
     except Exception:
-        # Python's own exit code would be 1, which a gate reads as a regression.
-        traceback.print_exc()
-        sys.exit(COULD_NOT_DO_THE_JOB)
+        _give_up(traceback.format_exc())
+
+
+def _give_up(message: str) -> NoReturn:
+    """Python's own exit code would be 1, which a gate reads as a regression."""
+    for stream, text in ((sys.stdout, ""), (sys.stderr, message)):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:  # a log on a full disk, which would fail again as Python exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(COULD_NOT_DO_THE_JOB)

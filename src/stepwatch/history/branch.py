@@ -4,17 +4,19 @@ import contextlib
 import json
 import random
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.disk import needing_room
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository
 from stepwatch.history.mirror import LISTING, Mirror, is_description
 from stepwatch.history.plumbing import Entry, Plumbing
 from stepwatch.history.records import Warn, warn_on_stderr
 from stepwatch.history.storing import locked
+from stepwatch.settings import DEFAULT_RESULTS_BRANCH
 
-DEFAULT_BRANCH = "stepwatch-results"
 _MARKER = "stepwatch-results.json"
 _FORMAT = 1
 # Losing a race means that another writer got through, so many tries are safe.
@@ -28,14 +30,13 @@ class ResultsBranch:
 
     repo: Path
     results_dir: Path
-    name: str = DEFAULT_BRANCH
+    name: str = DEFAULT_RESULTS_BRANCH
     remote: str | None = None
     warn: Warn = warn_on_stderr
 
     def fetch(self) -> str | None:
         """Merge the branch into the local folders. Returns its commit, if it exists."""
-        remote = self._prepare()
-        with locked(self._git.common_dir() / "stepwatch"):
+        with self._syncing() as remote:
             tip = self._tip(remote)
             if tip:
                 with locked(self.results_dir):
@@ -44,8 +45,7 @@ class ResultsBranch:
 
     def push(self, message: str = "Add results") -> str | None:
         """Fetch, then add what the branch lacks. Returns the new commit, if one was needed."""
-        remote = self._prepare()
-        with locked(self._git.common_dir() / "stepwatch"):
+        with self._syncing() as remote:
             tip = self._tip(remote)
             refusals = 0
             for attempt in range(1, _MAX_TRIES + 1):
@@ -60,17 +60,26 @@ class ResultsBranch:
                 else:
                     with locked(self.results_dir):
                         self._remember(additions)
+                    with contextlib.suppress(GitError):  # the results are through
+                        self._git.pack(commit)
                     return commit
                 time.sleep(random.uniform(0, min(0.15 * attempt, 2)))
                 previous, tip = tip, self._tip(remote)
                 refusals = refusals + 1 if tip == previous else 0
                 if refusals == _MAX_REFUSALS:
                     break
-        raise UserError(
-            f"cannot push to the branch {self.name}: {failure}\nThe results are safe in "
-            f"{self.results_dir}. Check that you may write to the branch (in GitHub Actions, "
-            "`permissions: contents: write`), and push again."
-        )
+            raise UserError(
+                f"cannot push to the branch {self.name}: {failure}\nThe results are safe in "
+                f"{self.results_dir}. Check that you may write to the branch (in GitHub Actions, "
+                "`permissions: contents: write`), and push again."
+            )
+
+    @contextlib.contextmanager
+    def _syncing(self) -> Iterator[str | None]:
+        """Gives the remote. One fetch or push at a time runs in a repository."""
+        remote, own_dir = self._prepare(), self._git.own_dir()
+        with needing_room(own_dir, self.results_dir), locked(own_dir):
+            yield remote
 
     @property
     def _git(self) -> Plumbing:
@@ -136,7 +145,7 @@ class ResultsBranch:
             if LISTING not in entries or tops - {"results", "stepwatch", "README.md"}:
                 raise UserError(
                     f"the branch {self.name} is not a results branch, so it was left alone. "
-                    f"Name one that does not exist yet, such as {DEFAULT_BRANCH}."
+                    f"Name one that does not exist yet, such as {DEFAULT_RESULTS_BRANCH}."
                 )
         return entries
 

@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch.history.asv_format import Json, Table, as_table, combinations, decode
 from stepwatch.history.records import Warn
 
 FAILED = math.inf  # asv writes null for a failure, and NaN for a skip.
@@ -24,7 +25,6 @@ Axes = tuple[tuple[str, ...], ...]
 
 _COLUMNS = ("result", "params", "version", "stats_ci_99_a", "stats_ci_99_b")
 _UNIT_BY_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
-_MAX_CASES = 100_000
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError)
 
 
@@ -54,7 +54,7 @@ class Benchmark:
     @cached_property
     def cases(self) -> Mapping[tuple[str, ...], int]:
         """Each current combination of parameters, with its place in asv's order."""
-        return {params: place for place, params in enumerate(_product(self.axes))}
+        return {params: place for place, params in enumerate(combinations(self.axes))}
 
     def names_for(self, params: tuple[str, ...]) -> tuple[str, ...]:
         """Results do not store their parameters' names. Those from before an axis was added get
@@ -91,17 +91,13 @@ class Cells:
     numbers: NDArray[np.float64]  # A row each: value, and its 99% interval's low and high.
 
 
-class _Document(msgspec.Struct):
+class _Header(msgspec.Struct):
     commit_hash: str
     date: float
-    results: dict[str, Any]
-    version: int = 1
     env_name: str | None = None
-    params: dict[str, Any] = {}
-    requirements: dict[str, Any] = {}
-    env_vars: dict[str, Any] = {}
-    result_columns: list[str] = []
-    benchmark_version: dict[str, Any] = {}
+    params: Json = {}
+    requirements: Json = {}
+    env_vars: Json = {}
 
 
 def read_benchmarks(results_dir: Path, warn: Warn) -> dict[str, Benchmark]:
@@ -118,7 +114,7 @@ def read_benchmarks(results_dir: Path, warn: Warn) -> dict[str, Benchmark]:
         try:
             names = tuple(map(str, entry.get("param_names") or ()))
             benchmark = Benchmark(name, entry, _axes(entry.get("params")), names)
-            _product(benchmark.axes)
+            combinations(benchmark.axes)
         except _DAMAGE as error:
             warn(f"skipped {name} in {path}: {_reason(error)}")
         else:
@@ -134,54 +130,52 @@ def read_result_files(
         if path.name == "machine.json" or path.name.startswith("."):
             continue
         try:
-            document = msgspec.convert(_load(path), _Document)
-            yield _describe(document, path), _cells(document, benchmarks)
+            # asv's converter would make up a name for the environment. The file's is the true one.
+            table = as_table({"env_name": None} | _load(path))
+            yield _describe(msgspec.convert(table.header, _Header), path), _cells(table, benchmarks)
         except _DAMAGE as error:
             warn(f"skipped {path}: {_reason(error)}")
 
 
-def _load(path: Path) -> Any:
-    content = path.read_bytes()
-    try:
-        return msgspec.json.decode(content)
-    except msgspec.DecodeError:
-        document = json.loads(content)  # Slower, but it reads asv's bare NaN and Infinity.
-    if b"\\ud" in content:  # Half of a surrogate pair could not be written to any page.
-        return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
-    return document
+def _load(path: Path) -> Json:
+    text = path.read_bytes()
+    content = decode(text)
+    if b"\\ud" in text:  # Half of a surrogate pair could not be written to any page.
+        return decode(json.dumps(content, ensure_ascii=False).encode(errors="replace"))
+    return content
 
 
 def _reason(error: Exception) -> str:
     if isinstance(error, OSError):
         return error.strerror or str(error)
-    if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error})"
     return str(error) if isinstance(error, ValueError) else f"not in asv's format ({error})"
 
 
-def _describe(document: _Document, path: Path) -> ResultFile:
-    if not re.fullmatch("[0-9a-f]{4,64}", document.commit_hash):
-        raise ValueError(f"{document.commit_hash!r} is not a commit hash")
-    facts = document.params | document.requirements | document.env_vars
+def _describe(header: _Header, path: Path) -> ResultFile:
+    if not re.fullmatch("[0-9a-f]{4,64}", header.commit_hash):
+        raise ValueError(f"{header.commit_hash!r} is not a commit hash")
+    facts = header.params | header.requirements | header.env_vars
     return ResultFile(
-        commit=document.commit_hash,
-        date=datetime.fromtimestamp(document.date / 1000, UTC),
+        commit=header.commit_hash,
+        date=datetime.fromtimestamp(header.date / 1000, UTC),
         machine=str(facts.pop("machine", None) or path.parent.name),
-        environment=document.env_name or path.stem.partition("-")[2],
+        environment=header.env_name or path.stem.partition("-")[2],
         facts={key: str(fact) for key, fact in facts.items() if fact not in (None, "")},
     )
 
 
-def _cells(document: _Document, benchmarks: Mapping[str, Benchmark]) -> Cells:
-    if document.version not in (1, 2):
-        raise ValueError(f"it has format {document.version}, and formats 1 and 2 are known")
+def _cells(table: Table, benchmarks: Mapping[str, Benchmark]) -> Cells:
     keys: list[tuple[str, tuple[str, ...], str | None]] = []
     numbers: list[tuple[float, Any, Any]] = []
-    rows = _rows_1(document) if document.version == 1 else _rows_2(document)
-    for name, (values, axes, version, lows, highs) in rows:
+    columns = table.columns
+    # A column that the file lacks reads as one more null at the end.
+    pick = itemgetter(*(columns.index(name) if name in columns else -1 for name in _COLUMNS))
+    nulls = [None] * (len(columns) + 1)
+    for name, row in table.rows.items():
+        values, axes, version, lows, highs = pick(row + nulls)
         if values is None and not axes and name in benchmarks:
             axes = benchmarks[name].axes  # A failed build records no parameters.
-        cases = _product(_axes(axes)) if axes else [()]
+        cases = combinations(_axes(axes)) if axes else [()]
         if not cases:
             continue
         nothing = [None] * len(cases)
@@ -196,35 +190,5 @@ def _cells(document: _Document, benchmarks: Mapping[str, Benchmark]) -> Cells:
     return Cells(keys, np.array(numbers, dtype=np.float64).reshape(-1, 3))
 
 
-def _rows_2(document: _Document) -> Iterator[tuple[str, Any]]:
-    if document.results and "result" not in document.result_columns:
-        raise ValueError('"result_columns" names no "result"')
-    columns = document.result_columns
-    # Trailing nulls are dropped from a row, and a column that the file lacks reads as one more.
-    pick = itemgetter(*(columns.index(name) if name in columns else -1 for name in _COLUMNS))
-    nulls = [None] * (len(columns) + 1)
-    for name, row in document.results.items():
-        yield name, pick(row + nulls)
-
-
-def _rows_1(document: _Document) -> Iterator[tuple[str, list[Any]]]:
-    for name, entry in document.results.items():
-        row = entry if isinstance(entry, dict) else {"result": entry}
-        values, stats = _listed(row["result"]), _listed(row.get("stats")) or []
-        intervals = [(each or {}).get("ci_99") or (None, None) for each in stats]
-        lows, highs = ([interval[side] for interval in intervals] for side in (0, 1))
-        yield name, [values, row.get("params"), document.benchmark_version.get(name), lows, highs]
-
-
-def _listed(value: Any) -> Any:
-    return value if value is None or isinstance(value, list) else [value]
-
-
 def _axes(params: Any) -> Axes:
     return tuple(tuple(map(str, axis)) for axis in params or ())
-
-
-def _product(axes: Axes) -> list[tuple[str, ...]]:
-    if math.prod(map(len, axes)) > _MAX_CASES:
-        raise ValueError(f"a benchmark has over {_MAX_CASES:,} parameter sets")
-    return list(itertools.product(*axes))

@@ -10,7 +10,8 @@ from asv.machine import MachineCollection
 from asv.util import sanitize_filename
 
 from stepwatch.errors import UserError
-from stepwatch.history.rows import DamagedError, Json, parse_object
+from stepwatch.history.asv_format import DamagedError, Json
+from stepwatch.history.rows import parse_object
 from stepwatch.history.storing import is_plain_name
 
 

@@ -6,15 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from stepwatch.files import write_atomically
+from stepwatch.history.asv_format import DamagedError, Json
 from stepwatch.history.records import Warn, records_dir
-from stepwatch.history.rows import (
-    DamagedError,
-    Json,
-    dump_result,
-    merge_results,
-    parse_object,
-    parse_result,
-)
+from stepwatch.history.rows import dump_result, merge_results, parse_object, parse_result
 from stepwatch.history.storing import dump_object, is_plain_name, read_or_set_aside
 
 LISTING = "results/benchmarks.json"

@@ -1,12 +1,13 @@
 """Git plumbing that leaves the checkout, the index and the hooks of a repository alone."""
 
 import os
-import tempfile
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.files import draft_in, remove_abandoned_drafts
 from stepwatch.git import git
 
 _SETTINGS = (
@@ -24,6 +25,7 @@ _IDENTITY = {
     for part, text in (("NAME", "stepwatch"), ("EMAIL", "stepwatch@localhost"))
 }
 _BLOBS_AT_ONCE = 200
+_MOST_LOOSE_COMMITS = 100
 # Git holds the lock of a ref for milliseconds.
 _ABANDONED_S = 10
 
@@ -46,6 +48,9 @@ class Plumbing:
 
     def common_dir(self) -> Path:
         return self.repo / self.run("rev-parse", "--git-common-dir")
+
+    def own_dir(self) -> Path:
+        return self.common_dir() / "stepwatch"
 
     def entries(self, commit: str) -> dict[str, Entry]:
         entries = {}
@@ -80,13 +85,30 @@ class Plumbing:
     def commit(self, parent: str | None, blobs: Mapping[str, str], message: str) -> str:
         """A commit, on no branch yet, that lays these files over its parent's."""
         listing = "".join(f"100644 {blob}\t{name}\0" for name, blob in blobs.items())
-        with tempfile.TemporaryDirectory(prefix="stepwatch-") as scratch:
-            index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+        scratch = draft_in(self.own_dir().absolute())
+        remove_abandoned_drafts(scratch.parent)
+        scratch.mkdir(parents=True)
+        try:
+            index = {"GIT_INDEX_FILE": str(scratch / "index")}
             self.run("read-tree", parent or "--empty", **index)
             self.run("update-index", "-z", "--index-info", stdin=listing, **index)
             tree = self.run("write-tree", **index)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
         parents = ["-p", parent] if parent else []
         return self.run("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message)
+
+    def pack(self, tip: str) -> None:
+        """Pack the objects of a line of commits, once many are loose.
+
+        Each commit has a tree that lists every result, so loose ones grow with the square of the
+        history. Git's own housekeeping cannot be relied on: actions/checkout turns it off.
+        """
+        if int(self.run("rev-list", "--count", "--unpacked", tip, "--")) >= _MOST_LOOSE_COMMITS:
+            options = ("--quiet", "--revs", "--unpacked", "--incremental", "--delta-base-offset")
+            name = self.common_dir().absolute() / "objects/pack/pack"
+            self.run("pack-objects", *options, str(name), stdin=f"{tip}\n")
+            self.run("prune-packed", "--quiet")
 
     def clear_abandoned_lock(self, ref: str) -> None:
         """Git never removes the lock file that a killed git left on a ref."""

@@ -1,28 +1,26 @@
 """The content of an asv result file, and how two of them merge. Nothing here touches the disk."""
 
-import itertools
 import json
 import math
 from dataclasses import dataclass
 from typing import Any
 
-from asv.results import Results
-
 from stepwatch.errors import UserError
+from stepwatch.history.asv_format import (
+    ASV_FORMAT,
+    Combination,
+    DamagedError,
+    Json,
+    as_table,
+    combinations,
+    decode,
+)
 
-Json = dict[str, Any]
-Combination = tuple[str, ...]
-
-ASV_FORMAT = 2
 _STATS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")
 _CELL_COLUMNS = ("result", *(f"stats_{name}" for name in _STATS), "samples")
 _COLUMNS = ("result", "params", "version", "started_at", "duration", *_CELL_COLUMNS[1:], "profile")
 # asv stores a combination that it left out as a skip. No samples at all tell ours from a true skip.
 _UNMEASURED: Json = {"result": math.nan, "samples": []}
-
-
-class DamagedError(ValueError):
-    """The text is not what asv writes."""
 
 
 @dataclass(frozen=True)
@@ -38,79 +36,67 @@ class Row:
 
 
 @dataclass(frozen=True)
-class ResultFile:
+class Content:
     header: Json
     rows: dict[str, Row]
 
 
-def combinations(params: list[list[str]]) -> list[Combination]:
-    return list(itertools.product(*params))
-
-
 def parse_object(text: bytes, name: str) -> Json:
     """Any of asv's files. `name` is for messages."""
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise DamagedError(str(error)) from None
-    if not isinstance(content, dict) or not isinstance(content.get("version"), int):
+    content = decode(text)
+    if not isinstance(content.get("version"), int):
         raise DamagedError("it has no format version")
     if content["version"] > ASV_FORMAT:
         raise UserError(f"{name} has asv format {content['version']}. Upgrade stepwatch.")
     return content
 
 
-def parse_result(text: bytes, name: str) -> ResultFile:
-    content = parse_object(text, name)
+def parse_result(text: bytes, name: str) -> Content:
+    table = as_table(parse_object(text, name))
     try:
-        if content["version"] < ASV_FORMAT:
-            content = Results.update_to_2(content)
-        columns = content.pop("result_columns")
         rows = {
-            benchmark: _parse_row(dict(zip(columns, values, strict=False)))
-            for benchmark, values in content.pop("results").items()
+            benchmark: _parse_row(dict(zip(table.columns, values, strict=False)))
+            for benchmark, values in table.rows.items()
         }
-        if not isinstance(content["commit_hash"], str):
-            raise TypeError("the commit is not a hash")
-        content["durations"] = dict(content.get("durations", {}))
-    except Exception as error:  # asv's converter raises what it likes
+        durations = dict(table.header.get("durations", {}))
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise DamagedError(f"it is not an asv result ({error})") from None
-    return ResultFile(content, rows)
+    return Content(table.header | {"durations": durations}, rows)
 
 
-def dump_result(file: ResultFile) -> str:
+def dump_result(file: Content) -> str:
     results = {name: _dump_row(row) for name, row in sorted(file.rows.items())}
     body = {"result_columns": _COLUMNS, "results": results, "version": ASV_FORMAT}
     return json.dumps(file.header | body, sort_keys=True)
 
 
-def add_results(old: ResultFile, new: ResultFile) -> ResultFile:
+def add_results(old: Content, new: Content) -> Content:
     """`new` replaces the cells that it has, and the rest of `old` stays."""
     rows = old.rows | {
         name: _join(old.rows.get(name), row, keep_values=False) for name, row in new.rows.items()
     }
-    return ResultFile(_join_headers(old, new), rows)
+    return Content(_join_headers(old, new), rows)
 
 
-def merge_results(first: ResultFile, second: ResultFile) -> ResultFile:
+def merge_results(first: Content, second: Content) -> Content:
     """Two writers' files as one. The order of the arguments does not matter."""
     rows = first.rows | second.rows
     for name in first.rows.keys() & second.rows.keys():
         older, newer = sorted([first.rows[name], second.rows[name]], key=_row_age)
         rows[name] = _join(older, newer, keep_values=True)
-    return ResultFile(_join_headers(*sorted([first, second], key=_file_age)), rows)
+    return Content(_join_headers(*sorted([first, second], key=_file_age)), rows)
 
 
 def _row_age(row: Row) -> tuple[int, int, str]:
     return row.started_at_ms or 0, len(row.cells), json.dumps(_dump_row(row))
 
 
-def _file_age(file: ResultFile) -> tuple[int, str]:
+def _file_age(file: Content) -> tuple[int, str]:
     latest_ms = max((row.started_at_ms or 0 for row in file.rows.values()), default=0)
     return latest_ms, json.dumps(file.header, sort_keys=True)
 
 
-def _join_headers(old: ResultFile, new: ResultFile) -> Json:
+def _join_headers(old: Content, new: Content) -> Json:
     commits = old.header["commit_hash"], new.header["commit_hash"]
     if commits[0] != commits[1]:
         raise UserError(

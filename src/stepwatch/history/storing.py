@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from stepwatch.errors import UserError
+from stepwatch.files import explaining_errors
+from stepwatch.history.asv_format import DamagedError, Json
 from stepwatch.history.records import Warn
-from stepwatch.history.rows import DamagedError, Json
 
 T = TypeVar("T")
 
@@ -19,15 +19,10 @@ T = TypeVar("T")
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """One writer at a time. The kernel holds the lock, so it ends with its process."""
-    try:
+    with explaining_errors(f"cannot use {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".stepwatch.lock"):
             yield
-    except OSError as error:
-        raise UserError(
-            f"cannot use {error.filename or folder}: {error.strerror}. Check the path, its "
-            "permissions and the free space."
-        ) from error
 
 
 def read_or_set_aside(path: Path, parse: Callable[[bytes, str], T], warn: Warn) -> T | None:

@@ -13,16 +13,13 @@ from asv_runner.statistics import compute_stats
 
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
+from stepwatch.history.asv_format import ASV_FORMAT, DamagedError, Json, combinations
 from stepwatch.history.machine import Machine
 from stepwatch.history.records import Warn, warn_on_stderr
 from stepwatch.history.rows import (
-    ASV_FORMAT,
-    DamagedError,
-    Json,
-    ResultFile,
+    Content,
     Row,
     add_results,
-    combinations,
     dump_result,
     parse_object,
     parse_result,
@@ -144,10 +141,10 @@ class ResultStore:
             "env_vars": dict(environment.env_vars),
             "durations": {},
         }
-        file = ResultFile(header, {})
+        file = Content(header, {})
         file = add_results(read_or_set_aside(path, parse_result, self.warn) or file, file)
         for each in results:
-            file = add_results(file, ResultFile(header, {each.benchmark["name"]: _row(each)}))
+            file = add_results(file, Content(header, {each.benchmark["name"]: _row(each)}))
 
         # The result goes last, so that an interruption never leaves one that asv cannot place.
         described = {each.benchmark["name"]: dict(each.benchmark) for each in results}

@@ -7,7 +7,8 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,12 @@ from asv.plugins.git import Git
 
 from stepwatch.asv_plugin import Overlay
 from stepwatch.config import Config
+from stepwatch.disk import needing_room, refuse_full_disk
 from stepwatch.errors import UserError
-from stepwatch.git import REPOSITORY_VARIABLES, Repository, git
+from stepwatch.git import REPOSITORY_VARIABLES, Repository
+from stepwatch.measure.checkouts import check_out, update_mirror
 from stepwatch.measure.interpreter import describe_interpreter
+from stepwatch.measure.leftovers import prune_environments, remove_tree, repairable
 from stepwatch.measure.revisions import Revision, copy_uncommitted
 
 # The measured code gets no token, and no way to write a workflow's outputs.
@@ -71,8 +75,8 @@ def open_repository(config: Config) -> Repository:
             "repository. Correct it, or run `git init` there."
         )
     mirror = config.work_dir / "mirror.git"
-    with _calling_asv(config):
-        Git(source, str(mirror)).pull()
+    with needing_room(config.work_dir), _calling_asv(config):
+        update_mirror(source, mirror)
     return Repository(mirror)
 
 
@@ -117,19 +121,41 @@ class Slot:
             )
         self._env = env = matching[0]
         self.spec = EnvironmentSpec(env.name, env.python, env.requirements, env.env_vars)
+        self._home = Path(env._path)
+        self._offered = {Path(each._path) for each in found}
+        self._compile_cache = self._home / "compile-cache"
         self.checkout = Path(env._build_root)
-        self.python = str(Path(env._path, "bin", "python"))
+        self.python = str(self._home / "bin" / "python")
         self.host_python: str | None = env.host.executable if isinstance(env, Overlay) else None
         self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
 
     def install(self, repository: Repository, revision: Revision) -> None:
-        with _calling_asv(self._config):
+        """The caller holds the rig's lock."""
+        prune_environments(self._home.parent, self._offered)
+        written_to = (self._config.work_dir, Path(tempfile.gettempdir()))
+        with (
+            needing_room(*written_to),
+            repairable(self._home.with_suffix(".busy"), self._discard),
+            _calling_asv(self._config),
+        ):
             self._env.create()
             try:
-                checkouts = _Checkouts(repository, revision)
+                checkouts = _Checkouts(repository, revision, self._forget_revision)
                 self._env.install_project(self._conf, checkouts, revision.key)
+                return
             except util.ProcessError as error:
-                raise BuildError(_last_lines(error) or str(error)) from None
+                output = _last_lines(error) or str(error)
+            refuse_full_disk(f"building {revision.commit[:8]} failed", *written_to, output=output)
+            self._env._cache._cleanup_build_cache()  # asv does so only after a success
+        raise BuildError(output)
+
+    def _discard(self) -> None:
+        """Neither git nor pip gets over being cut short, and the next commit would be blamed."""
+        remove_tree(self._home)
+        self._env._is_setup = False
+
+    def _forget_revision(self) -> None:
+        shutil.rmtree(self._compile_cache, ignore_errors=True)
 
     def variables(self) -> dict[str, str]:
         """The environment that asv would give a benchmark."""
@@ -141,7 +167,7 @@ class Slot:
             variables["PYTHONPATH"] = variables.pop("ASV_PYTHONPATH")
         folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
         variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
-        variables["TORCHINDUCTOR_CACHE_DIR"] = str(Path(self._env._path, "compile-cache"))
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._compile_cache)
         return variables
 
 
@@ -179,31 +205,23 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
 class _Checkouts:
     """The part of asv's repository interface that installing uses, with uncommitted work added."""
 
-    def __init__(self, repository: Repository, revision: Revision) -> None:
+    def __init__(
+        self, repository: Repository, revision: Revision, on_change: Callable[[], None]
+    ) -> None:
         self._repository = repository
         self._revision = revision
+        self._on_change = on_change
 
     def get_decorated_hash(self, key: str, length: int) -> str:
         return key[:length]
 
     def checkout(self, path: str, key: str) -> None:
-        if self._repository.is_shallow():
-            self._borrow_objects(Path(path))
+        self._on_change()
         try:
-            Git(str(self._repository.path), path).checkout(path, self._revision.commit)
+            check_out(self._repository, self._revision.commit, Path(path))
         except util.ProcessError as error:
             # Not the commit's fault, so it must not pass for a broken build.
             raise UserError(
                 f"git could not check out {key[:8]} into {path}:\n{_last_lines(error)}"
             ) from None
         copy_uncommitted(self._revision, self._repository.path, Path(path))
-
-    def _borrow_objects(self, path: Path) -> None:
-        """`git clone --shared` copies only the branches of a shallow repository."""
-        source = Path(
-            self._repository.run("rev-parse", "--path-format=absolute", "--git-common-dir")
-        )
-        path.mkdir(parents=True, exist_ok=True)
-        git(path, "init", "--quiet")
-        (path / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n")
-        shutil.copy(source / "shallow", path / ".git/shallow")

@@ -11,6 +11,7 @@ from stepwatch.errors import UserError
 from stepwatch.measure.ancestry import chain_of
 from stepwatch.measure.asv_api import open_repository
 from stepwatch.measure.bisection import Bisection, Findings, Step
+from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.causes import MOST_EXPLAINING_S, find_causes, is_explainable
 from stepwatch.measure.comparison import Result
 from stepwatch.measure.jobs import Track
@@ -128,6 +129,7 @@ class _Finder:
                     break
         finally:
             self._journal.save()
+        refuse_machine_faults(self._rig.config, tracks)
         return judge, {track: judge.result(track) for track in tracks}
 
     def _bisection(self, judge: Judge, track: Track) -> tuple[ValueProbes, Bisection]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from stepwatch.measure import ancestry
 from stepwatch.measure.bisection import BudgetSpent, Enough, Unrunnable
+from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.catalog import Cell
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.journal import Journal
@@ -66,6 +67,7 @@ class ValueProbes:
             pairing.sample([job], lambda track: float(not enough(track.pairs)), deadline)
         finally:
             self._journal.save()
+        refuse_machine_faults(self._rig.config, [track])
         return track
 
     def _note_failure(self, commit: str, problem: Problem) -> None:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from stepwatch.config import Config
 from stepwatch.errors import UserError
+from stepwatch.files import remove_abandoned_drafts
 from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.branch import ResultsBranch
 from stepwatch.history.machine import this_machine
+from stepwatch.history.records import records_dir
 from stepwatch.history.write import Environment, ResultStore
 from stepwatch.measure.asv_api import open_repository
 from stepwatch.measure.catalog import Catalog, Cell
@@ -50,6 +52,8 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
         repository.path, config.results_dir, config.settings.results_branch, warn=progress.say
     )
     with open_rig(config, repository, request.rig, progress, request.selection) as rig:
+        for folder in (config.results_dir, records_dir(config.results_dir)):
+            remove_abandoned_drafts(folder)
         end = rig.clock() + (request.budget_s or math.inf)
         if request.sync:
             progress.stage(f"Fetching {branch.name}")

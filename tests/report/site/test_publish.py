@@ -159,7 +159,7 @@ def test_publishing_again_drops_stale_pages_and_keeps_what_was_added(folder, out
     assert sorted(path.name for path in out.parent.iterdir()) == ["project", "site"]
 
 
-@pytest.mark.parametrize(("method", "when"), [("write_bytes", "feed.xml"), ("rename", ".new")])
+@pytest.mark.parametrize(("method", "when"), [("write_bytes", "feed.xml"), ("rename", "new")])
 def test_a_failed_publish_leaves_the_previous_site_whole(folder, out, monkeypatch, method, when):
     publish(folder.results, out)
     before, real = snapshot(out), getattr(Path, method)

@@ -1,0 +1,69 @@
+"""Clearing up after a command that was killed, and after years of commands that were not."""
+
+import contextlib
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+import psutil
+
+_TOKEN = "STEPWATCH_TASK"
+_DYING_S = 10
+_SPARE_ENVIRONMENTS = 2
+_RECENT_S = 24 * 3600
+
+
+@contextlib.contextmanager
+def repairable(marker: Path, repair: Callable[[], None]) -> Iterator[None]:
+    """If the last such block did not reach its end, kill what it started and `repair` first.
+
+    asv gives each git and each build a process group of its own, so they outlive a kill of ours.
+    The caller holds a lock.
+    """
+    if marker.is_symlink():
+        _kill_bearers(str(marker.readlink()))
+        repair()
+        marker.unlink()
+    token = uuid.uuid4().hex
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.symlink_to(token)  # a link, unlike a file, appears together with its content
+    os.environ[_TOKEN] = token
+    try:
+        yield
+    finally:
+        os.environ.pop(_TOKEN, None)
+    marker.unlink()
+
+
+def _kill_bearers(token: str) -> None:
+    def bearers() -> list[psutil.Process]:
+        everyone = psutil.process_iter(["environ"])
+        return [each for each in everyone if (each.info["environ"] or {}).get(_TOKEN) == token]
+
+    deadline = time.monotonic() + _DYING_S
+    while (alive := bearers()) and time.monotonic() < deadline:  # one may have forked meanwhile
+        for process in alive:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.01)
+
+
+def remove_tree(folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def prune_environments(folder: Path, wanted: Collection[Path]) -> None:
+    """Each edit of "matrix" or "pythons" makes a new environment, and asv deletes none."""
+    used_at = {}
+    for home in folder.glob("*/"):
+        if home.is_dir() and home not in wanted:
+            info = home / "asv-env-info.json"  # asv rewrites it at every use
+            used_at[home] = info.stat().st_mtime if info.exists() else 0.0
+    for home in sorted(used_at, key=used_at.__getitem__)[:-_SPARE_ENVIRONMENTS]:
+        if time.time() - used_at[home] > _RECENT_S:
+            (home / "asv-env-info.json").unlink(missing_ok=True)  # half of one must not be used
+            shutil.rmtree(home, ignore_errors=True)
