@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.util
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -155,7 +156,8 @@ class LanguageModel(Workload):
             with contextlib.nullcontext() if self.backend == "cpu" else torch.device(self.backend):
                 model = auto.from_config(config, **options)
         else:
-            model = auto.from_pretrained(name, revision=self.revision, **options)
+            with _refusing_damaged_weights(name):
+                model = auto.from_pretrained(name, revision=self.revision, **options)
         text = model.config.get_text_config()
         for ours, theirs in _QWEN3_SETTINGS.items():  # so that a row gives this model's shape
             uneven = theirs in differing_by_layer(text)
@@ -202,6 +204,22 @@ def explaining(attempt: str, advice: str) -> Iterator[None]:
     except (OSError, ValueError, ImportError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"cannot {attempt}: {cause}\n{advice}") from None
+
+
+@contextlib.contextmanager
+def _refusing_damaged_weights(name: str) -> Iterator[None]:
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except (SafetensorError, pickle.UnpicklingError, EOFError, RuntimeError) as error:
+        # torch also raises RuntimeError for faults that are not the file's, as when memory ends.
+        if isinstance(error, RuntimeError) and "PytorchStreamReader" not in str(error):
+            raise
+        raise UserError(
+            f"the weights of {name!r} cannot be read: a file is damaged or incomplete "
+            f"({type(error).__name__}). Copy, download or save it again."
+        ) from None
 
 
 def _read_gpt(path: Path, heads: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
