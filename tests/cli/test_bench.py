@@ -2,10 +2,13 @@ import json
 import sys
 
 import pytest
+import torch
+from safetensors.torch import save_file
 from transformers import AutoConfig
 
 from stepwatch.backends import Absent
-from stepwatch.cli import app, bench_run
+from stepwatch.bench import resources, table
+from stepwatch.cli import app
 from stepwatch.workloads.reference.train import Train
 from stepwatch_reference import moe
 from tests.repos import run_module
@@ -74,6 +77,18 @@ def test_a_checkpoint_in_the_way_is_refused_before_anything_is_measured(
     assert "step-30.pt exists already" in errors
 
 
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_damaged_checkpoint_exits_2(bench, tmp_path, name, kept):
+    AutoConfig.for_model("gpt2", n_layer=1, n_embd=8, n_head=2, vocab_size=64).save_pretrained(".")
+    path = tmp_path / name
+    (save_file if name.endswith("safetensors") else torch.save)({"weight": torch.ones(99)}, path)
+    content = path.read_bytes()
+    path.write_bytes(content[: int(len(content) * kept)])
+    code, _, errors = bench("generate", *QUICK, "--checkpoint", ".")
+    assert (code, "damaged or incomplete" in errors) == (2, True), errors
+
+
 @pytest.mark.parametrize("flags", ["--gradient-checkpointing", "--model config.json"])
 def test_what_mlx_cannot_run_costs_no_other_backend_its_row(bench, flags):
     needs("mlx")
@@ -112,7 +127,7 @@ def test_parity_fails_beyond_a_tolerance_and_keeps_the_figures(bench):
 
 
 def test_the_cpu_budget_sets_the_threads(bench, monkeypatch):
-    monkeypatch.setattr(bench_run, "_usable_cores", lambda: 3)
+    monkeypatch.setattr(resources, "usable_cores", lambda: 3)
     short = ["--backend", "cpu", "--dtype", "fp32", "--loss-steps", 1, "--iterations", 1]
     for budget, threads in (([], 2), (["--cpu-budget-percent", 10], 1)):
         assert rows_of(bench("parity", *short, *budget, "--json", "-")[1])[0]["threads"] == threads
@@ -168,12 +183,12 @@ def test_two_saved_runs_stand_side_by_side_as_unpaired(bench):
 def test_bad_input_exits_2_and_says_what_to_change(
     bench, monkeypatch, tmp_path, arguments, message
 ):
-    def only_cpu(name, real=bench_run.open_backend):
+    def only_cpu(name, real=table.open_backend):
         if name != "cpu":
             raise Absent("no GPU")
         return real(name)
 
-    monkeypatch.setattr(bench_run, "open_backend", only_cpu)
+    monkeypatch.setattr(table, "open_backend", only_cpu)
     (tmp_path / "junk.pt").write_text("junk")
     code, _, errors = bench(*arguments.split())
     assert code == 2

@@ -1,11 +1,11 @@
 """`stepwatch bench`: run one reference workload and print its table."""
 
 import math
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
 
 from stepwatch.cli import bench_options as flag
 from stepwatch.errors import UserError
@@ -24,43 +24,8 @@ def register(app: typer.Typer) -> None:
     app.add_typer(bench, name="bench")
 
 
-def train(
-    model: flag.Model = "gpt",
-    preset: flag.Preset = "small",
-    backend: flag.Backends = None,
-    dtype: flag.Dtypes = None,
-    json_file: flag.Json = None,
-    label: flag.Label = None,
-    batch_size: flag.Size = None,
-    sequence_length: flag.Size = None,
-    accumulation_steps: Annotated[int | None, Option(min=1, help="Batches in a step.")] = None,
-    autocast: flag.Autocast = None,
-    tf32: flag.Tf32 = None,
-    compile: Annotated[bool | None, Option("--compile", help="Its time is shown apart.")] = None,
-    gradient_checkpointing: Annotated[bool | None, Option("--gradient-checkpointing")] = None,
-    forward_backward_only: Annotated[bool | None, Option("--forward-backward-only")] = None,
-    attention: flag.Attention = None,
-    revision: flag.Revision = None,
-    checkpoint: flag.Checkpoint = None,
-    step: flag.Step = None,
-    random_weights: flag.RandomWeights = None,
-    save: Annotated[Path | None, Option(metavar="DIR", help="Keep the trained model.")] = None,
-    warmup_steps: flag.Warmup = None,
-    iterations: flag.Iterations = None,
-    loss_steps: flag.LossSteps = None,
-    learning_rate: flag.LearningRate = None,
-    clip_norm: flag.ClipNorm = None,
-    seed: flag.Seed = None,
-    threads: flag.Threads = None,
-    vocab_size: flag.Shape = None,
-    layers: flag.Shape = None,
-    heads: flag.Shape = None,
-    width: flag.Shape = None,
-    bias: flag.Bias = None,
-    kv_heads: flag.Qwen3Shape = None,
-    head_size: flag.Qwen3Shape = None,
-    mlp_width: flag.Qwen3Shape = None,
-) -> None:
+@flag.taking(flag.Common, flag.Train, flag.Batch, flag.Training, flag.LanguageModel)
+def train(**flags: Any) -> None:
     """A training step: time, tokens/s, MFU, memory and loss.
 
     \b
@@ -68,91 +33,25 @@ def train(
     stepwatch bench train --preset full --backend cuda --dtype bf16 --compile
     stepwatch bench train --model distilbert/distilgpt2 --json train.json
     """
-    if autocast and not dtype:
-        dtype = ["bfloat16"]  # in float32 there would be nothing to cast
-    _run("train", locals())
+    if flags["autocast"] and not flags["dtype"]:
+        flags["dtype"] = ["bfloat16"]  # in float32 there would be nothing to cast
+    _run("train", flags)
 
 
-def parity(
-    preset: flag.Preset = "small",
-    backend: flag.Backends = None,
-    dtype: flag.Dtypes = None,
-    json_file: flag.Json = None,
-    label: flag.Label = None,
-    cpu_budget_percent: Annotated[
-        float, Option(min=1, max=100, help="The share of the cores that torch may use.")
-    ] = 75,
-    threads: flag.Threads = None,
-    tolerance: Annotated[
-        list[str] | None,
-        Option(metavar="DTYPE=CURVE,GRADIENT", help="Another limit, such as bf16=0.01,0.05."),
-    ] = None,
-    autocast: flag.Autocast = None,
-    tf32: flag.Tf32 = None,
-    batch_size: flag.Size = None,
-    sequence_length: flag.Size = None,
-    warmup_steps: flag.Warmup = None,
-    iterations: flag.Iterations = None,
-    loss_steps: flag.LossSteps = None,
-    learning_rate: flag.LearningRate = None,
-    clip_norm: flag.ClipNorm = None,
-    seed: flag.Seed = None,
-    vocab_size: flag.Size = None,
-    layers: flag.Size = None,
-    heads: flag.Size = None,
-    width: flag.Size = None,
-    head_size: flag.Size = None,
-    rope_size: flag.Size = None,
-    latent_size: flag.Size = None,
-    experts: flag.Size = None,
-    active_experts: flag.Size = None,
-    expert_width: flag.Size = None,
-    distinct_batches: flag.Size = None,
-) -> None:
+@flag.taking(flag.Common, flag.Parity, flag.Batch, flag.Training, flag.Shape, flag.Experts)
+def parity(**flags: Any) -> None:
     """Training on each backend and dtype, against CPU float32.
 
     \b
     stepwatch bench parity
     stepwatch bench parity --backend cuda,mlx --dtype fp16 --json parity.json
     """
-    flags = locals() | {"tolerance": None, "tolerances": _read_tolerances(tolerance or [])}
+    flags["tolerances"] = _read_tolerances(flags.pop("tolerance") or [])
     _run("parity", flags)
 
 
-def generate(
-    model: flag.Model = "gpt",
-    preset: flag.Preset = "small",
-    backend: flag.Backends = None,
-    dtype: flag.Dtypes = None,
-    json_file: flag.Json = None,
-    label: flag.Label = None,
-    prompt: Annotated[str | None, Option(help="The text to continue.")] = None,
-    prompt_tokens: Annotated[int | None, Option(min=1, help="Repeat or cut it to this.")] = None,
-    new_tokens: flag.Size = None,
-    temperature: Annotated[float | None, Option(min=0, help="0 is greedy.")] = None,
-    top_k: Annotated[int | None, Option(min=0, help="0 samples from all tokens.")] = None,
-    revision: flag.Revision = None,
-    checkpoint: flag.Checkpoint = None,
-    step: flag.Step = None,
-    random_weights: flag.RandomWeights = None,
-    tokenizer: Annotated[str | None, Option(help="Default: the model's, or UTF-8 bytes.")] = None,
-    attention: flag.Attention = None,
-    cache_tolerance: Annotated[
-        float | None, Option(min=0, help="How far cached logits may be from uncached ones.")
-    ] = None,
-    warmup_steps: flag.Warmup = None,
-    iterations: flag.Iterations = None,
-    seed: flag.Seed = None,
-    threads: flag.Threads = None,
-    vocab_size: flag.Shape = None,
-    layers: flag.Shape = None,
-    heads: flag.Shape = None,
-    width: flag.Shape = None,
-    bias: flag.Bias = None,
-    kv_heads: flag.Qwen3Shape = None,
-    head_size: flag.Qwen3Shape = None,
-    mlp_width: flag.Qwen3Shape = None,
-) -> None:
+@flag.taking(flag.Common, flag.Generate, flag.LanguageModel)
+def generate(**flags: Any) -> None:
     """Generation with a KV cache: first token, tokens/s and memory.
 
     \b
@@ -160,43 +59,18 @@ def generate(
     stepwatch bench generate --model distilbert/distilgpt2 --prompt "Once upon a time"
     stepwatch bench generate --checkpoint runs/ --step 500 --label early --json early.json
     """
-    _run("generate", locals())
+    _run("generate", flags)
 
 
-def guard(
-    preset: flag.Preset = "small",
-    backend: flag.Backends = None,
-    dtype: flag.Dtypes = None,
-    json_file: flag.Json = None,
-    label: flag.Label = None,
-    guard: Annotated[
-        str | None, Option(help="shard-layout or finite-gradients. Default: both.")
-    ] = None,
-    minimum_reduction: Annotated[
-        float | None, Option(min=0, help="Exit 1 below this scoped reduction. Default: 100.")
-    ] = None,
-    members: Annotated[int | None, Option(min=1, help="In the manifest.")] = None,
-    parameters: Annotated[int | None, Option(min=1, help="Tensors of each member.")] = None,
-    guard_calls: Annotated[int | None, Option(min=1, help="Timed together.")] = None,
-    cached_guard_calls: Annotated[int | None, Option(min=1, help="Timed together.")] = None,
-    batch_size: flag.Size = None,
-    sequence_length: flag.Size = None,
-    vocab_size: flag.Size = None,
-    layers: flag.Size = None,
-    heads: flag.Size = None,
-    width: flag.Size = None,
-    warmup_steps: flag.Warmup = None,
-    iterations: flag.Iterations = None,
-    seed: flag.Seed = None,
-    threads: flag.Threads = None,
-) -> None:
+@flag.taking(flag.Common, flag.Guard, flag.Batch, flag.Shape)
+def guard(**flags: Any) -> None:
     """What safety checks cost a step, and what caching saves.
 
     \b
     stepwatch bench guard
     stepwatch bench guard --preset full --guard shard-layout --json guard.json
     """
-    _run("guard", locals())
+    _run("guard", flags)
 
 
 def show(files: Annotated[list[Path], typer.Argument(help="Written by --json.")]) -> None:
@@ -227,7 +101,7 @@ def _read_tolerances(entries: list[str]) -> dict[str, tuple[float, float]] | Non
 
 
 def _run(workload: str, flags: dict[str, Any]) -> None:
-    from stepwatch.cli.bench_run import measure
+    from stepwatch.bench.table import measure
     from stepwatch.files import write_atomically
     from stepwatch.report import bench, bench_file
 
@@ -239,7 +113,8 @@ def _run(workload: str, flags: dict[str, Any]) -> None:
     if json_file and json_file != Path("-") and json_file.is_dir():
         raise UserError(f"--json {json_file} is a folder. Give it a file's name.")
     settings["preset"] = settings["preset"].lower()
-    run = bench_file.Run(workload=workload, label=label, rows=measure(workload, settings))
+    rows = measure(workload, settings, lambda text: print(text, file=sys.stderr))
+    run = bench_file.Run(workload=workload, label=label, rows=rows)
     if json_file == Path("-"):
         print(run.to_json())
     else:

@@ -4,28 +4,17 @@ import contextlib
 import functools
 import gc
 import math
-import os
-import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import metadata
-from pathlib import Path
 from typing import Any
-
-import psutil
 
 from stepwatch import backends
 from stepwatch.backends import Absent, Unknown, open_backend
+from stepwatch.bench import resources, rows
+from stepwatch.bench.rows import Row
 from stepwatch.errors import UserError
-from stepwatch.workloads.reference import rows
-from stepwatch.workloads.reference.rows import Row
 from stepwatch.workloads.selection import AUTOMATIC
 
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|(can't|cannot|unable to) allocate|malloc|bad_alloc|ALLOC_FAILED"
-    r"|invalid buffer size",
-    re.IGNORECASE,
-)
 _SMALLER = {
     "train": "Lower --batch-size or --sequence-length, or add --gradient-checkpointing",
     "parity": "Lower --batch-size, --sequence-length or --width",
@@ -35,7 +24,7 @@ _SMALLER = {
 _REFERENCE_CELL = ("cpu", "float32")
 
 
-def measure(workload: str, settings: dict[str, Any]) -> list[Row]:
+def measure(workload: str, settings: dict[str, Any], say: Callable[[str], None]) -> list[Row]:
     """A row for each cell. One that raises becomes an error row; bad input raises `UserError`."""
     chosen, dtypes = _listed(settings.pop("backend", [])), _listed(settings.pop("dtype", []))
     is_parity = workload == "parity"
@@ -44,16 +33,10 @@ def measure(workload: str, settings: dict[str, Any]) -> list[Row]:
     for backend in sorted(named | {"cpu"} if is_parity else named):
         _require(backend)
     if percent := settings.pop("cpu_budget_percent", None):
-        settings.setdefault("threads", max(1, int(_usable_cores() * percent / 100)))
-    run: Callable[[dict[str, Any]], Row]
+        settings.setdefault("threads", max(1, int(resources.usable_cores() * percent / 100)))
     if is_parity:
         cells = list(dict.fromkeys([_REFERENCE_CELL, *cells]))
-        reference = functools.cache(lambda: rows.parity_reference(settings))
-        run = lambda cell: rows.parity_row(cell, reference())  # noqa: E731
-    else:
-        run = {"train": rows.train_row, "generate": rows.generate_row, "guard": rows.guard_row}[
-            workload
-        ]
+    run = _row_maker(workload, settings)
     if settings.get("save") and len(cells) > 1:
         raise UserError("--save keeps one model. Give it one --backend and one --dtype.")
     table = []
@@ -62,8 +45,8 @@ def measure(workload: str, settings: dict[str, Any]) -> list[Row]:
         row: Row = {"backend": backend, "dtype": None, "requested_dtype": dtype}
         try:
             open_backend(backend)
-            print(f"{workload}: {backend} {dtype or ''}".rstrip(), file=sys.stderr)
-            with _failing_before_the_kernel_kills(backend):
+            say(f"{workload}: {backend} {dtype or ''}".rstrip())
+            with resources.failing_before_the_kernel_kills(backend):
                 row = run(cell)
         except Absent as reason:
             if backend in named and ("all" not in dtypes and (dtypes or not is_parity)):
@@ -73,12 +56,20 @@ def measure(workload: str, settings: dict[str, Any]) -> list[Row]:
             raise
         except Exception as error:
             row["error"] = f"{type(error).__name__}: {error}"
-            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            if resources.is_out_of_memory(error):
                 row["error"] = f"out of memory on {backend}. {_SMALLER[workload]}."
                 row["out_of_memory"] = True
         table.append(_strict(row))
         gc.collect()  # the next cell's peak memory must not count this one's model
     return table
+
+
+def _row_maker(workload: str, settings: dict[str, Any]) -> Callable[[dict[str, Any]], Row]:
+    if workload == "parity":
+        reference = functools.cache(lambda: rows.parity_reference(settings))
+        return lambda cell: rows.parity_row(cell, reference())
+    makers = {"train": rows.train_row, "generate": rows.generate_row, "guard": rows.guard_row}
+    return makers[workload]
 
 
 def _listed(values: list[str]) -> list[str]:
@@ -115,37 +106,6 @@ def _require(backend: str) -> None:
             f"the {backend} backend is absent: {reason}. Repair that, or choose another --backend; "
             "`--backend all` runs those that are present."
         ) from None
-
-
-def _usable_cores() -> float:
-    cores: float = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError):  # a container's quota, unless it is "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, int(quota) / int(period))
-    return cores
-
-
-@contextlib.contextmanager
-def _failing_before_the_kernel_kills(backend: str) -> Iterator[None]:
-    """Linux grants any allocation and later kills the process. Under a limit, it refuses."""
-    if sys.platform != "linux" or backend != "cpu":
-        yield
-        return
-    import resource
-
-    room = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # a container's limit, unless it is "max"
-        room = min(room, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = psutil.Process().memory_info().data + room
-    if before[0] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def _strict(row: Row) -> Row:

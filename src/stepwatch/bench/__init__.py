@@ -1,0 +1,1 @@
+"""`stepwatch bench`: the reference workloads, run in this process, as rows of figures."""
