@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -8,10 +9,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from stepwatch.github import device_lock
-from stepwatch.github.environments import prune
+from stepwatch.config import load_config
+from stepwatch.git import Repository
+from stepwatch.github import device_lock, plan
+from stepwatch.github.environments import Environments, prune
 from stepwatch.github.measuring import Shard
 from stepwatch.github.part_file import PartFile
+from stepwatch.github.station import recipe
 from stepwatch.measure.catalog import Cell
 from tests.github.jobs import runner
 
@@ -49,15 +53,51 @@ def test_a_change_of_dependencies_gets_two_environments_which_are_kept(workspace
     assert done.returncode == 0 and spare.comparison is spare.error is None
     assert offline.read_text().splitlines() == ["no token"] * 2
 
-
-def test_so_does_one_in_an_asv_project_where_init_chose_the_overlay(workspace, offline):
-    suite = "import dependency\ndef track_cost(): return dependency.COST"
+    # So it does in an asv project where init chose the overlay.
     settings = {"environment": "overlay", "runners": [runner("box", install=INSTALL)]}
+    workspace.repo.git("switch", "main")
     workspace.repo.configure(environment_type="virtualenv", stepwatch=settings)
-    workspace.repo.commit({"benchmarks/suite.py": suite, "requirements.txt": "COST = 100"})
+    workspace.repo.commit()
     pull, _ = workspace.propose({"requirements.txt": "COST = 130"})
     (row,) = measure(workspace, pull)[1].comparison.results
     assert (row.verdict, row.base, row.head) == ("regressed", 100, 130)
+    assert offline.read_text().splitlines() == ["no token"] * 2
+
+
+@pytest.mark.parametrize(
+    ("subdir", "files", "ran"),
+    [
+        ("", ["requirements.txt", "setup.py"], "project: --requirement requirements.txt"),
+        ("", ["kit/setup.py"], ""),
+        ("my kit", ["my kit/pyproject.toml"], "my kit: ."),
+        ("./kit/", ["kit/setup.py", "setup.py"], "kit: ."),
+        (
+            "kit",
+            ["kit/requirements.txt", "requirements.txt"],
+            "kit: --requirement requirements.txt",
+        ),
+        ("kit", ["kit/setup.py", "requirements.txt"], "project: --requirement requirements.txt"),
+    ],
+)
+def test_the_default_install_is_that_of_the_projects_folder(repo, tmp_path, subdir, files, ran):
+    repo.configure(repo_subdir=subdir)
+    commit = repo.commit(dict.fromkeys(files, "[project]"))
+    environments = Environments(tmp_path, Repository(repo.path), {})
+    command = environments.install_command(recipe(load_config(repo.path), plan.HOSTED, commit))
+    script = f'pip() {{ printf %s "${{PWD##*/}}: ${{*:2}}"; }}; {command}'
+    assert subprocess.check_output(["bash", "-c", script], cwd=repo.path, text=True) == ran
+
+
+def test_a_pull_request_has_a_job_for_each_shard_and_the_history_for_each_runner(workspace):
+    workspace.set_up(runners=[runner("a", shards=2), runner("b")])
+    job = workspace.job(pull_request=workspace.propose()[0], inputs={"runner": "b"})
+
+    def names(matrix):
+        return [entry["part"] for entry in json.loads(matrix)]
+
+    assert names(plan.pull_request_jobs(job)) == ["a (1 of 2)", "a (2 of 2)", "b"]
+    assert [entry["runner"] for entry in json.loads(plan.history_jobs(job))] == ["a", "b"]
+    assert names(plan.dispatched_job(job)) == ["b"]
 
 
 def test_a_runner_that_lacks_a_backend_fails(workspace, offline):

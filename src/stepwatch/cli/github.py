@@ -1,14 +1,11 @@
 """`stepwatch github`. The composite action passes its inputs as environment variables."""
 
 import contextlib
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-
-from stepwatch.errors import UserError
 
 if TYPE_CHECKING:
     from stepwatch.github.job import Job
@@ -54,19 +51,13 @@ def _open(config: Path | None) -> "Job":
 
 @contextlib.contextmanager
 def _step(config: Path | None) -> Iterator["Job"]:
-    """Errors quote benchmarks too, so they are printed while workflow commands are off."""
+    """Errors quote benchmarks too, so they are reported while workflow commands are off."""
     from stepwatch.cli.app import COULD_NOT_DO_THE_JOB
 
     job = _open(config)
-    with job.commands_stopped():
-        try:
-            yield job
-            return
-        except (UserError, OSError) as error:
-            job.fail(str(error))
-        except Exception as error:
-            traceback.print_exc()
-            job.fail(repr(error))
+    with job.commands_stopped(), job.reporting_errors():
+        yield job
+        return
     raise typer.Exit(COULD_NOT_DO_THE_JOB)
 
 
@@ -76,8 +67,7 @@ def plan_parts(config: Config = None) -> None:
     from stepwatch.github import plan
 
     with _step(config) as job:
-        gate = plan.config_at(job, plan.proposed_change(job).base)
-        job.set_result(plan.matrix(plan.parts(gate)))
+        job.set_result(plan.pull_request_jobs(job))
 
 
 @steps.command()
@@ -128,7 +118,7 @@ def machines(config: Config = None) -> None:
     from stepwatch.github import plan
 
     with _step(config) as job:
-        job.set_result(plan.matrix(map(plan.Part, plan.runners(job.config))))
+        job.set_result(plan.history_jobs(job))
 
 
 @steps.command()
@@ -191,7 +181,7 @@ def chosen_machine(config: Config = None) -> None:
     from stepwatch.github import plan
 
     with _step(config) as job:
-        job.set_result(plan.matrix([plan.Part(plan.runner_named(job.config, job.given("runner")))]))
+        job.set_result(plan.dispatched_job(job))
 
 
 @steps.command()

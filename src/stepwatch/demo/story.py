@@ -1,27 +1,14 @@
 """The demo's repository: a small GPT, and a few commits of which one makes it slower."""
 
 import importlib.resources
-import json
 from pathlib import Path
 
 from stepwatch.git import git
+from stepwatch.onboarding.config_text import new_config
 
 SLOW_COMMIT = "slow"  # a tag
 
-_CONFIG = {
-    "version": 1,
-    "project": "tiny-gpt",
-    "repo": ".",
-    "branches": ["main"],
-    "plugins": [".stepwatch.asv_plugin"],
-    "environment_type": "overlay",
-    "matrix": {"env_nobuild": {"OMP_NUM_THREADS": ["1"]}},
-    "env_dir": ".asv/env",
-    "results_dir": ".asv/results",
-    "html_dir": ".asv/html",
-    "stepwatch": {"machine": "demo", "precision": "5%"},
-}
-
+_SETTINGS = {"machine": "demo", "precision": "5%"}
 _SUITE = """\
 from gpt import GPT, GPTConfig
 from stepwatch.workloads import TrainStep
@@ -57,7 +44,7 @@ def make_repository(folder: Path) -> None:
     folder.mkdir(parents=True)
     git(folder, "init", "--quiet", "--template=", "--initial-branch=main")
     first = {
-        "asv.conf.json": json.dumps(_CONFIG, indent=2) + "\n",
+        "asv.conf.json": new_config("tiny-gpt", "main", "benchmarks", _SETTINGS),
         ".gitignore": ".asv/\n__pycache__/\n",
         "benchmarks/__init__.py": "",
         "benchmarks/train.py": _SUITE,

@@ -3,7 +3,6 @@
 from stepwatch.errors import UserError
 from stepwatch.github import plan
 from stepwatch.github.job import Job
-from stepwatch.github.recording import search
 from stepwatch.github.station import open_station
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.report.markdown import code
@@ -19,7 +18,7 @@ def find(job: Job, runner_name: str) -> int:
     runner = plan.runner_named(job.config, runner_name)
     with open_station(job, runner) as station:
         if not (tool := job.given("tool")).startswith("asv"):
-            if (found := search(station, f"{good}..{bad}", [pattern])) is None:
+            if (found := station.search(f"{good}..{bad}", [pattern])) is None:
                 raise UserError("the search could not be made. The job's log says why.")
             job.summarize(fitted_page(search_page(found), MOST_SUMMARY_BYTES))
             return found.exit_code

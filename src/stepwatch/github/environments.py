@@ -1,5 +1,6 @@
 """The Python environments that a runner keeps between jobs, one for each set of dependencies."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -15,7 +16,8 @@ from pathlib import Path
 import filelock
 
 from stepwatch.errors import UserError
-from stepwatch.git import Repository, git
+from stepwatch.git import GitError, Repository, git
+from stepwatch.github.installing import usual_install
 from stepwatch.measure.interpreter import describe_interpreter
 from stepwatch.measure.pairing import dependency_files
 
@@ -29,6 +31,7 @@ class Recipe:
     commit: str
     install: str | None  # None: what the commit's files suggest
     python: str | None
+    subdir: str  # the project's folder in the repository
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Environments:
     def python_for(self, recipe: Recipe) -> Path:
         """Built on first use. One whose build broke off is built again."""
         files = self._dependency_blobs(recipe.commit)
-        install = self._usual_install(recipe.commit) if recipe.install is None else recipe.install
+        install = self.install_command(recipe)
         if not install and not recipe.python:
             return Path(sys.executable)  # it would hold nothing that ours does not
         host = describe_interpreter(recipe.python or sys.executable)
@@ -64,17 +67,13 @@ class Environments:
         blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
         return {path: blobs[path] for path in dependency_files(blobs)}
 
-    def _usual_install(self, commit: str) -> str:
-        top = self.repository.run("ls-tree", "--name-only", commit).splitlines()
-        if "requirements.txt" in top:
-            return "pip install --requirement requirements.txt"
-        project = (
-            self.repository.run("show", f"{commit}:pyproject.toml")
-            if "pyproject.toml" in top
-            else ""
-        )
-        is_package = "setup.py" in top or "[project]" in project or "[build-system]" in project
-        return "pip install ." if is_package else ""
+    def install_command(self, recipe: Recipe) -> str:
+        def read(path: str) -> str | None:
+            with contextlib.suppress(GitError):
+                return self.repository.run("cat-file", "blob", f"{recipe.commit}:{path}")
+            return None
+
+        return usual_install(read, recipe.subdir) if recipe.install is None else recipe.install
 
     def _build(self, home: Path, host: str, commit: str, install: str) -> None:
         shutil.rmtree(home, ignore_errors=True)
@@ -106,13 +105,8 @@ class Environments:
         git(folder, "fetch", "--quiet", "--depth=1", self.repository.path.as_uri(), commit)
         git(folder, "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
-            git(
-                folder,
-                "remote",
-                "add",
-                "origin",
-                self.repository.run("remote", "get-url", "origin"),
-            )
+            origin = self.repository.run("remote", "get-url", "origin")
+            git(folder, "remote", "add", "origin", origin)
             git(folder, "submodule", "update", "--init", "--recursive")
 
     def _run(self, what: str, command: Sequence[str], cwd: Path, **more: str) -> None:

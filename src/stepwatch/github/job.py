@@ -5,6 +5,7 @@ import contextlib
 import os
 import secrets
 import sys
+import traceback
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -81,7 +82,18 @@ class Job:
             os.environ[f"GIT_CONFIG_VALUE_{number}"] = value
         os.environ["GIT_CONFIG_COUNT"] = str(place + 2)
 
-    def fail(self, message: str) -> None:
+    @contextlib.contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """An error ends the block, and goes to the log, the annotations and the summary."""
+        try:
+            yield
+        except (UserError, OSError) as error:
+            self._fail(str(error))
+        except Exception as error:
+            traceback.print_exc()
+            self._fail(repr(error))
+
+    def _fail(self, message: str) -> None:
         from stepwatch.report.markdown import code  # loads scipy, which short steps do without
 
         print(f"error: {message}", flush=True)

@@ -56,7 +56,19 @@ def parts(config: Config) -> list[Part]:
     return [Part(runner, n) for runner in runners(config) for n in range(1, runner.shards + 1)]
 
 
-def matrix(jobs: Iterable[Part]) -> str:
+def pull_request_jobs(job: Job) -> str:
+    return _matrix(parts(config_at(job, proposed_change(job).base)))
+
+
+def history_jobs(job: Job) -> str:
+    return _matrix(map(Part, runners(job.config)))
+
+
+def dispatched_job(job: Job) -> str:
+    return _matrix([Part(runner_named(job.config, job.given("runner")))])
+
+
+def _matrix(jobs: Iterable[Part]) -> str:
     return json.dumps(
         [
             {"part": j.name, "runner": j.runner.name, "shard": j.shard, "labels": j.runner.labels}

@@ -1,11 +1,6 @@
 """The steps of a machine's history job. The one that measures is the one without a token."""
 
 import os
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
-
-import msgspec
 
 from stepwatch.errors import UserError
 from stepwatch.github import investigations, names, plan
@@ -19,7 +14,6 @@ from stepwatch.history.acceptances import read_acceptances, write_acceptance
 from stepwatch.history.branch import ResultsBranch
 from stepwatch.history.findings import bench_pattern, find_findings
 from stepwatch.history.read import read_history
-from stepwatch.measure.search import Search
 from stepwatch.report.search import search_page
 
 _MOST_SEARCHES = 4  # in one job; the next job takes the rest
@@ -66,14 +60,6 @@ def record(job: Job, runner_name: str) -> None:
             _investigate(job, station, watch)
 
 
-def search(station: Station, span: str, patterns: Sequence[str]) -> Search | None:
-    """None if the search could not be made. It has then said why."""
-    with tempfile.TemporaryDirectory(prefix="stepwatch-") as scratch:
-        path = Path(scratch, "search.json")
-        station.run("stepwatch", "find", span, *(f"--bench={p}" for p in patterns), "--json", path)
-        return msgspec.json.decode(path.read_bytes(), type=Search) if path.exists() else None
-
-
 def _require_main_branch(job: Job) -> None:
     """The suite is the checkout's, so another branch would put unmerged work in the history."""
     wanted = f"refs/heads/{job.main_branch.removeprefix('origin/')}"
@@ -107,10 +93,10 @@ def _investigate(job: Job, station: Station, watch: Watch) -> None:
         alike = [c for c in changes if c.previous.hash == good]
         benchmarks = tuple(dict.fromkeys(change.series.name for change in alike))
         patterns = [bench_pattern(name) for name in benchmarks[:_MOST_BENCHMARKS]]
-        found = search(station, f"{good}..{bad}", patterns)
+        found = station.search(f"{good}..{bad}", patterns)
         wider = places.widened(good, bad, watch.commit)
         if found and found.outcome == "no-change" and wider != (good, bad):
-            found = search(station, "..".join(wider), patterns) or found
+            found = station.search("..".join(wider), patterns) or found
         if found is None:
             job.warn(f"the change at {bad[:8]} could not be searched; the next job tries again")
             continue

@@ -8,7 +8,7 @@ import jinja2
 
 from stepwatch.config import Config
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository, git
+from stepwatch.git import GitError, Repository
 from stepwatch.github import names
 from stepwatch.github.source import given_source, own_source
 
@@ -96,22 +96,32 @@ def _main_branch(config: Config, root: Path) -> tuple[str, str | None]:
     """The branch that a job will take for the main one, and a warning where it will be wrong."""
     if (named := config.asv.branches[0]) and named != "HEAD":
         return named.removeprefix("origin/"), None
-    try:
-        usual = Repository(root).main_branch(None).removeprefix("origin/")
-    except UserError:
-        usual = None
-    branch = _branch_at(root, "refs/remotes/origin/HEAD") or usual or _branch_at(root, "HEAD")
-    if branch in ("main", "master") and usual in (None, branch):
+    branch = likely_main_branch(repository := Repository(root))
+    if branch in ("main", "master") and _usual_branch(repository) in (None, branch):
         return branch, None
-    branch = branch or "main"
     return branch, (
         f"The history's jobs cannot tell that {branch} is the main branch. Set "
         f'"branches": ["{branch}"] in {config.path.name}.'
     )
 
 
-def _branch_at(root: Path, ref: str) -> str | None:
+def likely_main_branch(repository: Repository) -> str:
+    """For a configuration that names none: origin's default, a usual name, or the current one."""
+    at_origin = "refs/remotes/origin/HEAD"
+    default = _branch_at(repository, at_origin) if repository.find(at_origin) else None
+    return default or _usual_branch(repository) or _branch_at(repository, "HEAD") or "main"
+
+
+def _usual_branch(repository: Repository) -> str | None:
     try:
-        return git(root, "symbolic-ref", "--short", ref).removeprefix("origin/")
+        return repository.main_branch(None).removeprefix("origin/")
+    except UserError:
+        return None
+
+
+def _branch_at(repository: Repository, ref: str) -> str | None:
+    try:
+        target = repository.run("symbolic-ref", ref)
     except GitError:
         return None
+    return target.removeprefix("refs/remotes/origin/").removeprefix("refs/heads/")

@@ -4,12 +4,15 @@ import contextlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+import msgspec
+
 import stepwatch
+from stepwatch.backends.probing import probe_apart
 from stepwatch.config import Config
 from stepwatch.errors import UserError
 from stepwatch.github import device_lock
@@ -17,15 +20,9 @@ from stepwatch.github.environments import Environments, Recipe
 from stepwatch.github.job import Job, variable
 from stepwatch.github.plan import runners
 from stepwatch.measure.asv_api import WITHHELD
+from stepwatch.measure.search import Search
 from stepwatch.service_settings import Runner
 
-_PROBE = """
-import sys
-from stepwatch.backends import probe_backends
-for probe in probe_backends(tuple(sys.argv[1:])):
-    if probe.absent:
-        print(f"absent: {probe.backend} ({probe.absent})")
-"""
 _PROBE_TIMEOUT_S = 600
 _CLEANING_UP_S = 7  # the runner kills a cancelled step after ten
 
@@ -52,12 +49,19 @@ class Station:
                 child.kill()
                 raise
 
+    def search(self, span: str, patterns: Sequence[str]) -> Search | None:
+        """None if the search could not be made. It has then said why."""
+        with tempfile.TemporaryDirectory(prefix="stepwatch-") as scratch:
+            path = Path(scratch, "search.json")
+            self.run("stepwatch", "find", span, *(f"--bench={p}" for p in patterns), "--json", path)
+            return msgspec.json.decode(path.read_bytes(), type=Search) if path.exists() else None
+
 
 def recipe(config: Config, runner: Runner, commit: str) -> Recipe:
     """By `config`'s own entry for this runner, since a pull request may change how to install."""
     own = next((each for each in runners(config) if each.name == runner.name), runner)
     install = config.settings.github.install if own.install is None else own.install
-    return Recipe(commit, install, own.python)
+    return Recipe(commit, install, own.python, config.asv.repo_subdir)
 
 
 @contextlib.contextmanager
@@ -94,18 +98,8 @@ def _lend_stepwatch(folder: Path) -> None:
 def _require_backends(station: Station, runner: Runner) -> None:
     if not runner.backends:
         return
-    command = [str(station.python), "-P", "-c", _PROBE, *runner.backends]
-    try:
-        done = subprocess.run(
-            command, env=station.variables, stdout=subprocess.PIPE, timeout=_PROBE_TIMEOUT_S
-        )
-    except subprocess.TimeoutExpired:
-        absent = ["a backend: trying them did not end"]
-    else:
-        lines = done.stdout.decode(errors="replace").splitlines()
-        absent = [line.removeprefix("absent: ") for line in lines if line.startswith("absent: ")]
-        absent += [f"a backend: trying them ended with {done.returncode}"] * bool(done.returncode)
-    if absent:
+    probes = probe_apart(str(station.python), runner.backends, _PROBE_TIMEOUT_S, station.variables)
+    if absent := [f"{probe.backend} ({probe.absent})" for probe in probes if probe.absent]:
         raise UserError(
             f"the runner {runner.name} lacks {', and '.join(absent)}. Repair the machine or its "
             '"install" command, or change its "backends" in asv.conf.json.'

@@ -11,6 +11,8 @@ from pathlib import Path
 from stepwatch.config import Config, decode, find_config, load_config, parse_config
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
+from stepwatch.github.installing import usual_install
+from stepwatch.github.setup import likely_main_branch
 from stepwatch.measure.catalog import python_files
 from stepwatch.onboarding.config_text import new_config, with_settings
 from stepwatch.onboarding.starter import starter_suite
@@ -43,7 +45,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
     """The configuration as it will be, and the change that makes it so."""
     path = path or find_config(Path.cwd())
     if path is None:
-        path, branch = repository.path / "asv.conf.json", _default_branch(repository)
+        path, branch = repository.path / "asv.conf.json", likely_main_branch(repository)
         suite = _free_suite_folder(repository.path)
         settings = _start(repository, branch) | _runner_install(repository.path)
         text = new_config(_project_name(repository), branch, suite, settings)
@@ -121,16 +123,6 @@ def obstacles(config: Config, repository: Repository, written: Iterable[Path]) -
         )
 
 
-def _default_branch(repository: Repository) -> str:
-    with contextlib.suppress(GitError):
-        remote = repository.run("symbolic-ref", "refs/remotes/origin/HEAD")
-        if repository.find(remote):
-            return remote.removeprefix("refs/remotes/origin/")
-    with contextlib.suppress(UserError):
-        return repository.main_branch(None).removeprefix("origin/")
-    return repository.run("branch", "--show-current") or "main"
-
-
 def _start(repository: Repository, branch: str | None) -> dict[str, object]:
     """The newest commit of the main branch that is part of this checkout."""
     try:
@@ -141,10 +133,11 @@ def _start(repository: Repository, branch: str | None) -> dict[str, object]:
 
 def _runner_install(root: Path) -> dict[str, object]:
     """Scripts that list no dependencies would leave a runner without their framework."""
-    project = root / "pyproject.toml"
-    if any((root / name).exists() for name in ("requirements.txt", "setup.py")) or (
-        project.is_file() and re.search(rb"\[(project|build-system)\]", project.read_bytes())
-    ):
+
+    def read(name: str) -> str | None:
+        return os.fsdecode((root / name).read_bytes()) if (root / name).is_file() else None
+
+    if usual_install(read):
         return {}
     packages = ["'mlx[cpu]'" if name == "mlx" else name for name in survey(root).frameworks]
     return {"github": {"install": f"pip install {' '.join(packages)}"}} if packages else {}
