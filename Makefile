@@ -1,24 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo environment test lint
 
 demo: .venv/.runtime
 	$(BIN)/stepwatch demo
 
-test: .venv/.development
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+environment: .venv/.development
 
-lint: .venv/.development
+test: environment
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 15
+
+lint: environment
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 .venv/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch]'
+	$(INSTALL) '.[torch]'
 	touch $@
 
-.venv/.development: .venv/.runtime
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch,transformers,mlx,dev]'
-	touch $@
+.venv/.development: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '.[torch,transformers,mlx,dev]'
+	touch .venv/.runtime $@

@@ -2,6 +2,23 @@ import pytest
 
 from tests.repos import Repo
 
+# First, so that no worker is left alone with a long test at the end. An idle worker takes the
+# last tests of the other, so these also stay together and build their shared fixtures once.
+_LONGEST = (
+    "test_stories.py",
+    "test_reference_suites.py",
+    "test_causes.py",
+    "test_docs.py",
+    "test_demo.py",
+    "test_measuring.py",
+    "test_compare.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(_LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
 
 @pytest.fixture
 def repo(tmp_path):
