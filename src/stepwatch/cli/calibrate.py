@@ -1,7 +1,76 @@
-"""`stepwatch calibrate`: what this suite, on this machine, lets a comparison see."""
+"""`stepwatch calibrate`."""
+
+from typing import Annotated
 
 import typer
 
+from stepwatch.cli import options
+from stepwatch.errors import UserError
+
 
 def register(app: typer.Typer) -> None:
-    """The command follows; its name is claimed first."""
+    app.command()(calibrate)
+
+
+def calibrate(
+    commit: Annotated[
+        str | None, typer.Argument(help="Default: the working tree, committed or not.")
+    ] = None,
+    bench: options.Bench = None,
+    threshold: options.Threshold = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="The budget to try: 90, 90s or 1.5m. Default: the configured one."
+        ),
+    ] = None,
+    trials: Annotated[
+        int,
+        typer.Option(min=1, metavar="N", help="How many real comparisons to count alarms in."),
+    ] = 3,
+    json_file: options.JsonFile = None,
+    environment: options.Environment = None,
+    launch_method: options.LaunchMethod = None,
+    one_at_a_time: options.OneAtATime = False,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Compare a commit with itself, to learn what a comparison can detect here.
+
+    It shows each benchmark's noise and the smallest regression that the budget finds, counts false
+    alarms, and suggests a budget and thresholds. It takes at most one budget for each trial, and
+    one more.
+
+    \b
+    Examples:
+      stepwatch calibrate                               the configured budget and thresholds
+      stepwatch calibrate --threshold 0.5% --budget 5m  would five minutes do for 0.5%?
+      stepwatch calibrate main --trials 30 --json calibration.json
+    """
+    from stepwatch.config import load_config
+
+    config = load_config(config_file).overriding(
+        threshold=options.fraction("--threshold", threshold),
+        budget_s=options.seconds("--budget", budget),
+    )
+    options.check_writable(json_file)
+
+    from stepwatch.files import write_atomically
+    from stepwatch.measure.calibrate import CalibrateRequest, run_calibration
+    from stepwatch.measure.rig import RigOptions
+    from stepwatch.measure.selection import Selection
+    from stepwatch.report.calibration import print_calibration, why_nothing_was_measured
+    from stepwatch.report.json_form import render_json
+    from stepwatch.report.progress import progress_on_stderr
+    from stepwatch.report.terminal import make_console
+
+    rig = RigOptions(environment, None, launch_method, one_at_a_time)
+    request = CalibrateRequest(trials, commit, Selection(bench or ()), rig)
+    with progress_on_stderr(log_stages=False) as progress:
+        calibration = run_calibration(config, request, progress)
+    try:
+        if json_file:
+            write_atomically(json_file, render_json(calibration))
+    finally:  # a full disk must not lose the result
+        print_calibration(calibration, make_console())
+    if calibration.suggestion is None:
+        raise UserError(why_nothing_was_measured(calibration))

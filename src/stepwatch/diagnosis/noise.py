@@ -44,7 +44,8 @@ def judge_spread(times_s: Sequence[float]) -> Check:
     text = f"The time of a fixed loop spreads by {spread:.1%} (10th to 90th percentile)"
     if spread <= _STEADY_SPREAD:
         return Check("fine", text)
-    return Check("warning", f"{text}.", "Small changes will need a larger --budget.")
+    advice = "Small changes will need a larger --budget. `stepwatch calibrate` says how large."
+    return Check("warning", f"{text}.", advice)
 
 
 def check_kernel(root: Path) -> Iterator[Check]:

@@ -115,7 +115,7 @@ def notes(comparison: Comparison) -> list[str]:
     if any(result.verdict is Verdict.INCONCLUSIVE for result in comparison.findings):
         found.append(
             f"The budget of {comparison.budget_s:g} s was not enough to decide everything. Raise "
-            "--budget, or narrow --bench."
+            "--budget, or narrow --bench. `stepwatch calibrate` suggests a budget and thresholds."
         )
     return found
 
@@ -186,9 +186,7 @@ def describe_cause(cause: Cause) -> str:
 
 def facts(comparison: Comparison) -> list[tuple[str, str]]:
     """What was compared, and where."""
-    head = f"{comparison.head[:8]} {comparison.head_subject}"
-    if comparison.uncommitted:
-        head = f"uncommitted changes on {head}"
+    head = describe_revision(comparison.head, comparison.head_subject, comparison.uncommitted)
     base, versions = comparison.base_versions, comparison.head_versions
     libraries = [
         f"{name} {version}"
@@ -197,13 +195,17 @@ def facts(comparison: Comparison) -> list[tuple[str, str]]:
         for name, version in versions.items()
     ]
     pairs = [
-        ("base", f"{comparison.base[:8]} {comparison.base_subject}"),
+        ("base", describe_revision(comparison.base, comparison.base_subject)),
         ("head", head),
         ("machine", describe_machine(comparison.machine)),
         ("versions", ", ".join(libraries) or "unknown"),
         ("measured", f"in {comparison.elapsed_s:.0f} s of a {comparison.budget_s:g} s budget"),
     ]
     return [(label, one_line(text)) for label, text in pairs]
+
+
+def describe_revision(commit: str, subject: str, uncommitted: bool = False) -> str:
+    return f"{'uncommitted changes on ' * uncommitted}{commit[:8]} {subject}"
 
 
 def describe_machine(machine: Machine) -> str:
