@@ -13,7 +13,6 @@ import json5
 import msgspec
 
 from stepwatch.errors import UserError
-from stepwatch.history.records import records_dir
 from stepwatch.settings import Fraction, Seconds, Settings, read_settings
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -100,6 +99,12 @@ class Config:
             budget=self.settings.budget if budget_s is None else Seconds(budget_s),
         )
         return replace(self, settings=settings)
+
+
+def records_dir(results_dir: Path) -> Path:
+    """For our own records. Beside asv's folder, since asv warns of files that it does not know."""
+    results_dir = results_dir.resolve()
+    return results_dir.with_name(f"{results_dir.name}-stepwatch")
 
 
 def find_config(start: Path) -> Path | None:

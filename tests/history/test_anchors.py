@@ -3,8 +3,8 @@ import math
 
 import pytest
 
+from stepwatch.config import records_dir
 from stepwatch.history.anchors import anchored_lines, read_anchor_records
-from stepwatch.history.records import records_dir
 from tests.history.folders import Folder
 
 

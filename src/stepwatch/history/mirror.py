@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stepwatch.config import records_dir
 from stepwatch.files import write_atomically
 from stepwatch.history.asv_format import DamagedError, Json
-from stepwatch.history.records import Warn, records_dir
+from stepwatch.history.records import Warn
 from stepwatch.history.rows import dump_result, merge_results, parse_object, parse_result
 from stepwatch.history.storing import dump_object, is_plain_name, read_or_set_aside
 

@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from stepwatch.config import records_dir
 from stepwatch.files import write_atomically
 
 FORMAT = 1
@@ -29,12 +30,6 @@ class _Header(msgspec.Struct):
 
 def warn_on_stderr(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
-
-
-def records_dir(results_dir: Path) -> Path:
-    """Beside the folder and not in it, because asv warns about files that it does not know."""
-    results_dir = results_dir.resolve()
-    return results_dir.with_name(f"{results_dir.name}-stepwatch")
 
 
 def write_record(results_dir: Path, kind: str, record: Record) -> Path:

@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from asv.plugins.git import Git
 
 from stepwatch.asv_plugin import Overlay
 from stepwatch.config import Config
-from stepwatch.disk import needing_room, refuse_full_disk
+from stepwatch.disk import DiskFullError, needing_room, refuse_full_disk
 from stepwatch.errors import UserError
 from stepwatch.git import REPOSITORY_VARIABLES, Repository
 from stepwatch.measure.checkouts import check_out, update_mirror
@@ -132,6 +132,13 @@ class Slot:
     def install(self, repository: Repository, revision: Revision) -> None:
         """The caller holds the rig's lock."""
         prune_environments(self._home.parent, self._offered)
+        try:
+            self._install(repository, revision)
+        except DiskFullError:
+            self._discard()  # it may be what filled the disk
+            raise
+
+    def _install(self, repository: Repository, revision: Revision) -> None:
         written_to = (self._config.work_dir, Path(tempfile.gettempdir()))
         with (
             needing_room(*written_to),
@@ -140,7 +147,7 @@ class Slot:
         ):
             self._env.create()
             try:
-                checkouts = _Checkouts(repository, revision, self._forget_revision)
+                checkouts = _Checkouts(repository, revision, self._compile_cache)
                 self._env.install_project(self._conf, checkouts, revision.key)
                 return
             except util.ProcessError as error:
@@ -153,9 +160,6 @@ class Slot:
         """Neither git nor pip gets over being cut short, and the next commit would be blamed."""
         remove_tree(self._home)
         self._env._is_setup = False
-
-    def _forget_revision(self) -> None:
-        shutil.rmtree(self._compile_cache, ignore_errors=True)
 
     def variables(self) -> dict[str, str]:
         """The environment that asv would give a benchmark."""
@@ -205,18 +209,16 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
 class _Checkouts:
     """The part of asv's repository interface that installing uses, with uncommitted work added."""
 
-    def __init__(
-        self, repository: Repository, revision: Revision, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, repository: Repository, revision: Revision, compile_cache: Path) -> None:
         self._repository = repository
         self._revision = revision
-        self._on_change = on_change
+        self._compile_cache = compile_cache
 
     def get_decorated_hash(self, key: str, length: int) -> str:
         return key[:length]
 
     def checkout(self, path: str, key: str) -> None:
-        self._on_change()
+        shutil.rmtree(self._compile_cache, ignore_errors=True)  # or it would grow with each commit
         try:
             check_out(self._repository, self._revision.commit, Path(path))
         except util.ProcessError as error:

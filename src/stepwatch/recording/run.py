@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stepwatch.config import Config
+from stepwatch.config import Config, records_dir
 from stepwatch.errors import UserError
 from stepwatch.files import remove_abandoned_drafts
 from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.branch import ResultsBranch
 from stepwatch.history.machine import this_machine
-from stepwatch.history.records import records_dir
 from stepwatch.history.write import Environment, ResultStore
 from stepwatch.measure.asv_api import open_repository
 from stepwatch.measure.catalog import Catalog, Cell
