@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from stepwatch.errors import UserError
+from stepwatch.files import draft_in
 from stepwatch.git import git
 from stepwatch.history.branch import ResultsBranch
 from stepwatch.history.plumbing import Plumbing
@@ -206,6 +207,20 @@ def test_a_damaged_file_is_not_pushed_and_is_restored(clone, origin):
     path.with_name("00000000-env.json").write_text("{")
     assert branch.push() is None
     assert values(branch.results_dir) == [1.0]
+
+
+def test_pushes_leave_no_pile_of_loose_objects_or_drafts(clone, monkeypatch):
+    monkeypatch.setattr("stepwatch.history.plumbing._MOST_LOOSE_COMMITS", 2)
+    branch = clone("runner")
+    (draft := draft_in(branch.repo / ".git/stepwatch")).mkdir(parents=True)
+    os.utime(draft, (0, 0))
+    loose = git(branch.repo, "count-objects")
+    for number in range(2):
+        record(branch.results_dir, commit=commit_named(number))
+        branch.push()
+    assert git(branch.repo, "count-objects") == loose
+    assert not list(draft.parent.glob("*.tmp"))
+    git(branch.repo, "fsck", "--full")
 
 
 def test_a_newer_branch_format_is_refused(clone, origin):

@@ -13,7 +13,7 @@ from tests.repos import Repo
 
 MISBEHAVING = """
     import os, signal, subprocess, sys, time
-    import lib
+    import lib, psutil
 
     def on_head(fault):
         return fault() if lib.BAD else 1
@@ -37,6 +37,12 @@ MISBEHAVING = """
     def track_chatty():
         print("x" * 10**7)
         return 1
+    def track_floods_without_filling_memory():
+        controller = psutil.Process().parent().parent()
+        before = controller.memory_info().rss
+        for _ in range(100 * lib.BAD):
+            print("x" * 2**20)
+        return int(controller.memory_info().rss - before > 30 * 2**20)
     def track_leaves_a_child():
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
         open(os.environ["CHILDREN"], "a").write(f"{child.pid}\\n")
@@ -111,6 +117,7 @@ def test_a_misbehaving_benchmark_costs_only_itself(repo, tmp_path):
         assert reason in done.stdout
     for name in ("s.track_fine", "s.track_chatty", "s.track_leaves_a_child"):
         assert done.verdicts[name] == "unchanged"
+    assert done.rows["s.track_floods_without_filling_memory"]["head"] == 0
     assert done.verdicts["s.track_always_broken"] == done.verdicts["missing"] == "broken"
     assert len(done.rows["s.track_floods"]["output"]) < 10_000
     assert "in track_raises" in done.rows["s.track_raises"]["output"]
