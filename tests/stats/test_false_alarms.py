@@ -12,12 +12,13 @@ TURNS = 8
 def process_pair(rng, ratio):
     drift = np.cumsum(rng.normal(0.005, 0.03, 2 * TURNS))
     stalls = (rng.random(2 * TURNS) < 0.05) * rng.exponential(0.5, 2 * TURNS)
-    times = (drift + stalls + rng.normal(0, 0.02, 2 * TURNS)).reshape(TURNS, 2)
+    jitter = rng.normal(0, 0.02 * rng.lognormal(0, 0.7), 2 * TURNS)  # calm and stormy spells
+    times = (drift + stalls + jitter).reshape(TURNS, 2)
     bias = rng.normal(0, 0.02, 2) + (rng.random(2) < 0.1) * 0.1
     leader, follower = np.exp(times + bias).T
     if rng.random() < 0.5:
-        return summarize_turns(leader, follower * ratio)
-    return summarize_turns(leader * ratio, follower)[::-1]
+        return summarize_turns(leader, follower * ratio, base_leads=True)
+    return summarize_turns(follower, leader * ratio, base_leads=False)
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +39,13 @@ def verdict_of(pairs, criteria, benchmarks):
 def could_raise_an_alarm(drawn):
     """For speed, leaves out the benchmarks whose t never passes 2.5, far below any alarm."""
     changes = np.log(drawn[..., 1] / drawn[..., 0])
+    scatter = drawn[..., 2] / drawn[..., 0]
     possible = np.zeros(len(drawn), dtype=bool)
     for count in range(4, changes.shape[1] + 1):
         cut = count // 10
-        kept = np.sort(changes[:, :count])[:, cut : count - cut]
+        usual = np.median(scatter[:, :count], axis=1, keepdims=True)
+        weighed = changes[:, :count] / (1 + (scatter[:, :count] / usual) ** 2)
+        kept = np.sort(weighed)[:, cut : count - cut]
         possible |= kept.mean(axis=1) * np.sqrt(kept.shape[1]) > 2.5 * kept.std(axis=1)
     return drawn[possible]
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwatch.stats.direction import default_better
-from stepwatch.stats.paired import estimate_change, summarize_turns
+from stepwatch.stats.paired import Pair, estimate_change, summarize_turns
 from stepwatch.stats.precision import need_for_precision
 from stepwatch.stats.verdict import Criteria, Status, Verdict, judge, judge_statuses
 
@@ -105,8 +105,22 @@ def test_turns_cancel_drift_and_ignore_bursts():
     speed = np.exp(0.02 * np.arange(40))
     leader, follower = speed[0::2], 1.05 * speed[1::2]
     follower[3] *= 4
-    first, second = summarize_turns(leader, follower)
-    assert second / first == pytest.approx(1.05, abs=0.005)
+    pair = summarize_turns(leader, follower, base_leads=True)
+    assert pair.head / pair.base == pytest.approx(1.05, abs=0.005)
+    swapped = summarize_turns(follower, leader, base_leads=False)
+    assert swapped == pytest.approx((pair.head, pair.base, pair.scatter))
+
+
+def test_a_pair_measured_in_a_storm_counts_for_little():
+    calm = [Pair(base, head, 0.005) for base, head in noisy_pairs(1.05, count=6)]
+    assert judge([*calm, Pair(1.0, 0.8, 0.2)], Criteria()).verdict is Verdict.REGRESSED
+    assert judge([*calm, Pair(1.0, 0.8, 0.005)], Criteria()).verdict is Verdict.INCONCLUSIVE
+
+
+def test_pairs_that_agree_more_than_their_samples_allow_are_not_believed():
+    lucky = [Pair(base, head, 0.1) for base, head in noisy_pairs(1.05, count=6, spread=0.001)]
+    assert judge(lucky, Criteria()).verdict is Verdict.INCONCLUSIVE
+    assert judge([pair[:2] for pair in lucky], Criteria()).verdict is Verdict.REGRESSED
 
 
 def test_recording_stops_at_the_precision():
@@ -115,8 +129,19 @@ def test_recording_stops_at_the_precision():
     assert not need_for_precision([(0.0, 0.0)] * 2, 0.01)
 
 
+def sampled_pairs(ratio, count, spread, seed, level):
+    """From samples, on a machine whose noise comes and goes."""
+    rng = np.random.default_rng(seed)
+    samples = np.exp(rng.normal(0, spread * rng.lognormal(0, 0.7, (count, 1, 1)), (count, 2, 8)))
+    luck = np.exp(rng.normal(0, spread / 3, (count, 2, 1)))
+    return [
+        summarize_turns(level * base, level * ratio * head, base_leads=True)
+        for base, head in samples * luck
+    ]
+
+
 examples = st.builds(
-    noisy_pairs,
+    sampled_pairs,
     ratio=st.sampled_from([0.5, 0.97, 1.0, 1.015, 1.03, 2.0, -1.0]),
     count=st.integers(1, 25),
     spread=st.sampled_from([0, 0.001, 0.01, 0.1]),
@@ -130,7 +155,8 @@ examples = st.builds(
 def test_swapping_base_and_head_mirrors_the_verdict(pairs):
     mirror = {Verdict.REGRESSED: Verdict.IMPROVED, Verdict.IMPROVED: Verdict.REGRESSED}
     forward = judge(pairs, Criteria(), 10).verdict
-    assert judge([p[::-1] for p in pairs], Criteria(), 10).verdict is mirror.get(forward, forward)
+    swapped = [pair._replace(base=pair.head, head=pair.base) for pair in pairs]
+    assert judge(swapped, Criteria(), 10).verdict is mirror.get(forward, forward)
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
@@ -146,3 +172,11 @@ def test_the_interval_covers_the_truth_as_often_as_it_claims(count):
         estimate_change(noisy_pairs(1.05, count, 0.02, seed)).bounds() for seed in range(1500)
     )
     assert 0.93 < np.mean([low <= math.log(1.05) <= high for low, high in bounds]) < 0.97
+
+
+@pytest.mark.parametrize("count", [5, 20])
+def test_weighted_pairs_cover_the_truth_too(count):
+    bounds = (
+        estimate_change(sampled_pairs(1.05, count, 0.05, seed, 1.0)).bounds() for seed in range(500)
+    )
+    assert 0.93 < np.mean([low <= math.log(1.05) <= high for low, high in bounds]) < 0.98

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from stepwatch.config import Config
 from stepwatch.disk import refuse_full_disk
-from stepwatch.measure.jobs import Track
+from stepwatch.measure.jobs import Job
 
 
-def refuse_machine_faults(config: Config, tracks: Iterable[Track]) -> None:
-    """Call this before the tracks' failures are stored or reported."""
+def refuse_machine_faults(config: Config, jobs: Iterable[Job]) -> None:
+    """Call this before the jobs' failures are stored or reported."""
     folders = [config.work_dir, Path(tempfile.gettempdir())]
-    for track in tracks:
+    for track in (track for job in jobs for track in job.tracks):
         for problem in track.problems.values():
             if not problem.skipped:
                 failure = f"{track.name} failed: {problem.reason}"

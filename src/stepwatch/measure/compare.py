@@ -10,6 +10,7 @@ from stepwatch.config import Config
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.measure.asv_api import open_repository
+from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.causes import MOST_EXPLAINING_S, find_causes, is_explainable
 from stepwatch.measure.comparison import Comparison, Result
 from stepwatch.measure.jobs import Job, Track
@@ -104,6 +105,7 @@ def _measure(
     with pairing.rig.crew() as crew:
         sampler = Sampler(crew, pairing.sides, need, deadline)
         sampler.run(jobs, progress)
+        refuse_machine_faults(pairing.rig.config, jobs)
         results = {track: judge.result(track) for track in tracks}
         end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
         regressed = _regressed(jobs, results) if explain else []

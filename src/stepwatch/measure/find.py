@@ -11,7 +11,6 @@ from stepwatch.errors import UserError
 from stepwatch.measure.ancestry import chain_of
 from stepwatch.measure.asv_api import open_repository
 from stepwatch.measure.bisection import Bisection, Findings, Step
-from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.causes import MOST_EXPLAINING_S, find_causes, is_explainable
 from stepwatch.measure.comparison import Result
 from stepwatch.measure.jobs import Track
@@ -26,7 +25,7 @@ from stepwatch.measure.rig import Rig, RigOptions, open_rig
 from stepwatch.measure.search import Culprit, Outcome, Search
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.stats.paired import estimate_change
+from stepwatch.stats.paired import Pair, estimate_change
 from stepwatch.stats.verdict import Criteria, Verdict
 
 DEFAULT_BUDGET_S = 900.0
@@ -115,7 +114,8 @@ class _Finder:
         tracks = [track for job in jobs for track in job.tracks]
         for track in tracks:
             track.pairs = notes.pairs.setdefault(f"{good} {bad} {track.name}", [])
-            track.values = {BASE: [p[0] for p in track.pairs], HEAD: [p[1] for p in track.pairs]}
+            track.values = {BASE: [pair.base for pair in track.pairs]}
+            track.values[HEAD] = [pair.head for pair in track.pairs]
         judge = Judge(tracks, self._rig.config.settings)
 
         def need(track: Track) -> float:
@@ -129,7 +129,6 @@ class _Finder:
                     break
         finally:
             self._journal.save()
-        refuse_machine_faults(self._rig.config, tracks)
         return judge, {track: judge.result(track) for track in tracks}
 
     def _bisection(self, judge: Judge, track: Track) -> tuple[ValueProbes, Bisection]:
@@ -140,7 +139,7 @@ class _Finder:
         good, bad = (kind_of_failure(track.problems.get(label)) for label in (BASE, HEAD))
         self._journal.notes.states |= {self._chain[0]: good, self._chain[-1]: bad}
         probes = FailureProbes(*setting, (good, bad))
-        flip = estimate_change([(0.0, 1.0)] * 2)
+        flip = estimate_change([Pair(0.0, 1.0)] * 2)
         return probes, Bisection(probes, flip, 0.0, Criteria(deterministic=True))
 
     def _culprit(self, probes: ValueProbes, step: Step, whole: Result) -> Culprit:

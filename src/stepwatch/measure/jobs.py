@@ -7,6 +7,8 @@ from stepwatch.measure.catalog import Catalog, Cell
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.stats.paired import Pair
 
+_PAGE_FAULT_S = 2e-6  # in a virtual machine; less on bare metal
+
 
 @dataclass(eq=False)
 class Track:
@@ -38,22 +40,29 @@ class Pace:
     repeat: int  # asv's samples in one of ours
     sample_s: float
     warm_up_samples: int
+    settles: bool = False  # whether warming up also waits for the heap to stop growing
 
 
 @dataclass(frozen=True)
 class Usage:
-    """The time that samples took, and the processor time that they used."""
+    """The time that samples took, and what they used."""
 
     wall_s: float = 0.0
     main_thread_s: float = 0.0
     elsewhere_s: float = 0.0  # other threads, and child processes
+    page_faults: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.wall_s + other.wall_s,
             self.main_thread_s + other.main_thread_s,
             self.elsewhere_s + other.elsewhere_s,
+            self.page_faults + other.page_faults,
         )
+
+    @property
+    def touches_new_memory(self) -> bool:
+        return self.page_faults * _PAGE_FAULT_S > 0.02 * self.wall_s
 
     @property
     def fits_one_core(self) -> bool:

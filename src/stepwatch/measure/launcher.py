@@ -28,6 +28,7 @@ class Launcher:
         self._variables = variables
         self._shared = shared_packages()
         self._own_names: set[str] = set()
+        self._checked_names: set[str] = set()  # those that the parent was last asked about
         self._loaded: list[str] = []
         self._refused: set[str] = set()
         self._pending: list[str] | None = None
@@ -46,6 +47,9 @@ class Launcher:
     ) -> dict[Side, Worker]:
         """Start a worker for each side. The caller closes them."""
         self._finish_preload()
+        if self._own_names != self._checked_names:
+            self._begin_preload([])
+            self._finish_preload()
         parent = self._bare if spawn or self._warm is None else self._warm
         with contextlib.ExitStack() as on_error:
             workers = {}
@@ -54,6 +58,7 @@ class Launcher:
                 on_error.callback(workers[side].close)
                 layout_file = side.layout_file and str(side.layout_file)
                 place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
+                place["checkout"] = str(side.checkout)
                 workers[side].send("enter", shuffle=shuffle, **place, **self._shared)
             for worker in workers.values():
                 worker.reply(START_TIMEOUT_S)
@@ -62,9 +67,7 @@ class Launcher:
 
     def keep_out(self, names: Iterable[str]) -> None:
         """Never preload these, which are the code under test, nor a library that imports them."""
-        self._finish_preload()
         self._own_names |= set(names) - sys.stdlib_module_names - set(self._shared["pinned"])
-        self._begin_preload([])
 
     def learn(self, libraries: Iterable[str]) -> None:
         """Preload what a worker had to import for itself. No worker may be alive."""
@@ -78,7 +81,7 @@ class Launcher:
 
     def _begin_preload(self, libraries: Sequence[str]) -> None:
         if self._warm:
-            self._pending = list(libraries)
+            self._pending, self._checked_names = list(libraries), set(self._own_names)
             modules = [*_WORKER_MODULES, *libraries]
             self._warm.send({"do": "preload", "modules": modules, "own": sorted(self._own_names)})
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.catalog import Catalog, Cell, python_files
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.revisions import Revision
@@ -64,6 +65,7 @@ class Pairing:
             sampler = Sampler(crew, self.sides, need, deadline)
             sampler.run(jobs, self.rig.progress)
             self.rig.unbudgeted_s += sampler.timed_out_s
+        refuse_machine_faults(self.rig.config, jobs)
 
     def dependency_note(self) -> str | None:
         """A warning where the sides ask for different packages and get the same."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from stepwatch.measure import ancestry
 from stepwatch.measure.bisection import BudgetSpent, Enough, Unrunnable
-from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.catalog import Cell
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.journal import Journal
@@ -67,7 +66,6 @@ class ValueProbes:
             pairing.sample([job], lambda track: float(not enough(track.pairs)), deadline)
         finally:
             self._journal.save()
-        refuse_machine_faults(self._rig.config, [track])
         return track
 
     def _note_failure(self, commit: str, problem: Problem) -> None:
@@ -86,7 +84,7 @@ class FailureProbes(ValueProbes):
         self._states = states
 
     def measure(self, old: str, new: str, purpose: str, enough: Enough) -> Sequence[Pair]:
-        return [(self._level(old), self._level(new))] * 2
+        return [Pair(self._level(old), self._level(new))] * 2
 
     def _level(self, commit: str) -> float:
         states = self._journal.notes.states

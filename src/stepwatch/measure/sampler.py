@@ -15,7 +15,7 @@ from stepwatch.stats.paired import summarize_turns
 # How much a track that has pairs needs more of them: 0 when it has enough, and 1 as a rule.
 StoppingRule = Callable[[Track], float]
 
-_FEW_VISITS = 6  # a job with fewer can hardly be decided, so it counts as urgent
+_FEW_VISITS = 4  # a job with fewer can hardly be decided, so it counts as urgent
 _URGENT = 4.0
 
 
@@ -130,8 +130,9 @@ def _record(track: Track, readings: Readings) -> None:
         else:
             values[label] = [reading["value"] for reading in own]
     if len(values) == 2:
-        summary = dict(zip(values, summarize_turns(*values.values()), strict=True))
-        track.pairs.append((summary[BASE], summary[HEAD]))
+        pair = summarize_turns(values[BASE], values[HEAD], base_leads=next(iter(values)) == BASE)
+        track.pairs.append(pair)
+        summary = {BASE: pair.base, HEAD: pair.head}
     else:
         summary = {label: statistics.median(numbers) for label, numbers in values.items()}
     for label, value in summary.items():

@@ -16,14 +16,17 @@ from stepwatch.measure.jobs import Job, Pace, Usage
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Side, SideError
 from stepwatch.measure.worker.wire import Message
+from stepwatch.stats.paired import FEWEST_TURNS_FOR_SCATTER
 
 # Shorter turns cancel more of the machine's drift, but each starts with cold caches.
 _SAMPLE_S = 0.004
 _WARM_UP_S = 0.01
 _QUICK_S, _SLOW_S = 0.1, 0.5
-_LEAST_SAMPLING_S = 0.1
-_SAMPLING_SHARE = 1.5
-_MOST_SAMPLES = 200
+_LEAST_SAMPLING_S = 0.06
+_LEAST_SPAWNED_SAMPLING_S = 0.3  # such a pair is dear, even where another job paid for it
+_SAMPLING_SHARE = 0.7  # of the time that a pair took to get ready
+_MOST_SAMPLES = 64  # more would only measure one pair's luck more precisely
+_MOST_SETTLING_SAMPLES = 8
 _MOST_REPEATS = 1000
 _ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
 
@@ -111,19 +114,32 @@ class Visit:
         pace = job.pace = job.pace or self._find_pace(workers, prepared)
         self._began += time.monotonic() - ready  # later visits do not pay for this
         with self._on_one_core(workers):
-            for _ in range(pace.warm_up_samples):
-                self._turn(workers, pace.number, pace.repeat)
-            for _ in range(self._sample_count(pace)):
+            self._warm_up(workers, pace)
+            for _ in range(self._sample_count(pace, workers[0].forked)):
                 for label, reply in self._turn(workers, pace.number, pace.repeat).items():
                     readings[label].append(reply["readings"])
         return readings
 
-    def _sample_count(self, pace: Pace) -> int:
-        """Sample for longer than the processes took to get ready, but leave time for more pairs."""
+    def _warm_up(self, workers: Sequence[Worker], pace: Pace) -> None:
+        """A young heap grows for a few calls, in a different call for each process."""
+        replies: dict[str, Message] = {}
+        for _ in range(pace.warm_up_samples):
+            replies = self._turn(workers, pace.number, pace.repeat)
+        if not pace.settles:
+            return
+        for _ in range(_MOST_SETTLING_SAMPLES):
+            if not any(Usage(*reply["usage"]).touches_new_memory for reply in replies.values()):
+                return
+            replies = self._turn(workers, pace.number, pace.repeat)
+        self._job.pace = dataclasses.replace(pace, settles=False)  # it always will
+
+    def _sample_count(self, pace: Pace, forked: bool) -> int:
+        """Few: the evidence grows with each pair, and only with the logarithm of its precision."""
         if self._samples is None:
-            sampling_s = max(_LEAST_SAMPLING_S, _SAMPLING_SHARE * (time.monotonic() - self._began))
+            least_s = _LEAST_SAMPLING_S if forked else _LEAST_SPAWNED_SAMPLING_S
+            sampling_s = max(least_s, _SAMPLING_SHARE * (time.monotonic() - self._began))
             fitting = round(sampling_s / (2 * pace.sample_s))
-            fewest = 2 if pace.sample_s < _QUICK_S else 1
+            fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < _QUICK_S else 1
             self._samples = min(max(fitting, fewest), _MOST_SAMPLES)
         return self._samples
 
@@ -157,8 +173,8 @@ class Visit:
         warm_up_s = prepared["warmup_s"] if prepared["warmup_s"] >= 0 else _WARM_UP_S
         warm_up_samples = math.ceil(warm_up_s / sample_s)
         if prepared["warmup_s"] < 0 and sample_s < _QUICK_S:  # a second call still allocates
-            warm_up_samples = max(warm_up_samples, 2)
-        elif prepared["warmup_s"] < 0 and sample_s > _SLOW_S and first_s < 1.1 * sample_s:
+            return Pace(number, repeat, sample_s, max(warm_up_samples, 2), settles=True)
+        if prepared["warmup_s"] < 0 and sample_s > _SLOW_S and first_s < 1.1 * sample_s:
             warm_up_samples = 0  # it would double the cost, and the first call was no slower
         return Pace(number, repeat, sample_s, warm_up_samples)
 
@@ -170,8 +186,13 @@ class Visit:
             yield
             return
         allowed = os.sched_getaffinity(0)
-        _set_affinity(workers, {self._rng.choice(sorted(allowed))})
-        yield
+        core = {self._rng.choice(sorted(allowed))}
+        _set_affinity(workers, core)
+        os.sched_setaffinity(0, allowed - core or core)  # out of their caches
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, allowed)
         _set_affinity(workers, allowed)
 
     def _check_time(self) -> None:

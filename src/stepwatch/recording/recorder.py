@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from stepwatch.history.anchors import AnchorRecord, AnchorRow, write_anchor_record
 from stepwatch.history.write import Measured, NoValue, ResultStore, Samples
-from stepwatch.measure.blame import refuse_machine_faults
 from stepwatch.measure.catalog import Cell
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.machine import describe_machine
@@ -91,7 +90,6 @@ class Recorder:
             pairing.sample(jobs, self._need, time.monotonic() + share_s)
             left_s = end - self._rig.clock()
             pairing.sample(jobs, lambda track: len(track.pairs) < 2, time.monotonic() + left_s)
-            refuse_machine_faults(self._rig.config, (t for job in jobs for t in job.tracks))
             follows_anchor = self._rig.repository.is_ancestor(anchor, commit)
             for job in jobs:
                 for track in job.tracks if follows_anchor else ():

@@ -3,35 +3,49 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 Floats = NDArray[np.float64]
-Pair = tuple[float, float]  # base, head
 
 _SAMPLE_TRIM = 0.25
 _PAIR_TRIM = 0.1
+FEWEST_TURNS_FOR_SCATTER = 4
 
 
-def summarize_turns(leader: Sequence[float], follower: Sequence[float]) -> tuple[float, float]:
-    """Reduce the samples of two processes that took turns to a value for each, in that order.
+class Pair(NamedTuple):
+    """What one pair of processes measured."""
+
+    base: float
+    head: float
+    scatter: float = 0.0  # the error of head − base that the samples suggest; 0 if too few
+
+
+def summarize_turns(base: Sequence[float], head: Sequence[float], *, base_leads: bool) -> Pair:
+    """Reduce the samples of two processes that took turns.
 
     Each sample is compared with the other side's just before and just after it, so that drift
     cancels, and the changes are trimmed, so that bursts do.
     """
-    first, second = np.asarray(leader, dtype=float), np.asarray(follower, dtype=float)
-    if np.array_equal(first, second) or np.ptp(first) == np.ptp(second) == 0:
-        return float(np.median(first)), float(np.median(second))
-    first, second = np.r_[first, first[1:]], np.r_[second, second[:-1]]
-    if _one_sign(first, second):
-        half = _trimmed_mean(np.log(second / first), _SAMPLE_TRIM) / 2
-        level = _trimmed_mean(first * np.sqrt(second / first), _SAMPLE_TRIM)
-        return level * math.exp(-half), level * math.exp(half)
-    half = _trimmed_mean(second - first, _SAMPLE_TRIM) / 2
-    level = _trimmed_mean((first + second) / 2, _SAMPLE_TRIM)
-    return level - half, level + half
+    old, new = np.asarray(base, dtype=float), np.asarray(head, dtype=float)
+    if np.array_equal(old, new) or np.ptp(old) == np.ptp(new) == 0:
+        return Pair(float(np.median(old)), float(np.median(new)))
+    later, earlier = slice(1, None), slice(-1)
+    old = np.concatenate([old, old[later if base_leads else earlier]])
+    new = np.concatenate([new, new[earlier if base_leads else later]])
+    relative = _one_sign(old, new)
+    changes = np.log(new / old) if relative else new - old
+    half = _trimmed_mean(changes, _SAMPLE_TRIM) / 2
+    telling = len(base) >= FEWEST_TURNS_FOR_SCATTER
+    scatter = _error_of_trimmed_mean(changes, _SAMPLE_TRIM) if telling else 0.0
+    if relative:
+        level = _trimmed_mean(old * np.sqrt(new / old), _SAMPLE_TRIM)
+        return Pair(level * math.exp(-half), level * math.exp(half), scatter * abs(level))
+    level = _trimmed_mean((old + new) / 2, _SAMPLE_TRIM)
+    return Pair(level - half, level + half, scatter)
 
 
 @dataclass(frozen=True)
@@ -64,22 +78,21 @@ class Estimate:
 
 
 def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimate:
-    """A trimmed mean over process pairs, with Yuen's standard error."""
-    base, head = np.asarray(pairs, dtype=float).T
+    """A trimmed mean over process pairs, in which those measured in calm count for more."""
+    base, head, *rest = np.asarray(pairs, dtype=float).T
     relative = not absolute and _one_sign(base, head)
     changes = np.sign(base) * np.log(head / base) if relative else head - base
+    least_error = 0.0
+    if rest and rest[0].all():
+        scatter = rest[0] / np.abs(base * np.sqrt(head / base)) if relative else rest[0]
+        weights = _weights(scatter)
+        changes = _weigh(changes, weights)
+        # A few pairs can agree by luck, and more closely than their own samples allow.
+        least_error = float(np.linalg.norm(weights * scatter)) / len(changes)
     count = len(changes)
-    cut = int(count * _PAIR_TRIM)
-    kept = count - 2 * cut
-    ordered = np.sort(changes)
-    winsorized = np.clip(ordered, ordered[cut], ordered[-1 - cut])
-    if count < 2:
-        error = math.inf
-    elif np.ptp(winsorized) == 0:
-        error = 0.0
-    else:
-        error = math.sqrt(winsorized.var() * count / (kept * (kept - 1)))
+    kept = count - 2 * int(count * _PAIR_TRIM)
     change = _trimmed_mean(changes, _PAIR_TRIM)
+    error = max(_error_of_trimmed_mean(changes, _PAIR_TRIM), least_error)
     constant = bool(np.ptp(base) == 0 and np.ptp(head) == 0)
     if constant:
         levels = float(base[0]), float(head[0])
@@ -97,6 +110,25 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
     return Estimate(*levels, relative, change, error, count, kept, constant)
 
 
+def _weights(scatter: Floats) -> Floats:
+    """Scatter says nothing of which side was slower, so it cannot favour one.
+
+    No pair gets more than twice the median's weight: calm samples may be of an unlucky process.
+    """
+    weights = 1 / (1 + (scatter / np.median(scatter)) ** 2)
+    relative: Floats = weights / weights.mean()
+    return relative
+
+
+def _weigh(changes: Floats, weights: Floats) -> Floats:
+    """Scale each change's distance from their centre, so that a plain average is a weighted one."""
+    centre = float(np.median(changes))
+    for _ in range(3):
+        weighed = centre + weights * (changes - centre)
+        centre = _trimmed_mean(weighed, _PAIR_TRIM)
+    return weighed
+
+
 def _one_sign(first: Floats, second: Floats) -> bool:
     both = np.concatenate([first, second])
     return bool((both > 0).all() or (both < 0).all())
@@ -105,3 +137,17 @@ def _one_sign(first: Floats, second: Floats) -> bool:
 def _trimmed_mean(values: Floats, share: float) -> float:
     cut = int(len(values) * share)
     return float(np.sort(values)[cut : len(values) - cut].mean())
+
+
+def _error_of_trimmed_mean(values: Floats, share: float) -> float:
+    """Yuen's standard error."""
+    count = len(values)
+    if count < 2:
+        return math.inf
+    cut = int(count * share)
+    kept = count - 2 * cut
+    ordered = np.sort(values)
+    if ordered[cut] == ordered[-1 - cut]:
+        return 0.0
+    winsorized = np.clip(ordered, ordered[cut], ordered[-1 - cut])
+    return math.sqrt(winsorized.var() * count / (kept * (kept - 1)))

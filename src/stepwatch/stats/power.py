@@ -40,7 +40,7 @@ class Noise:
     offset: float | None  # the mean change, where it is surely not zero
 
     def changes(self) -> Floats:
-        base, head = np.asarray(self.pairs, dtype=float).T
+        base, head = np.asarray(self.pairs, dtype=float).T[:2]
         changes: Floats = np.sign(base) * np.log(head / base) if self.relative else head - base
         return changes
 
@@ -65,7 +65,7 @@ class Simulation:
     def __init__(self, noise: Noise, benchmarks: int) -> None:
         self._noise = noise
         self._benchmarks = benchmarks
-        self._middles, self._errors = _draw(noise)
+        self._middles, self._errors, self._scatters = _draw(noise)
         # Exact values sit on the margin, and a tolerance is the largest change that is let pass.
         self._nudge = _TINY * (noise.margin or (1.0 if noise.relative else abs(noise.level)) or 1.0)
 
@@ -121,7 +121,7 @@ class Simulation:
             head = middle * np.exp(sign * (error / 2 + change))
         else:
             base, head = middle - error / 2, middle + error / 2 + change
-        pairs = list(zip(base.tolist(), head.tolist(), strict=True))
+        pairs = list(map(Pair, base.tolist(), head.tolist(), self._scatters[run].tolist()))
         for count in [*(look for look in looks if look < most), most]:
             if (judgement := judge(pairs[:count], criteria, self._benchmarks)).settled:
                 break
@@ -147,16 +147,18 @@ class Simulation:
         return size
 
 
-def _draw(noise: Noise) -> tuple[Floats, Floats]:
-    """For each run and pair, the level of the two sides and the error between them."""
-    levels = np.asarray(noise.pairs, dtype=float).mean(axis=1)
+def _draw(noise: Noise) -> tuple[Floats, Floats, Floats]:
+    """For each run and pair: the level of the two sides, the error between them, its scatter."""
+    base, head, scatters = np.array([Pair(*pair) for pair in noise.pairs], dtype=float).T
+    levels = (base + head) / 2
     rng, count = np.random.default_rng(0), len(levels)
     shape = (_RUNS if noise.spread else 1, MOST_PAIRS)
-    middles = rng.choice(levels, shape)
+    drawn = rng.integers(count, size=shape)
+    middles = levels[drawn]
     if not noise.spread:
-        return middles, np.zeros(shape)
+        return middles, np.zeros(shape), np.zeros(shape)
     changes = noise.changes()
-    errors = rng.choice(changes - np.median(changes), shape) * rng.choice([-1, 1], shape)
+    errors = (changes - np.median(changes))[drawn] * rng.choice([-1, 1], shape)
     # Drawn as they are, a few values would repeat, and the judge would take that for precision.
     blur = min(1.0, math.sqrt(6 / count))
     errors = math.sqrt(1 - blur**2) * errors + blur * rng.normal(0, noise.spread, shape)
@@ -165,7 +167,7 @@ def _draw(noise: Noise) -> tuple[Floats, Floats]:
     errors *= np.sqrt((count - 1) / chdtri(count - 1, quantiles))[:, None]
     if noise.relative:
         errors = errors.clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)
-    return middles, errors
+    return middles, errors, scatters[drawn]
 
 
 def _with_margin(criteria: Criteria, relative: bool, margin: float) -> Criteria:

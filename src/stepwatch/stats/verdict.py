@@ -12,6 +12,7 @@ from stepwatch.stats.paired import Estimate, Pair, estimate_change
 from stepwatch.stats.sequential import evidence_above_zero, fewest_pairs
 
 FALSE_ALARM_RATE = 0.01  # for a whole comparison
+_CLEARLY = 1.5  # times the threshold: no longer a change that may go either way
 _ROUNDING = 1e-9  # 100 to 102 reaches a threshold of 2%, whatever the logarithm's last bit says
 
 
@@ -55,7 +56,7 @@ class Judgement:
     def need(self) -> float:
         """Its claim on the budget. Missing a regression costs most, a wide interval least."""
         if self.verdict is Verdict.INCONCLUSIVE:
-            return 4.0 if self.suspect else 1.0
+            return 8.0 if self.suspect else 1.0
         return 0.0 if self.settled else 0.3
 
 
@@ -70,7 +71,7 @@ def judge_statuses(base: Status, head: Status) -> Verdict | None:
 
 def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Judgement:
     """Judge one of `benchmarks` metrics. It may be called again after every new pair."""
-    size = float(np.median(np.abs(pairs).min(axis=1)))
+    size = float(np.median(np.abs(pairs)[:, :2].min(axis=1)))
     estimate = estimate_change(pairs, absolute=criteria.tolerance > criteria.threshold * size)
     if estimate.relative:
         margin = math.log1p(criteria.threshold)
@@ -92,12 +93,12 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
         pinned = half_width <= max(distance - margin, margin / 2)
         return Judgement(verdict, estimate, margin, settled=pinned)
 
-    def within(confidence: float) -> bool:
-        return max(map(abs, estimate.bounds(confidence))) <= margin * (1 + _ROUNDING)
+    def within(limit: float, confidence: float) -> bool:
+        return max(map(abs, estimate.bounds(confidence))) <= limit * (1 + _ROUNDING)
 
-    if not matters and within(0.95) and (estimate.constant or estimate.pairs >= 3):
+    if not matters and within(margin, 0.95) and (estimate.constant or estimate.pairs >= 3):
         # Stopping at the first 95% interval that fits would give a regression many chances to hide.
-        settled = estimate.constant or (estimate.pairs >= 4 and within(0.99))
+        settled = estimate.constant or (estimate.pairs >= 4 and within(_CLEARLY * margin, 0.99))
         return Judgement(Verdict.UNCHANGED, estimate, margin, settled)
     return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=matters and worse)
 

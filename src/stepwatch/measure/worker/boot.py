@@ -1,6 +1,6 @@
 """The entry point of every process that we start in a measured environment.
 
-Run as a script it serves `parent` or `worker`. An overlay's `.pth` file runs it to call `overlay`.
+Run as a script it serves `parent` or `worker`. An overlay's `.pth` file runs it to call `load`.
 """
 
 from __future__ import annotations

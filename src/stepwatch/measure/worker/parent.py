@@ -13,6 +13,7 @@ import threading
 import traceback
 from typing import NoReturn
 
+from . import linux
 from .wire import Message, encode, receive
 
 
@@ -49,12 +50,15 @@ def _preload(modules: list[str], own: list[str]) -> Message:
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     failed = []
+    gc.disable()  # imports make much to look through, and little garbage
     for name in modules:
         try:
             importlib.import_module(name)
         except Exception:  # the worker that needs it will report the error
             failed.append(name)
     gc.freeze()  # or each child's first collection would copy every page
+    gc.enable()
+    linux.make_forks_cheap()
     unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}
 
@@ -90,7 +94,8 @@ def _reap(pid: int, children: set[int], kill: bool) -> int | None:
 
 def _become_worker(request: Message, channel: int, output: int) -> NoReturn:
     try:
-        os.setsid()
+        linux.die_with_parent()
+        os.setpgid(0, 0)  # in our session, so that the kernel ends a frozen group if we are killed
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import sys
@@ -18,16 +19,16 @@ class Inherited:
     """The state that a worker began with."""
 
     def __init__(self) -> None:
-        self._modules = set(sys.modules)
+        self._module_count = len(sys.modules)  # touching each name would copy its page
         self._variables = dict(os.environ)
 
     def new_libraries(self) -> list[str]:
+        added = max(len(sys.modules) - self._module_count, 0)
+        newest_first = list(itertools.islice(reversed(sys.modules), added))
         return [
             name
-            for name in list(sys.modules)
-            if name not in self._modules
-            and name.partition(".")[0] in _SAFE_LIBRARIES
-            and not name.startswith(_STARTS_A_POOL)
+            for name in reversed(newest_first)
+            if name.partition(".")[0] in _SAFE_LIBRARIES and not name.startswith(_STARTS_A_POOL)
         ]
 
     def late_settings(self) -> list[str]:

@@ -48,17 +48,26 @@ class Subject:
 class Timing(Subject):
     """A `time_` or `timeraw_` benchmark. One of our samples is the median of `repeat` of asv's."""
 
+    def __init__(self, benchmark: Any) -> None:
+        super().__init__(benchmark)
+        self._timers: dict[bool, Any] = {}  # kept, because making one compiles code
+
     def fixed_number(self) -> int:
         """The calls in one of asv's samples, or 0 where we are free to choose."""
         return int(self.benchmark.number or self._isolated())
 
     def sample(self, request: Message) -> dict[str, Message]:
-        benchmark, number = self.benchmark, request["number"]
-        interleaved = self._isolated() and number > 1
-        make_timer = benchmark._get_interleaved_timer if interleaved else benchmark._get_timer
-        timer = make_timer(*benchmark._build_params())
+        number = request["number"]
+        timer = self._timer(self._isolated() and number > 1)
         times = [timer.timeit(number) / number for _ in range(request["repeat"])]
         return {"": reading(statistics.median(times))}
+
+    def _timer(self, interleaved: bool) -> Any:
+        if interleaved not in self._timers:
+            benchmark = self.benchmark
+            make = benchmark._get_interleaved_timer if interleaved else benchmark._get_timer
+            self._timers[interleaved] = make(*benchmark._build_params())
+        return self._timers[interleaved]
 
     def _isolated(self) -> bool:
         return bool(self.benchmark._setups and self.benchmark._setup_isolates_timed_calls)

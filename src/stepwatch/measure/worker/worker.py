@@ -41,7 +41,7 @@ class Session:
         imports.pin(request["pinned"], request["fallbacks"])
         from .suite import Suite  # asv_runner may exist only now
 
-        self._suite = Suite(request["suite"])
+        self._suite = Suite(request["suite"], request["checkout"])
         self._inherited = preloading.Inherited()
         return {}
 
@@ -89,10 +89,10 @@ class Session:
     def sample(self, request: Message) -> Message:
         from .subjects import drain_device
 
-        before = _clocks()
+        before = _usage()
         readings = self.subject.sample(request)
         drain_device()
-        usage = [now - before[index] for index, now in enumerate(_clocks())]
+        usage = [now - before[index] for index, now in enumerate(_usage())]
         return {"readings": readings, "usage": usage}
 
     def profile(self, request: Message) -> Message:
@@ -125,12 +125,12 @@ def main(descriptor: int) -> NoReturn:
     os._exit(0)
 
 
-def _clocks() -> tuple[float, float, float]:
-    """Wall time, this thread's processor time, and that of other threads and finished children."""
+def _usage() -> tuple[float, float, float, int]:
+    """Wall time; processor time here, and in other threads and finished children; page faults."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     own = time.thread_time()
     elsewhere = time.process_time() - own + children.ru_utime + children.ru_stime
-    return time.perf_counter(), own, elsewhere
+    return time.perf_counter(), own, elsewhere, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _explain(error: BaseException) -> Message:

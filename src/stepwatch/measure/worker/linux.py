@@ -1,0 +1,48 @@
+"""Two services of Linux that Python does not offer. Where they are refused, nothing happens."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+_MADV_COLLAPSE = 25  # since Linux 6.1
+_HUGE_PAGE_BYTES = 2 << 20
+
+
+@functools.cache
+def _libc() -> Any:
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError):
+            import ctypes
+
+            libc = ctypes.CDLL(None)
+            libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+            libc.prctl.argtypes = [ctypes.c_int, ctypes.c_ulong]
+            return libc
+    return None
+
+
+def die_with_parent() -> None:
+    """A frozen worker cannot notice that it was orphaned. This holds across `exec`."""
+    if libc := _libc():
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def make_forks_cheap() -> None:
+    """Move what is allocated so far to huge pages, so that a fork copies few page tables.
+
+    What a worker allocates or writes to afterwards gets ordinary pages, as in any other process.
+    """
+    if not (libc := _libc()):
+        return
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, access, _, _, _, *name = line.split()
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            if access == b"rw-p" and name in ([], [b"[heap]"]) and end - start >= _HUGE_PAGE_BYTES:
+                libc.madvise(start, end - start, _MADV_COLLAPSE)
