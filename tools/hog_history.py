@@ -8,17 +8,15 @@ Twelve commits, from 0. A hog for each core runs from commit 6 on, and commit 9 
 
 import json
 import math
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from tests.repos import run_module
 from tests.yardstick.make_repo import make_repo
+from tools.hogs import hogs
 
 COMMITS, HOGS_FROM, SLOW_FROM = 12, 6, 9
-HOG = "block = bytes(64 << 20)\nwhile True: bytearray(block)"
 
 
 def record(repo: Path, span: str) -> None:
@@ -33,13 +31,8 @@ def main() -> None:
         slowdowns = [{"matmul": 0.05} if i >= SLOW_FROM else {} for i in range(COMMITS)]
         hashes = make_repo(repo, slowdowns)
         record(repo, hashes[HOGS_FROM - 1])
-        hogs = [subprocess.Popen([sys.executable, "-c", HOG]) for _ in range(os.cpu_count() or 1)]
-        try:
+        with hogs():
             record(repo, hashes[-1])
-        finally:
-            for hog in hogs:
-                hog.kill()
-                hog.wait()
         run_module("stepwatch", "publish", cwd=repo)
         for index, commit in enumerate(hashes):
             (path,) = repo.glob(f".asv/results/m/{commit[:8]}-*.json")

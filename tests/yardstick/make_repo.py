@@ -9,6 +9,7 @@ makes an edit that does no work, as most pull requests do.
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,15 +17,15 @@ from pathlib import Path
 
 OPERATIONS = "train prefill decode attention matmul loss adamw sample shuffle guard".split()  # noqa: SIM905
 
-SUITE = f"""import subject
+SUITE = """import {module}
 
 
 class Ops:
-    params = {OPERATIONS}
+    params = {operations}
     param_names = ["op"]
 
     def setup(self, op):
-        self.run = subject.build(op)
+        self.run = {module}.build(op)
 
     def time_op(self, op):
         self.run()
@@ -37,7 +38,6 @@ CONFIG = {
     "branches": ["main"],
     "plugins": [".stepwatch.asv_plugin"],
     "environment_type": "overlay",
-    "matrix": {"env_nobuild": {"OMP_NUM_THREADS": ["1"]}},
     "env_dir": ".asv/env",
     "results_dir": ".asv/results",
     "html_dir": ".asv/html",
@@ -50,13 +50,26 @@ def git(repo: Path, *arguments: str) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
-def make_repo(repo: Path, slowdowns: Sequence[Mapping[str, float]], seed: int = 0) -> list[str]:
-    """Create one commit for each entry of `slowdowns` and return their hashes."""
+def make_repo(
+    repo: Path,
+    slowdowns: Sequence[Mapping[str, float]],
+    seed: int = 0,
+    *,
+    module: str = "subject",
+    operations: Sequence[str] = OPERATIONS,
+    threads: int = 1,
+) -> list[str]:
+    """Create one commit for each entry of `slowdowns` and return their hashes.
+
+    The operations are those of `module`, which is `subject` or `real_work`.
+    """
     rng = random.Random(seed)
     (repo / "benchmarks").mkdir(parents=True)
     (repo / "benchmarks/__init__.py").touch()
-    (repo / "benchmarks/suite.py").write_text(SUITE)
-    (repo / "asv.conf.json").write_text(json.dumps(CONFIG, indent=2))
+    (repo / "benchmarks/suite.py").write_text(SUITE.format(module=module, operations=operations))
+    matrix = {"env_nobuild": {"OMP_NUM_THREADS": [str(threads)]}}
+    (repo / "asv.conf.json").write_text(json.dumps(CONFIG | {"matrix": matrix}, indent=2))
+    shutil.copy(Path(__file__).with_name(f"{module}.py"), repo)
     (repo / ".gitignore").write_text(".asv/\n__pycache__/\n")
     git(repo, "init", "-b", "main")
     subject = Path(__file__).with_name("subject.py").read_text()

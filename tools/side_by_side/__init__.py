@@ -1,0 +1,1 @@
+"""stepwatch and stock asv, on repositories whose true slowdowns are known."""

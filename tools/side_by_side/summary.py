@@ -1,0 +1,44 @@
+"""Trials as a Markdown table."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from tools.side_by_side.scenarios import SCENARIOS
+from tools.side_by_side.trial import Trial
+
+_HEADINGS = (
+    *("Scenario", "Comparisons", "Found", "With a false alarm"),
+    *("Decided", "Intervals that cover", "Median time"),
+)
+
+
+def table(trials: Sequence[Trial]) -> str:
+    groups = ([trial for trial in trials if trial.scenario == name] for name in SCENARIOS)
+    lines = [_HEADINGS, ["---"] * len(_HEADINGS), *(cells(group) for group in groups if group)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def cells(trials: Sequence[Trial]) -> list[str]:
+    scenario = SCENARIOS[trials[0].scenario]
+    rows = [row for trial in trials for row in trial.rows.values()]
+    false_alarms = (
+        any(row.verdict == "regressed" for row in untouched)
+        for trial in trials
+        if (untouched := [row for row in trial.rows.values() if row.planted == 1])
+    )
+    # Real work has no exact ratio, unless it is left alone.
+    known = [row for row in rows if scenario.module == "subject" or row.planted == 1]
+    return [
+        trials[0].scenario,
+        str(len(trials)),
+        _share(row.verdict == "regressed" for row in rows if row.planted > 1),
+        _share(false_alarms),
+        _share(row.verdict != "inconclusive" for row in rows if scenario.tool == "stepwatch"),
+        _share(r.interval[0] <= r.planted <= r.interval[1] for r in known if r.interval),
+        f"{statistics.median(trial.took_s for trial in trials):.0f} s",
+    ]
+
+
+def _share(outcomes: Iterable[bool]) -> str:
+    listed = list(outcomes)
+    return f"{sum(listed)} of {len(listed)}" if listed else ""
