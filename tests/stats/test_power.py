@@ -47,10 +47,15 @@ def test_the_finest_margin_clears_unchanged_code_and_half_of_it_does_not():
     assert share_called(Verdict.UNCHANGED, 0.03, 0, 16, Criteria(threshold=margin / 2)) < 0.4
 
 
-def test_the_pairs_needed_clear_unchanged_code_unless_no_number_would():
+def test_the_pairs_needed_clear_unchanged_code_and_call_twice_the_margin_unless_no_number_would():
     needed = Simulation(noise_of(0.015), SUITE).pairs_needed()
-    assert share_called(Verdict.UNCHANGED, 0.015, 0, needed, Criteria()) >= 0.75
-    assert share_called(Verdict.UNCHANGED, 0.015, 0, needed // 2, Criteria()) < 0.75
+
+    def worse_share(pairs):
+        aims = ((Verdict.UNCHANGED, 0), (Verdict.REGRESSED, 2 * math.log(1.02)))
+        return min(share_called(aim, 0.015, change, pairs, Criteria()) for aim, change in aims)
+
+    assert worse_share(needed) >= 0.75
+    assert worse_share(needed // 2) < 0.75
     assert Simulation(noise_of(0.5), SUITE).pairs_needed() is None
 
 

@@ -117,6 +117,14 @@ def test_a_pair_measured_in_a_storm_counts_for_little():
     assert judge([*calm, Pair(1.0, 0.8, 0.005)], Criteria()).verdict is Verdict.INCONCLUSIVE
 
 
+def test_pairs_of_little_weight_do_not_make_up_the_number_that_a_change_needs():
+    unlucky = [Pair(1.0, head, 0.003) for head in (1.1, 1.101, 1.099)]
+    assert (
+        judge([*unlucky, *[Pair(1.0, 1.0, 0.03)] * 2], Criteria(), 10).verdict
+        is not Verdict.REGRESSED
+    )
+
+
 def test_pairs_that_agree_more_than_their_samples_allow_are_not_believed():
     lucky = [Pair(base, head, 0.1) for base, head in noisy_pairs(1.05, count=6, spread=0.001)]
     assert judge(lucky, Criteria()).verdict is Verdict.INCONCLUSIVE
@@ -176,7 +184,8 @@ def test_the_interval_covers_the_truth_as_often_as_it_claims(count):
 
 @pytest.mark.parametrize("count", [5, 20])
 def test_weighted_pairs_cover_the_truth_too(count):
-    bounds = (
-        estimate_change(sampled_pairs(1.05, count, 0.05, seed, 1.0)).bounds() for seed in range(500)
+    drawn = np.random.default_rng(0).choice(
+        sampled_pairs(1.05, 10_000, 0.05, 0, 1.0), (2000, count)
     )
+    bounds = (estimate_change(pairs).bounds() for pairs in drawn)
     assert 0.93 < np.mean([low <= math.log(1.05) <= high for low, high in bounds]) < 0.98

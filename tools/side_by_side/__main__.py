@@ -3,7 +3,7 @@
     python -m tools.side_by_side [SCENARIO ...] [--trials N] [--log FILE]
 
 All scenarios take about two hours, and need the machine to themselves. They take turns, so that
-each meets the same noise. Trials that are already in the log are not repeated.
+each meets the same noise. Trials that the log holds for the same committed source are kept.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import msgspec
 
 from tools.side_by_side.scenarios import SCENARIOS
 from tools.side_by_side.summary import cells, table
-from tools.side_by_side.trial import Trial, run_trial
+from tools.side_by_side.trial import Trial, run_trial, source_hash
 
 
 def main() -> None:
@@ -33,7 +33,11 @@ def main() -> None:
 
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.touch()
-    trials = msgspec.json.Decoder(Trial).decode_lines(options.log.read_bytes())
+    logged, source = (
+        msgspec.json.Decoder(Trial).decode_lines(options.log.read_bytes()),
+        source_hash(),
+    )
+    trials = [trial for trial in logged if trial.source == source]
     counts = {
         name: SCENARIOS[name].trials if options.trials is None else options.trials
         for name in options.scenarios or SCENARIOS

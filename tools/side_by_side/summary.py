@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from tools.side_by_side.scenarios import SCENARIOS
-from tools.side_by_side.trial import Trial
+from tools.side_by_side.trial import Row, Trial
 
 _HEADINGS = (
     *("Scenario", "Comparisons", "Found", "With a false alarm"),
-    *("Decided", "Intervals that cover", "Median time"),
+    *("Rightly decided", "Intervals that cover", "Median time"),
 )
 
 
@@ -33,10 +33,14 @@ def cells(trials: Sequence[Trial]) -> list[str]:
         str(len(trials)),
         _share(row.verdict == "regressed" for row in rows if row.planted > 1),
         _share(false_alarms),
-        _share(row.verdict != "inconclusive" for row in rows if scenario.tool == "stepwatch"),
+        _share(_is_right(row) for row in rows if scenario.tool == "stepwatch"),
         _share(r.interval[0] <= r.planted <= r.interval[1] for r in known if r.interval),
         f"{statistics.median(trial.took_s for trial in trials):.0f} s",
     ]
+
+
+def _is_right(row: Row) -> bool:
+    return row.verdict == ("regressed" if row.planted > 1 else "unchanged")
 
 
 def _share(outcomes: Iterable[bool]) -> str:

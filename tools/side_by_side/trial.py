@@ -12,10 +12,11 @@ from pathlib import Path
 import msgspec
 
 from tests.repos import run_module
-from tests.yardstick.make_repo import make_repo
+from tests.yardstick.make_repo import git, make_repo
 from tools.hogs import hogs
 from tools.side_by_side.scenarios import Scenario
 
+_JUDGED = ("regressed", "improved", "unchanged", "inconclusive")
 _ASV_ROUNDS = 2
 _ASV_REGRESSION = re.compile(r"^\| \+ .*time_op\('(\w+)'\)", re.MULTILINE)
 _ASV_ENDINGS = ("NOT SIGNIFICANTLY CHANGED", "CHANGED SIGNIFICANTLY")
@@ -29,6 +30,7 @@ class Row(msgspec.Struct, frozen=True):
 
 
 class Trial(msgspec.Struct, frozen=True):
+    source: str  # git's hash of the `src` folder that was tried
     scenario: str
     seed: int
     took_s: float
@@ -37,10 +39,23 @@ class Trial(msgspec.Struct, frozen=True):
 
 
 def run_trial(name: str, scenario: Scenario, seed: int, previous: Trial | None) -> Trial:
+    sampling_s = 0.0
+    if scenario.tool == "tuned asv":
+        # What start-up left of the budget last time, and never less than a tenth of it.
+        least_s = scenario.budget_s / 10
+        previous = previous or _run(name, scenario, seed, least_s)
+        sampling_s = max(scenario.budget_s - previous.took_s + previous.asv_sampling_s, least_s)
+    return _run(name, scenario, seed, sampling_s)
+
+
+def source_hash() -> str:
+    return git(Path(__file__).parent, "rev-parse", "HEAD:src")
+
+
+def _run(name: str, scenario: Scenario, seed: int, sampling_s: float) -> Trial:
     operations = scenario.operations
     slowed = random.Random(seed).sample(operations, min(3, len(operations)))
     planted = {operation: 1 + scenario.slowdown * (operation in slowed) for operation in operations}
-    sampling_s = _asv_sampling_s(scenario, previous) if scenario.tool == "tuned asv" else 0.0
     with tempfile.TemporaryDirectory() as folder:
         repo = Path(folder, "repo")
         slowdowns = [{}, dict.fromkeys(slowed if scenario.slowdown else [], scenario.slowdown)]
@@ -54,7 +69,7 @@ def run_trial(name: str, scenario: Scenario, seed: int, previous: Trial | None) 
                 rows = _stepwatch(repo, commits, planted, scenario)
             else:
                 rows = _asv(repo, commits, planted, sampling_s)
-            return Trial(name, seed, time.monotonic() - began, rows, sampling_s)
+            return Trial(source_hash(), name, seed, time.monotonic() - began, rows, sampling_s)
 
 
 def _stepwatch(
@@ -66,6 +81,10 @@ def _stepwatch(
     if done.returncode not in (0, 1):
         raise SystemExit(done.stderr)
     results = {row["name"].split("'")[1]: row for row in json.loads(report.read_text())["results"]}
+    if set(results) != set(planted) or any(
+        row["verdict"] not in _JUDGED for row in results.values()
+    ):
+        raise SystemExit(done.stdout)
     return {
         operation: Row(planted[operation], row["verdict"], row["interval"], row["pairs"])
         for operation, row in results.items()
@@ -85,16 +104,10 @@ def _asv(
         flags += ["-a", f"rounds={_ASV_ROUNDS}", "-a", f"repeat=(10,100000,{each_s})"]
     home = {"HOME": str(repo.parent)}
     done = run_module("asv", "continuous", *commits, *flags, cwd=repo, env=home)
-    if not any(ending in done.stdout for ending in _ASV_ENDINGS):
+    if "failed" in done.stdout or not any(ending in done.stdout for ending in _ASV_ENDINGS):
         raise SystemExit(done.stdout + done.stderr)
     flagged = _ASV_REGRESSION.findall(done.stdout)
     return {
         operation: Row(ratio, "regressed" if operation in flagged else "not flagged")
         for operation, ratio in planted.items()
     }
-
-
-def _asv_sampling_s(scenario: Scenario, previous: Trial | None) -> float:
-    """What the previous trial's start-up left of the budget, and never less than a tenth of it."""
-    overhead_s = previous.took_s - previous.asv_sampling_s if previous else scenario.budget_s
-    return max(scenario.budget_s - overhead_s, scenario.budget_s / 10)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,7 @@ class Crew:
         self._caches: dict[tuple[Side, Path, str], Path | Problem] = {}
         self._idle: _Team | None = None
         self.reused = False  # whether the latest workers had run another benchmark before
+        self.start_s = 0.0  # how long they took to start, and to load their first
 
     def timeout_s(self, cell: Cell) -> float:
         try:
@@ -71,6 +73,7 @@ class Crew:
             if team:
                 closing.callback(team.close)
             folders = {side: self._folder(job, side, cleanup) for side in sides}
+            began = time.monotonic()
             if team is None:
                 suites = {side: cell.suite for side, cell in cells.items()}
                 shuffle = job.cell.kind != "peak"
@@ -82,6 +85,8 @@ class Crew:
                 _send_load(worker, cells[worker.side], folders[worker.side])
             for worker in workers:
                 worker.reply(self._import_timeout_s(job.cell))
+            if not self.reused:
+                self.start_s = time.monotonic() - began
             yield workers
             for worker in workers:
                 reply = worker.ask("finish", self.timeout_s(job.cell))

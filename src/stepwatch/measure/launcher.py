@@ -58,7 +58,7 @@ class Launcher:
                 on_error.callback(workers[side].close)
                 layout_file = side.layout_file and str(side.layout_file)
                 place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
-                place["checkout"] = str(side.checkout)
+                place |= {"checkout": str(side.checkout), "scratch": str(self._scratch)}
                 workers[side].send("enter", shuffle=shuffle, **place, **self._shared)
             for worker in workers.values():
                 worker.reply(START_TIMEOUT_S)

@@ -23,7 +23,7 @@ _SAMPLE_S = 0.004
 _WARM_UP_S = 0.01
 _QUICK_S, _SLOW_S = 0.1, 0.5
 _LEAST_SAMPLING_S = 0.06
-_LEAST_SPAWNED_SAMPLING_S = 0.3  # such a pair is dear, even where another job paid for it
+_REUSED_SHARE = 0.1  # of the time that a pair took to start, where another job paid for that
 _SAMPLING_SHARE = 0.7  # of the time that a pair took to get ready
 _MOST_SAMPLES = 64  # more would only measure one pair's luck more precisely
 _MOST_SETTLING_SAMPLES = 8
@@ -52,6 +52,8 @@ class Visit:
         self._rng = rng
         self._timeout_s = crew.timeout_s(job.cell)
         self._began = time.monotonic()
+        # Sides that are measured one at a time must still make the same calls.
+        self._warm_up_samples: int | None = None
         self._samples: int | None = None
 
     def run(self, sides: Sequence[Side]) -> Readings:
@@ -115,28 +117,30 @@ class Visit:
         self._began += time.monotonic() - ready  # later visits do not pay for this
         with self._on_one_core(workers):
             self._warm_up(workers, pace)
-            for _ in range(self._sample_count(pace, workers[0].forked)):
+            for _ in range(self._sample_count(pace)):
                 for label, reply in self._turn(workers, pace.number, pace.repeat).items():
                     readings[label].append(reply["readings"])
         return readings
 
     def _warm_up(self, workers: Sequence[Worker], pace: Pace) -> None:
         """A young heap grows for a few calls, in a different call for each process."""
+        agreed = self._warm_up_samples
+        count = pace.warm_up_samples if agreed is None else agreed
         replies: dict[str, Message] = {}
-        for _ in range(pace.warm_up_samples):
+        for _ in range(count):
             replies = self._turn(workers, pace.number, pace.repeat)
-        if not pace.settles:
-            return
-        for _ in range(_MOST_SETTLING_SAMPLES):
-            if not any(Usage(*reply["usage"]).touches_new_memory for reply in replies.values()):
-                return
+        while agreed is None and pace.settles and _touch_new_memory(replies):
+            if count == pace.warm_up_samples + _MOST_SETTLING_SAMPLES:
+                self._job.pace = dataclasses.replace(pace, settles=False)  # they always will
+                break
             replies = self._turn(workers, pace.number, pace.repeat)
-        self._job.pace = dataclasses.replace(pace, settles=False)  # it always will
+            count += 1
+        self._warm_up_samples = count
 
-    def _sample_count(self, pace: Pace, forked: bool) -> int:
+    def _sample_count(self, pace: Pace) -> int:
         """Few: the evidence grows with each pair, and only with the logarithm of its precision."""
         if self._samples is None:
-            least_s = _LEAST_SAMPLING_S if forked else _LEAST_SPAWNED_SAMPLING_S
+            least_s = max(_LEAST_SAMPLING_S, _REUSED_SHARE * self._crew.start_s)
             sampling_s = max(least_s, _SAMPLING_SHARE * (time.monotonic() - self._began))
             fitting = round(sampling_s / (2 * pace.sample_s))
             fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < _QUICK_S else 1
@@ -187,13 +191,14 @@ class Visit:
             return
         allowed = os.sched_getaffinity(0)
         core = {self._rng.choice(sorted(allowed))}
-        _set_affinity(workers, core)
-        os.sched_setaffinity(0, allowed - core or core)  # out of their caches
+        pids = [worker.pid for worker in workers]
+        _set_affinity(pids, core)
+        _set_affinity([0], allowed - core or core)  # this process stays out of their caches
         try:
             yield
         finally:
-            os.sched_setaffinity(0, allowed)
-        _set_affinity(workers, allowed)
+            _set_affinity([0], allowed)
+        _set_affinity(pids, allowed)
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -204,7 +209,11 @@ def _longest_s(replies: Mapping[str, Message]) -> float:
     return max(Usage(*reply["usage"]).wall_s for reply in replies.values())
 
 
-def _set_affinity(workers: Sequence[Worker], cores: set[int]) -> None:
-    for worker in workers:
+def _touch_new_memory(replies: Mapping[str, Message]) -> bool:
+    return any(Usage(*reply["usage"]).touches_new_memory for reply in replies.values())
+
+
+def _set_affinity(pids: Sequence[int], cores: set[int]) -> None:
+    for pid in pids:
         with contextlib.suppress(OSError):
-            os.sched_setaffinity(worker.pid, cores)
+            os.sched_setaffinity(pid, cores)

@@ -1,6 +1,7 @@
 """From samples to an estimate of the change. The process pair is the unit of replication."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,7 +33,7 @@ def summarize_turns(base: Sequence[float], head: Sequence[float], *, base_leads:
     """
     old, new = np.asarray(base, dtype=float), np.asarray(head, dtype=float)
     if np.array_equal(old, new) or np.ptp(old) == np.ptp(new) == 0:
-        return Pair(float(np.median(old)), float(np.median(new)))
+        return Pair(_median(old), _median(new))
     later, earlier = slice(1, None), slice(-1)
     old = np.concatenate([old, old[later if base_leads else earlier]])
     new = np.concatenate([new, new[earlier if base_leads else later]])
@@ -61,7 +62,7 @@ class Estimate:
     change: float
     standard_error: float
     pairs: int
-    kept_pairs: int
+    kept_pairs: int  # how many count, after trimming and weighing
     constant: bool
 
     def bounds(self, confidence: float = 0.95) -> tuple[float, float]:
@@ -82,22 +83,19 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
     base, head, *rest = np.asarray(pairs, dtype=float).T
     relative = not absolute and _one_sign(base, head)
     changes = np.sign(base) * np.log(head / base) if relative else head - base
-    least_error = 0.0
+    count = len(changes)
     if rest and rest[0].all():
         scatter = rest[0] / np.abs(base * np.sqrt(head / base)) if relative else rest[0]
-        weights = _weights(scatter)
-        changes = _weigh(changes, weights)
-        # A few pairs can agree by luck, and more closely than their own samples allow.
-        least_error = float(np.linalg.norm(weights * scatter)) / len(changes)
-    count = len(changes)
-    kept = count - 2 * int(count * _PAIR_TRIM)
-    change = _trimmed_mean(changes, _PAIR_TRIM)
-    error = max(_error_of_trimmed_mean(changes, _PAIR_TRIM), least_error)
+        change, error, kept = _weighted_average(changes, scatter)
+    else:
+        change = _trimmed_mean(changes, _PAIR_TRIM)
+        error = _error_of_trimmed_mean(changes, _PAIR_TRIM)
+        kept = count - 2 * int(count * _PAIR_TRIM)
     constant = bool(np.ptp(base) == 0 and np.ptp(head) == 0)
     if constant:
         levels = float(base[0]), float(head[0])
     elif relative:
-        middle = float(np.median(base * np.sqrt(head / base)))
+        middle = _median(base * np.sqrt(head / base))
         half = math.exp(math.copysign(1, middle) * change / 2)
         levels = middle / half, middle * half
     elif np.ptp(base) == 0:  # keeps a base of exactly zero at zero, where a ratio has no meaning
@@ -105,28 +103,39 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
     elif np.ptp(head) == 0:
         levels = float(head[0]) - change, float(head[0])
     else:
-        middle = float(np.median((base + head) / 2))
+        middle = _median((base + head) / 2)
         levels = middle - change / 2, middle + change / 2
     return Estimate(*levels, relative, change, error, count, kept, constant)
 
 
-def _weights(scatter: Floats) -> Floats:
-    """Scatter says nothing of which side was slower, so it cannot favour one.
+def _weighted_average(changes: Floats, scatter: Floats) -> tuple[float, float, int]:
+    """The change, its standard error, and how many pairs it rests on.
 
-    No pair gets more than twice the median's weight: calm samples may be of an unlucky process.
+    Scatter says nothing of which side was slower, so it cannot favour one. No pair gets more than
+    twice the median's weight, since calm samples may be those of an unlucky process.
     """
-    weights = 1 / (1 + (scatter / np.median(scatter)) ** 2)
-    relative: Floats = weights / weights.mean()
-    return relative
+    count = len(changes)
+    cut = int(count * _PAIR_TRIM)
+    weights = 1 / (1 + (scatter / _median(scatter)) ** 2)
+    weights /= weights.mean()
+    change = _median(changes)
+    for _ in range(3):  # the pairs that pull hardest are trimmed, and that depends on the centre
+        pulls = weights * (changes - change)
+        middle = np.argsort(pulls)[cut : count - cut]
+        change += float(pulls[middle].sum() / weights[middle].sum())
+    if count > 1:  # a heavy pair draws the centre towards itself, which hides part of its pull
+        pulls *= (count - 1) / (count - weights)
+    error = _error_of_trimmed_mean(pulls, _PAIR_TRIM) / float(weights[middle].mean())
+    # A few pairs can agree by luck, and more closely than their own samples allow.
+    least_error = float(np.linalg.norm(weights * scatter)) / count
+    # Kish's effective size: a pair of little weight is no witness for the others.
+    effective = max(2, round(len(middle) / float(np.mean(weights**2))))
+    return change, max(error, least_error), min(len(middle), effective)
 
 
-def _weigh(changes: Floats, weights: Floats) -> Floats:
-    """Scale each change's distance from their centre, so that a plain average is a weighted one."""
-    centre = float(np.median(changes))
-    for _ in range(3):
-        weighed = centre + weights * (changes - centre)
-        centre = _trimmed_mean(weighed, _PAIR_TRIM)
-    return weighed
+def _median(values: Floats) -> float:
+    """Several times quicker than numpy's on a few values, and the judge asks after every pair."""
+    return float(statistics.median(values.tolist()))
 
 
 def _one_sign(first: Floats, second: Floats) -> bool:

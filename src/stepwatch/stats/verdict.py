@@ -1,11 +1,10 @@
 """The seven verdicts, and when a benchmark has been measured enough."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-
-import numpy as np
 
 from stepwatch.stats.direction import Better
 from stepwatch.stats.paired import Estimate, Pair, estimate_change
@@ -71,7 +70,7 @@ def judge_statuses(base: Status, head: Status) -> Verdict | None:
 
 def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Judgement:
     """Judge one of `benchmarks` metrics. It may be called again after every new pair."""
-    size = float(np.median(np.abs(pairs)[:, :2].min(axis=1)))
+    size = statistics.median(min(abs(pair[0]), abs(pair[1])) for pair in pairs)
     estimate = estimate_change(pairs, absolute=criteria.tolerance > criteria.threshold * size)
     if estimate.relative:
         margin = math.log1p(criteria.threshold)
@@ -97,7 +96,7 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
         return max(map(abs, estimate.bounds(confidence))) <= limit * (1 + _ROUNDING)
 
     if not matters and within(margin, 0.95) and (estimate.constant or estimate.pairs >= 3):
-        # Stopping at the first 95% interval that fits would give a regression many chances to hide.
+        # The interval of a few pairs can fit by luck, and hide a clear regression.
         settled = estimate.constant or (estimate.pairs >= 4 and within(_CLEARLY * margin, 0.99))
         return Judgement(Verdict.UNCHANGED, estimate, margin, settled)
     return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=matters and worse)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import importlib.machinery
 import itertools
 import pickle
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +17,9 @@ CACHE_FILE = "cache.pickle"  # asv's name for it
 
 
 class Suite:
-    def __init__(self, root: str, checkout: str) -> None:
+    def __init__(self, root: str) -> None:
         self._root = Path(root)
         pin({self._root.name: str(self._root.parent)}, {})
-        _confine_bytecode(root, checkout)
 
     def describe(self, module: str) -> list[Message]:
         """The module's benchmarks, as asv would write them to benchmarks.json."""
@@ -79,20 +76,3 @@ def write_cache(benchmark: Any) -> None:
 def read_cache(benchmark: Any) -> None:
     if benchmark.setup_cache_key is not None:
         benchmark.set_cache(pickle.loads(Path(CACHE_FILE).read_bytes()))
-
-
-def _confine_bytecode(suite: str, checkout: str) -> None:
-    """Write none into the suite, which is the user's folder, and always some into our checkout.
-
-    Container images often turn bytecode off, and each worker would compile the whole project.
-    """
-    loader: Any = importlib.machinery.SourceFileLoader
-    write, unwanted = loader.set_data, sys.dont_write_bytecode
-
-    def write_where_allowed(self: Any, path: str, data: bytes, **options: Any) -> None:
-        ours = Path(path).resolve().is_relative_to(Path(checkout).resolve())
-        if ours or not (unwanted or Path(path).is_relative_to(suite)):
-            write(self, path, data, **options)
-
-    loader.set_data = write_where_allowed
-    sys.dont_write_bytecode = False

@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import entropy, imports, preloading
+from . import bytecode, entropy, imports, preloading
 from .wire import Message, encode, receive
 
 if TYPE_CHECKING:
@@ -41,7 +41,8 @@ class Session:
         imports.pin(request["pinned"], request["fallbacks"])
         from .suite import Suite  # asv_runner may exist only now
 
-        self._suite = Suite(request["suite"], request["checkout"])
+        bytecode.keep(request["suite"], request["checkout"], request["scratch"])
+        self._suite = Suite(request["suite"])
         self._inherited = preloading.Inherited()
         return {}
 
