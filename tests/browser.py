@@ -2,13 +2,14 @@
 
 import functools
 import http.server
-import os
 import shutil
 import threading
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+
+from tests.lacking import lacking
 
 FLAGS = [
     "--disable-gpu",
@@ -25,7 +26,7 @@ TIMEOUT_MS = 60_000
 def chromium():
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
     if executable is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+        lacking("chromium is not on PATH")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=TIMEOUT_MS)

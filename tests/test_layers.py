@@ -29,5 +29,5 @@ def test_imports_go_down():
     layers, found = documented_layers(), set(imports())
     assert {name for pair in found for name in pair} - set(layers) == set(), "add it to the list"
     upward = {(user, used) for user, used in found if layers[used] < layers[user]}
-    assert upward <= {("config", "history")}
+    assert upward == set()
     assert ("measure", "history") not in found

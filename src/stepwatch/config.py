@@ -101,6 +101,12 @@ class Config:
         return replace(self, settings=settings)
 
 
+def means_overlay(environment_type: str | None, choice: str | None = None) -> bool:
+    """An `existing` environment would measure the same code on both sides, so it does too."""
+    chosen = (choice or "").startswith("overlay")
+    return chosen or environment_type in (None, "", "existing", "overlay")
+
+
 def records_dir(results_dir: Path) -> Path:
     """For our own records. Beside asv's folder, since asv warns of files that it does not know."""
     results_dir = results_dir.resolve()

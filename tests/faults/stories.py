@@ -66,7 +66,7 @@ def full_disk(project):
 
     project.repo.write({"benchmarks/s.py": FILLS_AND_TIDIES_UP})
     measure = cli("run", "--machine", "box")
-    for command in (measure, project.find()[0]):
+    for command in (measure, project.find()[0], cli("compare", "HEAD")):
         refused(command, "s.track_saves failed")
     project.repo.write({"benchmarks/s.py": SUITE})
 

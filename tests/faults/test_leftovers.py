@@ -15,6 +15,7 @@ from stepwatch.config import load_config
 from stepwatch.files import draft_in, remove_abandoned_drafts
 from stepwatch.git import Repository
 from stepwatch.measure.asv_api import BuildError, Slot, open_repository
+from stepwatch.measure.leftovers import repairable
 from stepwatch.measure.revisions import Revision
 from stepwatch.report.site.output import replacing
 
@@ -66,6 +67,17 @@ def test_a_build_that_outlived_its_command_is_ended_before_the_next(repo, tmp_pa
     except psutil.NoSuchProcess:
         survived = False
     assert not survived
+
+
+def test_a_daemon_that_a_build_started_is_spared(tmp_path):
+    repairs = []
+    with pytest.raises(KeyboardInterrupt), repairable(tmp_path / "busy", interrupt):
+        daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        interrupt()
+    with repairable(tmp_path / "busy", lambda: repairs.append(daemon.poll())):
+        daemon.kill()
+        daemon.wait()
+    assert repairs == [None]
 
 
 def test_a_damaged_checkout_is_replaced_and_the_users_own_is_left_alone(repo):
@@ -146,9 +158,14 @@ def site(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("script_makes_the_folder", [False, True])
 @pytest.mark.parametrize("renames", range(3))
-def test_a_publish_killed_during_the_swap_loses_nothing_and_leaves_nothing(site, renames):
+def test_a_publish_killed_during_the_swap_loses_nothing_and_leaves_nothing(
+    site, renames, script_makes_the_folder
+):
     assert subprocess.call([sys.executable, "-c", KILLED_PUBLISH, site, str(renames)]) == 9
+    if script_makes_the_folder:
+        site.mkdir(exist_ok=True)
     publish_page(site, "next")
     assert [(site / name).read_text() for name in ("CNAME", "index.html")] == [
         "example.com",

@@ -9,16 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+from tests.lacking import lacking
 
 ROOT = Path(__file__).resolve().parents[2]
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
-
-
-def lacking(what):
-    if os.environ.get("CI"):
-        pytest.fail(what)
-    pytest.skip(what)
 
 
 def program(name):

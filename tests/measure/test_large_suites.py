@@ -48,7 +48,7 @@ def test_a_module_that_is_slow_to_import_is_named():
     assert "graphs took 41 s" in note
 
 
-def test_benchmarks_that_the_budget_did_not_reach_share_one_line():
+def test_benchmarks_that_the_budget_did_not_reach_are_named_on_one_line():
     unreached = [Result(name=f"s.time_{n}", verdict=Verdict.INCONCLUSIVE) for n in range(300)]
     seen = Result(name="s.time_seen", verdict=Verdict.INCONCLUSIVE, base=1.0, head=1.1, ratio=1.1)
     comparison = Comparison(
@@ -65,5 +65,5 @@ def test_benchmarks_that_the_budget_did_not_reach_share_one_line():
     print_page(page(comparison), make_console(stream))
     rows = [line for line in stream.getvalue().splitlines() if "s.time_" in line]
     assert len(rows) == 2
-    assert "s.time_seen" in rows[0]
-    assert "s.time_0 and 299 more" in rows[1]
+    assert rows[0].removeprefix("Not reached: ").split(", ") == [row.name for row in unreached]
+    assert "s.time_seen" in rows[1]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stepwatch.cli import options
 from stepwatch.errors import UserError
 
 
@@ -29,9 +30,7 @@ def publish(
         str | None,
         typer.Option(metavar="NAME", help="The branch to show. Default: the main branch."),
     ] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The asv.conf.json to use.")
-    ] = None,
+    config: options.ConfigFile = None,
 ) -> None:
     """Turn the recorded results into a static site.
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from stepwatch.config import Config
+from stepwatch.config import Config, means_overlay
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
 from stepwatch.github import plan
@@ -17,8 +17,6 @@ from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import Problem
 from stepwatch.report import wording
 from stepwatch.report.json_form import render_json
-
-_OVERLAYS = (None, "", "existing", "overlay")
 
 
 class EmptyShard(UserError):
@@ -116,8 +114,7 @@ def compare(job: Job, runner_name: str, shard: int, out: Path, base_python: str 
 
 
 def _uses_overlay(config: Config) -> bool:
-    chosen = config.settings.environment or ""
-    return config.asv.environment_type in _OVERLAYS or chosen.startswith("overlay")
+    return means_overlay(config.asv.environment_type, config.settings.environment)
 
 
 def _write(path: Path, part: PartFile) -> None:

@@ -1,6 +1,5 @@
 """Building the site, and getting it to GitHub Pages without replacing anyone else's."""
 
-import tempfile
 from pathlib import Path, PurePosixPath
 
 from stepwatch.errors import UserError
@@ -95,16 +94,10 @@ def _commit_folder(job: Job, site: Path, source: PagesSource, sub_folder: str) -
                 f"{folder} on the branch {source.branch} holds files that stepwatch did not "
                 'publish, so it was left as it is. Name another folder under "pages".'
             )
-        listing = [f"0 {'0' * len(tip)}\t{name}\0" for name in old]  # mode 0 removes
-        listing += [f"100644 {blob}\t{folder}/{name}\0" for name, blob in blobs.items()]
-        with tempfile.TemporaryDirectory(prefix="stepwatch-") as scratch:
-            index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
-            git.run("read-tree", tip, **index)
-            git.run("update-index", "-z", "--index-info", stdin="".join(listing), **index)
-            tree = git.run("write-tree", **index)
-        if tree == git.run("rev-parse", f"{tip}^{{tree}}"):
+        new = {f"{folder}/{name}": blob for name, blob in blobs.items()}
+        commit = git.commit(tip, new, f"Update {folder}", removing=old)
+        if git.run("rev-parse", f"{commit}^{{tree}}") == git.run("rev-parse", f"{tip}^{{tree}}"):
             return
-        commit = git.run("commit-tree", "--no-gpg-sign", "-p", tip, tree, stdin=f"Update {folder}")
         try:
             git.run("push", "--quiet", "origin", f"{commit}:{ref}")
             return

@@ -82,9 +82,16 @@ class Plumbing:
     def store(self, text: str) -> str:
         return self.run("hash-object", "-w", "--no-filters", "--stdin", stdin=text)
 
-    def commit(self, parent: str | None, blobs: Mapping[str, str], message: str) -> str:
+    def commit(
+        self,
+        parent: str | None,
+        blobs: Mapping[str, str],
+        message: str,
+        removing: Sequence[str] = (),
+    ) -> str:
         """A commit, on no branch yet, that lays these files over its parent's."""
-        listing = "".join(f"100644 {blob}\t{name}\0" for name, blob in blobs.items())
+        listing = "".join(f"0 {'0' * len(parent or '')}\t{name}\0" for name in removing)
+        listing += "".join(f"100644 {blob}\t{name}\0" for name, blob in blobs.items())
         scratch = draft_in(self.own_dir().absolute())
         remove_abandoned_drafts(scratch.parent)
         scratch.mkdir(parents=True)

@@ -20,7 +20,7 @@ from asv.plugin_manager import plugin_manager
 from asv.plugins.git import Git
 
 from stepwatch.asv_plugin import Overlay
-from stepwatch.config import Config
+from stepwatch.config import Config, means_overlay
 from stepwatch.disk import DiskFullError, needing_room, refuse_full_disk
 from stepwatch.errors import UserError
 from stepwatch.git import REPOSITORY_VARIABLES, Repository
@@ -183,10 +183,8 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
             plugin_manager.import_plugin(plugin)
         except ImportError as error:
             raise util.UserError(f'{error}. Install it, or take it out of "plugins".') from None
-    # An `existing` environment would measure the same code on both sides.
-    if conf.environment_type in (None, "", "existing") or (choice or "").startswith("overlay"):
+    if means_overlay(conf.environment_type, choice):
         conf.environment_type = "overlay"
-    if conf.environment_type == "overlay":
         conf.overlay_host = host_python
         conf.pythons = [describe_interpreter(host_python or sys.executable).version]
         conf.include = []

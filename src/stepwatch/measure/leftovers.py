@@ -21,13 +21,14 @@ def repairable(marker: Path, repair: Callable[[], None]) -> Iterator[None]:
     """If the last such block did not reach its end, kill what it started and `repair` first.
 
     asv gives each git and each build a process group of its own, so they outlive a kill of ours.
-    The caller holds a lock.
+    A daemon that left our session, such as a compiler cache, may serve others and is spared. The
+    caller holds a lock.
     """
     if marker.is_symlink():
         _kill_bearers(str(marker.readlink()))
         repair()
         marker.unlink()
-    token = uuid.uuid4().hex
+    token = f"{os.getsid(0)}-{uuid.uuid4().hex}"
     marker.parent.mkdir(parents=True, exist_ok=True)
     marker.symlink_to(token)  # a link, unlike a file, appears together with its content
     os.environ[_TOKEN] = token
@@ -39,12 +40,16 @@ def repairable(marker: Path, repair: Callable[[], None]) -> Iterator[None]:
 
 
 def _kill_bearers(token: str) -> None:
-    def bearers() -> list[psutil.Process]:
-        everyone = psutil.process_iter(["environ"])
-        return [each for each in everyone if (each.info["environ"] or {}).get(_TOKEN) == token]
+    def bears_it(process: psutil.Process) -> bool:
+        try:
+            in_session = token.startswith(f"{os.getsid(process.pid)}-")
+            return in_session and process.environ().get(_TOKEN) == token
+        except (OSError, psutil.Error):
+            return False
 
     deadline = time.monotonic() + _DYING_S
-    while (alive := bearers()) and time.monotonic() < deadline:  # one may have forked meanwhile
+    # Again and again, since one may have forked meanwhile.
+    while (alive := list(filter(bears_it, psutil.process_iter()))) and time.monotonic() < deadline:
         for process in alive:
             with contextlib.suppress(psutil.Error):
                 process.kill()

@@ -3,12 +3,11 @@
 import functools
 import os
 import platform
-import re
 import subprocess
-from pathlib import Path
 
 import psutil
 
+from stepwatch.backends.base import processor_name
 from stepwatch.measure.comparison import Machine
 
 
@@ -20,20 +19,12 @@ def describe_machine() -> Machine:
     return Machine(
         name=platform.node(),
         os=f"{platform.system().replace('Darwin', 'macOS')} {release}",
-        cpu=_processor(),
+        cpu=processor_name(),
         cores=os.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
         gpus=tuple(name for _, name in gpus),
         driver=gpus[0][0] if gpus else None,
     )
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    if info.exists():
-        named = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE)
-        return named[1] if named else platform.machine()
-    return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
 
 
 def _output(*command: str) -> str:

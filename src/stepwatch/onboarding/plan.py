@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwatch.config import Config, decode, find_config, load_config, parse_config
+from stepwatch.config import Config, decode, find_config, load_config, means_overlay, parse_config
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
 from stepwatch.github.installing import usual_install
@@ -56,7 +56,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
     is_this_one = config.locate(config.asv.repo) == repository.path
     settings = _start(repository, config.asv.branches[0]) if is_this_one else {}
     remark = 'a "stepwatch" section'
-    if (kind := config.asv.environment_type) not in (None, "", "existing", "overlay"):
+    if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
         remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
     text = with_settings(decode(config.path.read_bytes()), settings)

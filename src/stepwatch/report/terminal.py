@@ -46,8 +46,9 @@ def print_page(page: Page, console: Console) -> None:
     if len(unreached) <= _MOST_EMPTY_ROWS:
         print_table(page.lines, console)
     else:
+        console.print(f"Not reached: {', '.join(line.name for line in unreached)}\n", style="dim")
         print_table([line for line in page.lines if not _is_unreached(line.result)], console)
-        what = f"{unreached[0].name} and {len(unreached) - 1:,} more"
+        what = f"the {len(unreached):,} listed above the table"
         console.print(f"? inconclusive  {what}: the budget ran out first", style="yellow")
     for reason, names in page.skips.items():
         what = names[0] if len(names) == 1 else count(len(names), "benchmark")

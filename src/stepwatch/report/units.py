@@ -23,6 +23,15 @@ def format_value(value: float | None, unit: str, digits: int = 3) -> str:
     return number if unit in _UNNAMED else f"{number} {unit}"
 
 
+def format_apart(first: float | None, second: float | None, unit: str) -> tuple[str, str]:
+    """With as many digits as it takes to tell the two apart."""
+    for digits in range(3, 10):
+        texts = format_value(first, unit, digits), format_value(second, unit, digits)
+        if texts[0] != texts[1]:
+            break
+    return texts
+
+
 def format_change(ratio: float) -> str:
     """`1.052` reads `+5.2%`, and a large ratio reads `×12`."""
     if ratio == 1:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
-from stepwatch.report.units import count, format_change, format_value
+from stepwatch.report.units import count, format_apart, format_change, format_value
 from stepwatch.stats.verdict import Verdict
 
 SYMBOLS = {
@@ -222,11 +222,10 @@ def describe_machine(machine: Machine) -> str:
 
 def _values(result: Result) -> tuple[str, str]:
     """With enough digits to show a change that was called."""
-    called = result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
-    for digits in range(3, 10):
-        base, head = (format_value(v, result.unit, digits) for v in (result.base, result.head))
-        if base != head or not called:
-            break
+    if result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
+        base, head = format_apart(result.base, result.head, result.unit)
+    else:
+        base, head = (format_value(value, result.unit) for value in (result.base, result.head))
     return one_line(base), one_line(head)
 
 

@@ -66,6 +66,7 @@ def _settle(stage: Path, out_dir: Path) -> None:
         for entry in list(old.iterdir()):
             if not os.path.lexists(out_dir / entry.name):
                 entry.rename(out_dir / entry.name)
+        shutil.rmtree(stage / "new", ignore_errors=True)
         old.rename(stage / "new")  # half deleted, it must not pass for a site
     with suppress(FileNotFoundError):
         shutil.rmtree(stage / "new")

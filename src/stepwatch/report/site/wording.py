@@ -5,7 +5,7 @@ from datetime import datetime
 
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding
-from stepwatch.report.units import count, format_change, format_value
+from stepwatch.report.units import count, format_apart, format_change, format_value
 
 
 def day(date: datetime) -> str:
@@ -35,14 +35,8 @@ def size(change: SeriesChange, now: bool = False) -> str:
 
 
 def levels(change: SeriesChange) -> str:
-    """With as many digits as it takes to tell the two apart."""
-    unit = change.series.benchmark.unit
-    for digits in range(3, 10):
-        before = format_value(change.before, unit, digits)
-        after = "fails" if change.after is None else format_value(change.after, unit, digits)
-        if before != after:
-            break
-    return f"{before} → {after}"
+    before, after = format_apart(change.before, change.after, change.series.benchmark.unit)
+    return f"{before} → {'fails' if change.after is None else after}"
 
 
 def tone(change: SeriesChange) -> str:

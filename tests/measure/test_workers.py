@@ -1,0 +1,98 @@
+"""What is done to make pairs cheap must treat both sides alike, and leave nothing behind."""
+
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+COUNTS_CALLS = """
+    import lib, mmap
+    calls = []
+    def time_grows():
+        calls.append(1)
+        if len(calls) <= lib.GROWING_CALLS:
+            mmap.mmap(-1, 2**22).write(bytes(2**22))
+        sum(range(300_000))
+    def teardown():
+        with open({log!r}, "a") as log:
+            log.write(f"{{__import__('os').getpid()}} {{len(calls)}}\\n")
+"""
+FREEZES_WITH_A_CHILD = """
+    import os, subprocess, time
+    def setup():
+        child = subprocess.Popen(["sleep", "600"])
+        with open({log!r}, "a") as log:
+            log.write(f"{{os.getppid()}} {{os.getpid()}} {{child.pid}}\\n")
+    def track_waits():
+        open({log!r} + ".sampling", "w")
+        time.sleep(600)
+"""
+
+
+def test_bytecode_is_kept_for_workers_alone_where_python_is_told_to_write_none(repo):
+    suite = """
+        import lib, pathlib
+        def track_caches():
+            return len(list(pathlib.Path(lib.__file__).parent.glob("__pycache__/lib.*")))
+        def track_caches_that_a_subprocess_would_find():
+            return int(pathlib.Path(lib.__cached__).exists())
+    """
+    repo.commit({"lib.py": "", "benchmarks/s.py": suite})
+    rows = repo.compare(env={"PYTHONDONTWRITEBYTECODE": "1"}).rows
+    assert {name: (row["base"], row["head"]) for name, row in rows.items()} == {
+        "s.track_caches": (1, 1),
+        "s.track_caches_that_a_subprocess_would_find": (0, 0),
+    }
+    assert not list(repo.path.glob("benchmarks/__pycache__"))
+
+
+def test_sides_make_the_same_calls_though_one_heap_takes_longer_to_settle(repo, tmp_path):
+    log = tmp_path / "calls"
+    suite = COUNTS_CALLS.format(log=str(log))
+    repo.commit({"lib.py": "GROWING_CALLS = 0", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "GROWING_CALLS = 9"})
+    done = repo.compare("HEAD", "--one-at-a-time", "--threshold", "50%", "--no-explain")
+    by_process = dict(line.split() for line in log.read_text().splitlines())
+    calls = list(by_process.values())[2:]  # the first two only find the pace
+    assert len(calls) == 2 * done.rows["s.time_grows"]["pairs"] > 0
+    assert calls[0::2] == calls[1::2]
+
+
+def test_a_disk_of_the_benchmarks_own_that_is_full_breaks_only_that_benchmark(repo):
+    suite = """
+        import errno, os, lib
+        def track_fine(): return 1
+        def track_loader():
+            if lib.BAD:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/dev/shm/batch")
+            return 1
+    """
+    repo.commit({"lib.py": "BAD = False", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "BAD = True"})
+    assert repo.compare().verdicts == {"s.track_fine": "unchanged", "s.track_loader": "broken"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a running orphan")
+def test_workers_end_when_their_parent_is_killed_together_with_the_command(repo, tmp_path):
+    log = tmp_path / "pids"
+    repo.commit({"benchmarks/s.py": FREEZES_WITH_A_CHILD.format(log=str(log))})
+    command = subprocess.Popen([sys.executable, "-m", "stepwatch", "compare"], cwd=repo.path)
+    while not log.with_suffix(".sampling").exists():
+        assert command.poll() is None
+        time.sleep(0.05)
+    running, frozen = ([*map(psutil.Process, map(int, line.split()))] for line in log.open())
+    psutil.Process(command.pid).suspend()
+    running[0].kill()
+    command.kill()
+    command.wait()
+    running[2].kill()  # nobody is left to end the child of the one that was running
+
+    def alive():
+        return [p for p in (running[1], *frozen[1:]) if p.is_running() and p.status() != "zombie"]
+
+    for _ in range(200):
+        if alive():
+            time.sleep(0.05)
+    assert not alive()
