@@ -70,16 +70,14 @@ def test_a_change_of_dependencies_gets_two_environments_which_are_kept(workspace
         ("", ["requirements.txt", "setup.py"], "project: --requirement requirements.txt"),
         ("", ["kit/setup.py"], ""),
         ("my kit", ["my kit/pyproject.toml"], "my kit: ."),
-        ("./kit/", ["kit/setup.py", "setup.py"], "kit: ."),
-        (
-            "kit",
-            ["kit/requirements.txt", "requirements.txt"],
-            "kit: --requirement requirements.txt",
-        ),
+        ("./kit/", ["kit/requirements.txt", "setup.py"], "project: ."),
+        ("./kit/", ["kit/requirements.txt"], "kit: --requirement requirements.txt"),
         ("kit", ["kit/setup.py", "requirements.txt"], "project: --requirement requirements.txt"),
     ],
 )
-def test_the_default_install_is_that_of_the_projects_folder(repo, tmp_path, subdir, files, ran):
+def test_the_default_install_is_the_roots_or_else_that_of_the_projects_folder(
+    repo, tmp_path, subdir, files, ran
+):
     repo.configure(repo_subdir=subdir)
     commit = repo.commit(dict.fromkeys(files, "[project]"))
     environments = Environments(tmp_path, Repository(repo.path), {})

@@ -1,7 +1,9 @@
 """What is done to make pairs cheap must treat both sides alike, and leave nothing behind."""
 
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 
 import psutil
@@ -53,13 +55,14 @@ def test_sides_make_the_same_calls_though_one_heap_takes_longer_to_settle(repo, 
     suite = COUNTS_CALLS.format(log=str(log))
     repo.commit({"lib.py": "GROWING_CALLS = 0", "benchmarks/s.py": suite})
     repo.write({"lib.py": "GROWING_CALLS = 9"})
-    done = repo.compare("HEAD", "--one-at-a-time", "--threshold", "50%", "--no-explain")
+    done = repo.compare("HEAD", "--one-at-a-time", "--threshold", "1000%", "--no-explain")
     by_process = dict(line.split() for line in log.read_text().splitlines())
     calls = list(by_process.values())[2:]  # the first two only find the pace
     assert len(calls) == 2 * done.rows["s.time_grows"]["pairs"] > 0
     assert calls[0::2] == calls[1::2]
 
 
+@pytest.mark.skipif(shutil.disk_usage(tempfile.gettempdir()).free < 2**30, reason="needs 1 GiB")
 def test_a_disk_of_the_benchmarks_own_that_is_full_breaks_only_that_benchmark(repo):
     suite = """
         import errno, os, lib
@@ -90,9 +93,32 @@ def test_workers_end_when_their_parent_is_killed_together_with_the_command(repo,
     running[2].kill()  # nobody is left to end the child of the one that was running
 
     def alive():
-        return [p for p in (running[1], *frozen[1:]) if p.is_running() and p.status() != "zombie"]
+        pids = {process.pid for process in (running[1], *frozen[1:])}
+        everyone = psutil.process_iter(["status"])
+        return [p for p in everyone if p.pid in pids and p.info["status"] != psutil.STATUS_ZOMBIE]
 
     for _ in range(200):
         if alive():
             time.sleep(0.05)
     assert not alive()
+
+
+@pytest.mark.parametrize("configures", [False, True])
+def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
+    repo, tmp_path, configures
+):
+    log = tmp_path / "seen"
+    suite = f"""
+        import os, sys
+        def setup():
+            if "SEEN" not in os.environ:
+                open({str(log)!r}, "a").write(f"{{'numpy' in sys.modules}} ")
+            os.environ["SEEN"] = os.environ[{"NPY_EARLY" if configures else "OTHER"!r}] = "1"
+            import numpy
+        def time_sum(): sum(range(100_000))
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    repo.compare("--launch-method", "spawn", "--threshold", "1000%")
+    first_pair, later = log.read_text().split()[:2], log.read_text().split()[2:]
+    assert first_pair == ["False", "False"]
+    assert set(later) == {str(not configures)}

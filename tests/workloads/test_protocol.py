@@ -87,22 +87,6 @@ def test_the_version_follows_settings_and_code_but_not_comments_or_judging():
     assert Plain.track_cost.version == Commented.track_cost.version != Edited.track_cost.version
 
 
-def test_a_preset_that_no_parameter_names_has_a_version_of_its_own(monkeypatch):
-    def versions(**members):
-        for preset in ("", "small", "full"):
-            monkeypatch.setenv("STEPWATCH_PRESET", preset)
-            yield type("Variant", (Echo,), members).track_cost.version
-
-    stored = Echo.track_cost.version
-    unset, small, full = versions(params=[["cpu"]], param_names=["backend"])
-    assert stored == unset == small != full
-    assert len(set(versions(param_names=[], presets={"cuda/full": {"value": 2.0}}))) == 2
-
-    assert set(versions()) == {stored}
-    for alike in ({}, {"full": {"timeout": 900}}, {"small": {"seed": 1}, "full": {"seed": 1}}):
-        assert len(set(versions(param_names=[], presets=alike))) == 1
-
-
 def test_a_threshold_makes_a_derived_metric_gate_and_none_drops_one():
     class Strict(Echo):
         thresholds = {"rate": 0.1}

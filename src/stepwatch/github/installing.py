@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 def usual_install(read: Callable[[str], str | None], subdir: str = "") -> str:
     """A bash command, or nothing. `read` gives a file's text by its path in the repository."""
-    folders = dict.fromkeys([PurePosixPath(subdir), PurePosixPath()])
+    folders = dict.fromkeys([PurePosixPath(), PurePosixPath(subdir)])
 
     def inside(folder: PurePosixPath, command: str) -> str:
         return f"cd {shlex.quote(f'./{folder}')} && {command}" if folder.parts else command
@@ -16,7 +16,6 @@ def usual_install(read: Callable[[str], str | None], subdir: str = "") -> str:
     for folder in folders:
         if read(str(folder / "requirements.txt")) is not None:
             return inside(folder, "pip install --requirement requirements.txt")
-    for folder in folders:
         script, project = (read(str(folder / name)) for name in ("setup.py", "pyproject.toml"))
         if script is not None or re.search(r"\[(project|build-system)\]", project or ""):
             return inside(folder, "pip install .")

@@ -7,22 +7,26 @@ from pathlib import Path
 
 from stepwatch.config import Config
 from stepwatch.disk import refuse_full_disk
+from stepwatch.measure.catalog import Catalog
 from stepwatch.measure.jobs import Job
 
 _ROOM_TO_SPARE_BYTES = 2**30
 
 
-def refuse_machine_faults(config: Config, jobs: Iterable[Job]) -> None:
-    """Call this before the jobs' failures are stored or reported."""
-    problems = [(t, problem) for job in jobs for t in job.tracks for problem in t.problems.values()]
+def refuse_machine_faults(config: Config, catalogs: Iterable[Catalog], jobs: Iterable[Job]) -> None:
+    """Call this before their failures are stored or reported."""
+    tracks = (track for job in jobs for track in job.tracks)
+    problems = [(track.name, problem) for track in tracks for problem in track.problems.values()]
+    problems += [failed for catalog in catalogs for failed in catalog.failed_modules.items()]
     folders = [config.work_dir, Path(tempfile.gettempdir())]
     # With room to spare here, what filled up was the benchmark's own affair, such as /dev/shm.
     cramped = any(shutil.disk_usage(folder).free < _ROOM_TO_SPARE_BYTES for folder in folders)
-    for track, problem in problems:
-        if not problem.skipped:
-            if cramped:
-                failure = f"{track.name} failed: {problem.reason}"
-                refuse_full_disk(failure, *folders, output=problem.output)
-            else:
-                refuse_full_disk(f"{track.name} failed", *folders)
-            folders = []  # they have room
+    for name, problem in problems:
+        if problem.skipped:
+            continue
+        failure = f"{name or '__init__'} failed"
+        if cramped:
+            refuse_full_disk(f"{failure}: {problem.reason}", *folders, output=problem.output)
+        else:
+            refuse_full_disk(failure, *folders)
+        folders = []  # they have room

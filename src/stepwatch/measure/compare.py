@@ -105,7 +105,7 @@ def _measure(
     with pairing.rig.crew() as crew:
         sampler = Sampler(crew, pairing.sides, need, deadline)
         sampler.run(jobs, progress)
-        refuse_machine_faults(pairing.rig.config, jobs)
+        refuse_machine_faults(pairing.rig.config, pairing.catalogs.values(), jobs)
         results = {track: judge.result(track) for track in tracks}
         end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
         regressed = _regressed(jobs, results) if explain else []

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.measure.worker.wire import Message
 from stepwatch.quantities import parse_duration_s
 
 
@@ -33,6 +35,18 @@ class _Team:
             worker.close()
 
 
+@dataclass
+class _Imports:
+    """The libraries that the spawned workers of one suite module came to import."""
+
+    names: dict[str, None] = field(default_factory=dict)  # in order
+    configured: bool = False  # it sets variables that must be there before they are imported
+
+    def note(self, reply: Message) -> None:
+        self.names |= dict.fromkeys(reply["libraries"])
+        self.configured |= bool(reply["late_settings"])
+
+
 class Crew:
     def __init__(self, launcher: Launcher, default_timeout_s: float) -> None:
         self._launcher = launcher
@@ -40,7 +54,8 @@ class Crew:
         self._caches: dict[tuple[Side, Path, str], Path | Problem] = {}
         self._idle: _Team | None = None
         self.reused = False  # whether the latest workers had run another benchmark before
-        self.start_s = 0.0  # how long they took to start, and to load their first
+        self.shared_start_s = 0.0  # how long they took to start, if other jobs can use them too
+        self._imports: defaultdict[str, _Imports] = defaultdict(_Imports)  # by module
 
     def timeout_s(self, cell: Cell) -> float:
         try:
@@ -86,11 +101,15 @@ class Crew:
             for worker in workers:
                 worker.reply(self._import_timeout_s(job.cell))
             if not self.reused:
-                self.start_s = time.monotonic() - began
+                self._import_together(job, workers)
+                self.shared_start_s = time.monotonic() - began if self._may_share(job) else 0.0
             yield workers
             for worker in workers:
                 reply = worker.ask("finish", self.timeout_s(job.cell))
-                libraries += reply["libraries"] if worker.forked else []
+                if worker.forked:
+                    libraries += reply["libraries"]
+                elif self._may_share(job):
+                    self._imports[job.cell.module].note(reply)
             if self._may_share(job) and len(workers) == 2:
                 team.served.add(job)
                 self._idle = team
@@ -107,6 +126,16 @@ class Crew:
         for cache in self._caches.values():
             if isinstance(cache, Path):
                 shutil.rmtree(cache, ignore_errors=True)
+
+    def _import_together(self, job: Job, workers: Sequence[Worker]) -> None:
+        """Set-ups run one after the other, and an optimizer's imports alone take seconds."""
+        imports = self._imports[job.cell.module]
+        warmed = job.pace and job.pace.warm_up_samples  # or else it may be timing an import
+        if imports.names and not imports.configured and warmed and self._may_share(job):
+            for worker in workers:
+                worker.send("preload", modules=list(imports.names))
+            for worker in workers:
+                worker.reply(self._import_timeout_s(job.cell))
 
     def _import_timeout_s(self, cell: Cell) -> float:
         """A tight time-out is meant for the benchmark, not for importing torch."""

@@ -65,7 +65,7 @@ class Pairing:
             sampler = Sampler(crew, self.sides, need, deadline)
             sampler.run(jobs, self.rig.progress)
             self.rig.unbudgeted_s += sampler.timed_out_s
-        refuse_machine_faults(self.rig.config, jobs)
+        refuse_machine_faults(self.rig.config, self.catalogs.values(), jobs)
 
     def dependency_note(self) -> str | None:
         """A warning where the sides ask for different packages and get the same."""

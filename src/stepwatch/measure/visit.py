@@ -23,7 +23,7 @@ _SAMPLE_S = 0.004
 _WARM_UP_S = 0.01
 _QUICK_S, _SLOW_S = 0.1, 0.5
 _LEAST_SAMPLING_S = 0.06
-_REUSED_SHARE = 0.1  # of the time that a pair took to start, where another job paid for that
+_SHARED_SHARE = 0.06  # of the time that it took to spawn, where it serves a whole module
 _SAMPLING_SHARE = 0.7  # of the time that a pair took to get ready
 _MOST_SAMPLES = 64  # more would only measure one pair's luck more precisely
 _MOST_SETTLING_SAMPLES = 8
@@ -52,8 +52,6 @@ class Visit:
         self._rng = rng
         self._timeout_s = crew.timeout_s(job.cell)
         self._began = time.monotonic()
-        # Sides that are measured one at a time must still make the same calls.
-        self._warm_up_samples: int | None = None
         self._samples: int | None = None
 
     def run(self, sides: Sequence[Side]) -> Readings:
@@ -124,24 +122,26 @@ class Visit:
 
     def _warm_up(self, workers: Sequence[Worker], pace: Pace) -> None:
         """A young heap grows for a few calls, in a different call for each process."""
-        agreed = self._warm_up_samples
-        count = pace.warm_up_samples if agreed is None else agreed
         replies: dict[str, Message] = {}
-        for _ in range(count):
+        for _ in range(pace.warm_up_samples):
             replies = self._turn(workers, pace.number, pace.repeat)
-        while agreed is None and pace.settles and _touch_new_memory(replies):
-            if count == pace.warm_up_samples + _MOST_SETTLING_SAMPLES:
-                self._job.pace = dataclasses.replace(pace, settles=False)  # they always will
-                break
+        if not pace.settles:
+            return
+        # A side on its own cannot know how long the other needs, and must make the same calls.
+        together = not self._job.one_at_a_time
+        for _ in range(_MOST_SETTLING_SAMPLES):
+            if together and not _touch_new_memory(replies):
+                return
             replies = self._turn(workers, pace.number, pace.repeat)
-            count += 1
-        self._warm_up_samples = count
+        if together and _touch_new_memory(replies):  # they always will
+            self._job.pace = dataclasses.replace(pace, settles=False)
 
     def _sample_count(self, pace: Pace) -> int:
         """Few: the evidence grows with each pair, and only with the logarithm of its precision."""
         if self._samples is None:
-            least_s = max(_LEAST_SAMPLING_S, _REUSED_SHARE * self._crew.start_s)
-            sampling_s = max(least_s, _SAMPLING_SHARE * (time.monotonic() - self._began))
+            shared_s = self._crew.shared_start_s
+            own_s = time.monotonic() - self._began - (0 if self._crew.reused else shared_s)
+            sampling_s = max(_LEAST_SAMPLING_S, _SAMPLING_SHARE * own_s, _SHARED_SHARE * shared_s)
             fitting = round(sampling_s / (2 * pace.sample_s))
             fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < _QUICK_S else 1
             self._samples = min(max(fitting, fewest), _MOST_SAMPLES)

@@ -10,7 +10,7 @@ from stepwatch.backends import Absent, Backend, Unknown, open_backend
 from stepwatch.errors import UserError
 from stepwatch.stats.direction import Better
 from stepwatch.workloads.selection import open_selected, selected_preset
-from stepwatch.workloads.version import presets_differ, settings_of, version_of
+from stepwatch.workloads.version import settings_of, version_of
 
 Sample = dict[str, float | Unknown]
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Workload(ABC):
             raise UserError(
                 f"{cls.__name__}.thresholds names {min(unknown)!r}; use one of {known}."
             )
-        version = version_of(cls, cls._unnamed_preset())
+        version = version_of(cls)
         for metric in cls.metrics:
             name = f"track_{metric.name}"
             inherited = getattr(cls, name, _track)
@@ -127,14 +127,6 @@ class Workload(ABC):
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         return True
-
-    @classmethod
-    def _unnamed_preset(cls) -> str | None:
-        """The environment's preset, where it changes the settings and no parameter names it."""
-        if "preset" in cls.param_names:
-            return None
-        selected = selected_preset(default=cls.preset)
-        return selected if presets_differ(cls.presets, selected, cls.preset) else None
 
     def _discard(self) -> None:
         """Drop what `build` made."""

@@ -7,7 +7,6 @@ import inspect
 import json
 import re
 import textwrap
-from collections.abc import Mapping
 from typing import Any
 
 # These choose which cells run and how they are judged, not what a cell measures.
@@ -29,11 +28,8 @@ def settings_of(workload: type) -> dict[str, Any]:
     }
 
 
-def version_of(workload: type, preset: str | None = None) -> str:
-    """Changes with a setting or with the code of a user's method, but not with a comment.
-
-    `preset` is one that changes the settings without showing in the benchmark's name.
-    """
+def version_of(workload: type) -> str:
+    """Changes with a setting or with the code of a user's method, but not with a comment."""
     methods = {
         f"{depth}.{name}": _code(function)
         for depth, owner in enumerate(reversed(_users_classes(workload)))
@@ -42,18 +38,8 @@ def version_of(workload: type, preset: str | None = None) -> str:
         and name not in _NOT_SETTINGS
         and not name.startswith(("track_", "skip_reason", "__annotate"))
     }
-    parts = [_plain(settings_of(workload)), methods, *([preset] if preset else [])]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def presets_differ(presets: Mapping[str, Mapping[str, Any]], first: str, second: str) -> bool:
-    """Whether the two measure different things in some cell."""
-
-    def entries(preset: str) -> dict[str, object]:
-        places = ((*key.rpartition("/"), _plain(dict(entry))) for key, entry in presets.items())
-        return {scope: entry for scope, _, name, entry in places if name == preset and entry}
-
-    return entries(first) != entries(second)
+    text = json.dumps([_plain(settings_of(workload)), methods], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _function_of(member: object) -> object:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import signal
 import socket
@@ -14,6 +13,7 @@ import traceback
 from typing import NoReturn
 
 from . import linux
+from .preloading import import_all
 from .wire import Message, encode, receive
 
 
@@ -49,15 +49,8 @@ def _preload(modules: list[str], own: list[str]) -> Message:
     """Import libraries once for all workers, and say whether forking is still sound."""
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    failed = []
-    gc.disable()  # imports make much to look through, and little garbage
-    for name in modules:
-        try:
-            importlib.import_module(name)
-        except Exception:  # the worker that needs it will report the error
-            failed.append(name)
+    failed = import_all(modules)
     gc.freeze()  # or each child's first collection would copy every page
-    gc.enable()
     linux.make_forks_cheap()
     unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}

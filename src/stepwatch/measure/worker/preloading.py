@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import itertools
 import os
 import re
@@ -13,6 +15,21 @@ _STARTS_A_POOL = "torch._inductor"
 _READ_ON_IMPORT = re.compile(
     r"_NUM_THREADS$|^(OMP|GOMP|MKL|OPENBLAS|ATEN|DNNL|ONEDNN|NPY|HF|TRANSFORMERS)_|^(PY)?TORCH"
 )
+
+
+def import_all(modules: list[str]) -> list[str]:
+    """The names that failed. The benchmark that needs one will report the error."""
+    failed = []
+    collecting = gc.isenabled()
+    gc.disable()  # imports make much to look through, and little garbage
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except Exception:
+            failed.append(name)
+    if collecting:
+        gc.enable()
+    return failed
 
 
 class Inherited:

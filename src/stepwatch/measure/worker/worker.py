@@ -67,6 +67,10 @@ class Session:
         self.subject = make_subject(request["kind"], benchmark)
         return {}
 
+    def preload(self, request: Message) -> Message:
+        preloading.import_all(request["modules"])
+        return {}
+
     def cache(self, request: Message) -> Message:
         from .suite import write_cache
 
@@ -104,7 +108,8 @@ class Session:
     def finish(self, request: Message) -> Message:
         self.subject.benchmark.do_teardown()
         del self.subject
-        return {"libraries": self._inherited.new_libraries()}
+        inherited = self._inherited
+        return {"libraries": inherited.new_libraries(), "late_settings": inherited.late_settings()}
 
 
 def main(descriptor: int) -> NoReturn:
