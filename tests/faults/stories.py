@@ -68,9 +68,10 @@ def full_disk(project):
     measure = cli("run", "--machine", "box")
     for command in (measure, project.find()[0], cli("compare", "HEAD")):
         refused(command, "s.track_saves failed")
-    project.repo.write({"benchmarks/s.py": f"{FILLS_AND_TIDIES_UP}    track_saves()"})
-    refused(cli("compare", "HEAD"), "s failed")
-    project.repo.write({"benchmarks/s.py": SUITE})
+    on_import = f"{FILLS_AND_TIDIES_UP}    track_saves()"
+    project.repo.write({"benchmarks/s.py": SUITE, "benchmarks/fresh.py": on_import})
+    refused(cli("compare", "HEAD", "--bench", "fresh"), "fresh failed")
+    project.repo.write({"benchmarks/fresh.py": None})
 
     project.repo.configure(build_command=[QUIETLY_FILLS], install_command=[])
     refused(measure, "building")

@@ -81,7 +81,11 @@ def test_a_disk_of_the_benchmarks_own_that_is_full_breaks_only_that_benchmark(re
 def test_workers_end_when_their_parent_is_killed_together_with_the_command(repo, tmp_path):
     log = tmp_path / "pids"
     repo.commit({"benchmarks/s.py": FREEZES_WITH_A_CHILD.format(log=str(log))})
-    command = subprocess.Popen([sys.executable, "-m", "stepwatch", "compare"], cwd=repo.path)
+    command = subprocess.Popen(
+        ["nohup", sys.executable, "-m", "stepwatch", "compare"],
+        cwd=repo.path,
+        stdout=subprocess.DEVNULL,
+    )
     while not log.with_suffix(".sampling").exists():
         assert command.poll() is None
         time.sleep(0.05)
@@ -112,9 +116,9 @@ def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
         import os, sys
         def setup():
             if "SEEN" not in os.environ:
-                open({str(log)!r}, "a").write(f"{{'numpy' in sys.modules}} ")
+                open({str(log)!r}, "a").write(f"{{'numpy.polynomial' in sys.modules}} ")
             os.environ["SEEN"] = os.environ[{"NPY_EARLY" if configures else "OTHER"!r}] = "1"
-            import numpy
+            import numpy.polynomial
         def time_sum(): sum(range(100_000))
     """
     repo.commit({"benchmarks/s.py": suite})

@@ -20,6 +20,8 @@ from .wire import Message, encode, receive
 def main(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
     children: set[int] = set()
+    # The kernel ends an orphaned, frozen group with this signal, which `nohup` has us ignore.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     try:
         while True:
             request, descriptors = receive(channel)
