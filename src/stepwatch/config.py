@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,6 +79,11 @@ class Config:
     def work_dir(self) -> Path:
         """Where our checkouts, locks and caches live. Deleting it loses nothing."""
         return self.locate(self.asv.env_dir) / "stepwatch"
+
+    @property
+    def scratch_dirs(self) -> list[Path]:
+        """Where builds and benchmarks write, and so need room."""
+        return [self.work_dir, Path(tempfile.gettempdir())]
 
     @property
     def output_dirs(self) -> list[Path]:

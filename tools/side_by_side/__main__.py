@@ -33,10 +33,8 @@ def main() -> None:
 
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.touch()
-    logged, source = (
-        msgspec.json.Decoder(Trial).decode_lines(options.log.read_bytes()),
-        source_hash(),
-    )
+    logged = msgspec.json.Decoder(Trial).decode_lines(options.log.read_bytes())
+    source = source_hash()
     trials = [trial for trial in logged if trial.source == source]
     counts = {
         name: SCENARIOS[name].trials if options.trials is None else options.trials

@@ -69,7 +69,8 @@ def _run(name: str, scenario: Scenario, seed: int, sampling_s: float) -> Trial:
                 rows = _stepwatch(repo, commits, planted, scenario)
             else:
                 rows = _asv(repo, commits, planted, sampling_s)
-            return Trial(source_hash(), name, seed, time.monotonic() - began, rows, sampling_s)
+            took_s = time.monotonic() - began
+    return Trial(source_hash(), name, seed, took_s, rows, sampling_s)
 
 
 def _stepwatch(

@@ -13,9 +13,7 @@ def register(app: typer.Typer) -> None:
 
 
 def calibrate(
-    commit: Annotated[
-        str | None, typer.Argument(help="Default: the working tree, committed or not.")
-    ] = None,
+    commit: options.CommitOrWorkingTree = None,
     bench: options.Bench = None,
     threshold: options.Threshold = None,
     budget: Annotated[
@@ -46,12 +44,7 @@ def calibrate(
       stepwatch calibrate --threshold 0.5% --budget 5m  would five minutes do for 0.5%?
       stepwatch calibrate main --trials 30 --json calibration.json
     """
-    from stepwatch.config import load_config
-
-    config = load_config(config_file).overriding(
-        threshold=options.fraction("--threshold", threshold),
-        budget_s=options.seconds("--budget", budget),
-    )
+    config = options.overridden_config(config_file, threshold, budget)
     options.check_writable(json_file)
 
     from stepwatch.files import write_atomically

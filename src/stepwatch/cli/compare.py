@@ -16,9 +16,7 @@ def compare(
     base: Annotated[
         str | None, typer.Argument(help="Default: the merge base with the main branch.")
     ] = None,
-    head: Annotated[
-        str | None, typer.Argument(help="Default: the working tree, committed or not.")
-    ] = None,
+    head: options.CommitOrWorkingTree = None,
     bench: options.Bench = None,
     threshold: options.Threshold = None,
     budget: Annotated[
@@ -46,12 +44,7 @@ def compare(
       stepwatch compare HEAD             only what is uncommitted
       stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
     """
-    from stepwatch.config import load_config
-
-    config = load_config(config_file).overriding(
-        threshold=options.fraction("--threshold", threshold),
-        budget_s=options.seconds("--budget", budget),
-    )
+    config = options.overridden_config(config_file, threshold, budget)
     options.check_writable(json_file, markdown, html)
 
     from stepwatch.measure.compare import CompareRequest, run_comparison

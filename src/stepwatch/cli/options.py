@@ -2,18 +2,24 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stepwatch.errors import UserError
 from stepwatch.quantities import parse_duration_s, parse_fraction, read_option
 
+if TYPE_CHECKING:
+    from stepwatch.config import Config
+
 ConfigFile = Annotated[
     Path | None,
     typer.Option(
         "--config", metavar="FILE", help="The asv.conf.json to use. Default: the nearest."
     ),
+]
+CommitOrWorkingTree = Annotated[
+    str | None, typer.Argument(help="Default: the working tree, committed or not.")
 ]
 Bench = Annotated[
     list[str] | None,
@@ -64,6 +70,14 @@ def fraction(flag: str, text: str | None) -> float | None:
 
 def seconds(flag: str, text: str | None) -> float | None:
     return read_option(flag, text, parse_duration_s)
+
+
+def overridden_config(path: Path | None, threshold: str | None, budget: str | None) -> "Config":
+    from stepwatch.config import load_config
+
+    return load_config(path).overriding(
+        threshold=fraction("--threshold", threshold), budget_s=seconds("--budget", budget)
+    )
 
 
 def check_writable(*paths: Path | None) -> None:

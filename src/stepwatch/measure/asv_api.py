@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,7 +138,7 @@ class Slot:
             raise
 
     def _install(self, repository: Repository, revision: Revision) -> None:
-        written_to = (self._config.work_dir, Path(tempfile.gettempdir()))
+        written_to = self._config.scratch_dirs
         with (
             needing_room(*written_to),
             repairable(self._home.with_suffix(".busy"), self._discard),

@@ -1,9 +1,7 @@
 """Failures that are the machine's, and must not be held against a commit."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 
 from stepwatch.config import Config
 from stepwatch.disk import refuse_full_disk
@@ -18,7 +16,7 @@ def refuse_machine_faults(config: Config, catalogs: Iterable[Catalog], jobs: Ite
     tracks = (track for job in jobs for track in job.tracks)
     problems = [(track.name, problem) for track in tracks for problem in track.problems.values()]
     problems += [failed for catalog in catalogs for failed in catalog.failed_modules.items()]
-    folders = [config.work_dir, Path(tempfile.gettempdir())]
+    folders = config.scratch_dirs
     # With room to spare here, what filled up was the benchmark's own affair, such as /dev/shm.
     cramped = any(shutil.disk_usage(folder).free < _ROOM_TO_SPARE_BYTES for folder in folders)
     for name, problem in problems:

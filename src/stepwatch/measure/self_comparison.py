@@ -86,8 +86,8 @@ class SelfComparisons:
         judge, spent, elapsed_s = self._compare(lambda judge, track: judge.judgement(track).need)
         results = [judge.result(track) for job in spent for track in job.tracks if not track.source]
 
-        def names(*verdicts: Verdict) -> tuple[str, ...]:
-            return tuple(result.name for result in results if result.verdict in verdicts)
+        def names(verdict: Verdict) -> tuple[str, ...]:
+            return tuple(result.name for result in results if result.verdict is verdict)
 
         trial = Trial(
             compared=sum(result.pairs > 0 for result in results),

@@ -62,10 +62,8 @@ def _borrow(lent: Forecast, lender: str, cases: Mapping[str, Case], name: str) -
 
 def _groups(cases: Mapping[str, Case]) -> list[list[str]]:
     exact = [[name] for name, case in cases.items() if not case.noise.spread]  # they cost little
-    groups: dict[Hashable, list[str]] = {
-        name: [name] for name, case in cases.items() if case.noise.spread
-    }
-    noisy = [name for names in groups.values() for name in names]
+    noisy = [name for name, case in cases.items() if case.noise.spread]
+    groups: dict[Hashable, list[str]] = {name: [name] for name in noisy}
     for likeness in _LIKENESSES:
         if len(groups) <= _MOST_SIMULATIONS:
             break

@@ -82,7 +82,7 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
     """A trimmed mean over process pairs, in which those measured in calm count for more."""
     base, head, *rest = np.asarray(pairs, dtype=float).T
     relative = not absolute and _one_sign(base, head)
-    changes = np.sign(base) * np.log(head / base) if relative else head - base
+    changes = changes_between(base, head, relative)
     count = len(changes)
     if rest and rest[0].all():
         scatter = rest[0] / np.abs(base * np.sqrt(head / base)) if relative else rest[0]
@@ -106,6 +106,12 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
         middle = _median((base + head) / 2)
         levels = middle - change / 2, middle + change / 2
     return Estimate(*levels, relative, change, error, count, kept, constant)
+
+
+def changes_between(base: Floats, head: Floats, relative: bool) -> Floats:
+    """Each pair's change, on an estimate's scale."""
+    changes: Floats = np.sign(base) * np.log(head / base) if relative else head - base
+    return changes
 
 
 def _weighted_average(changes: Floats, scatter: Floats) -> tuple[float, float, int]:

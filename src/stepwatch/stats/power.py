@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from stepwatch.stats.paired import Floats, Pair
+from stepwatch.stats.paired import Floats, Pair, changes_between
 from stepwatch.stats.verdict import Criteria, Judgement, Verdict, judge
 
 POWER = 0.8  # the share of comparisons that must call a regression
@@ -41,8 +41,7 @@ class Noise:
 
     def changes(self) -> Floats:
         base, head = np.asarray(self.pairs, dtype=float).T[:2]
-        changes: Floats = np.sign(base) * np.log(head / base) if self.relative else head - base
-        return changes
+        return changes_between(base, head, self.relative)
 
 
 def describe_noise(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int) -> Noise:
