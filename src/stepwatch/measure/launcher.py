@@ -11,7 +11,7 @@ from stepwatch.measure.processes import Parent, Worker
 from stepwatch.measure.side import Side
 
 START_TIMEOUT_S = 300.0  # a first import of torch from a network disk
-_WORKER_MODULES = ["_stepwatch_worker.worker", "_stepwatch_worker.suite"]
+_WORKER_MODULES = [f"_stepwatch_worker.{name}" for name in ("worker", "suite", "subjects")]
 
 
 class Launcher:

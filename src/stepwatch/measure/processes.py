@@ -39,10 +39,7 @@ class Parent:
             )
 
     def send(self, request: Message, descriptors: Sequence[int] = ()) -> None:
-        data = encode(request)
-        with contextlib.suppress(ConnectionError):  # `reply` reports it
-            sent = socket.send_fds(self._channel, [data[:1]], descriptors) if descriptors else 0
-            self._channel.sendall(data[sent:])
+        _send(self._channel, request, descriptors)
 
     def reply(self) -> Message | None:
         """None if the parent has died."""
@@ -94,13 +91,25 @@ class Worker:
 
     def send(self, do: str, **arguments: Any) -> None:
         self._signal(signal.SIGCONT)
-        with contextlib.suppress(ConnectionError):  # `reply` reports it
-            self._channel.sendall(encode({"do": do, **arguments}))
+        _send(self._channel, {"do": do, **arguments})
 
-    def reply(self, timeout_s: float) -> Message:
-        """Wait for the answer, then freeze the worker: its threads would spin while others run."""
-        reply: Message = json.loads(self._read_line(timeout_s))
-        self._signal(signal.SIGSTOP)
+    def begin_relay(
+        self, sample: Message, count: int, peer: "Worker", baton: socket.socket, *, leads: bool
+    ) -> None:
+        """Ask for `count` samples in turns with `peer`. The leader wakes the follower."""
+        relay = {"count": count, "leads": leads, "peer": peer.pid}
+        _send(self._channel, {"do": "sample", "relay": relay, **sample}, [baton.fileno()])
+        if leads:
+            self._signal(signal.SIGCONT)
+
+    def reply(self, timeout_s: float, peer: "Worker | None" = None) -> Message:
+        """Wait for the answer, then freeze the worker: its threads would spin while others run.
+
+        In a relay, it is left to `peer` to wake the worker and to freeze it.
+        """
+        reply: Message = json.loads(self._read_line(timeout_s, peer))
+        if peer is None:
+            self.freeze()
         if "skip" in reply:
             raise SideError(self.side, Problem(reply["skip"], skipped=True))
         if "failure" in reply:
@@ -111,6 +120,9 @@ class Worker:
     def ask(self, do: str, timeout_s: float, **arguments: Any) -> Message:
         self.send(do, **arguments)
         return self.reply(timeout_s)
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
 
     def kill(self) -> None:
         """Lets several workers die at once, before each is closed."""
@@ -128,27 +140,29 @@ class Worker:
             self._parent.send({"do": "kill", "pid": self.pid})
             self._parent.reply()
 
-    def _read_line(self, timeout_s: float) -> bytes:
+    def _read_line(self, timeout_s: float, peer: "Worker | None") -> bytes:
         start = checked = time.monotonic()
-        while not self._received.endswith(b"\n"):
+        while b"\n" not in self._received:
             hung_up = False
             for key, _ in self._selector.select(min(_LIVENESS_CHECK_S, timeout_s)):
                 if key.fileobj is self._channel:
                     hung_up = not self._receive()
                 else:
                     self._drain()
-            if self._received.endswith(b"\n"):
+            if b"\n" in self._received:
                 break
             now = time.monotonic()
             # A child of the worker can hold the socket open after the worker itself has died.
             if hung_up or now - checked >= _LIVENESS_CHECK_S:
                 checked = now
                 self._raise_if_dead()
+                if peer:
+                    peer._raise_if_dead()
             if now - start > timeout_s:
                 reason = f"timed out after {timeout_s:g} s"
                 raise SideError(self.side, Problem(reason, self._printed(), timed_out=True))
-        line, self._received = bytes(self._received), bytearray()
-        return line
+        line, _, self._received = self._received.partition(b"\n")
+        return bytes(line)
 
     def _receive(self) -> bool:
         try:
@@ -185,3 +199,10 @@ class Worker:
         if self._exit_code is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
+
+
+def _send(channel: socket.socket, request: Message, descriptors: Sequence[int] = ()) -> None:
+    data = encode(request)
+    with contextlib.suppress(ConnectionError):  # reading the reply reports it
+        sent = socket.send_fds(channel, [data[:1]], descriptors) if descriptors else 0
+        channel.sendall(data[sent:])

@@ -3,11 +3,9 @@
 import contextlib
 import dataclasses
 import math
-import os
 import random
-import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import psutil
 
@@ -15,18 +13,19 @@ from stepwatch.measure.crew import Crew
 from stepwatch.measure.jobs import Job, Pace, Usage
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Side, SideError
+from stepwatch.measure.turns import Turn, Turns
 from stepwatch.measure.worker.wire import Message
 from stepwatch.stats.paired import FEWEST_TURNS_FOR_SCATTER
 
 # Shorter turns cancel more of the machine's drift, but each starts with cold caches.
 _SAMPLE_S = 0.004
-_WARM_UP_S = 0.01
+_WARM_UP_S = 0.005
 _QUICK_S, _SLOW_S = 0.1, 0.5
 _LEAST_SAMPLING_S = 0.06
 _SHARED_SHARE = 0.06  # of the time that it took to spawn, where it serves a whole module
-_SAMPLING_SHARE = 0.7  # of the time that a pair took to get ready
+_SAMPLING_SHARE = 1.0  # of the time that a pair took to get ready
 _MOST_SAMPLES = 64  # more would only measure one pair's luck more precisely
-_MOST_SETTLING_SAMPLES = 8
+_YOUNG_TURNS = 8  # after the warm-up, in which a heap may still be growing
 _MOST_REPEATS = 1000
 _ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
 
@@ -47,7 +46,7 @@ class Visit:
     ) -> None:
         self._crew = crew
         self._job = job
-        self._metrics = list(metrics)
+        self._metrics = metrics
         self._deadline = deadline
         self._rng = rng
         self._timeout_s = crew.timeout_s(job.cell)
@@ -63,18 +62,18 @@ class Visit:
         if job.pace is None and len(teams) > 1:
             paces = []
             for team in teams:
-                with self._ready(team) as (workers, prepared):
-                    paces.append(self._find_pace(workers, prepared))
+                with self._ready(team) as (turns, prepared):
+                    paces.append(self._find_pace(turns, prepared))
             self._began = time.monotonic()
             job.pace = max(paces, key=lambda pace: pace.sample_s / (pace.number * pace.repeat))
         readings: Readings = {}
         for team in teams:
-            with self._ready(team) as (workers, prepared):
-                readings |= self._measure(workers, prepared)
+            with self._ready(team) as (turns, prepared):
+                readings |= self._measure(turns, prepared)
         return readings
 
     @contextlib.contextmanager
-    def _ready(self, sides: Sequence[Side]) -> Iterator[tuple[list[Worker], Message]]:
+    def _ready(self, sides: Sequence[Side]) -> Iterator[tuple[Turns, Message]]:
         self._check_time()
         with self._crew.holding(self._job, sides) as workers:
             prepared = []
@@ -92,7 +91,8 @@ class Visit:
                 self._check_fork(worker, prepared[-1]["late_settings"])
                 if len(prepared) < len(workers) and not self._job.visits:
                     self._check_room_for_twin(worker)
-            yield workers, max(prepared, key=lambda reply: reply.get("number", 0))
+            turns = Turns(workers, self._job, self._metrics, self._timeout_s, self._check_time)
+            yield turns, max(prepared, key=lambda reply: reply.get("number", 0))
 
     def _check_fork(self, worker: Worker, late_settings: Sequence[str]) -> None:
         if worker.forked and late_settings:
@@ -107,34 +107,37 @@ class Visit:
                 self._job.explain("measured one side at a time, because two do not fit in memory")
                 raise Replan
 
-    def _measure(self, workers: Sequence[Worker], prepared: Message) -> Readings:
+    def _measure(self, turns: Turns, prepared: Message) -> Readings:
         job = self._job
-        readings: Readings = {worker.side.label: [] for worker in workers}
         ready = time.monotonic()
-        pace = job.pace = job.pace or self._find_pace(workers, prepared)
+        pace = job.pace = job.pace or self._find_pace(turns, prepared)
         self._began += time.monotonic() - ready  # later visits do not pay for this
-        with self._on_one_core(workers):
-            self._warm_up(workers, pace)
-            for _ in range(self._sample_count(pace)):
-                for label, reply in self._turn(workers, pace.number, pace.repeat).items():
-                    readings[label].append(reply["readings"])
-        return readings
-
-    def _warm_up(self, workers: Sequence[Worker], pace: Pace) -> None:
-        """A young heap grows for a few calls, in a different call for each process."""
-        replies: dict[str, Message] = {}
-        for _ in range(pace.warm_up_samples):
-            replies = self._turn(workers, pace.number, pace.repeat)
-        if not pace.settles:
-            return
         # A side on its own cannot know how long the other needs, and must make the same calls.
-        together = not self._job.one_at_a_time
-        for _ in range(_MOST_SETTLING_SAMPLES):
-            if together and not _touch_new_memory(replies):
-                return
-            replies = self._turn(workers, pace.number, pace.repeat)
-        if together and _touch_new_memory(replies):  # they always will
+        blind = pace.settles and job.one_at_a_time
+        with turns.on_one_core(self._rng):
+            turns.take(pace.warm_up_samples + _YOUNG_TURNS * blind, pace.number, pace.repeat)
+            if pace.settles and not blind:
+                taken = self._take_settled(turns, pace)
+            else:
+                taken = turns.take(self._sample_count(pace), pace.number, pace.repeat)
+        return {label: [turn[label]["readings"] for turn in taken] for label in taken[0]}
+
+    def _take_settled(self, turns: Turns, pace: Pace) -> list[Turn]:
+        """A young heap grows in fits and starts, in different calls for each process.
+
+        All that came before its last growth is warm-up. Leaving out only the turns in which it grew
+        would hide code that takes new memory every few calls for good.
+        """
+        wanted = self._sample_count(pace)
+        taken: list[Turn] = []
+        settled = 0
+        while missing := wanted - (len(taken) - settled):
+            taken += turns.take(missing, pace.number, pace.repeat)
+            young = enumerate(taken[:_YOUNG_TURNS], 1)
+            settled = max((n for n, turn in young if _touches_new_memory(turn)), default=0)
+        if sum(map(_touches_new_memory, taken[settled:])) > wanted / 4:  # it always will
             self._job.pace = dataclasses.replace(pace, settles=False)
+        return taken[settled:]
 
     def _sample_count(self, pace: Pace) -> int:
         """Few: the evidence grows with each pair, and only with the logarithm of its precision."""
@@ -147,28 +150,17 @@ class Visit:
             self._samples = min(max(fitting, fewest), _MOST_SAMPLES)
         return self._samples
 
-    def _turn(self, workers: Sequence[Worker], number: int, repeat: int) -> dict[str, Message]:
-        """Always in the visit's own order, so that each sample finds the caches equally cold."""
-        replies = {}
-        for worker in workers:
-            self._check_time()
-            reply = replies[worker.side.label] = worker.ask(
-                "sample", self._timeout_s, number=number, repeat=repeat, metrics=self._metrics
-            )
-            self._job.usage[worker.side.label] += Usage(*reply["usage"])
-        return replies
-
-    def _find_pace(self, workers: Sequence[Worker], prepared: Message) -> Pace:
+    def _find_pace(self, turns: Turns, prepared: Message) -> Pace:
         """Grow a sample until the slower side takes long enough. Both sides make the same calls."""
         workload = self._job.cell.kind == "workload"
         fixed = 1 if workload else prepared["number"]
         if prepared.get("cold"):
             return dataclasses.replace(_ONCE, number=fixed or 1)
-        first_s = _longest_s(self._turn(workers, fixed or 1, 1))
+        first_s = _longest_s(*turns.take(1, fixed or 1, 1))
         count = 1
         while True:
             number, repeat = (fixed, count) if fixed else (count, 1)
-            sample_s = _longest_s(self._turn(workers, number, repeat))
+            sample_s = _longest_s(*turns.take(1, number, repeat))
             if workload:  # it warms itself up, and chooses the size of its own sample
                 return Pace(1, 1, sample_s, 0)
             if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:
@@ -182,38 +174,14 @@ class Visit:
             warm_up_samples = 0  # it would double the cost, and the first call was no slower
         return Pace(number, repeat, sample_s, warm_up_samples)
 
-    @contextlib.contextmanager
-    def _on_one_core(self, workers: Sequence[Worker]) -> Iterator[None]:
-        """Cores differ in speed from moment to moment, so code that needs one shares one."""
-        usages = [self._job.usage[worker.side.label] for worker in workers]
-        if sys.platform != "linux" or not all(usage.fits_one_core for usage in usages):
-            yield
-            return
-        allowed = os.sched_getaffinity(0)
-        core = {self._rng.choice(sorted(allowed))}
-        pids = [worker.pid for worker in workers]
-        _set_affinity(pids, core)
-        _set_affinity([0], allowed - core or core)  # this process stays out of their caches
-        try:
-            yield
-        finally:
-            _set_affinity([0], allowed)
-        _set_affinity(pids, allowed)
-
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime
 
 
-def _longest_s(replies: Mapping[str, Message]) -> float:
-    return max(Usage(*reply["usage"]).wall_s for reply in replies.values())
+def _longest_s(turn: Turn) -> float:
+    return max(Usage(*reply["usage"]).wall_s for reply in turn.values())
 
 
-def _touch_new_memory(replies: Mapping[str, Message]) -> bool:
-    return any(Usage(*reply["usage"]).touches_new_memory for reply in replies.values())
-
-
-def _set_affinity(pids: Sequence[int], cores: set[int]) -> None:
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(pid, cores)
+def _touches_new_memory(turn: Turn) -> bool:
+    return any(Usage(*reply["usage"]).touches_new_memory for reply in turn.values())

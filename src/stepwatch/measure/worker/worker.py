@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import bytecode, entropy, imports, preloading
+from . import bytecode, entropy, imports, preloading, relay
 from .wire import Message, encode, receive
 
 if TYPE_CHECKING:
@@ -117,18 +117,24 @@ def main(descriptor: int) -> NoReturn:
     channel = socket.socket(fileno=descriptor)
     session = Session()
     pid = os.getpid()
-    while (request := receive(channel)[0]) is not None:
-        try:
-            reply = getattr(session, request["do"])(request)
-        except BaseException as error:
-            reply = _explain(error)
-        if os.getpid() != pid:
-            break  # the benchmark forked, and its child must not answer too
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        channel.sendall(encode(reply))
-    os._exit(0)
+    while True:
+        request, descriptors = receive(channel)
+        if request is None:
+            os._exit(0)
+        plan = request.get("relay")
+        for _ in relay.own_turns(descriptors[0], **plan) if plan else [None]:
+            try:
+                reply = getattr(session, request["do"])(request)
+            except BaseException as error:
+                reply = _explain(error)
+            if os.getpid() != pid:
+                os._exit(0)  # the benchmark forked, and its child must not answer too
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            channel.sendall(encode(reply))
+            if "failure" in reply or "skip" in reply:
+                break
 
 
 def _usage() -> tuple[float, float, float, int]:
