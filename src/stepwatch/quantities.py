@@ -1,4 +1,4 @@
-"""Fractions and durations, as people write them in flags and in the configuration."""
+"""Fractions, durations and counts, as people write them."""
 
 import math
 import re
@@ -52,3 +52,7 @@ def read_option(name: str, value: object, parse: Callable[[object], float]) -> f
         return None if value is None else parse(value)
     except ValueError as error:
         raise UserError(f"{name}: {error}") from None
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -43,8 +43,8 @@ def publish(
       stepwatch publish --results other/.asv/results --repo other --out site
     """
     from stepwatch.config import find_config, load_config
+    from stepwatch.quantities import count
     from stepwatch.report.site import publish as site_builder
-    from stepwatch.report.units import count
 
     path = config or find_config((repo or Path.cwd()).resolve())
     project = load_config(path) if path else None

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from stepwatch.diagnosis.checks import Check, Level
+from stepwatch.quantities import count
 from stepwatch.report.terminal import make_console
-from stepwatch.report.units import count
 from stepwatch.report.wording import printable
 
 Sections = Mapping[str, Sequence[Check]]

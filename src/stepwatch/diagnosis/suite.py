@@ -18,7 +18,7 @@ from stepwatch.measure.revisions import working_tree
 from stepwatch.measure.rig import Rig, RigOptions, open_rig
 from stepwatch.measure.side import HEAD, Problem, Side
 from stepwatch.onboarding.survey import imported_names, parse_python, survey
-from stepwatch.report.units import count
+from stepwatch.quantities import count
 
 _FIND_ORIGINS = """
 import importlib.util, json, sys

@@ -8,9 +8,9 @@ from stepwatch.github.outcome import Outcome, RunnerOutcome
 from stepwatch.github.text import Cut, clip, fitted
 from stepwatch.history.findings import bench_pattern
 from stepwatch.measure.comparison import Comparison
+from stepwatch.quantities import count
 from stepwatch.report import wording
 from stepwatch.report.markdown import code, code_block, folded, render_page
-from stepwatch.report.units import count
 from stepwatch.stats.verdict import Verdict
 
 _MOST_REPRODUCED = 5

@@ -10,9 +10,9 @@ from stepwatch.github.recording import results_branch
 from stepwatch.github.setup import other_pages_workflow
 from stepwatch.github.shapes import Pages, PagesSource
 from stepwatch.history.plumbing import Plumbing
+from stepwatch.quantities import count
 from stepwatch.report.site.output import MARKER
 from stepwatch.report.site.publish import publish as publish_site
-from stepwatch.report.units import count
 
 _TRIES = 5
 _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchmarks"}.'

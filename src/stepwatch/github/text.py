@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from stepwatch.quantities import count
 from stepwatch.report.markdown import render_page
-from stepwatch.report.units import count
 from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
 

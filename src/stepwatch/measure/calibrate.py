@@ -20,6 +20,7 @@ from stepwatch.measure.selection import Selection
 from stepwatch.measure.self_comparison import Metric, SelfComparisons
 from stepwatch.measure.side import Problem
 from stepwatch.measure.suggestion import suggest
+from stepwatch.quantities import count
 from stepwatch.stats.forecast import ROUGH_BELOW_PAIRS, Case, Forecast, forecast
 from stepwatch.stats.power import POWER, Noise, describe_noise
 
@@ -82,12 +83,14 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
 
 def count_false_alarms(trials: Sequence[Trial]) -> FalseAlarms:
     """With Clopper and Pearson's bound. A trial that compared nothing is no evidence."""
-    count = sum(trial.compared > 0 for trial in trials)
+    compared = sum(trial.compared > 0 for trial in trials)
     alarms = sum(bool(trial.regressed) for trial in trials)
-    if not count:
+    if not compared:
         return FalseAlarms(trials=0, alarms=0, rate=None, upper_bound=None)
-    bound = float(betaincinv(alarms + 1, count - alarms, CONFIDENCE)) if alarms < count else 1.0
-    return FalseAlarms(trials=count, alarms=alarms, rate=alarms / count, upper_bound=bound)
+    bound = (
+        float(betaincinv(alarms + 1, compared - alarms, CONFIDENCE)) if alarms < compared else 1.0
+    )
+    return FalseAlarms(trials=compared, alarms=alarms, rate=alarms / compared, upper_bound=bound)
 
 
 def analyse(config: Config, seen: SelfComparisons) -> tuple[list[Sensitivity], Suggestion | None]:
@@ -117,14 +120,14 @@ def analyse(config: Config, seen: SelfComparisons) -> tuple[list[Sensitivity], S
 
 
 def _measured(metric: Metric, noise: Noise | None, cost: Cost | None) -> Sensitivity:
-    count = len(metric.pairs)
+    pairs = len(metric.pairs)
     result = Sensitivity(
         name=metric.cell.name,
         state="unknown",
         unit=str(metric.cell.description.get("unit", "")),
         derived_from=metric.derived_from,
-        pairs=count,
-        pair_s=cost.pair_s if cost and count else None,
+        pairs=pairs,
+        pair_s=cost.pair_s if cost and pairs else None,
     )
     if noise:
         result = replace(
@@ -136,14 +139,14 @@ def _measured(metric: Metric, noise: Noise | None, cost: Cost | None) -> Sensiti
             offset=_size(noise, noise.offset),
         )
     if metric.problem:
-        return _failed(result, metric.problem, "only at times: " if count else "")
+        return _failed(result, metric.problem, "only at times: " if pairs else "")
     if noise is None:
-        got = f"after {count} pair{'s' * (count > 1)}" if count else "before it was measured"
+        got = f"after {count(pairs, 'pair')}" if pairs else "before it was measured"
         return replace(result, reason=f"the budget ran out {got}")
     if metric.derived_from:
         return replace(result, state="derived", reason=f"it restates {metric.derived_from}")
-    if noise.spread and count < ROUGH_BELOW_PAIRS:
-        return replace(result, reason=f"rough: its noise rests on only {count} pairs")
+    if noise.spread and pairs < ROUGH_BELOW_PAIRS:
+        return replace(result, reason=f"rough: its noise rests on only {pairs} pairs")
     return result
 
 
@@ -155,8 +158,7 @@ def _failed(result: Sensitivity, problem: Problem, when: str) -> Sensitivity:
 def _foreseen(result: Sensitivity, case: Case, found: Forecast) -> Sensitivity:
     reason = result.reason
     if found.smallest_regression is None and result.state != "broken":
-        paid = f"{case.pairs} pair{'s' * (case.pairs != 1)}"
-        reason = f"the budget pays for {paid}, too few to call any change"
+        reason = f"the budget pays for {count(case.pairs, 'pair')}, too few to call any change"
     return replace(
         result,
         reason=reason,

@@ -9,6 +9,7 @@ import msgspec
 from stepwatch.measure.comparison import Interval, Result
 from stepwatch.measure.jobs import Track
 from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.quantities import count
 from stepwatch.settings import Settings
 from stepwatch.stats.paired import Estimate
 from stepwatch.stats.verdict import Criteria, Judgement, Status, Verdict, judge, judge_statuses
@@ -75,7 +76,7 @@ class Judge:
         if not judgement.suspect or (low <= 0 <= high and judgement.estimate.pairs > 1):
             return None
         pairs = judgement.estimate.pairs
-        return f"it looks worse, but cannot be called so on {pairs} pair{'s' * (pairs > 1)}"
+        return f"it looks worse, but cannot be called so on {count(pairs, 'pair')}"
 
     def _incomplete(self, track: Track) -> Result:
         base, head = track.problems.get(BASE), track.problems.get(HEAD)

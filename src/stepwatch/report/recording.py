@@ -6,9 +6,10 @@ from stepwatch.config import Config
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
+from stepwatch.quantities import count
 from stepwatch.recording.run import RunSummary
 from stepwatch.report.terminal import make_console
-from stepwatch.report.units import count, format_change, format_value
+from stepwatch.report.units import format_change, format_value
 from stepwatch.report.wording import one_line
 
 _MOST_CHANGES = 20

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import replace
 
 from stepwatch.measure.search import Culprit, Search
-from stepwatch.report.units import count
+from stepwatch.quantities import count
 from stepwatch.report.wording import Line, Page, describe_machine, line, one_line
 from stepwatch.stats.verdict import Verdict
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stepwatch.measure.comparison import Result
-from stepwatch.report.units import count
+from stepwatch.quantities import count
 from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
 

@@ -41,7 +41,3 @@ def format_change(ratio: float) -> str:
     percent = (ratio - 1) * 100
     decimals = max(1, -math.floor(math.log10(abs(percent) / 0.95)))
     return f"{percent:+.{decimals}f}%" if decimals <= 6 else f"{percent:+.0e}%"
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

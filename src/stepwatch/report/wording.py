@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
-from stepwatch.report.units import count, format_apart, format_change, format_value
+from stepwatch.quantities import count
+from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.stats.verdict import Verdict
 
 SYMBOLS = {

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding
-from stepwatch.report.units import count, format_apart, format_change, format_value
+from stepwatch.quantities import count
+from stepwatch.report.units import format_apart, format_change, format_value
 
 
 def day(date: datetime) -> str:
