@@ -10,6 +10,7 @@ from stepwatch.measure.crew import Crew
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
+from stepwatch.measure.worker.operators import WAITING
 from stepwatch.stats.direction import default_better
 
 Costs = Mapping[str, Sequence[float]]  # name -> (calls, own seconds, bytes allocated)
@@ -71,11 +72,12 @@ def _profile(
 
 
 def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> tuple[Cause, ...]:
-    """What grew, largest first, and then the operator that it replaced, if one is gone."""
+    """What grew, largest first; then any new wait for the GPU, and an operator that is gone."""
     if not base or not head:
         return ()
     column = _BYTES if memory else _SECONDS
     grown: list[tuple[float, Cause]] = []
+    waits: list[tuple[float, Cause]] = []
     gone: list[tuple[float, Cause]] = []
     for name in sorted({name for profile in (*base, *head) for name in profile}):
         before, after = ([p.get(name, _ABSENT) for p in side] for side in (base, head))
@@ -90,14 +92,18 @@ def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> t
         )
         growth = new[column] - old[column]
         wins = statistics.fmean(b[column] < a[column] for b in before for a in after)
-        if growth > 0 and (cause.head_calls > cause.base_calls or wins >= 0.8):
+        if name.startswith(WAITING):  # an old one grows with whatever it waits for
+            if cause.head_calls > cause.base_calls and not memory:
+                waits.append((growth, cause))
+        elif growth > 0 and (cause.head_calls > cause.base_calls or wins >= 0.8):
             grown.append((growth, cause))
         elif cause.head_calls == 0 and name.startswith("aten::"):
             gone.append((-growth, cause))
     least = _SLIGHT * max((growth for growth, _ in grown), default=float("inf"))
+    new_waits = [cause for _, cause in sorted(waits, key=lambda item: -item[0])[:1]]
 
     def largest(found: list[tuple[float, Cause]], count: int) -> list[Cause]:
         found.sort(key=lambda item: -item[0])
         return [cause for size, cause in found[:count] if size >= least]
 
-    return (*largest(grown, _MOST_CAUSES), *largest(gone, 1))
+    return (*largest(grown, _MOST_CAUSES), *new_waits, *largest(gone, 1))

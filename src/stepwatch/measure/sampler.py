@@ -1,6 +1,7 @@
 """The schedule: which job to visit next, and what to do when a visit fails."""
 
 import random
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,8 @@ StoppingRule = Callable[[Track], float]
 
 _FEW_VISITS = 4  # a job with fewer can hardly be decided, so it counts as urgent
 _URGENT = 4.0
+# CUDA says the latter two when a library other than torch started it before the fork.
+_SPOILED_FORK = re.compile(r"fork|initialization error|driver initialization failed")
 
 
 class Sampler:
@@ -106,12 +109,13 @@ class Sampler:
         problem, label = error.problem, error.side.label
         first_try = not job.visits and not problem.skipped and not problem.timed_out
         out_of_memory = "out of memory" in problem.reason.lower() or "MemoryError" in problem.reason
+        spoiled_fork = problem.killed or _SPOILED_FORK.search(problem.reason)
         if self._crew.reused and not problem.skipped:
             job.shares_process = False
         elif together and (first_try or out_of_memory):
             job.crowded = True
             job.explain(f"measured one side at a time; beside the other, {label}: {problem.reason}")
-        elif first_try and self._crew.forks(job) and (problem.killed or "fork" in problem.reason):
+        elif first_try and self._crew.forks(job) and spoiled_fork:
             job.unforkable = True
             job.explain(f"spawned; when forked, {label}: {problem.reason}")
         elif label == BASE and job.visits and not problem.timed_out and job.base_retries:

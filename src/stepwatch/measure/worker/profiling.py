@@ -10,14 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .subjects import Subject, drain_device
+from .devices import drain_devices
+from .operators import Costs, operator_costs
+from .subjects import Subject
 from .wire import Message
-
-Costs = dict[str, list[float]]  # name -> [calls, own seconds, bytes allocated]
 
 # torch's profiler sees inside these, so listing them would say everything twice.
 _TORCH_BUILTIN = re.compile(r"torch\b")
-_BOOKKEEPING = re.compile(r"aten::(_|as_strided|empty|resize_|resolve_|result_type)")
 _STOPWATCH = Path(__file__).parents[2]
 
 
@@ -36,7 +35,7 @@ def _run(call: Callable[[], object]) -> None:
     gc.disable()  # as when timing; a collection would be charged to whoever was running
     try:
         call()
-        drain_device()
+        drain_devices()
     finally:
         if collecting:
             gc.enable()
@@ -48,28 +47,7 @@ def _operators(call: Callable[[], object], memory: bool) -> Costs:
     activities = [kinds.CPU, kinds.CUDA] if torch.cuda.is_initialized() else [kinds.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=memory) as profiler:
         _run(call)
-    costs: Costs = {}
-    for event in profiler.events():
-        # A kernel's time is also that of the operator that launched it.
-        if event.device_type != torch.autograd.DeviceType.CPU or event.name == "[memory]":
-            continue
-        owner = _owner(event)
-        if "::" not in owner.name and not owner.kernels:
-            continue  # an annotation, whose own time is Python's
-        cost = costs.setdefault(owner.name, [0, 0.0, 0])
-        cost[0] += owner is event
-        cost[1] += (event.self_cpu_time_total + event.self_device_time_total) / 1e6
-        cost[2] += max(event.self_cpu_memory_usage, 0) + max(event.self_device_memory_usage, 0)
-    return costs
-
-
-def _owner(event: Any) -> Any:
-    """The operator that a person would know: `aten::item`, not `aten::_local_scalar_dense`."""
-    while (parent := event.cpu_parent) is not None and parent.name.startswith("aten::"):
-        if event.name.startswith("aten::") and not _BOOKKEEPING.match(event.name):
-            break
-        event = parent
-    return event
+    return operator_costs(profiler.events())
 
 
 def _functions(call: Callable[[], object], roots: list[str]) -> Costs:

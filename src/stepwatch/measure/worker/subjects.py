@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .devices import waiting_for_devices
 from .wire import Message
 
 
@@ -51,6 +52,7 @@ class Timing(Subject):
     def __init__(self, benchmark: Any) -> None:
         super().__init__(benchmark)
         self._timers: dict[bool, Any] = {}  # kept, because making one compiles code
+        self._waits = False
 
     def fixed_number(self) -> int:
         """The calls in one of asv's samples, or 0 where we are free to choose."""
@@ -63,8 +65,12 @@ class Timing(Subject):
         return {"": reading(statistics.median(times))}
 
     def _timer(self, interleaved: bool) -> Any:
+        benchmark = self.benchmark
+        # Looking for a device takes a moment, which only code that may use one should pay.
+        if not self._waits and "torch" in sys.modules:
+            self._waits, benchmark.timer = True, waiting_for_devices(benchmark.timer)
+            self._timers.clear()
         if interleaved not in self._timers:
-            benchmark = self.benchmark
             make = benchmark._get_interleaved_timer if interleaved else benchmark._get_timer
             self._timers[interleaved] = make(*benchmark._build_params())
         return self._timers[interleaved]
@@ -106,13 +112,6 @@ def reading(value: Any) -> Message:
     if not math.isfinite(number):
         return {"failure": f"gave a value that is not finite: {number}".replace("nan", "NaN")}
     return {"value": number}
-
-
-def drain_device() -> None:
-    """Work that a benchmark left queued must not run during the other side's sample."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is not None and cuda.is_initialized():
-        cuda.synchronize()
 
 
 def _noting_skips(setup: Callable[..., object], reasons: list[str]) -> Callable[..., None]:

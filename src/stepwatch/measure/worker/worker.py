@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, preloading, relay
+from .devices import drain_devices
 from .wire import Message, encode, receive
 
 if TYPE_CHECKING:
@@ -78,12 +79,12 @@ class Session:
         return {}
 
     def prepare(self, request: Message) -> Message:
-        from .subjects import Timing, drain_device
+        from .subjects import Timing
         from .suite import read_cache
 
         read_cache(self.subject.benchmark)
         self.subject.prepare()
-        drain_device()
+        drain_devices()
         reply: Message = {"late_settings": self._inherited.late_settings()}
         if isinstance(self.subject, Timing):
             benchmark = self.subject.benchmark
@@ -92,11 +93,9 @@ class Session:
         return reply
 
     def sample(self, request: Message) -> Message:
-        from .subjects import drain_device
-
         before = _usage()
         readings = self.subject.sample(request)
-        drain_device()
+        drain_devices()  # or what it left queued would run during the other side's sample
         usage = [now - before[index] for index, now in enumerate(_usage())]
         return {"readings": readings, "usage": usage}
 

@@ -1,0 +1,94 @@
+"""GPU work in a comparison, against stand-ins. tests/devices/ tries the same on a real card."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from stepwatch.measure.causes import rank_causes
+from stepwatch.measure.worker.operators import operator_costs
+
+TWO_OF_THREE_CARDS = """
+    import torch, lib
+    now, queued = [0.0], [0.0, 0.0]
+    def synchronize(index):
+        now[0], queued[index] = now[0] + queued[index], 0.0
+    torch.cuda.is_initialized, torch.cuda.device_count = lambda: True, lambda: 3
+    torch.cuda.synchronize, torch._C._cuda_hasPrimaryContext = synchronize, lambda index: index < 2
+
+    class Queues:
+        timer = staticmethod(lambda: now[0])
+        params = [0, 1]
+        def setup(self, card): queued[card] += 100
+        def time_once(self, card): queued[card] += lib.SECONDS
+        def time_thrice(self, card): queued[card] += lib.SECONDS
+        time_thrice.number = 3
+"""
+
+
+def test_a_plain_benchmark_pays_for_what_it_queues_on_any_card_and_not_for_its_setup(repo):
+    repo.commit({"lib.py": "SECONDS = 1", "benchmarks/s.py": TWO_OF_THREE_CARDS})
+    repo.write({"lib.py": "SECONDS = 2"})
+    rows = repo.compare("HEAD", "--no-explain").rows.values()
+    assert [(row["base"], row["head"], row["verdict"]) for row in rows] == [(1, 2, "regressed")] * 4
+
+
+def test_a_fork_that_another_library_spoiled_for_cuda_is_spawned(repo):
+    suite = """
+        import sys
+        def track_it():
+            if "parent" in sys.argv:
+                raise RuntimeError("CUDA error: initialization error")
+            return 1
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    assert repo.compare("HEAD", "--launch-method", "fork").verdicts == {"s.track_it": "unchanged"}
+
+
+def on_host(name, microseconds, parent=None, id=0):
+    memory = {"self_cpu_memory_usage": 0, "self_device_memory_usage": 0}
+    times = {"self_cpu_time_total": microseconds, "cpu_parent": parent}
+    kind = SimpleNamespace(name="CPU")
+    return SimpleNamespace(name=name, id=id, device_type=kind, **times, **memory)
+
+
+def on_gpu(name, microseconds, id, annotation=False):
+    return SimpleNamespace(
+        name=name,
+        id=id,
+        device_type=SimpleNamespace(name="CUDA"),
+        is_user_annotation=annotation,
+        time_range=SimpleNamespace(elapsed_us=lambda: microseconds),
+    )
+
+
+def test_operators_cost_their_kernels_time_and_waits_stand_apart():
+    """The events have the shape of a profile from an H100."""
+    matmul, item = on_host("aten::mm", 100, id=2), on_host("aten::item", 5)
+    scalar = on_host("aten::_local_scalar_dense", 15, item)
+    events = [
+        *(matmul, on_host("Activity Buffer Request", 2000, matmul, id=2)),
+        *(on_host("cudaLaunchKernelExC", 30, matmul, id=1), on_gpu("sm90_xmma_gemm", 350, id=1)),
+        *(item, scalar, on_host("cudaMemcpyAsync", 20, scalar, id=3)),
+        *(on_gpu("Memcpy DtoH", 2, id=3), on_host("cudaStreamSynchronize", 400, scalar, id=4)),
+        *(on_host("cuLaunchKernelEx", 13, id=2), on_gpu("halve", 44, id=2)),
+        on_host("cudaGraphLaunch", 33, id=5),
+        on_gpu("void at::native::(anonymous namespace)::fill<4, float>(int)", 47, id=5),
+        on_gpu("Optimizer.step#AdamW.step", 900, id=9, annotation=True),
+        on_host("cudaDeviceSynchronize", 70, id=6),
+    ]
+    costs = {name: (calls, s * 1e6) for name, (calls, s, _) in operator_costs(events).items()}
+    assert costs == {
+        "aten::mm": (1, pytest.approx(350)),
+        "aten::item": (1, pytest.approx(20)),
+        "halve": (1, pytest.approx(44)),
+        "at::native::fill": (1, pytest.approx(47)),
+        "waiting for the GPU in aten::item": (1, pytest.approx(420)),
+        "waiting for the GPU": (1, pytest.approx(70)),
+    }
+
+
+def test_only_a_new_wait_is_a_cause_and_it_comes_after_the_work():
+    old, new = "waiting for the GPU", "waiting for the GPU in aten::item"
+    base = {"aten::mm": [1, 1.0, 0], old: [1, 1.0, 0]}
+    head = {"aten::mm": [2, 2.0, 0], old: [1, 50.0, 0], new: [1, 90.0, 0]}
+    assert [cause.name for cause in rank_causes([base], [head], False)] == ["aten::mm", new]
