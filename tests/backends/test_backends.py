@@ -1,11 +1,14 @@
+import platform
+
 import pytest
 import torch
 
 from stepwatch import backends
 from stepwatch.backends import BACKENDS, Absent, Unknown, base, parse_backend, parse_dtype
 from stepwatch.backends.peaks import listed_peak_flops_per_s
-from stepwatch.backends.torch_backend import Cpu, Cuda, Mps
+from stepwatch.backends.torch_backend import Cpu, Cuda, Mps, Torch
 from stepwatch.errors import UserError
+from stepwatch.workloads import selection
 from tests.workloads.support import needs
 
 
@@ -95,6 +98,7 @@ def test_float32_on_cuda_is_tf32_only_when_asked(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "NVIDIA A10")
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
     for tf32 in (True, False):
         assert Cuda().precision("float32", autocast=True, tf32=tf32).tf32 == tf32
         assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == tf32
@@ -129,6 +133,34 @@ def test_a_device_that_fails_its_first_operation_is_absent(monkeypatch):
         None,
         "a first operation on cpu failed: cannot allocate",
     )
+
+
+def test_a_gpu_that_is_present_and_fails_is_an_error_and_never_the_cpu(monkeypatch):
+    def fail(self):
+        raise RuntimeError("CUDA error: out of memory\nCompile with `TORCH_USE_CUDA_DSA`")
+
+    monkeypatch.setattr(platform, "system", lambda: "Linux")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(Torch, "check", fail)
+    for module in (backends, selection):
+        monkeypatch.setattr(module, "open_backend", module.open_backend.__wrapped__)
+    with pytest.raises(UserError, match=r"on cuda failed: CUDA error: out of memory\. Look for"):
+        selection.open_selected("auto")
+    assert "out of memory" in backends.probe_backends(("cuda",))[0].absent
+
+
+def test_a_repeatable_run_is_strict_where_it_can_be_and_restores_the_setting():
+    def strictness():
+        enabled = torch.are_deterministic_algorithms_enabled()
+        return enabled and not torch.is_deterministic_algorithms_warn_only_enabled()
+
+    def without_such_a_kernel():
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        return strictness()
+
+    assert Cuda().repeatably(strictness) is True
+    assert Cuda().repeatably(without_such_a_kernel) is False
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_names_are_read_as_people_write_them():

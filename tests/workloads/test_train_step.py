@@ -1,3 +1,4 @@
+import contextlib
 import math
 
 import pytest
@@ -7,6 +8,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from stepwatch.backends import Absent
+from stepwatch.backends.torch_backend import Cpu
 from stepwatch.errors import UserError
 from stepwatch.workloads import Unknown, training_flops_per_token, transformers_flops_per_token
 from stepwatch.workloads.flops import mfu
@@ -169,6 +172,23 @@ def test_the_full_qwen3_preset_has_the_published_size(shape, parameters, flops):
     assert {parameter.dtype for parameter in model.parameters()} == {torch.bfloat16}
     assert workload.runtime.parameter_count(model) == parameters
     assert transformers_flops_per_token(model, 2048) == flops
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "settings", "skips"),
+    [
+        (80, {}, True),
+        (140, {}, False),
+        (80, {"batch_size": 2}, False),
+        (80, {"gradient_checkpointing": True}, False),
+    ],
+)
+def test_the_full_qwen3_step_skips_where_it_cannot_fit(monkeypatch, gibibytes, settings, skips):
+    monkeypatch.setattr(Cpu, "memory_bytes", lambda self: gibibytes * 2**30)
+    monkeypatch.setattr(Train, "_start_afresh", lambda self: None)
+    workload = Train(model="qwen3", preset="full", backend="cpu", **settings)
+    with pytest.raises(Absent, match="has 80 GiB") if skips else contextlib.nullcontext():
+        workload.setup()
 
 
 def test_only_active_experts_count_as_flops():

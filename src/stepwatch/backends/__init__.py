@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepwatch.backends.base import Absent, Backend, Unknown
+from stepwatch.backends.base import Absent, Backend, DeviceFault, Unknown
 from stepwatch.backends.names import BACKENDS, DTYPES, parse_backend, parse_dtype
 
 __all__ = [
@@ -38,14 +38,16 @@ class Probe:
 
 @functools.cache
 def open_backend(name: str) -> Backend:
-    """The backend, once a real operation has run on it. Raises `Absent` with the reason."""
+    """The backend, once a real operation has run on it. Raises `Absent` with the reason, or
+    `DeviceFault` where a GPU is present and fails.
+    """
     name = parse_backend(name)
     _rule_out_without_importing(name)
     library = "mlx" if name == "mlx" else "torch"
     try:
         backend = _import_backend(name)
         backend.check()
-    except Absent:
+    except (Absent, DeviceFault):
         raise
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name in (library, "mlx.core"):
@@ -61,7 +63,7 @@ def probe_backends(names: tuple[str, ...] = BACKENDS) -> list[Probe]:
     for name in map(parse_backend, names):
         try:
             backend = open_backend(name)
-        except Absent as reason:
+        except (Absent, DeviceFault) as reason:
             probes.append(Probe(name, absent=str(reason)))
         else:
             probes.append(Probe(name, backend.device_name(), backend.versions()))

@@ -9,15 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from stepwatch.backends.peaks import listed_peak_flops_per_s
+from stepwatch.errors import UserError
 
+T = TypeVar("T")
 Check = Callable[[list[Any]], object]  # sees the gradients before the update
 
 
 class Absent(NotImplementedError):
     """This machine cannot run that. asv reads a NotImplementedError in `setup` as a skip."""
+
+
+class DeviceFault(UserError):
+    """A GPU is there and does not work. Passing over it would compare a CPU with a GPU."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +193,14 @@ class Backend(ABC):
 
     def laps(self) -> Laps:
         return Laps(self)
+
+    def memory_bytes(self) -> int | None:
+        """The size of the device's own memory; None where it uses the host's."""
+        return None
+
+    def repeatably(self, run: Callable[[], T]) -> T:
+        """Run with kernels that give the same bits every time. `run` may be called twice."""
+        return run()
 
     def seconds(self, run: Callable[[], Any]) -> float:
         laps = self.laps()

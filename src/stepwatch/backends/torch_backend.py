@@ -14,9 +14,11 @@ from torch.utils._pytree import tree_map_only
 from stepwatch.backends.base import (
     Absent,
     Backend,
+    DeviceFault,
     Laps,
     Precision,
     Recipe,
+    T,
     Trainer,
     Unknown,
     processor_name,
@@ -28,7 +30,7 @@ class Torch(Backend):
     def check(self) -> None:
         ones = torch.ones(2, 2, device=self.name)
         if (ones @ ones).sum().item() != 8:
-            raise Absent(f"a first matmul on {self.name} gave a wrong result")
+            raise RuntimeError("a matmul gave a wrong result")
 
     def device_name(self) -> str:
         return processor_name()
@@ -168,7 +170,14 @@ class Cuda(Torch):
             built = torch.backends.cuda.is_built()  # type: ignore[no-untyped-call]
             problem = "sees no GPU" if built else "was built without CUDA"
             raise Absent(f"torch {torch.__version__} {problem}")
-        super().check()
+        try:
+            super().check()
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise DeviceFault(
+                f"a first operation on cuda failed: {cause}. Look for other processes on the GPU "
+                "with nvidia-smi, or set CUDA_VISIBLE_DEVICES to nothing to do without it."
+            ) from error
 
     def device_name(self) -> str:
         return torch.cuda.get_device_name()
@@ -176,6 +185,23 @@ class Cuda(Torch):
     def versions(self) -> dict[str, str]:
         toolkits = {"cuda": torch.version.cuda, "rocm": torch.version.hip}
         return super().versions() | {name: found for name, found in toolkits.items() if found}
+
+    def memory_bytes(self) -> int:
+        return torch.cuda.mem_get_info()[1]
+
+    def repeatably(self, run: Callable[[], T]) -> T:
+        """Fused attention's backward pass adds in any order, and a mere warning leaves it so."""
+        enabled = torch.are_deterministic_algorithms_enabled()
+        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        torch.use_deterministic_algorithms(True)
+        try:
+            return run()
+        except RuntimeError as error:
+            if "deterministic" not in str(error):
+                raise
+        finally:
+            torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        return run()  # an operator has no such kernel, so more pairs must average its noise out
 
     def wait(self, *outputs: Any) -> None:
         torch.cuda.synchronize()
@@ -197,6 +223,9 @@ class Cuda(Torch):
         tf32 = tf32 and torch.cuda.is_tf32_supported()
         torch.set_float32_matmul_precision("high" if tf32 else "highest")
         torch.backends.cudnn.allow_tf32 = tf32  # on by default, for convolutions
+        # Turned off that way alone, they follow `torch.backends.fp32_precision`.
+        cudnn: Any = torch.backends.cudnn
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32 else "ieee"
         return Precision(dtype, plain.autocast, plain.loss_scaler, tf32)
 
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from stepwatch import backends
 from stepwatch.backends import Absent, Unknown, open_backend
+from stepwatch.backends.base import DeviceFault
 from stepwatch.bench import resources, rows
 from stepwatch.bench.rows import Row
 from stepwatch.errors import UserError
@@ -52,6 +53,8 @@ def measure(workload: str, settings: dict[str, Any], say: Callable[[str], None])
             if backend in named and ("all" not in dtypes and (dtypes or not is_parity)):
                 raise UserError(f"cannot run on {backend}: {reason}.") from None
             row["skipped"] = str(reason)
+        except DeviceFault as fault:  # it must not cost the other backends their rows
+            row["error"] = str(fault)
         except UserError:
             raise
         except Exception as error:

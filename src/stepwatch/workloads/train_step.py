@@ -115,6 +115,10 @@ class TrainStep(Training):
         return laps.stop(loss), laps, float(loss)
 
     def _seeded_loss(self) -> float:
+        # Other kernels would mean compiling again, and judging a graph that nobody runs.
+        return self._train_afresh() if self.compile else self.runtime.repeatably(self._train_afresh)
+
+    def _train_afresh(self) -> float:
         """Trains a fresh model, which is then warm and takes over the timed steps."""
         self._start_afresh()
         losses = [self._step()[2] for _ in range(self.loss_steps)]

@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from stepwatch.backends import Unknown
+from stepwatch.backends import Absent, Unknown
 from stepwatch.workloads.flops import transformers_flops_per_token
 from stepwatch.workloads.reference.checkpoints import new_checkpoint
-from stepwatch.workloads.reference.models import LanguageModel, with_shapes
+from stepwatch.workloads.reference.models import SHAPES, LanguageModel, with_shapes
 from stepwatch.workloads.train_step import TrainStep
+
+_FULL_QWEN3_GIB = 95
 
 
 class Train(LanguageModel, TrainStep):
@@ -32,6 +34,24 @@ class Train(LanguageModel, TrainStep):
         if self.gradient_checkpointing and self.backend == "mlx":
             return "--gradient-checkpointing needs a torch backend"
         return super().skip_reason()
+
+    def build(self) -> None:
+        room_bytes = self.runtime.memory_bytes()
+        if room_bytes and room_bytes < _FULL_QWEN3_GIB * 2**30 and self._is_the_full_qwen3():
+            raise Absent(
+                f"the full qwen3 step needs {_FULL_QWEN3_GIB} GiB, and "
+                f"{self.runtime.device_name()} has {room_bytes / 2**30:.0f} GiB. Lower "
+                "--batch-size, or add --gradient-checkpointing"
+            )
+        super().build()
+
+    def _is_the_full_qwen3(self) -> bool:
+        """As the preset has it, with nothing that saves memory."""
+        preset = Train.presets["full"] | Train.presets["qwen3/full"]
+        sizes = (*SHAPES["qwen3/full"], "batch_size", "sequence_length")
+        saving = self.gradient_checkpointing or self.compile or self.forward_backward_only
+        built_in = self.model == "qwen3" and not self.checkpoint
+        return built_in and not saving and all(getattr(self, n) == preset[n] for n in sizes)
 
     def make_model(self) -> Any:
         model = self._load(self.precision.weights_dtype, self.sequence_length)
