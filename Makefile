@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: demo environment test lint
+.PHONY: demo environment test lint device-test
 
 demo: .venv/.runtime
 	$(BIN)/stepwatch demo
@@ -11,6 +11,10 @@ environment: .venv/.development
 
 test: environment
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 15
+
+# With your own Python, since that is where a torch that suits your driver is.
+device-test:
+	$(PYTHON) -m tools.device_test
 
 lint: environment
 	$(BIN)/ruff check .

@@ -1,0 +1,131 @@
+"""What only a real CUDA device can show. `make device-test` runs these, on an idle card."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from stepwatch.backends import Absent
+from stepwatch.workloads import TrainStep
+from stepwatch.workloads.reference.train import Train
+from tests.workloads.support import needs, ready
+
+QUEUES_WORK = """
+    import torch, lib
+    def time_queues(): torch.cuda._sleep(lib.CYCLES)
+    class AfterSetup:
+        def setup(self): torch.cuda._sleep(lib.CYCLES)
+        def time_waits(self): torch.cuda._sleep(10**6); torch.cuda.synchronize()
+"""
+KERNELS = """
+    import functools, torch, triton, triton.language as tl
+    SLOW = {slow}
+
+    @triton.jit
+    def halve(values, BLOCK: tl.constexpr):
+        places = values + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(places, tl.load(places) / 2)
+
+    @functools.cache
+    def matrix(): return torch.randn(4096, 4096, device="cuda")
+
+    def step():
+        product = matrix() @ matrix()
+        if SLOW:
+            product[0, 0].item()
+            for _ in range(200):
+                halve[(product.numel() // 1024,)](product, 1024)
+"""
+SAYS_ITS_DEVICE = """
+from stepwatch.workloads.selection import open_selected
+print(open_selected("auto").name)
+"""
+
+
+@pytest.fixture(autouse=True)
+def cuda():
+    return needs("cuda")
+
+
+def test_a_plain_benchmark_pays_for_the_work_that_it_queues_and_not_for_its_setups(repo):
+    repo.commit({"lib.py": "CYCLES = 10**6", "benchmarks/s.py": QUEUES_WORK})
+    repo.write({"lib.py": "CYCLES = 10**7"})
+    done = repo.compare("HEAD", "--threshold", "300%", "--no-explain")
+    assert done.verdicts == {"s.time_queues": "regressed", "s.AfterSetup.time_waits": "unchanged"}
+
+
+def test_the_cause_is_the_new_kernel_and_the_new_wait_is_shown_apart(repo):
+    pytest.importorskip("triton")
+    suite = "import lib\ndef time_step(): lib.step()"
+    repo.commit({"lib.py": KERNELS.format(slow=False), "benchmarks/s.py": suite})
+    repo.write({"lib.py": KERNELS.format(slow=True)})
+    causes = repo.compare("HEAD", "--threshold", "50%").rows["s.time_step"]["causes"]
+    calls = [(cause["name"], cause["base_calls"], cause["head_calls"]) for cause in causes]
+    assert calls[0] == ("halve", 0, 200)
+    assert calls[-1] == ("waiting for the GPU in aten::item", 0, 1)
+
+
+def test_the_seeded_loss_repeats_exactly_and_leaves_the_step_as_it_was():
+    size = {"layers": 2, "width": 256, "batch_size": 2, "sequence_length": 2048}
+    workload = ready(Train, backend="cuda", dtype="bfloat16", **size)
+    memory = workload._peak_memory()
+    assert len({workload._seeded_loss() for _ in range(3)}) == 1
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert workload._peak_memory() == memory
+
+
+def test_a_model_with_no_deterministic_kernel_still_gives_a_loss():
+    class Pooled(TrainStep):
+        def make_model(self):
+            return torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.AdaptiveAvgPool2d(3))
+
+        def make_batch(self, index):
+            return torch.randn(2, 1, 8, 8)
+
+        def loss(self, model, batch):
+            return model(batch).square().mean()
+
+    assert ready(Pooled, backend="cuda").sample({"loss"})["loss"] > 0
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_convolution_rounds_as_asked_whatever_the_project_turned_on(cuda, monkeypatch, tf32):
+    if not torch.cuda.is_tf32_supported():
+        pytest.skip("this card has no TF32")
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    cuda.precision("float32", autocast=False, tf32=tf32)
+    images, filters = torch.randn(8, 64, 64, 64), torch.randn(64, 64, 3, 3)
+    exact = torch.conv2d(images.double(), filters.double())
+    error = cuda.relative_error(torch.conv2d(images.cuda(), filters.cuda()).cpu(), exact)
+    assert (error > 1e-5) == tf32
+
+
+def test_a_full_card_is_an_error_and_never_the_cpu(cuda):
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**26, dtype=torch.uint8, device="cuda")
+    done = subprocess.run([sys.executable, "-c", SAYS_ITS_DEVICE], capture_output=True, text=True)
+    del ballast
+    cuda.release()
+    assert done.stdout == ""
+    assert "a first operation on cuda failed" in done.stderr and "out of memory" in done.stderr
+
+
+def test_sides_that_do_not_fit_on_the_card_together_take_it_one_at_a_time(repo):
+    suite = """
+        import torch
+        def setup():
+            global held
+            size = torch.cuda.mem_get_info()[1] * 6 // 10
+            held = torch.empty(size, dtype=torch.uint8, device="cuda")
+        def track_held(): return held.numel()
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    row = repo.compare("HEAD").rows["s.track_held"]
+    assert row["verdict"] == "unchanged" and "one side at a time" in row["reason"]
+
+
+def test_the_full_qwen3_step_skips_on_a_card_that_is_too_small(cuda):
+    if cuda.memory_bytes() > 90 * 2**30:
+        pytest.skip("this card may hold it")
+    with pytest.raises(Absent, match=r"needs \d+ GiB"):
+        Train(model="qwen3", preset="full", backend="cuda").setup()
