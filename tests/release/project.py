@@ -1,0 +1,175 @@
+"""A clone of the toy project, in which commands and workflow steps run as on a runner."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import yaml
+from typer.testing import CliRunner
+
+from tests.release.github import REPOSITORY
+from tests.repos import run_module
+
+HERE = Path(__file__).parent
+RELEASES = sorted(path.parent for path in HERE.glob("*/release.json"))
+RESULTS_BRANCH = "stepwatch-results"
+MACHINE = "box"
+
+# One process for several commands, so that torch is imported once.
+_SEVERAL_COMMANDS = """
+import json, sys
+from stepwatch.cli.app import app
+for arguments in json.loads(sys.argv[1]):
+    if status := app(arguments, standalone_mode=False):
+        sys.exit(f"{arguments} exited with {status}")
+"""
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def read_yaml(path):
+    return yaml.safe_load(path.read_text(encoding="utf-8"))
+
+
+def released(release, section):
+    return read_json(release / "surface.json")[section]
+
+
+def git(folder, *arguments, **options):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    command = ["git", "-C", str(folder), *identity, *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, **options).stdout.decode()
+
+
+def run_in_one_process(commands, cwd):
+    command = [sys.executable, "-P", "-c", _SEVERAL_COMMANDS, json.dumps(commands)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_init(scratch, out):
+    """Put the configuration and the workflows that `init` writes in `out`/init."""
+    project = scratch / "new"
+    (project / "benchmarks").mkdir(parents=True)
+    (project / "benchmarks/suite.py").write_text("def track_one():\n    return 1\n")
+    git(project, "init", "-b", "main")
+    source = f"git+https://example.com/stepwatch@{'0' * 40}"
+    done = run_module("stepwatch", "init", "--yes", "--source", source, cwd=project)
+    assert done.returncode == 0, done.stdout + done.stderr
+    shutil.copytree(project / ".github", out / "init/github")
+    shutil.copy(project / "asv.conf.json", out / "init")
+
+
+def action_variables(release, inputs):
+    """What the release's action sets for these inputs. One that is not given is empty."""
+    action = read_yaml(release / "init/github/actions/stepwatch/action.yml")
+    (running,) = (step for step in action["runs"]["steps"] if step.get("id") == "run")
+    given = {"${{ inputs." + name + " }}": str(inputs.get(name, "")) for name in action["inputs"]}
+    return {name: given.get(value, value) for name, value in running["env"].items()}
+
+
+class Step(NamedTuple):
+    log: str
+    result: str  # the action's output
+
+
+class Project:
+    """`folder` gets a bare `origin.git` with the release's branches, and a clone of it."""
+
+    def __init__(self, release, folder):
+        self.release, self.folder = release, folder
+        self.origin, self.path = folder / "origin.git", folder / "project"
+        git(folder, "init", "--bare", "--object-format=sha1", "-b", "main", self.origin)
+        git(self.origin, "fast-import", input=(release / "branches.fast-export").read_bytes())
+        git(folder, "clone", "--no-local", "--single-branch", self.origin, self.path)
+
+    def git(self, *arguments):
+        return git(self.path, *arguments).strip()
+
+    def stored(self):
+        """The text of each file on origin's results branch."""
+        command = ["git", "-C", self.origin, "archive", RESULTS_BRANCH]
+        with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
+            files = (member for member in archive if member.isfile())
+            return {file.name: archive.extractfile(file).read().decode() for file in files}
+
+    def check_out_the_pull_request(self):
+        """Returns its event. The checkout is the test merge, as on GitHub."""
+        self.git("fetch", "origin", "refs/pull/merge")
+        self.git("switch", "--detach", "FETCH_HEAD")
+        own = {"full_name": REPOSITORY}
+        head = {"ref": "wider", "sha": self.git("rev-parse", "HEAD^2"), "repo": own}
+        base = {"ref": "main", "sha": self.git("rev-parse", "HEAD^1"), "repo": own}
+        return {"pull_request": {"number": 9, "head": head, "base": base, "labels": []}}
+
+    def jobs_for(self, config):
+        """The matrix that each planning step gives a workflow, under another configuration."""
+        shutil.copy(config, self.path / "asv.conf.json")
+        self.git("commit", "--all", "--message", "Configure")
+        commit = self.git("rev-parse", "HEAD")
+        events = {
+            "plan": {"merge_group": {"head_sha": commit, "head_ref": "queue", "base_sha": commit}},
+            "machines": {},
+            "chosen-machine": {"inputs": {"runner": "laptop"}},
+        }
+        return {name: json.loads(self.step(name, event=events[name]).result) for name in events}
+
+    def stepwatch(self, *arguments, exits_with=0, env=None):
+        # A home of its own, because asv keeps a machine file there.
+        variables = {"HOME": str(self.folder), "STEPWATCH_BACKENDS": "", "STEPWATCH_PRESET": ""}
+        done = run_module("stepwatch", *arguments, cwd=self.path, env=variables | (env or {}))
+        assert done.returncode == exits_with, done.stdout + done.stderr
+        return done
+
+    def step(self, step, *, github=None, event=None, exits_with=0, **inputs):
+        """Run a step as the release's action does."""
+        event_file, output_file = self.folder / "event.json", self.folder / "output"
+        event_file.write_text(json.dumps(event or {}))
+        output_file.write_text("")
+        variables = {
+            "GITHUB_EVENT_PATH": str(event_file),
+            "GITHUB_OUTPUT": str(output_file),
+            "GITHUB_STEP_SUMMARY": str(self.folder / "summary.md"),
+            "GITHUB_WORKSPACE": str(self.path),
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_REF": "refs/heads/main",
+            "GITHUB_SHA": self.git("rev-parse", "HEAD"),
+            "GITHUB_RUN_ID": "1",
+            "GITHUB_API_URL": github.url if github else "",
+            "GITHUB_SERVER_URL": github.url if github else "",
+            "RUNNER_TOOL_CACHE": str(self.folder / "tool-cache"),
+            "STEPWATCH_LOCK_DIR": str(self.folder / "locks"),
+            "no_proxy": "127.0.0.1",
+        }
+        inputs |= {"step": step, "token": "token" if github else ""}
+        variables |= action_variables(self.release, inputs)
+        if step in ("measure", "record"):
+            log = self.stepwatch("github", step, exits_with=exits_with, env=variables).stdout
+        else:
+            log = self._in_this_process(["github", step], exits_with, variables)
+        return Step(log, output_file.read_text().removeprefix("result=").strip())
+
+    def _in_this_process(self, arguments, exits_with, variables):
+        """For steps that measure nothing, whose time is nearly all imports."""
+        from stepwatch.cli.app import app  # not before write.py has chosen the release
+
+        stderr = os.dup(2)  # a step joins it to stdout
+        try:
+            with contextlib.chdir(self.path), mock.patch.dict(os.environ, variables):
+                done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        assert done.exit_code == exits_with, done.output
+        return done.output
