@@ -87,6 +87,20 @@ def test_the_version_follows_settings_and_code_but_not_comments_or_judging():
     assert Plain.track_cost.version == Commented.track_cost.version != Edited.track_cost.version
 
 
+def test_a_setting_that_an_upgrade_adds_counts_only_where_the_user_sets_it(monkeypatch):
+    class Ranks:
+        added_later = 1
+
+    def versions():
+        classes = [((Echo,), {}), ((Echo,), {"added_later": 1}), ((Echo, Ranks), {})]
+        return [type("Mine", *each).track_cost.version for each in classes]
+
+    before = versions()
+    monkeypatch.setattr(Workload, "added_later", 2, raising=False)
+    assert versions() == before
+    assert before[0] != before[1]
+
+
 def test_a_threshold_makes_a_derived_metric_gate_and_none_drops_one():
     class Strict(Echo):
         thresholds = {"rate": 0.1}
