@@ -37,7 +37,7 @@ class Repo:
     def git(self, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
         command = ["git", "-C", str(self.path), *identity, *map(str, arguments)]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+        return os.fsdecode(subprocess.run(command, check=True, capture_output=True).stdout).strip()
 
     def write(self, files):
         """Write each file, dedented. None deletes it."""

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stepwatch.config import MAX_BYTES, MAX_NESTING, find_config, load_config
+from stepwatch.config import MAX_BYTES, MAX_NESTING, find_config, load_config, repeated_key
 from stepwatch.errors import UserError
 from tests.repos import CONFIG
 
@@ -61,6 +61,21 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
     with pytest.raises(UserError) as raised:
         load_config(path)
     assert str(path) in str(raised.value) and message in str(raised.value)
+
+
+def test_an_escaped_emoji_is_the_emoji(tmp_path):
+    assert load_config(write(tmp_path, json.dumps(CONFIG | {"project": "🤗"}))).asv.project == "🤗"
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ('{"a": {"b": 1}, "c": [{"b": "{"}, {"b": 2}], /* "a": */ "b": ":"}', None),
+        ("{name: [1, {x: 2}], other: 1, 'n\\u0061me': 2}", "name"),
+    ],
+)
+def test_a_key_that_is_repeated_is_found_however_it_is_spelled(text, key):
+    assert repeated_key(text) == key
 
 
 def test_nesting_up_to_the_limit_and_other_tools_keys_are_accepted(tmp_path):

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import json5
 import msgspec
+import pyjson5
 import pytest
 import typer
 
@@ -58,7 +58,7 @@ def test_commands_have_only_flags_that_exist(page):
 def test_configurations_load_and_python_compiles(page):
     for text in blocks(page, "json"):
         if '"stepwatch":' in text or '"plugins":' in text:
-            document = json5.loads(text if text.startswith("{") else f"{{{text}}}")
+            document = pyjson5.decode(text if text.startswith("{") else f"{{{text}}}")
             config.parse_config(json.dumps(CONFIG | document).encode(), PAGES[page])
     for text in blocks(page, "python"):
         compile(text, page, "exec")

@@ -1,7 +1,6 @@
 """Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
 
 import difflib
-import json
 import re
 import sys
 import tempfile
@@ -10,11 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import json5
 import msgspec
+import pyjson5
 
 from stepwatch.errors import UserError
 from stepwatch.settings import Fraction, Seconds, Settings, read_settings
+from stepwatch.text import decode_json
 
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_BYTES = 256 * 1024
@@ -167,13 +167,27 @@ def parse_config(content: bytes, path: Path) -> Config:
         raise UserError(f"{path}: {error}") from None
 
 
-def decode(content: bytes) -> str:
-    return content.decode(json.detect_encoding(content))
-
-
 def tokens(text: str) -> Iterator[re.Match[str]]:
     """The strings and other characters of a JSON5 text, without its comments and spaces."""
     return (token for token in _TOKEN.finditer(text) if not token["comment"])
+
+
+def repeated_key(text: str) -> str | None:
+    """The first key that stands twice in one object of a valid JSON5 text."""
+    objects: list[set[str]] = []
+    word = ""
+    for token in (found[0] for found in tokens(text)):
+        if token == "{":
+            objects.append(set())
+        elif token == "}":
+            objects.pop()
+        elif token == ":":
+            (key,) = pyjson5.decode(f"{{{word}: 0}}")
+            if key in objects[-1]:
+                return str(key)
+            objects[-1].add(key)
+        word = "" if token in ("{", ",", ":") else word + token
+    return None
 
 
 def _refuse_stray_keys(document: Mapping[str, Any]) -> None:
@@ -198,11 +212,20 @@ def _parse_document(content: bytes, path: Path) -> Any:
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
     try:
-        text = decode(content)
-        _refuse_deep_nesting(text, path)
-        return json5.loads(text)
+        text = decode_json(content)
     except UnicodeDecodeError:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
-    except ValueError as error:
-        where = str(error).replace("<string>:", "line ")
-        raise UserError(f"{path} is not valid JSON: {where}. Correct it there.") from None
+    _refuse_deep_nesting(text, path)
+    try:
+        return pyjson5.decode(text)  # asv's parser takes 50 ms for each kilobyte
+    except pyjson5.Json5DecoderException as error:
+        raise UserError(f"{path} is not valid JSON: {_fault(error, text)}. Correct it.") from None
+
+
+def _fault(error: pyjson5.Json5DecoderException, text: str) -> str:
+    """The parser's message, with a line and a column in place of its offset."""
+    problem, _, rest = str(error.message).partition(" near ")
+    problem = re.sub(r"U\+(\w+)", lambda code: repr(chr(int(code[1], 16))), problem)
+    problem = re.sub(r"\bb'([^']+)'", r"\1", problem).removesuffix(" starting")
+    *lines, last = text[: int(rest.partition(",")[0] or 0)].split("\n")
+    return f"line {len(lines) + 1}, column {len(last)}: {problem}"

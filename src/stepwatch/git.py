@@ -1,20 +1,33 @@
-"""Read-only questions to a git repository."""
+"""Running git, and questions to a repository."""
 
 import os
+import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from stepwatch.errors import UserError
+from stepwatch.text import clip
 
 # A git hook exports these, and they would aim every command at the user's own index.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+MOST_SUBJECT_CHARACTERS = 500
+CHOOSE_A_REMOTE = (
+    'Set "remote" under "stepwatch" in asv.conf.json, or run '
+    "`git config checkout.defaultRemote NAME`."
+)
+NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}  # for a fetch that we can do without
+_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")  # in a URL, where it may be a token
 _DEEPEN = "Run `git fetch --unshallow`, or set `fetch-depth: 0` on actions/checkout."
 
 
 class GitError(UserError):
     """A git command failed."""
+
+    def __init__(self, command: str, repo: Path, said: str) -> None:
+        super().__init__(f"`git {command}` failed in {repo}: {said}")
+        self.cause = clip(_LOGIN.sub("", said.partition("\n")[0]), 200)
 
 
 def git(
@@ -32,23 +45,63 @@ def git(
     except FileNotFoundError:
         raise UserError("git was not found. Install it and put it on PATH.") from None
     if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip()
-        raise GitError(f"`git {' '.join(arguments)}` failed in {repo}: {reason}")
+        raise GitError(" ".join(arguments), repo, os.fsdecode(done.stderr).strip())
     return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def init_like(model: "Repository", path: Path, *options: str) -> None:
+    """An empty repository that can hold the objects of `model`, with its refs in plain files."""
+    path.mkdir(parents=True)
+    hashing = f"--object-format={model.run('rev-parse', '--show-object-format')}"
+    plain = {"GIT_DEFAULT_REF_FORMAT": "files"}
+    git(path, "init", "--quiet", "--template=", hashing, *options, variables=plain)
+
+
+def config_variables(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Settings for git's environment. Unlike `-c`, that shows no secret in a message."""
+    variables: dict[str, str] = {}
+    for number, (key, value) in enumerate(settings, int(os.environ.get("GIT_CONFIG_COUNT", "0"))):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+    return variables
+
+
+def main_names(configured: str | None) -> list[str]:
+    return [configured] if configured and configured != "HEAD" else ["main", "master"]
+
+
+def commit_text(text: str) -> str:
+    """A subject or an author's name, fit for a report. Git puts no limit on either."""
+    return clip(os.fsencode(text).decode(errors="replace"), MOST_SUBJECT_CHARACTERS)
 
 
 @dataclass(frozen=True)
 class Repository:
     path: Path
+    chosen_remote: str | None = None  # the "remote" setting
+    options: tuple[str, ...] = ()  # git's own, before the command
 
-    def run(self, *arguments: str) -> str:
-        return git(self.path, *arguments)
+    def run(
+        self, *arguments: str, stdin: str = "", variables: Mapping[str, str] | None = None
+    ) -> str:
+        return git(self.path, *self.options, *arguments, stdin=stdin, variables=variables)
+
+    def command(self, *arguments: str) -> list[str]:
+        """As the user would type it, from any folder."""
+        return ["git", "-C", str(self.path), *self.options, *arguments]
 
     def is_shallow(self) -> bool:
         return self.run("rev-parse", "--is-shallow-repository") == "true"
 
     def is_bare(self) -> bool:
         return self.run("rev-parse", "--is-bare-repository") == "true"
+
+    def common_dir(self) -> Path:
+        """Where the objects are, which linked worktrees share."""
+        return (self.path / self.run("rev-parse", "--git-common-dir")).absolute()
+
+    def has(self, commit: str) -> bool:
+        return self.find(commit) is not None
 
     def find(self, ref: str) -> str | None:
         """The full hash of the commit that `ref` names, if any."""
@@ -73,8 +126,8 @@ class Repository:
         )
 
     def subject(self, commit: str) -> str:
-        subject = self.run("log", "-1", "--no-show-signature", "--format=%s", commit)
-        return os.fsencode(subject).decode(errors="replace")
+        options = ("-1", "--no-show-signature", "--encoding=UTF-8", "--format=%s")
+        return commit_text(self.run("log", *options, commit))
 
     def parents(self, commit: str) -> list[str]:
         return self.run("rev-list", "--parents", "-1", commit).split()[1:]
@@ -89,17 +142,60 @@ class Repository:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return not self.run("rev-list", "-1", older, f"^{newer}", "--")
 
+    def setting(self, key: str) -> str | None:
+        try:
+            return self.run("config", "--get", key)
+        except GitError:
+            return None
+
+    def settings(self, pattern: str, *options: str) -> dict[str, str]:
+        """Those whose key matches."""
+        try:
+            listing = self.run("config", *options, "-z", "--get-regexp", pattern)
+        except GitError:
+            return {}
+        return dict(entry.partition("\n")[::2] for entry in listing.split("\0")[:-1])
+
+    def remotes(self) -> list[str]:
+        return self.run("remote").splitlines()
+
+    def remote(self, *branches: str, pushing: bool = False) -> str | None:
+        """The chosen one, or origin, or the only one, or the one that git's settings give to
+        `branches` or to the current branch. None where that leaves it open.
+        """
+        remotes = self.remotes()
+        if self.chosen_remote in remotes:
+            return self.chosen_remote
+        if "origin" in remotes or len(remotes) < 2:
+            return "origin" if "origin" in remotes else next(iter(remotes), None)
+        names = [*branches, self.run("branch", "--show-current")]
+        keys = [*(f"branch.{name}.pushRemote" for name in names), "remote.pushDefault"] * pushing
+        keys += [f"branch.{name}.remote" for name in branches]
+        keys += ["checkout.defaultRemote", f"branch.{names[-1]}.remote", "clone.defaultRemoteName"]
+        return next((name for name in map(self.setting, keys) if name in remotes), None)
+
     def main_branch(self, configured: str | None) -> str:
-        """The configured branch, or else the usual ones, locally or at origin."""
-        names = [configured] if configured not in (None, "HEAD") else ["main", "master"]
-        candidates = [f"{prefix}{name}" for name in names for prefix in ("", "origin/")]
+        """The configured branch, or else the usual ones, locally or at the remote."""
+        names = main_names(configured)
+        remote = self.remote(*names)
+        remotes = [remote] if remote else self.remotes() or ["origin"]
+        choices = [
+            [name] if local else [f"{each}/{name}" for each in remotes]
+            for name in names
+            for local in (True, False)
+        ]
         if len(names) > 1:
-            candidates.append("origin/HEAD")
-        for candidate in candidates:
-            if self.find(candidate):
-                return candidate
+            choices.append([f"{each}/HEAD" for each in remotes])
+        for candidates in choices:
+            found = {commit: name for name in candidates if (commit := self.find(name))}
+            if len(found) > 1:
+                either = " or ".join(found.values())
+                raise UserError(f"the main branch may be {either}. {CHOOSE_A_REMOTE}")
+            if found:
+                return found.popitem()[1]
+        tried = ", ".join(name for candidates in choices for name in candidates)
         fix = _DEEPEN if self.is_shallow() else 'Set "branches" in asv.conf.json, or name a commit.'
-        raise UserError(f"found no main branch (tried {', '.join(candidates)}). {fix}")
+        raise UserError(f"found no main branch (tried {tried}). {fix}")
 
     def merge_base(self, first: str, second: str) -> str:
         try:

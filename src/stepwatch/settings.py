@@ -1,6 +1,7 @@
 """The settings under the "stepwatch" key of `asv.conf.json`."""
 
 import difflib
+import functools
 import math
 import re
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 
 from stepwatch.errors import UserError
+from stepwatch.patterns import NOT_A_PATTERN, Patterns
 from stepwatch.quantities import Fraction as Fraction
 from stepwatch.quantities import Seconds as Seconds
 from stepwatch.quantities import parse_duration_s, parse_fraction
@@ -44,7 +46,7 @@ class Override(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         try:
             re.compile(self.match)
-        except re.error as error:
+        except NOT_A_PATTERN as error:
             raise ValueError(f'"match" is not a regular expression: {error}') from None
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
             raise ValueError('"tolerance" is an absolute change; give a number of 0 or more')
@@ -64,6 +66,7 @@ class Settings(msgspec.Struct, frozen=True):
     anchor: bool | str = True
     precision: Fraction = Fraction(0.01)
     results_branch: str = DEFAULT_RESULTS_BRANCH
+    remote: str | None = None
     runners: tuple[Runner, ...] = ()
     github: Service = Service()
 
@@ -74,6 +77,10 @@ class Settings(msgspec.Struct, frozen=True):
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
                 raise ValueError(f'"link" takes paths inside the repository, not {entry!r}')
 
+    def rules_matching(self, name: str) -> set[str]:
+        """The `match` of each rule that applies."""
+        return _rule_patterns(tuple(rule.match for rule in self.rules)).found_in(name)
+
     def rule_for(self, name: str, attributes: Mapping[str, Any]) -> MetricRule:
         """Later rules beat earlier ones, then the function's attributes, then the defaults."""
         chosen = {
@@ -83,8 +90,9 @@ class Settings(msgspec.Struct, frozen=True):
             "report_only": False,
         }
         chosen |= {key: attributes[key] for key in chosen if attributes.get(key) is not None}
+        matching = self.rules_matching(name)
         for rule in self.rules:
-            if re.search(rule.match, name):
+            if rule.match in matching:
                 chosen |= {k: v for k in chosen if (v := getattr(rule, k)) is not None}
         try:
             rule = _convert({"match": "", **chosen}, Override)
@@ -97,6 +105,11 @@ class Settings(msgspec.Struct, frozen=True):
         return MetricRule(
             rule.better, float(rule.threshold), rule.tolerance, bool(rule.report_only)
         )
+
+
+@functools.lru_cache(maxsize=4)
+def _rule_patterns(texts: tuple[str, ...]) -> Patterns:
+    return Patterns(texts, "in asv.conf.json, the rule for")
 
 
 def read_settings(section: object) -> Settings:

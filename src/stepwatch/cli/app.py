@@ -1,9 +1,6 @@
 """The `stepwatch` program: its commands, and the one place where errors become exit codes."""
 
-import contextlib
 import importlib
-import io
-import os
 import signal
 import sys
 import traceback
@@ -11,8 +8,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stepwatch.disk import DiskFullError, is_full_disk
+from stepwatch.cli.streams import guard_standard_streams, silence
 from stepwatch.errors import UserError
+from stepwatch.files import explained
 
 COULD_NOT_DO_THE_JOB = 2
 COMMANDS = (
@@ -65,17 +63,16 @@ for _name in COMMANDS:
 def main() -> None:
     # A cancelled CI job gets SIGTERM; clean up after it as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a locale that lacks ✗ must not cost the verdict
+    guard_standard_streams()
     try:
         try:
             app(prog_name="stepwatch")
         finally:
-            if sys.stdout:
-                with contextlib.suppress(BrokenPipeError):
-                    sys.stdout.flush()
-    except (UserError, OSError) as error:
-        _give_up(f"error: {DiskFullError(str(error)) if is_full_disk(error) else error}\n")
+            sys.stdout.flush()
+    except UserError as error:
+        _give_up(f"error: {error}\n")
+    except OSError as error:
+        _give_up(f"error: {explained(error)}\n")
     except Exception:
         _give_up(traceback.format_exc())
 
@@ -86,5 +83,5 @@ def _give_up(message: str) -> NoReturn:
         try:
             print(text, end="", file=stream, flush=True)
         except OSError:  # a log on a full disk, which would fail again as Python exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            silence(stream.fileno())
     sys.exit(COULD_NOT_DO_THE_JOB)

@@ -9,6 +9,8 @@ import typer
 
 from stepwatch.cli import bench_options as flag
 from stepwatch.errors import UserError
+from stepwatch.outputs import check_outputs, write_outputs
+from stepwatch.text import well_formed
 
 
 def register(app: typer.Typer) -> None:
@@ -81,7 +83,7 @@ def show(files: Annotated[list[Path], typer.Argument(help="Written by --json.")]
     """
     from stepwatch.report import bench, bench_file
 
-    bench.print_runs([bench_file.read_run(file) for file in files])
+    bench.print_runs([bench_file.read_run(file) for file in files], sys.stdout)
 
 
 def _read_tolerances(entries: list[str]) -> dict[str, tuple[float, float]] | None:
@@ -102,25 +104,21 @@ def _read_tolerances(entries: list[str]) -> dict[str, tuple[float, float]] | Non
 
 def _run(workload: str, flags: dict[str, Any]) -> None:
     from stepwatch.bench.table import measure
-    from stepwatch.files import write_atomically
     from stepwatch.report import bench, bench_file
 
     settings = {name: value for name, value in flags.items() if value is not None}
     for name, value in settings.items():
         if value == "" or (isinstance(value, float) and not math.isfinite(value)):
             raise UserError(f"--{name.replace('_', '-')} cannot be {value!r}. Give it a value.")
+    settings |= {key: well_formed(settings[key]) for key in ("label", "prompt") if key in settings}
     json_file, label = settings.pop("json_file", None), settings.pop("label", None)
-    if json_file and json_file != Path("-") and json_file.is_dir():
-        raise UserError(f"--json {json_file} is a folder. Give it a file's name.")
+    check_outputs(json_file)
     settings["preset"] = settings["preset"].lower()
     rows = measure(workload, settings, lambda text: print(text, file=sys.stderr))
     run = bench_file.Run(workload=workload, label=label, rows=rows)
-    if json_file == Path("-"):
-        print(run.to_json())
-    else:
-        bench.print_runs([run])
-        if json_file:
-            write_atomically(json_file, run.to_json() + "\n")
+    write_outputs(
+        [(json_file, lambda: run.to_json() + "\n")], lambda stream: bench.print_runs([run], stream)
+    )
     if out_of_memory := [row for row in run.rows if row.get("out_of_memory")]:
         raise UserError(out_of_memory[0]["error"])
     if all("skipped" in row for row in run.rows):

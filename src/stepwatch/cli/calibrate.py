@@ -6,6 +6,7 @@ import typer
 
 from stepwatch.cli import options
 from stepwatch.errors import UserError
+from stepwatch.outputs import check_outputs, write_outputs
 
 
 def register(app: typer.Typer) -> None:
@@ -45,9 +46,8 @@ def calibrate(
       stepwatch calibrate main --trials 30 --json calibration.json
     """
     config = options.overridden_config(config_file, threshold, budget)
-    options.check_writable(json_file)
+    check_outputs(json_file)
 
-    from stepwatch.files import write_atomically
     from stepwatch.measure.calibrate import CalibrateRequest, run_calibration
     from stepwatch.measure.rig import RigOptions
     from stepwatch.measure.selection import Selection
@@ -60,10 +60,9 @@ def calibrate(
     request = CalibrateRequest(trials, commit, Selection(bench or ()), rig)
     with progress_on_stderr(log_stages=False) as progress:
         calibration = run_calibration(config, request, progress)
-    try:
-        if json_file:
-            write_atomically(json_file, render_json(calibration))
-    finally:  # a full disk must not lose the result
-        print_calibration(calibration, make_console())
+    write_outputs(
+        [(json_file, lambda: render_json(calibration))],
+        lambda stream: print_calibration(calibration, make_console(stream)),
+    )
     if calibration.suggestion is None:
         raise UserError(why_nothing_was_measured(calibration))

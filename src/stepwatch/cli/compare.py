@@ -6,6 +6,7 @@ import typer
 
 from stepwatch.cli import options
 from stepwatch.errors import UserError
+from stepwatch.outputs import check_outputs
 
 
 def register(app: typer.Typer) -> None:
@@ -45,7 +46,7 @@ def compare(
       stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
     """
     config = options.overridden_config(config_file, threshold, budget)
-    options.check_writable(json_file, markdown, html)
+    check_outputs(json_file, markdown, html)
 
     from stepwatch.measure.compare import CompareRequest, run_comparison
     from stepwatch.measure.rig import RigOptions

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options
+from stepwatch.outputs import check_outputs
 
 
 def register(app: typer.Typer) -> None:
@@ -44,7 +45,7 @@ def find(
     config = load_config(config_file)
     config = config.overriding(threshold=options.fraction("--threshold", threshold))
     budget_s = options.seconds("--budget", budget)
-    options.check_writable(json_file, markdown, html)
+    check_outputs(json_file, markdown, html)
 
     from stepwatch.measure.find import DEFAULT_BUDGET_S, FindRequest, run_find
     from stepwatch.measure.rig import RigOptions

@@ -1,12 +1,10 @@
 """Flags that several commands share."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwatch.errors import UserError
 from stepwatch.quantities import parse_duration_s, parse_fraction, read_option
 
 if TYPE_CHECKING:
@@ -36,15 +34,24 @@ Threshold = Annotated[
 ]
 Explain = Annotated[bool, typer.Option(help="Profile what regressed, to name the causes.")]
 JsonFile = Annotated[
-    Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")
+    Path | None,
+    typer.Option("--json", metavar="FILE", help="Write the result as JSON; - for standard output."),
 ]
 MarkdownFile = Annotated[
     Path | None,
-    typer.Option("--markdown", metavar="FILE", help="Also write the report as Markdown."),
+    typer.Option(
+        "--markdown",
+        metavar="FILE",
+        help="Write Markdown; - for standard output.",
+    ),
 ]
 HtmlFile = Annotated[
     Path | None,
-    typer.Option("--html", metavar="FILE", help="Also write the report as one HTML file."),
+    typer.Option(
+        "--html",
+        metavar="FILE",
+        help="Write one HTML file; - for standard output.",
+    ),
 ]
 Environment = Annotated[
     str | None,
@@ -78,11 +85,3 @@ def overridden_config(path: Path | None, threshold: str | None, budget: str | No
     return load_config(path).overriding(
         threshold=fraction("--threshold", threshold), budget_s=seconds("--budget", budget)
     )
-
-
-def check_writable(*paths: Path | None) -> None:
-    """Before measuring, so that minutes of it are not lost to a typing error."""
-    for path in filter(None, paths):
-        nearest = next(folder for folder in path.absolute().parents if folder.exists())
-        if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise UserError(f"cannot write {path}. Name a file in a folder that you may write to.")

@@ -4,15 +4,15 @@ import difflib
 import json
 from collections.abc import Iterator
 
-import json5
 from asv.config import Config as AsvConfig
 
-from stepwatch.config import Config, decode
+from stepwatch.config import Config, repeated_key
 from stepwatch.diagnosis.checks import Check
 from stepwatch.errors import UserError
 from stepwatch.measure.asv_api import open_repository
 from stepwatch.onboarding.plan import unignored_folders
 from stepwatch.settings import Settings
+from stepwatch.text import decode_json
 
 _PLUGIN = ".stepwatch.asv_plugin"
 _KNOWN_KEYS = {*vars(AsvConfig()), "version", "build_cache_size", "wheel_cache_size", "stepwatch"}
@@ -39,10 +39,9 @@ def _for_stock_asv(config: Config) -> Iterator[Check]:
 
 
 def _ignored_keys(config: Config) -> Iterator[Check]:
-    try:
-        json5.loads(decode(config.path.read_bytes()), allow_duplicate_keys=False)
-    except ValueError as error:
-        yield Check("warning", f"{error}: only the last one counts.", "Delete the others.")
+    if (twice := repeated_key(decode_json(config.path.read_bytes()))) is not None:
+        text = f'Duplicate key "{twice}": only the last one counts.'
+        yield Check("warning", text, "Delete the others.")
     for key in config.document:
         if key in _KNOWN_KEYS:
             continue
@@ -62,6 +61,9 @@ def _against_the_repository(config: Config) -> Iterator[Check]:
     if repository.is_shallow():
         text = "This is a shallow clone, so older commits cannot be measured."
         yield Check("warning", text, "Run `git fetch --unshallow`.")
+    if (remote := repository.chosen_remote) and remote not in repository.remotes():
+        text = f'"remote" is {remote!r}, which this clone lacks, so `run --sync` will stop.'
+        yield Check("warning", text, "Add it with `git remote add`, or name another.")
     for key in ("start", "anchor"):
         if isinstance(ref := getattr(config.settings, key), str) and not repository.find(ref):
             text = f'"{key}" is {ref!r}, which names no commit here, so `stepwatch run` will stop.'

@@ -11,8 +11,9 @@ from pathlib import Path
 from stepwatch.config import Config
 from stepwatch.diagnosis.checks import Check
 from stepwatch.errors import UserError
+from stepwatch.git import git
 from stepwatch.measure.asv_api import open_repository
-from stepwatch.measure.catalog import Catalog, python_files
+from stepwatch.measure.catalog import Catalog, module_label, python_files
 from stepwatch.measure.progress import Progress
 from stepwatch.measure.revisions import working_tree
 from stepwatch.measure.rig import Rig, RigOptions, open_rig
@@ -40,6 +41,7 @@ def check_suite(config: Config, options: RigOptions, progress: Progress) -> Iter
         checks = [
             *_benchmarks(config, rig.catalog(side), rig.slots[HEAD].spec.name),
             *_imports(rig, side),
+            *(Check("warning", str(gap)) for gap in side.gaps),
         ]
     yield from checks
 
@@ -52,10 +54,11 @@ def _benchmarks(config: Config, catalog: Catalog, environment: str) -> Iterator[
         fix = "Add a time_ function or a workload class, or run `stepwatch init`."
         yield Check("fault", f"{config.suite_dir} has no benchmarks.", fix)
     for module, problem in catalog.failed_modules.items():
-        text = f"Suite module {module or '__init__'} cannot be imported: {problem.reason}"
+        text = f"Suite module {module_label(module)} cannot be imported: {problem.reason}"
         yield Check("absent", text) if problem.skipped else Check("fault", text, _remedy(problem))
     for note in catalog.slow_imports():
         yield Check("warning", note)
+    matched = {text for name in catalog.cells for text in config.settings.rules_matching(name)}
     faults: dict[str, str] = {}  # one for each function, however many parameters it has
     for cell in catalog.cells.values():
         try:
@@ -64,7 +67,7 @@ def _benchmarks(config: Config, catalog: Catalog, environment: str) -> Iterator[
             faults.setdefault(cell.function, str(error))
     yield from (Check("fault", text) for text in faults.values())
     for rule in config.settings.rules if not catalog.failed_modules else ():
-        if not any(re.search(rule.match, name) for name in catalog.cells):
+        if rule.match not in matched:
             fix = "Correct its regular expression. Brackets in a name need a backslash."
             yield Check("warning", f"The rule for {rule.match!r} matches no benchmark.", fix)
 
@@ -81,7 +84,7 @@ def _remedy(problem: Problem) -> str:
 
 def _imports(rig: Rig, side: Side) -> Iterator[Check]:
     """For each name that the repository provides, whether benchmarks get the commit's copy."""
-    tracked = rig.repository.run("ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
+    tracked = git(side.checkout, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
     provided = _provided_names([Path(name) for name in tracked if name])
     trees = filter(None, map(parse_python, python_files(rig.config.suite_dir)))
     used = {name.partition(".")[0] for tree in trees for name in imported_names(tree)}

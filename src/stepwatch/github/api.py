@@ -1,6 +1,7 @@
 """A client for GitHub's REST API, within one repository."""
 
 import contextlib
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import httpx
 import msgspec
 
 from stepwatch.errors import UserError
+from stepwatch.text import decode_json
 
 T = TypeVar("T")
 
@@ -173,7 +175,7 @@ def _refusal(what: str, response: httpx.Response) -> ApiError:
 
 def _decode(response: httpx.Response, shape: type[T], under: str = "") -> T:
     try:
-        content = response.json()
+        content = json.loads(decode_json(response.content))
         return msgspec.convert(content[under] if under else content, shape)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise ApiError(

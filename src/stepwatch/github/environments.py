@@ -16,8 +16,9 @@ from pathlib import Path
 import filelock
 
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository, git
+from stepwatch.git import GitError, Repository
 from stepwatch.github.installing import usual_install
+from stepwatch.measure.checkouts.tree import check_out
 from stepwatch.measure.interpreter import describe_interpreter
 from stepwatch.measure.pairing import dependency_files
 
@@ -83,7 +84,8 @@ class Environments:
             "making a virtual environment", [host, "-I", "-m", "venv", str(venv)], self.folder
         )
         # A copy that stays, because an editable install points into it.
-        self._check_out(commit, source)
+        for gap in check_out(self.repository, commit, source):
+            print(gap, flush=True)
         activated = {
             "PATH": os.pathsep.join([str(venv / "bin"), self.variables.get("PATH", "")]),
             "VIRTUAL_ENV": str(venv),
@@ -98,16 +100,6 @@ class Environments:
         pip = [sys.executable, "-P", "-m", "pip", "--python", python, "--disable-pip-version-check"]
         adding = [*pip, "install", "--quiet", "--constraint", "pins.txt", *_own_requirements()]
         self._run("adding what stepwatch needs to the project's packages", adding, home)
-
-    def _check_out(self, commit: str, folder: Path) -> None:
-        folder.mkdir()
-        git(folder, "init", "--quiet")
-        git(folder, "fetch", "--quiet", "--depth=1", self.repository.path.as_uri(), commit)
-        git(folder, "checkout", "--quiet", "--detach", commit)
-        if (folder / ".gitmodules").exists():
-            origin = self.repository.run("remote", "get-url", "origin")
-            git(folder, "remote", "add", "origin", origin)
-            git(folder, "submodule", "update", "--init", "--recursive")
 
     def _run(self, what: str, command: Sequence[str], cwd: Path, **more: str) -> None:
         variables = {**self.variables, **more}

@@ -12,7 +12,7 @@ from stepwatch.github.job import Job
 from stepwatch.github.names import BOT
 from stepwatch.github.pages import site_url
 from stepwatch.github.shapes import Comment, Issue
-from stepwatch.github.text import MOST_BODY_BYTES, Cut, clip, fitted
+from stepwatch.github.text import MOST_BODY_BYTES, Cut, fitted
 from stepwatch.history.changes import SeriesChange, changes_of
 from stepwatch.history.findings import find_command
 from stepwatch.history.read import read_history
@@ -23,6 +23,7 @@ from stepwatch.report.markdown import code, code_block, render_page
 from stepwatch.report.search import search_page
 from stepwatch.report.site.urls import series_url
 from stepwatch.stats.verdict import Verdict
+from stepwatch.text import clip
 
 _MARKER = re.compile(r"<!-- stepwatch regression ((?:[0-9a-f]{12} )+)-->")
 _CLOSING = "<!-- stepwatch closed -->"

@@ -14,9 +14,11 @@ import msgspec
 
 from stepwatch.config import Config
 from stepwatch.errors import UserError
-from stepwatch.git import Repository
+from stepwatch.files import explained
+from stepwatch.git import Repository, config_variables
 from stepwatch.github.api import Api
 from stepwatch.github.shapes import Event
+from stepwatch.text import decode_json
 
 
 def variable(name: str) -> str:
@@ -40,8 +42,8 @@ class Job:
     def event(self) -> Event:
         path = Path(variable("GITHUB_EVENT_PATH"))
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Event)
-        except msgspec.DecodeError as error:
+            return msgspec.json.decode(decode_json(path.read_bytes()), type=Event)
+        except ValueError as error:
             raise UserError(f"{path} is not an event as GitHub sends them: {error}") from None
 
     @cached_property
@@ -75,12 +77,8 @@ class Job:
         """For this process alone: the checkout stores no credentials where benchmarks run."""
         login = base64.b64encode(f"x-access-token:{variable('GITHUB_TOKEN')}".encode()).decode()
         key = f"http.{variable('GITHUB_SERVER_URL')}/.extraheader"
-        place = int(os.environ.get("GIT_CONFIG_COUNT", "0"))
         # The empty value drops a header that a checkout left, since git would send both.
-        for number, value in enumerate(("", f"AUTHORIZATION: basic {login}"), place):
-            os.environ[f"GIT_CONFIG_KEY_{number}"] = key
-            os.environ[f"GIT_CONFIG_VALUE_{number}"] = value
-        os.environ["GIT_CONFIG_COUNT"] = str(place + 2)
+        os.environ.update(config_variables([(key, ""), (key, f"AUTHORIZATION: basic {login}")]))
 
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:
@@ -88,7 +86,7 @@ class Job:
         try:
             yield
         except (UserError, OSError) as error:
-            self._fail(str(error))
+            self._fail(str(explained(error) if isinstance(error, OSError) else error))
         except Exception as error:
             traceback.print_exc()
             self._fail(repr(error))
@@ -125,5 +123,5 @@ def _escaped(message: str) -> str:
 
 def _append(name: str, text: str) -> None:
     if path := os.environ.get(name):
-        with Path(path).open("a", encoding="utf-8", errors="backslashreplace") as stream:
+        with Path(path).open("a", encoding="utf-8") as stream:
             stream.write(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stepwatch.config import Config, means_overlay
 from stepwatch.errors import UserError
-from stepwatch.files import write_atomically
+from stepwatch.files import check_writable_folder, write_atomically
 from stepwatch.github import plan
 from stepwatch.github.job import Job
 from stepwatch.github.part_file import FILE_NAME, PartFile, parse
@@ -38,7 +38,7 @@ class Shard(Selection):
         # Dealt in the suite's order, every cell of one backend could fall to the same shard.
         families = sorted(
             {family(cell) for cell in cells.values()},
-            key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest(),
+            key=lambda name: hashlib.sha256(name.encode()).digest(),
         )
         own = set(families[self._number - 1 :: self._count])
         return [cell for cell in cells.values() if family(cell) in own]
@@ -53,6 +53,7 @@ def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
     base_config = plan.config_at(job, change.base)
     part = plan.Part(plan.runner_named(base_config, runner_name), shard)
     path = out / FILE_NAME
+    check_writable_folder(out, f"cannot write {path}")
     path.unlink(missing_ok=True)
     try:
         with open_station(job, part.runner) as station:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepwatch.github.outcome import Outcome, RunnerOutcome
-from stepwatch.github.text import Cut, clip, fitted
+from stepwatch.github.text import Cut, fitted
 from stepwatch.history.findings import bench_pattern
 from stepwatch.measure.comparison import Comparison
 from stepwatch.quantities import count
 from stepwatch.report import wording
 from stepwatch.report.markdown import code, code_block, folded, render_page
 from stepwatch.stats.verdict import Verdict
+from stepwatch.text import clip
 
 _MOST_REPRODUCED = 5
 _MOST_EDITS = 10

@@ -12,6 +12,7 @@ import msgspec
 from stepwatch.measure.comparison import Comparison
 from stepwatch.report import html, wording
 from stepwatch.report.json_form import render_json
+from stepwatch.text import decode_json
 
 FILE_NAME = "part.json"
 MOST_BYTES = 16 * 2**20
@@ -27,8 +28,7 @@ class PartFile(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def parse(content: bytes) -> PartFile:
-    """msgspec's own reader refuses the lone surrogates that a benchmark's output may hold."""
-    return msgspec.convert(json.loads(content), PartFile)
+    return msgspec.convert(json.loads(decode_json(content)), PartFile)
 
 
 def read_archive(archive: bytes, part: str, head: str) -> PartFile:

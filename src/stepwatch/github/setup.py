@@ -1,6 +1,7 @@
 """The workflow files for one repository."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import jinja2
 
 from stepwatch.config import Config
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository
+from stepwatch.git import GitError, Repository, main_names
 from stepwatch.github import names
 from stepwatch.github.source import given_source, own_source
 
@@ -106,15 +107,15 @@ def _main_branch(config: Config, root: Path) -> tuple[str, str | None]:
 
 
 def likely_main_branch(repository: Repository) -> str:
-    """For a configuration that names none: origin's default, a usual name, or the current one."""
-    at_origin = "refs/remotes/origin/HEAD"
-    default = _branch_at(repository, at_origin) if repository.find(at_origin) else None
+    """For a configuration that names none: the remote's default, a usual name, or the current."""
+    at_remote = f"refs/remotes/{repository.remote(*main_names(None))}/HEAD"
+    default = _branch_at(repository, at_remote) if repository.find(at_remote) else None
     return default or _usual_branch(repository) or _branch_at(repository, "HEAD") or "main"
 
 
 def _usual_branch(repository: Repository) -> str | None:
     try:
-        return repository.main_branch(None).removeprefix("origin/")
+        return repository.main_branch(None).rpartition("/")[2]
     except UserError:
         return None
 
@@ -124,4 +125,4 @@ def _branch_at(repository: Repository, ref: str) -> str | None:
         target = repository.run("symbolic-ref", ref)
     except GitError:
         return None
-    return target.removeprefix("refs/remotes/origin/").removeprefix("refs/heads/")
+    return re.sub(r"^refs/(remotes/[^/]+|heads)/", "", target)

@@ -7,6 +7,7 @@ from stepwatch.quantities import count
 from stepwatch.report.markdown import render_page
 from stepwatch.report.wording import Line, Page
 from stepwatch.stats.verdict import Verdict
+from stepwatch.text import clip
 
 MOST_BODY_BYTES = 64_500  # with room for a marker, in a comment, an issue or a check
 MOST_SUMMARY_BYTES = 1_000_000
@@ -57,17 +58,13 @@ class Cut:
         )
 
 
-def clip(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
 def fitted(render: Callable[[Cut], str], most_bytes: int) -> str:
     for cut in _cuts():
-        content = render(cut).encode(errors="backslashreplace")
+        content = render(cut).encode()
         if len(content) <= most_bytes:
             return content.decode()
     # Between blocks, so that no text is let out of its code span.
-    return content[:most_bytes].decode(errors="ignore").rpartition("\n\n")[0]
+    return content[:most_bytes].rpartition(b"\n\n")[0].decode()
 
 
 def fitted_page(page: Page, most_bytes: int) -> str:

@@ -23,11 +23,13 @@ from stepwatch.history.records import (
     warn_on_stderr,
     write_record,
 )
+from stepwatch.quantities import some_of
 
 _KIND = "anchors"
 _EXACT_VARIANCE = 1e-18  # Stands in for 0, so that an exact ratio outweighs any other.
 _UNKNOWN_VARIANCE = 1.0
 _SCALE_POINTS = 5
+_MOST_LOG = 230.0  # of a ratio or its error: 1e100, so that arithmetic on them stays finite
 
 
 class AnchorRow(msgspec.Struct, frozen=True, gc=False):
@@ -38,6 +40,11 @@ class AnchorRow(msgspec.Struct, frozen=True, gc=False):
     pairs: int = 0
     anchor_value: float | None = None
     commit_value: float | None = None
+
+    @property
+    def is_absurd(self) -> bool:
+        log_ratio = math.log(self.ratio) if self.ratio and self.ratio > 0 else 0.0
+        return max(abs(log_ratio), abs(self.log_error or 0.0)) > _MOST_LOG
 
 
 class AnchorRecord(Record, frozen=True, kw_only=True):
@@ -97,7 +104,7 @@ class AnchoredLine:
                 total, commit, level, own = heapq.heappop(queue)
                 if commit in levels:
                     continue
-                levels[commit] = (level, own, piece)
+                levels[commit] = (min(max(level, -_MOST_LOG), _MOST_LOG), own, piece)
                 for other, (weighted, weight) in graph[commit].items():
                     if other not in levels:
                         step = (total + 1 / weight, other, level + weighted / weight, 1 / weight)
@@ -143,7 +150,13 @@ def write_anchor_record(results_dir: Path, record: AnchorRecord) -> Path:
 
 def read_anchor_records(results_dir: Path, warn: Warn = warn_on_stderr) -> list[AnchorRecord]:
     """Every readable record, oldest first."""
-    records = read_records(results_dir, _KIND, AnchorRecord, warn)
+    records = list(read_records(results_dir, _KIND, AnchorRecord, warn))
+    for record in records:
+        if absurd := [row.name for row in record.rows if row.is_absurd]:
+            warn(
+                f"skipped {some_of(absurd)} in the anchor record of {record.commit[:12]}: its "
+                "ratio or its error is beyond what can be measured"
+            )
     return sorted(records, key=lambda record: record.measured_at)
 
 
@@ -153,7 +166,7 @@ def anchored_lines(records: Iterable[AnchorRecord]) -> dict[LineKey, AnchoredLin
     found = defaultdict(list)
     for record in records:
         for row in record.rows:
-            if row.ratio is not None and 0 < row.ratio < math.inf:
+            if row.ratio is not None and 0 < row.ratio < math.inf and not row.is_absurd:
                 key = (row.name, row.version, record.machine, record.environment)
                 found[key].append((record, row))
     return {LineKey(*key): AnchoredLine(measurements) for key, measurements in found.items()}

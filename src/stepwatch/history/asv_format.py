@@ -3,11 +3,14 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+
+from stepwatch.text import decode_json
 
 Json = dict[str, Any]
 Combination = tuple[str, ...]
@@ -31,8 +34,9 @@ class Table:
     rows: dict[str, list[Any]]  # by benchmark
 
 
-def decode(text: bytes) -> Json:
+def decode(stored: bytes) -> Json:
     try:
+        text = decode_json(stored)
         try:
             content = msgspec.json.decode(text)
         except msgspec.DecodeError:
@@ -51,8 +55,8 @@ def as_table(content: Json) -> Table:
     try:
         header = _upgraded(content) if found == 1 else dict(content)
         table = Table(header, list(header.pop("result_columns", ())), dict(header.pop("results")))
-        if not isinstance(header["commit_hash"], str):
-            raise TypeError("the commit is not a hash")
+        if not re.fullmatch("[0-9a-f]{4,64}", header["commit_hash"]):
+            raise ValueError(f"{header['commit_hash']!r:.80} is not a commit hash")
     except Exception as error:  # asv's converter raises what it likes
         raise DamagedError(f"it is not an asv result ({error})") from None
     if table.rows and "result" not in table.columns:

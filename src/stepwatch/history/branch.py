@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stepwatch.disk import needing_room
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository
+from stepwatch.git import CHOOSE_A_REMOTE, GitError, Repository, main_names
 from stepwatch.history.mirror import LISTING, Mirror, is_description
 from stepwatch.history.plumbing import Entry, Plumbing
 from stepwatch.history.records import Warn, warn_on_stderr
@@ -26,13 +26,14 @@ _MAX_REFUSALS = 4
 
 @dataclass(frozen=True)
 class ResultsBranch:
-    """With no `remote` named: origin, or the only remote, or a local branch if there is none."""
+    """At `remote`, or else the repository's usual one, or a local branch if it has none."""
 
     repo: Path
     results_dir: Path
     name: str = DEFAULT_RESULTS_BRANCH
     remote: str | None = None
     warn: Warn = warn_on_stderr
+    main_branch: str | None = None  # git's settings for it may tell the remote
 
     def fetch(self) -> str | None:
         """Merge the branch into the local folders. Returns its commit, if it exists."""
@@ -102,13 +103,17 @@ class ResultsBranch:
             raise UserError(f"{self.name!r} cannot name a git branch. Choose another.") from None
         if local := Repository(self.repo).find(self._ref):
             self._entries(local)  # even if the remote lacks it, the name may be taken by code
-        remote = self.remote or (remotes[0] if len(remotes) == 1 else "origin")
-        if remote in remotes:
-            return remote
-        if remotes or self.remote:
+        if self.remote and self.remote not in remotes:
             choice = f"Name one of {', '.join(remotes)}" if remotes else "Add it, or name none"
-            raise UserError(f"{self.repo} has no remote {remote!r} for the results. {choice}.")
-        return None
+            raise UserError(
+                f"{self.repo} has no remote {self.remote!r} for the results. {choice} as "
+                '"remote" in asv.conf.json.'
+            )
+        branches = (self.name, *main_names(self.main_branch))
+        remote = Repository(self.repo, self.remote).remote(*branches, pushing=True)
+        if remotes and not remote:
+            raise UserError(f"the results could go to {' or '.join(remotes)}. {CHOOSE_A_REMOTE}")
+        return remote
 
     def _tip(self, remote: str | None) -> str | None:
         if remote is None:
@@ -136,7 +141,7 @@ class ResultsBranch:
         if marker := entries.get(_MARKER):
             try:
                 found = json.loads(self._git.run("cat-file", "blob", marker.blob))["format"]
-            except (GitError, ValueError, KeyError, TypeError):
+            except (GitError, ValueError, KeyError, TypeError, RecursionError):
                 found = "unknown"
             if found != _FORMAT:
                 raise UserError(f"the branch {self.name} has format {found}. Upgrade stepwatch.")

@@ -1,13 +1,12 @@
 """Putting the measured commits in order: git's where there is a repository, else by date."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
 from stepwatch.errors import UserError
-from stepwatch.git import Repository, git
+from stepwatch.git import Repository, commit_text, git
 from stepwatch.history.records import Warn
 
 
@@ -68,22 +67,26 @@ def order_commits(
 
 
 def _tips(repo: Repository, branch: str | None, warn: Warn) -> list[str]:
-    """The local branch and origin's: either may be the one that is behind."""
+    """The local branch and the remote's: either may be the one that is behind."""
     try:
         name = repo.main_branch(branch)
     except UserError:
         if branch not in (None, "HEAD"):
             warn(f"{repo.path} has no branch {branch}, so HEAD stands in for it")
         name = "HEAD"
-    return list(dict.fromkeys(filter(None, map(repo.find, (name, f"origin/{name}")))))
+    return list(dict.fromkeys(filter(None, map(repo.find, (name, f"{repo.remote(name)}/{name}")))))
 
 
 def _first_parents(repo: Repository, tip: str) -> list[Commit]:
     options = ("--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8")
     log = repo.run("log", *options, "--format=%H%x00%ct%x00%an%x00%s", tip, "--")
-    rows = (row.split("\0", 3) for row in os.fsencode(log).decode(errors="replace").split("\n"))
+    rows = (row.split("\0", 3) for row in log.split("\n"))
     return [
-        Commit(commit, datetime.fromtimestamp(int(date_s or 0), UTC), subject, author)
+        Commit(
+            commit,
+            datetime.fromtimestamp(int(date_s or 0), UTC),
+            *map(commit_text, (subject, author)),
+        )
         for commit, date_s, author, subject in rows
     ]
 

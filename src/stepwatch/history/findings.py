@@ -84,9 +84,14 @@ def gravity(change: SeriesChange) -> tuple[object, ...]:
 def bench_pattern(name: str) -> str:
     """What `--bench` takes to choose this benchmark alone."""
     pattern = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", name)
-    # A quote inside quotes is unreadable, and a control character is unsafe to paste.
-    pattern = re.sub(r"[\x00-\x1f\x7f]", lambda match: f"\\x{ord(match[0]):02x}", pattern)
+    # A quote inside quotes is unreadable, and what cannot be seen is unsafe to paste.
+    pattern = "".join(each if each.isprintable() else _escaped(each) for each in pattern)
     return "^" + pattern.replace("'", ".") + "$"
+
+
+def _escaped(character: str) -> str:
+    code = ord(character)
+    return f"\\x{code:02x}" if code < 0x100 else ascii(character)[1:-1]
 
 
 def find_command(change: SeriesChange) -> str:

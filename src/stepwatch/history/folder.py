@@ -1,9 +1,7 @@
 """Reading the files of an asv results folder, formats 1 and 2. Nothing here writes."""
 
 import itertools
-import json
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +16,7 @@ from numpy.typing import NDArray
 
 from stepwatch.history.asv_format import Json, Table, as_table, combinations, decode
 from stepwatch.history.records import Warn
+from stepwatch.text import well_formed
 
 FAILED = math.inf  # asv writes null for a failure, and NaN for a skip.
 
@@ -103,7 +102,7 @@ class _Header(msgspec.Struct):
 def read_benchmarks(results_dir: Path, warn: Warn) -> dict[str, Benchmark]:
     path = results_dir / "benchmarks.json"
     try:
-        entries = _load(path).items()
+        entries = decode(path.read_bytes()).items()
     except _DAMAGE as error:
         warn(f"skipped {path}: {_reason(error)}. Units and parameter names are unknown.")
         return {}
@@ -131,18 +130,10 @@ def read_result_files(
             continue
         try:
             # asv's converter would make up a name for the environment. The file's is the true one.
-            table = as_table({"env_name": None} | _load(path))
+            table = as_table({"env_name": None} | decode(path.read_bytes()))
             yield _describe(msgspec.convert(table.header, _Header), path), _cells(table, benchmarks)
         except _DAMAGE as error:
             warn(f"skipped {path}: {_reason(error)}")
-
-
-def _load(path: Path) -> Json:
-    text = path.read_bytes()
-    content = decode(text)
-    if b"\\ud" in text:  # Half of a surrogate pair could not be written to any page.
-        return decode(json.dumps(content, ensure_ascii=False).encode(errors="replace"))
-    return content
 
 
 def _reason(error: Exception) -> str:
@@ -152,14 +143,12 @@ def _reason(error: Exception) -> str:
 
 
 def _describe(header: _Header, path: Path) -> ResultFile:
-    if not re.fullmatch("[0-9a-f]{4,64}", header.commit_hash):
-        raise ValueError(f"{header.commit_hash!r} is not a commit hash")
     facts = header.params | header.requirements | header.env_vars
     return ResultFile(
         commit=header.commit_hash,
         date=datetime.fromtimestamp(header.date / 1000, UTC),
-        machine=str(facts.pop("machine", None) or path.parent.name),
-        environment=header.env_name or path.stem.partition("-")[2],
+        machine=str(facts.pop("machine", None) or well_formed(path.parent.name)),
+        environment=header.env_name or well_formed(path.stem.partition("-")[2]),
         facts={key: str(fact) for key, fact in facts.items() if fact not in (None, "")},
     )
 

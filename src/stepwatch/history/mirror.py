@@ -103,7 +103,7 @@ class Mirror:
         try:
             content = json.loads(self._seen_path.read_bytes())
             return dict(content["files"]) if content["format"] == _FORMAT else {}
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
             return {}
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepwatch.files import draft_in, remove_abandoned_drafts
-from stepwatch.git import git
+from stepwatch.git import Repository, git
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -47,7 +47,7 @@ class Plumbing:
         return git(self.repo, *arguments, stdin=stdin, variables=variables)
 
     def common_dir(self) -> Path:
-        return self.repo / self.run("rev-parse", "--git-common-dir")
+        return Repository(self.repo).common_dir()
 
     def own_dir(self) -> Path:
         return self.common_dir() / "stepwatch"
@@ -92,7 +92,7 @@ class Plumbing:
         """A commit, on no branch yet, that lays these files over its parent's."""
         listing = "".join(f"0 {'0' * len(parent or '')}\t{name}\0" for name in removing)
         listing += "".join(f"100644 {blob}\t{name}\0" for name, blob in blobs.items())
-        scratch = draft_in(self.own_dir().absolute())
+        scratch = draft_in(self.own_dir())
         remove_abandoned_drafts(scratch.parent)
         scratch.mkdir(parents=True)
         try:
@@ -113,7 +113,7 @@ class Plumbing:
         """
         if int(self.run("rev-list", "--count", "--unpacked", tip, "--")) >= _MOST_LOOSE_COMMITS:
             options = ("--quiet", "--revs", "--unpacked", "--incremental", "--delta-base-offset")
-            name = self.common_dir().absolute() / "objects/pack/pack"
+            name = self.common_dir() / "objects/pack/pack"
             self.run("pack-objects", *options, str(name), stdin=f"{tip}\n")
             self.run("prune-packed", "--quiet")
 

@@ -61,7 +61,7 @@ def read_history(
             "name the folder with --results."
         )
     repo = repo or (project_repo(config) if config else None)
-    repository = None if repo is None else _open(repo)
+    repository = None if repo is None else _open(repo, config.settings.remote if config else None)
     if repository and branch:
         repository.main_branch(branch)  # One that was asked for must exist.
     branch = branch or (config.asv.branches[0] if config else None)
@@ -103,8 +103,8 @@ def project_repo(config: Config) -> Path | None:
     return None
 
 
-def _open(repo: Path) -> Repository:
-    repository = Repository(repo)
+def _open(repo: Path, remote: str | None = None) -> Repository:
+    repository = Repository(repo, remote)
     try:
         repository.is_bare()
     except GitError:
@@ -160,6 +160,7 @@ def _rules(
     rules = []
     for name, params in cases:
         benchmark = benchmarks[name]
+        settings.rules_matching(full_name(name, params))  # a fault of a rule is no benchmark's
         try:
             rules.append(settings.rule_for(full_name(name, params), benchmark.attributes))
         except UserError as error:

@@ -11,6 +11,7 @@ import msgspec
 
 from stepwatch.config import records_dir
 from stepwatch.files import write_atomically
+from stepwatch.text import decode_json
 
 FORMAT = 1
 
@@ -43,7 +44,7 @@ def write_record(results_dir: Path, kind: str, record: Record) -> Path:
 def read_records(results_dir: Path, kind: str, shape: type[R], warn: Warn) -> Iterator[R]:
     for path in sorted((records_dir(results_dir) / kind).glob("*.json")):
         try:
-            content = path.read_bytes()
+            content = decode_json(path.read_bytes())
             if (found := msgspec.json.decode(content, type=_Header).format) == FORMAT:
                 yield msgspec.json.decode(content, type=shape)
             else:

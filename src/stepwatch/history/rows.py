@@ -133,7 +133,7 @@ def _parse_row(columns: Json) -> Row:
     cells = {}
     for i, key in enumerate(combinations(params)):
         cell = {name: columns[name][i] for name in _CELL_COLUMNS if columns.get(name)}
-        if cell.get("samples") != [] or _has_value(cell):
+        if _has_value(cell) or cell.get("samples") != []:
             cells[key] = cell
     started_at_ms = int(columns["started_at"]) if columns.get("started_at") else None
     extras = columns.get("duration"), columns.get("profile")

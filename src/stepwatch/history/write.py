@@ -153,6 +153,7 @@ class ResultStore:
         old = read_or_set_aside(listing, parse_object, self.warn) or {}
         if (new := old | described | {"version": ASV_FORMAT}) != old:
             write_atomically(listing, dump_object(new))
+        read_or_set_aside(path.with_name("machine.json"), parse_object, self.warn)
         write_atomically(path.with_name("machine.json"), dump_object(machine | {"version": 1}))
         write_atomically(path, dump_result(file))
         return path

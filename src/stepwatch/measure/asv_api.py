@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+import functools
 import io
 import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,16 @@ from stepwatch.asv_plugin import Overlay
 from stepwatch.config import Config, means_overlay
 from stepwatch.disk import DiskFullError, needing_room, refuse_full_disk
 from stepwatch.errors import UserError
-from stepwatch.git import REPOSITORY_VARIABLES, Repository
-from stepwatch.measure.checkouts import check_out, update_mirror
+from stepwatch.files import check_writable_folder
+from stepwatch.git import REPOSITORY_VARIABLES, GitError, Repository
+from stepwatch.measure.checkouts import symlinks
+from stepwatch.measure.checkouts.gaps import Gap
+from stepwatch.measure.checkouts.mirror import update_mirror
+from stepwatch.measure.checkouts.tree import check_out
 from stepwatch.measure.interpreter import describe_interpreter
 from stepwatch.measure.leftovers import prune_environments, remove_tree, repairable
 from stepwatch.measure.revisions import Revision, copy_uncommitted
+from stepwatch.text import well_formed
 
 # The measured code gets no token, and no way to write a workflow's outputs.
 WITHHELD = (
@@ -34,6 +40,7 @@ WITHHELD = (
     *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "ACTIONS_", "INPUT_GITHUB", "INPUT_TOKEN"),
     *("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
 )
+_GAPS_FILE = "stepwatch-gaps"  # in a cached build: what the checkout lacked
 
 
 class BuildError(Exception):
@@ -67,16 +74,24 @@ def open_repository(config: Config) -> Repository:
     source = config.asv.repo
     local = config.locate(source)
     if Git.is_local_repo(str(local)):
-        return Repository(local)
+        return Repository(local, config.settings.remote)
     if local.exists() or ":" not in source:
         raise UserError(
             f'{config.path}: "repo" is {source!r}, but {local} is not the root of a git '
             "repository. Correct it, or run `git init` there."
         )
+    check_work_dir(config)
     mirror = config.work_dir / "mirror.git"
     with needing_room(config.work_dir), _calling_asv(config):
         update_mirror(source, mirror)
     return Repository(mirror)
+
+
+def check_work_dir(config: Config) -> None:
+    failure = f'cannot keep checkouts in {config.work_dir}, which "env_dir" sets'
+    if well_formed(str(config.work_dir)) != str(config.work_dir):
+        raise UserError(f"{failure}: Python's venv needs a path that is UTF-8. Set another.")
+    check_writable_folder(config.work_dir, failure)
 
 
 def check_suite(config: Config) -> None:
@@ -124,6 +139,8 @@ class Slot:
         self._offered = {Path(each._path) for each in found}
         self._compile_cache = self._home / "compile-cache"
         self.checkout = Path(env._build_root)
+        self.gaps: tuple[Gap, ...] = ()  # of the revision that was last installed
+        self._reusable = self._home / "checkout-is-whole"
         self.python = str(self._home / "bin" / "python")
         self.host_python: str | None = env.host.executable if isinstance(env, Overlay) else None
         self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
@@ -145,15 +162,41 @@ class Slot:
             _calling_asv(self._config),
         ):
             self._env.create()
+            self.gaps = ()
+            if not self._reusable.exists():  # what it lacked or copied may have changed
+                self._env._set_installed_commit_hash(None)
             try:
-                checkouts = _Checkouts(repository, revision, self._compile_cache)
-                self._env.install_project(self._conf, checkouts, revision.key)
+                source = _Source(functools.partial(self._check_out, repository, revision))
+                self._env.install_project(self._conf, source, revision.key)
+                if self.gaps and (build := self._env._cache.get_cache_dir(revision.key)):
+                    Path(build, _GAPS_FILE).write_text(self._lacking())
                 return
             except util.ProcessError as error:
                 output = _last_lines(error) or str(error)
             refuse_full_disk(f"building {revision.commit[:8]} failed", *written_to, output=output)
             self._env._cache._cleanup_build_cache()  # asv does so only after a success
         raise BuildError(output)
+
+    def _check_out(self, repository: Repository, revision: Revision) -> None:
+        self._reusable.unlink(missing_ok=True)
+        shutil.rmtree(self._compile_cache, ignore_errors=True)  # or it would grow with each commit
+        try:
+            gaps = check_out(repository, revision.commit, self.checkout)
+        except GitError as error:
+            raise UserError(f"git could not check out {revision.commit[:8]}: {error}") from None
+        shared = self._config.settings.link
+        copy_uncommitted(revision, repository.path, self.checkout, shared)
+        links = symlinks.leading_out(self.checkout)
+        self.gaps = (*gaps, *symlinks.contain(links, self.checkout, repository.path, shared))
+        if not gaps and not links:
+            self._reusable.touch()
+        if build := self._env._cache.get_cache_dir(revision.key):
+            noted = Path(build, _GAPS_FILE)
+            if (noted.read_text() if noted.exists() else "") != self._lacking():
+                self._env._cache._remove_cache_dir(revision.key)
+
+    def _lacking(self) -> str:
+        return "".join(ascii(gap.paths) for gap in self.gaps)
 
     def _discard(self) -> None:
         """Neither git nor pip gets over being cut short, and the next commit would be blamed."""
@@ -203,24 +246,14 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
     return conf
 
 
-class _Checkouts:
-    """The part of asv's repository interface that installing uses, with uncommitted work added."""
+@dataclass(frozen=True)
+class _Source:
+    """The part of asv's repository interface that installing uses."""
 
-    def __init__(self, repository: Repository, revision: Revision, compile_cache: Path) -> None:
-        self._repository = repository
-        self._revision = revision
-        self._compile_cache = compile_cache
+    check_out: Callable[[], None]
 
     def get_decorated_hash(self, key: str, length: int) -> str:
         return key[:length]
 
     def checkout(self, path: str, key: str) -> None:
-        shutil.rmtree(self._compile_cache, ignore_errors=True)  # or it would grow with each commit
-        try:
-            check_out(self._repository, self._revision.commit, Path(path))
-        except util.ProcessError as error:
-            # Not the commit's fault, so it must not pass for a broken build.
-            raise UserError(
-                f"git could not check out {key[:8]} into {path}:\n{_last_lines(error)}"
-            ) from None
-        copy_uncommitted(self._revision, self._repository.path, Path(path))
+        self.check_out()

@@ -14,6 +14,7 @@ from stepwatch.errors import UserError
 from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.text import well_formed
 
 MAX_COMBINATIONS = 100_000
 SLOW_IMPORT_S = 15.0
@@ -27,7 +28,7 @@ class Cell:
     """One benchmark with one combination of its parameters."""
 
     suite: Path
-    module: str
+    module: str  # as on disk, so pass it through `module_label` to show it
     description: Mapping[str, Any]  # its entry in benchmarks.json
     index: int | None
     arguments: str  # "('train', 2)", or nothing
@@ -84,8 +85,8 @@ class Catalog:
         for module, took_s in self.import_s.items():
             if took_s > SLOW_IMPORT_S:
                 yield (
-                    f"Suite module {module or '__init__'} took {took_s:.0f} s to import. Move that "
-                    "work into `setup`, or pass over it with --bench '^OTHER_MODULE'."
+                    f"Suite module {module_label(module)} took {took_s:.0f} s to import. Move "
+                    "that work into `setup`, or pass over it with --bench '^OTHER_MODULE'."
                 )
 
     def why_absent(self, module: str) -> Problem:
@@ -98,7 +99,9 @@ def discover(
 ) -> Catalog:
     catalog = Catalog()
     renames = any(_RENAMES.search(path.read_bytes()) for path in python_files(suite))
-    modules = [name for name in _modules(suite, "") if not name or renames or wanted(name)]
+    modules = [
+        name for name in _modules(suite, "") if not name or renames or wanted(well_formed(name))
+    ]
     if side.build_problem:
         catalog.failed_modules = dict.fromkeys(modules, side.build_problem)
         return catalog
@@ -129,6 +132,10 @@ def discover(
             worker.close()
     launcher.learn(libraries)
     return catalog
+
+
+def module_label(module: str) -> str:
+    return well_formed(module) or "__init__"
 
 
 def python_files(package: Path) -> Iterator[Path]:

@@ -10,19 +10,20 @@ from stepwatch.config import Config
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.measure.asv_api import open_repository
-from stepwatch.measure.blame import refuse_machine_faults
+from stepwatch.measure.catalog import module_label
 from stepwatch.measure.causes import MOST_EXPLAINING_S, find_causes, is_explainable
 from stepwatch.measure.comparison import Comparison, Result
 from stepwatch.measure.jobs import Job, Track
 from stepwatch.measure.judging import Judge, worst_first
 from stepwatch.measure.machine import describe_machine
-from stepwatch.measure.pairing import Pairing, some_of
+from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.progress import Progress
 from stepwatch.measure.revisions import Revision, working_tree
 from stepwatch.measure.rig import RigOptions, open_rig
 from stepwatch.measure.sampler import Sampler
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.quantities import some_of
 from stepwatch.stats.verdict import Verdict
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
@@ -105,7 +106,7 @@ def _measure(
     with pairing.rig.crew() as crew:
         sampler = Sampler(crew, pairing.sides, need, deadline)
         sampler.run(jobs, progress)
-        refuse_machine_faults(pairing.rig.config, pairing.catalogs.values(), jobs)
+        pairing.refuse_machine_faults(jobs)
         results = {track: judge.result(track) for track in tracks}
         end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
         regressed = _regressed(jobs, results) if explain else []
@@ -141,7 +142,7 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
             )
         return
     for module, problem in pairing.catalogs[HEAD].failed_modules.items():
-        name = module or "__init__"
+        name = module_label(module)
         if module in listed or not selection.matches(name):
             continue
         on_base_too = module in pairing.catalogs[BASE].failed_modules
@@ -162,6 +163,7 @@ def _notes(pairing: Pairing, options: RigOptions) -> Iterator[str]:
         yield "Base and head are the same code."
     if base.build_problem:
         yield "Base does not build, so nothing was compared."
+    yield from pairing.gap_notes()
     yield from pairing.catalogs[HEAD].slow_imports()
     if note := pairing.dependency_note():
         yield note

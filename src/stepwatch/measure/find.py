@@ -70,7 +70,7 @@ class _Finder:
             [cell.description.get("version") for cell in self._cells],
             [rig.config.settings.rule_for(cell.name, cell.description) for cell in self._cells],
         )
-        self._notes = list(filter(None, [self._ends.dependency_note()]))
+        self._notes = list(filter(None, [*self._ends.gap_notes(), self._ends.dependency_note()]))
 
     def run(self) -> Search:
         judge, results = self._compare_ends()

@@ -27,7 +27,7 @@ class Journal:
         self._path = folder / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.json"
         try:
             self.notes = msgspec.json.decode(self._path.read_bytes(), type=Notes)
-        except (OSError, msgspec.DecodeError):
+        except (OSError, ValueError, RecursionError):
             self.notes = Notes()
 
     def save(self) -> None:

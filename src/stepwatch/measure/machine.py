@@ -9,6 +9,7 @@ import psutil
 
 from stepwatch.backends.base import processor_name
 from stepwatch.measure.comparison import Machine
+from stepwatch.text import well_formed
 
 
 @functools.cache
@@ -17,7 +18,7 @@ def describe_machine() -> Machine:
     gpus = [line.split(", ", 1) for line in listed.splitlines() if ", " in line]
     release = platform.mac_ver()[0] or platform.release()
     return Machine(
-        name=platform.node(),
+        name=well_formed(platform.node()),
         os=f"{platform.system().replace('Darwin', 'macOS')} {release}",
         cpu=processor_name(),
         cores=os.cpu_count(),

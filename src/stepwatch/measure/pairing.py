@@ -6,13 +6,16 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from stepwatch.measure.blame import refuse_machine_faults
+from stepwatch.measure import blame
 from stepwatch.measure.catalog import Catalog, Cell, python_files
+from stepwatch.measure.checkouts.gaps import merged
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.revisions import Revision
 from stepwatch.measure.rig import Rig
 from stepwatch.measure.sampler import Sampler, StoppingRule
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.quantities import some_of
+from stepwatch.text import well_formed
 
 _DEPENDENCY_FILES = (
     *("*requirements*.txt", "requirements/*", "constraints*.txt", "environment*.y*ml"),
@@ -65,7 +68,18 @@ class Pairing:
             sampler = Sampler(crew, self.sides, need, deadline)
             sampler.run(jobs, self.rig.progress)
             self.rig.unbudgeted_s += sampler.timed_out_s
-        refuse_machine_faults(self.rig.config, self.catalogs.values(), jobs)
+        self.refuse_machine_faults(jobs)
+
+    def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
+        """Call this before failures are stored or reported. They may not be the commit's."""
+        failures = list(blame.failures(self.catalogs, jobs))
+        blame.refuse_full_disks(self.rig.config, failures)
+        for failure in failures:
+            other = self.sides[HEAD if failure.side == BASE else BASE]
+            blame.refuse_gaps(failure, self.sides[failure.side], other)
+
+    def gap_notes(self) -> list[str]:
+        return list(map(str, merged(gap for side in self.sides.values() for gap in side.gaps)))
 
     def dependency_note(self) -> str | None:
         """A warning where the sides ask for different packages and get the same."""
@@ -74,18 +88,16 @@ class Pairing:
             return None
         base, head = self.sides[BASE], self.sides[HEAD]
         between = (base.revision.commit, head.revision.commit)
-        changed = self.rig.repository.run("diff", "--name-only", "-z", *between).split("\0")
+        # Looking for renames would read the files, which a partial clone may not have.
+        listing = self.rig.repository.run("diff", "--name-only", "--no-renames", "-z", *between)
+        changed = listing.split("\0")
         if not (files := dependency_files([*changed, *head.revision.uncommitted])):
             return None
         return (
-            f"{some_of(files)} changed, but both sides ran on the same installed packages, so a "
-            "change of dependencies was not measured. `compare --base-python` can measure it."
+            f"{well_formed(some_of(files))} changed, but both sides ran on the same installed "
+            "packages, so a change of dependencies was not measured. `compare --base-python` can "
+            "measure it."
         )
-
-
-def some_of(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def dependency_files(paths: Iterable[str]) -> list[str]:

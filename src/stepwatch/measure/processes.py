@@ -16,6 +16,7 @@ from stepwatch.errors import UserError
 from stepwatch.measure.interpreter import BOOT_SCRIPT
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
+from stepwatch.text import decode_json
 
 _OUTPUT_KEPT_BYTES = 4000
 _LIVENESS_CHECK_S = 0.25
@@ -107,7 +108,7 @@ class Worker:
 
         In a relay, it is left to `peer` to wake the worker and to freeze it.
         """
-        reply: Message = json.loads(self._read_line(timeout_s, peer))
+        reply: Message = json.loads(decode_json(self._read_line(timeout_s, peer)))
         if peer is None:
             self.freeze()
         if "skip" in reply:

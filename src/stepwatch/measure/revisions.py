@@ -3,13 +3,14 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.files import copy_file
 from stepwatch.git import Repository
 
-_LINK_ABOVE_BYTES = 20 * 2**20  # an untracked checkpoint is not worth copying
+_LARGE_BYTES = 20 * 2**20  # known by its size and date, without being read
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
         return Revision(commit)
     tree = repository.path
     excluded = [f":(exclude,literal){p.relative_to(tree)}" for p in generated if tree in p.parents]
-    status = repository.run("status", "--porcelain", "-z", "-uall", "--no-renames", "--", *excluded)
+    options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
+    status = repository.run("status", *options, "--", *excluded)
     names = sorted(
         {entry[3:] for entry in status.split("\0")[:-1] if "__pycache__/" not in entry[3:]}
     )
@@ -41,7 +43,8 @@ def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
     return Revision(commit, tuple(names), digest.hexdigest()[:12])
 
 
-def copy_uncommitted(revision: Revision, tree: Path, checkout: Path) -> None:
+def copy_uncommitted(revision: Revision, tree: Path, checkout: Path, shared: Sequence[str]) -> None:
+    """Only a large file under one of the `shared` paths is linked instead."""
     for name in revision.uncommitted:
         target = checkout / name
         # Never through a link: one that the change replaced with a folder may point anywhere.
@@ -56,16 +59,19 @@ def copy_uncommitted(revision: Revision, tree: Path, checkout: Path) -> None:
         if not os.path.lexists(source) or os.path.lexists(target):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink() or (source.is_file() and not _is_large(source)):
-            shutil.copy(source, target, follow_symlinks=False)
-        elif source.is_file():
+        if source.is_symlink():
+            target.symlink_to(source.readlink())
+        elif source.is_file() and _is_large(source) and any(map(Path(name).is_relative_to, shared)):
             target.symlink_to(source)
+        elif source.is_file():
+            copy_file(source, target)
         elif (source / ".git").exists():  # a submodule, or a repository inside this one
-            shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+            without_git = shutil.ignore_patterns(".git")
+            shutil.copytree(source, target, True, without_git, copy_function=copy_file)
 
 
 def _is_large(path: Path) -> bool:
-    return path.stat().st_size > _LINK_ABOVE_BYTES
+    return path.stat().st_size > _LARGE_BYTES
 
 
 def _describe(path: Path) -> bytes:

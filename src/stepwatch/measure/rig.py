@@ -14,9 +14,10 @@ import filelock
 
 from stepwatch.config import Config
 from stepwatch.errors import UserError
+from stepwatch.files import explaining_errors
 from stepwatch.git import GitError, Repository
-from stepwatch.measure import layout
-from stepwatch.measure.asv_api import BuildError, Slot, check_suite
+from stepwatch.measure import blame, layout
+from stepwatch.measure.asv_api import BuildError, Slot, check_suite, check_work_dir
 from stepwatch.measure.catalog import Catalog, discover, python_files
 from stepwatch.measure.crew import Crew
 from stepwatch.measure.interpreter import describe_interpreter
@@ -64,6 +65,7 @@ class Rig:
         self.selection = Selection()
         self._timeout_s = config.asv.default_benchmark_timeout or _DEFAULT_TIMEOUT_S
         self._sides: dict[str, Side] = {}
+        self._gaps_said: set[tuple[str, ...]] = set()
         self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
 
     def install(self, label: str, revision: Revision) -> Side:
@@ -81,10 +83,16 @@ class Rig:
             overlay = json.loads(slot.layout_file.read_text())
             provided = layout.top_level_names(map(Path, overlay["roots"]))
             self.launcher.keep_out([*provided, *overlay["installed_names"]])
-        self._sides[label] = Side(
-            label, revision, slot.python, slot.variables(), slot.layout_file, slot.checkout, problem
-        )
-        return self._sides[label]
+        place = (slot.python, slot.variables(), slot.layout_file, slot.checkout)
+        side = Side(label, revision, *place, problem, slot.gaps)
+        if problem:
+            blame.refuse_gaps(blame.Failure("the build", label, problem), side)
+        for gap in side.gaps:
+            if gap.paths not in self._gaps_said:
+                self._gaps_said.add(gap.paths)
+                self.progress.say(str(gap))
+        self._sides[label] = side
+        return side
 
     def catalog(self, side: Side, suite: Path | None = None) -> Catalog:
         """What the working tree's suite, or another, offers on a side."""
@@ -124,6 +132,7 @@ def open_rig(
 ) -> Iterator[Rig]:
     """With a `selection`, catalogs leave out the suite modules that it cannot match."""
     check_suite(config)
+    check_work_dir(config)
     options = replace(options, environment=options.environment or config.settings.environment)
     slots = {
         BASE: Slot(config, BASE, _kind_of(options), options.base_python),
@@ -131,7 +140,7 @@ def open_rig(
     }
     fork = _forks(options.launch_method or config.asv.launch_method or "auto", slots)
     asked = time.monotonic()
-    with _exclusive(config.work_dir, progress):
+    with explaining_errors(), _exclusive(config.work_dir, progress):
         waited_s = time.monotonic() - asked
         scratch = config.work_dir / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from stepwatch.errors import UserError
-from stepwatch.measure.catalog import Cell
+from stepwatch.measure.catalog import Cell, module_label
 from stepwatch.measure.side import Problem
+from stepwatch.patterns import NOT_A_PATTERN, Patterns
 
 _ANCHORED = re.compile(r"\^((?:\w|\\\.)*)(?![?*{])[^|]*")  # its literal start
 _PASTED = re.compile(r"[\w.]+\(.*\)")  # a name with its parameters
@@ -17,17 +18,18 @@ class Selection:
 
     def __init__(self, filters: Iterable[str] = ()) -> None:
         self._filters = [filters] if isinstance(filters, str) else list(filters)
-        self._patterns = []
+        patterns = []
         for text in self._filters:
             try:
-                self._patterns.append(re.compile(text))
-            except re.error as error:
+                patterns.append(re.compile(text).pattern)
+            except NOT_A_PATTERN as error:
                 if _PASTED.fullmatch(text):
                     continue
                 raise UserError(
                     f"--bench {text!r} is not a regular expression: {error}. Escape brackets with "
                     "a backslash."
                 ) from None
+        self._patterns = Patterns(patterns, "--bench")
 
     @property
     def narrows(self) -> bool:
@@ -36,7 +38,7 @@ class Selection:
     def matches(self, name: str) -> bool:
         if not self._filters or name in self._filters:
             return True
-        return any(pattern.search(name) for pattern in self._patterns)
+        return bool(self._patterns.found_in(name))
 
     def may_match_in(self, module: str) -> bool:
         """A name starts with its module's, so filters that start with ^ can rule a module out."""
@@ -63,5 +65,5 @@ class Selection:
             asked = " or ".join(map(repr, self._filters))
             message = f"no benchmark matches {asked}. Change --bench.{hint}"
         for module, problem in list(failed.items())[:3]:
-            message += f"\nSuite module {module or '__init__'} failed: {problem.reason}"
+            message += f"\nSuite module {module_label(module)} failed: {problem.reason}"
         return UserError(message)

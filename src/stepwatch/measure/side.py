@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.measure.checkouts.gaps import Gap
 from stepwatch.measure.revisions import Revision
 
 BASE, HEAD = "base", "head"  # of equal length, so that both sides' paths are too
@@ -34,6 +35,7 @@ class Side:
     layout_file: Path | None  # an overlay's description of itself
     checkout: Path
     build_problem: Problem | None = None
+    gaps: tuple[Gap, ...] = ()
 
 
 class SideError(Exception):

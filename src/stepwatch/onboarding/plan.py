@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwatch.config import Config, decode, find_config, load_config, means_overlay, parse_config
+from stepwatch.config import Config, find_config, load_config, means_overlay, parse_config
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
 from stepwatch.github.installing import usual_install
@@ -17,6 +17,7 @@ from stepwatch.measure.catalog import python_files
 from stepwatch.onboarding.config_text import new_config, with_settings
 from stepwatch.onboarding.starter import starter_suite
 from stepwatch.onboarding.survey import Survey, survey
+from stepwatch.text import decode_json, well_formed
 
 _DEFINES_A_BENCHMARK = re.compile(
     rb"def (time|timeraw|track|mem|peakmem)_\w|(from|import) stepwatch\b"
@@ -48,7 +49,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
         path, branch = repository.path / "asv.conf.json", likely_main_branch(repository)
         suite = _free_suite_folder(repository.path)
         settings = _start(repository, branch) | _runner_install(repository.path)
-        text = new_config(_project_name(repository), branch, suite, settings)
+        text = new_config(well_formed(_project_name(repository)), branch, suite, settings)
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
     config = load_config(path)
     if "stepwatch" in config.document:
@@ -59,7 +60,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
     if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
         remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
-    text = with_settings(decode(config.path.read_bytes()), settings)
+    text = with_settings(decode_json(config.path.read_bytes()), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
     return parse_config(text.encode(), config.path), change
 

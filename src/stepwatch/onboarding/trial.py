@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stepwatch.text import decode_json
+
 _TIMEOUT_S = 120
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
@@ -36,7 +38,7 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> Trial:
                 stderr=subprocess.DEVNULL,
                 timeout=_TIMEOUT_S,
             )
-        return Trial(**json.loads(report.read_text())) if report.exists() else Trial()
+        return Trial(**json.loads(decode_json(report.read_bytes()))) if report.exists() else Trial()
 
 
 def _main(roots: list[str], modules: list[str], report: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stepwatch.config import Config, records_dir
 from stepwatch.errors import UserError
-from stepwatch.files import remove_abandoned_drafts
+from stepwatch.files import check_writable_folder, remove_abandoned_drafts
 from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.branch import ResultsBranch
 from stepwatch.history.machine import this_machine
@@ -48,10 +48,16 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
     repository = open_repository(config)
     commits = commits_to_record(config, repository, request.range)
     branch = ResultsBranch(
-        repository.path, config.results_dir, config.settings.results_branch, warn=progress.say
+        repository.path,
+        config.results_dir,
+        config.settings.results_branch,
+        repository.chosen_remote,
+        progress.say,
+        config.asv.branches[0],
     )
     with open_rig(config, repository, request.rig, progress, request.selection) as rig:
         for folder in (config.results_dir, records_dir(config.results_dir)):
+            check_writable_folder(folder, f"cannot store results in {folder}")
             remove_abandoned_drafts(folder)
         end = rig.clock() + (request.budget_s or math.inf)
         if request.sync:
@@ -59,6 +65,8 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
             branch.fetch()
         known = _known_cells(rig, commits[0], request.selection)
         store = _open_store(rig, request.machine, known)
+        own = config.results_dir / store.machine.name
+        check_writable_folder(own, f"cannot store results in {own}")
         recorder = Recorder(rig, store, _open_anchors(rig, store) if request.anchor else None)
         # A new benchmark is not measured on all old commits unless someone asks for that.
         revisit = commits if request.range or request.selection.narrows else commits[:1]

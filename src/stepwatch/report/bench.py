@@ -1,8 +1,7 @@
 """Runs of `stepwatch bench` as tables in the terminal."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -20,15 +19,15 @@ _UNPAIRED = (
 )
 
 
-def print_runs(runs: Sequence[Run]) -> None:
+def print_runs(runs: Sequence[Run], stream: TextIO) -> None:
     """One run, or several side by side."""
     workload = runs[0].workload
     if other := {run.workload for run in runs} - {workload}:
         raise UserError(
             f"these are runs of {workload} and {min(other)}. Give runs of one workload."
         )
-    width = None if sys.stdout.isatty() else 200
-    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    width = None if stream.isatty() else 200
+    console = Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
     rows: list[Row] = [
         row | {"run": run.label} if runs[1:] else row for run in runs for row in run.rows
     ]

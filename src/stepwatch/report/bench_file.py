@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from stepwatch.errors import UserError
+from stepwatch.text import decode_json, well_formed
 
 FORMAT = 1
 
@@ -18,7 +19,8 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[dict[str, Any]]
 
     def to_json(self) -> str:
-        return json.dumps(msgspec.structs.asdict(self), indent=2, allow_nan=False)
+        text = json.dumps(msgspec.structs.asdict(self), indent=2, allow_nan=False)
+        return decode_json(text.encode())  # the settings hold paths
 
 
 class _Row(msgspec.Struct):
@@ -39,7 +41,7 @@ class _Checked(msgspec.Struct):
 def read_run(path: Path) -> Run:
     """A run with no label is called after its file."""
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(decode_json(path.read_bytes()))
         if isinstance(stored, dict) and stored.get("format", FORMAT) != FORMAT:
             raise UserError(
                 f"{path} has format {stored['format']!r}. Upgrade stepwatch to read it."
@@ -48,8 +50,8 @@ def read_run(path: Path) -> Run:
         run = msgspec.convert(stored, Run)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(
             f"{path} is not a bench run ({error}). Give a file written by `stepwatch bench --json`."
         ) from None
-    return msgspec.structs.replace(run, label=run.label or path.name)
+    return msgspec.structs.replace(run, label=run.label or well_formed(path.name))

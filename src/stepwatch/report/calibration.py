@@ -11,8 +11,7 @@ from rich.console import Console
 
 from stepwatch.measure.calibrate import CONFIDENCE
 from stepwatch.measure.calibration import Calibration, Sensitivity, Suggestion
-from stepwatch.measure.pairing import some_of
-from stepwatch.quantities import count
+from stepwatch.quantities import count, some_of
 from stepwatch.report.terminal import print_facts
 from stepwatch.report.units import format_value
 from stepwatch.report.wording import describe_machine, describe_revision, one_line

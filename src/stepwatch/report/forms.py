@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from stepwatch.files import write_atomically
+from stepwatch.outputs import write_outputs
 from stepwatch.report import html, markdown
 from stepwatch.report.json_form import render_json
 from stepwatch.report.terminal import make_console, print_page
@@ -19,12 +19,9 @@ def show(
     markdown_file: Path | None = None,
     html_file: Path | None = None,
 ) -> None:
-    try:
-        if json_file:
-            write_atomically(json_file, render_json(record))
-        if markdown_file:
-            write_atomically(markdown_file, markdown.render_page(page))
-        if html_file:
-            write_atomically(html_file, html.render_page(page))
-    finally:  # a full disk must not lose the verdict, nor a closed pipe the files
-        print_page(page, make_console())
+    outputs = [
+        (json_file, lambda: render_json(record)),
+        (markdown_file, lambda: markdown.render_page(page)),
+        (html_file, lambda: html.render_page(page)),
+    ]
+    write_outputs(outputs, lambda stream: print_page(page, make_console(stream)))

@@ -1,6 +1,5 @@
 """A comparison as a terminal table."""
 
-import os
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TextIO
@@ -26,16 +25,9 @@ _MOST_EMPTY_ROWS = 8
 _INDENT = "    "
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """rich would exit with 1, which a gate reads as a regression."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
 def make_console(stream: TextIO | None = None) -> Console:
     """It never wraps a name, and never reads markup into one."""
-    return _Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def print_page(page: Page, console: Console) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from asv_runner import discovery
 
 from .imports import pin
+from .parameters import stable_names
 from .wire import Message
 
 CACHE_FILE = "cache.pickle"  # asv's name for it
@@ -39,14 +40,15 @@ class Suite:
         return described
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:
-        benchmark = next((b for b in self._benchmarks(module, name) if b.name == name), None)
+        found = self._benchmarks(module, name)
+        benchmark = next((b for b in found if _as_received(b.name) == name), None)
         if benchmark is None:
             raise LookupError(f"{name} was discovered, but is gone from a new process")
         if index is not None:
             # By name where possible: a list made from a set has another order in each process.
             spelled = (f"({', '.join(values)})" for values in itertools.product(*benchmark.params))
             benchmark.set_param_idx(
-                next((i for i, s in enumerate(spelled) if s == arguments), index)
+                next((i for i, s in enumerate(spelled) if _as_received(s) == arguments), index)
             )
         return benchmark
 
@@ -58,15 +60,23 @@ class Suite:
             # Making one hashes its source, which is slow enough to matter in a large module.
             plain = attribute if owner else function.__name__
             name = getattr(function, "benchmark_name", plain).rpartition(".")[2]
-            wanted = only is None or name == only.rpartition(".")[2]
+            wanted = only is None or _as_received(name) == only.rpartition(".")[2]
             return make(attribute, module, owner, function) if wanted else None
 
         discovery.disc_modules = lambda *_, **__: [imported]
         discovery._get_benchmark = make_if_wanted
         try:
-            return list(discovery.disc_benchmarks(str(self._root)))
+            benchmarks = list(discovery.disc_benchmarks(str(self._root)))
         finally:
             discovery.disc_modules, discovery._get_benchmark = walk, make
+        for benchmark in benchmarks:
+            benchmark.params = list(map(stable_names, benchmark._params, benchmark.params))
+        return benchmarks
+
+
+def _as_received(name: str) -> str:
+    """The controller spells out what is not UTF-8; see `stepwatch.text`."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def write_cache(benchmark: Any) -> None:

@@ -35,7 +35,7 @@ def render(site: Site) -> Iterator[tuple[str, bytes]]:
     def page(template: str, path: str | None = None, **context: object) -> tuple[str, bytes]:
         path = path or template
         text = templates.get_template(template).render(root="../" * path.count("/"), **context)
-        return path, text.encode(errors="replace")
+        return path, text.encode()
 
     views = commit_views(site)
     yield page("index.html")

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 from stepwatch.config import Config
-from stepwatch.git import GitError, git
+from stepwatch.git import Repository, main_names
 from stepwatch.history.findings import find_findings
 from stepwatch.history.read import project_repo, read_history
 from stepwatch.history.records import Warn, warn_on_stderr
 from stepwatch.report.site.model import Site
 from stepwatch.report.site.output import check_output, replacing
 from stepwatch.report.site.pages import render
+from stepwatch.text import well_formed
 
 _HOSTED = re.compile(r"(?:^|[@/])(github\.com|gitlab\.com)[:/]([\w./-]+?)(?:\.git)?/?$")
 
@@ -44,16 +45,17 @@ def _project_name(config: Config | None, folder: Path) -> str:
     if config and "project" in config.document:
         return config.asv.project
     names = (name for name in reversed(folder.resolve().parts) if name not in ("results", ".asv"))
-    return next(names)
+    return well_formed(next(names))
 
 
 def _commit_link(config: Config | None, repo: Path | None) -> str | None:
     if config and config.asv.show_commit_url.startswith(("https://", "http://")):
         return config.asv.show_commit_url
-    try:
-        origin = git(repo, "remote", "get-url", "origin") if repo else ""
-    except GitError:
+    if repo is None:
         return None
+    repository = Repository(repo, config.settings.remote if config else None)
+    remote = repository.remote(*main_names(config.asv.branches[0] if config else None))
+    url = repository.run("remote", "get-url", "--", remote) if remote else ""
     # Only the host and the path: a remote's URL may hold a token.
-    hosted = _HOSTED.search(origin)
+    hosted = _HOSTED.search(url)
     return f"https://{hosted[1]}/{hosted[2]}/commit/" if hosted else None

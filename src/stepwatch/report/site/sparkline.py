@@ -29,7 +29,7 @@ def sparkline(series: Series, changes: Sequence[SeriesChange], commits: int) -> 
     entries = np.flatnonzero(np.isfinite(values))
     if not len(entries):
         return Markup()
-    if 0 < _LOG_ABOVE * values[entries].min() < values[entries].max():
+    if 0 < values[entries].min() < values[entries].max() / _LOG_ABOVE:
         values = np.log(values / values[entries].min())
     xs = MARGIN + (WIDTH - 2 * MARGIN) * (series.positions / (commits - 1) if commits > 1 else 1)
     xs = np.broadcast_to(xs, values.shape)

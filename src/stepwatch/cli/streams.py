@@ -1,0 +1,36 @@
+"""Standard output and error that outlive their reader, as in `stepwatch compare | head -1`."""
+
+import io
+import os
+import sys
+from typing import Any, TextIO
+
+
+class _Outliving(io.FileIO):
+    """click and rich would exit with 1, which a gate reads as a regression."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            silence(self.fileno())
+            return len(data)
+
+
+def guard_standard_streams() -> None:
+    sys.stdout, sys.stderr = _guarded(sys.stdout), _guarded(sys.stderr)
+
+
+def silence(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, descriptor)
+    os.close(null)
+
+
+def _guarded(stream: TextIO | None) -> TextIO:
+    """Python gives None for a stream that was closed from the start."""
+    descriptor = stream.fileno() if stream else os.open(os.devnull, os.O_WRONLY)
+    buffer = io.BufferedWriter(_Outliving(descriptor, "w", closefd=False))
+    # A locale that lacks ✗, or a path that is not UTF-8, must not cost the verdict.
+    encoding = stream.encoding if stream else None
+    return io.TextIOWrapper(buffer, encoding, errors="replace", line_buffering=True)

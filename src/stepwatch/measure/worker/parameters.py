@@ -1,0 +1,42 @@
+"""Names for a benchmark's parameters that are the same in every process."""
+
+from __future__ import annotations
+
+import collections
+import re
+from typing import Any
+
+_ADDRESS = re.compile(r"( at |@)0x[0-9a-fA-F]{6,}| id='\d{6,}'")  # the last is a mock's
+
+
+def stable_names(values: list[Any], names: list[str]) -> list[str]:
+    """For one axis. `names` are asv's, which drops only an object's own address, and they stay
+    as they are unless they would differ from one process to the next.
+    """
+    steadied = [_steadied(value, name) for value, name in zip(values, names)]
+    counts, seen = collections.Counter(steadied), collections.Counter[str]()
+    numbered = []
+    for name, original in zip(steadied, names):
+        alike = counts[name] > 1 and name != original
+        numbered.append(f"{name} ({seen[name]})" if alike else name)  # as asv numbers them
+        seen[name] += 1
+    return numbered
+
+
+def _steadied(value: Any, name: str) -> str:
+    if isinstance(value, (str, bytes)):
+        return name
+    for unordered in _sets_in(value):
+        members = [repr(member) for member in unordered]
+        name = name.replace(f"{{{', '.join(members)}}}", f"{{{', '.join(sorted(members))}}}")
+    return _ADDRESS.sub("", name)
+
+
+def _sets_in(value: Any, depth: int = 3) -> list[Any]:
+    """Those whose order changes with the hash seed, which that of numbers does not."""
+    if isinstance(value, (set, frozenset)):
+        return [] if all(isinstance(member, (int, float)) for member in value) else [value]
+    inner = value.values() if isinstance(value, dict) else value
+    if not depth or not isinstance(value, (dict, list, tuple)):
+        return []
+    return [found for item in inner for found in _sets_in(item, depth - 1)]
