@@ -14,11 +14,11 @@ import pytest
 import typer
 
 import stepwatch
-from stepwatch import config, service_settings, settings
 from stepwatch.cli.app import app
-from stepwatch.github import part_file
-from stepwatch.measure import catalog
-from tests.onboarding.projects import new_project
+from stepwatch.config import project, service, settings
+from stepwatch.github.pull_request import part_file
+from stepwatch.measure import discovery
+from tests.init.projects import new_project
 from tests.repos import CONFIG
 
 ROOT = Path(__file__).parents[1]
@@ -59,7 +59,7 @@ def test_configurations_load_and_python_compiles(page):
     for text in blocks(page, "json"):
         if '"stepwatch":' in text or '"plugins":' in text:
             document = pyjson5.decode(text if text.startswith("{") else f"{{{text}}}")
-            config.parse_config(json.dumps(CONFIG | document).encode(), PAGES[page])
+            project.parse_config(json.dumps(CONFIG | document).encode(), PAGES[page])
     for text in blocks(page, "python"):
         compile(text, page, "exec")
 
@@ -80,15 +80,15 @@ def test_the_references_name_every_key_limit_and_public_name():
     records = (
         settings.Settings,
         settings.Override,
-        service_settings.Runner,
-        service_settings.Service,
-        config.AsvKeys,
+        service.Runner,
+        service.Service,
+        project.AsvKeys,
     )
     keys = [field.encode_name for record in records for field in msgspec.structs.fields(record)]
     limits = (
-        f"{config.MAX_BYTES // 1024} KiB, nested {config.MAX_NESTING} deep",
-        f"| {catalog.MAX_COMBINATIONS:,} |",
-        f"| {service_settings.MAX_JOBS} |",
+        f"{project.MAX_BYTES // 1024} KiB, nested {project.MAX_NESTING} deep",
+        f"| {discovery.MAX_COMBINATIONS:,} |",
+        f"| {service.MAX_JOBS} |",
         f"| {part_file.MOST_BYTES // 2**20} MiB |",
     )
     reference = PAGES["configuration.md"].read_text()

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.onboarding.projects import new_project
+from tests.init.projects import new_project
 from tests.repos import run_module
 
 ROOT = Path(__file__).parents[1]

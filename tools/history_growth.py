@@ -19,17 +19,17 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from stepwatch.config import load_config
+from stepwatch.config.project import load_config
 from stepwatch.git import Repository
 from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.machine import Machine
+from stepwatch.history.storage.write import Environment, ResultStore
 from stepwatch.history.table import load_history
-from stepwatch.history.write import Environment, ResultStore
-from stepwatch.measure.catalog import Cell
-from stepwatch.recording.anchoring import Anchors
-from stepwatch.recording.commits import commits_to_record
-from stepwatch.recording.run import _lacking
-from stepwatch.report.site.publish import publish as publish_site
+from stepwatch.measure.discovery import Cell
+from stepwatch.record.anchoring import Anchors
+from stepwatch.record.commits import commits_to_record
+from stepwatch.record.run import _lacking
+from stepwatch.site.publish import publish as publish_site
 from tests.history.folders import Folder
 from tests.repos import Repo
 

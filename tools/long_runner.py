@@ -12,12 +12,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from stepwatch.config import load_config
+from stepwatch.config.project import load_config
+from stepwatch.environments.revisions import Revision
 from stepwatch.git import Repository, git
-from stepwatch.measure.progress import Progress
-from stepwatch.measure.revisions import Revision
-from stepwatch.measure.rig import RigOptions, open_rig
+from stepwatch.measure.session import RigOptions, open_rig
 from stepwatch.measure.side import HEAD
+from stepwatch.progress import Progress
 from tests.repos import Repo
 
 WARM_UP = 5  # commits, by which asv's cache of builds is full

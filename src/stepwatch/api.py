@@ -5,11 +5,11 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from stepwatch.config import load_config
+from stepwatch.config.project import load_config
+from stepwatch.config.quantities import parse_duration_s, parse_fraction, read_option
 from stepwatch.errors import UserError
-from stepwatch.measure.comparison import Cause, Comparison, Result
-from stepwatch.quantities import parse_duration_s, parse_fraction, read_option
-from stepwatch.stats.verdict import Verdict
+from stepwatch.results.comparison import Cause, Comparison, Result
+from stepwatch.stats.paired.verdict import Verdict
 
 __all__ = ["Cause", "Comparison", "Result", "Verdict", "compare", "load_history"]
 
@@ -27,10 +27,10 @@ def compare(
     config: str | PathLike[str] | None = None,
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
-    from stepwatch.measure.compare import CompareRequest, run_comparison
-    from stepwatch.measure.progress import Progress
-    from stepwatch.measure.rig import RigOptions
+    from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.measure.selection import Selection
+    from stepwatch.measure.session import RigOptions
+    from stepwatch.progress import Progress
     from stepwatch.report.wording import why_nothing_was_measured
 
     project = load_config(None if config is None else Path(config)).overriding(

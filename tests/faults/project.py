@@ -20,7 +20,7 @@ import psutil
 from stepwatch.cli.app import main as stepwatch_main
 from stepwatch.git import git
 from stepwatch.history.anchors import read_anchor_records
-from stepwatch.history.branch import ResultsBranch
+from stepwatch.history.branch.sync import ResultsBranch
 from stepwatch.history.table import load_history
 from tests.history.stores import commit_named, record
 from tests.repos import Repo

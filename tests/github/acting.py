@@ -14,8 +14,8 @@ from pathlib import Path
 
 import yaml
 
-from stepwatch.config import load_config
-from stepwatch.github.setup import ACTIONS, workflow_files
+from stepwatch.config.project import load_config
+from stepwatch.github.workflows.render import ACTIONS, workflow_files
 from tests.github import actions_stand_in, subject
 from tests.github.programs import ROOT, bring_up_loopback, program
 from tests.github.server import REPOSITORY, Refused

@@ -7,12 +7,12 @@ import zipfile
 
 import msgspec
 
-from stepwatch.config import load_config
-from stepwatch.github import reporting
+from stepwatch.config.project import load_config
 from stepwatch.github.job import Job
-from stepwatch.github.part_file import PartFile
-from stepwatch.measure.comparison import Comparison, Machine, Result
-from stepwatch.stats.verdict import Verdict
+from stepwatch.github.pull_request import reporting
+from stepwatch.github.pull_request.part_file import PartFile
+from stepwatch.results.comparison import Comparison, Machine, Result
+from stepwatch.stats.paired.verdict import Verdict
 from tests.github.server import REPOSITORY
 
 EVERYTHING = dict.fromkeys(

@@ -1,7 +1,7 @@
 import pytest
 
 from stepwatch.github.api import Api, ApiError
-from stepwatch.github.shapes import Comment
+from stepwatch.github.models import Comment
 from tests.github.server import REPOSITORY, Fault, Reply
 
 COMMENTS = "issues/1/comments"

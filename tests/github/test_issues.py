@@ -1,14 +1,14 @@
 import msgspec
 import pytest
 
-from stepwatch.github import investigations
-from stepwatch.github.investigations import Investigation, Places, Watch
-from stepwatch.github.issues import update_issues
+from stepwatch.github.main_branch import investigations
+from stepwatch.github.main_branch.investigations import Investigation, Places, Watch
+from stepwatch.github.main_branch.issues import update_issues
 from stepwatch.history.acceptances import Acceptance, write_acceptance
 from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
-from stepwatch.measure.comparison import Cause
-from stepwatch.measure.search import Culprit, Search
+from stepwatch.results.comparison import Cause
+from stepwatch.results.search import Culprit, Search
 from tests.github.jobs import MACHINE, result
 from tests.github.server import Fault, Reply
 from tests.history.folders import Folder, levels

@@ -9,14 +9,15 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from stepwatch.config import load_config
+from stepwatch.config.project import load_config
+from stepwatch.environments import device_lock
 from stepwatch.git import Repository
-from stepwatch.github import device_lock, plan
-from stepwatch.github.environments import Environments, prune
-from stepwatch.github.measuring import Shard
-from stepwatch.github.part_file import PartFile
-from stepwatch.github.station import recipe
-from stepwatch.measure.catalog import Cell
+from stepwatch.github.pull_request import plan
+from stepwatch.github.pull_request.measuring import Shard
+from stepwatch.github.pull_request.part_file import PartFile
+from stepwatch.github.runner.prepare import recipe
+from stepwatch.github.runner.venvs import Environments, prune
+from stepwatch.measure.discovery import Cell
 from tests.github.jobs import runner
 
 # Stands for installing a dependency: the environment gets the version that the commit asks for.
@@ -147,7 +148,9 @@ def test_shards_divide_the_suite_and_keep_a_metric_with_its_source():
 
 
 def test_a_second_job_waits_for_the_device(workspace):
-    second = "from stepwatch.github.device_lock import holding\nwith holding([{!r}]): print('in')"
+    second = (
+        "from stepwatch.environments.device_lock import holding\nwith holding([{!r}]): print('in')"
+    )
 
     def start(device):
         command = [sys.executable, "-c", second.format(device)]

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from stepwatch.errors import UserError
-from stepwatch.github import pages, recording
+from stepwatch.github.main_branch import pages, recording
 from tests.history.folders import Folder, levels
 
 FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": "/docs"}}

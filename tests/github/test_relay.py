@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from stepwatch.github.part_file import MOST_BYTES, PartFile
+from stepwatch.github.pull_request.part_file import MOST_BYTES, PartFile
 from tests.github.jobs import SLOW, archive, comparison, relay, report, result, runner, shown
 from tests.github.server import Fault, Reply
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from stepwatch.github import reporting
-from stepwatch.measure.comparison import Cause
+from stepwatch.github.pull_request import reporting
+from stepwatch.results.comparison import Cause
 from tests.github.jobs import SLOW, comparison, relay, report, result, runner, shown
 from tests.github.server import Fault, Reply
 

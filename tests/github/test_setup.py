@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepwatch.config import load_config
+from stepwatch.config.project import load_config
+from stepwatch.config.settings import read_settings
 from stepwatch.errors import UserError
-from stepwatch.github import source
-from stepwatch.github.setup import workflow_files
-from stepwatch.settings import read_settings
+from stepwatch.github.workflows import source
+from stepwatch.github.workflows.render import workflow_files
 from tests.github.jobs import runner
 from tests.github.programs import ROOT, program
 from tests.repos import Repo

@@ -5,7 +5,7 @@ import hashlib
 from asv.results import Results
 
 from stepwatch.history.machine import Machine
-from stepwatch.history.write import Environment, Measured, ResultStore, Samples
+from stepwatch.history.storage.write import Environment, Measured, ResultStore, Samples
 
 ENVIRONMENT = Environment("overlay-py3", "3", {"torch": "2.13"}, {"OMP_NUM_THREADS": "1"})
 

@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from stepwatch.config import records_dir
+from stepwatch.config.project import records_dir
 from stepwatch.history.anchors import anchored_lines, read_anchor_records
 from tests.history.folders import Folder
 

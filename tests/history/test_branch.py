@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from stepwatch.config.settings import DEFAULT_RESULTS_BRANCH
 from stepwatch.errors import UserError
 from stepwatch.files import draft_in
 from stepwatch.git import git
-from stepwatch.history.branch import ResultsBranch
-from stepwatch.history.plumbing import Plumbing
-from stepwatch.history.write import NoValue
-from stepwatch.settings import DEFAULT_RESULTS_BRANCH
+from stepwatch.history.branch.plumbing import Plumbing
+from stepwatch.history.branch.sync import ResultsBranch
+from stepwatch.history.storage.write import NoValue
 from tests.history.stores import commit_named, loaded, record, values
 
 REF = f"refs/heads/{DEFAULT_RESULTS_BRANCH}"
@@ -210,7 +210,7 @@ def test_a_damaged_file_is_not_pushed_and_is_restored(clone, origin):
 
 
 def test_pushes_leave_no_pile_of_loose_objects_or_drafts(clone, monkeypatch):
-    monkeypatch.setattr("stepwatch.history.plumbing._MOST_LOOSE_COMMITS", 2)
+    monkeypatch.setattr("stepwatch.history.branch.plumbing._MOST_LOOSE_COMMITS", 2)
     branch = clone("runner")
     (draft := draft_in(branch.repo / ".git/stepwatch")).mkdir(parents=True)
     os.utime(draft, (0, 0))

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from stepwatch.bench.run_file import read_run
 from stepwatch.errors import UserError
 from stepwatch.history.machine import Machine
-from stepwatch.history.write import Environment, Measured, ResultStore, Samples
-from stepwatch.report.bench_file import read_run
-from stepwatch.report.site.publish import publish
+from stepwatch.history.storage.write import Environment, Measured, ResultStore, Samples
+from stepwatch.site.publish import publish
 from tests.history.folders import Folder
 
 DEEP = "[" * 200_000 + "]" * 200_000

@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pytest
 
-from stepwatch.config import parse_config
+from stepwatch.config.project import parse_config
 from stepwatch.history.acceptances import Acceptance, write_acceptance
 from stepwatch.history.findings import find_command, find_findings
 from tests.history.folders import Folder, levels

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from stepwatch.errors import UserError
 from stepwatch.history.machine import Machine, this_machine
-from stepwatch.history.rows import dump_result, merge_results, parse_result
-from stepwatch.history.write import Measured, NoValue, ResultStore, Samples
+from stepwatch.history.storage.rows import dump_result, merge_results, parse_result
+from stepwatch.history.storage.write import Measured, NoValue, ResultStore, Samples
 from tests.history.stores import COMMIT, ENVIRONMENT, described, loaded, record, store_in, values
 
 SIZES = [["1", "2", "3"]]
@@ -161,7 +161,7 @@ def test_concurrent_writers_of_one_file_lose_nothing(tmp_path):
 
 def test_a_killed_writer_leaves_no_lock(tmp_path):
     script = (
-        "import os, pathlib, sys; from stepwatch.history.storing import locked\n"
+        "import os, pathlib, sys; from stepwatch.history.storage.storing import locked\n"
         "with locked(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -9

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepwatch.measure.causes import rank_causes
+from stepwatch.comparing.causes import rank_causes
 from stepwatch.measure.worker.operators import operator_costs
 
 TWO_OF_THREE_CARDS = """

@@ -4,13 +4,13 @@ import io
 
 import pytest
 
-from stepwatch.measure.catalog import Catalog
-from stepwatch.measure.comparison import Comparison, Result
-from stepwatch.measure.machine import describe_machine
+from stepwatch.measure.discovery import Catalog
 from stepwatch.measure.selection import Selection
 from stepwatch.report.terminal import make_console, print_page
 from stepwatch.report.wording import page
-from stepwatch.stats.verdict import Verdict
+from stepwatch.results.comparison import Comparison, Result
+from stepwatch.results.machine import describe_machine
+from stepwatch.stats.paired.verdict import Verdict
 
 
 @pytest.mark.parametrize(

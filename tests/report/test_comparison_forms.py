@@ -10,12 +10,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
-from stepwatch.measure.judging import worst_first
+from stepwatch.comparing.judging import worst_first
 from stepwatch.report import html, markdown, terminal, wording
 from stepwatch.report.json_form import render_json
 from stepwatch.report.units import format_value
-from stepwatch.stats.verdict import Verdict
+from stepwatch.results.comparison import Cause, Comparison, Machine, Result
+from stepwatch.stats.paired.verdict import Verdict
 
 
 def result(name, verdict, ratio=1.0, base=0.01, **fields):

@@ -81,9 +81,9 @@ def show(files: Annotated[list[Path], typer.Argument(help="Written by --json.")]
     \b
     stepwatch bench show early.json late.json
     """
-    from stepwatch.report import bench, bench_file
+    from stepwatch.bench import report, run_file
 
-    bench.print_runs([bench_file.read_run(file) for file in files], sys.stdout)
+    report.print_runs([run_file.read_run(file) for file in files], sys.stdout)
 
 
 def _read_tolerances(entries: list[str]) -> dict[str, tuple[float, float]] | None:
@@ -103,8 +103,8 @@ def _read_tolerances(entries: list[str]) -> dict[str, tuple[float, float]] | Non
 
 
 def _run(workload: str, flags: dict[str, Any]) -> None:
+    from stepwatch.bench import report, run_file
     from stepwatch.bench.table import measure
-    from stepwatch.report import bench, bench_file
 
     settings = {name: value for name, value in flags.items() if value is not None}
     for name, value in settings.items():
@@ -115,9 +115,9 @@ def _run(workload: str, flags: dict[str, Any]) -> None:
     check_outputs(json_file)
     settings["preset"] = settings["preset"].lower()
     rows = measure(workload, settings, lambda text: print(text, file=sys.stderr))
-    run = bench_file.Run(workload=workload, label=label, rows=rows)
+    run = run_file.Run(workload=workload, label=label, rows=rows)
     write_outputs(
-        [(json_file, lambda: run.to_json() + "\n")], lambda stream: bench.print_runs([run], stream)
+        [(json_file, lambda: run.to_json() + "\n")], lambda stream: report.print_runs([run], stream)
     )
     if out_of_memory := [row for row in run.rows if row.get("out_of_memory")]:
         raise UserError(out_of_memory[0]["error"])

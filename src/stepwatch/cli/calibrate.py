@@ -48,9 +48,9 @@ def calibrate(
     config = options.overridden_config(config_file, threshold, budget)
     check_outputs(json_file)
 
-    from stepwatch.measure.calibrate import CalibrateRequest, run_calibration
-    from stepwatch.measure.rig import RigOptions
+    from stepwatch.calibrate.run import CalibrateRequest, run_calibration
     from stepwatch.measure.selection import Selection
+    from stepwatch.measure.session import RigOptions
     from stepwatch.report.calibration import print_calibration, why_nothing_was_measured
     from stepwatch.report.json_form import render_json
     from stepwatch.report.progress import progress_on_stderr

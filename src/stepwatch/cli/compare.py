@@ -48,9 +48,9 @@ def compare(
     config = options.overridden_config(config_file, threshold, budget)
     check_outputs(json_file, markdown, html)
 
-    from stepwatch.measure.compare import CompareRequest, run_comparison
-    from stepwatch.measure.rig import RigOptions
+    from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.measure.selection import Selection
+    from stepwatch.measure.session import RigOptions
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.wording import page, why_nothing_was_measured

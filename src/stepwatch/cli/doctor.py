@@ -21,9 +21,9 @@ def doctor(environment: options.Environment = None, config_file: options.ConfigF
       stepwatch doctor --environment overlay
     """
 
-    from stepwatch.diagnosis.examine import examine
-    from stepwatch.diagnosis.show import number_of, print_diagnosis
-    from stepwatch.measure.rig import RigOptions
+    from stepwatch.doctor.examine import examine
+    from stepwatch.doctor.show import number_of, print_diagnosis
+    from stepwatch.measure.session import RigOptions
     from stepwatch.report.progress import progress_on_stderr
 
     with progress_on_stderr() as progress:

@@ -40,16 +40,16 @@ def find(
       stepwatch find v1.2..main --bench step_time
       stepwatch find HEAD~50..HEAD --bench 'track_loss.*gpt' --budget 1h --json found.json
     """
-    from stepwatch.config import load_config
+    from stepwatch.config.project import load_config
 
     config = load_config(config_file)
     config = config.overriding(threshold=options.fraction("--threshold", threshold))
     budget_s = options.seconds("--budget", budget)
     check_outputs(json_file, markdown, html)
 
-    from stepwatch.measure.find import DEFAULT_BUDGET_S, FindRequest, run_find
-    from stepwatch.measure.rig import RigOptions
+    from stepwatch.find.run import DEFAULT_BUDGET_S, FindRequest, run_find
     from stepwatch.measure.selection import Selection
+    from stepwatch.measure.session import RigOptions
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.search import search_page

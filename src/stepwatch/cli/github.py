@@ -43,7 +43,7 @@ def github() -> None:
 
 
 def _open(config: Path | None) -> "Job":
-    from stepwatch.config import load_config
+    from stepwatch.config.project import load_config
     from stepwatch.github.job import Job
 
     return Job(load_config(config))
@@ -64,7 +64,7 @@ def _step(config: Path | None) -> Iterator["Job"]:
 @steps.command("plan")
 def plan_parts(config: Config = None) -> None:
     """List a pull request's measuring jobs, by the base's runners."""
-    from stepwatch.github import plan
+    from stepwatch.github.pull_request import plan
 
     with _step(config) as job:
         job.set_result(plan.pull_request_jobs(job))
@@ -73,7 +73,7 @@ def plan_parts(config: Config = None) -> None:
 @steps.command()
 def measure(out: Out, runner: Runner = "", shard: Shard = 1, config: Config = None) -> None:
     """Compare the test merge with its first parent, for one shard on one runner."""
-    from stepwatch.github import measuring
+    from stepwatch.github.pull_request import measuring
 
     with _step(config) as job:
         measuring.measure(job, runner, shard, out.resolve())
@@ -87,7 +87,7 @@ def compare(
     base_python: str | None = None,
     config: Config = None,
 ) -> None:
-    from stepwatch.github import measuring
+    from stepwatch.github.pull_request import measuring
 
     measuring.compare(_open(config), runner, shard, out, base_python)
 
@@ -95,7 +95,7 @@ def compare(
 @steps.command()
 def report(out: Out, config: Config = None) -> None:
     """Wait for this run's measuring jobs, post the verdict, and exit with it."""
-    from stepwatch.github import reporting
+    from stepwatch.github.pull_request import reporting
 
     with _step(config) as job:
         status = reporting.report(job, out)
@@ -105,7 +105,7 @@ def report(out: Out, config: Config = None) -> None:
 @steps.command()
 def relay(config: Config = None) -> None:
     """Post the verdict for a fork, a late result or a label, under workflow_run."""
-    from stepwatch.github import reporting
+    from stepwatch.github.pull_request import reporting
 
     with _step(config) as job:
         status = reporting.relay(job)
@@ -115,7 +115,7 @@ def relay(config: Config = None) -> None:
 @steps.command()
 def machines(config: Config = None) -> None:
     """List one history job for each runner."""
-    from stepwatch.github import plan
+    from stepwatch.github.pull_request import plan
 
     with _step(config) as job:
         job.set_result(plan.history_jobs(job))
@@ -124,7 +124,7 @@ def machines(config: Config = None) -> None:
 @steps.command()
 def pull(config: Config = None) -> None:
     """Fetch the results branch, and record the slowdowns that were accepted."""
-    from stepwatch.github import recording
+    from stepwatch.github.main_branch import recording
 
     with _step(config) as job:
         recording.pull(job)
@@ -133,7 +133,7 @@ def pull(config: Config = None) -> None:
 @steps.command()
 def record(runner: Runner = "", config: Config = None) -> None:
     """Measure the commits that lack results, and bisect new regressions."""
-    from stepwatch.github import recording
+    from stepwatch.github.main_branch import recording
 
     with _step(config) as job:
         recording.record(job, runner)
@@ -142,7 +142,7 @@ def record(runner: Runner = "", config: Config = None) -> None:
 @steps.command()
 def push(runner: Runner = "", config: Config = None) -> None:
     """Push new results to the results branch."""
-    from stepwatch.github import recording
+    from stepwatch.github.main_branch import recording
 
     with _step(config) as job:
         recording.push(job, runner)
@@ -151,7 +151,7 @@ def push(runner: Runner = "", config: Config = None) -> None:
 @steps.command()
 def publish(out: Out, config: Config = None) -> None:
     """Build the site, and say whether it may be deployed."""
-    from stepwatch.github import pages
+    from stepwatch.github.main_branch import pages
 
     with _step(config) as job:
         pages.publish(job, out.resolve())
@@ -160,7 +160,7 @@ def publish(out: Out, config: Config = None) -> None:
 @steps.command()
 def site(out: Out, config: Config = None) -> None:
     """Build the site into a folder of the project's own Pages site."""
-    from stepwatch.github import pages
+    from stepwatch.github.main_branch import pages
 
     with _step(config) as job:
         pages.build_site(job, out.resolve())
@@ -169,7 +169,7 @@ def site(out: Out, config: Config = None) -> None:
 @steps.command()
 def issues(config: Config = None) -> None:
     """Open an issue for each confirmed regression, and close those that are over."""
-    from stepwatch.github.issues import update_issues
+    from stepwatch.github.main_branch.issues import update_issues
 
     with _step(config) as job:
         update_issues(job)
@@ -178,7 +178,7 @@ def issues(config: Config = None) -> None:
 @steps.command()
 def chosen_machine(config: Config = None) -> None:
     """List the runner that a manual dispatch asks for."""
-    from stepwatch.github import plan
+    from stepwatch.github.pull_request import plan
 
     with _step(config) as job:
         job.set_result(plan.dispatched_job(job))

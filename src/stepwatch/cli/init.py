@@ -39,6 +39,6 @@ def init(
       stepwatch init --yes --no-workflows
       stepwatch init --force --source git+https://github.com/OWNER/stepwatch@COMMIT
     """
-    from stepwatch.onboarding.dialogue import set_up
+    from stepwatch.init.dialogue import set_up
 
     set_up(config_file, source, workflows=workflows, ask=not (yes or force), force=force)

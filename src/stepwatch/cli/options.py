@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwatch.quantities import parse_duration_s, parse_fraction, read_option
+from stepwatch.config.quantities import parse_duration_s, parse_fraction, read_option
 
 if TYPE_CHECKING:
-    from stepwatch.config import Config
+    from stepwatch.config.project import Config
 
 ConfigFile = Annotated[
     Path | None,
@@ -80,7 +80,7 @@ def seconds(flag: str, text: str | None) -> float | None:
 
 
 def overridden_config(path: Path | None, threshold: str | None, budget: str | None) -> "Config":
-    from stepwatch.config import load_config
+    from stepwatch.config.project import load_config
 
     return load_config(path).overriding(
         threshold=fraction("--threshold", threshold), budget_s=seconds("--budget", budget)

@@ -42,9 +42,9 @@ def publish(
       stepwatch publish
       stepwatch publish --results other/.asv/results --repo other --out site
     """
-    from stepwatch.config import find_config, load_config
-    from stepwatch.quantities import count
-    from stepwatch.report.site import publish as site_builder
+    from stepwatch.config.project import find_config, load_config
+    from stepwatch.config.quantities import count
+    from stepwatch.site import publish as site_builder
 
     path = config or find_config((repo or Path.cwd()).resolve())
     project = load_config(path) if path else None

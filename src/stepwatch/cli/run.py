@@ -52,14 +52,14 @@ def run(
       stepwatch run v1.0..main --budget 30m
       stepwatch run --machine h100 --sync --gate
     """
-    from stepwatch.config import load_config
+    from stepwatch.config.project import load_config
 
     config = load_config(config_file)
     budget_s = options.seconds("--budget", budget)
 
-    from stepwatch.measure.rig import RigOptions
     from stepwatch.measure.selection import Selection
-    from stepwatch.recording.run import RunRequest, record_history
+    from stepwatch.measure.session import RigOptions
+    from stepwatch.record.run import RunRequest, record_history
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.recording import new_changes, print_summary
 

@@ -3,17 +3,17 @@
 import shutil
 from pathlib import Path
 
-from stepwatch.config import load_config
+from stepwatch.comparing.run import CompareRequest, run_comparison
+from stepwatch.config.project import load_config
 from stepwatch.demo.story import SLOW_COMMIT, make_repository
 from stepwatch.errors import UserError
-from stepwatch.measure.compare import CompareRequest, run_comparison
 from stepwatch.measure.selection import Selection
-from stepwatch.recording.run import RunRequest, record_history
+from stepwatch.record.run import RunRequest, record_history
 from stepwatch.report import forms, wording
 from stepwatch.report.progress import progress_on_stderr
 from stepwatch.report.recording import new_changes, print_summary
-from stepwatch.report.site.publish import publish
 from stepwatch.report.terminal import make_console
+from stepwatch.site.publish import publish
 
 _MARKER = ".stepwatch-demo"
 _PARTS = ("repository", "site", "report.html", "report.json")

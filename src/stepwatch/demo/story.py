@@ -4,7 +4,7 @@ import importlib.resources
 from pathlib import Path
 
 from stepwatch.git import git
-from stepwatch.onboarding.config_text import new_config
+from stepwatch.init.config_text import new_config
 
 SLOW_COMMIT = "slow"  # a tag
 

@@ -1,9 +1,9 @@
 """A bisection that someone started by hand."""
 
 from stepwatch.errors import UserError
-from stepwatch.github import plan
 from stepwatch.github.job import Job
-from stepwatch.github.station import open_station
+from stepwatch.github.pull_request import plan
+from stepwatch.github.runner.prepare import open_station
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.report.markdown import code
 from stepwatch.report.search import search_page

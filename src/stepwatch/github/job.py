@@ -12,12 +12,12 @@ from pathlib import Path
 
 import msgspec
 
-from stepwatch.config import Config
+from stepwatch.config.project import Config
 from stepwatch.errors import UserError
 from stepwatch.files import explained
 from stepwatch.git import Repository, config_variables
 from stepwatch.github.api import Api
-from stepwatch.github.shapes import Event
+from stepwatch.github.models import Event
 from stepwatch.text import decode_json
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from stepwatch.quantities import count
+from stepwatch.config.quantities import count
 from stepwatch.report.markdown import render_page
 from stepwatch.report.wording import Line, Page
-from stepwatch.stats.verdict import Verdict
+from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import clip
 
 MOST_BODY_BYTES = 64_500  # with room for a marker, in a comment, an issue or a check

@@ -6,7 +6,13 @@ from typing import Annotated
 
 import msgspec
 
-from stepwatch.history.records import Record, Warn, read_records, warn_on_stderr, write_record
+from stepwatch.history.storage.records import (
+    Record,
+    Warn,
+    read_records,
+    warn_on_stderr,
+    write_record,
+)
 
 _KIND = "acceptances"
 

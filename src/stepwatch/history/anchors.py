@@ -15,7 +15,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from stepwatch.history.records import (
+from stepwatch.config.quantities import some_of
+from stepwatch.history.storage.records import (
     CommitHash,
     Record,
     Warn,
@@ -23,7 +24,6 @@ from stepwatch.history.records import (
     warn_on_stderr,
     write_record,
 )
-from stepwatch.quantities import some_of
 
 _KIND = "anchors"
 _EXACT_VARIANCE = 1e-18  # Stands in for 0, so that an exact ratio outweighs any other.

@@ -10,7 +10,7 @@ import numpy as np
 from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Commit
 from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, differences
-from stepwatch.stats.changes import Change, find_changes
+from stepwatch.stats.change_points.detect import Change, find_changes
 
 Kind = Literal["failure", "regression", "drift", "improvement", "environment"]
 Status = Literal["standing", "undone", "unknown"]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from stepwatch.errors import UserError
 from stepwatch.git import Repository, commit_text, git
-from stepwatch.history.records import Warn
+from stepwatch.history.storage.records import Warn
 
 
 @dataclass(frozen=True)

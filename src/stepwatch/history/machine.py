@@ -10,9 +10,9 @@ from asv.machine import MachineCollection
 from asv.util import sanitize_filename
 
 from stepwatch.errors import UserError
-from stepwatch.history.asv_format import DamagedError, Json
-from stepwatch.history.rows import parse_object
-from stepwatch.history.storing import is_plain_name
+from stepwatch.history.storage.asv_format import DamagedError, Json
+from stepwatch.history.storage.rows import parse_object
+from stepwatch.history.storage.storing import is_plain_name
 
 
 @dataclass(frozen=True)

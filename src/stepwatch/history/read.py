@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stepwatch.config import Config
+from stepwatch.config.project import Config
+from stepwatch.config.settings import MetricRule, Settings
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository
 from stepwatch.history.acceptances import read_acceptances
@@ -21,10 +22,14 @@ from stepwatch.history.anchors import (
     read_anchor_records,
 )
 from stepwatch.history.commits import order_commits
-from stepwatch.history.folder import Benchmark, ResultFile, read_benchmarks, read_result_files
-from stepwatch.history.records import Warn, warn_on_stderr
 from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, full_name
-from stepwatch.settings import MetricRule, Settings
+from stepwatch.history.storage.folder import (
+    Benchmark,
+    ResultFile,
+    read_benchmarks,
+    read_result_files,
+)
+from stepwatch.history.storage.records import Warn, warn_on_stderr
 
 _Case = tuple[str, tuple[str, ...]]
 _UNVERSIONED = 0

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch.config.settings import MetricRule
 from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Timeline
-from stepwatch.history.folder import Benchmark, ResultFile
-from stepwatch.settings import MetricRule
+from stepwatch.history.storage.folder import Benchmark, ResultFile
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]

@@ -1,1 +1,1 @@
-"""Checkouts, workers and the paired schedule."""
+"""Measuring two revisions in pairs of processes. Every measuring command is built on this."""

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stepwatch.measure.catalog import Catalog, Cell
+from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.side import BASE, HEAD, Problem
-from stepwatch.stats.paired import Pair
+from stepwatch.stats.paired.estimate import Pair
 
 _PAGE_FAULT_S = 2e-6  # in a virtual machine; less on bare metal
 

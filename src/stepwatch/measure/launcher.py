@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from stepwatch.measure.interpreter import shared_packages
+from stepwatch.environments.interpreter import shared_packages
 from stepwatch.measure.processes import Parent, Worker
 from stepwatch.measure.side import Side
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from stepwatch.measure import blame
-from stepwatch.measure.catalog import Catalog, Cell, python_files
-from stepwatch.measure.checkouts.gaps import merged
+from stepwatch.config.quantities import some_of
+from stepwatch.environments.checkouts.gaps import merged
+from stepwatch.environments.revisions import Revision
+from stepwatch.measure import machine_faults
+from stepwatch.measure.discovery import Catalog, Cell, python_files
 from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.revisions import Revision
-from stepwatch.measure.rig import Rig
-from stepwatch.measure.sampler import Sampler, StoppingRule
+from stepwatch.measure.scheduler import Sampler, StoppingRule
+from stepwatch.measure.session import Rig
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.quantities import some_of
 from stepwatch.text import well_formed
 
 _DEPENDENCY_FILES = (
@@ -72,11 +72,11 @@ class Pairing:
 
     def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
         """Call this before failures are stored or reported. They may not be the commit's."""
-        failures = list(blame.failures(self.catalogs, jobs))
-        blame.refuse_full_disks(self.rig.config, failures)
+        failures = list(machine_faults.failures(self.catalogs, jobs))
+        machine_faults.refuse_full_disks(self.rig.config, failures)
         for failure in failures:
             other = self.sides[HEAD if failure.side == BASE else BASE]
-            blame.refuse_gaps(failure, self.sides[failure.side], other)
+            machine_faults.refuse_gaps(failure, self.sides[failure.side], other)
 
     def gap_notes(self) -> list[str]:
         return list(map(str, merged(gap for side in self.sides.values() for gap in side.gaps)))

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.errors import UserError
-from stepwatch.measure.interpreter import BOOT_SCRIPT
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
 from stepwatch.text import decode_json

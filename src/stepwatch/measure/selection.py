@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from stepwatch.errors import UserError
-from stepwatch.measure.catalog import Cell, module_label
+from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.side import Problem
 from stepwatch.patterns import NOT_A_PATTERN, Patterns
 

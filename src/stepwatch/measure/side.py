@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwatch.measure.checkouts.gaps import Gap
-from stepwatch.measure.revisions import Revision
+from stepwatch.environments.checkouts.gaps import Gap
+from stepwatch.environments.revisions import Revision
 
 BASE, HEAD = "base", "head"  # of equal length, so that both sides' paths are too
 

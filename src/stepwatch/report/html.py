@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import jinja2
 
-from stepwatch.measure.comparison import Result
 from stepwatch.report import wording
 from stepwatch.report.units import format_value
+from stepwatch.results.comparison import Result
 
 _WIDEST_AXIS = 200  # thresholds to either side; a larger change runs off the end
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from stepwatch.report.wording import Line, Page, one_line
-from stepwatch.stats.verdict import Verdict
+from stepwatch.stats.paired.verdict import Verdict
 
 _HEADINGS = (
     "| Verdict | Benchmark | Base | Head | Change | 95% interval |\n|---|---|--:|--:|--:|---|"

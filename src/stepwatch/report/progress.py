@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rich.live import Live
 from rich.text import Text
 
-from stepwatch.measure.progress import Progress
+from stepwatch.progress import Progress
 from stepwatch.report.terminal import make_console
 from stepwatch.report.wording import one_line
 

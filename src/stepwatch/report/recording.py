@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from stepwatch.config import Config
+from stepwatch.config.project import Config
+from stepwatch.config.quantities import count
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
-from stepwatch.quantities import count
-from stepwatch.recording.run import RunSummary
+from stepwatch.record.run import RunSummary
 from stepwatch.report.terminal import make_console
 from stepwatch.report.units import format_change, format_value
 from stepwatch.report.wording import one_line

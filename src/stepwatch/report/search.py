@@ -3,10 +3,10 @@
 import textwrap
 from dataclasses import replace
 
-from stepwatch.measure.search import Culprit, Search
-from stepwatch.quantities import count
+from stepwatch.config.quantities import count
 from stepwatch.report.wording import Line, Page, describe_machine, line, one_line
-from stepwatch.stats.verdict import Verdict
+from stepwatch.results.search import Culprit, Search
+from stepwatch.stats.paired.verdict import Verdict
 
 _MOST_SUSPECTS = 12
 

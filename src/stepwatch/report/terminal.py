@@ -8,10 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from stepwatch.measure.comparison import Result
-from stepwatch.quantities import count
+from stepwatch.config.quantities import count
 from stepwatch.report.wording import Line, Page
-from stepwatch.stats.verdict import Verdict
+from stepwatch.results.comparison import Result
+from stepwatch.stats.paired.verdict import Verdict
 
 _STYLES = {
     Verdict.BROKEN: "bold red",

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwatch.measure.comparison import Cause, Comparison, Machine, Result
-from stepwatch.quantities import count
+from stepwatch.config.quantities import count
 from stepwatch.report.units import format_apart, format_change, format_value
-from stepwatch.stats.verdict import Verdict
+from stepwatch.results.comparison import Cause, Comparison, Machine, Result
+from stepwatch.stats.paired.verdict import Verdict
 
 SYMBOLS = {
     Verdict.BROKEN: "✗",

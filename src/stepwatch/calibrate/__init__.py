@@ -1,0 +1,1 @@
+"""`stepwatch calibrate`: what this machine and this budget can detect."""

@@ -1,0 +1,188 @@
+"""How noisy a suite is on this machine, what a budget can detect, and how often it cries wolf."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+from scipy.special import betaincinv
+
+from stepwatch.calibrate.costs import Cost, affordable_pairs, measured_costs
+from stepwatch.calibrate.suggestion import suggest
+from stepwatch.calibrate.trials import Metric, SelfComparisons
+from stepwatch.config.project import Config
+from stepwatch.config.quantities import count
+from stepwatch.environments.asv_env import open_repository
+from stepwatch.environments.revisions import Revision, working_tree
+from stepwatch.measure.selection import Selection
+from stepwatch.measure.session import RigOptions
+from stepwatch.measure.side import Problem
+from stepwatch.progress import Progress
+from stepwatch.results.calibration import Calibration, FalseAlarms, Sensitivity, Suggestion, Trial
+from stepwatch.results.machine import describe_machine
+from stepwatch.stats.power.forecast import ROUGH_BELOW_PAIRS, Case, Forecast, forecast
+from stepwatch.stats.power.simulation import POWER, Noise, describe_noise
+
+CONFIDENCE = 0.95
+_FEWEST_NOISY_PAIRS = 4
+
+
+@dataclass(frozen=True)
+class CalibrateRequest:
+    trials: int
+    commit: str | None = None
+    selection: Selection = field(default_factory=Selection)
+    rig: RigOptions = field(default_factory=RigOptions)
+
+
+def run_calibration(config: Config, request: CalibrateRequest, progress: Progress) -> Calibration:
+    began, budget_s = time.monotonic(), float(config.settings.budget)
+    repository = open_repository(config)
+    if request.commit is None:
+        revision = working_tree(repository, config.generated_paths)
+    else:
+        revision = Revision(repository.resolve(request.commit))
+    seen = SelfComparisons(config, repository, revision, request.selection, request.rig, progress)
+    most_s = (request.trials + 1) * budget_s
+    progress.say(
+        f"This may take {f'{most_s:g} s' if most_s < 120 else f'{most_s / 60:.0f} min'}, builds "
+        f"aside ({budget_s:g} s for each trial, and once more for the noise), and then some "
+        "seconds to simulate."
+    )
+    while len(seen.trials) < request.trials and seen.can_go_on:
+        trial = seen.run_trial()
+        progress.say(
+            f"Trial {len(seen.trials)} of {request.trials}: {trial.compared} compared, "
+            f"{len(trial.regressed)} regressed, {len(trial.inconclusive)} inconclusive, "
+            f"in {trial.elapsed_s:.0f} s"
+        )
+    if not seen.knows_the_noise:
+        progress.say("Measuring the noise")
+        seen.top_up()
+    progress.stage("Simulating comparisons")
+    results, suggestion = analyse(config, seen)
+    return Calibration(
+        commit=revision.commit,
+        subject=repository.subject(revision.commit),
+        uncommitted=bool(revision.uncommitted),
+        machine=describe_machine(),
+        environment=seen.environment,
+        launch_method="fork" if seen.forks else "spawn",
+        budget_s=budget_s,
+        startup_s=round(seen.startup_s, 2),
+        elapsed_s=round(time.monotonic() - began, 1),
+        power=POWER,
+        results=tuple(results),
+        trials=tuple(seen.trials),
+        false_alarms=count_false_alarms(seen.trials),
+        suggestion=suggestion,
+        notes=tuple(_notes(request, results)),
+    )
+
+
+def count_false_alarms(trials: Sequence[Trial]) -> FalseAlarms:
+    """With Clopper and Pearson's bound. A trial that compared nothing is no evidence."""
+    compared = sum(trial.compared > 0 for trial in trials)
+    alarms = sum(bool(trial.regressed) for trial in trials)
+    if not compared:
+        return FalseAlarms(trials=0, alarms=0, rate=None, upper_bound=None)
+    bound = (
+        float(betaincinv(alarms + 1, compared - alarms, CONFIDENCE)) if alarms < compared else 1.0
+    )
+    return FalseAlarms(trials=compared, alarms=alarms, rate=alarms / compared, upper_bound=bound)
+
+
+def analyse(config: Config, seen: SelfComparisons) -> tuple[list[Sensitivity], Suggestion | None]:
+    costs = measured_costs(seen)
+    usual_s = {job: cost.usual_s for job, cost in costs.items()}
+    pairs = affordable_pairs(costs, usual_s, config.settings.budget - seen.startup_s)
+    # As many as share the false-alarm rate in a real comparison.
+    benchmarks = sum(bool(m.pairs) or not m.problem for m in seen.metrics.values())
+    noises = {
+        name: describe_noise(metric.pairs, metric.criteria, benchmarks)
+        for name, metric in seen.metrics.items()
+        if len(metric.pairs) >= (2 if len(set(metric.pairs)) == 1 else _FEWEST_NOISY_PAIRS)
+    }
+    cases = {
+        name: Case(noise, pairs[seen.metrics[name].cell.group])
+        for name, noise in noises.items()
+        if not seen.metrics[name].derived_from
+    }
+    forecasts = forecast(cases, benchmarks)
+    results = []
+    for name, metric in seen.metrics.items():
+        result = _measured(metric, noises.get(name), costs.get(metric.cell.group))
+        results.append(_foreseen(result, cases[name], forecasts[name]) if name in cases else result)
+    for module, problem in seen.failed_modules.items():
+        results.append(_failed(Sensitivity(name=module, state="unknown"), problem, "on import: "))
+    return results, suggest(config, seen, costs, cases, forecasts, benchmarks) if costs else None
+
+
+def _measured(metric: Metric, noise: Noise | None, cost: Cost | None) -> Sensitivity:
+    pairs = len(metric.pairs)
+    result = Sensitivity(
+        name=metric.cell.name,
+        state="unknown",
+        unit=str(metric.cell.description.get("unit", "")),
+        derived_from=metric.derived_from,
+        pairs=pairs,
+        pair_s=cost.pair_s if cost and pairs else None,
+    )
+    if noise:
+        result = replace(
+            result,
+            state="noisy" if noise.spread else "exact",
+            value=noise.level,
+            relative=noise.relative,
+            noise=_size(noise, noise.spread),
+            offset=_size(noise, noise.offset),
+        )
+    if metric.problem:
+        return _failed(result, metric.problem, "only at times: " if pairs else "")
+    if noise is None:
+        got = f"after {count(pairs, 'pair')}" if pairs else "before it was measured"
+        return replace(result, reason=f"the budget ran out {got}")
+    if metric.derived_from:
+        return replace(result, state="derived", reason=f"it restates {metric.derived_from}")
+    if noise.spread and pairs < ROUGH_BELOW_PAIRS:
+        return replace(result, reason=f"rough: its noise rests on only {pairs} pairs")
+    return result
+
+
+def _failed(result: Sensitivity, problem: Problem, when: str) -> Sensitivity:
+    state = "skipped" if problem.skipped and not result.pairs else "broken"
+    return replace(result, state=state, reason=when + problem.reason)
+
+
+def _foreseen(result: Sensitivity, case: Case, found: Forecast) -> Sensitivity:
+    reason = result.reason
+    if found.smallest_regression is None and result.state != "broken":
+        reason = f"the budget pays for {count(case.pairs, 'pair')}, too few to call any change"
+    return replace(
+        result,
+        reason=reason,
+        budget_pairs=case.pairs,
+        threshold=_size(case.noise, case.noise.margin),
+        detectable=_size(case.noise, found.smallest_regression),
+        finest_threshold=_size(case.noise, found.finest_margin),
+        simulated_as=found.simulated_as,
+    )
+
+
+def _size(noise: Noise, change: float | None) -> float | None:
+    if change is None:
+        return None
+    return float(f"{math.expm1(change) if noise.relative else change:.6g}")
+
+
+def _notes(request: CalibrateRequest, results: Sequence[Sensitivity]) -> Iterator[str]:
+    if request.selection.narrows:
+        yield "These figures hold for this --bench. The whole suite has to share its budget."
+    if any(result.state == "unknown" for result in results):
+        yield (
+            "The budget was too short to learn the noise of every benchmark, so the suggestion is "
+            "a first guess. Calibrate again with it."
+        )
+    if any(result.simulated_as for result in results):
+        yield "Benchmarks that are alike share one simulation, that of the noisiest."

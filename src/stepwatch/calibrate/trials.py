@@ -1,0 +1,183 @@
+"""Comparing a revision with itself, again and again, and keeping what that shows."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from stepwatch.comparing.judging import Judge
+from stepwatch.config.project import Config
+from stepwatch.environments.revisions import Revision
+from stepwatch.errors import UserError
+from stepwatch.git import Repository
+from stepwatch.measure.discovery import Cell
+from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.selection import Selection
+from stepwatch.measure.session import RigOptions, open_rig
+from stepwatch.measure.side import HEAD, Problem
+from stepwatch.progress import Progress
+from stepwatch.results.calibration import Trial
+from stepwatch.stats.paired.estimate import Pair
+from stepwatch.stats.paired.verdict import Criteria, Verdict
+
+_WANTED_PAIRS = 30  # they give a standard deviation to within about 13%
+_WANTED_EXACT_PAIRS = 6
+
+
+@dataclass
+class Metric:
+    """All that was seen of one benchmark."""
+
+    cell: Cell
+    criteria: Criteria
+    derived_from: str | None
+    pairs: list[Pair] = field(default_factory=list)
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Spending:
+    """What one comparison spent on one job."""
+
+    pairs: int
+    total_s: float
+    first_s: float  # the first visit, which also pays for `setup_cache` and compilation
+
+
+class SelfComparisons:
+    """Each has a rig of its own, so no process and no memory layout is shared between two."""
+
+    def __init__(
+        self,
+        config: Config,
+        repository: Repository,
+        revision: Revision,
+        selection: Selection,
+        options: RigOptions,
+        progress: Progress,
+    ) -> None:
+        self._open = functools.partial(open_rig, config, repository, options, progress, selection)
+        self._settings = config.settings
+        self._revision = revision
+        self._selection = selection
+        self._hopeless: set[str] = set()  # jobs that gave nothing but failures and skips
+        self.trials: list[Trial] = []
+        self.metrics: dict[str, Metric] = {}
+        self.failed_modules: dict[str, Problem] = {}
+        self.spent_in_trials: dict[str, list[Spending]] = {}  # by job
+        self.spent_on_noise: dict[str, Spending] = {}
+        self.startups_s: list[float] = []
+        self.environment = ""
+        self.forks = False
+
+    @property
+    def can_go_on(self) -> bool:
+        groups = (metric.cell.group for metric in self.metrics.values())
+        return not self.trials or any(group not in self._hopeless for group in groups)
+
+    @property
+    def knows_the_noise(self) -> bool:
+        return not any(self._lacks_pairs(name, ()) for name in self.metrics)
+
+    def run_trial(self) -> Trial:
+        """A comparison like any other, but for the search for causes."""
+        judge, spent, elapsed_s = self._compare(lambda judge, track: judge.judgement(track).need)
+        results = [judge.result(track) for job in spent for track in job.tracks if not track.source]
+
+        def names(verdict: Verdict) -> tuple[str, ...]:
+            return tuple(result.name for result in results if result.verdict is verdict)
+
+        trial = Trial(
+            compared=sum(result.pairs > 0 for result in results),
+            regressed=names(Verdict.REGRESSED),
+            improved=names(Verdict.IMPROVED),
+            inconclusive=names(Verdict.INCONCLUSIVE),
+            broken=names(Verdict.BROKEN),
+            elapsed_s=round(elapsed_s, 1),
+        )
+        self.trials.append(trial)
+        self.startups_s.append(elapsed_s - sum(spending.total_s for spending in spent.values()))
+        for job, spending in spent.items():
+            self.spent_in_trials.setdefault(job.cell.group, []).append(spending)
+        return trial
+
+    def top_up(self) -> None:
+        """Trials stop when the noise happens to look low. These pairs are taken regardless."""
+        _, spent, _ = self._compare(
+            lambda _, track: float(self._lacks_pairs(track.name, track.pairs)), topping_up=True
+        )
+        self.spent_on_noise = {job.cell.group: spending for job, spending in spent.items()}
+
+    @property
+    def startup_s(self) -> float:
+        """What a comparison spends on anything but pairs: imports, discovery, failed visits."""
+        return statistics.mean(self.startups_s)
+
+    def _lacks_pairs(self, name: str, fresh: Sequence[Pair]) -> bool:
+        metric = self.metrics[name]
+        pairs = [*metric.pairs, *fresh]
+        if metric.derived_from or (metric.problem and not pairs):
+            return False
+        return len(pairs) < (_WANTED_EXACT_PAIRS if len(set(pairs)) == 1 else _WANTED_PAIRS)
+
+    def _compare(
+        self, rule: Callable[[Judge, Track], float], topping_up: bool = False
+    ) -> tuple[Judge, dict[Job, Spending], float]:
+        began = time.monotonic()
+        with self._open() as rig:
+            pairing = Pairing(rig, self._revision, self._revision)
+            jobs = self._jobs(pairing)
+            job_of = {track: job for job in jobs for track in job.tracks}
+            judge = Judge(list(job_of), self._settings)
+            for track in job_of:
+                source = track.source.name if track.source else None
+                self.metrics.setdefault(
+                    track.name, Metric(track.cell, judge.criteria(track), source)
+                )
+            if topping_up:  # first those that the trials did not reach
+                jobs = [j for j in jobs if any(self._lacks_pairs(t.name, ()) for t in j.tracks)]
+                jobs.sort(key=lambda job: len(self.metrics[job.cell.name].pairs))
+            first_s: dict[Job, float] = {}
+
+            def need(track: Track) -> float:
+                first_s.setdefault(job_of[track], job_of[track].spent_s)
+                return rule(judge, track)
+
+            pairing.sample(jobs, need, began + rig.unbudgeted_s + self._settings.budget)
+            elapsed_s = rig.clock() - began
+            self.environment, self.forks = rig.slots[HEAD].spec.name, rig.launcher.forks
+        return judge, dict(self._keep(jobs, first_s)), elapsed_s
+
+    def _jobs(self, pairing: Pairing) -> list[Job]:
+        if problem := pairing.sides[HEAD].build_problem:
+            raise UserError(
+                f"{self._revision.commit[:8]} does not build. Fix the build, or name a commit "
+                f"that does.\n{problem.output}"
+            )
+        failed = pairing.catalogs[HEAD].failed_modules
+        for module, problem in failed.items():
+            if self._selection.matches(name := module or "__init__"):
+                self.failed_modules[name] = problem
+        jobs = pairing.jobs(self._selection.choose(pairing.cells), one_suite=True)
+        if not jobs and not self.failed_modules:
+            raise self._selection.nothing_matches(list(pairing.cells), failed)
+        # A benchmark that hangs would cost its time-out in every trial.
+        return [job for job in jobs if job.cell.group not in self._hopeless]
+
+    def _keep(
+        self, jobs: Sequence[Job], first_s: dict[Job, float]
+    ) -> Iterator[tuple[Job, Spending]]:
+        for job in jobs:
+            metrics = [self.metrics[track.name] for track in job.tracks]
+            for track, metric in zip(job.tracks, metrics, strict=True):
+                metric.pairs += track.pairs
+                for problem in track.problems.values():
+                    if metric.problem is None or metric.problem.skipped:
+                        metric.problem = problem
+            if all(metric.problem and not metric.pairs for metric in metrics):
+                self._hopeless.add(job.cell.group)
+            pairs = max(len(track.pairs) for track in job.tracks)
+            total_s = job.spent_s if pairs else 0.0
+            yield job, Spending(pairs, total_s, first_s.get(job, total_s))

@@ -1,0 +1,109 @@
+"""Why a benchmark regressed: both sides are profiled, once the verdict is in."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+
+from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.pool import Crew
+from stepwatch.measure.processes import Worker
+from stepwatch.measure.side import BASE, HEAD, Side, SideError
+from stepwatch.measure.worker.operators import WAITING
+from stepwatch.results.comparison import Cause
+from stepwatch.stats.direction import default_better
+
+Costs = Mapping[str, Sequence[float]]  # name -> (calls, own seconds, bytes allocated)
+
+MOST_EXPLAINING_S = 60.0
+_MOST_CAUSES = 5
+_PROFILES = 15
+_SLIGHT = 0.05  # of the largest growth
+_CALLS, _SECONDS, _BYTES = range(3)
+_ABSENT = [0.0, 0.0, 0.0]
+
+
+def is_explainable(track: Track) -> bool:
+    if track.source or track.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
+        return False
+    unit = str(track.cell.description.get("unit"))
+    return unit in ("seconds", "s", "ms", "bytes") or default_better(unit) == "higher"
+
+
+def find_causes(
+    crew: Crew, sides: Mapping[str, Side], job: Job, track: Track, share_s: float, deadline: float
+) -> tuple[Cause, ...]:
+    """Aims to take `share_s`, and gives up at `deadline`. A failure costs only the causes."""
+    memory = track.cell.description.get("unit") == "bytes"
+    profiles: dict[str, list[Costs]] = {BASE: [], HEAD: []}
+    teams = [[side] for side in sides.values()] if job.one_at_a_time else [list(sides.values())]
+    with contextlib.suppress(SideError):
+        for team in teams:
+            soft_end = time.monotonic() + share_s / len(teams)
+            with crew.holding(job, team) as workers:
+                _profile(workers, job, track, memory, (soft_end, deadline), profiles)
+    crew.dismiss()
+    return rank_causes(profiles[BASE], profiles[HEAD], memory)
+
+
+def _profile(
+    workers: Sequence[Worker],
+    job: Job,
+    track: Track,
+    memory: bool,
+    ends: tuple[float, float],
+    profiles: dict[str, list[Costs]],
+) -> None:
+    soft_end, deadline = ends
+    # A workload computes its memory figures once, so ask it for a plain step instead.
+    metrics = [] if memory else [track.cell.metric]
+    for worker in workers:
+        worker.ask("prepare", max(deadline - time.monotonic(), 0.01))
+    for turn in range(3 if memory else _PROFILES):
+        if turn >= 2 and time.monotonic() > soft_end:
+            break
+        for worker in workers:
+            label = worker.side.label
+            roots = [str(worker.side.checkout), str(job.cells[label].suite.parent)]
+            left_s = max(deadline - time.monotonic(), 0.01)
+            reply = worker.ask("profile", left_s, metrics=metrics, memory=memory, roots=roots)
+            if turn:  # the first call warms up both the benchmark and the profiler
+                profiles[label].append(reply["costs"])
+
+
+def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> tuple[Cause, ...]:
+    """What grew, largest first; then any new wait for the GPU, and an operator that is gone."""
+    if not base or not head:
+        return ()
+    column = _BYTES if memory else _SECONDS
+    grown: list[tuple[float, Cause]] = []
+    waits: list[tuple[float, Cause]] = []
+    gone: list[tuple[float, Cause]] = []
+    for name in sorted({name for profile in (*base, *head) for name in profile}):
+        before, after = ([p.get(name, _ABSENT) for p in side] for side in (base, head))
+        old, new = ([statistics.median(c) for c in zip(*s, strict=True)] for s in (before, after))
+        cause = Cause(
+            name,
+            round(old[_CALLS]),
+            round(new[_CALLS]),
+            old[_SECONDS],
+            new[_SECONDS],
+            *((round(old[_BYTES]), round(new[_BYTES])) if memory else ()),
+        )
+        growth = new[column] - old[column]
+        wins = statistics.fmean(b[column] < a[column] for b in before for a in after)
+        if name.startswith(WAITING):  # an old one grows with whatever it waits for
+            if cause.head_calls > cause.base_calls and not memory:
+                waits.append((growth, cause))
+        elif growth > 0 and (cause.head_calls > cause.base_calls or wins >= 0.8):
+            grown.append((growth, cause))
+        elif cause.head_calls == 0 and name.startswith("aten::"):
+            gone.append((-growth, cause))
+    least = _SLIGHT * max((growth for growth, _ in grown), default=float("inf"))
+    new_waits = [cause for _, cause in sorted(waits, key=lambda item: -item[0])[:1]]
+
+    def largest(found: list[tuple[float, Cause]], count: int) -> list[Cause]:
+        found.sort(key=lambda item: -item[0])
+        return [cause for size, cause in found[:count] if size >= least]
+
+    return (*largest(grown, _MOST_CAUSES), *new_waits, *largest(gone, 1))

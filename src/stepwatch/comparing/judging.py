@@ -1,0 +1,164 @@
+"""Turning what the sampler has learned about a metric into a result."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import msgspec
+
+from stepwatch.config.quantities import count
+from stepwatch.config.settings import Settings
+from stepwatch.measure.jobs import Track
+from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.results.comparison import Interval, Result
+from stepwatch.stats.paired.estimate import Estimate
+from stepwatch.stats.paired.verdict import (
+    Criteria,
+    Judgement,
+    Status,
+    Verdict,
+    judge,
+    judge_statuses,
+)
+
+
+class Judge:
+    """Shares one false-alarm rate among the tracks of a comparison."""
+
+    def __init__(self, tracks: Sequence[Track], settings: Settings, parts: int = 1) -> None:
+        self._parts = parts
+        self._settings = settings
+        self._rules = {t: settings.rule_for(t.name, t.cell.description) for t in tracks}
+
+    def criteria(self, track: Track) -> Criteria:
+        rule = self._rules[track]
+        deterministic = bool(track.cell.description.get("deterministic"))
+        return Criteria(rule.better, rule.threshold, rule.tolerance, deterministic)
+
+    def judgement(self, track: Track) -> Judgement:
+        # A metric that a side cannot give is never tested, and needs no share.
+        tested = sum(not other.problems for other in self._rules)
+        return judge(track.pairs, self.criteria(track), tested * self._parts)
+
+    def result(self, track: Track) -> Result:
+        rule = self._rules[track]
+        found = (
+            self._incomplete(track) if track.problems or not track.pairs else self._paired(track)
+        )
+        gating = {
+            Verdict.REGRESSED: True,
+            Verdict.BROKEN: not _base_is_broken_too(track),
+            Verdict.INCONCLUSIVE: self._settings.fail_on_inconclusive,
+        }
+        return msgspec.structs.replace(
+            found,
+            unit=str(track.cell.description.get("unit", "")),
+            better=rule.better,
+            threshold=rule.threshold,
+            tolerance=rule.tolerance,
+            report_only=rule.report_only,
+            fails_gate=gating.get(found.verdict, False) and not (rule.report_only or track.source),
+            derived_from=track.source.name if track.source else None,
+            base_suite=track.base_suite,
+        )
+
+    def _paired(self, track: Track) -> Result:
+        judgement = self.judgement(track)
+        estimate = judgement.estimate
+        ratio, interval, difference_interval = describe_estimate(estimate)
+        return Result(
+            name=track.name,
+            verdict=judgement.verdict,
+            ratio=ratio,
+            interval=interval,
+            base=estimate.base,
+            head=estimate.head,
+            difference_interval=difference_interval,
+            pairs=estimate.pairs,
+            reason=track.note or self._too_few_pairs(judgement),
+        )
+
+    def _too_few_pairs(self, judgement: Judgement) -> str | None:
+        low, high = judgement.estimate.bounds()
+        if not judgement.suspect or (low <= 0 <= high and judgement.estimate.pairs > 1):
+            return None
+        pairs = judgement.estimate.pairs
+        return f"it looks worse, but cannot be called so on {count(pairs, 'pair')}"
+
+    def _incomplete(self, track: Track) -> Result:
+        base, head = track.problems.get(BASE), track.problems.get(HEAD)
+        verdict = judge_statuses(_status(base), _status(head))
+        shown = head or base
+        # A skip on head means nothing until base has been heard; a failure there is enough.
+        unheard = track.lacks(HEAD) or (track.lacks(BASE) and _status(head) is Status.SKIP)
+        if verdict is None or shown is None or unheard:
+            verdict, shown = Verdict.INCONCLUSIVE, None
+            reason = "the budget ran out before it was measured"
+        elif verdict is Verdict.SKIPPED:
+            reason = shown.reason
+        elif verdict is Verdict.NO_BASELINE:
+            reason = f"base {'skipped' if shown.skipped else 'failed'}: {shown.reason}"
+        elif shown.skipped:
+            reason = f"skipped on head, though base gave a value: {shown.reason}"
+        else:
+            also = " (base is broken too)" if _base_is_broken_too(track) else ""
+            reason = shown.reason + also
+        values = {
+            label: statistics.median(values)
+            for label, values in track.values.items()
+            if values and label not in track.problems
+        }
+        return Result(
+            name=track.name,
+            verdict=verdict,
+            base=values.get(BASE),
+            head=values.get(HEAD),
+            reason=reason,
+            output=(shown and shown.output) or None,
+        )
+
+
+def describe_estimate(estimate: Estimate) -> tuple[float | None, Interval | None, Interval | None]:
+    """The ratio, its interval, and the interval of the difference, each where it exists."""
+    base = estimate.base
+    ratio = estimate.head / base if base and math.isfinite(estimate.head / base) else None
+    if estimate.pairs < 2:
+        return ratio, None, None
+    low, high = map(estimate.head_after, estimate.bounds())
+    if estimate.constant:
+        low = high = estimate.head
+    interval = _finite_interval(low / base, high / base) if base else None
+    return ratio, interval, _finite_interval(low - base, high - base)
+
+
+def _base_is_broken_too(track: Track) -> bool:
+    """A new benchmark that fails on base only for want of the new code is no excuse for head."""
+    base, head = track.problems.get(BASE), track.problems.get(HEAD)
+    if base is None or head is None or base.skipped:
+        return False
+    return not track.new or base.kind == head.kind
+
+
+def _finite_interval(*ends: float) -> Interval | None:
+    return (min(ends), max(ends)) if all(map(math.isfinite, ends)) else None
+
+
+def _status(problem: Problem | None) -> Status:
+    if problem is None:
+        return Status.VALUE
+    return Status.SKIP if problem.skipped else Status.FAILURE
+
+
+def worst_first(results: Sequence[Result]) -> list[Result]:
+    def badness(result: Result) -> tuple[bool, int, float]:
+        ranked = result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+        size = abs(math.log(result.ratio)) if result.ratio and result.ratio > 0 else math.inf
+        return not result.fails_gate, list(Verdict).index(result.verdict), -size if ranked else 0
+
+    sources = {result.name for result in results if not result.derived_from}
+    derived: dict[str | None, list[Result]] = {}
+    for result in results:
+        source = result.derived_from if result.derived_from in sources else None
+        derived.setdefault(source, []).append(result)
+    ordered = sorted(derived.get(None, []), key=badness)
+    return [row for result in ordered for row in (result, *derived.get(result.name, []))]

@@ -1,0 +1,179 @@
+"""The verdict on two revisions."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from stepwatch.comparing.causes import MOST_EXPLAINING_S, find_causes, is_explainable
+from stepwatch.comparing.judging import Judge, worst_first
+from stepwatch.config.project import Config
+from stepwatch.config.quantities import some_of
+from stepwatch.environments.asv_env import open_repository
+from stepwatch.environments.revisions import Revision, working_tree
+from stepwatch.errors import UserError
+from stepwatch.git import Repository
+from stepwatch.measure.discovery import module_label
+from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.scheduler import Sampler
+from stepwatch.measure.selection import Selection
+from stepwatch.measure.session import RigOptions, open_rig
+from stepwatch.measure.side import BASE, HEAD
+from stepwatch.progress import Progress
+from stepwatch.results.comparison import Comparison, Result
+from stepwatch.results.machine import describe_machine
+from stepwatch.stats.paired.verdict import Verdict
+
+_EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
+
+
+@dataclass(frozen=True)
+class CompareRequest:
+    base: str | None = None
+    head: str | None = None
+    selection: Selection = field(default_factory=Selection)
+    explain: bool = True
+    rig: RigOptions = field(default_factory=RigOptions)
+    parts: int = 1  # how many comparisons like this one share a false-alarm rate
+
+
+def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
+    began, budget_s = time.monotonic(), float(config.settings.budget)
+    repository = open_repository(config)
+    base, head = _revisions(config, repository, request)
+    with open_rig(config, repository, request.rig, progress, request.selection) as rig:
+        pairing = Pairing(rig, base, head)
+        jobs = pairing.jobs(request.selection.choose(pairing.cells))
+        began += rig.unbudgeted_s
+        unloadable = list(_unloadable_modules(pairing, request.selection))
+        if not jobs and not unloadable:
+            failed = pairing.catalogs[HEAD].failed_modules
+            raise request.selection.nothing_matches(list(pairing.cells), failed)
+        deadline = began + budget_s
+        results = _measure(pairing, jobs, request, deadline)
+        return Comparison(
+            base=base.commit,
+            head=head.commit,
+            base_subject=repository.subject(base.commit),
+            head_subject=repository.subject(head.commit),
+            uncommitted=bool(head.uncommitted),
+            results=tuple(worst_first([*results, *unloadable])),
+            machine=describe_machine(),
+            environment=rig.slots[HEAD].spec.name,
+            base_versions=pairing.catalogs[BASE].versions,
+            head_versions=pairing.catalogs[HEAD].versions,
+            launch_method="fork" if rig.launcher.forks else "spawn",
+            budget_s=budget_s,
+            elapsed_s=round(time.monotonic() - began, 1),
+            notes=tuple(_notes(pairing, request.rig)),
+        )
+
+
+def _revisions(
+    config: Config, repository: Repository, request: CompareRequest
+) -> tuple[Revision, Revision]:
+    if request.base is not None:
+        base = repository.resolve(request.base)
+    else:
+        repository.resolve("HEAD")
+        main = repository.main_branch(config.asv.branches[0])
+        base = repository.merge_base(main, request.head or "HEAD")
+    if request.head is not None:
+        return Revision(base), Revision(repository.resolve(request.head))
+    return Revision(base), working_tree(repository, config.generated_paths)
+
+
+def _measure(
+    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, deadline: float
+) -> list[Result]:
+    tracks = [track for job in jobs for track in job.tracks]
+    settings, explain = pairing.rig.config.settings, request.explain
+    judge = Judge(tracks, settings, request.parts)
+    progress = pairing.rig.progress
+    wanted_s = min(MOST_EXPLAINING_S, settings.budget * _EXPLAINING_SHARE) if explain else 0.0
+    reserved_s = 0.0
+
+    def need(track: Track) -> float:
+        nonlocal reserved_s
+        judgement = judge.judgement(track)
+        if judgement.verdict is Verdict.REGRESSED and is_explainable(track) and not reserved_s:
+            reserved_s = wanted_s
+            sampler.deadline -= reserved_s
+        return judgement.need
+
+    with pairing.rig.crew() as crew:
+        sampler = Sampler(crew, pairing.sides, need, deadline)
+        sampler.run(jobs, progress)
+        pairing.refuse_machine_faults(jobs)
+        results = {track: judge.result(track) for track in tracks}
+        end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
+        regressed = _regressed(jobs, results) if explain else []
+        for position, (job, track) in enumerate(regressed):
+            progress.stage(f"Looking for the cause in {track.name}")
+            share_s = (end - time.monotonic()) / (len(regressed) - position)
+            if share_s > 0:
+                causes = find_causes(crew, pairing.sides, job, track, share_s, end)
+                results[track] = msgspec.structs.replace(results[track], causes=causes)
+    return list(results.values())
+
+
+def _regressed(jobs: Iterable[Job], results: dict[Track, Result]) -> list[tuple[Job, Track]]:
+    """What is worth profiling, worst first."""
+    found = {
+        track.name: (job, track)
+        for job in jobs
+        for track in job.tracks
+        if results[track].verdict is Verdict.REGRESSED and is_explainable(track)
+    }
+    return [found[row.name] for row in worst_first(list(results.values())) if row.name in found]
+
+
+def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Result]:
+    """A row for each suite module that fails on head, and whose benchmarks no side could list."""
+    head = pairing.sides[HEAD]
+    listed = {cell.module for cell in pairing.cells.values()}
+    if head.build_problem:
+        if not listed:
+            raise UserError(
+                "head does not build, and base offers no benchmark. Fix the build, or set "
+                f'"build": false under "stepwatch" in asv.conf.json.\n{head.build_problem.output}'
+            )
+        return
+    for module, problem in pairing.catalogs[HEAD].failed_modules.items():
+        name = module_label(module)
+        if module in listed or not selection.matches(name):
+            continue
+        on_base_too = module in pairing.catalogs[BASE].failed_modules
+        yield Result(
+            name=name,
+            verdict=Verdict.SKIPPED if problem.skipped else Verdict.BROKEN,
+            fails_gate=not on_base_too and not problem.skipped,
+            reason=f"cannot be imported{' on either side' * on_base_too}: {problem.reason}",
+            output=problem.output or None,
+        )
+
+
+def _notes(pairing: Pairing, options: RigOptions) -> Iterator[str]:
+    """What a reader has to know in order to trust the table."""
+    base, head = pairing.sides[BASE], pairing.sides[HEAD]
+    slot = pairing.rig.slots[HEAD]
+    if base.revision == head.revision and not options.base_python:
+        yield "Base and head are the same code."
+    if base.build_problem:
+        yield "Base does not build, so nothing was compared."
+    yield from pairing.gap_notes()
+    yield from pairing.catalogs[HEAD].slow_imports()
+    if note := pairing.dependency_note():
+        yield note
+    if pairing.suite_edited:
+        yield "The suite differs from base's. The working tree's suite was used for both sides."
+        own, used = pairing.base_own.cells, pairing.cells
+        if removed := [name for name in own if name not in used]:
+            yield f"Removed from the suite, and not measured: {some_of(removed)}."
+        if edited := [name for name in own if name in used and own[name].differs_from(used[name])]:
+            yield f"Edited in the suite: {some_of(edited)}."
+    others = [name for name in slot.environment_names if name != slot.spec.name]
+    if others and not options.environment:
+        yield f"Not measured: {some_of(others)}. Choose one with --environment."

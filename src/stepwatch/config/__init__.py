@@ -1,0 +1,1 @@
+"""Reading `asv.conf.json`."""

@@ -1,0 +1,231 @@
+"""Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
+
+import difflib
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import pyjson5
+
+from stepwatch.config.settings import Fraction, Seconds, Settings, read_settings
+from stepwatch.errors import UserError
+from stepwatch.text import decode_json
+
+FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+MAX_BYTES = 256 * 1024
+MAX_NESTING = 24
+# No asv plugin is likely to own these, and outside "stepwatch" they would be ignored in silence.
+_OFTEN_MISPLACED = ("threshold", "budget", "rules", "runners", "link", "fail_on_inconclusive")
+_TOKEN = re.compile(
+    r"""(?P<comment>//[^\r\n]*|/\*.*?(?:\*/|\Z))|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|\S""",
+    re.DOTALL,
+)
+_SMALLEST = (
+    '{"version": 1, "project": "NAME", "repo": ".", "plugins": [".stepwatch.asv_plugin"], '
+    '"environment_type": "overlay"}'
+)
+
+
+class AsvKeys(msgspec.Struct, frozen=True):
+    """The keys of asv's that we rely on, with asv's defaults."""
+
+    repo: str
+    version: int
+    project: str = "project"
+    repo_subdir: str = ""
+    branches: tuple[str | None, ...] = (None,)
+    benchmark_dir: str = "benchmarks"
+    env_dir: str = "env"
+    results_dir: str = "results"
+    html_dir: str = "html"
+    show_commit_url: str = "#"
+    environment_type: str | None = None
+    launch_method: str | None = None
+    default_benchmark_timeout: float | None = None
+    plugins: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    matrix: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    document: Mapping[str, Any]
+    asv: AsvKeys
+    settings: Settings
+
+    def locate(self, relative: str) -> Path:
+        """Paths in the file are relative to its folder."""
+        return (self.path.parent / relative).resolve()
+
+    @property
+    def suite_dir(self) -> Path:
+        return self.locate(self.asv.benchmark_dir)
+
+    @property
+    def results_dir(self) -> Path:
+        return self.locate(self.asv.results_dir)
+
+    @property
+    def html_dir(self) -> Path:
+        return self.locate(self.asv.html_dir)
+
+    @property
+    def work_dir(self) -> Path:
+        """Where our checkouts, locks and caches live. Deleting it loses nothing."""
+        return self.locate(self.asv.env_dir) / "stepwatch"
+
+    @property
+    def scratch_dirs(self) -> list[Path]:
+        """Where builds and benchmarks write, and so need room."""
+        return [self.work_dir, Path(tempfile.gettempdir())]
+
+    @property
+    def output_dirs(self) -> list[Path]:
+        results = self.results_dir
+        # Not all of env_dir: asv's default for it, env, may also be one of the project's packages.
+        environments = [path.parent for path in self.work_dir.parent.glob("*/asv-env-info.json")]
+        return [self.work_dir, *environments, results, records_dir(results), self.html_dir]
+
+    @property
+    def generated_paths(self) -> list[Path]:
+        """What may lie in the working tree without being uncommitted work."""
+        return [*self.output_dirs, Path(sys.prefix).resolve()]
+
+    def overriding(self, *, threshold: float | None = None, budget_s: float | None = None) -> Self:
+        """This configuration, with what was given on the command line."""
+        settings = msgspec.structs.replace(
+            self.settings,
+            threshold=self.settings.threshold if threshold is None else Fraction(threshold),
+            budget=self.settings.budget if budget_s is None else Seconds(budget_s),
+        )
+        return replace(self, settings=settings)
+
+
+def means_overlay(environment_type: str | None, choice: str | None = None) -> bool:
+    """An `existing` environment would measure the same code on both sides, so it does too."""
+    chosen = (choice or "").startswith("overlay")
+    return chosen or environment_type in (None, "", "existing", "overlay")
+
+
+def records_dir(results_dir: Path) -> Path:
+    """For our own records. Beside asv's folder, since asv warns of files that it does not know."""
+    results_dir = results_dir.resolve()
+    return results_dir.with_name(f"{results_dir.name}-stepwatch")
+
+
+def find_config(start: Path) -> Path | None:
+    """Look in `start` and above, up to the repository's root and one level below that."""
+    for folder in (start, *start.parents):
+        found = [folder / name for name in FILE_NAMES if (folder / name).is_file()]
+        at_root = (folder / ".git").exists()
+        if at_root and not found:
+            found = sorted(path for name in FILE_NAMES for path in folder.glob(f"*/{name}"))
+        if len(found) > 1:
+            raise UserError(f"found both {found[0]} and {found[1]}. Choose one with --config.")
+        if found or at_root:
+            return found[0] if found else None
+    return None
+
+
+def load_config(place: Path | None = None) -> Config:
+    """`place` is the file, or a folder to look from. The default is the current folder."""
+    place = place or Path.cwd()
+    path = find_config(place.resolve()) if place.is_dir() else place
+    if path is None:
+        raise UserError(
+            f"found no asv.conf.json in {place} or above. Run `stepwatch init` in the repository, "
+            "or pass --config FILE."
+        )
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. Check --config.") from None
+    return parse_config(content, path.resolve())
+
+
+def parse_config(content: bytes, path: Path) -> Config:
+    document = _parse_document(content, path)
+    try:
+        asv = msgspec.convert(document, AsvKeys)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path}: {error}. The smallest valid file is {_SMALLEST}") from None
+    if asv.version != 1:
+        raise UserError(f'{path}: "version" is the version of asv\'s format. Set it to 1.')
+    if not asv.branches:
+        raise UserError(f'{path}: "branches" is empty. Name the main branch, as in ["main"].')
+    try:
+        _refuse_stray_keys(document)
+        return Config(path, document, asv, read_settings(document.get("stepwatch", {})))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def tokens(text: str) -> Iterator[re.Match[str]]:
+    """The strings and other characters of a JSON5 text, without its comments and spaces."""
+    return (token for token in _TOKEN.finditer(text) if not token["comment"])
+
+
+def repeated_key(text: str) -> str | None:
+    """The first key that stands twice in one object of a valid JSON5 text."""
+    objects: list[set[str]] = []
+    word = ""
+    for token in (found[0] for found in tokens(text)):
+        if token == "{":
+            objects.append(set())
+        elif token == "}":
+            objects.pop()
+        elif token == ":":
+            (key,) = pyjson5.decode(f"{{{word}: 0}}")
+            if key in objects[-1]:
+                return str(key)
+            objects[-1].add(key)
+        word = "" if token in ("{", ",", ":") else word + token
+    return None
+
+
+def _refuse_stray_keys(document: Mapping[str, Any]) -> None:
+    for key in document:
+        if key in _OFTEN_MISPLACED:
+            raise UserError(f'"{key}" has no effect at the top level. Move it into "stepwatch".')
+        if key != "stepwatch" and difflib.get_close_matches(
+            key.lower(), ["stepwatch"], cutoff=0.85
+        ):
+            raise UserError(f'there is no setting "{key}". Did you mean "stepwatch"?')
+
+
+def _refuse_deep_nesting(text: str, path: Path) -> None:
+    depth = 0
+    for token in tokens(text):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth > MAX_NESTING:
+            raise UserError(f"{path} is nested over {MAX_NESTING} deep. Is it the right file?")
+
+
+def _parse_document(content: bytes, path: Path) -> Any:
+    if len(content) > MAX_BYTES:
+        raise UserError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
+    try:
+        text = decode_json(content)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
+    _refuse_deep_nesting(text, path)
+    try:
+        return pyjson5.decode(text)  # asv's parser takes 50 ms for each kilobyte
+    except pyjson5.Json5DecoderException as error:
+        raise UserError(f"{path} is not valid JSON: {_fault(error, text)}. Correct it.") from None
+
+
+def _fault(error: pyjson5.Json5DecoderException, text: str) -> str:
+    """The parser's message, with a line and a column in place of its offset."""
+    problem, _, rest = str(error.message).partition(" near ")
+    problem = re.sub(r"U\+(\w+)", lambda code: repr(chr(int(code[1], 16))), problem)
+    problem = re.sub(r"\bb'([^']+)'", r"\1", problem).removesuffix(" starting")
+    *lines, last = text[: int(rest.partition(",")[0] or 0)].split("\n")
+    return f"line {len(lines) + 1}, column {len(last)}: {problem}"

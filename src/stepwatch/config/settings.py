@@ -1,0 +1,155 @@
+"""The settings under the "stepwatch" key of `asv.conf.json`."""
+
+import difflib
+import functools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, TypeVar, get_args, get_origin
+
+import msgspec
+
+from stepwatch.config.quantities import Fraction as Fraction
+from stepwatch.config.quantities import Seconds as Seconds
+from stepwatch.config.quantities import parse_duration_s, parse_fraction
+from stepwatch.config.service import Runner, Service, check_runners
+from stepwatch.errors import UserError
+from stepwatch.patterns import NOT_A_PATTERN, Patterns
+from stepwatch.stats.direction import Better, default_better
+
+DEFAULT_RESULTS_BRANCH = "stepwatch-results"
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class MetricRule:
+    """How one benchmark is judged."""
+
+    better: Better
+    threshold: float
+    tolerance: float
+    report_only: bool
+
+
+class Override(msgspec.Struct, frozen=True):
+    """What to change for the benchmarks whose name, with its parameters, `match` is found in."""
+
+    match: str
+    better: Better | None = None
+    threshold: Fraction | None = None
+    tolerance: float | None = None
+    report_only: bool | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.match)
+        except NOT_A_PATTERN as error:
+            raise ValueError(f'"match" is not a regular expression: {error}') from None
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise ValueError('"tolerance" is an absolute change; give a number of 0 or more')
+
+
+class Settings(msgspec.Struct, frozen=True):
+    threshold: Fraction = Fraction(0.02)
+    budget: Seconds = Seconds(120)
+    fail_on_inconclusive: bool = False
+    one_at_a_time: bool = False
+    environment: str | None = None
+    link: tuple[str, ...] = ()
+    build: bool | None = None
+    rules: tuple[Override, ...] = ()
+    machine: str | None = None
+    start: str | None = None
+    anchor: bool | str = True
+    precision: Fraction = Fraction(0.01)
+    results_branch: str = DEFAULT_RESULTS_BRANCH
+    remote: str | None = None
+    runners: tuple[Runner, ...] = ()
+    github: Service = Service()
+
+    def __post_init__(self) -> None:
+        check_runners(self.runners)
+        for entry in self.link:
+            path = PurePosixPath(entry)
+            if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
+                raise ValueError(f'"link" takes paths inside the repository, not {entry!r}')
+
+    def rules_matching(self, name: str) -> set[str]:
+        """The `match` of each rule that applies."""
+        return _rule_patterns(tuple(rule.match for rule in self.rules)).found_in(name)
+
+    def rule_for(self, name: str, attributes: Mapping[str, Any]) -> MetricRule:
+        """Later rules beat earlier ones, then the function's attributes, then the defaults."""
+        chosen = {
+            "better": default_better(str(attributes.get("unit", ""))),
+            "threshold": self.threshold,
+            "tolerance": 0.0,
+            "report_only": False,
+        }
+        chosen |= {key: attributes[key] for key in chosen if attributes.get(key) is not None}
+        matching = self.rules_matching(name)
+        for rule in self.rules:
+            if rule.match in matching:
+                chosen |= {k: v for k in chosen if (v := getattr(rule, k)) is not None}
+        try:
+            rule = _convert({"match": "", **chosen}, Override)
+        except ValueError as error:
+            raise UserError(
+                f"benchmark {name}{error}. Correct that attribute, or override it under "
+                '"rules" in asv.conf.json.'
+            ) from None
+        assert rule.better and rule.threshold is not None and rule.tolerance is not None
+        return MetricRule(
+            rule.better, float(rule.threshold), rule.tolerance, bool(rule.report_only)
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _rule_patterns(texts: tuple[str, ...]) -> Patterns:
+    return Patterns(texts, "in asv.conf.json, the rule for")
+
+
+def read_settings(section: object) -> Settings:
+    _refuse_unknown_keys(section, Settings, "stepwatch")
+    try:
+        return _convert(section, Settings)
+    except ValueError as error:
+        raise UserError(f"stepwatch{error}") from None
+
+
+def _convert(value: object, kind: type[Record]) -> Record:
+    """Raises ValueError with ".key: problem"."""
+    try:
+        return msgspec.convert(value, kind, dec_hook=_read_quantity)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        if place.endswith(".better`"):
+            problem += '; write "lower", "higher" or "same"'
+        raise ValueError(f"{place.rstrip('`')}: {problem}") from None
+
+
+def _read_quantity(kind: type, value: object) -> float:
+    if isinstance(value, kind):
+        assert isinstance(value, float)
+        return value
+    if kind is Fraction:
+        return Fraction(parse_fraction(value))
+    return Seconds(parse_duration_s(value))
+
+
+def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:
+    """msgspec can refuse them too, but cannot suggest the key that was meant."""
+    if isinstance(value, list) and get_origin(kind) is tuple:
+        for index, item in enumerate(value):
+            _refuse_unknown_keys(item, get_args(kind)[0], f"{place}[{index}]")
+    elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        known = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+        for key, item in value.items():
+            if key not in known:
+                close = difflib.get_close_matches(key.lower(), known, n=1)
+                fix = f'Did you mean "{close[0]}"?' if close else f"Use one of {', '.join(known)}."
+                raise UserError(f'{place} has no setting "{key}". {fix}')
+            _refuse_unknown_keys(item, known[key], f"{place}.{key}")

@@ -1,0 +1,129 @@
+"""The suite as a worker sees it, and the copy of the code that it would import."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from stepwatch.config.project import Config
+from stepwatch.config.quantities import count
+from stepwatch.doctor.checks import Check
+from stepwatch.environments.asv_env import open_repository
+from stepwatch.environments.revisions import working_tree
+from stepwatch.errors import UserError
+from stepwatch.git import git
+from stepwatch.init.survey import imported_names, parse_python, survey
+from stepwatch.measure.discovery import Catalog, module_label, python_files
+from stepwatch.measure.session import Rig, RigOptions, open_rig
+from stepwatch.measure.side import HEAD, Problem, Side
+from stepwatch.progress import Progress
+
+_FIND_ORIGINS = """
+import importlib.util, json, sys
+specs = {name: importlib.util.find_spec(name) for name in sys.argv[1:]}
+places = {n: s.origin or list(s.submodule_search_locations)[0] for n, s in specs.items() if s}
+print("\\n" + json.dumps(places))
+"""
+
+
+def check_suite(config: Config, options: RigOptions, progress: Progress) -> Iterator[Check]:
+    repository = open_repository(config)
+    revision = working_tree(repository, config.generated_paths)
+    with open_rig(config, repository, options, progress) as rig:
+        side = rig.install(HEAD, revision)
+        if side.build_problem:
+            fix = 'Fix the build, or set "build": false under "stepwatch" to import the sources.'
+            raise UserError(f"the working tree does not build. {fix}\n{side.build_problem.output}")
+        progress.stage("Finding benchmarks")
+        checks = [
+            *_benchmarks(config, rig.catalog(side), rig.slots[HEAD].spec.name),
+            *_imports(rig, side),
+            *(Check("warning", str(gap)) for gap in side.gaps),
+        ]
+    yield from checks
+
+
+def _benchmarks(config: Config, catalog: Catalog, environment: str) -> Iterator[Check]:
+    if catalog.cells:
+        found = count(len(catalog.cells), "benchmark")
+        yield Check("fine", f"{found} in {os.path.relpath(config.suite_dir)}, on {environment}")
+    elif not catalog.failed_modules:
+        fix = "Add a time_ function or a workload class, or run `stepwatch init`."
+        yield Check("fault", f"{config.suite_dir} has no benchmarks.", fix)
+    for module, problem in catalog.failed_modules.items():
+        text = f"Suite module {module_label(module)} cannot be imported: {problem.reason}"
+        yield Check("absent", text) if problem.skipped else Check("fault", text, _remedy(problem))
+    for note in catalog.slow_imports():
+        yield Check("warning", note)
+    matched = {text for name in catalog.cells for text in config.settings.rules_matching(name)}
+    faults: dict[str, str] = {}  # one for each function, however many parameters it has
+    for cell in catalog.cells.values():
+        try:
+            config.settings.rule_for(cell.name, cell.description)
+        except UserError as error:
+            faults.setdefault(cell.function, str(error))
+    yield from (Check("fault", text) for text in faults.values())
+    for rule in config.settings.rules if not catalog.failed_modules else ():
+        if rule.match not in matched:
+            fix = "Correct its regular expression. Brackets in a name need a backslash."
+            yield Check("warning", f"The rule for {rule.match!r} matches no benchmark.", fix)
+
+
+def _remedy(problem: Problem) -> str:
+    if problem.reason.startswith("ModuleNotFoundError"):
+        return (
+            "Install it beside stepwatch. If it is your own, and git ignores it, list it under "
+            '"link".'
+        )
+    places = re.findall(r'File "(.+)", line (\d+)', problem.output)
+    return f"See {':'.join(places[-1])}." if places else "Try importing it yourself."
+
+
+def _imports(rig: Rig, side: Side) -> Iterator[Check]:
+    """For each name that the repository provides, whether benchmarks get the commit's copy."""
+    tracked = git(side.checkout, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
+    provided = _provided_names([Path(name) for name in tracked if name])
+    trees = filter(None, map(parse_python, python_files(rig.config.suite_dir)))
+    used = {name.partition(".")[0] for tree in trees for name in imported_names(tree)}
+    used -= {*sys.stdlib_module_names, "stepwatch", rig.config.suite_dir.name}
+    names = sorted(used & set(provided)) or survey(side.checkout).packages
+    measured = _origins(side.python, names, side.variables)
+    outside = _origins(sys.executable, names, os.environ)
+    for name in filter(provided.__contains__, names):
+        origin, usual = measured.get(name), outside.get(name)
+        if origin and origin.is_relative_to(side.checkout.parent):
+            inside = origin.is_relative_to(side.checkout)
+            copy = origin.relative_to(side.checkout) if inside else "build"
+            beaten = usual and not usual.is_relative_to(rig.repository.path / provided[name])
+            rival = f", and not the copy at {usual}" if beaten else ""
+            yield Check("fine", f"`import {name}` gets each commit's own {copy}{rival}")
+        elif origin and provided[name].suffix != ".py":
+            yield Check(
+                "fault",
+                f"`import {name}` gets {origin} on both sides, and not {provided[name]}, so no "
+                "change to it would be seen.",
+                'Set "build": true under "stepwatch", or point "repo_subdir" at its project.',
+            )
+
+
+def _provided_names(files: Sequence[Path]) -> dict[str, Path]:
+    """Outermost packages and loose modules, wherever they lie. The shallowest of a name wins."""
+    packages = {path.parent for path in files if path.name == "__init__.py"}
+    loose = [path for path in (*packages, *files) if packages.isdisjoint(path.parents[:-1])]
+    return {path.stem: path for path in sorted(loose, key=lambda path: -len(path.parts))}
+
+
+def _origins(python: str, names: Sequence[str], variables: Mapping[str, str]) -> dict[str, Path]:
+    done = subprocess.run(
+        [python, "-c", _FIND_ORIGINS, *names],
+        cwd="/",
+        env=dict(variables),
+        capture_output=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise UserError(f"{python} cannot look for modules. Repair it.\n{done.stderr[-2000:]}")
+    return {name: Path(place) for name, place in json.loads(done.stdout.splitlines()[-1]).items()}

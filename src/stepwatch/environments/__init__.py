@@ -1,0 +1,1 @@
+"""Putting a commit where it can run: checkouts, builds and Python environments."""

@@ -1,0 +1,259 @@
+"""Everything that the measuring code takes from asv itself: environments, checkouts and builds."""
+
+import contextlib
+import copy
+import functools
+import io
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asv import environment, util
+from asv.benchmarks import Benchmarks
+from asv.config import Config as AsvConfig
+from asv.plugin_manager import plugin_manager
+from asv.plugins.git import Git
+
+from stepwatch.config.project import Config, means_overlay
+from stepwatch.disk import DiskFullError, needing_room, refuse_full_disk
+from stepwatch.environments.checkouts import symlinks
+from stepwatch.environments.checkouts.gaps import Gap
+from stepwatch.environments.checkouts.mirror import update_mirror
+from stepwatch.environments.checkouts.tree import check_out
+from stepwatch.environments.cleanup import prune_environments, remove_tree, repairable
+from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.environments.overlay import Overlay
+from stepwatch.environments.revisions import Revision, copy_uncommitted
+from stepwatch.errors import UserError
+from stepwatch.files import check_writable_folder
+from stepwatch.git import REPOSITORY_VARIABLES, GitError, Repository
+from stepwatch.text import well_formed
+
+# The measured code gets no token, and no way to write a workflow's outputs.
+WITHHELD = (
+    *REPOSITORY_VARIABLES,
+    *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "ACTIONS_", "INPUT_GITHUB", "INPUT_TOKEN"),
+    *("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
+)
+_GAPS_FILE = "stepwatch-gaps"  # in a cached build: what the checkout lacked
+
+
+class BuildError(Exception):
+    """The commit could not be built. The argument is the end of the build's output."""
+
+
+@contextlib.contextmanager
+def _calling_asv(config: Config) -> Iterator[None]:
+    """asv reads the current folder and the environment, and prints as it goes."""
+    withheld = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(WITHHELD)}
+    logging_level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with contextlib.chdir(config.path.parent), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except util.ProcessError as error:
+        raise UserError(f"{error}:\n{_last_lines(error)}") from None
+    except (util.UserError, environment.EnvironmentUnavailable) as error:
+        raise UserError(f"{config.path}: {error}") from None
+    finally:
+        logging.disable(logging_level)
+        os.environ.update(withheld)
+
+
+def _last_lines(error: Any) -> str:
+    return "\n".join(f"{error.stdout or ''}\n{error.stderr or ''}".strip().splitlines()[-40:])
+
+
+def open_repository(config: Config) -> Repository:
+    """The configured repository. One given by its URL is mirrored and fetched."""
+    source = config.asv.repo
+    local = config.locate(source)
+    if Git.is_local_repo(str(local)):
+        return Repository(local, config.settings.remote)
+    if local.exists() or ":" not in source:
+        raise UserError(
+            f'{config.path}: "repo" is {source!r}, but {local} is not the root of a git '
+            "repository. Correct it, or run `git init` there."
+        )
+    check_work_dir(config)
+    mirror = config.work_dir / "mirror.git"
+    with needing_room(config.work_dir), _calling_asv(config):
+        update_mirror(source, mirror)
+    return Repository(mirror)
+
+
+def check_work_dir(config: Config) -> None:
+    failure = f'cannot keep checkouts in {config.work_dir}, which "env_dir" sets'
+    if well_formed(str(config.work_dir)) != str(config.work_dir):
+        raise UserError(f"{failure}: Python's venv needs a path that is UTF-8. Set another.")
+    check_writable_folder(config.work_dir, failure)
+
+
+def check_suite(config: Config) -> None:
+    if not (config.suite_dir / "__init__.py").is_file():
+        raise UserError(
+            f"there is no suite at {config.suite_dir}: it needs an __init__.py and a module with a "
+            'time_ function. Run `stepwatch init`, or set "benchmark_dir" in asv.conf.json.'
+        )
+    with _calling_asv(config):
+        Benchmarks.check_tree(str(config.suite_dir))
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    """How asv's results name an environment."""
+
+    name: str
+    python: str
+    requirements: Mapping[str, str]
+    variables: Mapping[str, str]
+
+
+class Slot:
+    """An asv environment of our own, which holds one revision at a time."""
+
+    def __init__(
+        self, config: Config, label: str, choice: str | None, host_python: str | None = None
+    ) -> None:
+        self._config = config
+        host_python = host_python and describe_interpreter(host_python).executable
+        with _calling_asv(config):
+            self._conf = _asv_config(config, label, choice, host_python)
+            found = list(environment.get_environments(self._conf, None, verbose=False))
+        self.environment_names = list(dict.fromkeys(env.name for env in found))
+        matching = [env for env in found if choice in (None, env.name, env.tool_name)]
+        if not matching:
+            offered = ", ".join(self.environment_names) or f"none for Python {self._conf.pythons}"
+            raise UserError(
+                f"{config.path} offers no such environment here (it has: {offered}). Check "
+                '"pythons" and "matrix", or pass --environment overlay.'
+            )
+        self._env = env = matching[0]
+        self.spec = EnvironmentSpec(env.name, env.python, env.requirements, env.env_vars)
+        self._home = Path(env._path)
+        self._offered = {Path(each._path) for each in found}
+        self._compile_cache = self._home / "compile-cache"
+        self.checkout = Path(env._build_root)
+        self.gaps: tuple[Gap, ...] = ()  # of the revision that was last installed
+        self._reusable = self._home / "checkout-is-whole"
+        self.python = str(self._home / "bin" / "python")
+        self.host_python: str | None = env.host.executable if isinstance(env, Overlay) else None
+        self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
+
+    def install(self, repository: Repository, revision: Revision) -> None:
+        """The caller holds the rig's lock."""
+        prune_environments(self._home.parent, self._offered)
+        try:
+            self._install(repository, revision)
+        except DiskFullError:
+            self._discard()  # it may be what filled the disk
+            raise
+
+    def _install(self, repository: Repository, revision: Revision) -> None:
+        written_to = self._config.scratch_dirs
+        with (
+            needing_room(*written_to),
+            repairable(self._home.with_suffix(".busy"), self._discard),
+            _calling_asv(self._config),
+        ):
+            self._env.create()
+            self.gaps = ()
+            if not self._reusable.exists():  # what it lacked or copied may have changed
+                self._env._set_installed_commit_hash(None)
+            try:
+                source = _Source(functools.partial(self._check_out, repository, revision))
+                self._env.install_project(self._conf, source, revision.key)
+                if self.gaps and (build := self._env._cache.get_cache_dir(revision.key)):
+                    Path(build, _GAPS_FILE).write_text(self._lacking())
+                return
+            except util.ProcessError as error:
+                output = _last_lines(error) or str(error)
+            refuse_full_disk(f"building {revision.commit[:8]} failed", *written_to, output=output)
+            self._env._cache._cleanup_build_cache()  # asv does so only after a success
+        raise BuildError(output)
+
+    def _check_out(self, repository: Repository, revision: Revision) -> None:
+        self._reusable.unlink(missing_ok=True)
+        shutil.rmtree(self._compile_cache, ignore_errors=True)  # or it would grow with each commit
+        try:
+            gaps = check_out(repository, revision.commit, self.checkout)
+        except GitError as error:
+            raise UserError(f"git could not check out {revision.commit[:8]}: {error}") from None
+        shared = self._config.settings.link
+        copy_uncommitted(revision, repository.path, self.checkout, shared)
+        links = symlinks.leading_out(self.checkout)
+        self.gaps = (*gaps, *symlinks.contain(links, self.checkout, repository.path, shared))
+        if not gaps and not links:
+            self._reusable.touch()
+        if build := self._env._cache.get_cache_dir(revision.key):
+            noted = Path(build, _GAPS_FILE)
+            if (noted.read_text() if noted.exists() else "") != self._lacking():
+                self._env._cache._remove_cache_dir(revision.key)
+
+    def _lacking(self) -> str:
+        return "".join(ascii(gap.paths) for gap in self.gaps)
+
+    def _discard(self) -> None:
+        """Neither git nor pip gets over being cut short, and the next commit would be blamed."""
+        remove_tree(self._home)
+        self._env._is_setup = False
+
+    def variables(self) -> dict[str, str]:
+        """The environment that asv would give a benchmark."""
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(WITHHELD)}
+        variables |= self._env.env_vars | self._env._global_env_vars
+        for key in ("PYTHONPATH", "ASV_BUILD_DIR", "ASV_BUILD_CACHE_DIR"):
+            variables.pop(key, None)
+        if "ASV_PYTHONPATH" in variables:
+            variables["PYTHONPATH"] = variables.pop("ASV_PYTHONPATH")
+        folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
+        variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._compile_cache)
+        return variables
+
+
+def _asv_config(config: Config, label: str, choice: str | None, host_python: str | None) -> Any:
+    conf = AsvConfig.from_json(copy.deepcopy(dict(config.document)))
+    conf.env_dir = str(config.work_dir / label)
+    for plugin in conf.plugins:
+        try:
+            plugin_manager.import_plugin(plugin)
+        except ImportError as error:
+            raise util.UserError(f'{error}. Install it, or take it out of "plugins".') from None
+    if means_overlay(conf.environment_type, choice):
+        conf.environment_type = "overlay"
+        conf.overlay_host = host_python
+        conf.pythons = [describe_interpreter(host_python or sys.executable).version]
+        conf.include = []
+    elif host_python:
+        raise util.UserError(
+            f"--base-python needs an overlay, and {conf.environment_type} builds its own "
+            "environments. Add --environment overlay."
+        )
+    else:
+        try:
+            environment.get_environment_class_by_name(conf.environment_type)
+        except environment.EnvironmentUnavailable:
+            raise util.UserError(
+                f"asv cannot make a {conf.environment_type!r} environment here. Install that tool, "
+                "or measure with this Python's packages: pass --environment overlay."
+            ) from None
+    return conf
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The part of asv's repository interface that installing uses."""
+
+    check_out: Callable[[], None]
+
+    def get_decorated_hash(self, key: str, length: int) -> str:
+        return key[:length]
+
+    def checkout(self, path: str, key: str) -> None:
+        self.check_out()

@@ -1,0 +1,180 @@
+"""The `overlay` environment type: one commit's code, laid over the running Python's packages.
+
+Enable it in asv.conf.json with `"plugins": [".stepwatch.asv_plugin"]` and
+`"environment_type": "overlay"`.
+"""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from asv import environment, util
+from asv.console import log
+
+from stepwatch.config.settings import read_settings
+from stepwatch.environments import build_detection
+from stepwatch.environments.checkouts.links import link_ignored_paths
+from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter, shared_packages
+from stepwatch.errors import UserError
+
+__all__: list[str] = []  # asv finds the class by its tool_name
+
+_HOOK_FILE = "stepwatch-overlay.pth"
+# Without these, pip would find the host's copy of the project and stop, or fetch torch again.
+_INSTALL_THE_PROJECT_ONLY = {"PIP_IGNORE_INSTALLED": "1", "PIP_NO_DEPS": "1"}
+
+
+class Overlay(environment.Environment):  # type: ignore[misc]
+    tool_name = "overlay"
+    matches_python_fallback = False
+
+    def __init__(
+        self, conf: Any, python: str, requirements: dict[str, str], tagged_env_vars: dict[Any, str]
+    ) -> None:
+        self.host = describe_interpreter(getattr(conf, "overlay_host", None) or sys.executable)
+        if python != self.host.version:
+            raise environment.EnvironmentUnavailable(
+                f"An overlay uses the running Python, {self.host.version}, and cannot offer "
+                f'{python}. Remove "pythons" from asv.conf.json.'
+            )
+        try:
+            self._settings = read_settings(getattr(conf, "stepwatch", {}))
+        except UserError as error:
+            raise util.UserError(f"asv.conf.json: {error}") from None
+        if requirements:
+            log.warning(f"An overlay installs nothing: ignoring {', '.join(requirements)}")
+        tree = Path(conf.repo).resolve()
+        self._tree = tree if (tree / ".git").exists() else None
+        self._suite = Path(conf.benchmark_dir).resolve()
+        self._requirements: dict[str, str] = {}  # asv reads this before it sets it
+        super().__init__(conf, python, {}, tagged_env_vars)
+        self._site = Path(self._path, "lib", f"python{self.host.version}", "site-packages")
+        self.layout_file = Path(self._path, "overlay.json")
+
+    def check_presence(self) -> bool:
+        hook = self._site / _HOOK_FILE
+        python = Path(self._path, "bin", "python")
+        return python.exists() and hook.exists() and hook.read_text() == self._hook()
+
+    def _setup(self) -> None:
+        util.check_call([self.host.executable, "-I", "-m", "venv", "--without-pip", self._path])
+        self._write_layout([])
+        (self._site / _HOOK_FILE).write_text(self._hook())
+
+    def _hook(self) -> str:
+        return (
+            f"# Packages come from {self.host.executable!a}\n"
+            f"import runpy; runpy.run_path({str(BOOT_SCRIPT)!a})['load']('imports')"
+            f".activate({str(self.layout_file)!a})\n"
+        )
+
+    def run(self, args: list[str], **kwargs: Any) -> Any:
+        return self.run_executable("python", args, **kwargs)
+
+    def run_executable(self, executable: str, args: list[str], **kwargs: Any) -> Any:
+        if executable in ("pip", "pip3"):  # the host's script would install into the host
+            executable, args = "python", ["-m", "pip", *args]
+        variables = dict(kwargs.pop("env", os.environ))
+        variables["PATH"] = os.pathsep.join([self._host_bin(), variables.get("PATH", "")])
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(Path(self._path, "compile-cache"))
+        return super().run_executable(executable, args, env=variables, **kwargs)
+
+    def find_executable(self, executable: str) -> Any:
+        folders = [str(Path(self._path, "bin")), self._host_bin(), *os.get_exec_path()]
+        return util.which(executable, folders)
+
+    def _host_bin(self) -> str:
+        return str(Path(self.host.executable).parent)
+
+    @property
+    def _project_dir(self) -> Path:
+        return Path(self._build_root, self._repo_subdir or "")
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        super().install_project(conf, repo, commit_hash)
+        self._link()
+        built = build_detection.top_level_names([self._site])
+        self._write_layout(
+            [self._site] if built else build_detection.source_roots(self._project_dir)
+        )
+
+    def checkout_project(self, repo: Any, commit_hash: str) -> None:
+        # The checkout is the installed code. Cut short, it must not pass for the previous commit.
+        self._set_installed_commit_hash(None)
+        super().checkout_project(repo, commit_hash)
+
+    def _get_install_checksum(self) -> list[Any]:
+        return [*super()._get_install_checksum(), self._settings.build, list(self._settings.link)]
+
+    def _uninstall_project(self) -> None:
+        self._set_installed_commit_hash(None)
+        shutil.rmtree(Path(self._path, "compile-cache"), ignore_errors=True)
+        shutil.rmtree(self._site)
+        self._site.mkdir()
+        self._write_layout([])
+        (self._site / _HOOK_FILE).write_text(self._hook())
+
+    def _builds(self) -> bool:
+        if self._settings.build is not None:
+            return self._settings.build
+        if self._build_command is not None or self._install_command is not None:
+            return bool(self._build_command or self._install_command)
+        return build_detection.must_be_built(self._project_dir)
+
+    def _build_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
+        if not self._builds():
+            return
+        self._link()
+        commands = self._build_command
+        if commands is None:
+            isolated = build_detection.needs_isolated_build(self._project_dir, self.host.sites)
+            flags = "--no-deps" if isolated else "--no-deps --no-build-isolation"
+            commands = [f"python -m pip wheel {flags} -w {{build_cache_dir}} {{build_dir}}"]
+        log.info(f"Building {repo.get_decorated_hash(commit_hash, 8)} for {self.name}")
+        self._interpolate_and_run_commands(commands, build_dir, self.build_env_vars)
+
+    def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
+        if not self._builds():
+            return
+        commands = self._install_command
+        if commands is None:
+            commands = ["in-dir={env_dir} python -m pip install {wheel_file}"]
+        variables = self.build_env_vars | _INSTALL_THE_PROJECT_ONLY
+        self._interpolate_and_run_commands(commands, build_dir, variables)
+
+    def _link(self) -> None:
+        if self._tree:
+            try:
+                link_ignored_paths(self._tree, Path(self._build_root), self._settings.link)
+            except UserError as error:
+                raise util.UserError(str(error)) from error
+
+    def _write_layout(self, roots: list[Path]) -> None:
+        """Describe the overlay to measure/worker/imports.py. With no roots it is only the host."""
+        shared = shared_packages()
+        # These may lie inside the working tree without being the project's code.
+        foreign = [
+            self._suite,
+            Path(self._path),
+            Path(self.host.prefix),
+            *map(Path, self.host.sites),
+        ]
+        foreign += [Path(parent, name) for name, parent in shared["pinned"].items()]
+        installed = build_detection.installed_names(
+            self._project_dir, self._project, self.host.sites
+        )
+        description = {
+            "tree": self._tree and str(self._tree),
+            "checkout": self._build_root,
+            "roots": [str(root) for root in roots],
+            "suite": str(self._suite),
+            "exempt": [str(p) for p in map(Path.resolve, foreign) if self._tree in p.parents],
+            "host_sites": self.host.sites,
+            "installed_names": sorted(installed) if roots else [],
+            "built_names": sorted(build_detection.top_level_names([self._site])),
+            **shared,
+        }
+        self.layout_file.write_text(json.dumps(description))

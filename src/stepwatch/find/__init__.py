@@ -1,0 +1,1 @@
+"""`stepwatch find`: the commit behind a change."""

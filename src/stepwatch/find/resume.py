@@ -1,0 +1,37 @@
+"""What an unfinished search has measured, so that the next one need not. It is only a cache."""
+
+import hashlib
+import time
+from pathlib import Path
+
+import msgspec
+
+from stepwatch.files import write_atomically
+from stepwatch.stats.paired.estimate import Pair
+
+_KEPT_S = 7 * 24 * 3600
+
+
+class Notes(msgspec.Struct):
+    followed: str | None = None
+    pairs: dict[str, list[Pair]] = {}  # by "old new purpose"
+    states: dict[str, str] = {}  # by commit: how it fails, or "" if it works
+
+
+class Journal:
+    def __init__(self, folder: Path, *identity: object) -> None:
+        """Measurements are reused only where everything in `identity` is equal."""
+        for stale in folder.glob("*"):
+            if stale.stat().st_mtime < time.time() - _KEPT_S:
+                stale.unlink()
+        self._path = folder / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.json"
+        try:
+            self.notes = msgspec.json.decode(self._path.read_bytes(), type=Notes)
+        except (OSError, ValueError, RecursionError):
+            self.notes = Notes()
+
+    def save(self) -> None:
+        write_atomically(self._path, msgspec.json.encode(self.notes).decode())
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)

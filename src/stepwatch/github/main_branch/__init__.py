@@ -1,0 +1,1 @@
+"""Recording the main branch, publishing its site, and opening issues."""

@@ -1,0 +1,192 @@
+"""One issue for each confirmed regression on the main branch, closed when it is over."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from stepwatch.github.api import Api
+from stepwatch.github.job import Job
+from stepwatch.github.main_branch.investigations import (
+    Investigation,
+    Places,
+    confirmed_by,
+    read_investigations,
+)
+from stepwatch.github.main_branch.pages import site_url
+from stepwatch.github.models import Comment, Issue
+from stepwatch.github.names import BOT
+from stepwatch.github.text import MOST_BODY_BYTES, Cut, fitted
+from stepwatch.history.changes import SeriesChange, changes_of
+from stepwatch.history.findings import find_command
+from stepwatch.history.read import read_history
+from stepwatch.history.series import History
+from stepwatch.report import wording
+from stepwatch.report.markdown import code, code_block, render_page
+from stepwatch.report.search import search_page
+from stepwatch.results.comparison import Result
+from stepwatch.site.urls import series_url
+from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import clip
+
+_MARKER = re.compile(r"<!-- stepwatch regression ((?:[0-9a-f]{12} )+)-->")
+_CLOSING = "<!-- stepwatch closed -->"
+_MOST_SUSPECTS = 200
+_MOST_OPENED = 10  # in one job
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one search holds against one commit, or against several that it could not separate."""
+
+    investigation: Investigation
+    suspects: tuple[str, ...]
+    result: Result
+    changes: tuple[SeriesChange, ...]  # as the history sees it now
+    accepted: bool
+
+    @property
+    def is_standing(self) -> bool:
+        return not self.accepted and any(change.is_worse_now for change in self.changes)
+
+    @property
+    def is_over(self) -> bool:
+        """With no change left at all, later results have shown it to be a blip."""
+        return self.accepted or all(c.status == "undone" for c in self.changes)
+
+
+def update_issues(job: Job) -> None:
+    results_dir = job.config.results_dir
+    investigations = read_investigations(results_dir, job.warn)
+    if not investigations:
+        return
+    history = read_history(results_dir, config=job.config, warn=job.warn)
+    groups = _grouped([s for each in investigations for s in _sightings(each, history)])
+    issues = _own_issues(job.api)
+    opened = 0
+    for group in groups:
+        suspects = {commit[:12] for commit in group[0].suspects}
+        known = _naming(issues, suspects)
+        body = _body(job, group) if any(s.is_standing for s in group) else None
+        if body and not known and opened < _MOST_OPENED:
+            opened += 1
+            content = {"title": _title(group[0]), "body": body}
+            job.api.create("issues", content, partial(_exists, job.api, suspects))
+            job.summarize(f"Opened an issue: {code(content['title'])}")
+        for issue in (each for each in known if each.state == "open"):
+            if all(sighting.is_over for sighting in group):
+                _close(job, issue, group)
+            elif body and body != issue.body:
+                job.api.change("PATCH", f"issues/{issue.number}", {"body": body})
+
+
+def _sightings(investigation: Investigation, history: History) -> Iterator[Sighting]:
+    search, places = investigation.search, Places(history)
+    confirmed = confirmed_by(search) & set(investigation.benchmarks)
+    followed = [row for row in search.ends if row.name == search.benchmark]
+    if search.benchmark not in confirmed or not places.span(search.good, search.bad):
+        return
+    moves = [
+        change
+        for series in history.series
+        if series.machine == investigation.machine and series.name in confirmed
+        for change in changes_of(series, history)
+        if change.worse and change.kind != "environment"
+    ]
+    spans = ((search.good, search.bad), places.widened(search.good, search.bad))
+    exact, nearby = (tuple(c for c in moves if places.overlap(c, *span)) for span in spans)
+    changes = exact or nearby
+    accepted = {each.commit for each in history.acceptances if each.covers(followed[0].name)}
+    for culprit in search.culprits:
+        # A commit inside a merged branch reached the main branch, and was accepted, as its merge.
+        excused = (culprit.merged_by or culprit.commit) in accepted
+        yield Sighting(investigation, (culprit.commit,), culprit.result, changes, excused)
+    if not search.culprits and search.commits:
+        excused = bool(accepted & set(search.commits))
+        yield Sighting(investigation, search.commits, followed[0], changes, excused)
+
+
+def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
+    """Machines that blame the same commit share an issue. The surest sighting leads."""
+    groups: defaultdict[frozenset[str], list[Sighting]] = defaultdict(list)
+    for each in sorted(sightings, key=lambda s: (len(s.suspects), s.investigation.machine)):
+        own = frozenset(each.suspects)
+        groups[next((key for key in groups if key & own), own)].append(each)
+    return list(groups.values())
+
+
+def _own_issues(api: Api) -> list[Issue]:
+    """Closed ones too: an issue that someone closed is not opened again."""
+    return [i for i in api.items("issues", Issue, state="all", creator=BOT) if not i.pull_request]
+
+
+def _naming(issues: Sequence[Issue], suspects: set[str]) -> list[Issue]:
+    marked = ((issue, _MARKER.match(issue.body or "")) for issue in issues)
+    return [issue for issue, marker in marked if marker and suspects & set(marker[1].split())]
+
+
+def _exists(api: Api, suspects: set[str]) -> bool:
+    return bool(_naming(_own_issues(api), suspects))
+
+
+def _title(lead: Sighting) -> str:
+    broke = lead.result.verdict is Verdict.BROKEN
+    what = "is broken" if broke else f"regressed ({wording.line(lead.result).change})"
+    first, last = lead.suspects[0][:8], lead.suspects[-1][:8]
+    where = f"since {last}" if first == last else f"between {first} and {last}"
+    # A title knows no code spans that would keep a name from mentioning someone.
+    text = f"{clip(wording.one_line(lead.result.name), 150)} {clip(what, 60)} {where}"
+    return text.replace("@", "\N{FULLWIDTH COMMERCIAL AT}").replace(
+        "#", "\N{FULLWIDTH NUMBER SIGN}"
+    )
+
+
+def _body(job: Job, group: Sequence[Sighting]) -> str:
+    lead, site = group[0], site_url(job)
+    named = " ".join(commit[:12] for commit in lead.suspects[-_MOST_SUSPECTS:])
+    if len(lead.suspects) == 1:
+        subject = clip(job.repository.subject(lead.suspects[0]), 200)
+        opening = f"{lead.suspects[0]} ({code(subject)}) made this worse"
+    else:
+        opening = (
+            f"One of the {len(lead.suspects)} commits up to {lead.suspects[-1]} made this worse"
+        )
+
+    def at(cut: Cut) -> str:
+        blocks = [
+            f"<!-- stepwatch regression {named} -->\n{opening}. It was measured again, and "
+            "confirmed, on the runner that saw it. This issue closes when the benchmark recovers."
+        ]
+        for each in group:
+            blocks.append(f"## On {code(each.investigation.machine)}")
+            blocks.append(render_page(cut.apply(search_page(each.investigation.search))).rstrip())
+            for change in each.changes[:5]:
+                name = code(clip(change.series.name, 300))
+                link = (
+                    f" ([history]({site}{series_url(change.series, change.commit)}))"
+                    if site
+                    else ""
+                )
+                blocks.append(f"To reproduce {name}{link}:\n\n{code_block(find_command(change))}")
+        return "\n\n".join(blocks)
+
+    return fitted(at, MOST_BODY_BYTES)
+
+
+def _close(job: Job, issue: Issue, group: Sequence[Sighting]) -> None:
+    fixes = [c.undone_by.hash for each in group for c in each.changes if c.undone_by]
+    accepted = all(each.accepted for each in group)
+    recovered = f"The benchmark recovered{f' with {fixes[-1]}' if fixes else ''}."
+    text = "This slowdown was accepted on its pull request." if accepted else recovered
+    path = f"issues/{issue.number}/comments"
+
+    def said() -> bool:
+        comments = job.api.items(path, Comment)
+        return any(c.user and c.user.login == BOT and c.body.startswith(_CLOSING) for c in comments)
+
+    if not said():
+        job.api.create(path, {"body": f"{_CLOSING}\n{text}"}, said)
+    state = {"state": "closed", "state_reason": "not_planned" if accepted else "completed"}
+    job.api.change("PATCH", f"issues/{issue.number}", state)
+    job.summarize(f"Closed #{issue.number}. {text}")

@@ -1,0 +1,108 @@
+"""The steps of a machine's history job. The one that measures is the one without a token."""
+
+import os
+
+from stepwatch.errors import UserError
+from stepwatch.github import names
+from stepwatch.github.api import ApiError
+from stepwatch.github.job import Job
+from stepwatch.github.main_branch import investigations
+from stepwatch.github.main_branch.investigations import Investigation, Places, Watch
+from stepwatch.github.pull_request import plan
+from stepwatch.github.pull_request.acceptance import merged_acceptances
+from stepwatch.github.runner.prepare import Station, open_station
+from stepwatch.github.text import MOST_BODY_BYTES, fitted_page
+from stepwatch.history.acceptances import read_acceptances, write_acceptance
+from stepwatch.history.branch.sync import ResultsBranch
+from stepwatch.history.findings import bench_pattern, find_findings
+from stepwatch.history.read import read_history
+from stepwatch.report.search import search_page
+
+_MOST_SEARCHES = 4  # in one job; the next job takes the rest
+_MOST_BENCHMARKS = 8  # whose ends one search compares
+
+
+def results_branch(job: Job) -> ResultsBranch:
+    job.let_git_in()
+    config = job.config
+    return ResultsBranch(
+        job.root, config.results_dir, config.settings.results_branch, warn=job.warn
+    )
+
+
+def pull(job: Job) -> None:
+    _require_main_branch(job)
+    results_branch(job).fetch()
+    results_dir = job.config.results_dir
+    known = {record.pull_request for record in read_acceptances(results_dir, job.warn)}
+    label = job.config.settings.github.accept_label
+    try:
+        for acceptance in merged_acceptances(job.api, job.repository, label, known):
+            write_acceptance(results_dir, acceptance)
+    except ApiError as error:
+        job.warn(f"accepted slowdowns could not be looked up; the next job tries again: {error}")
+
+
+def push(job: Job, runner_name: str) -> None:
+    _require_main_branch(job)
+    commit = results_branch(job).push(f"Add results of {runner_name}")
+    print(f"Pushed {commit[:8]}." if commit else "There was nothing new to push.")
+
+
+def record(job: Job, runner_name: str) -> None:
+    _require_main_branch(job)
+    runner = plan.runner_named(job.config, runner_name)
+    service = job.config.settings.github
+    watch = _watch(job, runner.name)
+    with open_station(job, runner) as station:
+        flags = ("--machine", runner.name, "--budget", f"{service.history_budget:f}")
+        if status := station.run("stepwatch", "run", *flags):
+            raise UserError(f"`stepwatch run` ended with {status}. The job's log says why.")
+        if service.issues:
+            _investigate(job, station, watch)
+
+
+def _require_main_branch(job: Job) -> None:
+    """The suite is the checkout's, so another branch would put unmerged work in the history."""
+    wanted = f"refs/heads/{job.main_branch.removeprefix('origin/')}"
+    if (ref := os.environ.get("GITHUB_REF")) != wanted:
+        raise UserError(f"the history is recorded from {wanted} alone, not {ref}. Run it there.")
+
+
+def _watch(job: Job, machine: str) -> Watch:
+    """A machine's first job starts the watch, at the push that brought it or else at the tip."""
+    line = job.repository.first_parents("HEAD")
+    on_line = set(line)
+    watches = investigations.read_watches(job.config.results_dir, job.warn)
+    if own := [each for each in watches if each.machine == machine and each.commit in on_line]:
+        return max(own, key=lambda each: line.index(each.commit))
+    workflow = f".github/workflows/{names.HISTORY_WORKFLOW}"
+    set_up = job.repository.run("rev-list", "--first-parent", "HEAD", "--", workflow).split()[-1:]
+    before = job.event.before if job.event.before in on_line else line[0]
+    watch = Watch(commit=min([before or line[0], *set_up], key=line.index), machine=machine)
+    investigations.store(job.config.results_dir, watch)
+    return watch
+
+
+def _investigate(job: Job, station: Station, watch: Watch) -> None:
+    results_dir = job.config.results_dir
+    history = read_history(results_dir, config=job.config, warn=job.warn)
+    done = investigations.read_investigations(results_dir, job.warn)
+    places = Places(history)
+    waiting = investigations.uninvestigated(find_findings(history), places, watch, done)
+    for changes in list(waiting)[:_MOST_SEARCHES]:
+        good, bad = changes[0].previous.hash, changes[0].commit.hash
+        alike = [c for c in changes if c.previous.hash == good]
+        benchmarks = tuple(dict.fromkeys(change.series.name for change in alike))
+        patterns = [bench_pattern(name) for name in benchmarks[:_MOST_BENCHMARKS]]
+        found = station.search(f"{good}..{bad}", patterns)
+        wider = places.widened(good, bad, watch.commit)
+        if found and found.outcome == "no-change" and wider != (good, bad):
+            found = station.search("..".join(wider), patterns) or found
+        if found is None:
+            job.warn(f"the change at {bad[:8]} could not be searched; the next job tries again")
+            continue
+        settled = investigations.settled_by(found, benchmarks)
+        record = Investigation(commit=bad, machine=watch.machine, benchmarks=settled, search=found)
+        investigations.store(results_dir, record)
+        job.summarize(fitted_page(search_page(found), MOST_BODY_BYTES))

@@ -1,0 +1,125 @@
+"""What the comment, the check and the summary say. Others' text only ever appears as code."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stepwatch.config.quantities import count
+from stepwatch.github.pull_request.outcome import Outcome, RunnerOutcome
+from stepwatch.github.text import Cut, fitted
+from stepwatch.history.findings import bench_pattern
+from stepwatch.report import wording
+from stepwatch.report.markdown import code, code_block, folded, render_page
+from stepwatch.results.comparison import Comparison
+from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import clip
+
+_MOST_REPRODUCED = 5
+_MOST_EDITS = 10
+
+
+def title(outcome: Outcome) -> str:
+    results = [row for r in outcome.runners if r.comparison for row in r.comparison.findings]
+    failing = wording.tally(row for row in results if row.fails_gate)
+    lost = count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
+    gaps = f"{lost} did not measure" if any(r.is_incomplete for r in outcome.runners) else ""
+    if outcome.is_waiting:
+        return f"Measuring: {failing} so far" if outcome.is_worse else "Measuring"
+    if outcome.exit_code == 2:
+        return f"Incomplete: {gaps}"
+    if outcome.is_worse:
+        opening = f"{'Accepted' if outcome.is_accepted else 'Failed'}: {failing}"
+    elif noted := wording.tally(
+        r for r in results if r.verdict in (Verdict.BROKEN, Verdict.REGRESSED)
+    ):
+        opening = f"Passed, with {noted} outside the gate"
+    elif undecided := sum(row.verdict is Verdict.INCONCLUSIVE for row in results):
+        opening = f"No regression found, but {undecided} inconclusive"
+    elif all(row.pairs == 0 for row in results):
+        opening = "Nothing to compare with"
+    else:
+        opening = "No regression"
+    return f"{opening}; {gaps}" if gaps else opening
+
+
+def render(outcome: Outcome, most_bytes: int) -> str:
+    pages = {r.runner.name: wording.page(r.comparison) for r in outcome.runners if r.comparison}
+    opening = [f"## stepwatch: {title(outcome)}", *_notices(outcome), _overview(outcome)]
+    closing = f"<sub>For {outcome.head[:8]} · [logs and HTML report]({outcome.run_url})</sub>"
+
+    def at(cut: Cut) -> str:
+        sections = (
+            _section(each, cut.apply(pages[each.runner.name]), each.comparison)
+            for each in outcome.runners
+            if each.comparison
+        )
+        return "\n\n".join([*opening, *sections, closing]) + "\n"
+
+    return fitted(at, most_bytes)
+
+
+def _notices(outcome: Outcome) -> Iterator[str]:
+    label, labelling = code(outcome.label), outcome.labelling
+    if outcome.gate_edits:
+        edits = outcome.gate_edits
+        listed = ", ".join(code(clip(path, 200)) for path in edits[:_MOST_EDITS])
+        more = f" and {len(edits) - _MOST_EDITS} more" * (len(edits) > _MOST_EDITS)
+        yield (
+            f"> [!WARNING]\n> This pull request edits what judges it: {listed}{more}. Thresholds, "
+            "rules and runners come from the base; the suite and the workflow are its own."
+        )
+    if not outcome.is_worse:
+        return
+    if labelling and labelling.standing == "accepted":
+        yield f"{code(labelling.user)} accepted this with the label {label}, for this commit only."
+        return
+    if labelling and labelling.standing == "stale":
+        yield f"The label {label} was set before this commit was pushed, so it does not count."
+    elif labelling:
+        yield f"{code(labelling.user)} set the label {label}, but has no write permission."
+    yield f"If this is intended, someone with write permission can set the label {label}."
+
+
+def _overview(outcome: Outcome) -> str:
+    rows = [f"| {code(each.runner.name)} | {_status(each)} |" for each in outcome.runners]
+    return "\n".join(["| Runner | Result |", "|---|---|", *rows])
+
+
+def _status(outcome: RunnerOutcome) -> str:
+    said = [wording.tally(outcome.comparison.findings)] if outcome.comparison else []
+    sharded = outcome.runner.shards > 1
+    for lost in outcome.lost[:3]:
+        which = f"shard {lost.part.shard} " if sharded else ""
+        said.append(f"**{which}{lost.state}**: {code(clip(lost.reason, 400), in_table=True)}")
+    if len(outcome.lost) > 3:
+        said.append(f"**{len(outcome.lost) - 3} more shards** gave no result")
+    if outcome.is_waiting:
+        said.append("waiting")
+    elif outcome.is_incomplete and not outcome.lost:
+        said.append("**nothing was measured**")
+    return "; ".join(filter(None, said))
+
+
+def _section(outcome: RunnerOutcome, page: wording.Page, comparison: Comparison) -> str:
+    name = outcome.runner.name
+    # One shard's good news is not the runner's.
+    partial = outcome.lost or outcome.is_waiting
+    headline = f"Incomplete: {wording.tally(comparison.findings)}" if partial else page.headline
+    body = render_page(replace(page, headline=f"{code(name)} · {headline}")).rstrip()
+    if outcome.is_worse:
+        return f"{body}\n\nTo reproduce it:\n\n{code_block(_command(outcome, comparison))}"
+    quiet = all(row.verdict in (Verdict.UNCHANGED, Verdict.SKIPPED) for row in comparison.findings)
+    if quiet and not comparison.notes and not outcome.is_incomplete:
+        return folded(f"Details of <code>{name}</code>", body)
+    return body
+
+
+def _command(outcome: RunnerOutcome, comparison: Comparison) -> str:
+    runner, merge = outcome.runner, comparison.head
+    chosen = {"STEPWATCH_BACKENDS": ",".join(runner.backends), "STEPWATCH_PRESET": runner.preset}
+    words = [f"{key}={shlex.quote(text)}" for key, text in chosen.items() if text]
+    words += ["stepwatch", "compare", comparison.base[:12], merge[:12]]
+    failing = [row.name for row in comparison.results if row.fails_gate]
+    if len(failing) <= _MOST_REPRODUCED and all(len(name) <= 300 for name in failing):
+        words += [f"--bench {shlex.quote(bench_pattern(name))}" for name in failing]
+    return f"git fetch origin {merge} && git switch --detach {merge[:12]}\n{' '.join(words)}"

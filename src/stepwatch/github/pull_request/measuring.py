@@ -1,0 +1,122 @@
+"""The job that measures one shard of a pull request on one runner."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from stepwatch.config.project import Config, means_overlay
+from stepwatch.errors import UserError
+from stepwatch.files import check_writable_folder, write_atomically
+from stepwatch.github.job import Job
+from stepwatch.github.pull_request import plan
+from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile, parse
+from stepwatch.github.runner.prepare import open_station, recipe
+from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
+from stepwatch.measure.discovery import Cell
+from stepwatch.measure.selection import Selection
+from stepwatch.measure.side import Problem
+from stepwatch.report import wording
+from stepwatch.report.json_form import render_json
+
+
+class EmptyShard(UserError):
+    """The suite has fewer benchmarks than the runner has shards."""
+
+
+class Shard(Selection):
+    """Whatever one process measures, or one metric restates, stays in one shard."""
+
+    def __init__(self, number: int, count: int) -> None:
+        super().__init__()
+        self._number, self._count = number, count
+
+    def choose(self, cells: Mapping[str, Cell]) -> list[Cell]:
+        def family(cell: Cell) -> str:
+            source = next((cells[name] for name in cell.source_names if name in cells), cell)
+            return source.group
+
+        # Dealt in the suite's order, every cell of one backend could fall to the same shard.
+        families = sorted(
+            {family(cell) for cell in cells.values()},
+            key=lambda name: hashlib.sha256(name.encode()).digest(),
+        )
+        own = set(families[self._number - 1 :: self._count])
+        return [cell for cell in cells.values() if family(cell) in own]
+
+    def nothing_matches(self, names: Sequence[str], failed: Mapping[str, Problem]) -> UserError:
+        return EmptyShard() if names else super().nothing_matches(names, failed)
+
+
+def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
+    """Leaves a part file whatever happens. The verdict is the report's to give."""
+    change = plan.proposed_change(job)
+    base_config = plan.config_at(job, change.base)
+    part = plan.Part(plan.runner_named(base_config, runner_name), shard)
+    path = out / FILE_NAME
+    check_writable_folder(out, f"cannot write {path}")
+    path.unlink(missing_ok=True)
+    try:
+        with open_station(job, part.runner) as station:
+            flags: list[object] = ["--runner", runner_name, "--shard", shard, "--out", out]
+            if _uses_overlay(job.config):
+                try:
+                    own = station.environments.python_for(
+                        recipe(base_config, part.runner, change.base)
+                    )
+                except UserError as error:
+                    # Or else the pull request that repairs the dependencies could never pass.
+                    job.warn(f"base is measured on head's packages: {error}")
+                    own = station.python
+                flags += ["--base-python", own] if own != station.python else []
+            status = station.run("stepwatch", "github", "compare", *flags)
+        if not path.exists():
+            raise UserError(f"the comparison ended with {status}. The job's log says why.")
+    except UserError as error:
+        _write(path, PartFile(part=part.name, head=change.head, error=str(error)))
+    written = parse(path.read_bytes())
+    if written.error:
+        raise UserError(written.error)
+    if written.comparison:
+        job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
+
+
+def compare(job: Job, runner_name: str, shard: int, out: Path, base_python: str | None) -> None:
+    """The half of `measure` that runs in the runner's environment."""
+    # Imported here, since they take a second and the other half has no use for them.
+    from stepwatch.comparing.run import CompareRequest, run_comparison
+    from stepwatch.measure.session import RigOptions
+    from stepwatch.report.forms import show
+    from stepwatch.report.progress import progress_on_stderr
+
+    change = plan.proposed_change(job)
+    config = plan.gated(job.config, plan.config_at(job, change.base))
+    part = plan.Part(plan.runner_named(config, runner_name), shard)
+    request = CompareRequest(
+        base=change.base,
+        head=change.merge,
+        selection=Shard(shard, part.runner.shards),
+        rig=RigOptions(base_python=base_python),
+        parts=len(plan.parts(config)),
+    )
+    comparison, problem = None, None
+    try:
+        with progress_on_stderr() as progress:
+            comparison = run_comparison(config, request, progress)
+    except EmptyShard:
+        print("The suite has no benchmark left for this shard.")
+    except UserError as error:
+        problem = str(error)
+    _write(
+        out / FILE_NAME,
+        PartFile(part=part.name, head=change.head, comparison=comparison, error=problem),
+    )
+    if comparison:
+        show(comparison, wording.page(comparison))
+
+
+def _uses_overlay(config: Config) -> bool:
+    return means_overlay(config.asv.environment_type, config.settings.environment)
+
+
+def _write(path: Path, part: PartFile) -> None:
+    write_atomically(path, render_json(part))

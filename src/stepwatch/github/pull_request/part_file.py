@@ -1,0 +1,68 @@
+"""What a measuring job hands to the report. Whoever reads one must take it for untrusted."""
+
+import io
+import json
+import re
+import zipfile
+import zlib
+from typing import Literal
+
+import msgspec
+
+from stepwatch.report import html, wording
+from stepwatch.report.json_form import render_json
+from stepwatch.results.comparison import Comparison
+from stepwatch.text import decode_json
+
+FILE_NAME = "part.json"
+MOST_BYTES = 16 * 2**20
+_HASH = re.compile(r"[0-9a-f]{40,64}")
+
+
+class PartFile(msgspec.Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    part: str
+    head: str  # the pull request's, not the test merge
+    comparison: Comparison | None = None  # None with no error: a shard with no benchmark left
+    error: str | None = None
+
+
+def parse(content: bytes) -> PartFile:
+    return msgspec.convert(json.loads(decode_json(content)), PartFile)
+
+
+def read_archive(archive: bytes, part: str, head: str) -> PartFile:
+    """Raises ValueError with the reason. Nothing is extracted to disk."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+            member = opened.getinfo(FILE_NAME)
+            # Only these two are decompressed a bounded piece at a time.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("it is compressed in a way that GitHub does not use")
+            with opened.open(member) as stream:
+                content = stream.read(MOST_BYTES + 1)
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError):
+        raise ValueError(f"it is not an archive with a readable {FILE_NAME}") from None
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"it is over {MOST_BYTES // 2**20} MiB")
+    try:
+        found = parse(content)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if (found.part, found.head) != (part, head):
+        raise ValueError("it belongs to another commit or runner")
+    if found.comparison:
+        _check(found.comparison)
+    return found
+
+
+def _check(comparison: Comparison) -> None:
+    if not (_HASH.fullmatch(comparison.base) and _HASH.fullmatch(comparison.head)):
+        raise ValueError("its commits are not hashes")
+    if not comparison.results:
+        raise ValueError("it holds no results")
+    try:
+        render_json(comparison)  # refuses NaN and infinity
+        html.render_page(wording.page(comparison))
+    except (ArithmeticError, ValueError):
+        raise ValueError("its figures are impossible") from None

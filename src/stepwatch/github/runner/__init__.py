@@ -1,0 +1,1 @@
+"""Making a runner ready to measure."""

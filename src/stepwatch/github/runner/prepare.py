@@ -1,0 +1,106 @@
+"""A runner made ready to measure: its devices locked, its environment built, its backends seen."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+
+import stepwatch
+from stepwatch.backends.probing import probe_apart
+from stepwatch.config.project import Config
+from stepwatch.config.service import Runner
+from stepwatch.environments import device_lock
+from stepwatch.environments.asv_env import WITHHELD
+from stepwatch.errors import UserError
+from stepwatch.github.job import Job, variable
+from stepwatch.github.pull_request.plan import runners
+from stepwatch.github.runner.venvs import Environments, Recipe
+from stepwatch.results.search import Search
+
+_PROBE_TIMEOUT_S = 600
+_CLEANING_UP_S = 7  # the runner kills a cancelled step after ten
+
+
+@dataclass(frozen=True)
+class Station:
+    python: Path
+    environments: Environments
+    variables: Mapping[str, str]
+    config: Config
+
+    def run(self, module: str, *arguments: object) -> int:
+        """Run stepwatch or asv in the runner's environment, with no token."""
+        command = [self.python, "-P", "-m", module, *arguments, "--config", self.config.path]
+        with subprocess.Popen(
+            list(map(str, command)), env=self.variables, stdin=subprocess.DEVNULL
+        ) as child:
+            try:
+                return child.wait()
+            except KeyboardInterrupt:
+                child.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(_CLEANING_UP_S)
+                child.kill()
+                raise
+
+    def search(self, span: str, patterns: Sequence[str]) -> Search | None:
+        """None if the search could not be made. It has then said why."""
+        with tempfile.TemporaryDirectory(prefix="stepwatch-") as scratch:
+            path = Path(scratch, "search.json")
+            self.run("stepwatch", "find", span, *(f"--bench={p}" for p in patterns), "--json", path)
+            return msgspec.json.decode(path.read_bytes(), type=Search) if path.exists() else None
+
+
+def recipe(config: Config, runner: Runner, commit: str) -> Recipe:
+    """By `config`'s own entry for this runner, since a pull request may change how to install."""
+    own = next((each for each in runners(config) if each.name == runner.name), runner)
+    install = config.settings.github.install if own.install is None else own.install
+    return Recipe(commit, install, own.python, config.asv.repo_subdir)
+
+
+@contextlib.contextmanager
+def open_station(job: Job, runner: Runner) -> Iterator[Station]:
+    variables = {key: text for key, text in os.environ.items() if not key.startswith(WITHHELD)}
+    kept = Path(variable("RUNNER_TOOL_CACHE"), "stepwatch", job.repository_name, "environments")
+    environments = Environments(kept / runner.name, job.repository, variables)
+    with (
+        device_lock.holding(device_lock.devices(runner.backends)),
+        tempfile.TemporaryDirectory(prefix="stepwatch-") as lent,
+    ):
+        python = environments.python_for(recipe(job.config, runner, job.repository.resolve("HEAD")))
+        _lend_stepwatch(Path(lent))
+        chosen = {
+            "PYTHONPATH": os.pathsep.join(filter(None, [lent, variables.get("PYTHONPATH")])),
+            "PYTHONUNBUFFERED": "1",
+            "STEPWATCH_BACKENDS": ",".join(runner.backends),
+            "STEPWATCH_PRESET": runner.preset,
+        }
+        inside = variables | {key: text for key, text in chosen.items() if text}
+        station = Station(python, environments, inside, job.config)
+        _require_backends(station, runner)
+        yield station
+
+
+def _lend_stepwatch(folder: Path) -> None:
+    """This very copy runs in the environment, whatever the project installed under its name."""
+    (folder / "stepwatch").symlink_to(Path(stepwatch.__file__).parent)
+    version = metadata.version("stepwatch")
+    (info := folder / f"stepwatch-{version}.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: stepwatch\nVersion: {version}\n")
+
+
+def _require_backends(station: Station, runner: Runner) -> None:
+    if not runner.backends:
+        return
+    probes = probe_apart(str(station.python), runner.backends, _PROBE_TIMEOUT_S, station.variables)
+    if absent := [f"{probe.backend} ({probe.absent})" for probe in probes if probe.absent]:
+        raise UserError(
+            f"the runner {runner.name} lacks {', and '.join(absent)}. Repair the machine or its "
+            '"install" command, or change its "backends" in asv.conf.json.'
+        )

@@ -1,0 +1,126 @@
+"""The Python environments that a runner keeps between jobs, one for each set of dependencies."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import filelock
+
+from stepwatch.environments.checkouts.tree import check_out
+from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.errors import UserError
+from stepwatch.git import GitError, Repository
+from stepwatch.github.runner.installing import usual_install
+from stepwatch.measure.pairing import dependency_files
+
+_KEPT = 4
+_IN_USE_S = 24 * 3600  # longer than a job may run
+_READY = "ready"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    commit: str
+    install: str | None  # None: what the commit's files suggest
+    python: str | None
+    subdir: str  # the project's folder in the repository
+
+
+@dataclass(frozen=True)
+class Environments:
+    folder: Path
+    repository: Repository
+    variables: Mapping[str, str]
+
+    def python_for(self, recipe: Recipe) -> Path:
+        """Built on first use. One whose build broke off is built again."""
+        files = self._dependency_blobs(recipe.commit)
+        install = self.install_command(recipe)
+        if not install and not recipe.python:
+            return Path(sys.executable)  # it would hold nothing that ours does not
+        host = describe_interpreter(recipe.python or sys.executable)
+        executable = str(Path(host.executable).resolve())
+        key = json.dumps([files, install, executable, host.version, _own_requirements()])
+        home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
+        python = home / "venv" / "bin" / "python"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / "lock"):
+            if (home / _READY).exists() and python.exists():
+                print(f"Reusing the environment {home.name}", flush=True)
+            else:
+                print(f"Building the environment {home.name} for {recipe.commit[:8]}", flush=True)
+                self._build(home, host.executable, recipe.commit, install)
+            (home / _READY).touch()
+            prune(self.folder)
+        return python
+
+    def _dependency_blobs(self, commit: str) -> dict[str, str]:
+        entries = self.repository.run("ls-tree", "-r", "-z", commit).split("\0")[:-1]
+        blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
+        return {path: blobs[path] for path in dependency_files(blobs)}
+
+    def install_command(self, recipe: Recipe) -> str:
+        def read(path: str) -> str | None:
+            with contextlib.suppress(GitError):
+                return self.repository.run("cat-file", "blob", f"{recipe.commit}:{path}")
+            return None
+
+        return usual_install(read, recipe.subdir) if recipe.install is None else recipe.install
+
+    def _build(self, home: Path, host: str, commit: str, install: str) -> None:
+        shutil.rmtree(home, ignore_errors=True)
+        venv, source = home / "venv", home / "source"
+        python = str(venv / "bin" / "python")
+        self._run(
+            "making a virtual environment", [host, "-I", "-m", "venv", str(venv)], self.folder
+        )
+        # A copy that stays, because an editable install points into it.
+        for gap in check_out(self.repository, commit, source):
+            print(gap, flush=True)
+        activated = {
+            "PATH": os.pathsep.join([str(venv / "bin"), self.variables.get("PATH", "")]),
+            "VIRTUAL_ENV": str(venv),
+            "UV_PROJECT_ENVIRONMENT": str(venv),
+        }
+        self._run(f"`{install}`", ["bash", "-eo", "pipefail", "-c", install], source, **activated)
+        # stepwatch runs in here, so that it can fork its workers, but may not move a version. Our
+        # own pip installs what it needs, since `uv sync` takes the environment's away.
+        found = metadata.distributions(path=list(describe_interpreter(python).sites))
+        pins = (f"{each.name}=={each.version}\n" for each in found if each.name != "pip")
+        (home / "pins.txt").write_text("".join(pins))
+        pip = [sys.executable, "-P", "-m", "pip", "--python", python, "--disable-pip-version-check"]
+        adding = [*pip, "install", "--quiet", "--constraint", "pins.txt", *_own_requirements()]
+        self._run("adding what stepwatch needs to the project's packages", adding, home)
+
+    def _run(self, what: str, command: Sequence[str], cwd: Path, **more: str) -> None:
+        variables = {**self.variables, **more}
+        if status := subprocess.call(command, cwd=cwd, env=variables, stdin=subprocess.DEVNULL):
+            raise UserError(
+                f"the environment could not be built: {what} exited with {status}. The job's log "
+                'has its output. Check the runner\'s "install" and "python" in asv.conf.json.'
+            )
+
+
+def prune(folder: Path) -> None:
+    """Keep the most recently used, and any that a running job could be using."""
+
+    def used(home: Path) -> float:
+        return (home / _READY if (home / _READY).exists() else home).stat().st_mtime
+
+    homes = sorted(filter(Path.is_dir, folder.iterdir()), key=used, reverse=True)
+    for home in homes[_KEPT:]:
+        if time.time() - used(home) > _IN_USE_S:
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def _own_requirements() -> list[str]:
+    return [text for text in metadata.requires("stepwatch") or () if "extra ==" not in text]

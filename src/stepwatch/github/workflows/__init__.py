@@ -1,0 +1,1 @@
+"""The workflow files that `stepwatch init` writes."""

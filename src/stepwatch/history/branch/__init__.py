@@ -1,0 +1,1 @@
+"""Keeping a results folder on a git branch."""

@@ -1,0 +1,1 @@
+"""The files of a results folder: asv's, and our records beside them."""

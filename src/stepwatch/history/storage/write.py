@@ -1,0 +1,181 @@
+"""Recording measurements in a standard asv results folder."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from asv.results import get_filename
+from asv_runner.statistics import compute_stats
+
+from stepwatch.errors import UserError
+from stepwatch.files import write_atomically
+from stepwatch.history.machine import Machine
+from stepwatch.history.storage.asv_format import ASV_FORMAT, DamagedError, Json, combinations
+from stepwatch.history.storage.records import Warn, warn_on_stderr
+from stepwatch.history.storage.rows import (
+    Content,
+    Row,
+    add_results,
+    dump_result,
+    parse_object,
+    parse_result,
+)
+from stepwatch.history.storage.storing import dump_object, is_plain_name, locked, read_or_set_aside
+
+Description = Mapping[str, Any]  # an entry of benchmarks.json
+
+
+class NoValue(Enum):
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """In the benchmark's unit, for one call. NaN or infinity among them makes a failure."""
+
+    values: Sequence[float]
+    number: int = 1  # the calls that each sample averages
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A cell's key is its place in `itertools.product(*params)`, or 0 without parameters."""
+
+    benchmark: Description
+    cells: Mapping[int, Samples | NoValue]
+    duration_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The attributes of the same names on asv's environment."""
+
+    name: str
+    python: str
+    requirements: Mapping[str, str | None] = field(default_factory=dict)
+    env_vars: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not is_plain_name(self.name):
+            raise UserError(f"the environment name {self.name!r} cannot be part of a file name.")
+
+
+@dataclass(frozen=True)
+class ResultStore:
+    """The results of one machine and environment. Commits are full hashes."""
+
+    results_dir: Path
+    machine: Machine
+    environment: Environment
+    warn: Warn = warn_on_stderr
+    # For benchmarks.json. An older commit, which is measured later, may have other parameters.
+    newest: Mapping[str, Description] = field(default_factory=dict)
+
+    def has(self, commit: str) -> bool:
+        """Whether anything is recorded for the commit. No file is opened."""
+        return self._path(commit).is_file()
+
+    def missing(
+        self, commit: str, benchmarks: Iterable[Description], *, any_version: bool = False
+    ) -> dict[str, list[int]]:
+        """By benchmark, the cells with no value, skip or failure at its present version.
+
+        With `any_version`, a row of another version counts as whole, so that it is never replaced.
+        """
+        path = self._path(commit)
+        try:
+            rows = parse_result(path.read_bytes(), str(path)).rows
+        except (OSError, DamagedError):
+            rows = {}
+        missing = {}
+        for benchmark in benchmarks:
+            row = rows.get(benchmark["name"])
+            # As in asv, a row from before there were versions matches any.
+            current = row is None or row.version in (None, benchmark.get("version"))
+            if any_version and not current:
+                continue
+            tried = row.cells if row and current else {}
+            keys = combinations(_params(benchmark))
+            if cells := [i for i, key in enumerate(keys) if key not in tried]:
+                missing[benchmark["name"]] = cells
+        return missing
+
+    def write(self, commit: str, author_date_s: float, results: Sequence[Measured]) -> Path:
+        """Add to the commit's file, which keeps every row and cell that is not replaced."""
+        with locked(self.results_dir):
+            return self._write(commit, author_date_s, results)
+
+    def write_build_failure(
+        self, commit: str, author_date_s: float, benchmarks: Sequence[Description]
+    ) -> Path:
+        """Fail every cell that has no result yet, which is how asv records a failed build."""
+        with locked(self.results_dir):
+            missing = self.missing(commit, benchmarks, any_version=True)
+            failures = [
+                Measured(benchmark, dict.fromkeys(missing[benchmark["name"]], NoValue.FAILED))
+                for benchmark in benchmarks
+                if benchmark["name"] in missing
+            ]
+            return self._write(commit, author_date_s, failures)
+
+    def _path(self, commit: str) -> Path:
+        name: str = get_filename(self.machine.name, commit, self.environment.name)
+        return self.results_dir / name
+
+    def _write(self, commit: str, author_date_s: float, results: Sequence[Measured]) -> Path:
+        path = self._path(commit)
+        machine = {**self.machine.fields, "machine": self.machine.name}
+        environment = self.environment
+        header = {
+            "commit_hash": commit,
+            "env_name": environment.name,
+            "date": round(author_date_s * 1000),
+            "params": {**machine, "python": environment.python, **environment.requirements},
+            "python": environment.python,
+            "requirements": dict(environment.requirements),
+            "env_vars": dict(environment.env_vars),
+            "durations": {},
+        }
+        file = Content(header, {})
+        file = add_results(read_or_set_aside(path, parse_result, self.warn) or file, file)
+        for each in results:
+            file = add_results(file, Content(header, {each.benchmark["name"]: _row(each)}))
+
+        # The result goes last, so that an interruption never leaves one that asv cannot place.
+        described = {each.benchmark["name"]: dict(each.benchmark) for each in results}
+        described |= {name: dict(self.newest[name]) for name in described if name in self.newest}
+        listing = self.results_dir / "benchmarks.json"
+        old = read_or_set_aside(listing, parse_object, self.warn) or {}
+        if (new := old | described | {"version": ASV_FORMAT}) != old:
+            write_atomically(listing, dump_object(new))
+        read_or_set_aside(path.with_name("machine.json"), parse_object, self.warn)
+        write_atomically(path.with_name("machine.json"), dump_object(machine | {"version": 1}))
+        write_atomically(path, dump_result(file))
+        return path
+
+
+def _params(benchmark: Description) -> list[list[str]]:
+    return [list(values) for values in benchmark.get("params") or []]
+
+
+def _row(measured: Measured) -> Row:
+    params = _params(measured.benchmark)
+    keys = combinations(params)
+    cells = {keys[i]: _cell(outcome) for i, outcome in measured.cells.items()}
+    now_ms = time.time_ns() // 1_000_000
+    return Row(params, measured.benchmark.get("version"), now_ms, cells, measured.duration_s)
+
+
+def _cell(outcome: Samples | NoValue) -> Json:
+    if isinstance(outcome, NoValue):
+        return {"result": math.nan if outcome is NoValue.SKIPPED else None}
+    samples = [float(value) for value in outcome.values]
+    if not samples or not all(map(math.isfinite, samples)):
+        return {"result": None}  # asv would take NaN for a skip, and pass a diverged loss
+    median, stats = compute_stats(samples, outcome.number)
+    return {"result": median, "samples": samples} | {f"stats_{k}": v for k, v in stats.items()}

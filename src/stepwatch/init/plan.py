@@ -1,0 +1,160 @@
+"""The files that a repository needs. Nothing here writes."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwatch.config.project import Config, find_config, load_config, means_overlay, parse_config
+from stepwatch.errors import UserError
+from stepwatch.git import GitError, Repository, git
+from stepwatch.github.runner.installing import usual_install
+from stepwatch.github.workflows.render import likely_main_branch
+from stepwatch.init.config_text import new_config, with_settings
+from stepwatch.init.starter import starter_suite
+from stepwatch.init.survey import Survey, survey
+from stepwatch.measure.discovery import python_files
+from stepwatch.text import decode_json, well_formed
+
+_DEFINES_A_BENCHMARK = re.compile(
+    rb"def (time|timeraw|track|mem|peakmem)_\w|(from|import) stepwatch\b"
+)
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: Path
+    text: str
+    remark: str = ""
+    only_adds: bool = False  # what the file holds now is all still there
+
+
+def find_repository(folder: Path) -> Repository:
+    try:
+        return Repository(Path(git(folder, "rev-parse", "--show-toplevel")).resolve())
+    except GitError as error:
+        raise UserError(
+            f"{folder} is not in a git working tree. Go to your repository, or run `git init`.\n"
+            f"{error}"
+        ) from None
+
+
+def plan_config(repository: Repository, path: Path | None) -> tuple[Config, FileChange | None]:
+    """The configuration as it will be, and the change that makes it so."""
+    path = path or find_config(Path.cwd())
+    if path is None:
+        path, branch = repository.path / "asv.conf.json", likely_main_branch(repository)
+        suite = _free_suite_folder(repository.path)
+        settings = _start(repository, branch) | _runner_install(repository.path)
+        text = new_config(well_formed(_project_name(repository)), branch, suite, settings)
+        return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
+    config = load_config(path)
+    if "stepwatch" in config.document:
+        return config, None
+    is_this_one = config.locate(config.asv.repo) == repository.path
+    settings = _start(repository, config.asv.branches[0]) if is_this_one else {}
+    remark = 'a "stepwatch" section'
+    if not means_overlay(kind := config.asv.environment_type):
+        settings["environment"] = "overlay"
+        remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
+    text = with_settings(decode_json(config.path.read_bytes()), settings)
+    change = FileChange(config.path, text, remark, only_adds=True)
+    return parse_config(text.encode(), config.path), change
+
+
+def has_suite(config: Config) -> bool:
+    return any(path.stat().st_size for path in python_files(config.suite_dir))
+
+
+def plan_suite(config: Config, found: Survey) -> tuple[list[FileChange], tuple[str, ...]]:
+    starter = starter_suite(found)
+    changes = [FileChange(config.suite_dir / "starter.py", starter.source, starter.measures)]
+    if not (marker := config.suite_dir / "__init__.py").exists():
+        changes.insert(0, FileChange(marker, ""))
+    return changes, starter.warnings
+
+
+def plan_ignore_rules(config: Config, repository: Repository) -> FileChange | None:
+    rules = []
+    for folder in unignored_folders(config, repository):
+        parts = folder.relative_to(repository.path).parts
+        parts = parts[: parts.index(".asv") + 1] if ".asv" in parts else parts
+        rules.append("/" + re.sub(r"([][*?\\])", r"\\\1", "/".join(parts)) + "/")
+    if not (rules := list(dict.fromkeys(rules))):
+        return None
+    path = repository.path / ".gitignore"
+    old = os.fsdecode(path.read_bytes()) if path.exists() else ""
+    newline = "\r\n" if "\r\n" in old else "\n"
+    gap = "" if not old else newline if old.endswith("\n") else newline * 2
+    added = "".join(line + newline for line in ("# stepwatch", *rules))
+    return FileChange(path, old + gap + added, ", ".join(rules), only_adds=True)
+
+
+def unignored_folders(config: Config, repository: Repository) -> Iterator[Path]:
+    """Where we write, and git would show it. A project may track its results on purpose."""
+    for folder in config.output_dirs:
+        if repository.path not in folder.parents:
+            continue
+        name = folder.relative_to(repository.path).as_posix()
+        if repository.run("--literal-pathspecs", "ls-files", "--", name):
+            continue
+        try:
+            repository.run("check-ignore", "--", f"./{name}/any")
+        except GitError:
+            yield folder
+
+
+def obstacles(config: Config, repository: Repository, written: Iterable[Path]) -> Iterator[str]:
+    """What would keep the set-up from a runner, or this checkout from being measured."""
+    root = repository.path
+    inside = (path.relative_to(root) for path in written if path.is_relative_to(root))
+    with contextlib.suppress(GitError):  # which is how git says that it ignores none
+        asked = "".join(f"./{path}\0" for path in inside)
+        ignored = git(root, "check-ignore", "--stdin", "-z", stdin=asked).split("\0")[:-1]
+        names = shlex.join(os.path.relpath(root / name) for name in ignored)
+        yield f"git ignores files that must be committed. Run `git add --force {names}`."
+    if ":" in config.asv.repo and not config.locate(config.asv.repo).exists():
+        here = os.path.relpath(root, config.path.parent)
+        yield (
+            f'"repo" in {config.path.name} is a URL, so stepwatch measures a mirror of it, and not '
+            f'your work. To measure this checkout, set "repo": "{here}".'
+        )
+
+
+def _start(repository: Repository, branch: str | None) -> dict[str, object]:
+    """The newest commit of the main branch that is part of this checkout."""
+    try:
+        return {"start": repository.merge_base(repository.main_branch(branch), "HEAD")}
+    except UserError:
+        return {}
+
+
+def _runner_install(root: Path) -> dict[str, object]:
+    """Scripts that list no dependencies would leave a runner without their framework."""
+
+    def read(name: str) -> str | None:
+        return os.fsdecode((root / name).read_bytes()) if (root / name).is_file() else None
+
+    if usual_install(read):
+        return {}
+    packages = ["'mlx[cpu]'" if name == "mlx" else name for name in survey(root).frameworks]
+    return {"github": {"install": f"pip install {' '.join(packages)}"}} if packages else {}
+
+
+def _project_name(repository: Repository) -> str:
+    """A linked worktree's own folder is usually named for its branch."""
+    common = Path(repository.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    return (common.parent if common.name == ".git" else repository.path).name
+
+
+def _free_suite_folder(root: Path) -> str:
+    """asv imports every module of a suite, and so would run any scripts that share its folder."""
+    usual = root / "benchmarks"
+    if usual.is_file():
+        return "asv_suite"
+    sources = [path.read_bytes() for path in python_files(usual)]
+    is_suite = (usual / "__init__.py").is_file() and any(map(_DEFINES_A_BENCHMARK.search, sources))
+    return "benchmarks" if is_suite or not any(sources) else "benchmarks/asv_suite"

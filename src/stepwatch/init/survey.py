@@ -1,0 +1,135 @@
+"""What a repository holds, learned without running any of it."""
+
+import ast
+import keyword
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwatch.environments import build_detection
+from stepwatch.git import git
+
+_FRAMEWORKS = ("torch", "transformers", "mlx")
+_NOT_THE_PRODUCT = re.compile(
+    r"tests?|testing|test_.*|.*_test|conftest|setup|noxfile|docs?|examples?|bench(mark)?s?|scripts"
+    r"|tools|third_party|vendor|__main__"
+)
+# Calls that a library makes as it is imported. Any other may be a script starting its work.
+_HARMLESS_CALL = re.compile(
+    r"get_?[lL]ogger|basicConfig|filterwarnings|TypeVar|NewType|ParamSpec|namedtuple|compile|Path"
+    r"|resolve|dirname|abspath|join|get|getenv|device|is_available|manual_seed|seed|partial|object"
+    r"|dict|list|set|frozenset|tuple|int|float|str|len|range|hasattr|getattr|sqrt|log|append|insert"
+    r"|extend|update"
+)
+_LARGEST_MODULE_BYTES = 2**20
+_MOST_MODULES = 40
+
+
+@dataclass(frozen=True)
+class Survey:
+    roots: tuple[Path, ...]
+    layout: str  # in words
+    is_built: bool
+    frameworks: tuple[str, ...]
+    packages: tuple[str, ...]
+    modules: tuple[str, ...]  # worth importing, and with no script's work at their top level
+
+
+def survey(project: Path) -> Survey:
+    roots = build_detection.source_roots(project)
+    files = dict(_source_files(project, roots))
+    texts = {name: path.read_bytes() for name, path in files.items()}
+    packages = [n for n, path in files.items() if "." not in n and path.name == "__init__.py"]
+    with_models = [name for name, text in texts.items() if b"nn.Module" in text]
+    outermost = packages or [name for name in files if "." not in name]
+    wanted = list(dict.fromkeys([*outermost, *sorted(with_models, key=lambda n: n.count("."))]))
+    inert = (name for name in wanted or files if _is_inert(name, files, set()))
+    is_built = build_detection.must_be_built(project)
+    return Survey(
+        roots=tuple(roots),
+        layout=_in_words(project, [files[name] for name in packages], is_built),
+        is_built=is_built,
+        frameworks=tuple(
+            name
+            for name in _FRAMEWORKS
+            if any(
+                re.search(rb"(?m)^\s*(import|from) %b\b" % name.encode(), t) for t in texts.values()
+            )
+        ),
+        packages=tuple(packages),
+        modules=tuple(name for _, name in zip(range(_MOST_MODULES), inert, strict=False)),
+    )
+
+
+def parse_python(path: Path) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, RecursionError, OSError):
+        return None
+
+
+def imported_names(tree: ast.Module, package: str = "") -> Iterator[str]:
+    """Every dotted name that may be a module which `tree` imports."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            module = ".".join(filter(None, [above, node.module]))
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def _in_words(project: Path, packages: list[Path], is_built: bool) -> str:
+    if is_built:
+        return "a package that has to be built"
+    if not packages:
+        return "flat scripts"
+    folder = packages[0].parents[1]
+    return "a package" if folder == project else f"a package in {folder.relative_to(project)}/"
+
+
+def _source_files(project: Path, roots: list[Path]) -> Iterator[tuple[str, Path]]:
+    listed = git(project, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.py")
+    for path in sorted(project / name for name in listed.split("\0")[:-1]):
+        root = next(root for root in roots if path.is_relative_to(root))
+        parts = [
+            part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"
+        ]
+        usable = parts and all(
+            part.isidentifier()
+            and not keyword.iskeyword(part)
+            and not _NOT_THE_PRODUCT.fullmatch(part)
+            and part != "venv"
+            for part in parts
+        )
+        if usable and path.is_file() and path.stat().st_size <= _LARGEST_MODULE_BYTES:
+            yield ".".join(parts), path
+
+
+def _is_inert(name: str, files: Mapping[str, Path], seen: set[str]) -> bool:
+    """Whether importing it only defines things. A package is made to be imported."""
+    if name in seen or name not in files or files[name].name == "__init__.py":
+        return True
+    seen.add(name)
+    tree = parse_python(files[name])
+    if tree is None or any(map(_does_work, tree.body)):
+        return False
+    imported = imported_names(tree, name.rpartition(".")[0])
+    return all(_is_inert(other, files, seen) for other in imported)
+
+
+def _does_work(node: ast.AST) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+        return False
+    if isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test):
+        return any(map(_does_work, node.orelse))
+    if isinstance(node, ast.For | ast.While | ast.With):
+        return True
+    if isinstance(node, ast.Call):
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        if not _HARMLESS_CALL.fullmatch(called):
+            return True
+    return any(map(_does_work, ast.iter_child_nodes(node)))

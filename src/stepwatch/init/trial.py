@@ -1,0 +1,78 @@
+"""Tries the repository's code in another process, so that the starter suite is known to run."""
+
+import contextlib
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepwatch.text import decode_json
+
+_TIMEOUT_S = 120
+_VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    imported: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)  # why, by module
+    train_step: dict[str, str] | None = None
+
+
+def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> Trial:
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "trial.json")
+        request = json.dumps([list(map(str, roots)), modules, str(report)])
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                [sys.executable, "-B", "-P", "-m", __name__, request],
+                cwd=scratch,
+                env=os.environ | _VARIABLES,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=_TIMEOUT_S,
+            )
+        return Trial(**json.loads(decode_json(report.read_bytes()))) if report.exists() else Trial()
+
+
+def _main(roots: list[str], modules: list[str], report: str) -> None:
+    """Saves as it goes, because any import may hang or end the process."""
+    found: dict[str, Any] = {"imported": [], "failed": {}}
+
+    def save() -> None:
+        Path(f"{report}.new").write_text(json.dumps(found))
+        Path(f"{report}.new").replace(report)
+
+    first_site = next((i for i, p in enumerate(sys.path) if "-packages" in p), len(sys.path))
+    sys.path[first_site:first_site] = roots  # as in an overlay
+    for name in modules:
+        found["failed"][name] = "importing it hung, or ended the process"
+        save()
+        try:
+            origin = Path(importlib.import_module(name).__file__ or "")
+            if not any(origin.is_relative_to(root) for root in roots):
+                raise ImportError(f"that name belongs to {origin}")
+        except BaseException as error:
+            found["failed"][name] = f"{type(error).__name__}: {error}"
+        else:
+            del found["failed"][name]
+            found["imported"].append(name)
+    save()
+    if "torch" in sys.modules:
+        from stepwatch.init.model_guess import guess_train_step
+
+        tops = {name.partition(".")[0] for name in found["imported"]}
+        own = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
+        found["train_step"] = guess_train_step(own)
+        save()
+
+
+if __name__ == "__main__":
+    _main(*json.loads(sys.argv[1]))
+    os._exit(0)  # the imported code may have left threads

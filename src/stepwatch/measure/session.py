@@ -1,0 +1,205 @@
+"""The two slots, the launcher and the lock that every measuring command works with."""
+
+import contextlib
+import json
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import filelock
+
+from stepwatch.config.project import Config
+from stepwatch.environments import build_detection
+from stepwatch.environments.asv_env import BuildError, Slot, check_suite, check_work_dir
+from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.environments.revisions import Revision
+from stepwatch.errors import UserError
+from stepwatch.files import explaining_errors
+from stepwatch.git import GitError, Repository
+from stepwatch.measure import machine_faults
+from stepwatch.measure.discovery import Catalog, discover, python_files
+from stepwatch.measure.launcher import Launcher
+from stepwatch.measure.pool import Crew
+from stepwatch.measure.selection import Selection
+from stepwatch.measure.side import BASE, HEAD, Problem, Side
+from stepwatch.progress import Progress
+
+# Whether to fork; None is "where it is safe". One asv.conf.json serves Linux and macOS runners.
+_LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": False}
+_DEFAULT_TIMEOUT_S = 60.0  # asv's
+# A guess that lets imports start before discovery. Workers report what it missed.
+_LIBRARY_HINTS = {
+    "torch": r"^\s*(import|from) torch",
+    "torch._dynamo": r"torch\.optim|torch\.compile|from torch import.*optim|stepwatch\.workloads",
+}
+
+
+@dataclass(frozen=True)
+class RigOptions:
+    environment: str | None = None
+    base_python: str | None = None
+    launch_method: str | None = None
+    one_at_a_time: bool = False
+
+
+class Rig:
+    def __init__(
+        self,
+        config: Config,
+        repository: Repository,
+        slots: Mapping[str, Slot],
+        launcher: Launcher,
+        options: RigOptions,
+        progress: Progress,
+    ) -> None:
+        self.config = config
+        self.repository = repository
+        self.slots = slots
+        self.launcher = launcher
+        self.progress = progress
+        self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
+        self.unbudgeted_s = 0.0  # builds, time-outs, and waiting for the lock
+        self.selection = Selection()
+        self._timeout_s = config.asv.default_benchmark_timeout or _DEFAULT_TIMEOUT_S
+        self._sides: dict[str, Side] = {}
+        self._gaps_said: set[tuple[str, ...]] = set()
+        self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
+
+    def install(self, label: str, revision: Revision) -> Side:
+        """Put a revision into a slot. The side that was there is no longer usable."""
+        if (side := self._sides.get(label)) and side.revision == revision:
+            return side
+        self.progress.stage(f"Preparing {label} {revision.commit[:8]}")
+        slot, problem, began = self.slots[label], None, time.monotonic()
+        try:
+            slot.install(self.repository, revision)
+        except BuildError as error:
+            problem = Problem("the commit does not build", str(error))
+        self.unbudgeted_s += time.monotonic() - began
+        if slot.layout_file and not problem:
+            overlay = json.loads(slot.layout_file.read_text())
+            provided = build_detection.top_level_names(map(Path, overlay["roots"]))
+            self.launcher.keep_out([*provided, *overlay["installed_names"]])
+        place = (slot.python, slot.variables(), slot.layout_file, slot.checkout)
+        side = Side(label, revision, *place, problem, slot.gaps)
+        if problem:
+            machine_faults.refuse_gaps(machine_faults.Failure("the build", label, problem), side)
+        for gap in side.gaps:
+            if gap.paths not in self._gaps_said:
+                self._gaps_said.add(gap.paths)
+                self.progress.say(str(gap))
+        self._sides[label] = side
+        return side
+
+    def catalog(self, side: Side, suite: Path | None = None) -> Catalog:
+        """What the working tree's suite, or another, offers on a side."""
+        suite = suite or self.config.suite_dir
+        key = (side.label, side.revision.key, suite)
+        if key not in self._catalogs:
+            current = {(s.label, s.revision.key) for s in self._sides.values()}
+            self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
+            timeout_s = max(self._timeout_s, _DEFAULT_TIMEOUT_S)
+            wanted = self.selection.may_match_in
+            found = self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
+            self.unbudgeted_s += timeout_s * sum(p.timed_out for p in found.failed_modules.values())
+        return self._catalogs[key]
+
+    def own_suite(self, side: Side) -> Path | None:
+        """The side's own copy of the suite, where the suite is part of the repository."""
+        if not self.config.suite_dir.is_relative_to(self.repository.path):
+            return None
+        suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
+        return suite if (suite / "__init__.py").is_file() else None
+
+    def clock(self) -> float:
+        """Like `time.monotonic`, but it stands still for what no budget pays for."""
+        return time.monotonic() - self.unbudgeted_s
+
+    def crew(self) -> contextlib.closing[Crew]:
+        return contextlib.closing(Crew(self.launcher, self._timeout_s))
+
+
+@contextlib.contextmanager
+def open_rig(
+    config: Config,
+    repository: Repository,
+    options: RigOptions,
+    progress: Progress,
+    selection: Selection | None = None,
+) -> Iterator[Rig]:
+    """With a `selection`, catalogs leave out the suite modules that it cannot match."""
+    check_suite(config)
+    check_work_dir(config)
+    options = replace(options, environment=options.environment or config.settings.environment)
+    slots = {
+        BASE: Slot(config, BASE, _kind_of(options), options.base_python),
+        HEAD: Slot(config, HEAD, options.environment),
+    }
+    fork = _forks(options.launch_method or config.asv.launch_method or "auto", slots)
+    asked = time.monotonic()
+    with explaining_errors(), _exclusive(config.work_dir, progress):
+        waited_s = time.monotonic() - asked
+        scratch = config.work_dir / "scratch"
+        shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+        scratch.mkdir()
+        libraries = _likely_libraries(config, repository) if fork else []
+        launcher = Launcher(scratch, slots[HEAD].variables(), fork, libraries)
+        try:
+            rig = Rig(config, repository, slots, launcher, options, progress)
+            rig.unbudgeted_s = waited_s
+            rig.selection = selection or rig.selection
+            yield rig
+        finally:
+            launcher.close()
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _kind_of(options: RigOptions) -> str | None:
+    """Another Python gives base's overlay another name, so only its variables can be matched."""
+    if options.base_python and (options.environment or "").startswith("overlay-"):
+        version = describe_interpreter(options.base_python).version
+        return re.sub(r"-py[\d.]+", f"-py{version}", options.environment or "", count=1)
+    return options.environment
+
+
+def _forks(method: str, slots: Mapping[str, Slot]) -> bool:
+    if method.lower() not in _LAUNCH_METHODS:
+        raise UserError(f"{method!r} is not a launch method. Use auto, fork or spawn.")
+    asked = _LAUNCH_METHODS[method.lower()]
+    one_interpreter = all(slot.host_python == sys.executable for slot in slots.values())
+    return one_interpreter and (sys.platform == "linux" if asked is None else asked)
+
+
+@contextlib.contextmanager
+def _exclusive(work_dir: Path, progress: Progress) -> Iterator[None]:
+    work_dir.mkdir(parents=True, exist_ok=True)
+    (work_dir / ".gitignore").write_text("*\n")
+    lock = filelock.FileLock(work_dir / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        progress.say("Waiting for another stepwatch command in this repository")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _likely_libraries(config: Config, repository: Repository) -> Sequence[str]:
+    suite = "\n".join(path.read_text(errors="replace") for path in python_files(config.suite_dir))
+
+    def mentioned(pattern: str) -> bool:
+        if re.search(pattern, suite, re.MULTILINE):
+            return True
+        try:
+            repository.run("grep", "-qE", pattern.replace(r"\s", " "), "--", "*.py")
+        except GitError:
+            return False
+        return True
+
+    return [library for library, pattern in _LIBRARY_HINTS.items() if mentioned(pattern)]

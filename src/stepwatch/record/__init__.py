@@ -1,0 +1,1 @@
+"""`stepwatch run`: measuring commits into the history."""

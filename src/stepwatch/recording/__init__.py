@@ -1,1 +1,0 @@
-"""Measuring commits into the history."""

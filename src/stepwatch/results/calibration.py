@@ -1,0 +1,75 @@
+"""The result of a calibration: the one model behind the terminal and JSON."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from stepwatch.results.comparison import Machine
+
+State = Literal["noisy", "exact", "derived", "unknown", "broken", "skipped"]
+
+
+class Trial(msgspec.Struct, frozen=True, kw_only=True):
+    """One real comparison of the code with itself. Derived metrics are left out."""
+
+    compared: int  # benchmarks that got a pair
+    regressed: tuple[str, ...]
+    improved: tuple[str, ...]
+    inconclusive: tuple[str, ...]
+    broken: tuple[str, ...]
+    elapsed_s: float
+
+
+class FalseAlarms(msgspec.Struct, frozen=True, kw_only=True):
+    trials: int  # those that compared anything
+    alarms: int  # those with any `regressed`
+    rate: float | None
+    upper_bound: float | None  # 95%, one-sided
+
+
+class Sensitivity(msgspec.Struct, frozen=True, kw_only=True):
+    """Sizes are fractions, like a threshold, where `relative`, and otherwise in `unit`."""
+
+    name: str
+    state: State
+    reason: str | None = None
+    unit: str = ""
+    value: float | None = None
+    derived_from: str | None = None
+    pairs: int = 0  # measured
+    pair_s: float | None = None
+    budget_pairs: int | None = None  # how many the budget pays for
+    relative: bool | None = None
+    noise: float | None = None  # the standard deviation of one pair's change
+    offset: float | None = None  # head's slot against base's, where they surely differ
+    threshold: float | None = None  # the one in force, or the tolerance
+    detectable: float | None = None
+    finest_threshold: float | None = None
+    simulated_as: str | None = None
+
+
+class Suggestion(msgspec.Struct, frozen=True, kw_only=True):
+    enough_s: float  # the least budget that serves
+    budget_s: float  # that, or the given budget if it is more
+    thresholds: dict[str, float]  # by benchmark, for those that are too noisy for their own
+    tolerances: dict[str, float]
+    settings: dict[str, Any]  # the whole "stepwatch" section, with the above in it
+
+
+class Calibration(msgspec.Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    commit: str
+    subject: str
+    uncommitted: bool
+    machine: Machine
+    environment: str
+    launch_method: Literal["fork", "spawn"]
+    budget_s: float
+    startup_s: float
+    elapsed_s: float
+    power: float
+    results: tuple[Sensitivity, ...]
+    trials: tuple[Trial, ...]
+    false_alarms: FalseAlarms
+    suggestion: Suggestion | None  # None where nothing was measured
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,86 @@
+"""The result of a comparison: the one model behind the terminal, JSON, Markdown and HTML."""
+
+from typing import Literal
+
+import msgspec
+
+from stepwatch.stats.direction import Better
+from stepwatch.stats.paired.verdict import Verdict
+
+Interval = tuple[float, float]
+
+
+class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An operator or a function, over one call of the benchmark. Times are its own."""
+
+    name: str
+    base_calls: int
+    head_calls: int
+    base_seconds: float
+    head_seconds: float
+    base_bytes: int | None = None
+    head_bytes: int | None = None
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    ratio: float | None = None  # head ÷ base
+    interval: Interval | None = None  # 95%, of the ratio
+    base: float | None = None
+    head: float | None = None
+    difference_interval: Interval | None = None  # 95%, of head − base
+    unit: str = ""
+    better: Better = "lower"
+    threshold: float = 0.02
+    tolerance: float = 0.0
+    pairs: int = 0
+    fails_gate: bool = False
+    report_only: bool = False
+    derived_from: str | None = None
+    base_suite: bool = False  # base ran its own benchmark of this name
+    reason: str | None = None
+    output: str | None = None
+    causes: tuple[Cause, ...] = ()
+
+
+class Machine(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    os: str
+    cpu: str
+    cores: int | None
+    memory_bytes: int
+    gpus: tuple[str, ...] = ()
+    driver: str | None = None
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    base: str
+    head: str
+    base_subject: str
+    head_subject: str
+    uncommitted: bool = False  # head is the working tree, which differs from that commit
+    results: tuple[Result, ...]  # worst news first; a derived metric follows its source
+    machine: Machine
+    environment: str
+    base_versions: dict[str, str]
+    head_versions: dict[str, str]
+    launch_method: Literal["fork", "spawn"]
+    budget_s: float
+    elapsed_s: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def findings(self) -> list[Result]:
+        """The results that say something of their own."""
+        names = {result.name for result in self.results}
+        return [result for result in self.results if result.derived_from not in names]
+
+    @property
+    def exit_code(self) -> int:
+        measured = any(result.head is not None for result in self.results)
+        failed = [result for result in self.results if result.fails_gate]
+        if not measured and all(result.verdict is not Verdict.BROKEN for result in failed):
+            return 2
+        return 1 if failed else 0

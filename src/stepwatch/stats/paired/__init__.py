@@ -1,0 +1,1 @@
+"""The verdict on a change, from pairs of processes."""

@@ -1,0 +1,116 @@
+"""The seven verdicts, and when a benchmark has been measured enough."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from stepwatch.stats.direction import Better
+from stepwatch.stats.paired.estimate import Estimate, Pair, estimate_change
+from stepwatch.stats.paired.sequential import evidence_above_zero, fewest_pairs
+
+FALSE_ALARM_RATE = 0.01  # for a whole comparison
+_CLEARLY = 1.5  # times the threshold: no longer a change that may go either way
+_ROUNDING = 1e-9  # 100 to 102 reaches a threshold of 2%, whatever the logarithm's last bit says
+
+
+class Verdict(StrEnum):
+    """Worst news first."""
+
+    BROKEN = "broken"
+    REGRESSED = "regressed"
+    INCONCLUSIVE = "inconclusive"
+    IMPROVED = "improved"
+    NO_BASELINE = "no-baseline"
+    UNCHANGED = "unchanged"
+    SKIPPED = "skipped"
+
+
+class Status(Enum):
+    """What one side of a benchmark gave."""
+
+    VALUE = auto()
+    SKIP = auto()
+    FAILURE = auto()
+
+
+@dataclass(frozen=True)
+class Criteria:
+    better: Better = "lower"
+    threshold: float = 0.02
+    tolerance: float = 0.0
+    deterministic: bool = False
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    estimate: Estimate
+    margin: float  # the smallest change that matters, on the estimate's scale
+    settled: bool  # whether more measuring would be wasted
+    suspect: bool = False  # undecided, but so far it looks like a regression
+
+    @property
+    def need(self) -> float:
+        """Its claim on the budget. Missing a regression costs most, a wide interval least."""
+        if self.verdict is Verdict.INCONCLUSIVE:
+            return 8.0 if self.suspect else 1.0
+        return 0.0 if self.settled else 0.3
+
+
+def judge_statuses(base: Status, head: Status) -> Verdict | None:
+    """The verdict where a side gave no value, and None where both gave one."""
+    if head is Status.VALUE:
+        return None if base is Status.VALUE else Verdict.NO_BASELINE
+    if head is Status.SKIP and base is not Status.VALUE:
+        return Verdict.SKIPPED
+    return Verdict.BROKEN
+
+
+def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Judgement:
+    """Judge one of `benchmarks` metrics. It may be called again after every new pair."""
+    size = statistics.median(min(abs(pair[0]), abs(pair[1])) for pair in pairs)
+    estimate = estimate_change(pairs, absolute=criteria.tolerance > criteria.threshold * size)
+    if estimate.relative:
+        margin = math.log1p(criteria.threshold)
+    else:
+        smaller = min(abs(estimate.base), abs(estimate.head))
+        margin = max(criteria.tolerance, criteria.threshold * smaller)
+
+    distance = abs(estimate.change)
+    # The threshold is the smallest change that matters, the tolerance the largest that does not.
+    tolerated = 0 if estimate.relative else criteria.tolerance * (1 + _ROUNDING)
+    matters = distance >= margin * (1 - _ROUNDING) and distance > tolerated
+    worse = {"lower": estimate.change > 0, "higher": estimate.change < 0, "same": True}[
+        criteria.better
+    ]
+    if matters and surely_moved(estimate, criteria, FALSE_ALARM_RATE / max(benchmarks, 1)):
+        verdict = Verdict.REGRESSED if worse else Verdict.IMPROVED
+        # A small real change can pass the threshold by luck early on, so pin its size down too.
+        half_width = estimate.bounds()[1] - estimate.change
+        pinned = half_width <= max(distance - margin, margin / 2)
+        return Judgement(verdict, estimate, margin, settled=pinned)
+
+    def within(limit: float, confidence: float) -> bool:
+        return max(map(abs, estimate.bounds(confidence))) <= limit * (1 + _ROUNDING)
+
+    if not matters and within(margin, 0.95) and (estimate.constant or estimate.pairs >= 3):
+        # The interval of a few pairs can fit by luck, and hide a clear regression.
+        settled = estimate.constant or (estimate.pairs >= 4 and within(_CLEARLY * margin, 0.99))
+        return Judgement(Verdict.UNCHANGED, estimate, margin, settled)
+    return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=matters and worse)
+
+
+def surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
+    if estimate.change == 0 or estimate.pairs < 2:
+        return False
+    if estimate.constant and criteria.deterministic:
+        return True
+    if criteria.better == "same":
+        alpha /= 2  # either direction raises the alarm
+    if estimate.kept_pairs < fewest_pairs(alpha):
+        return False
+    error = estimate.standard_error
+    t = abs(estimate.change) / error if error else math.inf
+    return estimate.constant or evidence_above_zero(t, estimate.kept_pairs) >= 1 / alpha

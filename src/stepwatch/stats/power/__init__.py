@@ -1,0 +1,1 @@
+"""What a comparison can detect, found by simulating it."""

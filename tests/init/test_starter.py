@@ -1,0 +1,102 @@
+import re
+
+import json5
+import pytest
+
+from stepwatch.init.config_text import with_settings
+from stepwatch.init.starter import starter_suite
+from stepwatch.init.survey import survey
+from tests.init.projects import new_project
+
+VISION = """
+    from torch import nn
+
+
+    class Pretrained(nn.Module):
+        def __init__(self, pretrained=True):
+            super().__init__()
+            self.parts = nn.ModuleList([Classifier(10), Classifier(10)])
+            open(MARK, "w")
+
+
+    class Huge(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = nn.Sequential(Classifier(10), nn.Linear(10, 4_000_000))
+
+        def forward(self, x):
+            return self.parts(x)
+
+
+    class Classifier(nn.Module):
+        def __init__(self, num_classes):
+            super().__init__()
+            self.features = nn.Conv2d(1, 2, 3)
+            self.head = nn.Linear(2 * 26 * 26, num_classes)
+
+        def forward(self, x):
+            return self.head(self.features(x).flatten(1))
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "importable"),
+    [
+        ("import logging\nlog = logging.getLogger(__name__)\ndef f(): print(1)", True),
+        ("def main(): ...\nif __name__ == '__main__':\n    main()", True),
+        ("try:\n    import fast\nexcept ImportError:\n    fast = None", True),
+        ("def main(): ...\nmain()", False),
+        ("model = load_checkpoint('big.pt')", False),
+        ("for step in steps: loss = step", False),
+        ("from helpers.job import settings", False),
+        ("def broken(:", False),
+    ],
+)
+def test_only_modules_that_just_define_things_are_imported(tmp_path, source, importable):
+    repo = new_project(tmp_path, {"subject.py": source, "helpers/job.py": "settings = launch()"})
+    assert survey(repo.path).modules == (("subject",) if importable else ())
+
+
+def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
+    mark = tmp_path / "downloaded"
+    files = {"nets/vision.py": VISION.replace("MARK", repr(str(mark)))}
+    starter = starter_suite(survey(new_project(tmp_path / "project", files).path))
+    assert "return Classifier(num_classes=10)" in starter.source
+    assert "torch.randn(4, 1, 28, 28)" in starter.source
+    assert not mark.exists()
+
+
+def test_a_package_that_must_be_built_is_imported_once_it_is(tmp_path):
+    files = {"setup.py": "setup(ext_modules=[])", "kit/__init__.py": "from . import _compiled"}
+    found = survey(new_project(tmp_path, files).path)
+    starter = starter_suite(found)
+    assert found.layout == "a package that has to be built"
+    assert (starter.measures, starter.warnings) == ("the time to import kit", ())
+
+
+@pytest.mark.parametrize(
+    ("framework", "line"), [("mlx.core", 'backend = "mlx"'), ("transformers", "from_config")]
+)
+def test_the_commented_example_suits_the_framework_and_is_python(tmp_path, framework, line):
+    repo = new_project(tmp_path, {"lazy.py": f"def build():\n    import {framework}"})
+    source = starter_suite(survey(repo.path)).source
+    example = source[source.index("# from stepwatch") : source.index("# Any asv")]
+    assert line in example
+    compile(re.sub(r"(?m)^# ?", "", example), "example", "exec")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": 1}',
+        '{"a": [1,],}',
+        "/* { */ {\r\n\ta: 'it\\'s }', // b: \"2\r\n\t/* c: 3, */\r\n}\r\n// }",
+        '{\n  "url": "http://example.com/*" // no comma\n}\n',
+    ],
+)
+def test_adding_our_section_keeps_every_character(text):
+    added = with_settings(text, {"start": "v1"})
+    assert json5.loads(added) == json5.loads(text) | {"stepwatch": {"start": "v1"}}
+    remaining = iter(added)
+    assert all(character in remaining for character in text)
+    assert added.count("\r\n") in (0, added.count("\n"))
