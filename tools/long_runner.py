@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from stepwatch.config.project import load_config
 from stepwatch.environments.revisions import Revision
 from stepwatch.git import Repository, git
-from stepwatch.measure.session import RigOptions, open_rig
+from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import HEAD
 from stepwatch.progress import Progress
 from tests.repos import Repo
@@ -49,9 +49,9 @@ def usage(label: str, *folders: Path) -> tuple[int, int]:
 
 def install(path: Path, count: int, temporary: Path) -> list[tuple[int, int]]:
     commits, config, seen = make(path, count)[1], load_config(path), []
-    with open_rig(config, Repository(path), RigOptions(), Progress()) as rig:
+    with open_session(config, Repository(path), SessionOptions(), Progress()) as session:
         for number, commit in enumerate(commits[1:], 1):
-            assert not rig.install(HEAD, Revision(commit)).build_problem
+            assert not session.install(HEAD, Revision(commit)).build_problem
             if number in (WARM_UP, count):
                 seen.append(usage(f"installed {number} commits", config.work_dir, temporary))
     return seen

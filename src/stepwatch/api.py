@@ -29,7 +29,7 @@ def compare(
     """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.measure.selection import Selection
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.progress import Progress
     from stepwatch.report.wording import why_nothing_was_measured
 
@@ -37,8 +37,8 @@ def compare(
         threshold=read_option("threshold", threshold, parse_fraction),
         budget_s=read_option("budget", budget, parse_duration_s),
     )
-    rig = RigOptions(environment, None if base_python is None else fspath(base_python))
-    request = CompareRequest(base, head, Selection(bench), explain, rig)
+    session = SessionOptions(environment, None if base_python is None else fspath(base_python))
+    request = CompareRequest(base, head, Selection(bench), explain, session)
     comparison = run_comparison(project, request, Progress())
     if comparison.exit_code == 2:
         raise UserError(why_nothing_was_measured(comparison))

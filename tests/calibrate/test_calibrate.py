@@ -9,7 +9,7 @@ import pytest
 
 from stepwatch.calibrate.costs import fair_share_s, measured_costs
 from stepwatch.calibrate.run import CalibrateRequest, analyse, count_false_alarms, run_calibration
-from stepwatch.calibrate.trials import Metric, Spending
+from stepwatch.calibrate.trials import Observed, Spending
 from stepwatch.config.project import load_config, parse_config
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.selection import Selection
@@ -111,13 +111,13 @@ def test_a_job_gets_the_time_that_the_others_leave():
 
 def seen_with(pairs_by_name, pair_s, forks=True):
     """As if one trial had taken these pairs, after 2 s of start-up."""
-    metrics, spent = {}, {}
+    observations, spent = {}, {}
     for name, pairs in pairs_by_name.items():
         cell = Cell(Path(), "a", {"name": name, "min_run_count": 2}, None, "", False)
-        metrics[name] = Metric(cell, Criteria(), None, pairs)
+        observations[name] = Observed(cell, Criteria(), None, pairs)
         spent[name] = [Spending(min(len(pairs), 4), min(len(pairs), 4) * pair_s, pair_s)]
     return SimpleNamespace(
-        metrics=metrics,
+        observations=observations,
         spent_in_trials=spent,
         spent_on_noise={},
         failed_modules={},
@@ -155,7 +155,7 @@ def test_the_pasted_suggestion_loads_keeps_the_other_settings_and_decides_everyt
     assert [rule.tolerance > 0 for rule in rules.values()] == [False, False, False, True]
 
     for name, rule in rules.items():
-        seen.metrics[name].criteria = Criteria("lower", rule.threshold, rule.tolerance)
+        seen.observations[name].criteria = Criteria("lower", rule.threshold, rule.tolerance)
     after, _ = analyse(configured(pasteable(suggestion.settings)), seen)
     assert all(row.detectable and row.finest_threshold <= row.threshold for row in after)
 

@@ -6,13 +6,13 @@ from stepwatch.config.project import load_config
 from stepwatch.doctor.configuration import check_configuration
 from stepwatch.doctor.noise import check_kernel, judge_spread
 from stepwatch.doctor.suite import check_suite
-from stepwatch.measure.session import RigOptions
+from stepwatch.measure.session import SessionOptions
 from stepwatch.progress import Progress
 from tests.repos import CONFIG, run_module
 
 
 def suite_checks(repo):
-    checks = check_suite(load_config(repo.path), RigOptions(), Progress())
+    checks = check_suite(load_config(repo.path), SessionOptions(), Progress())
     return "\n".join(f"{check.level}: {check.text} {check.fix}" for check in checks)
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from stepwatch.config.project import load_config
-from stepwatch.environments.asv_env import BuildError, Slot, open_repository
+from stepwatch.environments.asv_env import AsvEnvironment, BuildError, open_repository
 from stepwatch.environments.cleanup import repairable
 from stepwatch.environments.overlay import Overlay
 from stepwatch.environments.revisions import Revision
@@ -35,9 +35,9 @@ with replacing(pathlib.Path(sys.argv[1])) as draft:
 
 
 def install(path, commit):
-    slot = Slot(load_config(path), "head", None)
-    slot.install(Repository(path), Revision(commit))
-    return slot
+    environment = AsvEnvironment(load_config(path), "head", None)
+    environment.install(Repository(path), Revision(commit))
+    return environment
 
 
 def interrupt(*_):

@@ -1,4 +1,4 @@
-"""What pairs cost, and how many of them a budget buys when jobs share it as the sampler does."""
+"""What pairs cost, and how many of them a budget buys when jobs share it as the scheduler does."""
 
 import math
 import statistics
@@ -42,7 +42,7 @@ def measured_costs(seen: SelfComparisons) -> dict[str, Cost]:
         costs[job] = Cost(first_s, pair_s, pair_s, usual_pairs, usual_s)
     if not seen.forks:
         # Whichever job of a module comes first pays for the spawn, and so shows its price.
-        cells = (metric.cell for metric in seen.metrics.values())
+        cells = (observed.cell for observed in seen.observations.values())
         modules = {c.group: c.module for c in cells if c.kind == "timing" and c.group in costs}
         cheapest: dict[str, float] = {}
         spawn_s: dict[str, float] = {}

@@ -10,13 +10,13 @@ from scipy.special import betaincinv
 
 from stepwatch.calibrate.costs import Cost, affordable_pairs, measured_costs
 from stepwatch.calibrate.suggestion import suggest
-from stepwatch.calibrate.trials import Metric, SelfComparisons
+from stepwatch.calibrate.trials import Observed, SelfComparisons
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import count
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
 from stepwatch.measure.selection import Selection
-from stepwatch.measure.session import RigOptions
+from stepwatch.measure.session import SessionOptions
 from stepwatch.measure.side import Problem
 from stepwatch.progress import Progress
 from stepwatch.results.calibration import Calibration, FalseAlarms, Sensitivity, Suggestion, Trial
@@ -33,7 +33,7 @@ class CalibrateRequest:
     trials: int
     commit: str | None = None
     selection: Selection = field(default_factory=Selection)
-    rig: RigOptions = field(default_factory=RigOptions)
+    session: SessionOptions = field(default_factory=SessionOptions)
 
 
 def run_calibration(config: Config, request: CalibrateRequest, progress: Progress) -> Calibration:
@@ -43,7 +43,9 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         revision = working_tree(repository, config.generated_paths)
     else:
         revision = Revision(repository.resolve(request.commit))
-    seen = SelfComparisons(config, repository, revision, request.selection, request.rig, progress)
+    seen = SelfComparisons(
+        config, repository, revision, request.selection, request.session, progress
+    )
     most_s = (request.trials + 1) * budget_s
     progress.say(
         f"This may take {f'{most_s:g} s' if most_s < 120 else f'{most_s / 60:.0f} min'}, builds "
@@ -98,34 +100,34 @@ def analyse(config: Config, seen: SelfComparisons) -> tuple[list[Sensitivity], S
     usual_s = {job: cost.usual_s for job, cost in costs.items()}
     pairs = affordable_pairs(costs, usual_s, config.settings.budget - seen.startup_s)
     # As many as share the false-alarm rate in a real comparison.
-    benchmarks = sum(bool(m.pairs) or not m.problem for m in seen.metrics.values())
+    benchmarks = sum(bool(m.pairs) or not m.problem for m in seen.observations.values())
     noises = {
-        name: describe_noise(metric.pairs, metric.criteria, benchmarks)
-        for name, metric in seen.metrics.items()
-        if len(metric.pairs) >= (2 if len(set(metric.pairs)) == 1 else _FEWEST_NOISY_PAIRS)
+        name: describe_noise(observed.pairs, observed.criteria, benchmarks)
+        for name, observed in seen.observations.items()
+        if len(observed.pairs) >= (2 if len(set(observed.pairs)) == 1 else _FEWEST_NOISY_PAIRS)
     }
     cases = {
-        name: Case(noise, pairs[seen.metrics[name].cell.group])
+        name: Case(noise, pairs[seen.observations[name].cell.group])
         for name, noise in noises.items()
-        if not seen.metrics[name].derived_from
+        if not seen.observations[name].derived_from
     }
     forecasts = forecast(cases, benchmarks)
     results = []
-    for name, metric in seen.metrics.items():
-        result = _measured(metric, noises.get(name), costs.get(metric.cell.group))
+    for name, observed in seen.observations.items():
+        result = _measured(observed, noises.get(name), costs.get(observed.cell.group))
         results.append(_foreseen(result, cases[name], forecasts[name]) if name in cases else result)
     for module, problem in seen.failed_modules.items():
         results.append(_failed(Sensitivity(name=module, state="unknown"), problem, "on import: "))
     return results, suggest(config, seen, costs, cases, forecasts, benchmarks) if costs else None
 
 
-def _measured(metric: Metric, noise: Noise | None, cost: Cost | None) -> Sensitivity:
-    pairs = len(metric.pairs)
+def _measured(observed: Observed, noise: Noise | None, cost: Cost | None) -> Sensitivity:
+    pairs = len(observed.pairs)
     result = Sensitivity(
-        name=metric.cell.name,
+        name=observed.cell.name,
         state="unknown",
-        unit=str(metric.cell.description.get("unit", "")),
-        derived_from=metric.derived_from,
+        unit=str(observed.cell.description.get("unit", "")),
+        derived_from=observed.derived_from,
         pairs=pairs,
         pair_s=cost.pair_s if cost and pairs else None,
     )
@@ -138,13 +140,13 @@ def _measured(metric: Metric, noise: Noise | None, cost: Cost | None) -> Sensiti
             noise=_size(noise, noise.spread),
             offset=_size(noise, noise.offset),
         )
-    if metric.problem:
-        return _failed(result, metric.problem, "only at times: " if pairs else "")
+    if observed.problem:
+        return _failed(result, observed.problem, "only at times: " if pairs else "")
     if noise is None:
         got = f"after {count(pairs, 'pair')}" if pairs else "before it was measured"
         return replace(result, reason=f"the budget ran out {got}")
-    if metric.derived_from:
-        return replace(result, state="derived", reason=f"it restates {metric.derived_from}")
+    if observed.derived_from:
+        return replace(result, state="derived", reason=f"it restates {observed.derived_from}")
     if noise.spread and pairs < ROUGH_BELOW_PAIRS:
         return replace(result, reason=f"rough: its noise rests on only {pairs} pairs")
     return result

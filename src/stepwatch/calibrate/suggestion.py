@@ -40,11 +40,13 @@ def suggest(
     enough_s = _round_up_s(_HEADROOM * (seen.startup_s + granted_s))
     budget_s = max(given_s, enough_s)
 
-    noisy = {name: c for name, c in cases.items() if seen.metrics[name].cell.group in too_noisy}
+    noisy = {
+        name: c for name, c in cases.items() if seen.observations[name].cell.group in too_noisy
+    }
     if budget_s > given_s:
         pairs = affordable_pairs(costs, wants_s, budget_s - seen.startup_s)
         noisy = {
-            name: Case(case.noise, max(pairs[seen.metrics[name].cell.group], _FAIR_PAIRS))
+            name: Case(case.noise, max(pairs[seen.observations[name].cell.group], _FAIR_PAIRS))
             for name, case in noisy.items()
         }
         forecasts = forecast(noisy, benchmarks)
@@ -71,9 +73,9 @@ def _wants_s(
     """The time that each job needs at its present thresholds."""
     wants_s = dict.fromkeys(costs, 0.0)
     unreached = set()
-    for name, metric in seen.metrics.items():
-        job = metric.cell.group
-        if metric.derived_from or (metric.problem and not metric.pairs):
+    for name, observed in seen.observations.items():
+        job = observed.cell.group
+        if observed.derived_from or (observed.problem and not observed.pairs):
             continue
         if job not in costs:
             unreached.add(job)

@@ -12,10 +12,10 @@ from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.jobs import Job, Metric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.selection import Selection
-from stepwatch.measure.session import RigOptions, open_rig
+from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem
 from stepwatch.progress import Progress
 from stepwatch.results.calibration import Trial
@@ -27,7 +27,7 @@ _WANTED_EXACT_PAIRS = 6
 
 
 @dataclass
-class Metric:
+class Observed:
     """All that was seen of one benchmark."""
 
     cell: Cell
@@ -47,7 +47,7 @@ class Spending:
 
 
 class SelfComparisons:
-    """Each has a rig of its own, so no process and no memory layout is shared between two."""
+    """Each has a session of its own, so no process and no memory layout is shared between two."""
 
     def __init__(
         self,
@@ -55,16 +55,18 @@ class SelfComparisons:
         repository: Repository,
         revision: Revision,
         selection: Selection,
-        options: RigOptions,
+        options: SessionOptions,
         progress: Progress,
     ) -> None:
-        self._open = functools.partial(open_rig, config, repository, options, progress, selection)
+        self._open = functools.partial(
+            open_session, config, repository, options, progress, selection
+        )
         self._settings = config.settings
         self._revision = revision
         self._selection = selection
         self._hopeless: set[str] = set()  # jobs that gave nothing but failures and skips
         self.trials: list[Trial] = []
-        self.metrics: dict[str, Metric] = {}
+        self.observations: dict[str, Observed] = {}
         self.failed_modules: dict[str, Problem] = {}
         self.spent_in_trials: dict[str, list[Spending]] = {}  # by job
         self.spent_on_noise: dict[str, Spending] = {}
@@ -74,17 +76,19 @@ class SelfComparisons:
 
     @property
     def can_go_on(self) -> bool:
-        groups = (metric.cell.group for metric in self.metrics.values())
+        groups = (observed.cell.group for observed in self.observations.values())
         return not self.trials or any(group not in self._hopeless for group in groups)
 
     @property
     def knows_the_noise(self) -> bool:
-        return not any(self._lacks_pairs(name, ()) for name in self.metrics)
+        return not any(self._lacks_pairs(name, ()) for name in self.observations)
 
     def run_trial(self) -> Trial:
         """A comparison like any other, but for the search for causes."""
-        judge, spent, elapsed_s = self._compare(lambda judge, track: judge.judgement(track).need)
-        results = [judge.result(track) for job in spent for track in job.tracks if not track.source]
+        judge, spent, elapsed_s = self._compare(lambda judge, metric: judge.judgement(metric).need)
+        results = [
+            judge.result(metric) for job in spent for metric in job.metrics if not metric.source
+        ]
 
         def names(verdict: Verdict) -> tuple[str, ...]:
             return tuple(result.name for result in results if result.verdict is verdict)
@@ -106,7 +110,7 @@ class SelfComparisons:
     def top_up(self) -> None:
         """Trials stop when the noise happens to look low. These pairs are taken regardless."""
         _, spent, _ = self._compare(
-            lambda _, track: float(self._lacks_pairs(track.name, track.pairs)), topping_up=True
+            lambda _, metric: float(self._lacks_pairs(metric.name, metric.pairs)), topping_up=True
         )
         self.spent_on_noise = {job.cell.group: spending for job, spending in spent.items()}
 
@@ -116,38 +120,41 @@ class SelfComparisons:
         return statistics.mean(self.startups_s)
 
     def _lacks_pairs(self, name: str, fresh: Sequence[Pair]) -> bool:
-        metric = self.metrics[name]
-        pairs = [*metric.pairs, *fresh]
-        if metric.derived_from or (metric.problem and not pairs):
+        observed = self.observations[name]
+        pairs = [*observed.pairs, *fresh]
+        if observed.derived_from or (observed.problem and not pairs):
             return False
         return len(pairs) < (_WANTED_EXACT_PAIRS if len(set(pairs)) == 1 else _WANTED_PAIRS)
 
     def _compare(
-        self, rule: Callable[[Judge, Track], float], topping_up: bool = False
+        self, rule: Callable[[Judge, Metric], float], topping_up: bool = False
     ) -> tuple[Judge, dict[Job, Spending], float]:
         began = time.monotonic()
-        with self._open() as rig:
-            pairing = Pairing(rig, self._revision, self._revision)
+        with self._open() as session:
+            pairing = Pairing(session, self._revision, self._revision)
             jobs = self._jobs(pairing)
-            job_of = {track: job for job in jobs for track in job.tracks}
+            job_of = {metric: job for job in jobs for metric in job.metrics}
             judge = Judge(list(job_of), self._settings)
-            for track in job_of:
-                source = track.source.name if track.source else None
-                self.metrics.setdefault(
-                    track.name, Metric(track.cell, judge.criteria(track), source)
+            for metric in job_of:
+                source = metric.source.name if metric.source else None
+                self.observations.setdefault(
+                    metric.name, Observed(metric.cell, judge.criteria(metric), source)
                 )
             if topping_up:  # first those that the trials did not reach
-                jobs = [j for j in jobs if any(self._lacks_pairs(t.name, ()) for t in j.tracks)]
-                jobs.sort(key=lambda job: len(self.metrics[job.cell.name].pairs))
+                jobs = [j for j in jobs if any(self._lacks_pairs(t.name, ()) for t in j.metrics)]
+                jobs.sort(key=lambda job: len(self.observations[job.cell.name].pairs))
             first_s: dict[Job, float] = {}
 
-            def need(track: Track) -> float:
-                first_s.setdefault(job_of[track], job_of[track].spent_s)
-                return rule(judge, track)
+            def need(metric: Metric) -> float:
+                first_s.setdefault(job_of[metric], job_of[metric].spent_s)
+                return rule(judge, metric)
 
-            pairing.sample(jobs, need, began + rig.unbudgeted_s + self._settings.budget)
-            elapsed_s = rig.clock() - began
-            self.environment, self.forks = rig.slots[HEAD].spec.name, rig.launcher.forks
+            pairing.sample(jobs, need, began + session.unbudgeted_s + self._settings.budget)
+            elapsed_s = session.clock() - began
+            self.environment, self.forks = (
+                session.environments[HEAD].spec.name,
+                session.launcher.forks,
+            )
         return judge, dict(self._keep(jobs, first_s)), elapsed_s
 
     def _jobs(self, pairing: Pairing) -> list[Job]:
@@ -170,14 +177,14 @@ class SelfComparisons:
         self, jobs: Sequence[Job], first_s: dict[Job, float]
     ) -> Iterator[tuple[Job, Spending]]:
         for job in jobs:
-            metrics = [self.metrics[track.name] for track in job.tracks]
-            for track, metric in zip(job.tracks, metrics, strict=True):
-                metric.pairs += track.pairs
-                for problem in track.problems.values():
-                    if metric.problem is None or metric.problem.skipped:
-                        metric.problem = problem
-            if all(metric.problem and not metric.pairs for metric in metrics):
+            observations = [self.observations[metric.name] for metric in job.metrics]
+            for metric, observed in zip(job.metrics, observations, strict=True):
+                observed.pairs += metric.pairs
+                for problem in metric.problems.values():
+                    if observed.problem is None or observed.problem.skipped:
+                        observed.problem = problem
+            if all(observed.problem and not observed.pairs for observed in observations):
                 self._hopeless.add(job.cell.group)
-            pairs = max(len(track.pairs) for track in job.tracks)
+            pairs = max(len(metric.pairs) for metric in job.metrics)
             total_s = job.spent_s if pairs else 0.0
             yield job, Spending(pairs, total_s, first_s.get(job, total_s))

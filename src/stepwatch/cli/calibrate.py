@@ -50,14 +50,14 @@ def calibrate(
 
     from stepwatch.calibrate.run import CalibrateRequest, run_calibration
     from stepwatch.measure.selection import Selection
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.report.calibration import print_calibration, why_nothing_was_measured
     from stepwatch.report.json_form import render_json
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.terminal import make_console
 
-    rig = RigOptions(environment, None, launch_method, one_at_a_time)
-    request = CalibrateRequest(trials, commit, Selection(bench or ()), rig)
+    session = SessionOptions(environment, None, launch_method, one_at_a_time)
+    request = CalibrateRequest(trials, commit, Selection(bench or ()), session)
     with progress_on_stderr(log_stages=False) as progress:
         calibration = run_calibration(config, request, progress)
     write_outputs(

@@ -50,13 +50,13 @@ def compare(
 
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.measure.selection import Selection
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.wording import page, why_nothing_was_measured
 
-    rig = RigOptions(environment, base_python, launch_method, one_at_a_time)
-    request = CompareRequest(base, head, Selection(bench or ()), explain, rig)
+    session = SessionOptions(environment, base_python, launch_method, one_at_a_time)
+    request = CompareRequest(base, head, Selection(bench or ()), explain, session)
     with progress_on_stderr() as progress:
         comparison = run_comparison(config, request, progress)
     show(comparison, page(comparison), json_file=json_file, markdown_file=markdown, html_file=html)

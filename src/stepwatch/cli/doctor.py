@@ -23,10 +23,10 @@ def doctor(environment: options.Environment = None, config_file: options.ConfigF
 
     from stepwatch.doctor.examine import examine
     from stepwatch.doctor.show import number_of, print_diagnosis
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.report.progress import progress_on_stderr
 
     with progress_on_stderr() as progress:
-        sections = examine(config_file, RigOptions(environment), progress)
+        sections = examine(config_file, SessionOptions(environment), progress)
     print_diagnosis(sections)
     raise typer.Exit(2 if number_of("fault", sections) else 0)

@@ -49,13 +49,15 @@ def find(
 
     from stepwatch.find.run import DEFAULT_BUDGET_S, FindRequest, run_find
     from stepwatch.measure.selection import Selection
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.search import search_page
 
-    rig = RigOptions(environment, None, launch_method, one_at_a_time)
-    request = FindRequest(span, Selection(bench or ()), explain, budget_s or DEFAULT_BUDGET_S, rig)
+    session = SessionOptions(environment, None, launch_method, one_at_a_time)
+    request = FindRequest(
+        span, Selection(bench or ()), explain, budget_s or DEFAULT_BUDGET_S, session
+    )
     with progress_on_stderr(log_stages=False) as progress:
         search = run_find(config, request, progress)
     show(search, search_page(search), json_file=json_file, markdown_file=markdown, html_file=html)

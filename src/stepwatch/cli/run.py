@@ -58,13 +58,13 @@ def run(
     budget_s = options.seconds("--budget", budget)
 
     from stepwatch.measure.selection import Selection
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.record.run import RunRequest, record_history
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.recording import new_changes, print_summary
 
-    rig = RigOptions(environment, None, launch_method, one_at_a_time)
-    request = RunRequest(span, Selection(bench or ()), budget_s, machine, sync, anchor, rig)
+    session = SessionOptions(environment, None, launch_method, one_at_a_time)
+    request = RunRequest(span, Selection(bench or ()), budget_s, machine, sync, anchor, session)
     with progress_on_stderr(log_stages=False) as progress:
         summary = record_history(config, request, progress)
     changes = new_changes(config, summary)

@@ -5,8 +5,8 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 
-from stepwatch.measure.jobs import Job, Track
-from stepwatch.measure.pool import Crew
+from stepwatch.measure.jobs import Job, Metric
+from stepwatch.measure.pool import Pool
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
 from stepwatch.measure.worker.operators import WAITING
@@ -23,40 +23,40 @@ _CALLS, _SECONDS, _BYTES = range(3)
 _ABSENT = [0.0, 0.0, 0.0]
 
 
-def is_explainable(track: Track) -> bool:
-    if track.source or track.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
+def is_explainable(metric: Metric) -> bool:
+    if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
         return False
-    unit = str(track.cell.description.get("unit"))
+    unit = str(metric.cell.description.get("unit"))
     return unit in ("seconds", "s", "ms", "bytes") or default_better(unit) == "higher"
 
 
 def find_causes(
-    crew: Crew, sides: Mapping[str, Side], job: Job, track: Track, share_s: float, deadline: float
+    pool: Pool, sides: Mapping[str, Side], job: Job, metric: Metric, share_s: float, deadline: float
 ) -> tuple[Cause, ...]:
     """Aims to take `share_s`, and gives up at `deadline`. A failure costs only the causes."""
-    memory = track.cell.description.get("unit") == "bytes"
+    memory = metric.cell.description.get("unit") == "bytes"
     profiles: dict[str, list[Costs]] = {BASE: [], HEAD: []}
     teams = [[side] for side in sides.values()] if job.one_at_a_time else [list(sides.values())]
     with contextlib.suppress(SideError):
         for team in teams:
             soft_end = time.monotonic() + share_s / len(teams)
-            with crew.holding(job, team) as workers:
-                _profile(workers, job, track, memory, (soft_end, deadline), profiles)
-    crew.dismiss()
+            with pool.holding(job, team) as workers:
+                _profile(workers, job, metric, memory, (soft_end, deadline), profiles)
+    pool.dismiss()
     return rank_causes(profiles[BASE], profiles[HEAD], memory)
 
 
 def _profile(
     workers: Sequence[Worker],
     job: Job,
-    track: Track,
+    metric: Metric,
     memory: bool,
     ends: tuple[float, float],
     profiles: dict[str, list[Costs]],
 ) -> None:
     soft_end, deadline = ends
     # A workload computes its memory figures once, so ask it for a plain step instead.
-    metrics = [] if memory else [track.cell.metric]
+    keys = [] if memory else [metric.cell.sample_key]
     for worker in workers:
         worker.ask("prepare", max(deadline - time.monotonic(), 0.01))
     for turn in range(3 if memory else _PROFILES):
@@ -66,7 +66,7 @@ def _profile(
             label = worker.side.label
             roots = [str(worker.side.checkout), str(job.cells[label].suite.parent)]
             left_s = max(deadline - time.monotonic(), 0.01)
-            reply = worker.ask("profile", left_s, metrics=metrics, memory=memory, roots=roots)
+            reply = worker.ask("profile", left_s, keys=keys, memory=memory, roots=roots)
             if turn:  # the first call warms up both the benchmark and the profiler
                 profiles[label].append(reply["costs"])
 

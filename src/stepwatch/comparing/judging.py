@@ -1,4 +1,4 @@
-"""Turning what the sampler has learned about a metric into a result."""
+"""Turning what the scheduler has learned about a metric into a result."""
 
 import math
 import statistics
@@ -8,7 +8,7 @@ import msgspec
 
 from stepwatch.config.quantities import count
 from stepwatch.config.settings import Settings
-from stepwatch.measure.jobs import Track
+from stepwatch.measure.jobs import Metric
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.results.comparison import Interval, Result
 from stepwatch.stats.paired.estimate import Estimate
@@ -23,51 +23,53 @@ from stepwatch.stats.paired.verdict import (
 
 
 class Judge:
-    """Shares one false-alarm rate among the tracks of a comparison."""
+    """Shares one false-alarm rate among the metrics of a comparison."""
 
-    def __init__(self, tracks: Sequence[Track], settings: Settings, parts: int = 1) -> None:
+    def __init__(self, metrics: Sequence[Metric], settings: Settings, parts: int = 1) -> None:
         self._parts = parts
         self._settings = settings
-        self._rules = {t: settings.rule_for(t.name, t.cell.description) for t in tracks}
+        self._rules = {t: settings.rule_for(t.name, t.cell.description) for t in metrics}
 
-    def criteria(self, track: Track) -> Criteria:
-        rule = self._rules[track]
-        deterministic = bool(track.cell.description.get("deterministic"))
+    def criteria(self, metric: Metric) -> Criteria:
+        rule = self._rules[metric]
+        deterministic = bool(metric.cell.description.get("deterministic"))
         return Criteria(rule.better, rule.threshold, rule.tolerance, deterministic)
 
-    def judgement(self, track: Track) -> Judgement:
+    def judgement(self, metric: Metric) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.
         tested = sum(not other.problems for other in self._rules)
-        return judge(track.pairs, self.criteria(track), tested * self._parts)
+        return judge(metric.pairs, self.criteria(metric), tested * self._parts)
 
-    def result(self, track: Track) -> Result:
-        rule = self._rules[track]
+    def result(self, metric: Metric) -> Result:
+        rule = self._rules[metric]
         found = (
-            self._incomplete(track) if track.problems or not track.pairs else self._paired(track)
+            self._incomplete(metric)
+            if metric.problems or not metric.pairs
+            else self._paired(metric)
         )
         gating = {
             Verdict.REGRESSED: True,
-            Verdict.BROKEN: not _base_is_broken_too(track),
+            Verdict.BROKEN: not _base_is_broken_too(metric),
             Verdict.INCONCLUSIVE: self._settings.fail_on_inconclusive,
         }
         return msgspec.structs.replace(
             found,
-            unit=str(track.cell.description.get("unit", "")),
+            unit=str(metric.cell.description.get("unit", "")),
             better=rule.better,
             threshold=rule.threshold,
             tolerance=rule.tolerance,
             report_only=rule.report_only,
-            fails_gate=gating.get(found.verdict, False) and not (rule.report_only or track.source),
-            derived_from=track.source.name if track.source else None,
-            base_suite=track.base_suite,
+            fails_gate=gating.get(found.verdict, False) and not (rule.report_only or metric.source),
+            derived_from=metric.source.name if metric.source else None,
+            base_suite=metric.base_suite,
         )
 
-    def _paired(self, track: Track) -> Result:
-        judgement = self.judgement(track)
+    def _paired(self, metric: Metric) -> Result:
+        judgement = self.judgement(metric)
         estimate = judgement.estimate
         ratio, interval, difference_interval = describe_estimate(estimate)
         return Result(
-            name=track.name,
+            name=metric.name,
             verdict=judgement.verdict,
             ratio=ratio,
             interval=interval,
@@ -75,7 +77,7 @@ class Judge:
             head=estimate.head,
             difference_interval=difference_interval,
             pairs=estimate.pairs,
-            reason=track.note or self._too_few_pairs(judgement),
+            reason=metric.note or self._too_few_pairs(judgement),
         )
 
     def _too_few_pairs(self, judgement: Judgement) -> str | None:
@@ -85,12 +87,12 @@ class Judge:
         pairs = judgement.estimate.pairs
         return f"it looks worse, but cannot be called so on {count(pairs, 'pair')}"
 
-    def _incomplete(self, track: Track) -> Result:
-        base, head = track.problems.get(BASE), track.problems.get(HEAD)
+    def _incomplete(self, metric: Metric) -> Result:
+        base, head = metric.problems.get(BASE), metric.problems.get(HEAD)
         verdict = judge_statuses(_status(base), _status(head))
         shown = head or base
         # A skip on head means nothing until base has been heard; a failure there is enough.
-        unheard = track.lacks(HEAD) or (track.lacks(BASE) and _status(head) is Status.SKIP)
+        unheard = metric.lacks(HEAD) or (metric.lacks(BASE) and _status(head) is Status.SKIP)
         if verdict is None or shown is None or unheard:
             verdict, shown = Verdict.INCONCLUSIVE, None
             reason = "the budget ran out before it was measured"
@@ -101,15 +103,15 @@ class Judge:
         elif shown.skipped:
             reason = f"skipped on head, though base gave a value: {shown.reason}"
         else:
-            also = " (base is broken too)" if _base_is_broken_too(track) else ""
+            also = " (base is broken too)" if _base_is_broken_too(metric) else ""
             reason = shown.reason + also
         values = {
             label: statistics.median(values)
-            for label, values in track.values.items()
-            if values and label not in track.problems
+            for label, values in metric.values.items()
+            if values and label not in metric.problems
         }
         return Result(
-            name=track.name,
+            name=metric.name,
             verdict=verdict,
             base=values.get(BASE),
             head=values.get(HEAD),
@@ -131,12 +133,12 @@ def describe_estimate(estimate: Estimate) -> tuple[float | None, Interval | None
     return ratio, interval, _finite_interval(low - base, high - base)
 
 
-def _base_is_broken_too(track: Track) -> bool:
+def _base_is_broken_too(metric: Metric) -> bool:
     """A new benchmark that fails on base only for want of the new code is no excuse for head."""
-    base, head = track.problems.get(BASE), track.problems.get(HEAD)
+    base, head = metric.problems.get(BASE), metric.problems.get(HEAD)
     if base is None or head is None or base.skipped:
         return False
-    return not track.new or base.kind == head.kind
+    return not metric.new or base.kind == head.kind
 
 
 def _finite_interval(*ends: float) -> Interval | None:

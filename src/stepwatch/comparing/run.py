@@ -15,11 +15,11 @@ from stepwatch.environments.revisions import Revision, working_tree
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.measure.discovery import module_label
-from stepwatch.measure.jobs import Job, Track
+from stepwatch.measure.jobs import Job, Metric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.scheduler import Sampler
+from stepwatch.measure.scheduler import Scheduler
 from stepwatch.measure.selection import Selection
-from stepwatch.measure.session import RigOptions, open_rig
+from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import Comparison, Result
@@ -35,7 +35,7 @@ class CompareRequest:
     head: str | None = None
     selection: Selection = field(default_factory=Selection)
     explain: bool = True
-    rig: RigOptions = field(default_factory=RigOptions)
+    session: SessionOptions = field(default_factory=SessionOptions)
     parts: int = 1  # how many comparisons like this one share a false-alarm rate
 
 
@@ -43,10 +43,10 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
     began, budget_s = time.monotonic(), float(config.settings.budget)
     repository = open_repository(config)
     base, head = _revisions(config, repository, request)
-    with open_rig(config, repository, request.rig, progress, request.selection) as rig:
-        pairing = Pairing(rig, base, head)
+    with open_session(config, repository, request.session, progress, request.selection) as session:
+        pairing = Pairing(session, base, head)
         jobs = pairing.jobs(request.selection.choose(pairing.cells))
-        began += rig.unbudgeted_s
+        began += session.unbudgeted_s
         unloadable = list(_unloadable_modules(pairing, request.selection))
         if not jobs and not unloadable:
             failed = pairing.catalogs[HEAD].failed_modules
@@ -61,13 +61,13 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             uncommitted=bool(head.uncommitted),
             results=tuple(worst_first([*results, *unloadable])),
             machine=describe_machine(),
-            environment=rig.slots[HEAD].spec.name,
+            environment=session.environments[HEAD].spec.name,
             base_versions=pairing.catalogs[BASE].versions,
             head_versions=pairing.catalogs[HEAD].versions,
-            launch_method="fork" if rig.launcher.forks else "spawn",
+            launch_method="fork" if session.launcher.forks else "spawn",
             budget_s=budget_s,
             elapsed_s=round(time.monotonic() - began, 1),
-            notes=tuple(_notes(pairing, request.rig)),
+            notes=tuple(_notes(pairing, request.session)),
         )
 
 
@@ -88,44 +88,44 @@ def _revisions(
 def _measure(
     pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, deadline: float
 ) -> list[Result]:
-    tracks = [track for job in jobs for track in job.tracks]
-    settings, explain = pairing.rig.config.settings, request.explain
-    judge = Judge(tracks, settings, request.parts)
-    progress = pairing.rig.progress
+    metrics = [metric for job in jobs for metric in job.metrics]
+    settings, explain = pairing.session.config.settings, request.explain
+    judge = Judge(metrics, settings, request.parts)
+    progress = pairing.session.progress
     wanted_s = min(MOST_EXPLAINING_S, settings.budget * _EXPLAINING_SHARE) if explain else 0.0
     reserved_s = 0.0
 
-    def need(track: Track) -> float:
+    def need(metric: Metric) -> float:
         nonlocal reserved_s
-        judgement = judge.judgement(track)
-        if judgement.verdict is Verdict.REGRESSED and is_explainable(track) and not reserved_s:
+        judgement = judge.judgement(metric)
+        if judgement.verdict is Verdict.REGRESSED and is_explainable(metric) and not reserved_s:
             reserved_s = wanted_s
-            sampler.deadline -= reserved_s
+            scheduler.deadline -= reserved_s
         return judgement.need
 
-    with pairing.rig.crew() as crew:
-        sampler = Sampler(crew, pairing.sides, need, deadline)
-        sampler.run(jobs, progress)
+    with pairing.session.pool() as pool:
+        scheduler = Scheduler(pool, pairing.sides, need, deadline)
+        scheduler.run(jobs, progress)
         pairing.refuse_machine_faults(jobs)
-        results = {track: judge.result(track) for track in tracks}
-        end = min(sampler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
+        results = {metric: judge.result(metric) for metric in metrics}
+        end = min(scheduler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
         regressed = _regressed(jobs, results) if explain else []
-        for position, (job, track) in enumerate(regressed):
-            progress.stage(f"Looking for the cause in {track.name}")
+        for position, (job, metric) in enumerate(regressed):
+            progress.stage(f"Looking for the cause in {metric.name}")
             share_s = (end - time.monotonic()) / (len(regressed) - position)
             if share_s > 0:
-                causes = find_causes(crew, pairing.sides, job, track, share_s, end)
-                results[track] = msgspec.structs.replace(results[track], causes=causes)
+                causes = find_causes(pool, pairing.sides, job, metric, share_s, end)
+                results[metric] = msgspec.structs.replace(results[metric], causes=causes)
     return list(results.values())
 
 
-def _regressed(jobs: Iterable[Job], results: dict[Track, Result]) -> list[tuple[Job, Track]]:
+def _regressed(jobs: Iterable[Job], results: dict[Metric, Result]) -> list[tuple[Job, Metric]]:
     """What is worth profiling, worst first."""
     found = {
-        track.name: (job, track)
+        metric.name: (job, metric)
         for job in jobs
-        for track in job.tracks
-        if results[track].verdict is Verdict.REGRESSED and is_explainable(track)
+        for metric in job.metrics
+        if results[metric].verdict is Verdict.REGRESSED and is_explainable(metric)
     }
     return [found[row.name] for row in worst_first(list(results.values())) if row.name in found]
 
@@ -155,10 +155,10 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
         )
 
 
-def _notes(pairing: Pairing, options: RigOptions) -> Iterator[str]:
+def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
     """What a reader has to know in order to trust the table."""
     base, head = pairing.sides[BASE], pairing.sides[HEAD]
-    slot = pairing.rig.slots[HEAD]
+    environment = pairing.session.environments[HEAD]
     if base.revision == head.revision and not options.base_python:
         yield "Base and head are the same code."
     if base.build_problem:
@@ -174,6 +174,6 @@ def _notes(pairing: Pairing, options: RigOptions) -> Iterator[str]:
             yield f"Removed from the suite, and not measured: {some_of(removed)}."
         if edited := [name for name in own if name in used and own[name].differs_from(used[name])]:
             yield f"Edited in the suite: {some_of(edited)}."
-    others = [name for name in slot.environment_names if name != slot.spec.name]
+    others = [name for name in environment.environment_names if name != environment.spec.name]
     if others and not options.environment:
         yield f"Not measured: {some_of(others)}. Choose one with --environment."

@@ -11,11 +11,13 @@ from stepwatch.doctor.devices import check_devices, check_versions
 from stepwatch.doctor.noise import check_noise
 from stepwatch.doctor.suite import check_suite
 from stepwatch.errors import UserError
-from stepwatch.measure.session import RigOptions
+from stepwatch.measure.session import SessionOptions
 from stepwatch.progress import Progress
 
 
-def examine(path: Path | None, options: RigOptions, progress: Progress) -> dict[str, list[Check]]:
+def examine(
+    path: Path | None, options: SessionOptions, progress: Progress
+) -> dict[str, list[Check]]:
     progress.stage("Trying the devices")
     sections = {"Versions": _collect(check_versions()), "Devices": _collect(check_devices())}
     config: Config | None = None

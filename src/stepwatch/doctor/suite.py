@@ -17,7 +17,7 @@ from stepwatch.errors import UserError
 from stepwatch.git import git
 from stepwatch.init.survey import imported_names, parse_python, survey
 from stepwatch.measure.discovery import Catalog, module_label, python_files
-from stepwatch.measure.session import Rig, RigOptions, open_rig
+from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem, Side
 from stepwatch.progress import Progress
 
@@ -29,18 +29,18 @@ print("\\n" + json.dumps(places))
 """
 
 
-def check_suite(config: Config, options: RigOptions, progress: Progress) -> Iterator[Check]:
+def check_suite(config: Config, options: SessionOptions, progress: Progress) -> Iterator[Check]:
     repository = open_repository(config)
     revision = working_tree(repository, config.generated_paths)
-    with open_rig(config, repository, options, progress) as rig:
-        side = rig.install(HEAD, revision)
+    with open_session(config, repository, options, progress) as session:
+        side = session.install(HEAD, revision)
         if side.build_problem:
             fix = 'Fix the build, or set "build": false under "stepwatch" to import the sources.'
             raise UserError(f"the working tree does not build. {fix}\n{side.build_problem.output}")
         progress.stage("Finding benchmarks")
         checks = [
-            *_benchmarks(config, rig.catalog(side), rig.slots[HEAD].spec.name),
-            *_imports(rig, side),
+            *_benchmarks(config, session.catalog(side), session.environments[HEAD].spec.name),
+            *_imports(session, side),
             *(Check("warning", str(gap)) for gap in side.gaps),
         ]
     yield from checks
@@ -82,13 +82,13 @@ def _remedy(problem: Problem) -> str:
     return f"See {':'.join(places[-1])}." if places else "Try importing it yourself."
 
 
-def _imports(rig: Rig, side: Side) -> Iterator[Check]:
+def _imports(session: Session, side: Side) -> Iterator[Check]:
     """For each name that the repository provides, whether benchmarks get the commit's copy."""
     tracked = git(side.checkout, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
     provided = _provided_names([Path(name) for name in tracked if name])
-    trees = filter(None, map(parse_python, python_files(rig.config.suite_dir)))
+    trees = filter(None, map(parse_python, python_files(session.config.suite_dir)))
     used = {name.partition(".")[0] for tree in trees for name in imported_names(tree)}
-    used -= {*sys.stdlib_module_names, "stepwatch", rig.config.suite_dir.name}
+    used -= {*sys.stdlib_module_names, "stepwatch", session.config.suite_dir.name}
     names = sorted(used & set(provided)) or survey(side.checkout).packages
     measured = _origins(side.python, names, side.variables)
     outside = _origins(sys.executable, names, os.environ)
@@ -97,7 +97,7 @@ def _imports(rig: Rig, side: Side) -> Iterator[Check]:
         if origin and origin.is_relative_to(side.checkout.parent):
             inside = origin.is_relative_to(side.checkout)
             copy = origin.relative_to(side.checkout) if inside else "build"
-            beaten = usual and not usual.is_relative_to(rig.repository.path / provided[name])
+            beaten = usual and not usual.is_relative_to(session.repository.path / provided[name])
             rival = f", and not the copy at {usual}" if beaten else ""
             yield Check("fine", f"`import {name}` gets each commit's own {copy}{rival}")
         elif origin and provided[name].suffix != ".py":

@@ -114,7 +114,7 @@ class EnvironmentSpec:
     variables: Mapping[str, str]
 
 
-class Slot:
+class AsvEnvironment:
     """An asv environment of our own, which holds one revision at a time."""
 
     def __init__(
@@ -146,7 +146,7 @@ class Slot:
         self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
 
     def install(self, repository: Repository, revision: Revision) -> None:
-        """The caller holds the rig's lock."""
+        """The caller holds the session's lock."""
         prune_environments(self._home.parent, self._offered)
         try:
             self._install(repository, revision)

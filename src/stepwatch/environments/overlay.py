@@ -1,8 +1,4 @@
-"""The `overlay` environment type: one commit's code, laid over the running Python's packages.
-
-Enable it in asv.conf.json with `"plugins": [".stepwatch.asv_plugin"]` and
-`"environment_type": "overlay"`.
-"""
+"""The `overlay` environment: one commit's code, laid over the running Python's packages."""
 
 import json
 import os
@@ -19,8 +15,6 @@ from stepwatch.environments import build_detection
 from stepwatch.environments.checkouts.links import link_ignored_paths
 from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter, shared_packages
 from stepwatch.errors import UserError
-
-__all__: list[str] = []  # asv finds the class by its tool_name
 
 _HOOK_FILE = "stepwatch-overlay.pth"
 # Without these, pip would find the host's copy of the project and stop, or fetch torch again.

@@ -45,7 +45,7 @@ class Step:
 
 
 @dataclass
-class Findings:
+class Located:
     steps: list[Step] = field(default_factory=list)
     spread: list[str] = field(default_factory=list)  # together they change it; none does alone
     unresolved: list[str] = field(default_factory=list)  # the suspects when the search gave up
@@ -63,9 +63,9 @@ class Bisection:
         # The smallest share for which a commit is named.
         self._floor = max(0.15, min(margin / abs(ends.change), 1 / 3))
         self._open: list[Sequence[str]] = []
-        self.found = Findings()
+        self.found = Located()
 
-    def run(self, chain: Sequence[str]) -> Findings:
+    def run(self, chain: Sequence[str]) -> Located:
         """`chain` runs from the good commit to the bad one."""
         try:
             self._search(chain, 1.0, None)

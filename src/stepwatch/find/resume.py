@@ -12,13 +12,13 @@ from stepwatch.stats.paired.estimate import Pair
 _KEPT_S = 7 * 24 * 3600
 
 
-class Notes(msgspec.Struct):
+class Measurements(msgspec.Struct):
     followed: str | None = None
     pairs: dict[str, list[Pair]] = {}  # by "old new purpose"
     states: dict[str, str] = {}  # by commit: how it fails, or "" if it works
 
 
-class Journal:
+class SavedSearch:
     def __init__(self, folder: Path, *identity: object) -> None:
         """Measurements are reused only where everything in `identity` is equal."""
         for stale in folder.glob("*"):
@@ -26,9 +26,9 @@ class Journal:
                 stale.unlink()
         self._path = folder / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.json"
         try:
-            self.notes = msgspec.json.decode(self._path.read_bytes(), type=Notes)
+            self.notes = msgspec.json.decode(self._path.read_bytes(), type=Measurements)
         except (OSError, ValueError, RecursionError):
-            self.notes = Notes()
+            self.notes = Measurements()
 
     def save(self) -> None:
         write_atomically(self._path, msgspec.json.encode(self.notes).decode())

@@ -3,7 +3,7 @@
 from stepwatch.errors import UserError
 from stepwatch.github.job import Job
 from stepwatch.github.pull_request import plan
-from stepwatch.github.runner.prepare import open_station
+from stepwatch.github.runner.prepare import prepare_runner
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.report.markdown import code
 from stepwatch.report.search import search_page
@@ -16,18 +16,18 @@ def find(job: Job, runner_name: str) -> int:
     good, bad = _resolve(job, good), _resolve(job, bad or "HEAD")
     pattern = job.given("bench")
     runner = plan.runner_named(job.config, runner_name)
-    with open_station(job, runner) as station:
+    with prepare_runner(job, runner) as prepared:
         if not (tool := job.given("tool")).startswith("asv"):
-            if (found := station.search(f"{good}..{bad}", [pattern])) is None:
+            if (found := prepared.search(f"{good}..{bad}", [pattern])) is None:
                 raise UserError("the search could not be made. The job's log says why.")
             job.summarize(fitted_page(search_page(found), MOST_SUMMARY_BYTES))
             return found.exit_code
         # asv leaves out the range's start, and could then never blame the commit after it.
         span = f"{good}^..{bad}" if job.repository.parents(good) else bad
         flags = ["--show-stderr", "--skip-save", *["--invert"] * tool.endswith("--invert")]
-        status = station.run("asv", "machine", "--yes")
+        status = prepared.run("asv", "machine", "--yes")
         # The group keeps a pattern that starts with a dash from being read as a flag.
-        status = status or station.run("asv", "find", span, f"(?:{pattern})", *flags)
+        status = status or prepared.run("asv", "find", span, f"(?:{pattern})", *flags)
     if status:
         raise UserError(f"`asv find` ended with {status}. The job's log says why.")
     job.summarize(

@@ -43,13 +43,13 @@ class Cell:
         return self.function + self.arguments
 
     @property
-    def metric(self) -> str:
+    def sample_key(self) -> str:
         """Its key in a worker's sample."""
         return str(self.description.get("workload_metric", ""))
 
     @property
     def kind(self) -> Kind:
-        if self.metric:
+        if self.sample_key:
             return "workload"
         if "min_run_count" in self.description:  # a `track_` function may call its type "time" too
             return "timing"
@@ -58,7 +58,7 @@ class Cell:
     @property
     def group(self) -> str:
         """Cells of one group are measured by the same processes."""
-        return self.function.rpartition(".")[0] + self.arguments if self.metric else self.name
+        return self.function.rpartition(".")[0] + self.arguments if self.sample_key else self.name
 
     @property
     def source_names(self) -> tuple[str, ...]:

@@ -11,11 +11,11 @@ _PAGE_FAULT_S = 2e-6  # in a virtual machine; less on bare metal
 
 
 @dataclass(eq=False)
-class Track:
+class Metric:
     """One metric. Sides are keyed by their labels."""
 
     cell: Cell
-    source: "Track | None" = None  # the metric that this one restates
+    source: "Metric | None" = None  # the metric that this one restates
     pairs: list[Pair] = field(default_factory=list)
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class Usage:
 class Job:
     """The metrics that one pair of processes measures together."""
 
-    tracks: list[Track]
+    metrics: list[Metric]
     cells: dict[str, Cell]  # what each side loads; a side that cannot run it is missing
     base_fallback: Cell | None = None
     always_one_at_a_time: bool = False
@@ -90,7 +90,7 @@ class Job:
 
     @property
     def cell(self) -> Cell:
-        return self.tracks[0].cell
+        return self.metrics[0].cell
 
     @property
     def one_at_a_time(self) -> bool:
@@ -103,12 +103,12 @@ class Job:
 
     def fail(self, label: str, problem: Problem) -> None:
         self.cells.pop(label, None)
-        for track in self.tracks:
-            track.problems.setdefault(label, problem)
+        for metric in self.metrics:
+            metric.problems.setdefault(label, problem)
 
     def explain(self, note: str) -> None:
-        for track in self.tracks:
-            track.note = note
+        for metric in self.metrics:
+            metric.note = note
 
     def use_base_suite(self) -> bool:
         """Start over with base's own benchmark of the same name, if it has one."""
@@ -116,12 +116,12 @@ class Job:
             return False
         self.cells[BASE], self.base_fallback, self.pace = self.base_fallback, None, None
         self.crowded = self.unforkable = False
-        for track in self.tracks:
-            track.note = None
-            track.base_suite = True
-            track.problems.pop(BASE, None)
-            track.pairs.clear()
-            track.values[BASE].clear()
+        for metric in self.metrics:
+            metric.note = None
+            metric.base_suite = True
+            metric.problems.pop(BASE, None)
+            metric.pairs.clear()
+            metric.values[BASE].clear()
         return True
 
 
@@ -129,12 +129,14 @@ def plan_jobs(
     cells: Sequence[Cell], catalogs: Mapping[str, Catalog], base_own: Catalog, one_at_a_time: bool
 ) -> list[Job]:
     known = base_own.cells
-    tracks = {cell.name: Track(cell, new=bool(known) and cell.name not in known) for cell in cells}
-    groups: dict[str, list[Track]] = {}
-    for track in tracks.values():
-        sources = (tracks[name] for name in track.cell.source_names if name in tracks)
-        track.source = next((source for source in sources if source is not track), None)
-        groups.setdefault(track.cell.group, []).append(track)
+    metrics = {
+        cell.name: Metric(cell, new=bool(known) and cell.name not in known) for cell in cells
+    }
+    groups: dict[str, list[Metric]] = {}
+    for metric in metrics.values():
+        sources = (metrics[name] for name in metric.cell.source_names if name in metrics)
+        metric.source = next((source for source in sources if source is not metric), None)
+        groups.setdefault(metric.cell.group, []).append(metric)
 
     jobs = []
     for members in groups.values():

@@ -21,7 +21,7 @@ class Failure(NamedTuple):
 
 
 def failures(catalogs: Mapping[str, Catalog], jobs: Iterable[Job]) -> Iterator[Failure]:
-    named = [(track.name, track.problems) for job in jobs for track in job.tracks]
+    named = [(metric.name, metric.problems) for job in jobs for metric in job.metrics]
     for side, catalog in catalogs.items():
         named += [(module_label(name), {side: p}) for name, p in catalog.failed_modules.items()]
     for name, problems in named:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from stepwatch.measure.jobs import Job, Pace, Usage
-from stepwatch.measure.pool import Crew
+from stepwatch.measure.pool import Pool
 from stepwatch.measure.processes import Worker
 from stepwatch.measure.side import Side, SideError
 from stepwatch.measure.turns import Turn, Turns
@@ -42,14 +42,14 @@ class Replan(Exception):
 
 class Visit:
     def __init__(
-        self, crew: Crew, job: Job, metrics: Sequence[str], deadline: float, rng: random.Random
+        self, pool: Pool, job: Job, metrics: Sequence[str], deadline: float, rng: random.Random
     ) -> None:
-        self._crew = crew
+        self._pool = pool
         self._job = job
         self._metrics = metrics
         self._deadline = deadline
         self._rng = rng
-        self._timeout_s = crew.timeout_s(job.cell)
+        self._timeout_s = pool.timeout_s(job.cell)
         self._began = time.monotonic()
         self._samples: int | None = None
 
@@ -75,7 +75,7 @@ class Visit:
     @contextlib.contextmanager
     def _ready(self, sides: Sequence[Side]) -> Iterator[tuple[Turns, Message]]:
         self._check_time()
-        with self._crew.holding(self._job, sides) as workers:
+        with self._pool.holding(self._job, sides) as workers:
             prepared = []
             for worker in workers:
                 self._check_time()
@@ -142,8 +142,8 @@ class Visit:
     def _sample_count(self, pace: Pace) -> int:
         """Few: the evidence grows with each pair, and only with the logarithm of its precision."""
         if self._samples is None:
-            shared_s = self._crew.shared_start_s
-            own_s = time.monotonic() - self._began - (0 if self._crew.reused else shared_s)
+            shared_s = self._pool.shared_start_s
+            own_s = time.monotonic() - self._began - (0 if self._pool.reused else shared_s)
             sampling_s = max(_LEAST_SAMPLING_S, _SAMPLING_SHARE * own_s, _SHARED_SHARE * shared_s)
             fitting = round(sampling_s / (2 * pace.sample_s))
             fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < _QUICK_S else 1

@@ -12,8 +12,8 @@ from stepwatch.environments.revisions import Revision
 from stepwatch.measure import machine_faults
 from stepwatch.measure.discovery import Catalog, Cell, python_files
 from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.scheduler import Sampler, StoppingRule
-from stepwatch.measure.session import Rig
+from stepwatch.measure.scheduler import Scheduler, StoppingRule
+from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import well_formed
 
@@ -24,28 +24,30 @@ _DEPENDENCY_FILES = (
 
 
 class Pairing:
-    def __init__(self, rig: Rig, base: Revision | None, head: Revision) -> None:
+    def __init__(self, session: Session, base: Revision | None, head: Revision) -> None:
         """With no base, head is paired with itself."""
-        self.rig = rig
-        older = rig.install(BASE, base) if base else None
-        newer = rig.install(HEAD, head)
+        self.session = session
+        older = session.install(BASE, base) if base else None
+        newer = session.install(HEAD, head)
         self.sides = {BASE: older or dataclasses.replace(newer, label=BASE), HEAD: newer}
-        rig.progress.stage("Finding benchmarks")
-        self.catalogs = {HEAD: rig.catalog(newer), BASE: rig.catalog(older or newer)}
+        session.progress.stage("Finding benchmarks")
+        self.catalogs = {HEAD: session.catalog(newer), BASE: session.catalog(older or newer)}
 
     @cached_property
     def suite_edited(self) -> bool:
         """Whether the working tree's suite, which is the one that runs, differs from base's."""
-        own = self.rig.own_suite(self.sides[BASE])
+        own = self.session.own_suite(self.sides[BASE])
         if own is None:
-            return self.rig.config.suite_dir.is_relative_to(self.rig.repository.path)
-        return suite_sources(own) != suite_sources(self.rig.config.suite_dir)
+            return self.session.config.suite_dir.is_relative_to(self.session.repository.path)
+        return suite_sources(own) != suite_sources(self.session.config.suite_dir)
 
     @cached_property
     def base_own(self) -> Catalog:
         """What base's own suite offers, where that is another suite."""
-        own = self.rig.own_suite(self.sides[BASE])
-        return self.rig.catalog(self.sides[BASE], own) if own and self.suite_edited else Catalog()
+        own = self.session.own_suite(self.sides[BASE])
+        return (
+            self.session.catalog(self.sides[BASE], own) if own and self.suite_edited else Catalog()
+        )
 
     @cached_property
     def cells(self) -> dict[str, Cell]:
@@ -61,19 +63,19 @@ class Pairing:
     def jobs(self, cells: Sequence[Cell], *, one_suite: bool = False) -> list[Job]:
         """With `one_suite`, base never falls back on its own."""
         base_own = Catalog() if one_suite else self.base_own
-        return plan_jobs(cells, self.catalogs, base_own, self.rig.one_at_a_time)
+        return plan_jobs(cells, self.catalogs, base_own, self.session.one_at_a_time)
 
     def sample(self, jobs: Sequence[Job], need: StoppingRule, deadline: float) -> None:
-        with self.rig.crew() as crew:
-            sampler = Sampler(crew, self.sides, need, deadline)
-            sampler.run(jobs, self.rig.progress)
-            self.rig.unbudgeted_s += sampler.timed_out_s
+        with self.session.pool() as pool:
+            scheduler = Scheduler(pool, self.sides, need, deadline)
+            scheduler.run(jobs, self.session.progress)
+            self.session.unbudgeted_s += scheduler.timed_out_s
         self.refuse_machine_faults(jobs)
 
     def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
         """Call this before failures are stored or reported. They may not be the commit's."""
         failures = list(machine_faults.failures(self.catalogs, jobs))
-        machine_faults.refuse_full_disks(self.rig.config, failures)
+        machine_faults.refuse_full_disks(self.session.config, failures)
         for failure in failures:
             other = self.sides[HEAD if failure.side == BASE else BASE]
             machine_faults.refuse_gaps(failure, self.sides[failure.side], other)
@@ -83,13 +85,13 @@ class Pairing:
 
     def dependency_note(self) -> str | None:
         """A warning where the sides ask for different packages and get the same."""
-        hosts = {slot.host_python for slot in self.rig.slots.values()}
+        hosts = {environment.host_python for environment in self.session.environments.values()}
         if None in hosts or len(hosts) > 1:
             return None
         base, head = self.sides[BASE], self.sides[HEAD]
         between = (base.revision.commit, head.revision.commit)
         # Looking for renames would read the files, which a partial clone may not have.
-        listing = self.rig.repository.run("diff", "--name-only", "--no-renames", "-z", *between)
+        listing = self.session.repository.run("diff", "--name-only", "--no-renames", "-z", *between)
         changed = listing.split("\0")
         if not (files := dependency_files([*changed, *head.revision.uncommitted])):
             return None

@@ -47,7 +47,7 @@ class _Imports:
         self.configured |= bool(reply["late_settings"])
 
 
-class Crew:
+class Pool:
     def __init__(self, launcher: Launcher, default_timeout_s: float) -> None:
         self._launcher = launcher
         self._default_timeout_s = default_timeout_s
@@ -148,9 +148,9 @@ class Crew:
             and job.cell.kind == "timing"
             and job.shares_process
             and not job.one_at_a_time
-            and not job.tracks[0].base_suite
+            and not job.metrics[0].base_suite
             and len(job.cells) == 2
-            and not any(track.problems for track in job.tracks)
+            and not any(metric.problems for metric in job.metrics)
         )
 
     def _folder(self, job: Job, side: Side, cleanup: contextlib.ExitStack) -> Path:

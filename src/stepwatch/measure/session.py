@@ -1,4 +1,4 @@
-"""The two slots, the launcher and the lock that every measuring command works with."""
+"""The two environments, the launcher and the lock that every measuring command works with."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ import filelock
 
 from stepwatch.config.project import Config
 from stepwatch.environments import build_detection
-from stepwatch.environments.asv_env import BuildError, Slot, check_suite, check_work_dir
+from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
@@ -23,7 +23,7 @@ from stepwatch.git import GitError, Repository
 from stepwatch.measure import machine_faults
 from stepwatch.measure.discovery import Catalog, discover, python_files
 from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.pool import Crew
+from stepwatch.measure.pool import Pool
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.progress import Progress
@@ -39,26 +39,26 @@ _LIBRARY_HINTS = {
 
 
 @dataclass(frozen=True)
-class RigOptions:
+class SessionOptions:
     environment: str | None = None
     base_python: str | None = None
     launch_method: str | None = None
     one_at_a_time: bool = False
 
 
-class Rig:
+class Session:
     def __init__(
         self,
         config: Config,
         repository: Repository,
-        slots: Mapping[str, Slot],
+        environments: Mapping[str, AsvEnvironment],
         launcher: Launcher,
-        options: RigOptions,
+        options: SessionOptions,
         progress: Progress,
     ) -> None:
         self.config = config
         self.repository = repository
-        self.slots = slots
+        self.environments = environments
         self.launcher = launcher
         self.progress = progress
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
@@ -70,22 +70,27 @@ class Rig:
         self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
 
     def install(self, label: str, revision: Revision) -> Side:
-        """Put a revision into a slot. The side that was there is no longer usable."""
+        """Put a revision into an environment. The side that was there is no longer usable."""
         if (side := self._sides.get(label)) and side.revision == revision:
             return side
         self.progress.stage(f"Preparing {label} {revision.commit[:8]}")
-        slot, problem, began = self.slots[label], None, time.monotonic()
+        environment, problem, began = self.environments[label], None, time.monotonic()
         try:
-            slot.install(self.repository, revision)
+            environment.install(self.repository, revision)
         except BuildError as error:
             problem = Problem("the commit does not build", str(error))
         self.unbudgeted_s += time.monotonic() - began
-        if slot.layout_file and not problem:
-            overlay = json.loads(slot.layout_file.read_text())
+        if environment.layout_file and not problem:
+            overlay = json.loads(environment.layout_file.read_text())
             provided = build_detection.top_level_names(map(Path, overlay["roots"]))
             self.launcher.keep_out([*provided, *overlay["installed_names"]])
-        place = (slot.python, slot.variables(), slot.layout_file, slot.checkout)
-        side = Side(label, revision, *place, problem, slot.gaps)
+        place = (
+            environment.python,
+            environment.variables(),
+            environment.layout_file,
+            environment.checkout,
+        )
+        side = Side(label, revision, *place, problem, environment.gaps)
         if problem:
             machine_faults.refuse_gaps(machine_faults.Failure("the build", label, problem), side)
         for gap in side.gaps:
@@ -119,27 +124,27 @@ class Rig:
         """Like `time.monotonic`, but it stands still for what no budget pays for."""
         return time.monotonic() - self.unbudgeted_s
 
-    def crew(self) -> contextlib.closing[Crew]:
-        return contextlib.closing(Crew(self.launcher, self._timeout_s))
+    def pool(self) -> contextlib.closing[Pool]:
+        return contextlib.closing(Pool(self.launcher, self._timeout_s))
 
 
 @contextlib.contextmanager
-def open_rig(
+def open_session(
     config: Config,
     repository: Repository,
-    options: RigOptions,
+    options: SessionOptions,
     progress: Progress,
     selection: Selection | None = None,
-) -> Iterator[Rig]:
+) -> Iterator[Session]:
     """With a `selection`, catalogs leave out the suite modules that it cannot match."""
     check_suite(config)
     check_work_dir(config)
     options = replace(options, environment=options.environment or config.settings.environment)
-    slots = {
-        BASE: Slot(config, BASE, _kind_of(options), options.base_python),
-        HEAD: Slot(config, HEAD, options.environment),
+    environments = {
+        BASE: AsvEnvironment(config, BASE, _kind_of(options), options.base_python),
+        HEAD: AsvEnvironment(config, HEAD, options.environment),
     }
-    fork = _forks(options.launch_method or config.asv.launch_method or "auto", slots)
+    fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
     asked = time.monotonic()
     with explaining_errors(), _exclusive(config.work_dir, progress):
         waited_s = time.monotonic() - asked
@@ -147,18 +152,18 @@ def open_rig(
         shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
         scratch.mkdir()
         libraries = _likely_libraries(config, repository) if fork else []
-        launcher = Launcher(scratch, slots[HEAD].variables(), fork, libraries)
+        launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
         try:
-            rig = Rig(config, repository, slots, launcher, options, progress)
-            rig.unbudgeted_s = waited_s
-            rig.selection = selection or rig.selection
-            yield rig
+            session = Session(config, repository, environments, launcher, options, progress)
+            session.unbudgeted_s = waited_s
+            session.selection = selection or session.selection
+            yield session
         finally:
             launcher.close()
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _kind_of(options: RigOptions) -> str | None:
+def _kind_of(options: SessionOptions) -> str | None:
     """Another Python gives base's overlay another name, so only its variables can be matched."""
     if options.base_python and (options.environment or "").startswith("overlay-"):
         version = describe_interpreter(options.base_python).version
@@ -166,11 +171,13 @@ def _kind_of(options: RigOptions) -> str | None:
     return options.environment
 
 
-def _forks(method: str, slots: Mapping[str, Slot]) -> bool:
+def _forks(method: str, environments: Mapping[str, AsvEnvironment]) -> bool:
     if method.lower() not in _LAUNCH_METHODS:
         raise UserError(f"{method!r} is not a launch method. Use auto, fork or spawn.")
     asked = _LAUNCH_METHODS[method.lower()]
-    one_interpreter = all(slot.host_python == sys.executable for slot in slots.values())
+    one_interpreter = all(
+        environment.host_python == sys.executable for environment in environments.values()
+    )
     return one_interpreter and (sys.platform == "linux" if asked is None else asked)
 
 

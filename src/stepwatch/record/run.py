@@ -15,7 +15,7 @@ from stepwatch.history.machine import this_machine
 from stepwatch.history.storage.write import Environment, ResultStore
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.selection import Selection
-from stepwatch.measure.session import Rig, RigOptions, open_rig
+from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD
 from stepwatch.progress import Progress
 from stepwatch.record.anchoring import Anchors
@@ -33,7 +33,7 @@ class RunRequest:
     machine: str | None = None
     sync: bool = False
     anchor: bool = True
-    rig: RigOptions = field(default_factory=RigOptions)
+    session: SessionOptions = field(default_factory=SessionOptions)
 
 
 @dataclass(frozen=True)
@@ -55,26 +55,28 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
         progress.say,
         config.asv.branches[0],
     )
-    with open_rig(config, repository, request.rig, progress, request.selection) as rig:
+    with open_session(config, repository, request.session, progress, request.selection) as session:
         for folder in (config.results_dir, records_dir(config.results_dir)):
             check_writable_folder(folder, f"cannot store results in {folder}")
             remove_abandoned_drafts(folder)
-        end = rig.clock() + (request.budget_s or math.inf)
+        end = session.clock() + (request.budget_s or math.inf)
         if request.sync:
             progress.stage(f"Fetching {branch.name}")
             branch.fetch()
-        known = _known_cells(rig, commits[0], request.selection)
-        store = _open_store(rig, request.machine, known)
+        known = _known_cells(session, commits[0], request.selection)
+        store = _open_store(session, request.machine, known)
         own = config.results_dir / store.machine.name
         check_writable_folder(own, f"cannot store results in {own}")
-        recorder = Recorder(rig, store, _open_anchors(rig, store) if request.anchor else None)
+        recorder = Recorder(
+            session, store, _open_anchors(session, store) if request.anchor else None
+        )
         # A new benchmark is not measured on all old commits unless someone asks for that.
         revisit = commits if request.range or request.selection.narrows else commits[:1]
         waiting = _lacking(store, commits, set(revisit), known)
         recorded: list[Recorded] = []
         pushing = request.sync
-        while waiting and (left_s := end - rig.clock()) > 0:
-            cells = _cells_at(rig, store, waiting[0], known, request.selection)
+        while waiting and (left_s := end - session.clock()) > 0:
+            cells = _cells_at(session, store, waiting[0], known, request.selection)
             if not cells:
                 del waiting[0]
                 continue
@@ -82,7 +84,7 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
                 break
             del waiting[0]
             recorded.append(done)
-            progress.say(_describe(rig, done, len(recorded), len(recorded) + len(waiting)))
+            progress.say(_describe(session, done, len(recorded), len(recorded) + len(waiting)))
             if pushing:
                 try:
                     branch.push(f"Add {done.commit[:8]} on {store.machine.name}")
@@ -93,31 +95,33 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
     return RunSummary(store.machine.name, store.environment.name, tuple(recorded), tuple(waiting))
 
 
-def _open_store(rig: Rig, machine: str | None, known: Sequence[Cell]) -> ResultStore:
-    results_dir, spec = rig.config.results_dir, rig.slots[HEAD].spec
+def _open_store(session: Session, machine: str | None, known: Sequence[Cell]) -> ResultStore:
+    results_dir, spec = session.config.results_dir, session.environments[HEAD].spec
     return ResultStore(
         results_dir,
-        this_machine(results_dir, machine or rig.config.settings.machine),
+        this_machine(results_dir, machine or session.config.settings.machine),
         Environment(spec.name, spec.python, spec.requirements, spec.variables),
-        rig.progress.say,
+        session.progress.say,
         {cell.function: cell.description for cell in known},
     )
 
 
-def _open_anchors(rig: Rig, store: ResultStore) -> Anchors | None:
-    setting = rig.config.settings.anchor
+def _open_anchors(session: Session, store: ResultStore) -> Anchors | None:
+    setting = session.config.settings.anchor
     if setting is False:
         return None
-    pinned = rig.repository.resolve(setting) if isinstance(setting, str) else None
-    records = read_anchor_records(store.results_dir, rig.progress.say)
-    return Anchors(rig.repository, records, (store.machine.name, store.environment.name), pinned)
+    pinned = session.repository.resolve(setting) if isinstance(setting, str) else None
+    records = read_anchor_records(store.results_dir, session.progress.say)
+    return Anchors(
+        session.repository, records, (store.machine.name, store.environment.name), pinned
+    )
 
 
-def _known_cells(rig: Rig, newest: str, selection: Selection) -> list[Cell]:
+def _known_cells(session: Session, newest: str, selection: Selection) -> list[Cell]:
     """The suite's benchmarks, listed by the newest commit that can list them all."""
     merged, first = Catalog(), None
-    for commit in rig.repository.first_parents(f"-{_COMMITS_ASKED_FOR_THE_SUITE}", newest):
-        catalog = rig.catalog(rig.install(HEAD, Revision(commit)))
+    for commit in session.repository.first_parents(f"-{_COMMITS_ASKED_FOR_THE_SUITE}", newest):
+        catalog = session.catalog(session.install(HEAD, Revision(commit)))
         first = first or catalog
         listed = {cell.module for cell in merged.cells.values()}
         merged.cells |= {name: c for name, c in catalog.cells.items() if c.module not in listed}
@@ -142,16 +146,16 @@ def _missing(store: ResultStore, commit: str, cells: Sequence[Cell]) -> list[Cel
 
 
 def _cells_at(
-    rig: Rig, store: ResultStore, commit: str, known: Sequence[Cell], selection: Selection
+    session: Session, store: ResultStore, commit: str, known: Sequence[Cell], selection: Selection
 ) -> list[Cell]:
     """A commit's own parameters count, since they may come from its code."""
-    own = rig.catalog(rig.install(HEAD, Revision(commit))).cells
+    own = session.catalog(session.install(HEAD, Revision(commit))).cells
     offered = {cell.function for cell in own.values()}
     absent = [cell for cell in known if cell.function not in offered]
     return _missing(store, commit, [*selection.choose(own), *absent])
 
 
-def _describe(rig: Rig, done: Recorded, position: int, total: int) -> str:
+def _describe(session: Session, done: Recorded, position: int, total: int) -> str:
     counts = {
         "measured": done.measured,
         "failed": len(done.failures),
@@ -163,5 +167,5 @@ def _describe(rig: Rig, done: Recorded, position: int, total: int) -> str:
         name, reason = next(iter(done.failures.items()))
         last_line = (reason.splitlines() or [""])[-1]
         outcome = f"{outcome} ({name}: {reason})" if done.built else f"does not build ({last_line})"
-    subject = rig.repository.subject(done.commit)
+    subject = session.repository.subject(done.commit)
     return f"[{position}/{total}] {done.commit[:8]} {subject[:60]}: {outcome}"

@@ -41,7 +41,7 @@ class Sensitivity(msgspec.Struct, frozen=True, kw_only=True):
     budget_pairs: int | None = None  # how many the budget pays for
     relative: bool | None = None
     noise: float | None = None  # the standard deviation of one pair's change
-    offset: float | None = None  # head's slot against base's, where they surely differ
+    offset: float | None = None  # head's environment against base's, where they surely differ
     threshold: float | None = None  # the one in force, or the tolerance
     detectable: float | None = None
     finest_threshold: float | None = None

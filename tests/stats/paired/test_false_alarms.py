@@ -28,7 +28,7 @@ def pairs_of_equal_code():
 
 
 def verdict_of(pairs, criteria, benchmarks):
-    """As the sampler does: look after every pair, and stop as soon as that is allowed."""
+    """As the scheduler does: look after every pair, and stop as soon as that is allowed."""
     for count in range(1, len(pairs) + 1):
         judgement = judge(pairs[:count], criteria, benchmarks)
         if judgement.settled:

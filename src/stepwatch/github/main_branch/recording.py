@@ -10,7 +10,7 @@ from stepwatch.github.main_branch import investigations
 from stepwatch.github.main_branch.investigations import Investigation, Places, Watch
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.acceptance import merged_acceptances
-from stepwatch.github.runner.prepare import Station, open_station
+from stepwatch.github.runner.prepare import PreparedRunner, prepare_runner
 from stepwatch.github.text import MOST_BODY_BYTES, fitted_page
 from stepwatch.history.acceptances import read_acceptances, write_acceptance
 from stepwatch.history.branch.sync import ResultsBranch
@@ -54,12 +54,12 @@ def record(job: Job, runner_name: str) -> None:
     runner = plan.runner_named(job.config, runner_name)
     service = job.config.settings.github
     watch = _watch(job, runner.name)
-    with open_station(job, runner) as station:
+    with prepare_runner(job, runner) as prepared:
         flags = ("--machine", runner.name, "--budget", f"{service.history_budget:f}")
-        if status := station.run("stepwatch", "run", *flags):
+        if status := prepared.run("stepwatch", "run", *flags):
             raise UserError(f"`stepwatch run` ended with {status}. The job's log says why.")
         if service.issues:
-            _investigate(job, station, watch)
+            _investigate(job, prepared, watch)
 
 
 def _require_main_branch(job: Job) -> None:
@@ -84,7 +84,7 @@ def _watch(job: Job, machine: str) -> Watch:
     return watch
 
 
-def _investigate(job: Job, station: Station, watch: Watch) -> None:
+def _investigate(job: Job, prepared: PreparedRunner, watch: Watch) -> None:
     results_dir = job.config.results_dir
     history = read_history(results_dir, config=job.config, warn=job.warn)
     done = investigations.read_investigations(results_dir, job.warn)
@@ -95,10 +95,10 @@ def _investigate(job: Job, station: Station, watch: Watch) -> None:
         alike = [c for c in changes if c.previous.hash == good]
         benchmarks = tuple(dict.fromkeys(change.series.name for change in alike))
         patterns = [bench_pattern(name) for name in benchmarks[:_MOST_BENCHMARKS]]
-        found = station.search(f"{good}..{bad}", patterns)
+        found = prepared.search(f"{good}..{bad}", patterns)
         wider = places.widened(good, bad, watch.commit)
         if found and found.outcome == "no-change" and wider != (good, bad):
-            found = station.search("..".join(wider), patterns) or found
+            found = prepared.search("..".join(wider), patterns) or found
         if found is None:
             job.warn(f"the change at {bad[:8]} could not be searched; the next job tries again")
             continue

@@ -10,7 +10,7 @@ from stepwatch.files import check_writable_folder, write_atomically
 from stepwatch.github.job import Job
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile, parse
-from stepwatch.github.runner.prepare import open_station, recipe
+from stepwatch.github.runner.prepare import prepare_runner, recipe
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.selection import Selection
@@ -56,19 +56,19 @@ def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
     check_writable_folder(out, f"cannot write {path}")
     path.unlink(missing_ok=True)
     try:
-        with open_station(job, part.runner) as station:
+        with prepare_runner(job, part.runner) as prepared:
             flags: list[object] = ["--runner", runner_name, "--shard", shard, "--out", out]
             if _uses_overlay(job.config):
                 try:
-                    own = station.environments.python_for(
+                    own = prepared.environments.python_for(
                         recipe(base_config, part.runner, change.base)
                     )
                 except UserError as error:
                     # Or else the pull request that repairs the dependencies could never pass.
                     job.warn(f"base is measured on head's packages: {error}")
-                    own = station.python
-                flags += ["--base-python", own] if own != station.python else []
-            status = station.run("stepwatch", "github", "compare", *flags)
+                    own = prepared.python
+                flags += ["--base-python", own] if own != prepared.python else []
+            status = prepared.run("stepwatch", "github", "compare", *flags)
         if not path.exists():
             raise UserError(f"the comparison ended with {status}. The job's log says why.")
     except UserError as error:
@@ -84,7 +84,7 @@ def compare(job: Job, runner_name: str, shard: int, out: Path, base_python: str 
     """The half of `measure` that runs in the runner's environment."""
     # Imported here, since they take a second and the other half has no use for them.
     from stepwatch.comparing.run import CompareRequest, run_comparison
-    from stepwatch.measure.session import RigOptions
+    from stepwatch.measure.session import SessionOptions
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
 
@@ -95,7 +95,7 @@ def compare(job: Job, runner_name: str, shard: int, out: Path, base_python: str 
         base=change.base,
         head=change.merge,
         selection=Shard(shard, part.runner.shards),
-        rig=RigOptions(base_python=base_python),
+        session=SessionOptions(base_python=base_python),
         parts=len(plan.parts(config)),
     )
     comparison, problem = None, None

@@ -28,7 +28,7 @@ _CLEANING_UP_S = 7  # the runner kills a cancelled step after ten
 
 
 @dataclass(frozen=True)
-class Station:
+class PreparedRunner:
     python: Path
     environments: Environments
     variables: Mapping[str, str]
@@ -65,7 +65,7 @@ def recipe(config: Config, runner: Runner, commit: str) -> Recipe:
 
 
 @contextlib.contextmanager
-def open_station(job: Job, runner: Runner) -> Iterator[Station]:
+def prepare_runner(job: Job, runner: Runner) -> Iterator[PreparedRunner]:
     variables = {key: text for key, text in os.environ.items() if not key.startswith(WITHHELD)}
     kept = Path(variable("RUNNER_TOOL_CACHE"), "stepwatch", job.repository_name, "environments")
     environments = Environments(kept / runner.name, job.repository, variables)
@@ -82,9 +82,9 @@ def open_station(job: Job, runner: Runner) -> Iterator[Station]:
             "STEPWATCH_PRESET": runner.preset,
         }
         inside = variables | {key: text for key, text in chosen.items() if text}
-        station = Station(python, environments, inside, job.config)
-        _require_backends(station, runner)
-        yield station
+        prepared = PreparedRunner(python, environments, inside, job.config)
+        _require_backends(prepared, runner)
+        yield prepared
 
 
 def _lend_stepwatch(folder: Path) -> None:
@@ -95,10 +95,12 @@ def _lend_stepwatch(folder: Path) -> None:
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: stepwatch\nVersion: {version}\n")
 
 
-def _require_backends(station: Station, runner: Runner) -> None:
+def _require_backends(prepared: PreparedRunner, runner: Runner) -> None:
     if not runner.backends:
         return
-    probes = probe_apart(str(station.python), runner.backends, _PROBE_TIMEOUT_S, station.variables)
+    probes = probe_apart(
+        str(prepared.python), runner.backends, _PROBE_TIMEOUT_S, prepared.variables
+    )
     if absent := [f"{probe.backend} ({probe.absent})" for probe in probes if probe.absent]:
         raise UserError(
             f"the runner {runner.name} lacks {', and '.join(absent)}. Repair the machine or its "

@@ -56,9 +56,9 @@ def workflow_files(config: Config, source: str | None) -> WorkflowFiles:
     }
     header = "# Written by `stepwatch init`. Runners and rules are set in asv.conf.json.\n"
     files = {
-        f".github/{name.removesuffix('.jinja')}": header
-        + templates.get_template(name).render(values)
-        for name in templates.list_templates(filter_func=lambda name: name.endswith(".yml.jinja"))
+        f".github/{name}": header + templates.get_template(f"{name}.jinja").render(values)
+        for name in (name.removesuffix(".jinja") for name in templates.list_templates())
+        if name.endswith(".yml")
     }
     labels = [label for runner in config.settings.runners for label in runner.labels]
     warnings = [*pin.warnings, *filter(None, [doubt])]

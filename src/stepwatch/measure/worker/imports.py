@@ -40,7 +40,7 @@ def pin(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
     sys.meta_path.append(_Pinned(fallbacks))
 
 
-class Overlay:
+class Redirector:
     """Sends every import that would reach the working tree to one commit's checkout instead."""
 
     def __init__(self, layout: Mapping[str, Any]) -> None:
@@ -119,7 +119,7 @@ class Overlay:
 
 
 class _Folder(machinery.FileFinder):
-    def __init__(self, overlay: Overlay, entry: str, real: str, hidden: frozenset[str]) -> None:
+    def __init__(self, overlay: Redirector, entry: str, real: str, hidden: frozenset[str]) -> None:
         super().__init__(real, *_LOADERS)
         self._entry = Path(entry or ".").resolve()
         self._suite = overlay.suite
@@ -134,7 +134,7 @@ class _Folder(machinery.FileFinder):
 class _Editable:
     """Wraps a finder that an editable install added, so that it cannot serve the working tree."""
 
-    def __init__(self, overlay: Overlay, finder: Any) -> None:
+    def __init__(self, overlay: Redirector, finder: Any) -> None:
         self._overlay = overlay
         self._finder = finder
 
@@ -161,10 +161,10 @@ def activate(layout_file: str, starting: bool = True) -> None:
 
     It is either the overlay's own interpreter, which is `starting`, or a fork of the host's.
     """
-    if any(isinstance(getattr(hook, "__self__", None), Overlay) for hook in sys.path_hooks):
+    if any(isinstance(getattr(hook, "__self__", None), Redirector) for hook in sys.path_hooks):
         return  # `site` reads a virtual environment's .pth files twice
     layout = json.loads(Path(layout_file).read_text(encoding="utf-8"))
-    overlay = Overlay(layout)
+    overlay = Redirector(layout)
     if starting:
         overlay.redirect_main_script()
         _add_sites(overlay.host_sites)

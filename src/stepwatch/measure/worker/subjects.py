@@ -46,7 +46,7 @@ class Subject:
         return functools.partial(self.benchmark.func, *self.benchmark._build_params())
 
 
-class Timing(Subject):
+class TimingSubject(Subject):
     """A `time_` or `timeraw_` benchmark. One of our samples is the median of `repeat` of asv's."""
 
     def __init__(self, benchmark: Any) -> None:
@@ -79,7 +79,7 @@ class Timing(Subject):
         return bool(self.benchmark._setups and self.benchmark._setup_isolates_timed_calls)
 
 
-class Workload(Subject):
+class WorkloadSubject(Subject):
     """A `stepwatch.workloads` class: built once, warmed once, and one sample feeds every metric."""
 
     def prepare(self) -> None:
@@ -99,7 +99,7 @@ class Skipped(Exception):
 
 
 def make_subject(kind: str, benchmark: Any) -> Subject:
-    return {"timing": Timing, "workload": Workload}.get(kind, Subject)(benchmark)
+    return {"timing": TimingSubject, "workload": WorkloadSubject}.get(kind, Subject)(benchmark)
 
 
 def reading(value: Any) -> Message:

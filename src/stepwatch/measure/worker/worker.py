@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _LIBRARIES = ("torch", "transformers", "mlx", "numpy", "triton", "jax")
 
 
-class Session:
+class Requests:
     """Each public method is a request."""
 
     subject: Subject
@@ -79,14 +79,14 @@ class Session:
         return {}
 
     def prepare(self, request: Message) -> Message:
-        from .subjects import Timing
+        from .subjects import TimingSubject
         from .suite import read_cache
 
         read_cache(self.subject.benchmark)
         self.subject.prepare()
         drain_devices()
         reply: Message = {"late_settings": self._inherited.late_settings()}
-        if isinstance(self.subject, Timing):
+        if isinstance(self.subject, TimingSubject):
             benchmark = self.subject.benchmark
             reply |= {"number": self.subject.fixed_number(), "warmup_s": benchmark.warmup_time}
             reply["cold"] = benchmark.warmup_time == 0 and benchmark.repeat == 1
@@ -114,7 +114,7 @@ class Session:
 def main(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)
     channel = socket.socket(fileno=descriptor)
-    session = Session()
+    requests = Requests()
     pid = os.getpid()
     while True:
         request, descriptors = receive(channel)
@@ -123,7 +123,7 @@ def main(descriptor: int) -> NoReturn:
         plan = request.get("relay")
         for _ in relay.own_turns(descriptors[0], **plan) if plan else [None]:
             try:
-                reply = getattr(session, request["do"])(request)
+                reply = getattr(requests, request["do"])(request)
             except BaseException as error:
                 reply = _explain(error)
             if os.getpid() != pid:

@@ -111,7 +111,7 @@ class Simulation:
     def _compare(
         self, run: int, change: float, criteria: Criteria, most: int, looks: Sequence[int] = _LOOKS
     ) -> Judgement:
-        """Head is worse by `change`. Like the sampler, it stops once the judge has settled."""
+        """Head is worse by `change`. Like the scheduler, it stops once the judge has settled."""
         middle, error = self._middles[run, :most], self._errors[run, :most]
         change *= -1 if criteria.better == "higher" else 1
         if self._noise.relative:
