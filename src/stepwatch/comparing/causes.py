@@ -66,7 +66,7 @@ def _profile(
             label = worker.side.label
             roots = [str(worker.side.checkout), str(job.cells[label].suite.parent)]
             left_s = max(deadline - time.monotonic(), 0.01)
-            reply = worker.ask("profile", left_s, keys=keys, memory=memory, roots=roots)
+            reply = worker.ask("profile", left_s, metrics=keys, memory=memory, roots=roots)
             if turn:  # the first call warms up both the benchmark and the profiler
                 profiles[label].append(reply["costs"])
 
