@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from stepwatch.history.series import History, Integers, Series
 from stepwatch.site import wording
-from stepwatch.site.model import Group, Line
+from stepwatch.site.model import Group, SeriesView
 
 
 def script_json(data: object) -> Markup:
@@ -32,7 +32,7 @@ def chart_data(group: Group, history: History) -> Markup:
     )
 
 
-def _line(line: Line, group: Group, history: History) -> dict[str, Any]:
+def _line(line: SeriesView, group: Group, history: History) -> dict[str, Any]:
     series = line.series
     optional = {
         "low": series.lows,

@@ -17,7 +17,7 @@ _MOVES_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Move:
+class ResultDifference:
     """The difference between two results in a row. Alone, it proves nothing."""
 
     series: Series
@@ -26,7 +26,9 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Run:
+class FileSummary:
+    """One result file: a commit, run on one machine in one environment."""
+
     file: ResultFile
     commit: Commit
     results: int
@@ -40,8 +42,8 @@ class CommitView:
     findings: list[Finding] = field(default_factory=list)
     undoes: list[SeriesChange] = field(default_factory=list)
     breaks: dict[tuple[str, str], None] = field(default_factory=dict)  # benchmark, reason
-    runs: list[Run] = field(default_factory=list)
-    moves: list[Move] = field(default_factory=list)
+    runs: list[FileSummary] = field(default_factory=list)
+    moves: list[ResultDifference] = field(default_factory=list)
 
 
 def commit_views(site: Site) -> list[CommitView]:
@@ -64,15 +66,15 @@ def commit_views(site: Site) -> list[CommitView]:
     return views
 
 
-def runs_by_machine(views: Sequence[CommitView]) -> dict[str, list[Run]]:
-    runs: defaultdict[str, list[Run]] = defaultdict(list)
+def runs_by_machine(views: Sequence[CommitView]) -> dict[str, list[FileSummary]]:
+    runs: defaultdict[str, list[FileSummary]] = defaultdict(list)
     for view in views:
         for run in view.runs:
             runs[run.file.machine].append(run)
     return dict(sorted(runs.items()))
 
 
-def _runs(site: Site) -> Iterator[Run]:
+def _runs(site: Site) -> Iterator[FileSummary]:
     files = site.history.files
     commits = {commit.hash: commit for commit in site.history.timeline.measured}
     results, failures = np.zeros((2, len(files)), dtype=int)
@@ -83,10 +85,12 @@ def _runs(site: Site) -> Iterator[Run]:
         earlier[series.files[1:]] = np.maximum(earlier[series.files[1:]], series.files[:-1])
     for number, file in enumerate(files):
         changed = differences(files[earlier[number]], file) if earlier[number] >= 0 else []
-        yield Run(file, commits[file.commit], int(results[number]), int(failures[number]), changed)
+        yield FileSummary(
+            file, commits[file.commit], int(results[number]), int(failures[number]), changed
+        )
 
 
-def _largest_moves(site: Site) -> Iterator[tuple[int, Move]]:
+def _largest_moves(site: Site) -> Iterator[tuple[int, ResultDifference]]:
     """For each commit, the largest moves past the threshold that are not findings."""
     tables, every = [np.empty((0, 4))], site.history.series
     for number, series in enumerate(every):
@@ -107,4 +111,4 @@ def _largest_moves(site: Site) -> Iterator[tuple[int, Move]]:
     table = table[np.lexsort((-np.abs(np.log(table[:, 3]) - np.log(table[:, 2])), table[:, 0]))]
     ranks = np.arange(len(table)) - np.searchsorted(table[:, 0], table[:, 0])
     for position, which, first, second in table[ranks < _MOVES_SHOWN].tolist():
-        yield int(position), Move(every[int(which)], first, second)
+        yield int(position), ResultDifference(every[int(which)], first, second)

@@ -17,7 +17,7 @@ from stepwatch.site.sparkline import shown_values, sparkline
 
 
 @dataclass(frozen=True)
-class Line:
+class SeriesView:
     """A series with what was found in it."""
 
     series: Series
@@ -64,14 +64,14 @@ class Line:
 @dataclass(frozen=True)
 class Group:
     benchmark: Benchmark
-    lines: Sequence[Line]  # Those that were ever more than skipped.
-    skipped: Sequence[Line]
+    lines: Sequence[SeriesView]  # Those that were ever more than skipped.
+    skipped: Sequence[SeriesView]
 
     @cached_property
     def _retired(self) -> list[Series]:
         return [line.series for line in self.lines if line.series.retired]
 
-    def breaks(self, line: Line) -> dict[int, str]:
+    def breaks(self, line: SeriesView) -> dict[int, str]:
         """The line's own breaks, and its start if it took over from earlier parameters."""
         series = line.series
         took_over = not series.retired and any(
@@ -95,7 +95,7 @@ class Site:
     findings: Sequence[Finding]
 
     @cached_property
-    def lines(self) -> dict[Series, Line]:
+    def lines(self) -> dict[Series, SeriesView]:
         changes: defaultdict[Series, list[SeriesChange]] = defaultdict(list)
         for finding in reversed(self.findings):
             for change in finding.changes:
@@ -105,13 +105,13 @@ class Site:
             environments[series.benchmark, series.machine].add(series.environment)
         commits = len(self.history.timeline.measured)
         return {
-            s: Line(s, changes[s], len(environments[s.benchmark, s.machine]) > 1, commits)
+            s: SeriesView(s, changes[s], len(environments[s.benchmark, s.machine]) > 1, commits)
             for s in self.history.series
         }
 
     @cached_property
     def groups(self) -> dict[str, Group]:
-        lines: defaultdict[Benchmark, list[Line]] = defaultdict(list)
+        lines: defaultdict[Benchmark, list[SeriesView]] = defaultdict(list)
         for series, line in self.lines.items():
             lines[series.benchmark].append(line)
         return {

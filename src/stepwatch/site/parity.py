@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwatch.history.storage.folder import Benchmark
-from stepwatch.site.model import Line, Site
+from stepwatch.site.model import SeriesView, Site
 
 _MODULE = "dtype_parity"
 
@@ -16,7 +16,7 @@ class Grid:
 
     benchmark: Benchmark
     others: Sequence[tuple[str, str]]
-    cells: Mapping[tuple[str, str], Line]  # By backend and dtype.
+    cells: Mapping[tuple[str, str], SeriesView]  # By backend and dtype.
 
     @property
     def unit(self) -> str:
@@ -40,7 +40,7 @@ class Grid:
 def parity_grids(site: Site) -> dict[str, list[Grid]]:
     """The grids of each machine."""
     cells: defaultdict[
-        tuple[str, Benchmark, tuple[tuple[str, str], ...]], dict[tuple[str, str], Line]
+        tuple[str, Benchmark, tuple[tuple[str, str], ...]], dict[tuple[str, str], SeriesView]
     ] = defaultdict(dict)
     for series, line in site.lines.items():
         params = dict(series.named_params)
