@@ -1,9 +1,9 @@
 import pytest
 
 from stepwatch.github.api import Api
-from tests.github.jobs import EVERYTHING, Workspace, runner
-from tests.github.server import REPOSITORY
-from tests.github.stand_in import GitHub
+from tests.github.workspace import EVERYTHING, Workspace, runner
+from tests.github.stand_in.server import REPOSITORY
+from tests.github.stand_in.github import GitHub
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.models import Comment
-from tests.github.server import REPOSITORY, Fault, Reply
+from tests.github.stand_in.server import REPOSITORY, Fault, Reply
 
 COMMENTS = "issues/1/comments"
 

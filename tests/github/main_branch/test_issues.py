@@ -9,8 +9,8 @@ from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
 from stepwatch.results.comparison import Cause
 from stepwatch.results.search import Culprit, Search
-from tests.github.jobs import MACHINE, result
-from tests.github.server import Fault, Reply
+from tests.github.workspace import MACHINE, result
+from tests.github.stand_in.server import Fault, Reply
 from tests.history.folders import Folder, levels
 
 NAME = "suite.time_step('@octocat')"

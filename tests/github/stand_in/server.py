@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from tests.github import openapi
+from tests.github.stand_in import openapi
 
 REPOSITORY = "octo/subject"
 ROUTES = []

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.github.acting import BOX, Hub
-from tests.github.server import REPOSITORY
-from tests.github.subject import SUITE, model
+from tests.github.stories.act import BOX, Hub
+from tests.github.stand_in.server import REPOSITORY
+from tests.github.stories.subject import SUITE, model
 
 FORK = "stranger/subject"
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.github.acting import Hub
-from tests.github.subject import model
+from tests.github.stories.act import Hub
+from tests.github.stories.subject import model
 
 COMMITS = {}
 

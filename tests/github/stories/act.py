@@ -16,10 +16,11 @@ import yaml
 
 from stepwatch.config.project import load_config
 from stepwatch.github.workflows.render import ACTIONS, workflow_files
-from tests.github import actions_stand_in, subject
+from tests.github.stand_in import actions
+from tests.github.stories import subject
 from tests.github.programs import ROOT, bring_up_loopback, program
-from tests.github.server import REPOSITORY, Refused
-from tests.github.stand_in import GitHub
+from tests.github.stand_in.server import REPOSITORY, Refused
+from tests.github.stand_in.github import GitHub
 from tests.repos import Repo
 
 TOKEN = "the-jobs-token"
@@ -157,11 +158,11 @@ def _stand_in_actions(folder):
         step = {
             "shell": "bash",
             "env": {"INPUTS": "${{ toJSON(inputs) }}", "TOKEN": "${{ github.token }}"},
-            "run": f"'{sys.executable}' -IS '{actions_stand_in.__file__}' {name}",
+            "run": f"'{sys.executable}' -IS '{actions.__file__}' {name}",
         }
         action = {
             "name": name,
-            "inputs": {key: {"required": False} for key in actions_stand_in.INPUTS[name]},
+            "inputs": {key: {"required": False} for key in actions.INPUTS[name]},
             "runs": {"using": "composite", "steps": [step]},
         }
         (place := folder / "actions" / name).mkdir(parents=True)

@@ -18,7 +18,7 @@ from stepwatch.github.pull_request.part_file import PartFile
 from stepwatch.github.runner.prepare import recipe
 from stepwatch.github.runner.venvs import Environments, prune
 from stepwatch.measure.discovery import Cell
-from tests.github.jobs import runner
+from tests.github.workspace import runner
 
 # Stands for installing a dependency: the environment gets the version that the commit asks for.
 INSTALL = (

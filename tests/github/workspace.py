@@ -13,7 +13,7 @@ from stepwatch.github.pull_request import reporting
 from stepwatch.github.pull_request.part_file import PartFile
 from stepwatch.results.comparison import Comparison, Machine, Result
 from stepwatch.stats.paired.verdict import Verdict
-from tests.github.server import REPOSITORY
+from tests.github.stand_in.server import REPOSITORY
 
 EVERYTHING = dict.fromkeys(
     ("actions", "checks", "contents", "issues", "pages", "pull-requests"), "write"

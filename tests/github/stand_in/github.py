@@ -6,7 +6,7 @@ import subprocess
 import time
 from datetime import UTC, datetime
 
-from tests.github.server import REPOSITORY, Listing, Refused, Reply, Server, route
+from tests.github.stand_in.server import REPOSITORY, Listing, Refused, Reply, Server, route
 
 BOT = {"login": "github-actions[bot]"}
 TALKING = ("issues", "pull-requests")
