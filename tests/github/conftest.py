@@ -1,9 +1,9 @@
 import pytest
 
 from stepwatch.github.api import Api
-from tests.github.workspace import EVERYTHING, Workspace, runner
-from tests.github.stand_in.server import REPOSITORY
 from tests.github.stand_in.github import GitHub
+from tests.github.stand_in.server import REPOSITORY
+from tests.github.workspace import EVERYTHING, Workspace, runner
 
 
 @pytest.fixture

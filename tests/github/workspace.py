@@ -8,7 +8,7 @@ import zipfile
 import msgspec
 
 from stepwatch.config.project import load_config
-from stepwatch.github.job import Job
+from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import reporting
 from stepwatch.github.pull_request.part_file import PartFile
 from stepwatch.results.comparison import Comparison, Machine, Result
@@ -83,7 +83,7 @@ class Workspace:
 
     def job(self, config="asv.conf.json", **event):
         (self.folder / "event.json").write_text(json.dumps(event))
-        job = Job(load_config(self.repo.path / config))
+        job = ActionsJob(load_config(self.repo.path / config))
         job.api = self.api
         return job
 

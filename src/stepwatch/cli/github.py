@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from stepwatch.github.job import Job
+    from stepwatch.github.job import ActionsJob
 
 Config = Annotated[
     Path | None,
@@ -42,15 +42,15 @@ def github() -> None:
     """
 
 
-def _open(config: Path | None) -> "Job":
+def _open(config: Path | None) -> "ActionsJob":
     from stepwatch.config.project import load_config
-    from stepwatch.github.job import Job
+    from stepwatch.github.job import ActionsJob
 
-    return Job(load_config(config))
+    return ActionsJob(load_config(config))
 
 
 @contextlib.contextmanager
-def _step(config: Path | None) -> Iterator["Job"]:
+def _step(config: Path | None) -> Iterator["ActionsJob"]:
     """Errors quote benchmarks too, so they are reported while workflow commands are off."""
     from stepwatch.cli.app import COULD_NOT_DO_THE_JOB
 

@@ -1,7 +1,7 @@
 """A bisection that someone started by hand."""
 
 from stepwatch.errors import UserError
-from stepwatch.github.job import Job
+from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import plan
 from stepwatch.github.runner.prepare import prepare_runner
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
@@ -9,7 +9,7 @@ from stepwatch.report.markdown import code
 from stepwatch.report.search import search_page
 
 
-def find(job: Job, runner_name: str) -> int:
+def find(job: ActionsJob, runner_name: str) -> int:
     good, dots, bad = job.given("range").partition("..")
     if not (good and dots) or bad.startswith("."):
         raise UserError(f"the range {job.given('range')!r} needs two dots. Write GOOD..BAD.")
@@ -37,7 +37,7 @@ def find(job: Job, runner_name: str) -> int:
     return 0
 
 
-def _resolve(job: Job, name: str) -> str:
+def _resolve(job: ActionsJob, name: str) -> str:
     """A checkout has the other branches only as origin's."""
     repository = job.repository
     return repository.find(name) or repository.find(f"origin/{name}") or repository.resolve(name)

@@ -30,7 +30,7 @@ def variable(name: str) -> str:
     )
 
 
-class Job:
+class ActionsJob:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.root = Path(variable("GITHUB_WORKSPACE")).resolve()

@@ -38,7 +38,7 @@ class ChangedFile(Struct, frozen=True):
     previous_filename: str = ""
 
 
-class Content(Struct, frozen=True):
+class FileContent(Struct, frozen=True):
     content: str  # in base 64
 
 
@@ -72,7 +72,7 @@ class CheckRun(Struct, frozen=True):
     external_id: str | None
 
 
-class Run(Struct, frozen=True):
+class WorkflowRun(Struct, frozen=True):
     id: int
     status: str | None
     head_sha: str
@@ -83,7 +83,7 @@ class Run(Struct, frozen=True):
     head_repository: Repo | None = None
 
 
-class RunJob(Struct, frozen=True):
+class WorkflowJob(Struct, frozen=True):
     name: str
     status: str
     conclusion: str | None
@@ -119,6 +119,6 @@ class MergeGroup(Struct, frozen=True):
 class Event(Struct, frozen=True):
     pull_request: PullRequest | None = None
     merge_group: MergeGroup | None = None
-    workflow_run: Run | None = None
+    workflow_run: WorkflowRun | None = None
     before: str | None = None
     inputs: dict[str, object] | None = None

@@ -2,15 +2,15 @@ import msgspec
 import pytest
 
 from stepwatch.github.main_branch import investigations
-from stepwatch.github.main_branch.investigations import Investigation, Places, Watch
+from stepwatch.github.main_branch.investigations import BranchPositions, Investigation, ServiceStart
 from stepwatch.github.main_branch.issues import update_issues
 from stepwatch.history.acceptances import Acceptance, write_acceptance
 from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
 from stepwatch.results.comparison import Cause
 from stepwatch.results.search import Culprit, Search
-from tests.github.workspace import MACHINE, result
 from tests.github.stand_in.server import Fault, Reply
+from tests.github.workspace import MACHINE, result
 from tests.history.folders import Folder, levels
 
 NAME = "suite.time_step('@octocat')"
@@ -51,8 +51,10 @@ def test_only_a_change_after_the_watch_began_is_searched_and_only_once(folder):
     history = read_history(folder.results, folder.repo)
 
     def waiting(since, done=(), machine="runner"):
-        watch = Watch(commit=folder.hashes[since], machine=machine)
-        found = investigations.uninvestigated(find_findings(history), Places(history), watch, done)
+        watch = ServiceStart(commit=folder.hashes[since], machine=machine)
+        found = investigations.uninvestigated(
+            find_findings(history), BranchPositions(history), watch, done
+        )
         return [changes[0].commit.hash for changes in found]
 
     assert waiting(since=19) == [folder.hashes[20]]

@@ -15,7 +15,7 @@ from stepwatch.git import Repository
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.measuring import Shard
 from stepwatch.github.pull_request.part_file import PartFile
-from stepwatch.github.runner.prepare import recipe
+from stepwatch.github.runner.prepare import venv_spec
 from stepwatch.github.runner.venvs import Environments, prune
 from stepwatch.measure.discovery import Cell
 from tests.github.workspace import runner
@@ -82,7 +82,7 @@ def test_the_default_install_is_the_roots_or_else_that_of_the_projects_folder(
     repo.configure(repo_subdir=subdir)
     commit = repo.commit(dict.fromkeys(files, "[project]"))
     environments = Environments(tmp_path, Repository(repo.path), {})
-    command = environments.install_command(recipe(load_config(repo.path), plan.HOSTED, commit))
+    command = environments.install_command(venv_spec(load_config(repo.path), plan.HOSTED, commit))
     script = f'pip() {{ printf %s "${{PWD##*/}}: ${{*:2}}"; }}; {command}'
     assert subprocess.check_output(["bash", "-c", script], cwd=repo.path, text=True) == ran
 

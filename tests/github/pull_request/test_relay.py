@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from stepwatch.github.pull_request.part_file import MOST_BYTES, PartFile
-from tests.github.workspace import SLOW, archive, comparison, relay, report, result, runner, shown
 from tests.github.stand_in.server import Fault, Reply
+from tests.github.workspace import SLOW, archive, comparison, relay, report, result, runner, shown
 
 FORK = "stranger/subject"
 

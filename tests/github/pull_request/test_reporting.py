@@ -6,8 +6,8 @@ import pytest
 
 from stepwatch.github.pull_request import reporting
 from stepwatch.results.comparison import Cause
-from tests.github.workspace import SLOW, comparison, relay, report, result, runner, shown
 from tests.github.stand_in.server import Fault, Reply
+from tests.github.workspace import SLOW, comparison, relay, report, result, runner, shown
 
 
 def test_runners_and_shards_share_one_comment_with_the_worst_first(workspace, github):

@@ -16,11 +16,11 @@ import yaml
 
 from stepwatch.config.project import load_config
 from stepwatch.github.workflows.render import ACTIONS, workflow_files
-from tests.github.stand_in import actions
-from tests.github.stories import subject
 from tests.github.programs import ROOT, bring_up_loopback, program
-from tests.github.stand_in.server import REPOSITORY, Refused
+from tests.github.stand_in import actions
 from tests.github.stand_in.github import GitHub
+from tests.github.stand_in.server import REPOSITORY, Refused
+from tests.github.stories import subject
 from tests.repos import Repo
 
 TOKEN = "the-jobs-token"
@@ -34,7 +34,7 @@ class Acted:
     log: str
 
 
-class Hub(GitHub):
+class ActedGitHub(GitHub):
     """act ignores `permissions`, so each job's are read from its workflow and enforced here."""
 
     def __init__(self, folder, **settings):

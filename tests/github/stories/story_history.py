@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.github.stories.act import Hub
+from tests.github.stories.act import ActedGitHub
 from tests.github.stories.subject import model
 
 COMMITS = {}
@@ -12,7 +12,7 @@ COMMITS = {}
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
-    hub = Hub(tmp_path_factory.mktemp("hub"), budget="5m")
+    hub = ActedGitHub(tmp_path_factory.mktemp("hub"), budget="5m")
     hub.repo.write({"benchmarks/suite.py": "import model\ndef track_cost(): return model.COST"})
     yield hub
     hub.close()

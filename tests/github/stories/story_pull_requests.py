@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.github.stories.act import BOX, Hub
 from tests.github.stand_in.server import REPOSITORY
+from tests.github.stories.act import BOX, ActedGitHub
 from tests.github.stories.subject import SUITE, model
 
 FORK = "stranger/subject"
@@ -13,7 +13,7 @@ FORK = "stranger/subject"
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
-    hub = Hub(tmp_path_factory.mktemp("hub"), runners=[BOX], budget="5m")
+    hub = ActedGitHub(tmp_path_factory.mktemp("hub"), runners=[BOX], budget="5m")
     hub.repo.commit(message="Set up stepwatch")
     hub.repo.git("push", "origin", "main")
     yield hub

@@ -10,8 +10,8 @@ from stepwatch.config.settings import read_settings
 from stepwatch.errors import UserError
 from stepwatch.github.workflows import source
 from stepwatch.github.workflows.render import workflow_files
-from tests.github.workspace import runner
 from tests.github.programs import ROOT, program
+from tests.github.workspace import runner
 from tests.repos import Repo
 
 COMMIT = "1234abcd" * 5

@@ -16,7 +16,7 @@ from stepwatch.stats.paired.verdict import Verdict
 _NEARBY = 3
 
 
-class Watch(Record, frozen=True, kw_only=True):
+class ServiceStart(Record, frozen=True, kw_only=True):
     """The service first ran on `machine` when the branch was at `commit`. The rest is backfill."""
 
     machine: str
@@ -30,19 +30,21 @@ class Investigation(Record, frozen=True, kw_only=True):
     search: Search
 
 
-def read_watches(results_dir: Path, warn: Warn) -> list[Watch]:
-    return list(read_records(results_dir, "watches", Watch, warn))
+def read_starts(results_dir: Path, warn: Warn) -> list[ServiceStart]:
+    return list(read_records(results_dir, "watches", ServiceStart, warn))
 
 
 def read_investigations(results_dir: Path, warn: Warn) -> list[Investigation]:
     return list(read_records(results_dir, "investigations", Investigation, warn))
 
 
-def store(results_dir: Path, record: Watch | Investigation) -> None:
-    write_record(results_dir, "watches" if isinstance(record, Watch) else "investigations", record)
+def store(results_dir: Path, record: ServiceStart | Investigation) -> None:
+    write_record(
+        results_dir, "watches" if isinstance(record, ServiceStart) else "investigations", record
+    )
 
 
-class Places:
+class BranchPositions:
     """Where commits lie on the branch's first-parent line."""
 
     def __init__(self, history: History) -> None:
@@ -77,25 +79,28 @@ def settled_by(search: Search, benchmarks: Sequence[str]) -> tuple[str, ...]:
 
 
 def uninvestigated(
-    findings: Sequence[Finding], places: Places, watch: Watch, done: Sequence[Investigation]
+    findings: Sequence[Finding],
+    positions: BranchPositions,
+    start: ServiceStart,
+    done: Sequence[Investigation],
 ) -> Iterator[list[SeriesChange]]:
     """For each commit, its new regressions and failures on the watched machine."""
 
     def is_covered(change: SeriesChange) -> bool:
         return any(
-            each.machine == watch.machine
+            each.machine == start.machine
             and change.series.name in each.benchmarks
-            and places.overlap(change, each.search.good, each.search.bad)
+            and positions.overlap(change, each.search.good, each.search.bad)
             for each in done
         )
 
     def is_new(change: SeriesChange) -> bool:
         return (
-            change.series.machine == watch.machine
+            change.series.machine == start.machine
             and change.is_worse_now
             and change.kind in ("regression", "failure")
             and not change.series.rule.report_only
-            and bool(places.span(watch.commit, change.commit.hash))
+            and bool(positions.span(start.commit, change.commit.hash))
             # Among several suspects, the accepted one may be innocent.
             and not (change.accepted and len(change.suspects or ()) == 1)
         )

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from stepwatch.github.api import Api
-from stepwatch.github.job import Job
+from stepwatch.github.job import ActionsJob
 from stepwatch.github.main_branch.investigations import (
+    BranchPositions,
     Investigation,
-    Places,
     confirmed_by,
     read_investigations,
 )
@@ -37,7 +37,7 @@ _MOST_OPENED = 10  # in one job
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ConfirmedRegression:
     """What one search holds against one commit, or against several that it could not separate."""
 
     investigation: Investigation
@@ -56,13 +56,13 @@ class Sighting:
         return self.accepted or all(c.status == "undone" for c in self.changes)
 
 
-def update_issues(job: Job) -> None:
+def update_issues(job: ActionsJob) -> None:
     results_dir = job.config.results_dir
     investigations = read_investigations(results_dir, job.warn)
     if not investigations:
         return
     history = read_history(results_dir, config=job.config, warn=job.warn)
-    groups = _grouped([s for each in investigations for s in _sightings(each, history)])
+    groups = _grouped([s for each in investigations for s in _confirmed(each, history)])
     issues = _own_issues(job.api)
     opened = 0
     for group in groups:
@@ -75,17 +75,17 @@ def update_issues(job: Job) -> None:
             job.api.create("issues", content, partial(_exists, job.api, suspects))
             job.summarize(f"Opened an issue: {code(content['title'])}")
         for issue in (each for each in known if each.state == "open"):
-            if all(sighting.is_over for sighting in group):
+            if all(regression.is_over for regression in group):
                 _close(job, issue, group)
             elif body and body != issue.body:
                 job.api.change("PATCH", f"issues/{issue.number}", {"body": body})
 
 
-def _sightings(investigation: Investigation, history: History) -> Iterator[Sighting]:
-    search, places = investigation.search, Places(history)
+def _confirmed(investigation: Investigation, history: History) -> Iterator[ConfirmedRegression]:
+    search, positions = investigation.search, BranchPositions(history)
     confirmed = confirmed_by(search) & set(investigation.benchmarks)
     followed = [row for row in search.ends if row.name == search.benchmark]
-    if search.benchmark not in confirmed or not places.span(search.good, search.bad):
+    if search.benchmark not in confirmed or not positions.span(search.good, search.bad):
         return
     moves = [
         change
@@ -94,23 +94,25 @@ def _sightings(investigation: Investigation, history: History) -> Iterator[Sight
         for change in changes_of(series, history)
         if change.worse and change.kind != "environment"
     ]
-    spans = ((search.good, search.bad), places.widened(search.good, search.bad))
-    exact, nearby = (tuple(c for c in moves if places.overlap(c, *span)) for span in spans)
+    spans = ((search.good, search.bad), positions.widened(search.good, search.bad))
+    exact, nearby = (tuple(c for c in moves if positions.overlap(c, *span)) for span in spans)
     changes = exact or nearby
     accepted = {each.commit for each in history.acceptances if each.covers(followed[0].name)}
     for culprit in search.culprits:
         # A commit inside a merged branch reached the main branch, and was accepted, as its merge.
         excused = (culprit.merged_by or culprit.commit) in accepted
-        yield Sighting(investigation, (culprit.commit,), culprit.result, changes, excused)
+        yield ConfirmedRegression(
+            investigation, (culprit.commit,), culprit.result, changes, excused
+        )
     if not search.culprits and search.commits:
         excused = bool(accepted & set(search.commits))
-        yield Sighting(investigation, search.commits, followed[0], changes, excused)
+        yield ConfirmedRegression(investigation, search.commits, followed[0], changes, excused)
 
 
-def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
-    """Machines that blame the same commit share an issue. The surest sighting leads."""
-    groups: defaultdict[frozenset[str], list[Sighting]] = defaultdict(list)
-    for each in sorted(sightings, key=lambda s: (len(s.suspects), s.investigation.machine)):
+def _grouped(regressions: Sequence[ConfirmedRegression]) -> list[list[ConfirmedRegression]]:
+    """Machines that blame the same commit share an issue. The surest regression leads."""
+    groups: defaultdict[frozenset[str], list[ConfirmedRegression]] = defaultdict(list)
+    for each in sorted(regressions, key=lambda s: (len(s.suspects), s.investigation.machine)):
         own = frozenset(each.suspects)
         groups[next((key for key in groups if key & own), own)].append(each)
     return list(groups.values())
@@ -130,7 +132,7 @@ def _exists(api: Api, suspects: set[str]) -> bool:
     return bool(_naming(_own_issues(api), suspects))
 
 
-def _title(lead: Sighting) -> str:
+def _title(lead: ConfirmedRegression) -> str:
     broke = lead.result.verdict is Verdict.BROKEN
     what = "is broken" if broke else f"regressed ({wording.line(lead.result).change})"
     first, last = lead.suspects[0][:8], lead.suspects[-1][:8]
@@ -142,7 +144,7 @@ def _title(lead: Sighting) -> str:
     )
 
 
-def _body(job: Job, group: Sequence[Sighting]) -> str:
+def _body(job: ActionsJob, group: Sequence[ConfirmedRegression]) -> str:
     lead, site = group[0], site_url(job)
     named = " ".join(commit[:12] for commit in lead.suspects[-_MOST_SUSPECTS:])
     if len(lead.suspects) == 1:
@@ -174,7 +176,7 @@ def _body(job: Job, group: Sequence[Sighting]) -> str:
     return fitted(at, MOST_BODY_BYTES)
 
 
-def _close(job: Job, issue: Issue, group: Sequence[Sighting]) -> None:
+def _close(job: ActionsJob, issue: Issue, group: Sequence[ConfirmedRegression]) -> None:
     fixes = [c.undone_by.hash for each in group for c in each.changes if c.undone_by]
     accepted = all(each.accepted for each in group)
     recovered = f"The benchmark recovered{f' with {fixes[-1]}' if fixes else ''}."

@@ -6,7 +6,7 @@ from stepwatch.config.quantities import count
 from stepwatch.errors import UserError
 from stepwatch.git import GitError
 from stepwatch.github.api import ApiError
-from stepwatch.github.job import Job
+from stepwatch.github.job import ActionsJob
 from stepwatch.github.main_branch.recording import results_branch
 from stepwatch.github.models import Pages, PagesSource
 from stepwatch.github.workflows.render import other_pages_workflow
@@ -18,7 +18,7 @@ _TRIES = 5
 _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchmarks"}.'
 
 
-def build_site(job: Job, out: Path) -> bool:
+def build_site(job: ActionsJob, out: Path) -> bool:
     if results_branch(job).fetch() is None:
         job.warn("there are no results yet, so no site was built")
         return False
@@ -28,13 +28,13 @@ def build_site(job: Job, out: Path) -> bool:
     return True
 
 
-def publish(job: Job, out: Path) -> None:
+def publish(job: ActionsJob, out: Path) -> None:
     """The result tells the workflow to `deploy` the site, or only to `keep` it as an artifact."""
     if build_site(job, out):
         job.set_result(_deliver(job, out))
 
 
-def site_url(job: Job) -> str | None:
+def site_url(job: ActionsJob) -> str | None:
     """Ending in a slash. None where our site is not served."""
     wanted = job.config.settings.github.pages
     pages = job.api.find("pages", Pages) if wanted else None
@@ -43,13 +43,13 @@ def site_url(job: Job) -> str | None:
     return f"{pages.html_url.rstrip('/')}/" + ("" if wanted is True else f"{wanted}/")
 
 
-def _occupant(job: Job, pages: Pages) -> str | None:
+def _occupant(job: ActionsJob, pages: Pages) -> str | None:
     if pages.build_type != "workflow" and pages.source:
         return f"the branch {pages.source.branch}"
     return other_pages_workflow(job.root)
 
 
-def _deliver(job: Job, site: Path) -> str:
+def _deliver(job: ActionsJob, site: Path) -> str:
     wanted = job.config.settings.github.pages
     if not wanted:
         return "keep"
@@ -79,7 +79,7 @@ def _deliver(job: Job, site: Path) -> str:
     return "committed"
 
 
-def _commit_folder(job: Job, site: Path, source: PagesSource, sub_folder: str) -> None:
+def _commit_folder(job: ActionsJob, site: Path, source: PagesSource, sub_folder: str) -> None:
     git = Plumbing(job.root)
     folder = PurePosixPath(source.path.strip("/"), sub_folder)
     ref = f"refs/heads/{source.branch}"

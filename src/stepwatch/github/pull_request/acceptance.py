@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from stepwatch.git import Repository
 from stepwatch.github.api import Api
-from stepwatch.github.models import Issue, IssueEvent, Permission, PullRequest, Run
+from stepwatch.github.models import Issue, IssueEvent, Permission, PullRequest, WorkflowRun
 from stepwatch.github.names import PULL_REQUEST_WORKFLOW
 from stepwatch.history.acceptances import Acceptance
 
@@ -26,10 +26,12 @@ class Labelling:
     standing: Literal["accepted", "stale", "not-allowed"]
 
 
-def newest_run(api: Api, pull: PullRequest) -> Run | None:
+def newest_run(api: Api, pull: PullRequest) -> WorkflowRun | None:
     """The run that the latest push of this head started. Running it again keeps its date."""
     path = f"actions/workflows/{PULL_REQUEST_WORKFLOW}/runs"
-    runs = api.items(path, Run, "workflow_runs", head_sha=pull.head.sha, event="pull_request")
+    runs = api.items(
+        path, WorkflowRun, "workflow_runs", head_sha=pull.head.sha, event="pull_request"
+    )
     own = [
         r
         for r in runs

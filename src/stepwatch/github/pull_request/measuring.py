@@ -7,10 +7,10 @@ from pathlib import Path
 from stepwatch.config.project import Config, means_overlay
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder, write_atomically
-from stepwatch.github.job import Job
+from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile, parse
-from stepwatch.github.runner.prepare import prepare_runner, recipe
+from stepwatch.github.runner.prepare import prepare_runner, venv_spec
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.selection import Selection
@@ -47,7 +47,7 @@ class Shard(Selection):
         return EmptyShard() if names else super().nothing_matches(names, failed)
 
 
-def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
+def measure(job: ActionsJob, runner_name: str, shard: int, out: Path) -> None:
     """Leaves a part file whatever happens. The verdict is the report's to give."""
     change = plan.proposed_change(job)
     base_config = plan.config_at(job, change.base)
@@ -61,7 +61,7 @@ def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
             if _uses_overlay(job.config):
                 try:
                     own = prepared.environments.python_for(
-                        recipe(base_config, part.runner, change.base)
+                        venv_spec(base_config, part.runner, change.base)
                     )
                 except UserError as error:
                     # Or else the pull request that repairs the dependencies could never pass.
@@ -80,7 +80,9 @@ def measure(job: Job, runner_name: str, shard: int, out: Path) -> None:
         job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
 
 
-def compare(job: Job, runner_name: str, shard: int, out: Path, base_python: str | None) -> None:
+def compare(
+    job: ActionsJob, runner_name: str, shard: int, out: Path, base_python: str | None
+) -> None:
     """The half of `measure` that runs in the runner's environment."""
     # Imported here, since they take a second and the other half has no use for them.
     from stepwatch.comparing.run import CompareRequest, run_comparison

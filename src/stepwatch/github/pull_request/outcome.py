@@ -11,7 +11,7 @@ import msgspec
 from stepwatch.comparing.judging import worst_first
 from stepwatch.config.service import Runner
 from stepwatch.github.pull_request.acceptance import Labelling
-from stepwatch.github.pull_request.collecting import Arrival
+from stepwatch.github.pull_request.collecting import PartStatus
 from stepwatch.results.comparison import Comparison
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -21,12 +21,12 @@ Conclusion = Literal["success", "neutral", "failure"]
 @dataclass(frozen=True)
 class RunnerOutcome:
     runner: Runner
-    arrivals: Sequence[Arrival]
+    statuses: Sequence[PartStatus]
 
     @cached_property
     def comparison(self) -> Comparison | None:
         """Its shards together. Every shard reports a suite module that cannot be imported."""
-        shards = [arrival.comparison for arrival in self.arrivals if arrival.comparison]
+        shards = [status.comparison for status in self.statuses if status.comparison]
         if not shards:
             return None
         # Of two rows with one name, the worse comes later and stays.
@@ -39,12 +39,12 @@ class RunnerOutcome:
         )
 
     @property
-    def lost(self) -> list[Arrival]:
-        return [arrival for arrival in self.arrivals if arrival.state in ("failed", "missing")]
+    def lost(self) -> list[PartStatus]:
+        return [status for status in self.statuses if status.state in ("failed", "missing")]
 
     @property
     def is_waiting(self) -> bool:
-        return any(arrival.state == "waiting" for arrival in self.arrivals)
+        return any(status.state == "waiting" for status in self.statuses)
 
     @property
     def is_worse(self) -> bool:
@@ -59,7 +59,7 @@ class RunnerOutcome:
     @property
     def blocks(self) -> bool:
         """Being optional excuses a runner for being away, and for nothing else."""
-        away = {arrival.state for arrival in self.lost} == {"missing"}
+        away = {status.state for status in self.lost} == {"missing"}
         return self.is_incomplete and not (self.runner.optional and away)
 
     def rank(self) -> tuple[bool, bool, int]:
@@ -72,7 +72,7 @@ class RunnerOutcome:
 class Outcome:
     head: str
     run_url: str
-    arrivals: Sequence[Arrival]
+    statuses: Sequence[PartStatus]
     label: str
     labelling: Labelling | None = None
     gate_edits: Sequence[str] = ()  # the files that the pull request is judged by, and changes
@@ -80,7 +80,7 @@ class Outcome:
     @cached_property
     def runners(self) -> list[RunnerOutcome]:
         """Worst news first."""
-        grouped = groupby(self.arrivals, key=lambda arrival: arrival.part.runner)
+        grouped = groupby(self.statuses, key=lambda status: status.part.runner)
         return sorted(
             (RunnerOutcome(key, list(own)) for key, own in grouped), key=RunnerOutcome.rank
         )

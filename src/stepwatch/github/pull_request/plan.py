@@ -11,7 +11,7 @@ from stepwatch.config.project import Config, parse_config
 from stepwatch.config.service import Runner
 from stepwatch.errors import UserError
 from stepwatch.git import GitError
-from stepwatch.github.job import Job, variable
+from stepwatch.github.job import ActionsJob, variable
 
 HOSTED = Runner("github-hosted", ("ubuntu-latest",))
 _GATE = ("threshold", "budget", "fail_on_inconclusive", "rules", "runners", "github")
@@ -33,7 +33,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Change:
+class ProposedChange:
     base: str
     merge: str  # what is measured
     head: str  # where the check goes
@@ -56,15 +56,15 @@ def parts(config: Config) -> list[Part]:
     return [Part(runner, n) for runner in runners(config) for n in range(1, runner.shards + 1)]
 
 
-def pull_request_jobs(job: Job) -> str:
+def pull_request_jobs(job: ActionsJob) -> str:
     return _matrix(parts(config_at(job, proposed_change(job).base)))
 
 
-def history_jobs(job: Job) -> str:
+def history_jobs(job: ActionsJob) -> str:
     return _matrix(map(Part, runners(job.config)))
 
 
-def dispatched_job(job: Job) -> str:
+def dispatched_job(job: ActionsJob) -> str:
     return _matrix([Part(runner_named(job.config, job.given("runner")))])
 
 
@@ -77,18 +77,18 @@ def _matrix(jobs: Iterable[Part]) -> str:
     )
 
 
-def proposed_change(job: Job) -> Change:
+def proposed_change(job: ActionsJob) -> ProposedChange:
     repository, event = job.repository, job.event
     if group := event.merge_group:
-        return Change(repository.resolve(group.base_sha), group.head_sha, group.head_sha)
+        return ProposedChange(repository.resolve(group.base_sha), group.head_sha, group.head_sha)
     if not event.pull_request:
         raise UserError("this step needs a pull_request or merge_group event. Check `on:`.")
     # The event's base.sha may be stale. The first parent is what the merge was really made on.
     merge = repository.resolve(variable("GITHUB_SHA"))
-    return Change(repository.resolve(f"{merge}^1"), merge, event.pull_request.head.sha)
+    return ProposedChange(repository.resolve(f"{merge}^1"), merge, event.pull_request.head.sha)
 
 
-def config_at(job: Job, commit: str) -> Config:
+def config_at(job: ActionsJob, commit: str) -> Config:
     """That commit's configuration, or the checked-out one if it has none that can be read."""
     try:
         content = os.fsencode(job.repository.run("cat-file", "blob", f"{commit}:{job.config_file}"))
@@ -97,7 +97,7 @@ def config_at(job: Job, commit: str) -> Config:
     return readable_or_own(job, content)
 
 
-def readable_or_own(job: Job, content: bytes) -> Config:
+def readable_or_own(job: ActionsJob, content: bytes) -> Config:
     """Otherwise the pull request that repairs the file could never pass."""
     try:
         return parse_config(content, job.config.path)

@@ -11,8 +11,8 @@ from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
 from stepwatch.github import names
 from stepwatch.github.api import ApiError
-from stepwatch.github.job import Job, variable
-from stepwatch.github.models import ChangedFile, Content, PullRequest, Run
+from stepwatch.github.job import ActionsJob, variable
+from stepwatch.github.models import ChangedFile, FileContent, PullRequest, WorkflowRun
 from stepwatch.github.pull_request import comment, plan, posting
 from stepwatch.github.pull_request.acceptance import Labelling, labelling, newest_run
 from stepwatch.github.pull_request.collecting import watch
@@ -25,25 +25,25 @@ _QUEUED = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
 
 
 @dataclass(frozen=True)
-class _Subject:
-    run: Run
+class _Report:
+    run: WorkflowRun
     gate: Config
     number: int | None  # the pull request, also for its merge group
     in_queue: bool = False
     may_post: bool = True
 
 
-def report(job: Job, out: Path) -> int:
+def report(job: ActionsJob, out: Path) -> int:
     change = plan.proposed_change(job)
-    run = job.api.get(f"actions/runs/{variable('GITHUB_RUN_ID')}", Run)
+    run = job.api.get(f"actions/runs/{variable('GITHUB_RUN_ID')}", WorkflowRun)
     gate = plan.config_at(job, change.base)
     if pull := job.event.pull_request:
         is_own = pull.head.repo is not None and pull.head.repo.full_name == job.repository_name
-        subject = _Subject(run, gate, pull.number, may_post=is_own)
+        subject = _Report(run, gate, pull.number, may_post=is_own)
     else:
         assert job.event.merge_group
         queued = _QUEUED.search(job.event.merge_group.head_ref)
-        subject = _Subject(run, gate, int(queued[1]) if queued else None, in_queue=True)
+        subject = _Report(run, gate, int(queued[1]) if queued else None, in_queue=True)
     outcome, _ = _follow(job, subject)
     for each in outcome.runners:
         if each.comparison:
@@ -55,7 +55,7 @@ def report(job: Job, out: Path) -> int:
     return outcome.exit_code
 
 
-def relay(job: Job) -> int:
+def relay(job: ActionsJob) -> int:
     """Its job is to deliver a verdict, so it fails only if it could not."""
     woke = job.event.workflow_run
     if woke is None:
@@ -65,13 +65,13 @@ def relay(job: Job) -> int:
         job.summarize(f"No open pull request is being measured at {woke.head_sha[:8]}.")
         return 0
     path = f"contents/{quote(job.config_file)}"
-    stored = job.api.find(path, Content, ref=pull.base.ref)
+    stored = job.api.find(path, FileContent, ref=pull.base.ref)
     gate = plan.readable_or_own(job, base64.b64decode(stored.content)) if stored else job.config
-    outcome, posted = _follow(job, _Subject(run, gate, pull.number))
+    outcome, posted = _follow(job, _Report(run, gate, pull.number))
     return 0 if posted else outcome.exit_code or 2
 
 
-def _pull_request_of(job: Job, run: Run) -> PullRequest | None:
+def _pull_request_of(job: ActionsJob, run: WorkflowRun) -> PullRequest | None:
     """The event names none for a fork, and an artifact could name any."""
     if run.head_repository is None:
         return None
@@ -84,15 +84,15 @@ def _pull_request_of(job: Job, run: Run) -> PullRequest | None:
     return max(found, key=lambda pull: pull.base.ref == job.config.asv.branches[0], default=None)
 
 
-def _follow(job: Job, subject: _Subject) -> tuple[Outcome, bool]:
+def _follow(job: ActionsJob, subject: _Report) -> tuple[Outcome, bool]:
     """Post each piece of news as it comes. Returns the last, and whether it was posted."""
     run, service = subject.run, subject.gate.settings.github
     edits = _gate_edits(job, subject)
     problems: list[str] = []
-    for arrivals in watch(job.api, run.id, plan.parts(subject.gate), service.deadline):
+    for statuses in watch(job.api, run.id, plan.parts(subject.gate), service.deadline):
         labelled = _labelling(job, subject)
         outcome = Outcome(
-            run.head_sha, run.html_url, arrivals, service.accept_label, labelled, edits
+            run.head_sha, run.html_url, statuses, service.accept_label, labelled, edits
         )
         print(comment.title(outcome), flush=True)
         problems = _post(job, subject, outcome) if subject.may_post else []
@@ -102,7 +102,7 @@ def _follow(job: Job, subject: _Subject) -> tuple[Outcome, bool]:
     return outcome, not problems
 
 
-def _post(job: Job, subject: _Subject, outcome: Outcome) -> list[str]:
+def _post(job: ActionsJob, subject: _Report, outcome: Outcome) -> list[str]:
     """The check and the comment are each tried, whatever becomes of the other."""
     problems = []
     try:
@@ -125,7 +125,7 @@ def _post(job: Job, subject: _Subject, outcome: Outcome) -> list[str]:
     return problems
 
 
-def _labelling(job: Job, subject: _Subject) -> Labelling | None:
+def _labelling(job: ActionsJob, subject: _Report) -> Labelling | None:
     if subject.number is None:
         return None
     try:
@@ -139,7 +139,7 @@ def _labelling(job: Job, subject: _Subject) -> Labelling | None:
         return None
 
 
-def _gate_edits(job: Job, subject: _Subject) -> list[str]:
+def _gate_edits(job: ActionsJob, subject: _Report) -> list[str]:
     """From GitHub's own listing, which a pull request cannot leave out of its artifact."""
     if subject.number is None:
         return []

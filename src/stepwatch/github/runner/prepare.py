@@ -18,9 +18,9 @@ from stepwatch.config.service import Runner
 from stepwatch.environments import device_lock
 from stepwatch.environments.asv_env import WITHHELD
 from stepwatch.errors import UserError
-from stepwatch.github.job import Job, variable
+from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.pull_request.plan import runners
-from stepwatch.github.runner.venvs import Environments, Recipe
+from stepwatch.github.runner.venvs import Environments, VenvSpec
 from stepwatch.results.search import Search
 
 _PROBE_TIMEOUT_S = 600
@@ -57,15 +57,15 @@ class PreparedRunner:
             return msgspec.json.decode(path.read_bytes(), type=Search) if path.exists() else None
 
 
-def recipe(config: Config, runner: Runner, commit: str) -> Recipe:
+def venv_spec(config: Config, runner: Runner, commit: str) -> VenvSpec:
     """By `config`'s own entry for this runner, since a pull request may change how to install."""
     own = next((each for each in runners(config) if each.name == runner.name), runner)
     install = config.settings.github.install if own.install is None else own.install
-    return Recipe(commit, install, own.python, config.asv.repo_subdir)
+    return VenvSpec(commit, install, own.python, config.asv.repo_subdir)
 
 
 @contextlib.contextmanager
-def prepare_runner(job: Job, runner: Runner) -> Iterator[PreparedRunner]:
+def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
     variables = {key: text for key, text in os.environ.items() if not key.startswith(WITHHELD)}
     kept = Path(variable("RUNNER_TOOL_CACHE"), "stepwatch", job.repository_name, "environments")
     environments = Environments(kept / runner.name, job.repository, variables)
@@ -73,7 +73,9 @@ def prepare_runner(job: Job, runner: Runner) -> Iterator[PreparedRunner]:
         device_lock.holding(device_lock.devices(runner.backends)),
         tempfile.TemporaryDirectory(prefix="stepwatch-") as lent,
     ):
-        python = environments.python_for(recipe(job.config, runner, job.repository.resolve("HEAD")))
+        python = environments.python_for(
+            venv_spec(job.config, runner, job.repository.resolve("HEAD"))
+        )
         _lend_stepwatch(Path(lent))
         chosen = {
             "PYTHONPATH": os.pathsep.join(filter(None, [lent, variables.get("PYTHONPATH")])),

@@ -28,7 +28,7 @@ _READY = "ready"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class VenvSpec:
     commit: str
     install: str | None  # None: what the commit's files suggest
     python: str | None
@@ -41,13 +41,13 @@ class Environments:
     repository: Repository
     variables: Mapping[str, str]
 
-    def python_for(self, recipe: Recipe) -> Path:
+    def python_for(self, spec: VenvSpec) -> Path:
         """Built on first use. One whose build broke off is built again."""
-        files = self._dependency_blobs(recipe.commit)
-        install = self.install_command(recipe)
-        if not install and not recipe.python:
+        files = self._dependency_blobs(spec.commit)
+        install = self.install_command(spec)
+        if not install and not spec.python:
             return Path(sys.executable)  # it would hold nothing that ours does not
-        host = describe_interpreter(recipe.python or sys.executable)
+        host = describe_interpreter(spec.python or sys.executable)
         executable = str(Path(host.executable).resolve())
         key = json.dumps([files, install, executable, host.version, _own_requirements()])
         home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
@@ -57,8 +57,8 @@ class Environments:
             if (home / _READY).exists() and python.exists():
                 print(f"Reusing the environment {home.name}", flush=True)
             else:
-                print(f"Building the environment {home.name} for {recipe.commit[:8]}", flush=True)
-                self._build(home, host.executable, recipe.commit, install)
+                print(f"Building the environment {home.name} for {spec.commit[:8]}", flush=True)
+                self._build(home, host.executable, spec.commit, install)
             (home / _READY).touch()
             prune(self.folder)
         return python
@@ -68,13 +68,13 @@ class Environments:
         blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
         return {path: blobs[path] for path in dependency_files(blobs)}
 
-    def install_command(self, recipe: Recipe) -> str:
+    def install_command(self, spec: VenvSpec) -> str:
         def read(path: str) -> str | None:
             with contextlib.suppress(GitError):
-                return self.repository.run("cat-file", "blob", f"{recipe.commit}:{path}")
+                return self.repository.run("cat-file", "blob", f"{spec.commit}:{path}")
             return None
 
-        return usual_install(read, recipe.subdir) if recipe.install is None else recipe.install
+        return usual_install(read, spec.subdir) if spec.install is None else spec.install
 
     def _build(self, home: Path, host: str, commit: str, install: str) -> None:
         shutil.rmtree(home, ignore_errors=True)
