@@ -74,7 +74,8 @@ def _checked_file(path: Path) -> Path | None:
     if _is_replaceable(path):
         check_writable_folder(path.resolve().parent, f"cannot write {path}")
     elif path.is_dir() or path.is_socket():
-        raise UserError(f"cannot write {path}: it is not a file. Give a file's name.")
+        kind = "folder" if path.is_dir() else "socket"
+        raise UserError(f"cannot write {path}: it is a {kind}, not a file. Name a file.")
     elif not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     return path.resolve() if path.is_file() or not path.exists() else None

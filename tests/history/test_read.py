@@ -1,4 +1,3 @@
-import json
 import math
 
 import pytest
@@ -157,7 +156,7 @@ def test_environments_side_by_side_are_separate_series(folder):
 
 def test_half_a_surrogate_pair_does_not_reach_the_pages(folder):
     folder.add("s.time_\ud800", [1.0])
-    assert json.dumps(folder.read().series[0].name) == '"s.time_?"'
+    assert folder.read().series[0].name == r"s.time_\ud800"
 
 
 def test_a_folder_without_results_is_refused(folder):

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 
 class _Outliving(io.FileIO):
@@ -29,7 +29,10 @@ def silence(descriptor: int) -> None:
 
 def _guarded(stream: TextIO | None) -> TextIO:
     """Python gives None for a stream that was closed from the start."""
-    descriptor = stream.fileno() if stream else os.open(os.devnull, os.O_WRONLY)
+    try:
+        descriptor = stream.fileno() if stream else os.open(os.devnull, os.O_WRONLY)
+    except io.UnsupportedOperation:  # the caller collects it in memory, so no pipe can break
+        return cast(TextIO, stream)
     buffer = io.BufferedWriter(_Outliving(descriptor, "w", closefd=False))
     # A locale that lacks ✗, or a path that is not UTF-8, must not cost the verdict.
     encoding = stream.encoding if stream else None

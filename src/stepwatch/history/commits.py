@@ -74,7 +74,8 @@ def _tips(repo: Repository, branch: str | None, warn: Warn) -> list[str]:
         if branch not in (None, "HEAD"):
             warn(f"{repo.path} has no branch {branch}, so HEAD stands in for it")
         name = "HEAD"
-    return list(dict.fromkeys(filter(None, map(repo.find, (name, f"{repo.remote(name)}/{name}")))))
+    at_remote = f"{repo.remote(name) or 'origin'}/{name}"
+    return list(dict.fromkeys(filter(None, map(repo.find, (name, at_remote)))))
 
 
 def _first_parents(repo: Repository, tip: str) -> list[Commit]:

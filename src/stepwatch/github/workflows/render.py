@@ -109,7 +109,7 @@ def _main_branch(config: Config, root: Path) -> tuple[str, str | None]:
 
 def likely_main_branch(repository: Repository) -> str:
     """For a configuration that names none: the remote's default, a usual name, or the current."""
-    at_remote = f"refs/remotes/{repository.remote(*main_names(None))}/HEAD"
+    at_remote = f"refs/remotes/{repository.remote(*main_names(None)) or 'origin'}/HEAD"
     default = _branch_at(repository, at_remote) if repository.find(at_remote) else None
     return default or _usual_branch(repository) or _branch_at(repository, "HEAD") or "main"
 
