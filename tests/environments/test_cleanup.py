@@ -21,12 +21,12 @@ from stepwatch.site.output import replacing
 
 INSTALL = """
 import pathlib, sys
-from tests.faults.test_leftovers import install
+from tests.environments.test_cleanup import install
 install(pathlib.Path(sys.argv[1]), sys.argv[2])
 """
 KILLED_PUBLISH = """
 import itertools, os, pathlib, sys
-from stepwatch.report.site.output import replacing
+from stepwatch.site.output import replacing
 calls, rename = itertools.count(), os.rename
 os.rename = lambda *paths: os._exit(9) if next(calls) == int(sys.argv[2]) else rename(*paths)
 with replacing(pathlib.Path(sys.argv[1])) as draft:

@@ -19,7 +19,7 @@ from tests.history.stores import commit_named, loaded, record, values
 REF = f"refs/heads/{DEFAULT_RESULTS_BRANCH}"
 PUSH = """
 import pathlib, sys
-from stepwatch.history.branch import ResultsBranch
+from stepwatch.history.branch.sync import ResultsBranch
 clone = pathlib.Path(sys.argv[1])
 print(flush=True), sys.stdin.read()
 ResultsBranch(clone, clone / ".asv/results").push()
