@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from stepwatch.config.project import load_config
 from stepwatch.git import Repository
 from stepwatch.history.anchors import read_anchor_records
-from stepwatch.history.machine import Machine
+from stepwatch.history.machine import MachineEntry
 from stepwatch.history.storage.write import Environment, ResultStore
 from stepwatch.history.table import load_history
 from stepwatch.measure.discovery import Cell
@@ -69,7 +69,7 @@ def load(path: Path) -> None:
 def choose(path: Path) -> None:
     """All that `run main` reads before it measures. With a range, it opens every result."""
     config, repository = load_config(path), Repository(path)
-    store = ResultStore(config.results_dir, Machine("runner", {}), Environment("py3", "3"))
+    store = ResultStore(config.results_dir, MachineEntry("runner", {}), Environment("py3", "3"))
     cell = Cell(
         config.suite_dir, "suite", {"name": "suite.time_0", "version": "1"}, None, "", False
     )

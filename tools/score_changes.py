@@ -21,8 +21,7 @@ from scipy.ndimage import median_filter
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from stepwatch.history.storage.asv_format import DamagedError
-from stepwatch.history.storage.rows import parse_result
+from stepwatch.history.storage.reader import DamagedError, parse_result
 from stepwatch.stats.change_points.detect import find_changes
 from tests.yardstick.make_history import make_series, plant_steps, score
 

@@ -4,7 +4,7 @@ import hashlib
 
 from asv.results import Results
 
-from stepwatch.history.machine import Machine
+from stepwatch.history.machine import MachineEntry
 from stepwatch.history.storage.write import Environment, Measured, ResultStore, Samples
 
 ENVIRONMENT = Environment("overlay-py3", "3", {"torch": "2.13"}, {"OMP_NUM_THREADS": "1"})
@@ -18,7 +18,7 @@ COMMIT = commit_named("first")
 
 
 def store_in(results_dir, **options):
-    return ResultStore(results_dir, Machine("runner", {"os": "Linux"}), ENVIRONMENT, **options)
+    return ResultStore(results_dir, MachineEntry("runner", {"os": "Linux"}), ENVIRONMENT, **options)
 
 
 def described(name, params=(), version="1"):

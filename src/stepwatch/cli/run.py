@@ -59,9 +59,10 @@ def run(
 
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.record.outcome import fails_gate, new_changes
     from stepwatch.record.run import RunRequest, record_history
     from stepwatch.report.progress import progress_on_stderr
-    from stepwatch.report.recording import new_changes, print_summary
+    from stepwatch.report.recording import print_summary
 
     session = SessionOptions(environment, None, launch_method, one_at_a_time)
     request = RunRequest(span, Selection(bench or ()), budget_s, machine, sync, anchor, session)
@@ -76,5 +77,5 @@ def run(
             "no benchmark gave a value: all were skipped or failed. Fix what the lines above say, "
             "or run on a machine that has what they need."
         )
-    if gate and any(change.is_worse_now and not change.accepted for change in changes):
+    if gate and fails_gate(changes):
         raise typer.Exit(1)

@@ -8,10 +8,11 @@ from stepwatch.config.project import load_config
 from stepwatch.demo.story import SLOW_COMMIT, make_repository
 from stepwatch.errors import UserError
 from stepwatch.measure.selection import Selection
+from stepwatch.record.outcome import new_changes
 from stepwatch.record.run import RunRequest, record_history
 from stepwatch.report import forms, wording
 from stepwatch.report.progress import progress_on_stderr
-from stepwatch.report.recording import new_changes, print_summary
+from stepwatch.report.recording import print_summary
 from stepwatch.report.terminal import make_console
 from stepwatch.site.publish import publish
 

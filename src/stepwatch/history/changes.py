@@ -10,7 +10,7 @@ import numpy as np
 from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Commit
 from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, differences
-from stepwatch.stats.change_points.detect import Change, find_changes
+from stepwatch.stats.change_points.detect import ChangePoint, find_changes
 
 Kind = Literal["failure", "regression", "drift", "improvement", "environment"]
 Status = Literal["standing", "undone", "unknown"]
@@ -68,7 +68,7 @@ def _ratio(after: float, before: float) -> float | None:
 
 def _detect(
     series: Series, entries: Integers, values: Floats, errors: Floats | None = None
-) -> Iterator[Change]:
+) -> Iterator[ChangePoint]:
     """The detector's changes among `entries`, numbered as entries of the whole series."""
     rule = series.rule
     for found in find_changes(
@@ -80,7 +80,7 @@ def _detect(
         yield replace(found, index=int(entries[found.index]), previous=int(entries[found.previous]))
 
 
-def _describe(series: Series, found: Change, history: History) -> SeriesChange:
+def _describe(series: Series, found: ChangePoint, history: History) -> SeriesChange:
     timeline = history.timeline
     previous = timeline.measured[series.positions[found.previous]]
     commit = timeline.measured[series.positions[found.index]]
@@ -138,8 +138,8 @@ def _raw(series: Series, entries: Integers, history: History) -> Iterator[Series
 
 
 def _snap(
-    series: Series, entries: Integers, values: Floats, found: Change, history: History
-) -> Change:
+    series: Series, entries: Integers, values: Floats, found: ChangePoint, history: History
+) -> ChangePoint:
     """Move a step onto a nearby change of environment, if the noise allows that it was there."""
     if found.gradual or _causes(series, found.previous, found.index, history):
         return found
@@ -208,7 +208,7 @@ def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
         previous, entry = int(ran[place]), int(ran[place + 1])
         before = float(series.values[previous])
         change = replace(
-            _describe(series, Change(entry, previous, before, before, False), history),
+            _describe(series, ChangePoint(entry, previous, before, before, False), history),
             kind="failure",
             after=None,
             worse=True,

@@ -10,13 +10,12 @@ from asv.machine import MachineCollection
 from asv.util import sanitize_filename
 
 from stepwatch.errors import UserError
-from stepwatch.history.storage.asv_format import DamagedError, Json
-from stepwatch.history.storage.rows import parse_object
+from stepwatch.history.storage.reader import DamagedError, Json, parse_object
 from stepwatch.history.storage.storing import is_plain_name
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineEntry:
     name: str
     fields: Mapping[str, Any]  # os, arch, cpu, num_cpu, ram, and any that the user added
 
@@ -28,7 +27,7 @@ class Machine:
             )
 
 
-def this_machine(results_dir: Path, name: str | None = None) -> Machine:
+def this_machine(results_dir: Path, name: str | None = None) -> MachineEntry:
     """As ~/.asv-machine.json has it, or else as earlier results do, or else as detected now.
 
     Earlier results beat detection so that a kernel update does not split the history; fetch them
@@ -46,14 +45,14 @@ def this_machine(results_dir: Path, name: str | None = None) -> Machine:
     if name in known:
         return _machine(str(known[name].get("machine", name)), known[name])
     try:
-        stored = _read(results_dir / Machine(name, {}).name / "machine.json")
+        stored = _read(results_dir / MachineEntry(name, {}).name / "machine.json")
     except DamagedError:
         stored = {}
     return _machine(name, stored or AsvMachine.get_defaults())
 
 
-def _machine(name: str, entry: Json) -> Machine:
-    return Machine(name, {k: v for k, v in entry.items() if k not in ("machine", "version")})
+def _machine(name: str, entry: Json) -> MachineEntry:
+    return MachineEntry(name, {k: v for k, v in entry.items() if k not in ("machine", "version")})
 
 
 def _read(path: Path) -> Json:

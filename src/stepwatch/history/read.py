@@ -4,7 +4,7 @@ import contextlib
 import difflib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,30 +22,11 @@ from stepwatch.history.anchors import (
     read_anchor_records,
 )
 from stepwatch.history.commits import order_commits
-from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, full_name
-from stepwatch.history.storage.folder import (
-    Benchmark,
-    ResultFile,
-    read_benchmarks,
-    read_result_files,
-)
+from stepwatch.history.series import NO_PIECE, History, Integers, Series, full_name
+from stepwatch.history.storage.benchmarks import Benchmark, read_benchmarks
+from stepwatch.history.storage.columns import UNVERSIONED, Case, ResultColumns, read_columns
+from stepwatch.history.storage.reader import ResultFile
 from stepwatch.history.storage.records import Warn, warn_on_stderr
-
-_Case = tuple[str, tuple[str, ...]]
-_UNVERSIONED = 0
-
-
-@dataclass(frozen=True)
-class _Table:
-    """Every result in the folder. The arrays have one entry for each."""
-
-    files: list[ResultFile]
-    cases: list[_Case]
-    versions: list[str | None]
-    file_ids: Integers
-    case_ids: Integers
-    version_ids: Integers
-    numbers: Floats
 
 
 def read_history(
@@ -71,7 +52,7 @@ def read_history(
         repository.main_branch(branch)  # One that was asked for must exist.
     branch = branch or (config.asv.branches[0] if config else None)
     benchmarks = read_benchmarks(results_dir, warn)
-    table = _read_table(results_dir, benchmarks, warn)
+    table = read_columns(results_dir, benchmarks, warn)
     dates = {file.commit: file.date for file in table.files}
     timeline = order_commits(dates, repository, branch, warn)
     position_of = {commit.hash: position for position, commit in enumerate(timeline.measured)}
@@ -120,35 +101,6 @@ def _open(repo: Path, remote: str | None = None) -> Repository:
     return repository
 
 
-def _read_table(results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn) -> _Table:
-    keys: dict[tuple[str, tuple[str, ...], str | None], int] = {}
-    files, key_ids, numbers = [], [], []
-    for file, cells in read_result_files(results_dir, benchmarks, warn):
-        files.append(file)
-        key_ids.append(np.array([keys.setdefault(key, len(keys)) for key in cells.keys], np.intp))
-        numbers.append(cells.numbers)
-    if not keys:
-        raise UserError(
-            f"{results_dir} holds no results. Record some with `stepwatch run`, or pass --results "
-            "the folder that has benchmarks.json and a folder for each machine."
-        )
-    cases: dict[_Case, int] = {}
-    versions: dict[str | None, int] = {None: _UNVERSIONED}
-    case_of = np.array([cases.setdefault(key[:2], len(cases)) for key in keys])
-    version_of = np.array([versions.setdefault(key[2], len(versions)) for key in keys])
-    ids = np.concatenate(key_ids)
-    file_ids = np.repeat(np.arange(len(files)), [len(each) for each in key_ids])
-    return _Table(
-        files,
-        list(cases),
-        list(versions),
-        file_ids,
-        case_of[ids],
-        version_of[ids],
-        np.concatenate(numbers),
-    )
-
-
 def _with_versions(files: list[ResultFile], records: Sequence[AnchorRecord]) -> list[ResultFile]:
     """asv records what was asked for. Our records have what was installed."""
     found: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
@@ -160,7 +112,7 @@ def _with_versions(files: list[ResultFile], records: Sequence[AnchorRecord]) -> 
 
 
 def _rules(
-    cases: Sequence[_Case], benchmarks: Mapping[str, Benchmark], settings: Settings, warn: Warn
+    cases: Sequence[Case], benchmarks: Mapping[str, Benchmark], settings: Settings, warn: Warn
 ) -> list[MetricRule]:
     rules = []
     for name, params in cases:
@@ -195,7 +147,7 @@ def _lanes(files: Sequence[ResultFile], positions: Integers) -> Integers:
 
 
 def _split(
-    table: _Table,
+    table: ResultColumns,
     positions: Integers,
     benchmarks: Mapping[str, Benchmark],
     rules: Sequence[MetricRule],
@@ -238,7 +190,7 @@ def _split(
 
 def _fill_versions(versions: Integers) -> Integers:
     """As in asv, a result without a version goes with any: here, with the next that has one."""
-    known = np.flatnonzero(versions != _UNVERSIONED)
+    known = np.flatnonzero(versions != UNVERSIONED)
     if not len(known):
         return versions
     nearest = np.searchsorted(known, np.arange(len(versions))).clip(max=len(known) - 1)
@@ -247,7 +199,7 @@ def _fill_versions(versions: Integers) -> Integers:
 
 
 def _anchor(
-    series: Series, versions: Integers, table: _Table, lines: Mapping[LineKey, AnchoredLine]
+    series: Series, versions: Integers, table: ResultColumns, lines: Mapping[LineKey, AnchoredLine]
 ) -> None:
     """Fill in the anchored values of a new series. Ratios mean nothing at or below zero."""
     groups: defaultdict[tuple[int, str], list[tuple[int, str]]] = defaultdict(list)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from stepwatch.config.settings import MetricRule
 from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Timeline
-from stepwatch.history.storage.folder import Benchmark, ResultFile
+from stepwatch.history.storage.benchmarks import Benchmark
+from stepwatch.history.storage.reader import ResultFile
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]

@@ -5,27 +5,12 @@ from collections.abc import Sequence
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import count
 from stepwatch.history.changes import SeriesChange
-from stepwatch.history.findings import find_findings
-from stepwatch.history.read import read_history
 from stepwatch.record.run import RunSummary
 from stepwatch.report.terminal import make_console
 from stepwatch.report.units import format_change, format_value
 from stepwatch.report.wording import one_line
 
 _MOST_CHANGES = 20
-
-
-def new_changes(config: Config, summary: RunSummary) -> list[SeriesChange]:
-    """The changes that show at a commit which this run measured, newest first."""
-    commits = {recorded.commit for recorded in summary.recorded}
-    if not commits:
-        return []
-    return [
-        change
-        for finding in find_findings(read_history(config.results_dir, config=config))
-        for change in finding.changes
-        if change.series.machine == summary.machine and change.commit.hash in commits
-    ]
 
 
 def print_summary(config: Config, summary: RunSummary, changes: Sequence[SeriesChange]) -> None:

@@ -33,7 +33,7 @@ def make_console(stream: TextIO | None = None) -> Console:
 def print_page(page: Page, console: Console) -> None:
     print_facts(page.facts, console)
     console.print()
-    # A large suite on a short budget would bury its findings under rows that say nothing.
+    # A large suite on a short budget would bury its verdicts under rows that say nothing.
     unreached = [line for line in page.lines if _is_unreached(line.result)]
     if len(unreached) <= _MOST_EMPTY_ROWS:
         print_table(page.lines, console)

@@ -82,15 +82,15 @@ def headline(comparison: Comparison) -> str:
         opening = "Nothing was measured"
     elif comparison.exit_code == 1:
         opening = "Failed"
-    elif any(r.verdict in (Verdict.REGRESSED, Verdict.BROKEN) for r in comparison.findings):
+    elif any(r.verdict in (Verdict.REGRESSED, Verdict.BROKEN) for r in comparison.primary_results):
         opening = "Passed"
-    elif any(r.verdict is Verdict.INCONCLUSIVE for r in comparison.findings):
+    elif any(r.verdict is Verdict.INCONCLUSIVE for r in comparison.primary_results):
         opening = "No regression found, but not everything was decided"
     elif all(result.pairs == 0 for result in comparison.results):
         opening = "Nothing to compare with"
     else:
         opening = "No regression"
-    return f"{opening}: {tally(comparison.findings)}"
+    return f"{opening}: {tally(comparison.primary_results)}"
 
 
 def tally(results: Iterable[Result]) -> str:
@@ -113,7 +113,7 @@ def why_nothing_was_measured(comparison: Comparison) -> str:
 
 def notes(comparison: Comparison) -> list[str]:
     found = [one_line(note) for note in comparison.notes]
-    if any(result.verdict is Verdict.INCONCLUSIVE for result in comparison.findings):
+    if any(result.verdict is Verdict.INCONCLUSIVE for result in comparison.primary_results):
         found.append(
             f"The budget of {comparison.budget_s:g} s was not enough to decide everything. Raise "
             "--budget, or narrow --bench. `stepwatch calibrate` suggests a budget and thresholds."
@@ -123,12 +123,12 @@ def notes(comparison: Comparison) -> list[str]:
 
 def lines(comparison: Comparison) -> list[Line]:
     """Every row but the skipped ones, and derived ones that only repeat their source's failure."""
-    findings = {result.name for result in comparison.findings}
+    primary = {result.name for result in comparison.primary_results}
     return [
-        line(result, derived=result.name not in findings)
+        line(result, derived=result.name not in primary)
         for result in comparison.results
         if result.verdict is not Verdict.SKIPPED
-        and (result.name in findings or result.head is not None)
+        and (result.name in primary or result.head is not None)
     ]
 
 

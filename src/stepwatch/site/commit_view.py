@@ -10,7 +10,7 @@ from stepwatch.history.changes import SeriesChange
 from stepwatch.history.commits import Commit
 from stepwatch.history.findings import Finding
 from stepwatch.history.series import NO_PIECE, Series, differences
-from stepwatch.history.storage.folder import ResultFile
+from stepwatch.history.storage.reader import ResultFile
 from stepwatch.site.model import Site
 
 _MOVES_SHOWN = 8

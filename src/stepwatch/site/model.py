@@ -11,7 +11,7 @@ from markupsafe import Markup
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding, gravity
 from stepwatch.history.series import History, Series
-from stepwatch.history.storage.folder import Benchmark
+from stepwatch.history.storage.benchmarks import Benchmark
 from stepwatch.report.units import format_value
 from stepwatch.site.sparkline import shown_values, sparkline
 

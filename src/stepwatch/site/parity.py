@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from stepwatch.history.storage.folder import Benchmark
+from stepwatch.history.storage.benchmarks import Benchmark
 from stepwatch.site.model import SeriesView, Site
 
 _MODULE = "dtype_parity"

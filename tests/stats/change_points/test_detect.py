@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwatch.stats.change_points.detect import Change, find_changes
+from stepwatch.stats.change_points.detect import ChangePoint, find_changes
 from tests.yardstick.make_history import make_series, score
 
 NAN = math.nan
@@ -73,7 +73,7 @@ def test_a_handful_of_points():
 
 
 def test_a_deterministic_value_changes_at_once():
-    assert exact(2, 2, NAN, 2.5) == [Change(3, 1, 2, 2.5, False)]
+    assert exact(2, 2, NAN, 2.5) == [ChangePoint(3, 1, 2, 2.5, False)]
     assert places(exact(2, 2 + 1e-7, 2 - 1e-7, 2.5)) == [3]
     assert places(exact(0, 0, 0, 1, 0, 0, 0)) == [3, 4]
     assert places(exact(2, 2.1, errors=np.zeros(2))) == [1]
@@ -93,7 +93,7 @@ def test_quantised_flicker_is_noise():
 
 def test_small_exact_steps_add_up_to_a_drift():
     values = np.repeat(1.005 ** np.arange(21), 3)
-    assert find_changes(values) == [Change(60, 2, 1, values[-1], True)]
+    assert find_changes(values) == [ChangePoint(60, 2, 1, values[-1], True)]
 
 
 def test_a_ramp_is_one_drift_and_a_later_step_stays_a_step():

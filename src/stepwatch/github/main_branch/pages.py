@@ -4,17 +4,16 @@ from pathlib import Path, PurePosixPath
 
 from stepwatch.config.quantities import count
 from stepwatch.errors import UserError
-from stepwatch.git import GitError
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.main_branch.recording import results_branch
 from stepwatch.github.models import Pages, PagesSource
 from stepwatch.github.workflows.render import other_pages_workflow
 from stepwatch.history.branch.plumbing import Plumbing
+from stepwatch.history.branch.pushing import SharedBranch
 from stepwatch.site.output import MARKER
 from stepwatch.site.publish import publish as publish_site
 
-_TRIES = 5
 _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchmarks"}.'
 
 
@@ -82,12 +81,12 @@ def _deliver(job: ActionsJob, site: Path) -> str:
 def _commit_folder(job: ActionsJob, site: Path, source: PagesSource, sub_folder: str) -> None:
     git = Plumbing(job.root)
     folder = PurePosixPath(source.path.strip("/"), sub_folder)
-    ref = f"refs/heads/{source.branch}"
     files = {p.relative_to(site).as_posix(): p for p in sorted(site.rglob("*")) if p.is_file()}
     blobs = git.hash_files(files, store=True)
-    for attempt in range(1, _TRIES + 1):
-        git.run("fetch", "--quiet", "origin", ref)
-        tip = job.repository.resolve("FETCH_HEAD")
+
+    def commit_on(tip: str | None) -> str | None:
+        if tip is None:
+            raise UserError(f"Pages is served from {source.branch}, but there is no such branch.")
         old = [name for name in git.entries(tip) if PurePosixPath(name).is_relative_to(folder)]
         if old and f"{folder}/{MARKER}" not in old:
             raise UserError(
@@ -96,11 +95,7 @@ def _commit_folder(job: ActionsJob, site: Path, source: PagesSource, sub_folder:
             )
         new = {f"{folder}/{name}": blob for name, blob in blobs.items()}
         commit = git.commit(tip, new, f"Update {folder}", removing=old)
-        if git.run("rev-parse", f"{commit}^{{tree}}") == git.run("rev-parse", f"{tip}^{{tree}}"):
-            return
-        try:
-            git.run("push", "--quiet", "origin", f"{commit}:{ref}")
-            return
-        except GitError:
-            if attempt == _TRIES:
-                raise
+        trees = git.run("rev-parse", f"{commit}^{{tree}}", f"{tip}^{{tree}}").split()
+        return None if trees[0] == trees[1] else commit
+
+    SharedBranch(git, "origin", source.branch).push(commit_on)

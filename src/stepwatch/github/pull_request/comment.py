@@ -19,7 +19,7 @@ _MOST_EDITS = 10
 
 
 def title(outcome: Outcome) -> str:
-    results = [row for r in outcome.runners if r.comparison for row in r.comparison.findings]
+    results = [row for r in outcome.runners if r.comparison for row in r.comparison.primary_results]
     failing = wording.tally(row for row in results if row.fails_gate)
     lost = count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
     gaps = f"{lost} did not measure" if any(r.is_incomplete for r in outcome.runners) else ""
@@ -86,7 +86,7 @@ def _overview(outcome: Outcome) -> str:
 
 
 def _status(outcome: RunnerOutcome) -> str:
-    said = [wording.tally(outcome.comparison.findings)] if outcome.comparison else []
+    said = [wording.tally(outcome.comparison.primary_results)] if outcome.comparison else []
     sharded = outcome.runner.shards > 1
     for lost in outcome.lost[:3]:
         which = f"shard {lost.part.shard} " if sharded else ""
@@ -104,11 +104,15 @@ def _section(outcome: RunnerOutcome, page: wording.Page, comparison: Comparison)
     name = outcome.runner.name
     # One shard's good news is not the runner's.
     partial = outcome.lost or outcome.is_waiting
-    headline = f"Incomplete: {wording.tally(comparison.findings)}" if partial else page.headline
+    headline = (
+        f"Incomplete: {wording.tally(comparison.primary_results)}" if partial else page.headline
+    )
     body = render_page(replace(page, headline=f"{code(name)} · {headline}")).rstrip()
     if outcome.is_worse:
         return f"{body}\n\nTo reproduce it:\n\n{code_block(_command(outcome, comparison))}"
-    quiet = all(row.verdict in (Verdict.UNCHANGED, Verdict.SKIPPED) for row in comparison.findings)
+    quiet = all(
+        row.verdict in (Verdict.UNCHANGED, Verdict.SKIPPED) for row in comparison.primary_results
+    )
     if quiet and not comparison.notes and not outcome.is_incomplete:
         return folded(f"Details of <code>{name}</code>", body)
     return body

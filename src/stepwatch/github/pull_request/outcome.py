@@ -63,7 +63,7 @@ class RunnerOutcome:
         return self.is_incomplete and not (self.runner.optional and away)
 
     def rank(self) -> tuple[bool, bool, int]:
-        results = self.comparison.findings if self.comparison else []
+        results = self.comparison.primary_results if self.comparison else []
         worst = min((list(Verdict).index(row.verdict) for row in results), default=len(Verdict))
         return not self.is_worse, not self.is_incomplete, worst
 

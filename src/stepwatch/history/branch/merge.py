@@ -7,9 +7,9 @@ from typing import Any
 
 from stepwatch.config.project import records_dir
 from stepwatch.files import write_atomically
-from stepwatch.history.storage.asv_format import DamagedError, Json
+from stepwatch.history.storage.merging import dump_result, merge_results
+from stepwatch.history.storage.reader import DamagedError, Json, parse_object, parse_result
 from stepwatch.history.storage.records import Warn
-from stepwatch.history.storage.rows import dump_result, merge_results, parse_object, parse_result
 from stepwatch.history.storage.storing import dump_object, is_plain_name, read_or_set_aside
 
 LISTING = "results/benchmarks.json"

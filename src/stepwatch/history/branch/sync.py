@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import random
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +12,12 @@ from stepwatch.errors import UserError
 from stepwatch.git import CHOOSE_A_REMOTE, GitError, Repository, main_names
 from stepwatch.history.branch.merge import LISTING, Mirror, is_description
 from stepwatch.history.branch.plumbing import Entry, Plumbing
+from stepwatch.history.branch.pushing import PushRefusedError, SharedBranch
 from stepwatch.history.storage.records import Warn, warn_on_stderr
 from stepwatch.history.storage.storing import locked
 
 _MARKER = "stepwatch-results.json"
 _FORMAT = 1
-# Losing a race means that another writer got through, so many tries are safe.
-_MAX_TRIES = 100
-_MAX_REFUSALS = 4
 
 
 @dataclass(frozen=True)
@@ -37,8 +33,8 @@ class ResultsBranch:
 
     def fetch(self) -> str | None:
         """Merge the branch into the local folders. Returns its commit, if it exists."""
-        with self._syncing() as remote:
-            tip = self._tip(remote)
+        with self._syncing() as branch:
+            tip = branch.fetch_tip()
             if tip:
                 with locked(self.results_dir):
                     self._merge(self._entries(tip))
@@ -46,41 +42,31 @@ class ResultsBranch:
 
     def push(self, message: str = "Add results") -> str | None:
         """Fetch, then add what the branch lacks. Returns the new commit, if one was needed."""
-        with self._syncing() as remote:
-            tip = self._tip(remote)
-            refusals = 0
-            for attempt in range(1, _MAX_TRIES + 1):
-                additions = self._additions(tip)
-                if not additions:
-                    return None
-                commit = self._git.commit(tip, additions, message)
-                try:
-                    self._advance(remote, tip, commit)
-                except GitError as error:
-                    failure = error
-                else:
-                    with locked(self.results_dir):
-                        self._remember(additions)
-                    with contextlib.suppress(GitError):  # the results are through
-                        self._git.pack(commit)
-                    return commit
-                time.sleep(random.uniform(0, min(0.15 * attempt, 2)))
-                previous, tip = tip, self._tip(remote)
-                refusals = refusals + 1 if tip == previous else 0
-                if refusals == _MAX_REFUSALS:
-                    break
-            raise UserError(
-                f"cannot push to the branch {self.name}: {failure}\nThe results are safe in "
-                f"{self.results_dir}. Check that you may write to the branch (in GitHub Actions, "
-                "`permissions: contents: write`), and push again."
-            )
+        additions: dict[str, str] = {}
+
+        def commit_on(tip: str | None) -> str | None:
+            nonlocal additions
+            additions = self._additions(tip)
+            return self._git.commit(tip, additions, message) if additions else None
+
+        with self._syncing() as branch:
+            try:
+                commit = branch.push(commit_on)
+            except PushRefusedError as error:
+                raise UserError(f"{error} The results are safe in {self.results_dir}.") from None
+            if commit:
+                with locked(self.results_dir):
+                    self._remember(additions)
+                with contextlib.suppress(GitError):  # the results are through
+                    self._git.pack(commit)
+            return commit
 
     @contextlib.contextmanager
-    def _syncing(self) -> Iterator[str | None]:
-        """Gives the remote. One fetch or push at a time runs in a repository."""
+    def _syncing(self) -> Iterator[SharedBranch]:
+        """One fetch or push at a time runs in a repository."""
         remote, own_dir = self._prepare(), self._git.own_dir()
         with needing_room(own_dir, self.results_dir), locked(own_dir):
-            yield remote
+            yield SharedBranch(self._git, remote, self.name)
 
     @property
     def _git(self) -> Plumbing:
@@ -114,26 +100,6 @@ class ResultsBranch:
         if remotes and not remote:
             raise UserError(f"the results could go to {' or '.join(remotes)}. {CHOOSE_A_REMOTE}")
         return remote
-
-    def _tip(self, remote: str | None) -> str | None:
-        if remote is None:
-            return Repository(self.repo).find(self._ref)
-        tracking = f"refs/remotes/{remote}/{self.name}"
-        self._git.clear_abandoned_lock(tracking)
-        try:
-            lines = self._git.run("ls-remote", "--", remote, self._ref).splitlines()
-            tip = {ref: commit for commit, ref in map(str.split, lines)}.get(self._ref)
-            if tip is None or tip == Repository(self.repo).find(tracking):
-                return tip
-            options = ("tags", "prune", "write-fetch-head", "recurse-submodules", "filter")
-            switches = ["--quiet", "--refmap=", *(f"--no-{option}" for option in options)]
-            self._git.run("fetch", *switches, "--", remote, f"+{self._ref}:{tracking}")
-        except GitError as error:
-            raise UserError(
-                f"cannot fetch the branch {self.name}: {error}\nCheck that `git fetch {remote}` "
-                "works. Local results are unchanged."
-            ) from None
-        return Repository(self.repo).resolve(tracking)
 
     def _entries(self, tip: str) -> dict[str, Entry]:
         """The files of a results branch. Any other branch is refused."""
@@ -195,24 +161,3 @@ class ResultsBranch:
         if blobs and _MARKER not in entries:
             blobs[_MARKER] = self._git.store(json.dumps({"format": _FORMAT}) + "\n")
         return blobs
-
-    def _advance(self, remote: str | None, tip: str | None, commit: str) -> None:
-        """Move the branch to `commit`, or fail if it is no longer at `tip`."""
-        if remote is None:
-            worktrees = self._git.run("worktree", "list", "--porcelain").splitlines()
-            if f"branch {self._ref}" in worktrees:
-                raise UserError(
-                    f"the branch {self.name} is checked out, and results would change it under "
-                    "you. Switch to another branch, or name another for the results."
-                )
-            self._git.clear_abandoned_lock(self._ref)
-            self._git.run("update-ref", self._ref, commit, tip or "")
-            return
-        # A remote on this disk is served by our own child, which may have been killed with us.
-        url = self._git.run("remote", "get-url", "--push", "--", remote)
-        if (folder := self.repo / url.removeprefix("file://")).is_dir():
-            with contextlib.suppress(GitError):
-                Plumbing(folder).clear_abandoned_lock(self._ref)
-        switches = ["--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
-        unmirrored = ["-c", f"remote.{remote}.mirror=false"]
-        self._git.run(*unmirrored, "push", *switches, "--", remote, f"{commit}:{self._ref}")

@@ -25,7 +25,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     commit: CommitHash
 
 
-class _Header(msgspec.Struct):
+class _RecordFormat(msgspec.Struct):
     format: int
 
 
@@ -45,7 +45,7 @@ def read_records(results_dir: Path, kind: str, shape: type[R], warn: Warn) -> It
     for path in sorted((records_dir(results_dir) / kind).glob("*.json")):
         try:
             content = decode_json(path.read_bytes())
-            if (found := msgspec.json.decode(content, type=_Header).format) == FORMAT:
+            if (found := msgspec.json.decode(content, type=_RecordFormat).format) == FORMAT:
                 yield msgspec.json.decode(content, type=shape)
             else:
                 warn(f"skipped {path}: it has format {found}. Upgrade stepwatch to read it.")

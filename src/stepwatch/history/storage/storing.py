@@ -10,7 +10,7 @@ from typing import TypeVar
 from filelock import FileLock
 
 from stepwatch.files import explaining_errors
-from stepwatch.history.storage.asv_format import DamagedError, Json
+from stepwatch.history.storage.reader import DamagedError, Json
 from stepwatch.history.storage.records import Warn
 
 T = TypeVar("T")

@@ -6,24 +6,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from asv.results import get_filename
 from asv_runner.statistics import compute_stats
 
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
-from stepwatch.history.machine import Machine
-from stepwatch.history.storage.asv_format import ASV_FORMAT, DamagedError, Json, combinations
-from stepwatch.history.storage.records import Warn, warn_on_stderr
-from stepwatch.history.storage.rows import (
-    Content,
-    Row,
-    add_results,
-    dump_result,
+from stepwatch.history.machine import MachineEntry
+from stepwatch.history.storage.merging import add_results, dump_result, with_cells
+from stepwatch.history.storage.reader import (
+    ASV_FORMAT,
+    DamagedError,
+    Json,
+    ResultContent,
+    ResultRow,
+    as_axes,
+    combinations,
     parse_object,
     parse_result,
 )
+from stepwatch.history.storage.records import Warn, warn_on_stderr
 from stepwatch.history.storage.storing import dump_object, is_plain_name, locked, read_or_set_aside
 
 Description = Mapping[str, Any]  # an entry of benchmarks.json
@@ -48,7 +51,6 @@ class Measured:
 
     benchmark: Description
     cells: Mapping[int, Samples | NoValue]
-    duration_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class ResultStore:
     """The results of one machine and environment. Commits are full hashes."""
 
     results_dir: Path
-    machine: Machine
+    machine: MachineEntry
     environment: Environment
     warn: Warn = warn_on_stderr
     # For benchmarks.json. An older commit, which is measured later, may have other parameters.
@@ -81,11 +83,11 @@ class ResultStore:
         return self._path(commit).is_file()
 
     def missing(
-        self, commit: str, benchmarks: Iterable[Description], *, any_version: bool = False
+        self, commit: str, benchmarks: Iterable[Description], *, any_version: Literal[True] = True
     ) -> dict[str, list[int]]:
-        """By benchmark, the cells with no value, skip or failure at its present version.
+        """By benchmark, the cells with no value, skip or failure.
 
-        With `any_version`, a row of another version counts as whole, so that it is never replaced.
+        A row of another version counts as whole, so that it is never replaced.
         """
         path = self._path(commit)
         try:
@@ -96,11 +98,10 @@ class ResultStore:
         for benchmark in benchmarks:
             row = rows.get(benchmark["name"])
             # As in asv, a row from before there were versions matches any.
-            current = row is None or row.version in (None, benchmark.get("version"))
-            if any_version and not current:
+            if row and row.version not in (None, benchmark.get("version")):
                 continue
-            tried = row.cells if row and current else {}
-            keys = combinations(_params(benchmark))
+            tried = row.cells if row else {}
+            keys = combinations(as_axes(benchmark.get("params")))
             if cells := [i for i, key in enumerate(keys) if key not in tried]:
                 missing[benchmark["name"]] = cells
         return missing
@@ -115,7 +116,7 @@ class ResultStore:
     ) -> Path:
         """Fail every cell that has no result yet, which is how asv records a failed build."""
         with locked(self.results_dir):
-            missing = self.missing(commit, benchmarks, any_version=True)
+            missing = self.missing(commit, benchmarks)
             failures = [
                 Measured(benchmark, dict.fromkeys(missing[benchmark["name"]], NoValue.FAILED))
                 for benchmark in benchmarks
@@ -141,10 +142,10 @@ class ResultStore:
             "env_vars": dict(environment.env_vars),
             "durations": {},
         }
-        file = Content(header, {})
+        file = ResultContent(header, {})
         file = add_results(read_or_set_aside(path, parse_result, self.warn) or file, file)
         for each in results:
-            file = add_results(file, Content(header, {each.benchmark["name"]: _row(each)}))
+            file = add_results(file, ResultContent(header, {each.benchmark["name"]: _row(each)}))
 
         # The result goes last, so that an interruption never leaves one that asv cannot place.
         described = {each.benchmark["name"]: dict(each.benchmark) for each in results}
@@ -159,16 +160,12 @@ class ResultStore:
         return path
 
 
-def _params(benchmark: Description) -> list[list[str]]:
-    return [list(values) for values in benchmark.get("params") or []]
-
-
-def _row(measured: Measured) -> Row:
-    params = _params(measured.benchmark)
-    keys = combinations(params)
-    cells = {keys[i]: _cell(outcome) for i, outcome in measured.cells.items()}
+def _row(measured: Measured) -> ResultRow:
+    axes = as_axes(measured.benchmark.get("params"))
+    keys = combinations(axes)
     now_ms = time.time_ns() // 1_000_000
-    return Row(params, measured.benchmark.get("version"), now_ms, cells, measured.duration_s)
+    row = ResultRow(params=axes, version=measured.benchmark.get("version"), started_at=now_ms)
+    return with_cells(row, {keys[i]: _cell(outcome) for i, outcome in measured.cells.items()})
 
 
 def _cell(outcome: Samples | NoValue) -> Json:

@@ -1,1 +1,1 @@
-"""Finding the steps and drifts in a history."""
+"""Detecting the steps and drifts in a history."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stepwatch.stats.change_points.noise import Floats, Noise, jitter, quantile
+from stepwatch.stats.change_points.noise import Floats, SeriesNoise, jitter, quantile
 
 _SIDE_POINTS = 75
 _MIN_POINTS = 30  # fewer cannot tell one stretch's noise from another's
@@ -24,7 +24,7 @@ def confirm_steps(
     series: Floats,
     edges: list[int],
     level: Callable[[int, int], float],
-    noise: Noise,
+    noise: SeriesNoise,
     penalty: float,
 ) -> tuple[list[int], list[float]]:
     """The edges that hold up, and their levels. `level` gives that of any stretch."""
@@ -51,7 +51,9 @@ def _surcharge(edges: list[int], levels: list[float], i: int) -> float:
     return _EPISODE_PENALTIES * brevity * is_undone
 
 
-def _evidence(series: Floats, edges: list[int], levels: list[float], i: int, noise: Noise) -> float:
+def _evidence(
+    series: Floats, edges: list[int], levels: list[float], i: int, noise: SeriesNoise
+) -> float:
     """How much likelier the points near `edges[i]` are with the step than as noise of any shape."""
     cut = edges[i]
     start, stop = max(edges[i - 1], cut - _SIDE_POINTS), min(edges[i + 1], cut + _SIDE_POINTS)

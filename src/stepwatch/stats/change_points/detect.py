@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.stats.change_points.drifts import Move, find_moves, steps_of
+from stepwatch.stats.change_points.drifts import LevelShift, find_moves, steps_of
 from stepwatch.stats.change_points.noise import Floats
 from stepwatch.stats.change_points.segments import fit_anchored, fit_raw
 
@@ -16,7 +16,7 @@ _MIN_NOISY_POINTS = 4
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangePoint:
     """A step or, if `gradual`, a drift, whose ramp `previous` and `index` bound."""
 
     index: int  # the first position at the new level
@@ -32,7 +32,7 @@ def find_changes(
     threshold: float = 0.02,
     tolerance: float = 0.0,
     errors: NDArray[np.float64] | None = None,
-) -> list[Change]:
+) -> list[ChangePoint]:
     """The changes of one series, oldest first. `values` is in commit order, NaN in the gaps.
 
     A change counts when its ratio reaches `threshold` and its difference exceeds `tolerance`.
@@ -44,7 +44,7 @@ def find_changes(
         return []
     moves = _moves(measured, None if errors is None else errors[positions])
     return [
-        Change(
+        ChangePoint(
             index=int(positions[move.index]),
             previous=int(positions[move.previous]),
             before=move.before,
@@ -55,7 +55,7 @@ def find_changes(
     ]
 
 
-def _moves(measured: Floats, errors: Floats | None) -> list[Move]:
+def _moves(measured: Floats, errors: Floats | None) -> list[LevelShift]:
     """Every move that stands out of the noise, however small, in the metric's units."""
     is_positive = measured.min() > 0
     stated = np.empty(0) if errors is None else errors[np.isfinite(errors)]
@@ -83,7 +83,7 @@ def _moves(measured: Floats, errors: Floats | None) -> list[Move]:
         return unit * (math.exp(level) if is_log else level)
 
     return [
-        Move(move.previous, move.index, restore(move.before), restore(move.after))
+        LevelShift(move.previous, move.index, restore(move.before), restore(move.after))
         for move in find_moves(series, fit)
     ]
 
@@ -109,7 +109,7 @@ def _is_exact(measured: Floats, edges: list[int]) -> bool:
     return bool(flickers[1:-1].sum() <= 1 and zigzags.sum() <= 2 + len(measured) / 20)
 
 
-def _notable(moves: list[Move], threshold: float, tolerance: float) -> list[Move]:
+def _notable(moves: list[LevelShift], threshold: float, tolerance: float) -> list[LevelShift]:
     """The moves that matter, and as drifts the runs of smaller ones that add up to as much."""
 
     def matters(before: float, after: float) -> bool:
@@ -120,8 +120,8 @@ def _notable(moves: list[Move], threshold: float, tolerance: float) -> list[Move
         size = abs(math.log(abs(after)) - math.log(abs(before)))
         return size >= math.log1p(threshold) - 1e-12
 
-    notable: list[Move] = []
-    small: list[Move] = []  # since the last notable move
+    notable: list[LevelShift] = []
+    small: list[LevelShift] = []  # since the last notable move
     drifting = False
     for move in moves:
         rises = move.after > move.before
@@ -131,12 +131,12 @@ def _notable(moves: list[Move], threshold: float, tolerance: float) -> list[Move
         elif drifting and rises == (notable[-1].after > notable[-1].before):
             drift = notable[-1]
             if (move.after > drift.after) == rises:
-                notable[-1] = Move(drift.previous, move.index, drift.before, move.after)
+                notable[-1] = LevelShift(drift.previous, move.index, drift.before, move.after)
                 small = []
         else:
             small.append(move)
             origin = (min if rises else max)(reversed(small), key=lambda each: each.before)
             if matters(origin.before, move.after):
-                notable.append(Move(origin.previous, move.index, origin.before, move.after))
+                notable.append(LevelShift(origin.previous, move.index, origin.before, move.after))
                 small, drifting = [], True
     return notable

@@ -12,7 +12,7 @@ _MIN_RAMP_POINTS = 4
 
 
 @dataclass(frozen=True)
-class Move:
+class LevelShift:
     """From `before` at position `previous` to `after` at `index`, on the fitted scale."""
 
     previous: int
@@ -21,14 +21,14 @@ class Move:
     after: float
 
 
-def steps_of(edges: list[int], levels: list[float]) -> list[Move]:
-    return [Move(cut - 1, cut, levels[i], levels[i + 1]) for i, cut in enumerate(edges[1:-1])]
+def steps_of(edges: list[int], levels: list[float]) -> list[LevelShift]:
+    return [LevelShift(cut - 1, cut, levels[i], levels[i + 1]) for i, cut in enumerate(edges[1:-1])]
 
 
-def find_moves(series: Floats, fit: Fit) -> list[Move]:
+def find_moves(series: Floats, fit: Fit) -> list[LevelShift]:
     """The fit's steps, with a ramp in place of those that one explains better."""
     steps = steps_of(fit.edges, fit.levels)
-    moves: list[Move] = []
+    moves: list[LevelShift] = []
 
     def explain(first: int, stop: int) -> None:
         if first == stop:
@@ -49,7 +49,7 @@ def find_moves(series: Floats, fit: Fit) -> list[Move]:
     return moves
 
 
-def _ramp(series: Floats, fit: Fit, start: int, first: int, stop: int) -> Move | None:
+def _ramp(series: Floats, fit: Fit, start: int, first: int, stop: int) -> LevelShift | None:
     """The best ramp across the steps `first:stop`, if it beats them."""
     edges = [start, *fit.edges[first + 1 : stop + 2]]
     values = series[start : edges[-1]]
@@ -73,7 +73,7 @@ def _ramp(series: Floats, fit: Fit, start: int, first: int, stop: int) -> Move |
     # The move is already paid for, so a place costs half a penalty: a step has one, a ramp two.
     if ramp_cost + fit.penalty >= stairs_cost + (stop - first) * fit.penalty / 2:
         return None
-    return Move(start + low, start + high, before, before + rise)
+    return LevelShift(start + low, start + high, before, before + rise)
 
 
 def _spread(low: int, high: int) -> np.ndarray:

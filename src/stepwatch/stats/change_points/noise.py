@@ -22,7 +22,7 @@ _JITTER_QUANTILE, _JITTER_OF_NORMAL = 0.3, 0.545
 
 
 @dataclass(frozen=True)
-class Noise:
+class SeriesNoise:
     """An autoregression of order one whose innovations have a tabulated density."""
 
     sigma: float  # the width of the innovations' main mode
@@ -61,7 +61,7 @@ def jitter(series: Floats) -> float:
     return quantile(nonzero, _JITTER_QUANTILE) / _JITTER_OF_NORMAL
 
 
-def learn_noise(residuals: Floats, sigma: float, max_cost: float) -> Noise:
+def learn_noise(residuals: Floats, sigma: float, max_cost: float) -> SeriesNoise:
     """Fit the noise. No point costs more than `max_cost`, which bounds an outlier's say."""
     memory = _memory(residuals, sigma)
     innovations = _innovations(residuals, memory, sigma)
@@ -75,7 +75,7 @@ def learn_noise(residuals: Floats, sigma: float, max_cost: float) -> Noise:
     # Where outliers are common, one more of any size is no surprise.
     strays = np.count_nonzero(np.abs(innovations) > _OUTLIER_SIGMAS * sigma)
     density += strays / (40 * _BINS_PER_SIGMA)
-    return Noise(sigma, memory, np.minimum(np.log(density.max() / density), max_cost))
+    return SeriesNoise(sigma, memory, np.minimum(np.log(density.max() / density), max_cost))
 
 
 def _innovations(residuals: Floats, memory: float, sigma: float) -> Floats:

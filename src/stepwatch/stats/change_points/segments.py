@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import median_filter, uniform_filter1d
 
 from stepwatch.stats.change_points.confirm import confirm_steps
-from stepwatch.stats.change_points.noise import Floats, Noise, jitter, learn_noise, quantile
+from stepwatch.stats.change_points.noise import Floats, SeriesNoise, jitter, learn_noise, quantile
 
 _MAX_LEVELS = 160
 _MIN_SIGMA = 1e-9
@@ -110,7 +110,7 @@ def _cheapest_edges(costs: Floats, penalty: float) -> list[int]:
 
 
 def _prune(
-    edges: list[int], totals: Floats, offsets: Floats, noise: Noise, penalty: float
+    edges: list[int], totals: Floats, offsets: Floats, noise: SeriesNoise, penalty: float
 ) -> tuple[list[int], list[int]]:
     """Move each cut to its best place and drop those that do not pay; also give the levels.
 

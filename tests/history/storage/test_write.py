@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwatch.errors import UserError
-from stepwatch.history.machine import Machine, this_machine
-from stepwatch.history.storage.rows import dump_result, merge_results, parse_result
+from stepwatch.history.machine import MachineEntry, this_machine
+from stepwatch.history.storage.merging import dump_result, merge_results
+from stepwatch.history.storage.reader import parse_result
 from stepwatch.history.storage.write import Measured, NoValue, ResultStore, Samples
 from tests.history.stores import COMMIT, ENVIRONMENT, described, loaded, record, store_in, values
 
@@ -101,12 +102,12 @@ def test_other_rows_and_dropped_parameters_stay(tmp_path):
     assert listing.keys() == {"s.time_a", "s.time_other", "version"}
 
 
-def test_a_new_version_is_missing_and_inherits_no_cell(tmp_path):
+def test_a_row_of_another_version_counts_as_whole_and_passes_on_no_cell(tmp_path):
     store, edited = store_in(tmp_path), described("s.time_a", SIZES, "2")
     assert not store.has(COMMIT)
     record(tmp_path, params=SIZES)
     assert store.has(COMMIT)
-    assert store.missing(COMMIT, [edited]) == {"s.time_a": [0, 1, 2]}
+    assert store.missing(COMMIT, [edited]) == {}
     record(tmp_path, params=SIZES, version="2", cell=1)
     assert store.missing(COMMIT, [edited]) == {"s.time_a": [0, 2]}
 
@@ -172,7 +173,7 @@ def test_the_machine_stays_the_same_after_a_kernel_update(tmp_path, monkeypatch)
     monkeypatch.setenv("HOME", str(tmp_path))
     machine = this_machine(tmp_path / "results")
     assert machine.name == platform.node() and machine.fields["arch"] == platform.machine()
-    older = Machine(machine.name, {**machine.fields, "os": "Linux 1.0"})
+    older = MachineEntry(machine.name, {**machine.fields, "os": "Linux 1.0"})
     ResultStore(tmp_path / "results", older, ENVIRONMENT).write(COMMIT, 0, [])
     assert this_machine(tmp_path / "results") == older
 
@@ -182,11 +183,11 @@ def test_the_users_machine_file_comes_first(tmp_path, monkeypatch):
     entry = {"machine": "runner", "gpu": "H100"}
     (tmp_path / ".asv-machine.json").write_text(json.dumps({"runner": entry, "version": 1}))
     record(tmp_path / "results")
-    assert this_machine(tmp_path / "results") == Machine("runner", {"gpu": "H100"})
+    assert this_machine(tmp_path / "results") == MachineEntry("runner", {"gpu": "H100"})
     assert "gpu" not in this_machine(tmp_path / "results", "other").fields
 
 
 @pytest.mark.parametrize("name", ["", "..", "../up", "a/b", "a\nb", "benchmarks.json"])
 def test_a_machine_name_must_name_a_folder(name):
     with pytest.raises(UserError, match="machine name"):
-        Machine(name, {})
+        MachineEntry(name, {})

@@ -6,7 +6,7 @@ import pytest
 
 from stepwatch.bench.run_file import read_run
 from stepwatch.errors import UserError
-from stepwatch.history.machine import Machine
+from stepwatch.history.machine import MachineEntry
 from stepwatch.history.storage.write import Environment, Measured, ResultStore, Samples
 from stepwatch.site.publish import publish
 from tests.history.folders import Folder
@@ -48,7 +48,7 @@ def test_large_ratios_that_multiply_along_a_chain_stay_finite(tmp_path):
 )
 def test_a_damaged_file_is_kept_when_it_is_replaced(tmp_path, name, damage):
     warnings, results = [], [Measured({"name": "s.time_a"}, {0: Samples([1.0])})]
-    store = ResultStore(tmp_path, Machine("box", {}), Environment("py3", "3"), warnings.append)
+    store = ResultStore(tmp_path, MachineEntry("box", {}), Environment("py3", "3"), warnings.append)
     store.write("a" * 40, 0, results)
     (tmp_path / name).write_text(damaged := damage((tmp_path / name).read_text()))
     store.write("a" * 40, 0, results)
@@ -60,7 +60,7 @@ def test_a_damaged_file_is_kept_when_it_is_replaced(tmp_path, name, damage):
 @pytest.mark.parametrize("old, new", [("[1.0]", f"[{'9' * 400}]"), ("a" * 40, "x")])
 def test_a_result_that_makes_no_sense_is_kept_too(tmp_path, old, new):
     results = [Measured({"name": "s.time_a"}, {0: Samples([1.0])})]
-    store = ResultStore(tmp_path, Machine("box", {}), Environment("py3", "3"), [].append)
+    store = ResultStore(tmp_path, MachineEntry("box", {}), Environment("py3", "3"), [].append)
     path = store.write("a" * 40, 0, results)
     path.write_text(path.read_text().replace(old, new))
     store.write("a" * 40, 0, results)

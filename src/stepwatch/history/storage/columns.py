@@ -1,0 +1,106 @@
+"""Every result of a folder in a few long arrays, from which the series are cut."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwatch.errors import UserError
+from stepwatch.history.storage.benchmarks import Benchmark
+from stepwatch.history.storage.reader import ResultFile, ResultRow, combinations, read_result_files
+from stepwatch.history.storage.records import Warn
+
+Case = tuple[str, tuple[str, ...]]  # a benchmark and its parameters
+
+FAILED = math.inf
+UNVERSIONED = 0
+
+
+@dataclass(frozen=True)
+class ResultColumns:
+    """The arrays have one entry for each result."""
+
+    files: list[ResultFile]
+    cases: list[Case]
+    versions: list[str | None]
+    file_ids: NDArray[np.intp]
+    case_ids: NDArray[np.intp]
+    version_ids: NDArray[np.intp]
+    numbers: NDArray[np.float64]  # A row each: value, and its 99% interval's low and high.
+
+
+class _Numbering:
+    """Numbers each case at each version. Most rows repeat the layout of the file before."""
+
+    def __init__(self, benchmarks: Mapping[str, Benchmark]) -> None:
+        self.keys: dict[tuple[Case, str | None], int] = {}
+        self._benchmarks = benchmarks
+        self._latest: dict[str, tuple[object, list[int]]] = {}
+
+    def of(self, name: str, row: ResultRow) -> list[int]:
+        layout = (row.params, row.version, row.result is None)
+        if (latest := self._latest.get(name)) and latest[0] == layout:
+            return latest[1]
+        axes = row.axes
+        if row.result is None and not axes and name in self._benchmarks:
+            axes = self._benchmarks[name].axes  # A failed build records no parameters.
+        version = None if row.version is None else str(row.version)
+        keys = [((name, params), version) for params in combinations(axes)]
+        numbers = [self.keys.setdefault(key, len(self.keys)) for key in keys]
+        self._latest[name] = (layout, numbers)
+        return numbers
+
+
+def read_columns(
+    results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn
+) -> ResultColumns:
+    numbering = _Numbering(benchmarks)
+    files, key_ids, numbers = [], [], []
+    for file, rows in read_result_files(results_dir, warn):
+        files.append(file)
+        file_keys, file_numbers = _flatten(rows, numbering)
+        key_ids.append(file_keys)
+        numbers.append(file_numbers)
+    if not numbering.keys:
+        raise UserError(
+            f"{results_dir} holds no results. Record some with `stepwatch run`, or pass --results "
+            "the folder that has benchmarks.json and a folder for each machine."
+        )
+    cases: dict[Case, int] = {}
+    versions: dict[str | None, int] = {None: UNVERSIONED}
+    case_of = np.array([cases.setdefault(case, len(cases)) for case, _ in numbering.keys])
+    version_of = np.array([versions.setdefault(each, len(versions)) for _, each in numbering.keys])
+    ids = np.concatenate(key_ids)
+    file_ids = np.repeat(np.arange(len(files)), [len(each) for each in key_ids])
+    return ResultColumns(
+        files,
+        list(cases),
+        list(versions),
+        file_ids,
+        case_of[ids],
+        version_of[ids],
+        np.concatenate(numbers),
+    )
+
+
+def _flatten(
+    rows: Mapping[str, ResultRow], numbering: _Numbering
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    ids: list[int] = []
+    values: list[object] = []
+    lows: list[float | None] = []
+    highs: list[float | None] = []
+    for name, row in rows.items():
+        if not (own := numbering.of(name, row)):
+            continue
+        ids += own
+        nothing = [None] * len(own)
+        values += row.result or nothing
+        low, high = row.stats_ci_99_a, row.stats_ci_99_b
+        lows += low if low and len(low) == len(own) else nothing
+        highs += high if high and len(high) == len(own) else nothing
+    values = [value if isinstance(value, (float, int)) else FAILED for value in values]
+    return np.array(ids, np.intp), np.array([values, lows, highs], np.float64).T
