@@ -14,15 +14,20 @@ import pytest
 import typer
 
 import stepwatch
+from stepwatch import git, workloads
 from stepwatch.cli.app import app
 from stepwatch.config import project, service, settings
+from stepwatch.environments.checkouts import symlinks
 from stepwatch.github.pull_request import part_file
 from stepwatch.measure import discovery
 from tests.init.projects import new_project
 from tests.repos import CONFIG
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+DOCS = ROOT / "docs"
+PAGES = {"../README.md": ROOT / "README.md"} | {
+    str(path.relative_to(DOCS)): path for path in sorted(DOCS.rglob("*.md"))
+}
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Timings are left out of the runs, because a loaded machine may not decide them.
 EXACT = ["--bench", "loss|memory|parameters|logit|rounding"]
@@ -68,12 +73,46 @@ def test_configurations_load_and_python_compiles(page):
 def test_links_lead_somewhere(page):
     prose = _BLOCK.sub("", PAGES[page].read_text())
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = PAGES[page].parent / (name or page)
+        target = PAGES[page].parent / name if name else PAGES[page]
         assert target.exists(), name
         if anchor:
             titles = re.findall(r"(?m)^#+ (.+)", _BLOCK.sub("", target.read_text()))
             anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
             assert anchor in anchors, f"{name}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([^)#]+)", PAGES["README.md"].read_text()))
+    assert set(PAGES) - listed == {"README.md", "../README.md"}
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [path for folder in ("src", "tools") for path in (ROOT / folder).rglob("*")]
+    texts = (path.read_text() for path in files if path.suffix in (".py", ".jinja", ".html", ".js"))
+    named = {page for text in texts for page in re.findall(r"\bdocs/([\w/-]+\.md)", text)}
+    assert named and named - set(PAGES) == set()
+
+
+def words_of(command):
+    """Its flags, and the names and flags of its subcommands."""
+    for parameter in command.params:
+        yield from (flag for flag in (*parameter.opts, *parameter.secondary_opts) if flag[0] == "-")
+    for name, subcommand in getattr(command, "commands", {}).items():
+        if not subcommand.hidden:
+            yield from (name, *words_of(subcommand))
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_a_commands_section_names_its_flags_and_no_others(name):
+    page = _BLOCK.sub("", PAGES["reference/commands.md"].read_text())
+    section = page.partition(f"\n## `stepwatch {name}`\n")[2].partition("\n## ")[0]
+    named = {word for code in re.findall(r"`([^`]+)`", section) for word in code.split()}
+    named |= {
+        short for long, short in re.findall(r"`(--\S+)[^`]*`, `(-\w)`", page) if long in named
+    }
+    real = set(words_of(typer.main.get_command(app).commands[name]))
+    assert section and real - named == set()
+    assert {word for word in named if word.startswith("--")} - real == set()
 
 
 def test_the_references_name_every_key_limit_and_public_name():
@@ -90,24 +129,31 @@ def test_the_references_name_every_key_limit_and_public_name():
         f"| {discovery.MAX_COMBINATIONS:,} |",
         f"| {service.MAX_JOBS} |",
         f"| {part_file.MOST_BYTES // 2**20} MiB |",
+        f"| {symlinks.MOST_COPIED_BYTES // 2**30} GiB and {symlinks.MOST_COPIED_FILES:,} files |",
+        f"| {git.MOST_SUBJECT_CHARACTERS} characters |",
     )
-    reference = PAGES["configuration.md"].read_text()
+    reference = PAGES["reference/configuration.md"].read_text()
     assert [
         text for text in (*(f"`{key}`" for key in keys), *limits) if text not in reference
     ] == []
-    api = PAGES["python-api.md"].read_text()
+    api = PAGES["reference/python-api.md"].read_text()
     assert [name for name in stepwatch.__all__ if f"`{name}`" not in api] == []
+    classes = PAGES["reference/workloads.md"].read_text()
+    offered = [getattr(workloads, name) for name in workloads.__all__]
+    metrics = [metric.name for each in offered for metric in getattr(each, "metrics", ())]
+    names = (*workloads.__all__, *metrics)
+    assert [name for name in names if not re.search(rf"`{name}\b", classes)] == []
 
 
 @pytest.fixture(scope="module")
 def followed(tmp_path_factory):
     """A repository in which first-benchmark.md was followed, and what each command printed."""
-    page = "first-benchmark.md"
+    page = "guides/first-benchmark.md"
     repo = new_project(tmp_path_factory.mktemp("first"), {"model.py": files_in(page)["model.py"]})
     printed = {}
     for kind, text in _BLOCK.findall(PAGES[page].read_text()):
         if kind == "python" and text.startswith("# benchmarks/"):
-            repo.write(files_in("configuration.md") | {text.split()[1]: text})
+            repo.write(files_in("reference/configuration.md") | {text.split()[1]: text})
         elif kind == "diff":
             old, new = (line[1:] for line in text.splitlines())
             repo.write({"model.py": (repo.path / "model.py").read_text().replace(old, new)})
@@ -145,12 +191,12 @@ def run_example(text, repo):
 
 
 def test_the_compare_example_finds_that_regression(followed):
-    printed = run_example(blocks("python-api.md", "python")[0], followed[0])
+    printed = run_example(blocks("reference/python-api.md", "python")[0], followed[0])
     assert re.fullmatch(r"starter.Train.track_peak_memory grew by \d+\.\d%\nfailed\n", printed)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("pandas"), reason="pandas is not installed")
-@pytest.mark.parametrize("page", ["python-api.md", "site.md"])
+@pytest.mark.parametrize("page", ["reference/python-api.md", "guides/history.md"])
 def test_pandas_takes_a_history(followed, page):
     (example,) = [text for text in blocks(page, "python") if "pandas" in text]
     printed = run_example(f"{example}\nprint(frame['value'].dtype, *frame['name'])", followed[0])
@@ -161,7 +207,7 @@ def test_the_workload_examples_give_values(repo):
     model = (
         "from torch import nn\ndef GPT(vocab_size, layers): return nn.Embedding(*[vocab_size] * 2)"
     )
-    examples = blocks("workloads.md", "python")
+    examples = blocks("guides/workloads.md", "python")
     files = {f"benchmarks/example{n}.py": text for n, text in enumerate(examples)}
     repo.commit({"model.py": model, **files})
     repo.configure(stepwatch={"threshold": "90%"})

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time and memory on a history, and on one ten times as long. docs/faults.md has the figures.
+"""Time and memory on a history, and on one ten times as long. See docs/figures.md.
 
 The history has anchors, and steps, failures and upgrades at a steady rate. Imports are left out,
 since a fixed cost would hide growth. Exits 1 if anything grows much faster than the history.

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """SIGKILL `run`, a results push, `find` and `publish` at random moments, and check what is left.
 
-docs/faults.md has the figures. Exits 1 at the first thing that is lost, wrong or stuck.
+See docs/figures.md. Exits 1 at the first thing that is lost, wrong or stuck.
 """
 
 import argparse

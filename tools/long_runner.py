@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What stays on a runner's disk after many commits. docs/faults.md has the figures.
+"""What stays on a runner's disk after many commits. See docs/figures.md.
 
 Each commit edits one file, renames another and is built. Exits 1 if the work folder grows.
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `stepwatch publish` against `asv publish` on one long history. docs/site.md has the figures.
+"""Time `stepwatch publish` against `asv publish` on one long history. See docs/figures.md.
 
 Exits 1 unless stepwatch is 3× as fast, in under 1 GB of memory, with a site under 250 MB.
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Score change-point detectors on planted steps. docs/change-points.md has the figures.
+"""Score change-point detectors on planted steps. See docs/figures.md.
 
 Without RESULTS the noise is that of tests/yardstick/make_history.py. With an asv results folder it
 is the noise of that history. Apache Otava takes part if it is installed.

@@ -1,4 +1,4 @@
-"""The functions that `import stepwatch` offers. docs/python-api.md describes them."""
+"""The functions that `import stepwatch` offers. docs/reference/python-api.md describes them."""
 
 from collections.abc import Iterable
 from os import PathLike, fspath

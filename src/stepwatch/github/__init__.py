@@ -1,1 +1,1 @@
-"""The GitHub Actions service. docs/github.md describes it from the outside."""
+"""The GitHub Actions service. docs/reference/github.md describes it from the outside."""

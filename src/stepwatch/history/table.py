@@ -11,7 +11,7 @@ from stepwatch.history.read import read_history
 def load_history(
     results_dir: str | PathLike[str], repo: str | PathLike[str] | None = None
 ) -> list[dict[str, Any]]:
-    """One record for each result, ready for `pandas.DataFrame`. docs/site.md lists the keys.
+    """One record for each result, ready for pandas. docs/reference/python-api.md has the keys.
 
     Each series is oldest first: in git's order with `repo`, and by date without.
     """

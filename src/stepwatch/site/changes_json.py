@@ -1,4 +1,4 @@
-"""`changes.json`: the findings for programs. docs/site.md describes the fields."""
+"""`changes.json`: the findings for programs. docs/reference/formats.md describes the fields."""
 
 from collections.abc import Sequence
 from typing import Any

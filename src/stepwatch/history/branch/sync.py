@@ -1,4 +1,4 @@
-"""Results kept on an orphan git branch. docs/results-branch.md has the layout and the rules."""
+"""Results kept on an orphan git branch. docs/how-it-works/results-branch.md has the rules."""
 
 import contextlib
 import json

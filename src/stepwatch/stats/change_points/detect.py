@@ -1,4 +1,4 @@
-"""Where a metric's history changes level. docs/change-points.md has the method."""
+"""Where a metric's history changes level. docs/how-it-works/change-points.md has the method."""
 
 import math
 from dataclasses import dataclass
