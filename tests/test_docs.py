@@ -205,11 +205,15 @@ def test_pandas_takes_a_history(followed, page):
 
 def test_the_workload_examples_give_values(repo):
     model = (
-        "from torch import nn\ndef GPT(vocab_size, layers): return nn.Embedding(*[vocab_size] * 2)"
+        "from torch import nn\n"
+        "def GPT(vocab_size, layers):\n"
+        "    return nn.Sequential(nn.Embedding(vocab_size, 16), nn.Linear(16, vocab_size))"
     )
     examples = blocks("guides/workloads.md", "python")
     files = {f"benchmarks/example{n}.py": text for n, text in enumerate(examples)}
     repo.commit({"model.py": model, **files})
     repo.configure(stepwatch={"threshold": "90%"})
-    results = stepwatch.compare(bench="loss|track_guard_time", config=repo.path).results
-    assert len({r.name.partition(".")[0] for r in results if r.head}) == len(examples) > 0
+    bench = "track_(loss$|guard_time|cache_error|curve_error)"
+    results = stepwatch.compare(bench=bench, config=repo.path).results
+    measured = {r.name.partition(".")[0] for r in results if r.head is not None}
+    assert len(measured) == len(examples) > 0
