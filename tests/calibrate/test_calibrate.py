@@ -11,6 +11,7 @@ from stepwatch.calibrate.costs import fair_share_s, measured_costs
 from stepwatch.calibrate.run import CalibrateRequest, analyse, count_false_alarms, run_calibration
 from stepwatch.calibrate.trials import Observed, Spending
 from stepwatch.config.project import load_config, parse_config
+from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.selection import Selection
 from stepwatch.progress import Progress
@@ -113,7 +114,7 @@ def seen_with(pairs_by_name, pair_s, forks=True):
     """As if one trial had taken these pairs, after 2 s of start-up."""
     observations, spent = {}, {}
     for name, pairs in pairs_by_name.items():
-        cell = Cell(Path(), "a", {"name": name, "min_run_count": 2}, None, "", False)
+        cell = Cell(Path(), "a", Description.decode({"name": name, "min_run_count": 2}), None, "", False)
         observations[name] = Observed(cell, Criteria(), None, pairs)
         spent[name] = [Spending(min(len(pairs), 4), min(len(pairs), 4) * pair_s, pair_s)]
     return SimpleNamespace(

@@ -43,7 +43,9 @@ def measured_costs(seen: SelfComparisons) -> dict[str, Cost]:
     if not seen.forks:
         # Whichever job of a module comes first pays for the spawn, and so shows its price.
         cells = (observed.cell for observed in seen.observations.values())
-        modules = {c.group: c.module for c in cells if c.kind == "timing" and c.group in costs}
+        modules = {
+            c.group: c.module for c in cells if c.description.kind == "timing" and c.group in costs
+        }
         cheapest: dict[str, float] = {}
         spawn_s: dict[str, float] = {}
         for job, module in modules.items():

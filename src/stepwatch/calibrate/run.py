@@ -126,7 +126,7 @@ def _measured(observed: Observed, noise: Noise | None, cost: Cost | None) -> Sen
     result = Sensitivity(
         name=observed.cell.name,
         state="unknown",
-        unit=str(observed.cell.description.get("unit", "")),
+        unit=observed.cell.description.unit,
         derived_from=observed.derived_from,
         pairs=pairs,
         pair_s=cost.pair_s if cost and pairs else None,

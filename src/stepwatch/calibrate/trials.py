@@ -2,7 +2,6 @@
 
 import functools
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -11,9 +10,12 @@ from stepwatch.config.project import Config
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job, Metric
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem
@@ -85,7 +87,7 @@ class SelfComparisons:
 
     def run_trial(self) -> Trial:
         """A comparison like any other, but for the search for causes."""
-        judge, spent, elapsed_s = self._compare(lambda judge, metric: judge.judgement(metric).need)
+        judge, spent, elapsed_s = self._compare(Judge.need)
         results = [
             judge.result(metric) for job in spent for metric in job.metrics if not metric.source
         ]
@@ -129,13 +131,12 @@ class SelfComparisons:
     def _compare(
         self, rule: Callable[[Judge, Metric], float], topping_up: bool = False
     ) -> tuple[Judge, dict[Job, Spending], float]:
-        began = time.monotonic()
-        with self._open() as session:
+        budget = Budget(self._settings.budget)
+        with self._open(budget) as session:
             pairing = Pairing(session, self._revision, self._revision)
             jobs = self._jobs(pairing)
-            job_of = {metric: job for job in jobs for metric in job.metrics}
-            judge = Judge(list(job_of), self._settings)
-            for metric in job_of:
+            judge = Judge(jobs, self._settings)
+            for metric in (metric for job in jobs for metric in job.metrics):
                 source = metric.source.name if metric.source else None
                 self.observations.setdefault(
                     metric.name, Observed(metric.cell, judge.criteria(metric), source)
@@ -143,19 +144,13 @@ class SelfComparisons:
             if topping_up:  # first those that the trials did not reach
                 jobs = [j for j in jobs if any(self._lacks_pairs(t.name, ()) for t in j.metrics)]
                 jobs.sort(key=lambda job: len(self.observations[job.cell.name].pairs))
-            first_s: dict[Job, float] = {}
-
-            def need(metric: Metric) -> float:
-                first_s.setdefault(job_of[metric], job_of[metric].spent_s)
-                return rule(judge, metric)
-
-            pairing.sample(jobs, need, began + session.unbudgeted_s + self._settings.budget)
-            elapsed_s = session.clock() - began
+            pairing.sample(jobs, Goal(functools.partial(rule, judge)), budget)
+            elapsed_s = budget.spent_s
             self.environment, self.forks = (
                 session.environments[HEAD].spec.name,
                 session.launcher.forks,
             )
-        return judge, dict(self._keep(jobs, first_s)), elapsed_s
+        return judge, dict(self._keep(jobs)), elapsed_s
 
     def _jobs(self, pairing: Pairing) -> list[Job]:
         if problem := pairing.sides[HEAD].build_problem:
@@ -173,9 +168,7 @@ class SelfComparisons:
         # A benchmark that hangs would cost its time-out in every trial.
         return [job for job in jobs if job.cell.group not in self._hopeless]
 
-    def _keep(
-        self, jobs: Sequence[Job], first_s: dict[Job, float]
-    ) -> Iterator[tuple[Job, Spending]]:
+    def _keep(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Spending]]:
         for job in jobs:
             observations = [self.observations[metric.name] for metric in job.metrics]
             for metric, observed in zip(job.metrics, observations, strict=True):
@@ -187,4 +180,4 @@ class SelfComparisons:
                 self._hopeless.add(job.cell.group)
             pairs = max(len(metric.pairs) for metric in job.metrics)
             total_s = job.spent_s if pairs else 0.0
-            yield job, Spending(pairs, total_s, first_s.get(job, total_s))
+            yield job, Spending(pairs, total_s, job.durations_s[0] if pairs else 0.0)

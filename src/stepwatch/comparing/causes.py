@@ -2,12 +2,13 @@
 
 import contextlib
 import statistics
-import time
 from collections.abc import Mapping, Sequence
 
-from stepwatch.measure.jobs import Job, Metric
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.pool import Pool
-from stepwatch.measure.processes import Worker
+from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
 from stepwatch.measure.worker.operators import WAITING
 from stepwatch.results.comparison import Cause
@@ -26,49 +27,49 @@ _ABSENT = [0.0, 0.0, 0.0]
 def is_explainable(metric: Metric) -> bool:
     if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
         return False
-    unit = str(metric.cell.description.get("unit"))
+    unit = metric.cell.description.unit
     return unit in ("seconds", "s", "ms", "bytes") or default_better(unit) == "higher"
 
 
 def find_causes(
-    pool: Pool, sides: Mapping[str, Side], job: Job, metric: Metric, share_s: float, deadline: float
+    pool: Pool, sides: Mapping[str, Side], job: Job, metric: Metric, aim_s: float, budget: Budget
 ) -> tuple[Cause, ...]:
-    """Aims to take `share_s`, and gives up at `deadline`. A failure costs only the causes."""
-    memory = metric.cell.description.get("unit") == "bytes"
+    """Aims to take `aim_s`, and gives up with the budget. A failure costs only the causes."""
     profiles: dict[str, list[Costs]] = {BASE: [], HEAD: []}
-    teams = [[side] for side in sides.values()] if job.one_at_a_time else [list(sides.values())]
+    both = list(sides.values())
+    groups = [[side] for side in both] if job.strategy.one_at_a_time else [both]
     with contextlib.suppress(SideError):
-        for team in teams:
-            soft_end = time.monotonic() + share_s / len(teams)
-            with pool.holding(job, team) as workers:
-                _profile(workers, job, metric, memory, (soft_end, deadline), profiles)
+        for group in groups:
+            aim = budget.part(aim_s / len(groups))
+            with pool.lease(job, group) as lease:
+                for worker in lease.workers:
+                    worker.prepare(max(budget.left_s, 0.01))
+                _profile(lease.workers, job, metric, aim, budget, profiles)
+                lease.finish()
     pool.dismiss()
-    return rank_causes(profiles[BASE], profiles[HEAD], memory)
+    return rank_causes(profiles[BASE], profiles[HEAD], metric.cell.description.unit == "bytes")
 
 
 def _profile(
     workers: Sequence[Worker],
     job: Job,
     metric: Metric,
-    memory: bool,
-    ends: tuple[float, float],
+    aim: Budget,
+    budget: Budget,
     profiles: dict[str, list[Costs]],
 ) -> None:
-    soft_end, deadline = ends
+    memory = metric.cell.description.unit == "bytes"
     # A workload computes its memory figures once, so ask it for a plain step instead.
-    keys = [] if memory else [metric.cell.sample_key]
-    for worker in workers:
-        worker.ask("prepare", max(deadline - time.monotonic(), 0.01))
+    keys = [] if memory else [metric.cell.description.sample_key]
     for turn in range(3 if memory else _PROFILES):
-        if turn >= 2 and time.monotonic() > soft_end:
+        if turn >= 2 and aim.is_spent:
             break
         for worker in workers:
             label = worker.side.label
-            roots = [str(worker.side.checkout), str(job.cells[label].suite.parent)]
-            left_s = max(deadline - time.monotonic(), 0.01)
-            reply = worker.ask("profile", left_s, metrics=keys, memory=memory, roots=roots)
+            roots = [str(worker.side.checkout), str(job.strategy.cells[label].suite.parent)]
+            reply = worker.profile(keys, memory, roots, max(budget.left_s, 0.01))
             if turn:  # the first call warms up both the benchmark and the profiler
-                profiles[label].append(reply["costs"])
+                profiles[label].append(reply.costs)
 
 
 def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> tuple[Cause, ...]:

@@ -8,7 +8,8 @@ import msgspec
 
 from stepwatch.config.quantities import count
 from stepwatch.config.settings import Settings
-from stepwatch.measure.jobs import Metric
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.results.comparison import Interval, Result
 from stepwatch.stats.paired.estimate import Estimate
@@ -25,20 +26,24 @@ from stepwatch.stats.paired.verdict import (
 class Judge:
     """Shares one false-alarm rate among the metrics of a comparison."""
 
-    def __init__(self, metrics: Sequence[Metric], settings: Settings, parts: int = 1) -> None:
+    def __init__(self, jobs: Sequence[Job], settings: Settings, parts: int = 1) -> None:
         self._parts = parts
         self._settings = settings
-        self._rules = {t: settings.rule_for(t.name, t.cell.description) for t in metrics}
+        self._jobs = {metric: job for job in jobs for metric in job.metrics}
+        self._rules = {m: settings.rule_for(m.name, m.cell.description.entry) for m in self._jobs}
 
     def criteria(self, metric: Metric) -> Criteria:
         rule = self._rules[metric]
-        deterministic = bool(metric.cell.description.get("deterministic"))
+        deterministic = metric.cell.description.deterministic
         return Criteria(rule.better, rule.threshold, rule.tolerance, deterministic)
 
     def judgement(self, metric: Metric) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.
         tested = sum(not other.problems for other in self._rules)
         return judge(metric.pairs, self.criteria(metric), tested * self._parts)
+
+    def need(self, metric: Metric) -> float:
+        return self.judgement(metric).need
 
     def result(self, metric: Metric) -> Result:
         rule = self._rules[metric]
@@ -54,14 +59,14 @@ class Judge:
         }
         return msgspec.structs.replace(
             found,
-            unit=str(metric.cell.description.get("unit", "")),
+            unit=metric.cell.description.unit,
             better=rule.better,
             threshold=rule.threshold,
             tolerance=rule.tolerance,
             report_only=rule.report_only,
             fails_gate=gating.get(found.verdict, False) and not (rule.report_only or metric.source),
             derived_from=metric.source.name if metric.source else None,
-            base_suite=metric.base_suite,
+            base_suite=self._jobs[metric].strategy.base_suite,
         )
 
     def _paired(self, metric: Metric) -> Result:
@@ -77,7 +82,7 @@ class Judge:
             head=estimate.head,
             difference_interval=difference_interval,
             pairs=estimate.pairs,
-            reason=metric.note or self._too_few_pairs(judgement),
+            reason=self._jobs[metric].strategy.note or self._too_few_pairs(judgement),
         )
 
     def _too_few_pairs(self, judgement: Judgement) -> str | None:

@@ -14,10 +14,12 @@ from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
-from stepwatch.measure.discovery import module_label
-from stepwatch.measure.jobs import Job, Metric
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.discovery import Cell, module_label
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.scheduler import Scheduler
+from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
@@ -40,19 +42,20 @@ class CompareRequest:
 
 
 def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
-    began, budget_s = time.monotonic(), float(config.settings.budget)
+    began, budget = time.monotonic(), Budget(config.settings.budget)
     repository = open_repository(config)
     base, head = _revisions(config, repository, request)
-    with open_session(config, repository, request.session, progress, request.selection) as session:
+    with open_session(
+        config, repository, request.session, progress, request.selection, budget
+    ) as session:
         pairing = Pairing(session, base, head)
         jobs = pairing.jobs(request.selection.choose(pairing.cells))
-        began += session.unbudgeted_s
+        excused_s = time.monotonic() - began - budget.spent_s
         unloadable = list(_unloadable_modules(pairing, request.selection))
         if not jobs and not unloadable:
             failed = pairing.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(pairing.cells), failed)
-        deadline = began + budget_s
-        results = _measure(pairing, jobs, request, deadline)
+        results = _measure(pairing, jobs, request)
         return Comparison(
             base=base.commit,
             head=head.commit,
@@ -65,8 +68,8 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             base_versions=pairing.catalogs[BASE].versions,
             head_versions=pairing.catalogs[HEAD].versions,
             launch_method="fork" if session.launcher.forks else "spawn",
-            budget_s=budget_s,
-            elapsed_s=round(time.monotonic() - began, 1),
+            budget_s=float(config.settings.budget),
+            elapsed_s=round(time.monotonic() - began - excused_s, 1),
             notes=tuple(_notes(pairing, request.session)),
         )
 
@@ -85,36 +88,24 @@ def _revisions(
     return Revision(base), working_tree(repository, config.generated_paths)
 
 
-def _measure(
-    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, deadline: float
-) -> list[Result]:
-    metrics = [metric for job in jobs for metric in job.metrics]
-    settings, explain = pairing.session.config.settings, request.explain
-    judge = Judge(metrics, settings, request.parts)
-    progress = pairing.session.progress
-    wanted_s = min(MOST_EXPLAINING_S, settings.budget * _EXPLAINING_SHARE) if explain else 0.0
-    reserved_s = 0.0
+def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> list[Result]:
+    session = pairing.session
+    judge = Judge(jobs, session.config.settings, request.parts)
+    explaining_s = min(MOST_EXPLAINING_S, session.config.settings.budget * _EXPLAINING_SHARE)
 
-    def need(metric: Metric) -> float:
-        nonlocal reserved_s
-        judgement = judge.judgement(metric)
-        if judgement.verdict is Verdict.REGRESSED and is_explainable(metric) and not reserved_s:
-            reserved_s = wanted_s
-            scheduler.deadline -= reserved_s
-        return judgement.need
+    def wants_afterwards_s(metric: Metric) -> float:
+        wanted = request.explain and is_explainable(metric)
+        return explaining_s * (wanted and judge.judgement(metric).verdict is Verdict.REGRESSED)
 
-    with pairing.session.pool() as pool:
-        scheduler = Scheduler(pool, pairing.sides, need, deadline)
-        scheduler.run(jobs, progress)
-        pairing.refuse_machine_faults(jobs)
-        results = {metric: judge.result(metric) for metric in metrics}
-        end = min(scheduler.deadline + reserved_s, time.monotonic() + MOST_EXPLAINING_S)
-        regressed = _regressed(jobs, results) if explain else []
+    with session.pool() as pool:
+        pairing.sample(jobs, Goal(judge.need, wants_afterwards_s), session.budget, pool)
+        results = {metric: judge.result(metric) for job in jobs for metric in job.metrics}
+        budget = session.budget.part(MOST_EXPLAINING_S)
+        regressed = _regressed(jobs, results) if request.explain else []
         for position, (job, metric) in enumerate(regressed):
-            progress.stage(f"Looking for the cause in {metric.name}")
-            share_s = (end - time.monotonic()) / (len(regressed) - position)
-            if share_s > 0:
-                causes = find_causes(pool, pairing.sides, job, metric, share_s, end)
+            session.progress.stage(f"Looking for the cause in {metric.name}")
+            if (aim_s := budget.left_s / (len(regressed) - position)) > 0:
+                causes = find_causes(pool, pairing.sides, job, metric, aim_s, budget)
                 results[metric] = msgspec.structs.replace(results[metric], causes=causes)
     return list(results.values())
 
@@ -172,8 +163,12 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
         own, used = pairing.base_own.cells, pairing.cells
         if removed := [name for name in own if name not in used]:
             yield f"Removed from the suite, and not measured: {some_of(removed)}."
-        if edited := [name for name in own if name in used and own[name].differs_from(used[name])]:
+        if edited := [name for name in own if name in used and _was_edited(own[name], used[name])]:
             yield f"Edited in the suite: {some_of(edited)}."
     others = [name for name in environment.environment_names if name != environment.spec.name]
     if others and not options.environment:
         yield f"Not measured: {some_of(others)}. Choose one with --environment."
+
+
+def _was_edited(old: Cell, new: Cell) -> bool:
+    return old.description.differs_from(new.description)

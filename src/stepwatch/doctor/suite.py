@@ -62,7 +62,7 @@ def _benchmarks(config: Config, catalog: Catalog, environment: str) -> Iterator[
     faults: dict[str, str] = {}  # one for each function, however many parameters it has
     for cell in catalog.cells.values():
         try:
-            config.settings.rule_for(cell.name, cell.description)
+            config.settings.rule_for(cell.name, cell.description.entry)
         except UserError as error:
             faults.setdefault(cell.function, str(error))
     yield from (Check("fault", text) for text in faults.values())

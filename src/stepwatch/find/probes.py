@@ -1,15 +1,17 @@
 """Real measurements for the bisection, of one benchmark on any two commits."""
 
-import time
 from collections.abc import Sequence
 
 from stepwatch.environments.revisions import Revision
 from stepwatch.find import ancestry
 from stepwatch.find.bisection import BudgetSpent, Enough, Unrunnable
 from stepwatch.find.resume import SavedSearch
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job, Metric
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.stats.paired.estimate import Pair
@@ -22,11 +24,11 @@ def kind_of_failure(problem: Problem | None) -> str:
 class ValueProbes:
     """Follows the benchmark's value."""
 
-    def __init__(self, session: Session, cell: Cell, saved: SavedSearch, end: float) -> None:
+    def __init__(self, session: Session, cell: Cell, saved: SavedSearch, budget: Budget) -> None:
         self._session = session
         self._cell = cell
         self._saved = saved
-        self._end = end  # on the session's clock
+        self._budget = budget
 
     def merged_branches(self, parent: str, merge: str) -> list[list[str]]:
         return ancestry.merged_branches(self._session.repository, parent, merge)
@@ -52,7 +54,7 @@ class ValueProbes:
         return pairing, pairing.jobs([self._cell], one_suite=True)[0]
 
     def _sample(self, old: str | None, new: str, pairs: list[Pair], enough: Enough) -> Metric:
-        if self._session.clock() >= self._end:
+        if self._budget.is_spent:
             raise BudgetSpent
         subject = self._session.repository.subject(new)
         self._session.progress.say(
@@ -62,8 +64,9 @@ class ValueProbes:
         metric = job.metrics[0]
         metric.pairs = pairs
         try:
-            deadline = time.monotonic() + self._end - self._session.clock()
-            pairing.sample([job], lambda metric: float(not enough(metric.pairs)), deadline)
+            pairing.sample(
+                [job], Goal(lambda metric: float(not enough(metric.pairs))), self._budget
+            )
         finally:
             self._saved.save()
         return metric
@@ -78,9 +81,14 @@ class FailureProbes(ValueProbes):
     """Follows whether the benchmark runs: 0 for a commit that is like GOOD, 1 for one like BAD."""
 
     def __init__(
-        self, session: Session, cell: Cell, saved: SavedSearch, end: float, states: tuple[str, str]
+        self,
+        session: Session,
+        cell: Cell,
+        saved: SavedSearch,
+        budget: Budget,
+        states: tuple[str, str],
     ) -> None:
-        super().__init__(session, cell, saved, end)
+        super().__init__(session, cell, saved, budget)
         self._states = states
 
     def measure(self, old: str, new: str, purpose: str, enough: Enough) -> Sequence[Pair]:

@@ -1,6 +1,5 @@
 """`stepwatch find`: make sure that two commits differ, then search for the commits that did it."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -16,8 +15,9 @@ from stepwatch.find.ancestry import chain_of
 from stepwatch.find.bisection import Bisection, Located, Step
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
-from stepwatch.measure.jobs import Metric
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.pairing import Pairing, suite_sources
+from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
@@ -55,8 +55,7 @@ class _Finder:
         self._session = session
         self._request = request
         self._chain = chain
-        self._began = session.clock()
-        self._end = self._began + request.budget_s
+        self._budget = session.budget.part(request.budget_s)
         self._ends = Pairing(session, Revision(chain[0]), Revision(chain[-1]))
         self._versions = self._ends.catalogs[HEAD].versions
         self._cells = request.selection.choose(self._ends.cells)
@@ -71,8 +70,11 @@ class _Finder:
                 session.environments[HEAD].spec,
                 self._versions,
             ),
-            [cell.description.get("version") for cell in self._cells],
-            [session.config.settings.rule_for(cell.name, cell.description) for cell in self._cells],
+            [cell.description.version for cell in self._cells],
+            [
+                session.config.settings.rule_for(cell.name, cell.description.entry)
+                for cell in self._cells
+            ],
         )
         self._notes = list(filter(None, [*self._ends.gap_notes(), self._ends.dependency_note()]))
 
@@ -120,15 +122,14 @@ class _Finder:
             metric.pairs = notes.pairs.setdefault(f"{good} {bad} {metric.name}", [])
             metric.values = {BASE: [pair.base for pair in metric.pairs]}
             metric.values[HEAD] = [pair.head for pair in metric.pairs]
-        judge = Judge(metrics, self._session.config.settings)
+        judge = Judge(jobs, self._session.config.settings)
 
         def need(metric: Metric) -> float:
-            return 0.0 if notes.followed else judge.judgement(metric).need
+            return 0.0 if notes.followed else judge.need(metric)
 
         try:
             for share in (_ENDS_SHARE, 1.0):
-                left_s = (self._end - self._session.clock()) * share
-                self._ends.sample(jobs, need, time.monotonic() + left_s)
+                self._ends.sample(jobs, Goal(need), self._budget.part(self._budget.left_s * share))
                 if any(_ends_differ(metric, judge.result(metric)) for metric in metrics):
                     break
         finally:
@@ -136,7 +137,7 @@ class _Finder:
         return judge, {metric: judge.result(metric) for metric in metrics}
 
     def _bisection(self, judge: Judge, metric: Metric) -> tuple[ValueProbes, Bisection]:
-        setting = (self._session, metric.cell, self._saved, self._end)
+        setting = (self._session, metric.cell, self._saved, self._budget)
         if not metric.problems:
             probes, ends = ValueProbes(*setting), judge.judgement(metric)
             return probes, Bisection(probes, ends.estimate, ends.margin, judge.criteria(metric))
@@ -165,18 +166,16 @@ class _Finder:
         pairing, job = probes.job(step.parent, step.suspects[0])
         metric = job.metrics[0]
         metric.pairs = list(step.pairs)
-        result = Judge([metric], self._session.config.settings).result(metric)
+        result = Judge([job], self._session.config.settings).result(metric)
         # It was confirmed by its share of the whole change, even if it is under the threshold.
         result = msgspec.structs.replace(result, verdict=whole.verdict, fails_gate=whole.fails_gate)
-        left_s = min(self._end - self._session.clock(), MOST_EXPLAINING_S)
+        budget = self._budget.part(MOST_EXPLAINING_S)
         wanted = self._request.explain and whole.verdict is Verdict.REGRESSED
-        if not (wanted and is_explainable(metric) and left_s > 0):
+        if not (wanted and is_explainable(metric) and not budget.is_spent):
             return result
         self._session.progress.stage(f"Looking for the cause in {step.suspects[0][:8]}")
         with self._session.pool() as pool:
-            causes = find_causes(
-                pool, pairing.sides, job, metric, left_s / 2, time.monotonic() + left_s
-            )
+            causes = find_causes(pool, pairing.sides, job, metric, budget.left_s / 2, budget)
         return msgspec.structs.replace(result, causes=causes)
 
     def _report(
@@ -204,7 +203,7 @@ class _Finder:
             machine=describe_machine(),
             versions=self._versions,
             budget_s=self._request.budget_s,
-            elapsed_s=round(self._session.clock() - self._began, 1),
+            elapsed_s=round(self._budget.spent_s, 1),
             notes=tuple(self._notes),
         )
 

@@ -5,22 +5,21 @@ import math
 import pkgutil
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
 from stepwatch.errors import UserError
+from stepwatch.measure.description import Description
 from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher
-from stepwatch.measure.processes import Worker
+from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.results.derived import source_names
 from stepwatch.text import well_formed
 
 MAX_COMBINATIONS = 100_000
 SLOW_IMPORT_S = 15.0
-_MEANING = ("version", "unit", "better", "threshold", "tolerance", "derived_from", "report_only")
 _RENAMES = re.compile(rb"\bbenchmark_name\b")  # asv's attribute, which hides the module
-Kind = Literal["timing", "workload", "peak", "value"]
 
 
 @dataclass(frozen=True)
@@ -29,49 +28,30 @@ class Cell:
 
     suite: Path
     module: str  # as on disk, so pass it through `module_label` to show it
-    description: Mapping[str, Any]  # its entry in benchmarks.json
+    description: Description
     index: int | None
     arguments: str  # "('train', 2)", or nothing
     one_at_a_time: bool
 
     @property
     def function(self) -> str:
-        return str(self.description["name"])
+        return self.description.name
 
     @property
     def name(self) -> str:
         return self.function + self.arguments
 
     @property
-    def sample_key(self) -> str:
-        """Its key in a worker's sample."""
-        return str(self.description.get("workload_metric", ""))
-
-    @property
-    def kind(self) -> Kind:
-        if self.sample_key:
-            return "workload"
-        if "min_run_count" in self.description:  # a `track_` function may call its type "time" too
-            return "timing"
-        return "peak" if self.description["type"] == "peakmemory" else "value"
-
-    @property
     def group(self) -> str:
         """Cells of one group are measured by the same processes."""
-        return self.function.rpartition(".")[0] + self.arguments if self.sample_key else self.name
+        if self.description.kind == "workload":
+            return self.function.rpartition(".")[0] + self.arguments
+        return self.name
 
     @property
     def source_names(self) -> tuple[str, ...]:
-        """The names that `derived_from` may mean."""
-        if not (source := self.description.get("derived_from")):
-            return ()
-        scope = self.function.rpartition(".")[0]
-        functions = (f"{scope}.{source}", f"{scope}.track_{source}", str(source))
-        return (*(function + self.arguments for function in functions), str(source))
-
-    def differs_from(self, other: "Cell") -> bool:
-        """Whether it measures something else, or is judged by other rules."""
-        return any(self.description.get(key) != other.description.get(key) for key in _MEANING)
+        source = self.description.derived_from
+        return source_names(self.function, self.arguments, source) if source else ()
 
 
 @dataclass
@@ -110,12 +90,10 @@ def discover(
     try:
         for module in modules:
             worker = worker or _start(launcher, side, suite)
-            catalog.versions = (
-                catalog.versions or worker.ask("versions", START_TIMEOUT_S)["versions"]
-            )
+            catalog.versions = catalog.versions or worker.versions(START_TIMEOUT_S)
             began = time.monotonic()
             try:
-                reply = worker.ask("discover", timeout_s, module=module)
+                reply = worker.discover(module, timeout_s)
             except SideError as error:
                 catalog.failed_modules[module] = error.problem
                 worker.close()
@@ -123,9 +101,11 @@ def discover(
                 continue
             finally:
                 catalog.import_s[module] = time.monotonic() - began
-            libraries = reply["libraries"]
-            for found in reply["benchmarks"]:
-                for cell in _cells(suite, module, found["asv"], found["one_at_a_time"]):
+            libraries = reply.libraries
+            for found in reply.benchmarks:
+                for cell in _cells(
+                    suite, module, Description.decode(found.asv), found.one_at_a_time
+                ):
                     catalog.cells[cell.name] = cell
     finally:
         if worker:
@@ -165,14 +145,14 @@ def _modules(folder: Path, name: str) -> Iterator[str]:
             yield module.name
 
 
-def _cells(suite: Path, module: str, entry: Mapping[str, Any], solitary: bool) -> Iterator[Cell]:
-    if not entry["params"]:
+def _cells(suite: Path, module: str, entry: Description, solitary: bool) -> Iterator[Cell]:
+    if not entry.params:
         yield Cell(suite, module, entry, None, "", solitary)
         return
-    if (count := math.prod(map(len, entry["params"]))) > MAX_COMBINATIONS:
+    if (count := math.prod(map(len, entry.params))) > MAX_COMBINATIONS:
         raise UserError(
-            f"{entry['name']} has {count:,} parameter combinations, and the limit is "
+            f"{entry.name} has {count:,} parameter combinations, and the limit is "
             f"{MAX_COMBINATIONS:,}. List fewer."
         )
-    for index, values in enumerate(itertools.product(*entry["params"])):
+    for index, values in enumerate(itertools.product(*entry.params)):
         yield Cell(suite, module, entry, index, f"({', '.join(values)})", solitary)

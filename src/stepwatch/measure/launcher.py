@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.environments.interpreter import shared_packages
-from stepwatch.measure.processes import Parent, Worker
+from stepwatch.measure.processes import Parent, WorkerProcess
+from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Side
 
 START_TIMEOUT_S = 300.0  # a first import of torch from a network disk
@@ -51,17 +52,18 @@ class Launcher:
             self._begin_preload([])
             self._finish_preload()
         parent = self._bare if spawn or self._warm is None else self._warm
+        forked = parent is self._warm
         with contextlib.ExitStack() as on_error:
             workers = {}
             for side, suite in suites.items():
-                workers[side] = Worker(parent, side, self._scratch, forked=parent is self._warm)
+                workers[side] = Worker(WorkerProcess(parent, side, self._scratch, forked))
                 on_error.callback(workers[side].close)
                 layout_file = side.layout_file and str(side.layout_file)
                 place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
                 place |= {"checkout": str(side.checkout), "scratch": str(self._scratch)}
-                workers[side].send("enter", shuffle=shuffle, **place, **self._shared)
+                workers[side].begin_entering(shuffle=shuffle, **place, **self._shared)
             for worker in workers.values():
-                worker.reply(START_TIMEOUT_S)
+                worker.wait(START_TIMEOUT_S)
             on_error.pop_all()
         return workers
 

@@ -1,5 +1,6 @@
 """Two revisions, installed side by side, and the benchmarks that they offer."""
 
+import contextlib
 import dataclasses
 import fnmatch
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,11 @@ from stepwatch.config.quantities import some_of
 from stepwatch.environments.checkouts.gaps import merged
 from stepwatch.environments.revisions import Revision
 from stepwatch.measure import machine_faults
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, python_files
 from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.scheduler import Scheduler, StoppingRule
+from stepwatch.measure.pool import Pool
+from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import well_formed
@@ -65,15 +68,16 @@ class Pairing:
         base_own = Catalog() if one_suite else self.base_own
         return plan_jobs(cells, self.catalogs, base_own, self.session.one_at_a_time)
 
-    def sample(self, jobs: Sequence[Job], need: StoppingRule, deadline: float) -> None:
-        with self.session.pool() as pool:
-            scheduler = Scheduler(pool, self.sides, need, deadline)
-            scheduler.run(jobs, self.session.progress)
-            self.session.unbudgeted_s += scheduler.timed_out_s
-        self.refuse_machine_faults(jobs)
+    def sample(
+        self, jobs: Sequence[Job], goal: Goal, budget: Budget, pool: Pool | None = None
+    ) -> None:
+        """Pass a `pool` in order to go on using its `setup_cache` results."""
+        with contextlib.nullcontext(pool) if pool else self.session.pool() as used:
+            Scheduler(used, self.sides, goal, budget).run(jobs, self.session.progress)
+        self._refuse_machine_faults(jobs)
 
-    def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
-        """Call this before failures are stored or reported. They may not be the commit's."""
+    def _refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
+        """Failures that may not be the commit's must be neither stored nor reported."""
         failures = list(machine_faults.failures(self.catalogs, jobs))
         machine_faults.refuse_full_disks(self.session.config, failures)
         for failure in failures:

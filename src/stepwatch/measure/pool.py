@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import shutil
 import time
 from collections import defaultdict
@@ -10,22 +9,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepwatch.config.quantities import parse_duration_s
-from stepwatch.errors import UserError
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.processes import Worker
+from stepwatch.measure.replies import Finished
+from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
-from stepwatch.measure.worker.wire import Message
 
 
 @dataclass
-class _Team:
+class _Started:
     """Workers that were started together. Spawned ones may go on to other jobs of their module."""
 
     workers: dict[Side, Worker]
     module: str
+    start_s: float = 0.0  # how long that took, if other jobs can use them too
     served: set[Job] = field(default_factory=set)
 
     def close(self) -> None:
@@ -36,15 +34,29 @@ class _Team:
 
 
 @dataclass
+class Lease:
+    """Workers that have loaded a job, and are not yet set up."""
+
+    workers: Sequence[Worker]
+    reused: bool = False  # they have run another benchmark before
+    shared_start_s: float = 0.0  # how long they took to start, if other jobs can use them too
+    finished: bool = False
+
+    def finish(self) -> None:
+        """Have them torn down in good order. Otherwise they are killed as they are."""
+        self.finished = True
+
+
+@dataclass
 class _Imports:
     """The libraries that the spawned workers of one suite module came to import."""
 
     names: dict[str, None] = field(default_factory=dict)  # in order
     configured: bool = False  # it sets variables that must be there before they are imported
 
-    def note(self, reply: Message) -> None:
-        self.names |= dict.fromkeys(reply["libraries"])
-        self.configured |= bool(reply["late_settings"])
+    def note(self, reply: Finished) -> None:
+        self.names |= dict.fromkeys(reply.libraries)
+        self.configured |= bool(reply.late_settings)
 
 
 class Pool:
@@ -52,21 +64,14 @@ class Pool:
         self._launcher = launcher
         self._default_timeout_s = default_timeout_s
         self._caches: dict[tuple[Side, Path, str], Path | Problem] = {}
-        self._idle: _Team | None = None
-        self.reused = False  # whether the latest workers had run another benchmark before
-        self.shared_start_s = 0.0  # how long they took to start, if other jobs can use them too
+        self._idle: _Started | None = None
         self._imports: defaultdict[str, _Imports] = defaultdict(_Imports)  # by module
 
     def timeout_s(self, cell: Cell) -> float:
-        try:
-            return parse_duration_s(cell.description.get("timeout") or self._default_timeout_s)
-        except ValueError as error:
-            if cell.description["timeout"] == math.inf:
-                return math.inf
-            raise UserError(f"the timeout of {cell.function}: {error}") from None
+        return cell.description.timeout_s or self._default_timeout_s
 
     def forks(self, job: Job) -> bool:
-        return self._launcher.forks and not job.spawn
+        return self._launcher.forks and not job.must_spawn
 
     def has_idle_workers_for(self, job: Job) -> bool:
         idle = self._idle
@@ -75,45 +80,40 @@ class Pool:
         return job.cell.module == idle.module and self._may_share(job)
 
     @contextlib.contextmanager
-    def holding(self, job: Job, sides: Sequence[Side]) -> Iterator[list[Worker]]:
-        """Workers that have loaded the job, in the order of `sides`. They are not yet set up."""
-        self.reused = self.has_idle_workers_for(job)
-        team = self._idle if self.reused else None
-        if team:
+    def lease(self, job: Job, sides: Sequence[Side]) -> Iterator[Lease]:
+        """Its workers are in the order of `sides`."""
+        started = self._idle if self.has_idle_workers_for(job) else None
+        if reused := started is not None:
             self._idle = None
         self.dismiss()
-        cells = {side: job.cells[side.label] for side in sides}
+        cells = {side: job.strategy.cells[side.label] for side in sides}
         libraries: list[str] = []
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as closing:
-            if team:
-                closing.callback(team.close)
+            if started:
+                closing.callback(started.close)
             folders = {side: self._folder(job, side, cleanup) for side in sides}
             began = time.monotonic()
-            if team is None:
+            if started is None:
                 suites = {side: cell.suite for side, cell in cells.items()}
-                shuffle = job.cell.kind != "peak"
-                started = self._launcher.start(suites, spawn=job.spawn, shuffle=shuffle)
-                team = _Team(started, job.cell.module)
-                closing.callback(team.close)
-            workers = [team.workers[side] for side in sides]
+                shuffle = job.cell.description.kind != "peak"
+                new = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+                started = _Started(new, job.cell.module)
+                closing.callback(started.close)
+            workers = [started.workers[side] for side in sides]
             for worker in workers:
-                _send_load(worker, cells[worker.side], folders[worker.side])
+                _begin_loading(worker, cells[worker.side], folders[worker.side])
             for worker in workers:
-                worker.reply(self._import_timeout_s(job.cell))
-            if not self.reused:
+                worker.wait(self._import_timeout_s(job.cell))
+            if not reused and self._may_share(job):
                 self._import_together(job, workers)
-                self.shared_start_s = time.monotonic() - began if self._may_share(job) else 0.0
-            yield workers
-            for worker in workers:
-                reply = worker.ask("finish", self.timeout_s(job.cell))
-                if worker.forked:
-                    libraries += reply["libraries"]
-                elif self._may_share(job):
-                    self._imports[job.cell.module].note(reply)
-            if self._may_share(job) and len(workers) == 2:
-                team.served.add(job)
-                self._idle = team
-                closing.pop_all()
+                started.start_s = time.monotonic() - began
+            yield (lease := Lease(workers, reused, started.start_s))
+            if lease.finished:
+                libraries = self._tear_down(job, workers)
+                if self._may_share(job) and len(workers) == 2:
+                    started.served.add(job)
+                    self._idle = started
+                    closing.pop_all()
         self._launcher.learn(dict.fromkeys(libraries))
 
     def dismiss(self) -> None:
@@ -127,15 +127,26 @@ class Pool:
             if isinstance(cache, Path):
                 shutil.rmtree(cache, ignore_errors=True)
 
+    def _tear_down(self, job: Job, workers: Sequence[Worker]) -> list[str]:
+        """The libraries that forked workers had to import for themselves."""
+        libraries: list[str] = []
+        for worker in workers:
+            reply = worker.finish(self.timeout_s(job.cell))
+            if worker.forked:
+                libraries += reply.libraries
+            elif self._may_share(job):
+                self._imports[job.cell.module].note(reply)
+        return libraries
+
     def _import_together(self, job: Job, workers: Sequence[Worker]) -> None:
         """Set-ups run one after the other, and an optimizer's imports alone take seconds."""
         imports = self._imports[job.cell.module]
         warmed = job.pace and job.pace.warm_up_samples  # or else it may be timing an import
-        if imports.names and not imports.configured and warmed and self._may_share(job):
+        if imports.names and not imports.configured and warmed:
             for worker in workers:
-                worker.send("preload", modules=list(imports.names))
+                worker.begin_importing(list(imports.names))
             for worker in workers:
-                worker.reply(self._import_timeout_s(job.cell))
+                worker.wait(self._import_timeout_s(job.cell))
 
     def _import_timeout_s(self, cell: Cell) -> float:
         """A tight time-out is meant for the benchmark, not for importing torch."""
@@ -145,18 +156,18 @@ class Pool:
         """A spawn costs seconds, so one pair times a whole module. No job gets a pair twice."""
         return (
             not self.forks(job)
-            and job.cell.kind == "timing"
-            and job.shares_process
-            and not job.one_at_a_time
-            and not job.metrics[0].base_suite
-            and len(job.cells) == 2
+            and job.cell.description.kind == "timing"
+            and job.strategy.shares_process
+            and not job.strategy.one_at_a_time
+            and not job.strategy.base_suite
+            and len(job.strategy.cells) == 2
             and not any(metric.problems for metric in job.metrics)
         )
 
     def _folder(self, job: Job, side: Side, cleanup: contextlib.ExitStack) -> Path:
         """As in asv, a benchmark runs in its `setup_cache`'s folder, or else in an empty one."""
-        cell = job.cells[side.label]
-        if (cache_key := cell.description.get("setup_cache_key")) is None:
+        cell = job.strategy.cells[side.label]
+        if (cache_key := cell.description.cache_key) is None:
             folder = self._launcher.new_folder(side)
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             return folder
@@ -169,14 +180,14 @@ class Pool:
         return cache
 
     def _fill_cache(self, job: Job, side: Side) -> Path | Problem:
-        cell = job.cells[side.label]
+        cell = job.strategy.cells[side.label]
         folder = self._launcher.new_folder(side)
-        timeout_s = cell.description.get("setup_cache_timeout") or self._import_timeout_s(cell)
-        worker = self._launcher.start({side: cell.suite}, spawn=job.spawn)[side]
+        timeout_s = cell.description.cache_timeout_s or self._import_timeout_s(cell)
+        worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
         try:
-            _send_load(worker, cell, folder)
-            worker.reply(self._import_timeout_s(cell))
-            worker.ask("cache", timeout_s)
+            _begin_loading(worker, cell, folder)
+            worker.wait(self._import_timeout_s(cell))
+            worker.fill_cache(timeout_s)
         except SideError as error:
             if error.problem.skipped:
                 return error.problem
@@ -186,8 +197,6 @@ class Pool:
         return folder
 
 
-def _send_load(worker: Worker, cell: Cell, folder: Path) -> None:
+def _begin_loading(worker: Worker, cell: Cell, folder: Path) -> None:
     place = {"module": cell.module, "name": cell.function, "index": cell.index}
-    worker.send(
-        "load", kind=cell.kind, cwd=str(folder), benchmark=place | {"arguments": cell.arguments}
-    )
+    worker.begin_loading(folder, kind=cell.description.kind, arguments=cell.arguments, **place)

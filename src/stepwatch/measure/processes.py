@@ -10,7 +10,9 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.errors import UserError
@@ -20,6 +22,8 @@ from stepwatch.text import decode_json
 
 _OUTPUT_KEPT_BYTES = 4000
 _LIVENESS_CHECK_S = 0.25
+
+Reply = TypeVar("Reply")
 
 
 class Parent:
@@ -65,7 +69,7 @@ class Parent:
             self._process.wait()
 
 
-class Worker:
+class WorkerProcess:
     """One process of one side. A request that gives no answer raises SideError."""
 
     def __init__(self, parent: Parent, side: Side, cwd: Path, forked: bool) -> None:
@@ -90,20 +94,16 @@ class Worker:
         self._selector.register(self._channel, selectors.EVENT_READ)
         self._selector.register(self._output, selectors.EVENT_READ)
 
-    def send(self, do: str, **arguments: Any) -> None:
-        self._signal(signal.SIGCONT)
-        _send(self._channel, {"do": do, **arguments})
-
-    def begin_relay(
-        self, sample: Message, count: int, peer: "Worker", baton: socket.socket, *, leads: bool
+    def send(
+        self, do: str, descriptors: Sequence[int] = (), wake: bool = True, /, **arguments: Any
     ) -> None:
-        """Ask for `count` samples in turns with `peer`. The leader wakes the follower."""
-        relay = {"count": count, "leads": leads, "peer": peer.pid}
-        _send(self._channel, {"do": "sample", "relay": relay, **sample}, [baton.fileno()])
-        if leads:
+        if wake:
             self._signal(signal.SIGCONT)
+        _send(self._channel, {"do": do, **arguments}, descriptors)
 
-    def reply(self, timeout_s: float, peer: "Worker | None" = None) -> Message:
+    def reply(
+        self, kind: type[Reply], timeout_s: float, peer: "WorkerProcess | None" = None
+    ) -> Reply:
         """Wait for the answer, then freeze the worker: its threads would spin while others run.
 
         In a relay, it is left to `peer` to wake the worker and to freeze it.
@@ -116,17 +116,16 @@ class Worker:
         if "failure" in reply:
             output = self._printed() + reply["traceback"][-_OUTPUT_KEPT_BYTES:]
             raise SideError(self.side, Problem(reply["failure"][:500], output))
-        return reply
+        return msgspec.convert(reply, kind)
 
-    def ask(self, do: str, timeout_s: float, **arguments: Any) -> Message:
+    def ask(self, do: str, kind: type[Reply], timeout_s: float, /, **arguments: Any) -> Reply:
         self.send(do, **arguments)
-        return self.reply(timeout_s)
+        return self.reply(kind, timeout_s)
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)
 
     def kill(self) -> None:
-        """Lets several workers die at once, before each is closed."""
         self._signal(signal.SIGKILL)
 
     def close(self) -> None:
@@ -141,7 +140,7 @@ class Worker:
             self._parent.send({"do": "kill", "pid": self.pid})
             self._parent.reply()
 
-    def _read_line(self, timeout_s: float, peer: "Worker | None") -> bytes:
+    def _read_line(self, timeout_s: float, peer: "WorkerProcess | None") -> bytes:
         start = checked = time.monotonic()
         while b"\n" not in self._received:
             hung_up = False

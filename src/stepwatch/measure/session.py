@@ -21,6 +21,7 @@ from stepwatch.errors import UserError
 from stepwatch.files import explaining_errors
 from stepwatch.git import GitError, Repository
 from stepwatch.measure import machine_faults
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, discover, python_files
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.pool import Pool
@@ -55,6 +56,7 @@ class Session:
         launcher: Launcher,
         options: SessionOptions,
         progress: Progress,
+        budget: Budget,
     ) -> None:
         self.config = config
         self.repository = repository
@@ -62,7 +64,7 @@ class Session:
         self.launcher = launcher
         self.progress = progress
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
-        self.unbudgeted_s = 0.0  # builds, time-outs, and waiting for the lock
+        self.budget = budget
         self.selection = Selection()
         self._timeout_s = config.asv.default_benchmark_timeout or _DEFAULT_TIMEOUT_S
         self._sides: dict[str, Side] = {}
@@ -79,7 +81,7 @@ class Session:
             environment.install(self.repository, revision)
         except BuildError as error:
             problem = Problem("the commit does not build", str(error))
-        self.unbudgeted_s += time.monotonic() - began
+        self.budget.excuse(time.monotonic() - began)
         if environment.layout_file and not problem:
             overlay = json.loads(environment.layout_file.read_text())
             provided = build_detection.top_level_names(map(Path, overlay["roots"]))
@@ -110,7 +112,7 @@ class Session:
             timeout_s = max(self._timeout_s, _DEFAULT_TIMEOUT_S)
             wanted = self.selection.may_match_in
             found = self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
-            self.unbudgeted_s += timeout_s * sum(p.timed_out for p in found.failed_modules.values())
+            self.budget.excuse(timeout_s * sum(p.timed_out for p in found.failed_modules.values()))
         return self._catalogs[key]
 
     def own_suite(self, side: Side) -> Path | None:
@@ -119,10 +121,6 @@ class Session:
             return None
         suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
         return suite if (suite / "__init__.py").is_file() else None
-
-    def clock(self) -> float:
-        """Like `time.monotonic`, but it stands still for what no budget pays for."""
-        return time.monotonic() - self.unbudgeted_s
 
     def pool(self) -> contextlib.closing[Pool]:
         return contextlib.closing(Pool(self.launcher, self._timeout_s))
@@ -135,6 +133,7 @@ def open_session(
     options: SessionOptions,
     progress: Progress,
     selection: Selection | None = None,
+    budget: Budget | None = None,
 ) -> Iterator[Session]:
     """With a `selection`, catalogs leave out the suite modules that it cannot match."""
     check_suite(config)
@@ -145,17 +144,16 @@ def open_session(
         HEAD: AsvEnvironment(config, HEAD, options.environment),
     }
     fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
-    asked = time.monotonic()
+    budget, asked = budget or Budget(), time.monotonic()
     with explaining_errors(), _exclusive(config.work_dir, progress):
-        waited_s = time.monotonic() - asked
+        budget.excuse(time.monotonic() - asked)
         scratch = config.work_dir / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
         scratch.mkdir()
         libraries = _likely_libraries(config, repository) if fork else []
         launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
         try:
-            session = Session(config, repository, environments, launcher, options, progress)
-            session.unbudgeted_s = waited_s
+            session = Session(config, repository, environments, launcher, options, progress, budget)
             session.selection = selection or session.selection
             yield session
         finally:

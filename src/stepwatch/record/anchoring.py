@@ -40,14 +40,14 @@ class Anchors:
     def was_edited(self, cell: Cell) -> bool:
         """Whether the benchmark has a line, but only for other versions of it."""
         versions = self._versions.get(cell.name, set())
-        return bool(versions) and cell.description.get("version") not in versions
+        return bool(versions) and cell.description.version not in versions
 
     def rule_out(self, anchor: str, cell: Cell) -> None:
         self._unable.add((anchor, cell.name))
 
     def anchor_for(self, cell: Cell, commit: str) -> str:
         """The commit itself where nothing else can run the benchmark, which starts a new line."""
-        key = LineKey(cell.name, cell.description.get("version"), *self._place)
+        key = LineKey(cell.name, cell.description.version, *self._place)
         usual = filter(None, [self._pinned, self._current.get(key)])
         if anchor := self._first_able(cell, list(usual)):
             return anchor

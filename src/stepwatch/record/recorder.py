@@ -1,16 +1,18 @@
 """Measuring one commit against its anchors, and storing what was found."""
 
 import dataclasses
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwatch.environments.revisions import Revision
 from stepwatch.history.anchors import AnchorRecord, AnchorRow, write_anchor_record
 from stepwatch.history.storage.write import Measured, NoValue, ResultStore, Samples
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job, Metric
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import Metric
 from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.record.anchoring import Anchors
@@ -35,22 +37,21 @@ class Recorder:
         self._store = store
         self._anchors = anchors
 
-    def record(self, commit: str, cells: Sequence[Cell], left_s: float) -> Recorded | None:
-        """Stores nothing, and returns None, if `left_s` was too short for a fair result."""
+    def record(self, commit: str, cells: Sequence[Cell], budget: Budget) -> Recorded | None:
+        """Stores nothing, and returns None, if the budget was too short for a fair result."""
         session = self._session
         date_s = session.repository.author_date_s(commit)
         if problem := session.install(HEAD, Revision(commit)).build_problem:
-            descriptions = {cell.function: cell.description for cell in cells}
+            descriptions = {cell.function: cell.description.entry for cell in cells}
             self._store.write_build_failure(commit, date_s, list(descriptions.values()))
             return Recorded(commit, built=False, failures={"build": problem.output})
 
         restarted = sum(map(self._anchors.was_edited, cells)) if self._anchors else 0
-        began = session.clock()
-        jobs = self._measure(commit, cells, began + session.config.settings.budget, began + left_s)
+        cut_short = budget.left_s < session.config.settings.budget
+        jobs = self._measure(commit, cells, budget.part(session.config.settings.budget), budget)
         metrics = {
             metric: job for group in jobs.values() for job in group for metric in job.metrics
         }
-        cut_short = left_s < session.config.settings.budget
         if any(self._is_thin(metric, FEWEST_PAIRS if cut_short else 2) for metric in metrics):
             return None
 
@@ -74,9 +75,9 @@ class Recorder:
         )
 
     def _measure(
-        self, commit: str, cells: Sequence[Cell], soft_end: float, end: float
+        self, commit: str, cells: Sequence[Cell], usual: Budget, budget: Budget
     ) -> dict[str, list[Job]]:
-        """The jobs, by their anchor. After `soft_end`, only what has no ratio yet is measured."""
+        """The jobs, by their anchor. After `usual`, only what has no ratio yet is measured."""
         done: dict[str, list[Job]] = {}
         waiting = list(cells)
         while waiting:
@@ -88,10 +89,8 @@ class Recorder:
             pairing = Pairing(self._session, base, Revision(commit))
             jobs = pairing.jobs(group, one_suite=True)
             share = len(group) / (len(group) + len(waiting))
-            share_s = (min(soft_end, end) - self._session.clock()) * share
-            pairing.sample(jobs, self._need, time.monotonic() + share_s)
-            left_s = end - self._session.clock()
-            pairing.sample(jobs, lambda metric: len(metric.pairs) < 2, time.monotonic() + left_s)
+            pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share))
+            pairing.sample(jobs, Goal(lambda metric: len(metric.pairs) < 2), budget)
             follows_anchor = self._session.repository.is_ancestor(anchor, commit)
             for job in jobs:
                 for metric in job.metrics if follows_anchor else ():
@@ -115,7 +114,7 @@ class Recorder:
 
     def _need(self, metric: Metric) -> float:
         settings = self._session.config.settings
-        rule = settings.rule_for(metric.name, metric.cell.description)
+        rule = settings.rule_for(metric.name, metric.cell.description.entry)
         return need_for_precision(metric.pairs, settings.precision, rule.tolerance)
 
     def _is_thin(self, metric: Metric, fewest_pairs: int) -> bool:
@@ -163,7 +162,7 @@ def _row(metric: Metric, against_itself: bool) -> AnchorRow:
         ratio, error = estimate.head / estimate.base, estimate.standard_error
         if against_itself:
             ratio, error = 1.0, 0.0
-    version = metric.cell.description.get("version")
+    version = metric.cell.description.version
     return AnchorRow(
         metric.name, version, ratio, error, estimate.pairs, estimate.base, estimate.head
     )
@@ -181,4 +180,4 @@ def _by_benchmark(outcomes: Mapping[Metric, Samples | NoValue]) -> list[Measured
     for metric, outcome in outcomes.items():
         cell = metric.cell
         grouped.setdefault(cell.function, (cell, {}))[1][cell.index or 0] = outcome
-    return [Measured(cell.description, cells) for cell, cells in grouped.values()]
+    return [Measured(cell.description.entry, cells) for cell, cells in grouped.values()]

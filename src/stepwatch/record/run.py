@@ -59,7 +59,7 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
         for folder in (config.results_dir, records_dir(config.results_dir)):
             check_writable_folder(folder, f"cannot store results in {folder}")
             remove_abandoned_drafts(folder)
-        end = session.clock() + (request.budget_s or math.inf)
+        budget = session.budget.part(request.budget_s or math.inf)
         if request.sync:
             progress.stage(f"Fetching {branch.name}")
             branch.fetch()
@@ -75,12 +75,12 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
         waiting = _lacking(store, commits, set(revisit), known)
         recorded: list[Recorded] = []
         pushing = request.sync
-        while waiting and (left_s := end - session.clock()) > 0:
+        while waiting and not budget.is_spent:
             cells = _cells_at(session, store, waiting[0], known, request.selection)
             if not cells:
                 del waiting[0]
                 continue
-            if (done := recorder.record(waiting[0], cells, left_s)) is None:
+            if (done := recorder.record(waiting[0], cells, budget)) is None:
                 break
             del waiting[0]
             recorded.append(done)
@@ -102,7 +102,7 @@ def _open_store(session: Session, machine: str | None, known: Sequence[Cell]) ->
         this_machine(results_dir, machine or session.config.settings.machine),
         Environment(spec.name, spec.python, spec.requirements, spec.variables),
         session.progress.say,
-        {cell.function: cell.description for cell in known},
+        {cell.function: cell.description.entry for cell in known},
     )
 
 
@@ -139,7 +139,7 @@ def _lacking(
 
 
 def _missing(store: ResultStore, commit: str, cells: Sequence[Cell]) -> list[Cell]:
-    descriptions = {cell.function: cell.description for cell in cells}
+    descriptions = {cell.function: cell.description.entry for cell in cells}
     found = store.missing(commit, descriptions.values(), any_version=True)
     missing = {name: set(indices) for name, indices in found.items()}
     return [cell for cell in cells if (cell.index or 0) in missing.get(cell.function, ())]

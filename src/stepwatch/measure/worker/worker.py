@@ -88,7 +88,10 @@ class Requests:
         reply: Message = {"late_settings": self._inherited.late_settings()}
         if isinstance(self.subject, TimingSubject):
             benchmark = self.subject.benchmark
-            reply |= {"number": self.subject.fixed_number(), "warmup_s": benchmark.warmup_time}
+            reply |= {
+                "number": self.subject.fixed_number(),
+                "warmup_s": float(benchmark.warmup_time),
+            }
             reply["cold"] = benchmark.warmup_time == 0 and benchmark.repeat == 1
         return reply
 

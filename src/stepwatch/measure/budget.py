@@ -1,0 +1,48 @@
+"""The time that a command may spend."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass
+class _Excused:
+    seconds: float = 0.0
+
+
+class Budget:
+    """Counts down from when it is made. Builds, time-outs and waiting for the lock are excused."""
+
+    def __init__(self, seconds: float = math.inf, clock: Callable[[], float] = time.monotonic):
+        self.clock = clock
+        self._excused = _Excused()
+        self._began = self._now()
+        self._end = self._began + seconds
+
+    @property
+    def spent_s(self) -> float:
+        return self._now() - self._began
+
+    @property
+    def left_s(self) -> float:
+        return self._end - self._now()
+
+    @property
+    def is_spent(self) -> bool:
+        return self.left_s <= 0
+
+    def part(self, seconds: float) -> "Budget":
+        """The next `seconds` of this budget, or all that is left of it."""
+        part = copy.copy(self)
+        part._began = self._now()
+        part._end = min(self._end, part._began + seconds)
+        return part
+
+    def excuse(self, seconds: float) -> None:
+        """Give back time that has passed, to the whole and to all of its parts."""
+        self._excused.seconds += seconds
+
+    def _now(self) -> float:
+        return self.clock() - self._excused.seconds

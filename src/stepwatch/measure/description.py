@@ -1,0 +1,71 @@
+"""A benchmark's entry in asv's benchmarks.json, decoded."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stepwatch.config.quantities import parse_duration_s
+from stepwatch.errors import UserError
+
+Kind = Literal["timing", "workload", "peak", "value"]
+
+_MEANING = ("version", "unit", "better", "threshold", "tolerance", "derived_from", "report_only")
+
+
+@dataclass(frozen=True)
+class Description:
+    entry: Mapping[str, Any]  # whole, to be stored and to be overridden by rules
+    name: str
+    kind: Kind
+    unit: str
+    version: str | None
+    params: Sequence[Sequence[str]]
+    sample_key: str  # a workload metric's key in a sample, and otherwise ""
+    derived_from: str | None
+    deterministic: bool
+    cache_key: str | None  # where its `setup_cache` is defined
+
+    @classmethod
+    def decode(cls, entry: Mapping[str, Any]) -> "Description":
+        return cls(
+            entry=entry,
+            name=str(entry["name"]),
+            kind=_kind(entry),
+            unit=str(entry.get("unit", "")),
+            version=entry.get("version"),
+            params=entry.get("params", ()),
+            sample_key=str(entry.get("workload_metric", "")),
+            derived_from=str(entry.get("derived_from") or "") or None,
+            deterministic=bool(entry.get("deterministic")),
+            cache_key=entry.get("setup_cache_key"),
+        )
+
+    @property
+    def timeout_s(self) -> float | None:
+        return self._duration_s("timeout")
+
+    @property
+    def cache_timeout_s(self) -> float | None:
+        return self._duration_s("setup_cache_timeout")
+
+    def differs_from(self, other: "Description") -> bool:
+        """Whether it measures something else, or is judged by other rules."""
+        return any(self.entry.get(key) != other.entry.get(key) for key in _MEANING)
+
+    def _duration_s(self, key: str) -> float | None:
+        """Read on use, so that a fault in it does not stop other benchmarks from being chosen."""
+        if not (value := self.entry.get(key)):
+            return None
+        try:
+            return math.inf if value == math.inf else parse_duration_s(value)
+        except ValueError as error:
+            raise UserError(f"the {key} of {self.name}: {error}") from None
+
+
+def _kind(entry: Mapping[str, Any]) -> Kind:
+    if entry.get("workload_metric"):
+        return "workload"
+    if "min_run_count" in entry:  # a `track_` function may call its type "time" too
+        return "timing"
+    return "peak" if entry.get("type") == "peakmemory" else "value"

@@ -1,0 +1,70 @@
+"""How a job is run, and what to try next when that fails."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from stepwatch.measure.discovery import Cell
+from stepwatch.measure.outcomes import Declined, Failed, NeedsRoom, NeedsSpawn, Setback
+from stepwatch.measure.side import BASE
+
+# CUDA says the latter two when a library other than torch started it before the fork.
+_SPOILED_FORK = re.compile(r"fork|initialization error|driver initialization failed")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    cells: Mapping[str, Cell]  # what each side loads; a side that cannot run it is missing
+    base_fallback: Cell | None = None  # base's own benchmark of this name, not yet tried
+    base_suite: bool = False  # base runs that one
+    always_one_at_a_time: bool = False
+    crowded: bool = False  # it failed, or would not fit, beside the other side
+    unforkable: bool = False
+    shares_process: bool = True
+    base_retries: int = 3
+    note: str | None = None  # for the report, where this is not the usual way
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self.always_one_at_a_time or self.crowded
+
+    def after(self, setback: Setback, pairs: int) -> "Strategy | None":
+        """Another way to try. None where our own arrangements cannot have caused the failure."""
+        match setback:
+            case NeedsSpawn(why):
+                return replace(self, unforkable=True, note=f"spawned, because {why}")
+            case NeedsRoom():
+                note = "measured one side at a time, because two do not fit in memory"
+                return replace(self, crowded=True, note=note)
+            case Declined():
+                return None
+            case Failed():
+                return self._after_failure(setback, pairs)
+
+    def without(self, label: str) -> "Strategy":
+        return replace(self, cells={key: c for key, c in self.cells.items() if key != label})
+
+    def on_base_suite(self) -> "Strategy | None":
+        """A new start, in which base runs its own benchmark of the same name, if it has one."""
+        if self.base_fallback is None:
+            return None
+        cells = {**self.cells, BASE: self.base_fallback}
+        return Strategy(cells, base_suite=True, always_one_at_a_time=self.always_one_at_a_time)
+
+    def _after_failure(self, failed: Failed, pairs: int) -> "Strategy | None":
+        problem, label = failed.problem, failed.label
+        first_try = not pairs and not problem.skipped and not problem.timed_out
+        out_of_memory = "out of memory" in problem.reason.lower() or "MemoryError" in problem.reason
+        spoiled_fork = problem.killed or _SPOILED_FORK.search(problem.reason)
+        said = f"{label}: {problem.reason}"
+        if failed.reused and not problem.skipped:
+            return replace(self, shares_process=False)
+        if failed.together and (first_try or out_of_memory):
+            note = f"measured one side at a time; beside the other, {said}"
+            return replace(self, crowded=True, note=note)
+        if first_try and failed.forked and spoiled_fork:
+            return replace(self, unforkable=True, note=f"spawned; when forked, {said}")
+        if label == BASE and pairs and not problem.timed_out and self.base_retries:
+            # A flaky base must not wipe out what is known about head.
+            return replace(self, base_retries=self.base_retries - 1)
+        return self.on_base_suite() if label == BASE and not problem.skipped else None

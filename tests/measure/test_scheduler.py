@@ -1,0 +1,126 @@
+"""The scheduler, on a simulated pool and clock."""
+
+import pytest
+
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.replies import Prepared
+from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.side import Problem
+from tests.measure.simulated import Program, World
+
+ENDLESS = Goal(lambda metric: 1.0)
+
+
+def slower(ratio, call_s=0.01, **more):
+    return Program(lambda worker: call_s * (ratio if worker.is_head else 1), **more)
+
+
+def failing(when, reason="ValueError: no", **how):
+    return Program(problem=lambda worker: Problem(reason, **how) if when(worker) else None)
+
+
+def test_it_stops_when_every_verdict_is_in():
+    world = World(same=Program(), worse=slower(1.1), better=slower(0.9))
+    results = world.run()
+    assert {name: result.verdict for name, result in results.items()} == {
+        "same": "unchanged",
+        "worse": "regressed",
+        "better": "improved",
+    }
+    assert results["worse"].ratio == pytest.approx(1.1)
+    assert world.now < 20
+
+
+def test_it_uses_the_budget_and_no_more():
+    world = World(a=Program(), b=Program(set_up_s=0.3))
+    world.run(30, ENDLESS)
+    assert 29 < world.now <= 30
+
+
+def test_jobs_get_time_in_proportion_to_their_need():
+    world = World(urgent=Program(), calm=Program(set_up_s=0.2))
+    world.run(100, Goal(lambda metric: 4.0 if metric.name == "urgent" else 1.0))
+    assert world.jobs["urgent"].spent_s == pytest.approx(80, abs=2)
+    assert world.jobs["calm"].spent_s == pytest.approx(20, abs=2)
+
+
+def test_time_that_is_wanted_afterwards_is_left_over():
+    world = World(a=Program())
+    world.run(30, Goal(ENDLESS.need, wants_afterwards_s=lambda metric: 10.0))
+    assert 19 < world.now <= 20
+
+
+def test_a_hang_does_not_cost_the_others_their_budget():
+    world = World(hangs=failing(lambda w: w.is_head, "timed out", timed_out=True), worse=slower(2))
+    results = world.run(10)
+    assert (results["hangs"].verdict, results["hangs"].fails_gate) == ("broken", True)
+    assert results["worse"].verdict == "regressed"
+
+
+def test_both_sides_make_the_same_calls_and_either_may_lead():
+    world = World(a=slower(3, call_s=1e-4))
+    world.run(20, ENDLESS)
+    pairs = list(zip(world.workers[0::2], world.workers[1::2], strict=True))[:-1]
+    assert all(first.calls == second.calls > 0 for first, second in pairs)
+    assert {first.side.label for first, _ in pairs} == {"base", "head"}
+
+
+@pytest.mark.parametrize(
+    ("program", "remark"),
+    [
+        (failing(lambda w: w.together and w.is_head), "one side at a time; beside the other"),
+        (Program(fits_twice=False), "two do not fit in memory"),
+        (failing(lambda w: w.forked, "Cannot re-initialize in forked"), "spawned; when forked"),
+        (Program(prepared=Prepared(late_settings=("X",))), "spawned, because it sets X"),
+    ],
+)
+def test_a_side_is_not_blamed_for_the_way_in_which_it_was_run(program, remark):
+    result = World(a=program).run()["a"]
+    assert result.verdict == "unchanged"
+    assert remark in result.reason
+
+
+def test_a_side_that_fails_in_every_way_is_blamed():
+    results = World(
+        head=failing(lambda w: w.is_head),
+        base=failing(lambda w: not w.is_head),
+        both=failing(lambda w: True),
+    ).run()
+    assert {name: (result.verdict, result.fails_gate) for name, result in results.items()} == {
+        "head": ("broken", True),
+        "base": ("no-baseline", False),
+        "both": ("broken", False),
+    }
+
+
+def test_a_base_that_fails_now_and_then_gets_another_try():
+    failures = [True, True]
+    program = slower(1.1)
+    program.problem = lambda w: (
+        Problem("flaky") if not w.is_head and w.pair == 2 and failures and failures.pop() else None
+    )
+    assert World(a=program).run()["a"].verdict == "regressed"
+    assert not failures
+
+
+def test_base_falls_back_on_its_own_suite():
+    program = failing(lambda w: not w.is_head and not w.own_suite)
+    result = World(a=program, base_has_its_own=True).run()["a"]
+    assert (result.verdict, result.base_suite, result.reason) == ("unchanged", True, None)
+
+
+def test_a_benchmark_that_both_sides_skip_costs_one_pair():
+    world = World(a=failing(lambda w: True, "no GPU", skipped=True))
+    assert world.run()["a"].verdict == "skipped"
+    assert len(world.workers) == 2
+
+
+def test_what_is_excused_counts_against_no_part_of_a_budget():
+    world = World()
+    whole = Budget(100, clock=lambda: world.now)
+    world.now += 10
+    part, greedy = whole.part(20), whole.part(500)
+    world.now += 15
+    part.excuse(12)
+    assert (whole.spent_s, whole.left_s) == (13, 87)
+    assert (part.spent_s, part.left_s, greedy.left_s) == (3, 17, 87)
