@@ -25,6 +25,7 @@ from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.machine import MachineEntry
 from stepwatch.history.storage.write import Environment, ResultStore
 from stepwatch.history.table import load_history
+from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Cell
 from stepwatch.record.anchoring import Anchors
 from stepwatch.record.commits import commits_to_record
@@ -71,7 +72,12 @@ def choose(path: Path) -> None:
     config, repository = load_config(path), Repository(path)
     store = ResultStore(config.results_dir, MachineEntry("runner", {}), Environment("py3", "3"))
     cell = Cell(
-        config.suite_dir, "suite", {"name": "suite.time_0", "version": "1"}, None, "", False
+        config.suite_dir,
+        "suite",
+        Description.decode({"name": "suite.time_0", "version": "1"}),
+        None,
+        "",
+        False,
     )
     Anchors(repository, read_anchor_records(config.results_dir), ("runner", "py3"), None)
     commits = commits_to_record(config, repository, "main")

@@ -17,6 +17,7 @@ from stepwatch.github.pull_request.measuring import Shard
 from stepwatch.github.pull_request.part_file import PartFile
 from stepwatch.github.runner.prepare import venv_spec
 from stepwatch.github.runner.venvs import Environments, prune
+from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Cell
 from tests.github.workspace import runner
 
@@ -137,7 +138,14 @@ def test_only_old_and_surplus_environments_are_deleted(tmp_path):
 
 def test_shards_divide_the_suite_and_keep_a_metric_with_its_source():
     def cell(name, index, **more):
-        return Cell(Path(), "suite", {"name": f"suite.{name}"} | more, index, f"({index})", False)
+        return Cell(
+            Path(),
+            "suite",
+            Description.decode({"name": f"suite.{name}"} | more),
+            index,
+            f"({index})",
+            False,
+        )
 
     cells = [cell("track_time", n) for n in range(10)]
     cells += [cell("track_rate", n, derived_from="time") for n in range(10)]
