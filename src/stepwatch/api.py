@@ -25,6 +25,7 @@ def compare(
     environment: str | None = None,
     base_python: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
+    overtime: float | str | None = None,
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
@@ -36,6 +37,7 @@ def compare(
     project = load_config(None if config is None else Path(config)).overriding(
         threshold=read_option("threshold", threshold, parse_fraction),
         budget_s=read_option("budget", budget, parse_duration_s),
+        overtime_s=read_option("overtime", overtime, parse_duration_s),
     )
     session = SessionOptions(environment, None if base_python is None else fspath(base_python))
     request = CompareRequest(base, head, Selection(bench), explain, session)

@@ -35,7 +35,7 @@ def test_a_file_as_people_write_it_reads_like_a_clean_one(tmp_path, content, nam
     write(tmp_path / "mes modèles", content, name)
     config = load_config(tmp_path / "mes modèles")
     assert (config.asv, config.settings) == (clean.asv, clean.settings)
-    assert (config.settings.threshold, config.settings.budget) == (0.03, 90)
+    assert (config.settings.threshold, config.settings.budget_s) == (0.03, 90)
 
 
 @pytest.mark.parametrize(

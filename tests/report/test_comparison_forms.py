@@ -10,11 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from stepwatch.comparing.judging import worst_first
 from stepwatch.report import html, markdown, terminal, wording
 from stepwatch.report.json_form import render_json
 from stepwatch.report.units import format_value
-from stepwatch.results.comparison import Cause, Comparison, Machine, Result
+from stepwatch.results.comparison import Cause, Comparison, Machine, Result, worst_first
 from stepwatch.stats.paired.verdict import Verdict
 
 
@@ -142,3 +141,46 @@ def test_any_name_stays_text(name):
 )
 def test_values_are_shown_in_their_own_units(value, unit, shown):
     assert format_value(value, unit) == shown
+
+
+def broken(name, **fields):
+    return Result(name=name, verdict=Verdict.BROKEN, reason="ValueError", **fields)
+
+
+CALM = result("calm", Verdict.UNCHANGED)
+SUSPECT = result("suspect", Verdict.INCONCLUSIVE, 3.0, looks_worse=True)
+FIXED = Result(name="fixed", verdict=Verdict.NO_BASELINE, head=1.0, fixed=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "headline"),
+    [
+        ([], "No regression: 1 unchanged"),
+        ([FIXED], "No regression: 1 fixed, 1 unchanged"),
+        ([SUSPECT], "Needs a look: 1 looks worse, 1 unchanged"),
+        ([broken("rotten")], "Needs a look: 1 broken, 1 unchanged"),
+        (
+            [result("noted", Verdict.REGRESSED, 2, fails_gate=False, report_only=True)],
+            "Needs a look: 1 regressed, 1 unchanged",
+        ),
+        (
+            [result("vague", Verdict.INCONCLUSIVE)],
+            "Not everything was decided: 1 inconclusive, 1 unchanged",
+        ),
+        (
+            [broken("rotten"), result("slow", Verdict.REGRESSED, 2)],
+            "Failed: 1 regressed; also 1 broken, 1 unchanged",
+        ),
+    ],
+)
+def test_the_headline_leads_with_the_gate_and_hides_no_bad_news(rows, headline):
+    assert wording.page(comparison(CALM, *rows)).headline == headline
+
+
+def test_every_form_marks_the_rows_that_fail_the_gate_and_no_others():
+    strict = result("vague", Verdict.INCONCLUSIVE, fails_gate=True)
+    rows = (CALM, SUSPECT, broken("rotten"), broken("new_fault", fails_gate=True), strict)
+    text, *documents = forms(comparison(*rows))
+    for shown in (text, *(document.text for document in documents)):
+        assert shown.count(wording.GATE_MARK) == 2
+        assert shown.rindex(wording.GATE_MARK) < shown.index("rotten")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from stepwatch.workloads import CheckFailed, DtypeParity
-from stepwatch.workloads.dtype_parity import Run, agreement
+from stepwatch.workloads.dtype_parity import TrainingRun, agreement
 from stepwatch.workloads.reference.parity import Parity
 from stepwatch_reference import moe
 from tests.workloads.support import measured, needs, ready
@@ -65,10 +65,12 @@ def test_a_norm_that_overflows_only_in_float16_fails_only_there(monkeypatch):
 
 
 def test_a_nan_anywhere_on_the_curve_is_not_finite():
-    reference = Run("float32", [3.0, 2.0, 1.0], {"w": [3.0, 4.0]})
-    off = agreement(Run("float16", [3.0, 2.5, 0.75], {"w": [3.0, 4.5]}), reference)
+    reference = TrainingRun("float32", [3.0, 2.0, 1.0], {"w": [3.0, 4.0]})
+    off = agreement(TrainingRun("float16", [3.0, 2.5, 0.75], {"w": [3.0, 4.5]}), reference)
     assert (off.loss_delta, off.curve_error, off.gradient_error) == (-0.25, 0.5, 0.1)
-    assert not agreement(Run("float16", [3.0, math.nan, 1.0], {"w": [3.0, 4.0]}), reference).finite
+    assert not agreement(
+        TrainingRun("float16", [3.0, math.nan, 1.0], {"w": [3.0, 4.0]}), reference
+    ).finite
 
 
 def test_a_users_torch_model_with_random_batches_repeats_and_skips_mlx():

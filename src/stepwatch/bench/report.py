@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from stepwatch.bench.fields import FIELDS, Field
-from stepwatch.bench.run_file import Run
+from stepwatch.bench.run_file import BenchRun
 from stepwatch.errors import UserError
+from stepwatch.report.wording import one_line
 
 Row = dict[str, Any]
 
@@ -19,7 +20,7 @@ _UNPAIRED = (
 )
 
 
-def print_runs(runs: Sequence[Run], stream: TextIO) -> None:
+def print_runs(runs: Sequence[BenchRun], stream: TextIO) -> None:
     """One run, or several side by side."""
     workload = runs[0].workload
     if other := {run.workload for run in runs} - {workload}:
@@ -34,22 +35,22 @@ def print_runs(runs: Sequence[Run], stream: TextIO) -> None:
     measured: list[Row] = [row for row in rows if "error" not in row and "skipped" not in row]
     settings: Row = next((row["settings"] for row in measured if "settings" in row), {})
     shared = [] if runs[1:] else [settings.get("model"), settings.get("preset"), runs[0].label]
-    console.print(_text(" · ".join(map(str, filter(None, [workload, *shared])))), style="bold")
+    console.print(one_line(" · ".join(map(str, filter(None, [workload, *shared])))), style="bold")
     if measured:
         fields = [field for field in FIELDS[workload] if any(field.key in row for row in measured)]
         wide = workload == "parity"
         console.print(_row_by_row(measured, fields) if wide else _side_by_side(measured, fields))
     for note in dict.fromkeys(_notes(rows)):
-        console.print(_text(note), soft_wrap=True)
+        console.print(one_line(note), soft_wrap=True)
     if runs[1:]:
         for note in _differing_settings(measured):
-            console.print(_text(note), soft_wrap=True)
+            console.print(one_line(note), soft_wrap=True)
         console.print(_UNPAIRED, style="yellow", soft_wrap=True)
     for row in rows:
         for key, word in (("failure", "failed"), ("error", "raised")):
             if key in row:
                 console.print(
-                    _text(f"{_name(row)} {word}: {row[key]}"), style="red", soft_wrap=True
+                    one_line(f"{_name(row)} {word}: {row[key]}"), style="red", soft_wrap=True
                 )
 
 
@@ -61,7 +62,7 @@ def _side_by_side(rows: list[Row], fields: list[Field]) -> Table:
     table = _table()
     table.add_column(no_wrap=True)
     for row in rows:
-        table.add_column(_text(_name(row)), justify="right", overflow="fold")
+        table.add_column(one_line(_name(row)), justify="right", overflow="fold")
     for field in fields:
         table.add_row(field.title, *(_cell(row, field) for row in rows))
     return table
@@ -74,14 +75,14 @@ def _row_by_row(rows: list[Row], fields: list[Field]) -> Table:
         table.add_column(field.title.replace(" ", "\n", 1), justify="right", no_wrap=True)
     for row in rows:
         cells = (_cell(row, field) for field in fields)
-        table.add_row(_text(_name(row)), *cells, style="red" if "failure" in row else None)
+        table.add_row(one_line(_name(row)), *cells, style="red" if "failure" in row else None)
     return table
 
 
 def _cell(row: Row, field: Field) -> str:
     value = row.get(field.key)
     try:
-        return "–" if value is None else _text(field.read(value))
+        return "–" if value is None else one_line(field.read(value))
     except (TypeError, ValueError):
         raise UserError(f"{field.key} cannot be {value!r}. Write the file again.") from None
 
@@ -123,8 +124,3 @@ def _differing_settings(rows: list[Row]) -> Iterator[str]:
         values = dict.fromkeys(repr(each.get(name)) for each in settings)
         if len(values) > 1:
             yield f"{name} differs: {', '.join(values)}"
-
-
-def _text(text: str) -> str:
-    """Labels and generated text may hold control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

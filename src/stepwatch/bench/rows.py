@@ -10,7 +10,7 @@ from stepwatch.backends import Absent, Unknown
 from stepwatch.backends.base import Precision
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
-from stepwatch.workloads.dtype_parity import Run
+from stepwatch.workloads.dtype_parity import TrainingRun
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.guard_cost import below_the_floor
 from stepwatch.workloads.reference.generate import Generate
@@ -62,13 +62,13 @@ def train_row(settings: dict[str, Any]) -> Row:
     return row
 
 
-def parity_reference(settings: dict[str, Any]) -> Run:
+def parity_reference(settings: dict[str, Any]) -> TrainingRun:
     workload = Parity(**settings | {"backend": "cpu", "dtype": "float32"})
     workload.setup()
     return workload.reference()
 
 
-def parity_row(settings: dict[str, Any], reference: Run) -> Row:
+def parity_row(settings: dict[str, Any], reference: TrainingRun) -> Row:
     workload = _warmed(Parity(**settings))
     step_s = _median(_samples(workload, ["step_time"]), "step_time")
     found = workload.agreement(reference)

@@ -12,7 +12,7 @@ from stepwatch.text import decode_json, well_formed
 FORMAT = 1
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
+class BenchRun(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     workload: str
     label: str | None = None
@@ -38,7 +38,7 @@ class _Checked(msgspec.Struct):
     rows: list[_Row]
 
 
-def read_run(path: Path) -> Run:
+def read_run(path: Path) -> BenchRun:
     """A run with no label is called after its file."""
     try:
         stored = json.loads(decode_json(path.read_bytes()))
@@ -47,7 +47,7 @@ def read_run(path: Path) -> Run:
                 f"{path} has format {stored['format']!r}. Upgrade stepwatch to read it."
             )
         msgspec.convert(stored, _Checked)
-        run = msgspec.convert(stored, Run)
+        run = msgspec.convert(stored, BenchRun)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:

@@ -19,12 +19,18 @@ from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions
 from stepwatch.measure.side import Problem
 from stepwatch.progress import Progress
-from stepwatch.results.calibration import Calibration, FalseAlarms, Sensitivity, Suggestion, Trial
+from stepwatch.results.calibration import (
+    CONFIDENCE,
+    Calibration,
+    FalseAlarms,
+    Sensitivity,
+    Suggestion,
+    Trial,
+)
 from stepwatch.results.machine import describe_machine
 from stepwatch.stats.power.forecast import ROUGH_BELOW_PAIRS, Case, Forecast, forecast
 from stepwatch.stats.power.simulation import POWER, Noise, describe_noise
 
-CONFIDENCE = 0.95
 _FEWEST_NOISY_PAIRS = 4
 
 
@@ -37,7 +43,7 @@ class CalibrateRequest:
 
 
 def run_calibration(config: Config, request: CalibrateRequest, progress: Progress) -> Calibration:
-    began, budget_s = time.monotonic(), float(config.settings.budget)
+    began, budget_s = time.monotonic(), config.settings.budget_s
     repository = open_repository(config)
     if request.commit is None:
         revision = working_tree(repository, config.generated_paths)
@@ -98,7 +104,7 @@ def count_false_alarms(trials: Sequence[Trial]) -> FalseAlarms:
 def analyse(config: Config, seen: SelfComparisons) -> tuple[list[Sensitivity], Suggestion | None]:
     costs = measured_costs(seen)
     usual_s = {job: cost.usual_s for job, cost in costs.items()}
-    pairs = affordable_pairs(costs, usual_s, config.settings.budget - seen.startup_s)
+    pairs = affordable_pairs(costs, usual_s, config.settings.budget_s - seen.startup_s)
     # As many as share the false-alarm rate in a real comparison.
     benchmarks = sum(bool(m.pairs) or not m.problem for m in seen.observations.values())
     noises = {

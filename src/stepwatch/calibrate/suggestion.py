@@ -27,7 +27,7 @@ def suggest(
     forecasts: Mapping[str, Forecast],
     benchmarks: int,
 ) -> Suggestion:
-    given_s = float(config.settings.budget)
+    given_s = config.settings.budget_s
     wants_s = _wants_s(seen, costs, forecasts)
     plenty_s = _MOST_GROWTH * given_s - seen.startup_s
     too_noisy = {
@@ -95,7 +95,7 @@ def _section(
     """The file's own section with the changes in it, so that pasting it loses no setting."""
     section = dict(config.document.get("stepwatch", {}))
     on_file = read_settings(section)
-    if budget_s != on_file.budget or "budget" not in section:
+    if budget_s != on_file.budget_s or "budget" not in section:
         section["budget"] = f"{budget_s:g}s"
     if config.settings.threshold != on_file.threshold:
         section["threshold"] = _percent(config.settings.threshold)

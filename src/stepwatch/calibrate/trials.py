@@ -13,7 +13,7 @@ from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
@@ -129,9 +129,9 @@ class SelfComparisons:
         return len(pairs) < (_WANTED_EXACT_PAIRS if len(set(pairs)) == 1 else _WANTED_PAIRS)
 
     def _compare(
-        self, rule: Callable[[Judge, Metric], float], topping_up: bool = False
+        self, rule: Callable[[Judge, MeasuredMetric], float], topping_up: bool = False
     ) -> tuple[Judge, dict[Job, Spending], float]:
-        budget = Budget(self._settings.budget)
+        budget = Budget(self._settings.budget_s)
         with self._open(budget) as session:
             pairing = Pairing(session, self._revision, self._revision)
             jobs = self._jobs(pairing)

@@ -26,7 +26,9 @@ def register(app: typer.Typer) -> None:
     app.add_typer(bench, name="bench")
 
 
-@flag.taking(flag.Common, flag.Train, flag.Batch, flag.Training, flag.LanguageModel)
+@flag.taking(
+    flag.CommonFlags, flag.TrainFlags, flag.BatchFlags, flag.TrainingFlags, flag.LanguageModelFlags
+)
 def train(**flags: Any) -> None:
     """A training step: time, tokens/s, MFU, memory and loss.
 
@@ -40,7 +42,14 @@ def train(**flags: Any) -> None:
     _run("train", flags)
 
 
-@flag.taking(flag.Common, flag.Parity, flag.Batch, flag.Training, flag.Shape, flag.Experts)
+@flag.taking(
+    flag.CommonFlags,
+    flag.ParityFlags,
+    flag.BatchFlags,
+    flag.TrainingFlags,
+    flag.ShapeFlags,
+    flag.ExpertsFlags,
+)
 def parity(**flags: Any) -> None:
     """Training on each backend and dtype, against CPU float32.
 
@@ -52,7 +61,7 @@ def parity(**flags: Any) -> None:
     _run("parity", flags)
 
 
-@flag.taking(flag.Common, flag.Generate, flag.LanguageModel)
+@flag.taking(flag.CommonFlags, flag.GenerateFlags, flag.LanguageModelFlags)
 def generate(**flags: Any) -> None:
     """Generation with a KV cache: first token, tokens/s and memory.
 
@@ -64,7 +73,7 @@ def generate(**flags: Any) -> None:
     _run("generate", flags)
 
 
-@flag.taking(flag.Common, flag.Guard, flag.Batch, flag.Shape)
+@flag.taking(flag.CommonFlags, flag.GuardFlags, flag.BatchFlags, flag.ShapeFlags)
 def guard(**flags: Any) -> None:
     """What safety checks cost a step, and what caching saves.
 
@@ -115,7 +124,7 @@ def _run(workload: str, flags: dict[str, Any]) -> None:
     check_outputs(json_file)
     settings["preset"] = settings["preset"].lower()
     rows = measure(workload, settings, lambda text: print(text, file=sys.stderr))
-    run = run_file.Run(workload=workload, label=label, rows=rows)
+    run = run_file.BenchRun(workload=workload, label=label, rows=rows)
     write_outputs(
         [(json_file, lambda: run.to_json() + "\n")], lambda stream: report.print_runs([run], stream)
     )

@@ -32,7 +32,7 @@ def taking(*groups: type) -> Callable[[Command], Command]:
     return declare
 
 
-class Common:
+class CommonFlags:
     preset: Annotated[
         str, Option(metavar="NAME", help="small (for two cores) or full (for an accelerator).")
     ] = "small"
@@ -58,19 +58,19 @@ class Common:
     threads: Annotated[int | None, Option(min=1, max=4096, help="torch's CPU threads.")]
 
 
-class Batch:
+class BatchFlags:
     batch_size: _Size
     sequence_length: _Size
 
 
-class Shape:
+class ShapeFlags:
     vocab_size: _Size
     layers: _Size
     heads: _Size
     width: _Size
 
 
-class Training:
+class TrainingFlags:
     autocast: Annotated[
         bool | None,
         Option(
@@ -87,7 +87,7 @@ class Training:
     ]
 
 
-class LanguageModel:
+class LanguageModelFlags:
     model: Annotated[
         str,
         Option(help="gpt, qwen3, or a transformers causal LM's hub name, folder or config.json."),
@@ -115,7 +115,7 @@ class LanguageModel:
     mlp_width: _Qwen3Shape
 
 
-class Train:
+class TrainFlags:
     accumulation_steps: Annotated[int | None, Option(min=1, help="Batches in a step.")]
     compile: Annotated[bool | None, Option("--compile", help="Its time is shown apart.")]
     gradient_checkpointing: Annotated[bool | None, Option("--gradient-checkpointing")]
@@ -123,7 +123,7 @@ class Train:
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the trained model.")]
 
 
-class Parity:
+class ParityFlags:
     cpu_budget_percent: Annotated[
         float, Option(min=1, max=100, help="The share of the cores that torch may use.")
     ] = 75
@@ -134,7 +134,7 @@ class Parity:
     distinct_batches: _Size
 
 
-class Experts:
+class ExpertsFlags:
     head_size: _Size
     rope_size: _Size
     latent_size: _Size
@@ -143,7 +143,7 @@ class Experts:
     expert_width: _Size
 
 
-class Generate:
+class GenerateFlags:
     prompt: Annotated[str | None, Option(help="The text to continue.")]
     prompt_tokens: Annotated[int | None, Option(min=1, help="Repeat or cut it to this.")]
     new_tokens: _Size
@@ -155,7 +155,7 @@ class Generate:
     ]
 
 
-class Guard:
+class GuardFlags:
     guard: Annotated[str | None, Option(help="shard-layout or finite-gradients. Default: both.")]
     minimum_reduction: Annotated[
         float | None, Option(min=0, help="Exit 1 below this scoped reduction. Default: 100.")

@@ -14,6 +14,7 @@ def register(app: typer.Typer) -> None:
 
 
 def compare(
+    context: typer.Context,
     base: Annotated[
         str | None, typer.Argument(help="Default: the merge base with the main branch.")
     ] = None,
@@ -23,6 +24,13 @@ def compare(
     budget: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="The most time to take, builds aside: 90, 90s or 1.5m."),
+    ] = None,
+    overtime: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="More time beside --budget, for costly set-ups and what looks worse.",
+        ),
     ] = None,
     explain: options.Explain = True,
     json_file: options.JsonFile = None,
@@ -45,7 +53,7 @@ def compare(
       stepwatch compare HEAD             only what is uncommitted
       stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
     """
-    config = options.overridden_config(config_file, threshold, budget)
+    config = options.overridden_config(config_file, threshold, budget, overtime)
     check_outputs(json_file, markdown, html)
 
     from stepwatch.comparing.run import CompareRequest, run_comparison
@@ -59,7 +67,15 @@ def compare(
     request = CompareRequest(base, head, Selection(bench or ()), explain, session)
     with progress_on_stderr() as progress:
         comparison = run_comparison(config, request, progress)
-    show(comparison, page(comparison), json_file=json_file, markdown_file=markdown, html_file=html)
+    commits = [comparison.base[:12], *[comparison.head[:12]] * (not comparison.uncommitted)]
+    again = options.command_line(context, commits)
+    show(
+        comparison,
+        page(comparison, again),
+        json_file=json_file,
+        markdown_file=markdown,
+        html_file=html,
+    )
     if comparison.exit_code == 2:
         raise UserError(why_nothing_was_measured(comparison))
     raise typer.Exit(comparison.exit_code)

@@ -13,6 +13,7 @@ def register(app: typer.Typer) -> None:
 
 
 def find(
+    context: typer.Context,
     span: Annotated[
         str, typer.Argument(metavar="GOOD..BAD", help="The older commit, then the newer one.")
     ],
@@ -60,5 +61,12 @@ def find(
     )
     with progress_on_stderr(log_stages=False) as progress:
         search = run_find(config, request, progress)
-    show(search, search_page(search), json_file=json_file, markdown_file=markdown, html_file=html)
+    again = options.command_line(context, [f"{search.good[:12]}..{search.bad[:12]}"])
+    show(
+        search,
+        search_page(search, again),
+        json_file=json_file,
+        markdown_file=markdown,
+        html_file=html,
+    )
     raise typer.Exit(search.exit_code)

@@ -1,14 +1,18 @@
 """Flags that several commands share."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stepwatch.config.quantities import parse_duration_s, parse_fraction, read_option
+from stepwatch.text import well_formed
 
 if TYPE_CHECKING:
     from stepwatch.config.project import Config
+
+_OUTPUTS = ("--json", "--markdown", "--html")
 
 ConfigFile = Annotated[
     Path | None,
@@ -79,9 +83,28 @@ def seconds(flag: str, text: str | None) -> float | None:
     return read_option(flag, text, parse_duration_s)
 
 
-def overridden_config(path: Path | None, threshold: str | None, budget: str | None) -> "Config":
+def overridden_config(
+    path: Path | None, threshold: str | None, budget: str | None, overtime: str | None = None
+) -> "Config":
     from stepwatch.config.project import load_config
 
     return load_config(path).overriding(
-        threshold=fraction("--threshold", threshold), budget_s=seconds("--budget", budget)
+        threshold=fraction("--threshold", threshold),
+        budget_s=seconds("--budget", budget),
+        overtime_s=seconds("--overtime", overtime),
     )
+
+
+def command_line(context: typer.Context, commits: list[str]) -> str:
+    """The running command, for a POSIX shell, with its commits pinned and without its outputs."""
+    words = ["stepwatch", context.command.name or "", *commits]
+    for option in context.command.params:
+        flag, value = option.opts[0], context.params.get(option.name or "")
+        if not flag.startswith("--") or flag in _OUTPUTS or value in (None, (), option.default):
+            continue
+        if isinstance(value, bool):
+            words.append(flag if value else option.secondary_opts[0])
+        else:
+            values = value if isinstance(value, list | tuple) else [value]
+            words += [word for each in values for word in (flag, str(each))]
+    return well_formed(shlex.join(words))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
@@ -24,7 +24,7 @@ _CALLS, _SECONDS, _BYTES = range(3)
 _ABSENT = [0.0, 0.0, 0.0]
 
 
-def is_explainable(metric: Metric) -> bool:
+def is_explainable(metric: MeasuredMetric) -> bool:
     if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
         return False
     unit = metric.cell.description.unit
@@ -32,7 +32,12 @@ def is_explainable(metric: Metric) -> bool:
 
 
 def find_causes(
-    pool: Pool, sides: Mapping[str, Side], job: Job, metric: Metric, aim_s: float, budget: Budget
+    pool: Pool,
+    sides: Mapping[str, Side],
+    job: Job,
+    metric: MeasuredMetric,
+    aim_s: float,
+    budget: Budget,
 ) -> tuple[Cause, ...]:
     """Aims to take `aim_s`, and gives up with the budget. A failure costs only the causes."""
     profiles: dict[str, list[Costs]] = {BASE: [], HEAD: []}
@@ -53,7 +58,7 @@ def find_causes(
 def _profile(
     workers: Sequence[Worker],
     job: Job,
-    metric: Metric,
+    metric: MeasuredMetric,
     aim: Budget,
     budget: Budget,
     profiles: dict[str, list[Costs]],

@@ -9,7 +9,7 @@ import msgspec
 from stepwatch.config.quantities import count
 from stepwatch.config.settings import Settings
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.results.comparison import Interval, Result
 from stepwatch.stats.paired.estimate import Estimate
@@ -32,21 +32,21 @@ class Judge:
         self._jobs = {metric: job for job in jobs for metric in job.metrics}
         self._rules = {m: settings.rule_for(m.name, m.cell.description.entry) for m in self._jobs}
 
-    def criteria(self, metric: Metric) -> Criteria:
+    def criteria(self, metric: MeasuredMetric) -> Criteria:
         rule = self._rules[metric]
         deterministic = metric.cell.description.deterministic
         return Criteria(rule.better, rule.threshold, rule.tolerance, deterministic)
 
-    def judgement(self, metric: Metric) -> Judgement:
+    def judgement(self, metric: MeasuredMetric) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.
         tested = sum(not other.problems for other in self._rules)
         return judge(metric.pairs, self.criteria(metric), tested * self._parts)
 
-    def need(self, metric: Metric) -> float:
+    def need(self, metric: MeasuredMetric) -> float:
         return self.judgement(metric).need
 
-    def result(self, metric: Metric) -> Result:
-        rule = self._rules[metric]
+    def result(self, metric: MeasuredMetric) -> Result:
+        rule, settings = self._rules[metric], self._settings
         found = (
             self._incomplete(metric)
             if metric.problems or not metric.pairs
@@ -54,8 +54,9 @@ class Judge:
         )
         gating = {
             Verdict.REGRESSED: True,
-            Verdict.BROKEN: not _base_is_broken_too(metric),
-            Verdict.INCONCLUSIVE: self._settings.fail_on_inconclusive,
+            Verdict.BROKEN: settings.fail_on_broken or not _base_is_broken_too(metric),
+            Verdict.INCONCLUSIVE: settings.fail_on_inconclusive
+            or (settings.fail_on_looks_worse and found.looks_worse),
         }
         return msgspec.structs.replace(
             found,
@@ -69,7 +70,7 @@ class Judge:
             base_suite=self._jobs[metric].strategy.base_suite,
         )
 
-    def _paired(self, metric: Metric) -> Result:
+    def _paired(self, metric: MeasuredMetric) -> Result:
         judgement = self.judgement(metric)
         estimate = judgement.estimate
         ratio, interval, difference_interval = describe_estimate(estimate)
@@ -82,17 +83,17 @@ class Judge:
             head=estimate.head,
             difference_interval=difference_interval,
             pairs=estimate.pairs,
+            looks_worse=judgement.looks_worse,
             reason=self._jobs[metric].strategy.note or self._too_few_pairs(judgement),
         )
 
     def _too_few_pairs(self, judgement: Judgement) -> str | None:
-        low, high = judgement.estimate.bounds()
-        if not judgement.suspect or (low <= 0 <= high and judgement.estimate.pairs > 1):
+        if not judgement.looks_worse:
             return None
         pairs = judgement.estimate.pairs
         return f"it looks worse, but cannot be called so on {count(pairs, 'pair')}"
 
-    def _incomplete(self, metric: Metric) -> Result:
+    def _incomplete(self, metric: MeasuredMetric) -> Result:
         base, head = metric.problems.get(BASE), metric.problems.get(HEAD)
         verdict = judge_statuses(_status(base), _status(head))
         shown = head or base
@@ -122,6 +123,7 @@ class Judge:
             head=values.get(HEAD),
             reason=reason,
             output=(shown and shown.output) or None,
+            fixed=verdict is Verdict.NO_BASELINE and not (metric.new or (base and base.skipped)),
         )
 
 
@@ -138,7 +140,7 @@ def describe_estimate(estimate: Estimate) -> tuple[float | None, Interval | None
     return ratio, interval, _finite_interval(low - base, high - base)
 
 
-def _base_is_broken_too(metric: Metric) -> bool:
+def _base_is_broken_too(metric: MeasuredMetric) -> bool:
     """A new benchmark that fails on base only for want of the new code is no excuse for head."""
     base, head = metric.problems.get(BASE), metric.problems.get(HEAD)
     if base is None or head is None or base.skipped:
@@ -154,18 +156,3 @@ def _status(problem: Problem | None) -> Status:
     if problem is None:
         return Status.VALUE
     return Status.SKIP if problem.skipped else Status.FAILURE
-
-
-def worst_first(results: Sequence[Result]) -> list[Result]:
-    def badness(result: Result) -> tuple[bool, int, float]:
-        ranked = result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
-        size = abs(math.log(result.ratio)) if result.ratio and result.ratio > 0 else math.inf
-        return not result.fails_gate, list(Verdict).index(result.verdict), -size if ranked else 0
-
-    sources = {result.name for result in results if not result.derived_from}
-    derived: dict[str | None, list[Result]] = {}
-    for result in results:
-        source = result.derived_from if result.derived_from in sources else None
-        derived.setdefault(source, []).append(result)
-    ordered = sorted(derived.get(None, []), key=badness)
-    return [row for result in ordered for row in (result, *derived.get(result.name, []))]

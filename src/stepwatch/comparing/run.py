@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from stepwatch.comparing.causes import MOST_EXPLAINING_S, find_causes, is_explainable
-from stepwatch.comparing.judging import Judge, worst_first
+from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import some_of
 from stepwatch.environments.asv_env import open_repository
@@ -17,14 +17,14 @@ from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
-from stepwatch.results.comparison import Comparison, Result
+from stepwatch.results.comparison import Comparison, Result, worst_first
 from stepwatch.results.machine import describe_machine
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -42,7 +42,7 @@ class CompareRequest:
 
 
 def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
-    began, budget = time.monotonic(), Budget(config.settings.budget)
+    began, budget = time.monotonic(), Budget(config.settings.budget_s)
     repository = open_repository(config)
     base, head = _revisions(config, repository, request)
     with open_session(
@@ -68,7 +68,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             base_versions=pairing.catalogs[BASE].versions,
             head_versions=pairing.catalogs[HEAD].versions,
             launch_method="fork" if session.launcher.forks else "spawn",
-            budget_s=float(config.settings.budget),
+            budget_s=config.settings.budget_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
             notes=tuple(_notes(pairing, request.session)),
         )
@@ -91,9 +91,9 @@ def _revisions(
 def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> list[Result]:
     session = pairing.session
     judge = Judge(jobs, session.config.settings, request.parts)
-    explaining_s = min(MOST_EXPLAINING_S, session.config.settings.budget * _EXPLAINING_SHARE)
+    explaining_s = min(MOST_EXPLAINING_S, session.config.settings.budget_s * _EXPLAINING_SHARE)
 
-    def wants_afterwards_s(metric: Metric) -> float:
+    def wants_afterwards_s(metric: MeasuredMetric) -> float:
         wanted = request.explain and is_explainable(metric)
         return explaining_s * (wanted and judge.judgement(metric).verdict is Verdict.REGRESSED)
 
@@ -110,7 +110,9 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
     return list(results.values())
 
 
-def _regressed(jobs: Iterable[Job], results: dict[Metric, Result]) -> list[tuple[Job, Metric]]:
+def _regressed(
+    jobs: Iterable[Job], results: dict[MeasuredMetric, Result]
+) -> list[tuple[Job, MeasuredMetric]]:
     """What is worth profiling, worst first."""
     found = {
         metric.name: (job, metric)
@@ -132,6 +134,7 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
                 f'"build": false under "stepwatch" in asv.conf.json.\n{head.build_problem.output}'
             )
         return
+    strict = pairing.session.config.settings.fail_on_broken
     for module, problem in pairing.catalogs[HEAD].failed_modules.items():
         name = module_label(module)
         if module in listed or not selection.matches(name):
@@ -140,7 +143,7 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
         yield Result(
             name=name,
             verdict=Verdict.SKIPPED if problem.skipped else Verdict.BROKEN,
-            fails_gate=not on_base_too and not problem.skipped,
+            fails_gate=(strict or not on_base_too) and not problem.skipped,
             reason=f"cannot be imported{' on either side' * on_base_too}: {problem.reason}",
             output=problem.output or None,
         )

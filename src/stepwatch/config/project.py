@@ -12,6 +12,7 @@ from typing import Any, Self
 import msgspec
 import pyjson5
 
+from stepwatch.config.quantities import SecondsOrZero
 from stepwatch.config.settings import Fraction, Seconds, Settings, read_settings
 from stepwatch.errors import UserError
 from stepwatch.text import decode_json
@@ -97,12 +98,19 @@ class Config:
         """What may lie in the working tree without being uncommitted work."""
         return [*self.output_dirs, Path(sys.prefix).resolve()]
 
-    def overriding(self, *, threshold: float | None = None, budget_s: float | None = None) -> Self:
+    def overriding(
+        self,
+        *,
+        threshold: float | None = None,
+        budget_s: float | None = None,
+        overtime_s: float | None = None,
+    ) -> Self:
         """This configuration, with what was given on the command line."""
         settings = msgspec.structs.replace(
             self.settings,
             threshold=self.settings.threshold if threshold is None else Fraction(threshold),
             budget=self.settings.budget if budget_s is None else Seconds(budget_s),
+            overtime=self.settings.overtime if overtime_s is None else SecondsOrZero(overtime_s),
         )
         return replace(self, settings=settings)
 

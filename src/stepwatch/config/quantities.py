@@ -22,6 +22,10 @@ class Seconds(float):
     """Written as 90, "90s" or "1.5m"."""
 
 
+class SecondsOrZero(float):
+    """Written as a duration, or as 0."""
+
+
 def parse_fraction(value: object) -> float:
     """Read `0.02` or `2%`. Raises ValueError with the likely fix."""
     match = re.fullmatch(rf"({_NUMBER})\s*(%?)", str(value).strip().lower())

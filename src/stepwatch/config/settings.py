@@ -13,13 +13,15 @@ import msgspec
 
 from stepwatch.config.quantities import Fraction as Fraction
 from stepwatch.config.quantities import Seconds as Seconds
-from stepwatch.config.quantities import parse_duration_s, parse_fraction
+from stepwatch.config.quantities import SecondsOrZero, parse_duration_s, parse_fraction
 from stepwatch.config.service import Runner, Service, check_runners
 from stepwatch.errors import UserError
 from stepwatch.patterns import NOT_A_PATTERN, Patterns
 from stepwatch.stats.direction import Better, default_better
 
 DEFAULT_RESULTS_BRANCH = "stepwatch-results"
+DEFAULT_BUDGET_S = 120.0
+DEFAULT_OVERTIME_S = 780.0
 
 Record = TypeVar("Record")
 
@@ -54,8 +56,11 @@ class Override(msgspec.Struct, frozen=True):
 
 class Settings(msgspec.Struct, frozen=True):
     threshold: Fraction = Fraction(0.02)
-    budget: Seconds = Seconds(120)
+    budget: Seconds | None = None
+    overtime: SecondsOrZero | None = None
     fail_on_inconclusive: bool = False
+    fail_on_looks_worse: bool = False
+    fail_on_broken: bool = False  # even where base is broken too
     one_at_a_time: bool = False
     environment: str | None = None
     link: tuple[str, ...] = ()
@@ -76,6 +81,17 @@ class Settings(msgspec.Struct, frozen=True):
             path = PurePosixPath(entry)
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
                 raise ValueError(f'"link" takes paths inside the repository, not {entry!r}')
+
+    @property
+    def budget_s(self) -> float:
+        return float(self.budget or DEFAULT_BUDGET_S)
+
+    @property
+    def overtime_s(self) -> float:
+        """A budget that the user has set is a hard limit, unless they grant overtime as well."""
+        if self.overtime is not None:
+            return float(self.overtime)
+        return 0.0 if self.budget else DEFAULT_OVERTIME_S
 
     def rules_matching(self, name: str) -> set[str]:
         """The `match` of each rule that applies."""
@@ -137,6 +153,9 @@ def _read_quantity(kind: type, value: object) -> float:
         return value
     if kind is Fraction:
         return Fraction(parse_fraction(value))
+    if kind is SecondsOrZero:
+        none = re.fullmatch(r"0+(\.0*)?\s*[a-z]*", str(value).strip())
+        return SecondsOrZero(0 if none else parse_duration_s(value))
     return Seconds(parse_duration_s(value))
 
 

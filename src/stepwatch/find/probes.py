@@ -9,7 +9,7 @@ from stepwatch.find.resume import SavedSearch
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
@@ -53,7 +53,9 @@ class ValueProbes:
         pairing = Pairing(self._session, Revision(old) if old else None, Revision(new))
         return pairing, pairing.jobs([self._cell], one_suite=True)[0]
 
-    def _sample(self, old: str | None, new: str, pairs: list[Pair], enough: Enough) -> Metric:
+    def _sample(
+        self, old: str | None, new: str, pairs: list[Pair], enough: Enough
+    ) -> MeasuredMetric:
         if self._budget.is_spent:
             raise BudgetSpent
         subject = self._session.repository.subject(new)

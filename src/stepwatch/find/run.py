@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from stepwatch.comparing.causes import MOST_EXPLAINING_S, find_causes, is_explainable
-from stepwatch.comparing.judging import Judge, worst_first
+from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision
@@ -15,14 +15,14 @@ from stepwatch.find.ancestry import chain_of
 from stepwatch.find.bisection import Bisection, Located, Step
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing, suite_sources
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
-from stepwatch.results.comparison import Result
+from stepwatch.results.comparison import Result, worst_first
 from stepwatch.results.machine import describe_machine
 from stepwatch.results.search import Culprit, Outcome, Search
 from stepwatch.stats.paired.estimate import Pair, estimate_change
@@ -111,7 +111,7 @@ class _Finder:
         outcome, commits = _outcome(found, sure)
         return self._report(outcome, commits, ends, followed.name, found, culprits)
 
-    def _compare_ends(self) -> tuple[Judge, dict[Metric, Result]]:
+    def _compare_ends(self) -> tuple[Judge, dict[MeasuredMetric, Result]]:
         good, bad, notes = self._chain[0], self._chain[-1], self._saved.notes
         self._session.progress.say(f"Comparing the ends, {good[:8]} and {bad[:8]}")
         if notes.pairs:
@@ -124,7 +124,7 @@ class _Finder:
             metric.values[HEAD] = [pair.head for pair in metric.pairs]
         judge = Judge(jobs, self._session.config.settings)
 
-        def need(metric: Metric) -> float:
+        def need(metric: MeasuredMetric) -> float:
             return 0.0 if notes.followed else judge.need(metric)
 
         try:
@@ -136,7 +136,7 @@ class _Finder:
             self._saved.save()
         return judge, {metric: judge.result(metric) for metric in metrics}
 
-    def _bisection(self, judge: Judge, metric: Metric) -> tuple[ValueProbes, Bisection]:
+    def _bisection(self, judge: Judge, metric: MeasuredMetric) -> tuple[ValueProbes, Bisection]:
         setting = (self._session, metric.cell, self._saved, self._budget)
         if not metric.problems:
             probes, ends = ValueProbes(*setting), judge.judgement(metric)
@@ -208,12 +208,12 @@ class _Finder:
         )
 
 
-def _ends_differ(metric: Metric, result: Result) -> bool:
+def _ends_differ(metric: MeasuredMetric, result: Result) -> bool:
     one_end_fails = len(metric.problems) == 1 and result.verdict is not Verdict.INCONCLUSIVE
     return not metric.source and (result.verdict in _MOVED or one_end_fails)
 
 
-def _choose(results: dict[Metric, Result]) -> Metric | None:
+def _choose(results: dict[MeasuredMetric, Result]) -> MeasuredMetric | None:
     """The worst news among the benchmarks whose ends differ."""
     by_name = {metric.name: metric for metric in results}
     ordered = [by_name[row.name] for row in worst_first(list(results.values()))]

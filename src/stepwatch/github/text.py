@@ -40,8 +40,7 @@ class Cut:
         result = line.result
         if line.derived or result.verdict is Verdict.UNCHANGED:
             return self.calm
-        is_bad = result.fails_gate or result.verdict in (Verdict.BROKEN, Verdict.REGRESSED)
-        return is_bad or self.good_news
+        return result.is_bad_news or self.good_news
 
     def _trim(self, line: Line, place: int) -> Line:
         most = 8 if place < self.explained else 0

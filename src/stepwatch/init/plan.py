@@ -49,6 +49,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
         path, branch = repository.path / "asv.conf.json", likely_main_branch(repository)
         suite = _free_suite_folder(repository.path)
         settings = _start(repository, branch) | _runner_install(repository.path)
+        settings["fail_on_broken"] = True
         text = new_config(well_formed(_project_name(repository)), branch, suite, settings)
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
     config = load_config(path)
@@ -60,6 +61,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
     if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
         remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
+    settings["fail_on_broken"] = True
     text = with_settings(decode_json(config.path.read_bytes()), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
     return parse_config(text.encode(), config.path), change

@@ -18,13 +18,13 @@ _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
-class Trial:
+class ModelTrial:
     imported: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)  # why, by module
     train_step: dict[str, str] | None = None
 
 
-def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> Trial:
+def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> ModelTrial:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "trial.json")
         request = json.dumps([list(map(str, roots)), modules, str(report)])
@@ -38,7 +38,11 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> Trial:
                 stderr=subprocess.DEVNULL,
                 timeout=_TIMEOUT_S,
             )
-        return Trial(**json.loads(decode_json(report.read_bytes()))) if report.exists() else Trial()
+        return (
+            ModelTrial(**json.loads(decode_json(report.read_bytes())))
+            if report.exists()
+            else ModelTrial()
+        )
 
 
 def _main(roots: list[str], modules: list[str], report: str) -> None:

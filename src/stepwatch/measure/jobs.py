@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from stepwatch.measure.discovery import Catalog, Cell
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.outcomes import Completed, Declined, Failed, Setback
 from stepwatch.measure.pace import Pace
 from stepwatch.measure.replies import Usage
@@ -14,7 +14,7 @@ from stepwatch.measure.strategy import Strategy
 class Job:
     """Others read it. It changes only by being told how a pair ended."""
 
-    def __init__(self, metrics: Sequence[Metric], strategy: Strategy) -> None:
+    def __init__(self, metrics: Sequence[MeasuredMetric], strategy: Strategy) -> None:
         self.metrics = metrics
         self.strategy = strategy
         self.pace: Pace | None = None
@@ -43,7 +43,7 @@ class Job:
         # A fork would count the parent's libraries towards its own peak memory.
         return self.strategy.unforkable or self.cell.description.kind == "peak"
 
-    def complete(self, pair: Completed, metrics: Sequence[Metric]) -> None:
+    def complete(self, pair: Completed, metrics: Sequence[MeasuredMetric]) -> None:
         self.pace, self.usage = pair.pace, pair.usage
         self.durations_s.append(pair.took_s)
         for metric in metrics:
@@ -80,9 +80,10 @@ def plan_jobs(
 ) -> list[Job]:
     known = base_own.cells
     metrics = {
-        cell.name: Metric(cell, new=bool(known) and cell.name not in known) for cell in cells
+        cell.name: MeasuredMetric(cell, new=bool(known) and cell.name not in known)
+        for cell in cells
     }
-    groups: dict[str, list[Metric]] = {}
+    groups: dict[str, list[MeasuredMetric]] = {}
     for metric in metrics.values():
         sources = (metrics[name] for name in metric.cell.source_names if name in metrics)
         metric.source = next((source for source in sources if source is not metric), None)
@@ -91,7 +92,10 @@ def plan_jobs(
 
 
 def _plan(
-    metrics: Sequence[Metric], catalogs: Mapping[str, Catalog], base_own: Catalog, apart: bool
+    metrics: Sequence[MeasuredMetric],
+    catalogs: Mapping[str, Catalog],
+    base_own: Catalog,
+    apart: bool,
 ) -> Job:
     first = metrics[0].cell
     strategy = Strategy(

@@ -11,11 +11,11 @@ from stepwatch.stats.paired.estimate import Pair, summarize_turns
 
 
 @dataclass(eq=False)
-class Metric:
+class MeasuredMetric:
     """Sides are keyed by their labels."""
 
     cell: Cell
-    source: "Metric | None" = None  # the metric that this one restates
+    source: "MeasuredMetric | None" = None  # the metric that this one restates
     pairs: list[Pair] = field(default_factory=list)
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.outcomes import Completed, Failed, OutOfTime
 from stepwatch.measure.pair import PairRun
 from stepwatch.measure.pool import Pool
@@ -16,7 +16,7 @@ from stepwatch.progress import Progress
 _FEW_PAIRS = 4  # a job with fewer can hardly be decided, so it counts as urgent
 _URGENT = 4.0
 
-Needs = Mapping[Metric, float]
+Needs = Mapping[MeasuredMetric, float]
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Goal:
     """What the pairs are taken for."""
 
     # How much a metric that has pairs needs more of them: 0 when it has enough, and 1 as a rule.
-    need: Callable[[Metric], float]
+    need: Callable[[MeasuredMetric], float]
     # The time that a metric will want once sampling is over.
-    wants_afterwards_s: Callable[[Metric], float] = lambda metric: 0.0
+    wants_afterwards_s: Callable[[MeasuredMetric], float] = lambda metric: 0.0
 
 
 class Scheduler:
@@ -59,7 +59,7 @@ class Scheduler:
 
     def _needs(self, job: Job) -> Needs:
         """The job's metrics that are still open."""
-        needs: dict[Metric, float] = {}
+        needs: dict[MeasuredMetric, float] = {}
         for metric in sorted(job.metrics, key=lambda metric: metric.source is not None):
             if metric.lacks(BASE) or metric.lacks(HEAD):
                 needs[metric] = 1.0
@@ -81,7 +81,7 @@ class Scheduler:
         left_s = self._left_s
         return min((job for job in waiting if job.next_pair_s < left_s), key=rank, default=None)
 
-    def _run_pair(self, job: Job, metrics: Sequence[Metric]) -> None:
+    def _run_pair(self, job: Job, metrics: Sequence[MeasuredMetric]) -> None:
         sides = [
             side
             for label, side in self._sides.items()

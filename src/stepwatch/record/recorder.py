@@ -10,7 +10,7 @@ from stepwatch.history.storage.write import Measured, NoValue, ResultStore, Samp
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import Metric
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
@@ -47,8 +47,8 @@ class Recorder:
             return Recorded(commit, built=False, failures={"build": problem.output})
 
         restarted = sum(map(self._anchors.was_edited, cells)) if self._anchors else 0
-        cut_short = budget.left_s < session.config.settings.budget
-        jobs = self._measure(commit, cells, budget.part(session.config.settings.budget), budget)
+        cut_short = budget.left_s < session.config.settings.budget_s
+        jobs = self._measure(commit, cells, budget.part(session.config.settings.budget_s), budget)
         metrics = {
             metric: job for group in jobs.values() for job in group for metric in job.metrics
         }
@@ -112,17 +112,17 @@ class Recorder:
             for group, cell in first.items()
         }
 
-    def _need(self, metric: Metric) -> float:
+    def _need(self, metric: MeasuredMetric) -> float:
         settings = self._session.config.settings
         rule = settings.rule_for(metric.name, metric.cell.description.entry)
         return need_for_precision(metric.pairs, settings.precision, rule.tolerance)
 
-    def _is_thin(self, metric: Metric, fewest_pairs: int) -> bool:
+    def _is_thin(self, metric: MeasuredMetric, fewest_pairs: int) -> bool:
         if metric.problems or metric.source:
             return metric.lacks(HEAD)
         return not metric.pairs or (len(metric.pairs) < fewest_pairs and bool(self._need(metric)))
 
-    def _write_ratios(self, commit: str, anchor: str, metrics: Sequence[Metric]) -> None:
+    def _write_ratios(self, commit: str, anchor: str, metrics: Sequence[MeasuredMetric]) -> None:
         rows = [_row(metric, anchor == commit) for metric in metrics if _has_ratio(metric)]
         versions = dict(
             self._session.catalog(self._session.install(HEAD, Revision(commit))).versions
@@ -142,7 +142,7 @@ class Recorder:
             self._anchors.add(record)
 
 
-def _count_new_skip_as_failure(metric: Metric) -> None:
+def _count_new_skip_as_failure(metric: MeasuredMetric) -> None:
     """As a comparison does. A skip on a commit older than the anchor is only a missing feature."""
     problem = metric.problems.get(HEAD)
     if problem and problem.skipped and metric.values[BASE] and BASE not in metric.problems:
@@ -151,11 +151,11 @@ def _count_new_skip_as_failure(metric: Metric) -> None:
         )
 
 
-def _has_ratio(metric: Metric) -> bool:
+def _has_ratio(metric: MeasuredMetric) -> bool:
     return len(metric.pairs) >= 2 and not metric.problems
 
 
-def _row(metric: Metric, against_itself: bool) -> AnchorRow:
+def _row(metric: MeasuredMetric, against_itself: bool) -> AnchorRow:
     estimate = estimate_change(metric.pairs)
     ratio, error = None, None
     if estimate.relative:
@@ -168,14 +168,14 @@ def _row(metric: Metric, against_itself: bool) -> AnchorRow:
     )
 
 
-def _outcome(metric: Metric, job: Job) -> Samples | NoValue:
+def _outcome(metric: MeasuredMetric, job: Job) -> Samples | NoValue:
     """One sample for each process, since samples of one process are not independent."""
     if problem := metric.problems.get(HEAD):
         return NoValue.SKIPPED if problem.skipped else NoValue.FAILED
     return Samples(metric.values[HEAD], job.pace.number if job.pace else 1)
 
 
-def _by_benchmark(outcomes: Mapping[Metric, Samples | NoValue]) -> list[Measured]:
+def _by_benchmark(outcomes: Mapping[MeasuredMetric, Samples | NoValue]) -> list[Measured]:
     grouped: dict[str, tuple[Cell, dict[int, Samples | NoValue]]] = {}
     for metric, outcome in outcomes.items():
         cell = metric.cell

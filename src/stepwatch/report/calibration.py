@@ -9,12 +9,11 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 
-from stepwatch.calibrate.run import CONFIDENCE
 from stepwatch.config.quantities import count, some_of
 from stepwatch.report.terminal import print_facts
 from stepwatch.report.units import format_value
 from stepwatch.report.wording import describe_machine, describe_revision, one_line
-from stepwatch.results.calibration import Calibration, Sensitivity, Suggestion
+from stepwatch.results.calibration import CONFIDENCE, Calibration, Sensitivity, Suggestion
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
 from stepwatch.stats.power.simulation import SETTLED_SHARE
 

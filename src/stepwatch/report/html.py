@@ -1,5 +1,7 @@
 """A comparison as one self-contained HTML file, each interval drawn against its threshold."""
 
+import base64
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from stepwatch.report import wording
 from stepwatch.report.units import format_value
 from stepwatch.results.comparison import Result
 
+_MOST_UNFOLDED = 12  # unchanged rows
 _WIDEST_AXIS = 200  # thresholds to either side; a larger change runs off the end
 
 
@@ -33,8 +36,32 @@ def render_page(page: wording.Page) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    rows = zip(page.lines, gauges([line.result for line in page.lines]), strict=True)
-    return environment.get_template("comparison.html").render(page=page, rows=list(rows))
+    drawn = gauges([line.result for line in page.lines])
+    gauge_of = {id(line): gauge for line, gauge in zip(page.lines, drawn, strict=True)}
+    news, calm = (
+        [[(line, gauge_of[id(line)]) for line in group] for group in _groups(lines)]
+        for lines in page.split()
+    )
+    script = environment.get_template("comparison.js").render()
+    return environment.get_template("comparison.html").render(
+        page=page,
+        news=news,
+        calm=calm,
+        folded=len(calm) > _MOST_UNFOLDED,
+        gate_mark=wording.GATE_MARK,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _groups(lines: Sequence[wording.Line]) -> list[list[wording.Line]]:
+    """Each row, with those that are derived from it."""
+    groups: list[list[wording.Line]] = []
+    for line in lines:
+        if not (line.derived and groups):
+            groups.append([])
+        groups[-1].append(line)
+    return groups
 
 
 def gauges(results: Sequence[Result]) -> list[Gauge | None]:
@@ -65,11 +92,9 @@ def _in_thresholds(result: Result) -> tuple[float, float, float] | None:
     if result.base is None or result.head is None or result.difference_interval is None:
         return None
     changes = [result.head - result.base, *result.difference_interval]
-    margin = max(result.tolerance, result.threshold * min(abs(result.base), abs(result.head)))
-    if not wording.is_absolute(result):
+    if result.margin.relative:
         changes = [math.log(max(1 + change / result.base, 1e-300)) for change in changes]
-        margin = math.log1p(result.threshold)
-    point, low, high = (change / max(margin, 1e-300) for change in changes)
+    point, low, high = (change / max(result.margin.size, 1e-300) for change in changes)
     return point, low, high
 
 

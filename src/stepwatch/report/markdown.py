@@ -7,8 +7,7 @@ nowhere and break no table.
 import re
 from collections.abc import Iterable, Sequence
 
-from stepwatch.report.wording import Line, Page, one_line
-from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.report.wording import GATE_MARK, Line, Page, one_line
 
 _HEADINGS = (
     "| Verdict | Benchmark | Base | Head | Change | 95% interval |\n|---|---|--:|--:|--:|---|"
@@ -32,18 +31,18 @@ def folded(summary: str, body: str) -> str:
 
 
 def render_page(page: Page) -> str:
-    sources = (line.result for line in page.lines if not line.derived)
-    quiet = {result.name for result in sources if result.verdict is Verdict.UNCHANGED}
-    calm = [line for line in page.lines if {line.result.derived_from, line.result.name} & quiet]
-    news = [line for line in page.lines if not {line.result.derived_from, line.result.name} & quiet]
+    news, calm = page.split()
     blocks = [f"### {page.headline}", table(news), *details(news)]
     blocks += [f"> **Note:** {code(note)}" for note in page.notes]
     if calm:
-        blocks.append(folded(f"{len(quiet)} unchanged", "\n\n".join([table(calm), *details(calm)])))
+        unchanged = sum(not line.derived for line in calm)
+        blocks.append(folded(f"{unchanged} unchanged", "\n\n".join([table(calm), *details(calm)])))
     if skips := page.skips:
         listed = (f"- {code(why)}: {', '.join(map(code, names))}" for why, names in skips.items())
         blocks.append(folded(f"{sum(map(len, skips.values()))} skipped", "\n".join(listed)))
     blocks.append(fact_list(page.facts))
+    if page.reproduce:
+        blocks += ["To reproduce this:", code_block(page.reproduce)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -72,7 +71,7 @@ def details(lines: Iterable[Line]) -> list[str]:
 
 def _row(line: Line) -> str:
     name = code(line.name, in_table=True)
-    verdict = f"**{line.verdict}**" if line.result.fails_gate else line.verdict
+    verdict = f"**{line.verdict}**, {GATE_MARK}" if line.result.fails_gate else line.verdict
     figures = (line.base, line.head, line.change, line.interval)
     cells = [
         *(("", f"└ {name}") if line.derived else (verdict, name)),

@@ -11,7 +11,7 @@ from stepwatch.stats.paired.verdict import Verdict
 _MOST_SUSPECTS = 12
 
 
-def search_page(search: Search) -> Page:
+def search_page(search: Search, reproduce: str = "") -> Page:
     followed = [result for result in search.ends if result.name == search.benchmark]
     shown = [r for r in search.ends if not r.derived_from and r.verdict is not Verdict.SKIPPED]
     if followed:
@@ -27,6 +27,7 @@ def search_page(search: Search) -> Page:
         [*map(_culprit_line, search.culprits), *lines],
         {},
         [one_line(note) for note in search.notes],
+        one_line(reproduce),
     )
 
 

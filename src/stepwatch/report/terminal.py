@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stepwatch.config.quantities import count
-from stepwatch.report.wording import Line, Page
+from stepwatch.report.wording import GATE_MARK, Line, Page
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -41,7 +41,8 @@ def print_page(page: Page, console: Console) -> None:
         console.print(f"Not reached: {', '.join(line.name for line in unreached)}\n", style="dim")
         print_table([line for line in page.lines if not _is_unreached(line.result)], console)
         what = f"the {len(unreached):,} listed above the table"
-        console.print(f"? inconclusive  {what}: the budget ran out first", style="yellow")
+        mark = f"  ◀ {GATE_MARK}" * any(line.result.fails_gate for line in unreached)
+        console.print(f"? inconclusive  {what}: the budget ran out first{mark}", style="yellow")
     for reason, names in page.skips.items():
         what = names[0] if len(names) == 1 else count(len(names), "benchmark")
         console.print(f"– skipped  {what}: {reason}", style="dim")
@@ -78,7 +79,10 @@ def print_table(lines: Sequence[Line], console: Console) -> None:
             console.print(_row(_cells(line), widths, ""), style="dim")
         else:
             source = line
-            console.print(_row(_cells(line), widths, _STYLES.get(line.result.verdict, "")))
+            row = _row(_cells(line), widths, _STYLES.get(line.result.verdict, ""))
+            if line.result.fails_gate:
+                row.append(f"  ◀ {GATE_MARK}", "bold red")
+            console.print(row)
         if following is None or not following.derived:
             _print_details(source, console, shown)
 

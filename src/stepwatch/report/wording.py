@@ -2,18 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from stepwatch.config.quantities import count
+from stepwatch.report.headline import headline, tally, verdict_word
 from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.results.comparison import Cause, Comparison, Machine, Result
 from stepwatch.stats.paired.verdict import Verdict
 
-SYMBOLS = {
-    Verdict.BROKEN: "✗",
-    Verdict.REGRESSED: "✗",
+Tone = Literal["neutral", "bad", "unsure"]
+
+GATE_MARK = "fails the gate"
+_SYMBOLS = {  # a row that fails the gate has a cross instead
+    Verdict.BROKEN: "!",
+    Verdict.REGRESSED: "!",
     Verdict.INCONCLUSIVE: "?",
     Verdict.IMPROVED: "✓",
     Verdict.NO_BASELINE: "+",
@@ -40,7 +44,9 @@ class Line:
 
     @property
     def verdict(self) -> str:
-        return f"{SYMBOLS[self.result.verdict]} {self.result.verdict}"
+        result = self.result
+        symbol = "✗" if result.fails_gate else "✓" if result.fixed else _SYMBOLS[result.verdict]
+        return f"{symbol} {verdict_word(result)}"
 
 
 @dataclass(frozen=True)
@@ -49,22 +55,34 @@ class Page:
 
     command: str
     headline: str
-    tone: Literal["neutral", "bad", "unsure"]
+    tone: Tone
     facts: Sequence[tuple[str, str]]
     lines: Sequence[Line]
     skips: Mapping[str, Sequence[str]]
     notes: Sequence[str]
+    reproduce: str = ""  # the command that gives this report again
+
+    def split(self) -> tuple[list[Line], list[Line]]:
+        """The news, and the unchanged rows. Each takes its derived rows along."""
+        sources = (line.result for line in self.lines if not line.derived)
+        quiet = {result.name for result in sources if result.verdict is Verdict.UNCHANGED}
+        news: list[Line] = []
+        calm: list[Line] = []
+        for line in self.lines:
+            (calm if {line.result.derived_from, line.result.name} & quiet else news).append(line)
+        return news, calm
 
 
-def page(comparison: Comparison) -> Page:
+def page(comparison: Comparison, reproduce: str = "") -> Page:
     return Page(
         "compare",
-        headline(comparison),
-        "neutral" if not comparison.exit_code else "bad" if comparison.exit_code == 1 else "unsure",
+        _headline(comparison),
+        _tone(comparison),
         facts(comparison),
         lines(comparison),
         skips(comparison),
         notes(comparison),
+        one_line(reproduce),
     )
 
 
@@ -77,25 +95,17 @@ def one_line(text: str) -> str:
     return printable(text.replace("\n", " ").replace("\t", " "))
 
 
-def headline(comparison: Comparison) -> str:
+def _headline(comparison: Comparison) -> str:
     if comparison.exit_code == 2:
-        opening = "Nothing was measured"
-    elif comparison.exit_code == 1:
-        opening = "Failed"
-    elif any(r.verdict in (Verdict.REGRESSED, Verdict.BROKEN) for r in comparison.primary_results):
-        opening = "Passed"
-    elif any(r.verdict is Verdict.INCONCLUSIVE for r in comparison.primary_results):
-        opening = "No regression found, but not everything was decided"
-    elif all(result.pairs == 0 for result in comparison.results):
-        opening = "Nothing to compare with"
-    else:
-        opening = "No regression"
-    return f"{opening}: {tally(comparison.primary_results)}"
+        return f"Nothing was measured: {tally(comparison.primary_results)}"
+    return headline(comparison.primary_results)
 
 
-def tally(results: Iterable[Result]) -> str:
-    counts = Counter(result.verdict for result in results)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+def _tone(comparison: Comparison) -> Tone:
+    if comparison.exit_code == 1:
+        return "bad"
+    doubtful = any(result.is_bad_news for result in comparison.primary_results)
+    return "unsure" if doubtful or comparison.exit_code else "neutral"
 
 
 def why_nothing_was_measured(comparison: Comparison) -> str:
@@ -165,10 +175,7 @@ def line(result: Result, derived: bool = False) -> Line:
 
 def is_absolute(result: Result) -> bool:
     """Whether a percentage would mislead: near zero, across it, or below it."""
-    if result.base is None or result.head is None:
-        return False
-    smaller = min(result.base, result.head)
-    return smaller <= 0 or result.tolerance > result.threshold * smaller
+    return result.base is not None and result.head is not None and not result.margin.relative
 
 
 def describe_cause(cause: Cause) -> str:
@@ -195,12 +202,17 @@ def facts(comparison: Comparison) -> list[tuple[str, str]]:
         else f"{name} {base[name]} → {version}"
         for name, version in versions.items()
     ]
+    stretched = comparison.overtime_s and comparison.elapsed_s > comparison.budget_s
+    more = f", which may stretch by {comparison.overtime_s:g} s" if stretched else ""
     pairs = [
         ("base", describe_revision(comparison.base, comparison.base_subject)),
         ("head", head),
         ("machine", describe_machine(comparison.machine)),
         ("versions", ", ".join(libraries) or "unknown"),
-        ("measured", f"in {comparison.elapsed_s:.0f} s of a {comparison.budget_s:g} s budget"),
+        (
+            "measured",
+            f"in {comparison.elapsed_s:.0f} s of a {comparison.budget_s:g} s budget{more}",
+        ),
     ]
     return [(label, one_line(text)) for label, text in pairs]
 

@@ -8,6 +8,8 @@ from stepwatch.results.comparison import Machine
 
 State = Literal["noisy", "exact", "derived", "unknown", "broken", "skipped"]
 
+CONFIDENCE = 0.95  # of the bound on the false-alarm rate
+
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
     """One real comparison of the code with itself. Derived metrics are left out."""

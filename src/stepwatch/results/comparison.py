@@ -1,11 +1,13 @@
 """The result of a comparison: the one model behind the terminal, JSON, Markdown and HTML."""
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
 from stepwatch.stats.direction import Better
-from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.stats.paired.verdict import Margin, Verdict, margin_at
 
 Interval = tuple[float, float]
 
@@ -42,6 +44,20 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None = None
     output: str | None = None
     causes: tuple[Cause, ...] = ()
+    looks_worse: bool = False  # inconclusive, with an estimate beyond the threshold
+    fixed: bool = False  # no-baseline, because base fails and head repairs it
+
+    @property
+    def is_bad_news(self) -> bool:
+        bad = self.verdict in (Verdict.BROKEN, Verdict.REGRESSED)
+        return bad or self.looks_worse or self.fails_gate
+
+    @property
+    def margin(self) -> Margin:
+        """The smallest change that matters."""
+        smaller = min(self.base or 0.0, self.head or 0.0, key=abs)
+        positive = (self.base or 0) > 0 and (self.head or 0) > 0
+        return margin_at(abs(smaller), self.threshold, self.tolerance, relative=positive)
 
 
 class Machine(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +84,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     head_versions: dict[str, str]
     launch_method: Literal["fork", "spawn"]
     budget_s: float
+    overtime_s: float = 0.0  # allowed beyond the budget, for costly set-ups and what looks worse
     elapsed_s: float
     notes: tuple[str, ...] = ()
 
@@ -89,3 +106,19 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
         if not measured and all(result.verdict is not Verdict.BROKEN for result in failed):
             return 2
         return 1 if failed else 0
+
+
+def worst_first(results: Sequence[Result]) -> list[Result]:
+    def badness(result: Result) -> tuple[bool, int, bool, float]:
+        ranked = result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+        size = abs(math.log(result.ratio)) if result.ratio and result.ratio > 0 else math.inf
+        place = list(Verdict).index(result.verdict)
+        return not result.fails_gate, place, not result.looks_worse, -size if ranked else 0
+
+    sources = {result.name for result in results if not result.derived_from}
+    derived: dict[str | None, list[Result]] = {}
+    for result in results:
+        source = result.derived_from if result.derived_from in sources else None
+        derived.setdefault(source, []).append(result)
+    ordered = sorted(derived.get(None, []), key=badness)
+    return [row for result in ordered for row in (result, *derived.get(result.name, []))]

@@ -13,7 +13,7 @@ from stepwatch.workloads.training import Training
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     """A fresh seeded model's first gradient, and its losses from there on."""
 
     dtype: str
@@ -34,7 +34,7 @@ class Agreement:
         return math.isfinite(self.curve_error) and math.isfinite(self.gradient_error)
 
 
-def agreement(run: Run, reference: Run) -> Agreement:
+def agreement(run: TrainingRun, reference: TrainingRun) -> Agreement:
     gaps = [loss - exact for loss, exact in zip(run.losses, reference.losses, strict=True)]
     # `max` would pass over a NaN.
     curve_error = max(map(abs, gaps)) if all(map(math.isfinite, gaps)) else math.nan
@@ -101,10 +101,10 @@ class DtypeParity(Training):
         self._steps_taken += 1
         return sample | {"step_time": step_s, "steps_per_s": 1 / step_s}
 
-    def reference(self) -> Run:
+    def reference(self) -> TrainingRun:
         return self._once("reference", self._run_reference)
 
-    def agreement(self, reference: Run | None = None) -> Agreement:
+    def agreement(self, reference: TrainingRun | None = None) -> Agreement:
         """Pass another cell's `reference()` to save running it again."""
         return self._once(
             "agreement", lambda: agreement(self._run(), reference or self.reference())
@@ -133,19 +133,19 @@ class DtypeParity(Training):
                 )
         return None
 
-    def _run_reference(self) -> Run:
+    def _run_reference(self) -> TrainingRun:
         try:
             self._on_cpu._apply_precision()
             return self._on_cpu._run()
         finally:
             self._apply_precision()
 
-    def _run(self) -> Run:
+    def _run(self) -> TrainingRun:
         trainer = self._fresh_trainer()
         dtype = self._dtype_in_use(trainer, self._shared_batch(0))
         gradients = trainer.gradients(self._shared_batch(0))
         losses = [self._step(trainer, index)[1] for index in range(self.loss_steps)]
-        return Run(dtype, losses, gradients)
+        return TrainingRun(dtype, losses, gradients)
 
     def _fresh_trainer(self) -> Trainer:
         self._on_cpu.runtime.seed(self.seed)

@@ -9,6 +9,7 @@ from stepwatch.github.pull_request.outcome import Outcome, RunnerOutcome
 from stepwatch.github.text import Cut, fitted
 from stepwatch.history.findings import bench_pattern
 from stepwatch.report import wording
+from stepwatch.report.headline import headline, tally
 from stepwatch.report.markdown import code, code_block, folded, render_page
 from stepwatch.results.comparison import Comparison
 from stepwatch.stats.paired.verdict import Verdict
@@ -20,25 +21,14 @@ _MOST_EDITS = 10
 
 def title(outcome: Outcome) -> str:
     results = [row for r in outcome.runners if r.comparison for row in r.comparison.primary_results]
-    failing = wording.tally(row for row in results if row.fails_gate)
+    failing = tally(row for row in results if row.fails_gate)
     lost = count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
     gaps = f"{lost} did not measure" if any(r.is_incomplete for r in outcome.runners) else ""
     if outcome.is_waiting:
         return f"Measuring: {failing} so far" if outcome.is_worse else "Measuring"
     if outcome.exit_code == 2:
         return f"Incomplete: {gaps}"
-    if outcome.is_worse:
-        opening = f"{'Accepted' if outcome.is_accepted else 'Failed'}: {failing}"
-    elif noted := wording.tally(
-        r for r in results if r.verdict in (Verdict.BROKEN, Verdict.REGRESSED)
-    ):
-        opening = f"Passed, with {noted} outside the gate"
-    elif undecided := sum(row.verdict is Verdict.INCONCLUSIVE for row in results):
-        opening = f"No regression found, but {undecided} inconclusive"
-    elif all(row.pairs == 0 for row in results):
-        opening = "Nothing to compare with"
-    else:
-        opening = "No regression"
+    opening = headline(results, accepted=outcome.is_accepted)
     return f"{opening}; {gaps}" if gaps else opening
 
 
@@ -86,7 +76,7 @@ def _overview(outcome: Outcome) -> str:
 
 
 def _status(outcome: RunnerOutcome) -> str:
-    said = [wording.tally(outcome.comparison.primary_results)] if outcome.comparison else []
+    said = [tally(outcome.comparison.primary_results)] if outcome.comparison else []
     sharded = outcome.runner.shards > 1
     for lost in outcome.lost[:3]:
         which = f"shard {lost.part.shard} " if sharded else ""
@@ -104,10 +94,8 @@ def _section(outcome: RunnerOutcome, page: wording.Page, comparison: Comparison)
     name = outcome.runner.name
     # One shard's good news is not the runner's.
     partial = outcome.lost or outcome.is_waiting
-    headline = (
-        f"Incomplete: {wording.tally(comparison.primary_results)}" if partial else page.headline
-    )
-    body = render_page(replace(page, headline=f"{code(name)} · {headline}")).rstrip()
+    summary = f"Incomplete: {tally(comparison.primary_results)}" if partial else page.headline
+    body = render_page(replace(page, headline=f"{code(name)} · {summary}")).rstrip()
     if outcome.is_worse:
         return f"{body}\n\nTo reproduce it:\n\n{code_block(_command(outcome, comparison))}"
     quiet = all(

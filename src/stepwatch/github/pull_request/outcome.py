@@ -8,11 +8,10 @@ from typing import Literal
 
 import msgspec
 
-from stepwatch.comparing.judging import worst_first
 from stepwatch.config.service import Runner
 from stepwatch.github.pull_request.acceptance import Labelling
 from stepwatch.github.pull_request.collecting import PartStatus
-from stepwatch.results.comparison import Comparison
+from stepwatch.results.comparison import Comparison, worst_first
 from stepwatch.stats.paired.verdict import Verdict
 
 Conclusion = Literal["success", "neutral", "failure"]

@@ -14,7 +14,10 @@ from stepwatch.git import GitError
 from stepwatch.github.job import ActionsJob, variable
 
 HOSTED = Runner("github-hosted", ("ubuntu-latest",))
-_GATE = ("threshold", "budget", "fail_on_inconclusive", "rules", "runners", "github")
+_GATE = (
+    *("threshold", "budget", "overtime", "rules", "runners", "github"),
+    *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken"),
+)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from typing import NamedTuple
 
 from stepwatch.stats.direction import Better
 from stepwatch.stats.paired.estimate import Estimate, Pair, estimate_change
 from stepwatch.stats.paired.sequential import evidence_above_zero, fewest_pairs
 
 FALSE_ALARM_RATE = 0.01  # for a whole comparison
+_LEANING = 0.8  # the confidence at which an undecided change is said to look worse
 _CLEARLY = 1.5  # times the threshold: no longer a change that may go either way
 _ROUNDING = 1e-9  # 100 to 102 reaches a threshold of 2%, whatever the logarithm's last bit says
 
@@ -43,6 +45,20 @@ class Criteria:
     deterministic: bool = False
 
 
+class Margin(NamedTuple):
+    """The smallest change that matters: a log ratio where `relative`, or else a difference."""
+
+    size: float
+    relative: bool
+
+
+def margin_at(level: float, threshold: float, tolerance: float, relative: bool = True) -> Margin:
+    """`level` is the smaller side's size. Where the tolerance is wider, it decides."""
+    if relative and tolerance <= threshold * level:
+        return Margin(math.log1p(threshold), True)
+    return Margin(max(tolerance, threshold * level), False)
+
+
 @dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
@@ -50,6 +66,12 @@ class Judgement:
     margin: float  # the smallest change that matters, on the estimate's scale
     settled: bool  # whether more measuring would be wasted
     suspect: bool = False  # undecided, but so far it looks like a regression
+
+    @property
+    def looks_worse(self) -> bool:
+        """A suspect whose interval does not lean the other way as well."""
+        low, high = self.estimate.bounds(_LEANING)
+        return self.suspect and (self.estimate.pairs < 2 or not low <= 0 <= high)
 
     @property
     def need(self) -> float:
@@ -71,12 +93,10 @@ def judge_statuses(base: Status, head: Status) -> Verdict | None:
 def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Judgement:
     """Judge one of `benchmarks` metrics. It may be called again after every new pair."""
     size = statistics.median(min(abs(pair[0]), abs(pair[1])) for pair in pairs)
-    estimate = estimate_change(pairs, absolute=criteria.tolerance > criteria.threshold * size)
-    if estimate.relative:
-        margin = math.log1p(criteria.threshold)
-    else:
-        smaller = min(abs(estimate.base), abs(estimate.head))
-        margin = max(criteria.tolerance, criteria.threshold * smaller)
+    limits = (criteria.threshold, criteria.tolerance)
+    estimate = estimate_change(pairs, absolute=not margin_at(size, *limits).relative)
+    level = size if estimate.relative else min(abs(estimate.base), abs(estimate.head))
+    margin = margin_at(level, *limits, relative=estimate.relative).size
 
     distance = abs(estimate.change)
     # The threshold is the smallest change that matters, the tolerance the largest that does not.
