@@ -25,7 +25,7 @@ from stepwatch.history.table import load_history
 from tests.history.stores import commit_named, record
 from tests.repos import Repo
 
-PRELOADED = ("report.recording", "site.publish", "report.search", "find.run")
+PRELOADED = ("record.summary", "site.publish", "report.search", "find.run")
 SUITE = "import built\ndef track_cost(): return built.COST\ntrack_cost.deterministic = True"
 MARK = "KILL_TRIALS_FOLDER"
 PATIENCE_S = 120

@@ -61,8 +61,8 @@ def run(
     from stepwatch.measure.session import SessionOptions
     from stepwatch.record.outcome import fails_gate, new_changes
     from stepwatch.record.run import RunRequest, record_history
+    from stepwatch.record.summary import print_summary
     from stepwatch.report.progress import progress_on_stderr
-    from stepwatch.report.recording import print_summary
 
     session = SessionOptions(environment, None, launch_method, one_at_a_time)
     request = RunRequest(span, Selection(bench or ()), budget_s, machine, sync, anchor, session)

@@ -10,9 +10,9 @@ from stepwatch.errors import UserError
 from stepwatch.measure.selection import Selection
 from stepwatch.record.outcome import new_changes
 from stepwatch.record.run import RunRequest, record_history
+from stepwatch.record.summary import print_summary
 from stepwatch.report import forms, wording
 from stepwatch.report.progress import progress_on_stderr
-from stepwatch.report.recording import print_summary
 from stepwatch.report.terminal import make_console
 from stepwatch.site.publish import publish
 
