@@ -172,7 +172,7 @@ def test_the_first_benchmark_goes_as_shown(followed):
     assert real.startswith(shown.partition("\n")[2])
 
     shown, real = printed["compare"]
-    exact_row = re.compile(r"(?m)^\S (\w+) +(\S+) .* exact$")
+    exact_row = re.compile(r"(?m)^\S (\w+) +(\S+) .* exact\b")
     assert exact_row.findall(real) == exact_row.findall(shown) != []
 
     measured = {r["name"] for r in stepwatch.load_history(repo=repo.path) if r["status"] == "ok"}

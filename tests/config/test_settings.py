@@ -80,3 +80,17 @@ def test_rules_change_the_verdicts_of_a_suite_that_is_not_edited(repo):
         "tiny": ("unchanged", False),
         "shown": ("regressed", False),
     }
+
+
+@pytest.mark.parametrize(
+    ("section", "seconds"),
+    [
+        ({}, (120, 780)),
+        ({"budget": "2m"}, (120, 0)),
+        ({"budget": "1m", "overtime": "5m"}, (60, 300)),
+        ({"overtime": 0}, (120, 0)),
+    ],
+)
+def test_a_budget_that_is_set_gets_no_overtime_unless_that_is_set_too(section, seconds):
+    settings = read_settings(section)
+    assert (settings.budget_s, settings.overtime_s) == seconds

@@ -20,10 +20,13 @@ from stepwatch.patterns import NOT_A_PATTERN, Patterns
 from stepwatch.stats.direction import Better, default_better
 
 DEFAULT_RESULTS_BRANCH = "stepwatch-results"
-DEFAULT_BUDGET_S = 120.0
 DEFAULT_OVERTIME_S = 780.0
 
 Record = TypeVar("Record")
+
+
+class _DefaultSeconds(Seconds):
+    """A duration that the user did not choose."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Override(msgspec.Struct, frozen=True):
 
 class Settings(msgspec.Struct, frozen=True):
     threshold: Fraction = Fraction(0.02)
-    budget: Seconds | None = None
+    budget: Seconds = _DefaultSeconds(120)
     overtime: SecondsOrZero | None = None
     fail_on_inconclusive: bool = False
     fail_on_looks_worse: bool = False
@@ -84,14 +87,14 @@ class Settings(msgspec.Struct, frozen=True):
 
     @property
     def budget_s(self) -> float:
-        return float(self.budget or DEFAULT_BUDGET_S)
+        return float(self.budget)
 
     @property
     def overtime_s(self) -> float:
         """A budget that the user has set is a hard limit, unless they grant overtime as well."""
         if self.overtime is not None:
             return float(self.overtime)
-        return 0.0 if self.budget else DEFAULT_OVERTIME_S
+        return DEFAULT_OVERTIME_S if isinstance(self.budget, _DefaultSeconds) else 0.0
 
     def rules_matching(self, name: str) -> set[str]:
         """The `match` of each rule that applies."""

@@ -14,7 +14,7 @@ from stepwatch.stats.paired.verdict import Verdict
 
 Tone = Literal["neutral", "bad", "unsure"]
 
-GATE_MARK = "fails the gate"
+GATE_MARK = "fails gate"
 _SYMBOLS = {  # a row that fails the gate has a cross instead
     Verdict.BROKEN: "!",
     Verdict.REGRESSED: "!",

@@ -186,7 +186,7 @@ def test_more_regressions_than_fit_are_counted(workspace, github, proposed):
     )
     report(workspace, pull)
     comment = shown(github, pull)[1]
-    kept = comment.count("| **✗ regressed**, fails the gate |")
+    kept = comment.count("| **✗ regressed**, fails gate |")
     assert kept > 700 and f"{3000 - kept:,} rows left out" in comment
 
 
