@@ -58,7 +58,7 @@ def load_history(
 
     if results_dir is None:
         project = load_config(None if repo is None else Path(repo))
-        results_dir = project.results_dir
-        if (project.locate(project.asv.repo) / ".git").exists():
-            repo = project.locate(project.asv.repo)
-    return table.load_history(results_dir, repo)
+        return table.load_history(project.results_dir, config=project)
+    is_configured = repo is not None and Path(repo, "asv.conf.json").is_file()
+    config = load_config(Path(repo)) if repo is not None and is_configured else None
+    return table.load_history(results_dir, repo, config)

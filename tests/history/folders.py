@@ -6,8 +6,10 @@ import subprocess
 import numpy as np
 
 from stepwatch.history.anchors import AnchorRecord, AnchorRow, write_anchor_record
+from stepwatch.history.changes import changes_of
 from stepwatch.history.findings import find_findings
 from stepwatch.history.read import read_history
+from stepwatch.history.standing import standing_of
 
 START_S, DAY_S = 1_700_000_000, 86_400
 COLUMNS = ["result", "params", "version", "stats_ci_99_a", "stats_ci_99_b"]
@@ -95,6 +97,10 @@ class Folder:
     def changes(self, **options):
         """Oldest first."""
         return [c for f in reversed(find_findings(self.read(**options))) for c in f.changes]
+
+    def standings(self, **options):
+        history = self.read(**options)
+        return {s: standing_of(s, changes_of(s, history), history) for s in history.series}
 
     def story(self, **options):
         """Each change as (kind, the commit's number)."""

@@ -77,6 +77,11 @@ class Config:
         return self.locate(self.asv.html_dir)
 
     @property
+    def mirror_dir(self) -> Path:
+        """Where a "repo" that is a URL is mirrored."""
+        return self.work_dir / "mirror.git"
+
+    @property
     def work_dir(self) -> Path:
         """Where our checkouts, locks and caches live. Deleting it loses nothing."""
         return self.locate(self.asv.env_dir) / "stepwatch"

@@ -81,7 +81,7 @@ def open_repository(config: Config) -> Repository:
             "repository. Correct it, or run `git init` there."
         )
     check_work_dir(config)
-    mirror = config.work_dir / "mirror.git"
+    mirror = config.mirror_dir
     with needing_room(config.work_dir), _calling_asv(config):
         update_mirror(source, mirror)
     return Repository(mirror)

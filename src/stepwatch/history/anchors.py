@@ -6,7 +6,7 @@ Both sides of a measurement ran together, so their ratio does not move when the 
 import heapq
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -58,6 +58,7 @@ class AnchorRecord(Record, frozen=True, kw_only=True):
     )
     versions: dict[str, str] = {}  # Of drivers and libraries.
     rows: tuple[AnchorRow, ...] = ()
+    parent: CommitHash | None = None  # The first. It places the commit where a clone lacks it.
 
 
 class LineKey(NamedTuple):
@@ -71,6 +72,7 @@ class AnchoredPoint(NamedTuple):
     value: float  # In the metric's unit, at the speed that the machine had when the piece began.
     log_error: float  # Of this commit's own measurement; NaN when unknown.
     piece: int  # Values of different pieces cannot be compared.
+    pairs: int  # Of all its measurements against another commit; 0 when unknown.
 
 
 @dataclass(frozen=True)
@@ -110,13 +112,19 @@ class AnchoredLine:
                         step = (total + 1 / weight, other, level + weighted / weight, 1 / weight)
                         heapq.heappush(queue, step)
         scales: defaultdict[int, list[float]] = defaultdict(list)
+        pairs: Counter[str] = Counter()
         for record, row in self.measurements:
+            if record.commit != record.anchor:
+                pairs[record.commit] += row.pairs
+                pairs[record.anchor] += row.pairs
             level, _, piece = levels[record.commit]
             if row.commit_value and len(scales[piece]) < _SCALE_POINTS:
                 scales[piece].append(row.commit_value / math.exp(level))
         scale = {piece: statistics.median(found) for piece, found in scales.items() if found}
         return {
-            commit: AnchoredPoint(scale.get(piece, math.nan) * math.exp(level), _error(own), piece)
+            commit: AnchoredPoint(
+                scale.get(piece, math.nan) * math.exp(level), _error(own), piece, pairs[commit]
+            )
             for commit, (level, own, piece) in levels.items()
         }
 

@@ -1,69 +1,30 @@
 """What happened in one series: steps, drifts, failures and changes of environment."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
-from stepwatch.history.acceptances import Acceptance
-from stepwatch.history.commits import Commit
+from stepwatch.history.fates import follow_changes
 from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, differences
+from stepwatch.history.series_change import Kind
+from stepwatch.history.series_change import SeriesChange as SeriesChange
 from stepwatch.stats.change_points.detect import ChangePoint, find_changes
-
-Kind = Literal["failure", "regression", "drift", "improvement", "environment"]
-Status = Literal["standing", "undone", "unknown"]
 
 _NEARBY_RESULTS = 3
 _NOISE_SIGMAS = 3.0
-
-
-@dataclass(frozen=True)
-class SeriesChange:
-    series: Series
-    entry: int  # Into the series' arrays: the first at the new level.
-    kind: Kind
-    commit: Commit  # The first at the new level.
-    previous: Commit  # The last measured at the old level.
-    suspects: tuple[Commit, ...] | None  # previous..commit; None without the repository.
-    before: float
-    after: float | None  # None for a failure.
-    worse: bool
-    anchored: bool = False  # Whether the ratios to an anchor show it.
-    status: Status = "standing"  # "unknown": later results cannot be compared with it.
-    undone_by: Commit | None = None
-    now: float | None = None  # `after`, moved by what later commits did.
-    causes: tuple[str, ...] = ()  # What changed in the environment.
-    accepted: Acceptance | None = None
-
-    @property
-    def ratio(self) -> float | None:
-        return None if self.after is None else _ratio(self.after, self.before)
-
-    @property
-    def ratio_now(self) -> float | None:
-        return None if self.now is None else _ratio(self.now, self.before)
-
-    @property
-    def is_worse_now(self) -> bool:
-        return self.worse and self.status == "standing" and self.kind != "environment"
 
 
 def changes_of(series: Series, history: History) -> list[SeriesChange]:
     """Oldest first. A derived metric has none: its source tells the story."""
     if series.benchmark.derived_from or not len(series.measured):
         return []
-    changes = list(_failures(series, history))
+    moves: list[SeriesChange] = []
     for version in np.unique(series.versions[series.measured]):
         entries = series.measured[series.versions[series.measured] == version]
-        moves = [*_anchored(series, entries, history), *_raw(series, entries, history)]
-        changes += _follow(sorted(moves, key=lambda move: move.entry))
+        moves += [*_anchored(series, entries, history), *_raw(series, entries, history)]
+    changes = [*_failures(series, history), *follow_changes(sorted(moves, key=lambda m: m.entry))]
     return [_accept(c, history) for c in sorted(changes, key=lambda change: change.entry)]
-
-
-def _ratio(after: float, before: float) -> float | None:
-    return after / before if before and math.isfinite(after / before) else None
 
 
 def _detect(
@@ -157,50 +118,6 @@ def _snap(
     return found
 
 
-def _follow(moves: list[SeriesChange]) -> list[SeriesChange]:
-    """Say of each move whether later ones of its own origin, commit or environment, undid it."""
-    moves = list(moves)
-    for place in range(len(moves)):
-        move = moves[place]
-        series, rule, level = move.series, move.series.rule, move.after
-        assert level is not None
-        end = next((entry for entry in series.breaks if entry > move.entry), None)
-        status: Status = "standing" if end is None and not series.retired else "unknown"
-        undone_by = None
-        for later_place, later in enumerate(moves[place + 1 :], place + 1):
-            if end is not None and later.entry >= end:
-                break
-            assert later.after is not None
-            if (later.kind == "environment") != (move.kind == "environment"):
-                # Without an anchor, a fix that came with an upgrade looks like a faster machine.
-                if later.kind == "environment" and not later.anchored:
-                    status = "unknown" if _is_back(move, later.after) else status
-                continue
-            level = level * later.ratio if later.ratio else level + later.after - later.before
-            if _is_back(move, level):
-                status, undone_by = "undone", later.commit
-                if rule.better == "same" and move.worse and _is_near(move, level):
-                    kind = "improvement" if later.kind == "regression" else later.kind
-                    moves[later_place] = replace(later, kind=kind, worse=False)
-                break
-        now = level if status == "standing" else None
-        moves[place] = replace(move, status=status, undone_by=undone_by, now=now)
-    return moves
-
-
-def _is_near(move: SeriesChange, level: float) -> bool:
-    """Whether `level` is within the threshold of the one before `move`."""
-    rule = move.series.rule
-    slack = max(rule.threshold * min(abs(level), abs(move.before)), rule.tolerance)
-    return abs(level - move.before) <= slack
-
-
-def _is_back(move: SeriesChange, level: float) -> bool:
-    """Whether `level` is near the one before `move`, or beyond it."""
-    assert move.after is not None
-    return _is_near(move, level) or (level > move.before) != (move.after > move.before)
-
-
 def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
     """A failure is news where the benchmark last gave a value. Skips in between say nothing."""
     ran = np.flatnonzero(series.failed | np.isfinite(series.values))
@@ -218,7 +135,11 @@ def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
             fix = history.timeline.measured[series.positions[again[0]]]
             yield replace(change, status="undone", undone_by=fix)
         else:
-            yield replace(change, status="unknown") if series.retired else change
+            yield (
+                replace(change, status="unknown", uncertainty="retired")
+                if series.retired
+                else change
+            )
 
 
 def _accept(change: SeriesChange, history: History) -> SeriesChange:

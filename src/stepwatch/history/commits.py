@@ -1,13 +1,19 @@
 """Putting the measured commits in order: git's where there is a repository, else by date."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
 from stepwatch.errors import UserError
-from stepwatch.git import Repository, commit_text, git
+from stepwatch.git import GitError, Repository, commit_text, git
 from stepwatch.history.storage.records import Warn
+
+_LOG_OPTIONS = ("--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "-z")
+_REVERTED_HASH = re.compile(r"[Rr]everts commit ([0-9a-f]{7,64})")
+_REVERTED_SUBJECT = re.compile(r'Revert "(.+)"')
+_PULL_REQUEST = re.compile(r" \(#\d+\)$")
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,7 @@ class Commit:
     date: datetime
     subject: str | None = None  # Unknown without the repository, as is the author.
     author: str | None = None
+    reverts: tuple[str, ...] = ()  # The earlier commits that its message says it reverts.
 
     @property
     def short(self) -> str:
@@ -39,8 +46,13 @@ class Timeline:
 
 
 def order_commits(
-    dates: Mapping[str, datetime], repo: Repository | None, branch: str | None, warn: Warn
+    dates: Mapping[str, datetime],
+    parents: Mapping[str, str],
+    repo: Repository | None,
+    branch: str | None,
+    warn: Warn,
 ) -> Timeline:
+    """`parents` has each commit's first parent, where our records tell it."""
     by_date = [Commit(*item) for item in sorted(dates.items(), key=lambda item: item[::-1])]
     if repo is None:
         return Timeline(tuple(by_date))
@@ -54,51 +66,114 @@ def order_commits(
     placed = {commit.hash for commit in ordered}
     others = [commit for commit in by_date if commit.hash not in placed]
     unknown = _unknown_to(repo, others)
-    if aside := len(others) - len(unknown):
+    older = _beyond_the_clone(repo, line, others, unknown, parents) if others else []
+    placed.update(commit.hash for commit in older)
+    if older:
+        warn(
+            f"{len(older)} measured commit(s) lie beyond the shallow clone {repo.path}, so their "
+            "order may be a guess. `git fetch --unshallow` settles it."
+        )
+    if aside := len({commit.hash for commit in others} - placed - unknown):
         warn(f"left out {aside} measured commit(s) that are not on the branch's first-parent line")
-    if unknown:
-        warn(f"{len(unknown)} measured commit(s) are not in {repo.path}, and are placed by date")
-    merged: list[Commit] = []
-    for commit in ordered:
-        while unknown and unknown[0].date <= dates[commit.hash]:
-            merged.append(unknown.pop(0))
-        merged.append(commit)
-    return Timeline((*merged, *unknown), tuple(line))
+    if dropped := len(unknown - placed):
+        warn(
+            f"left out {dropped} measured commit(s) that are not in {repo.path}. Either a rebase "
+            "or a force push dropped them, or `git fetch` will bring them."
+        )
+    return Timeline((*older, *ordered), tuple(line))
+
+
+def _beyond_the_clone(
+    repo: Repository,
+    line: Sequence[Commit],
+    others: Sequence[Commit],
+    unknown: set[str],
+    parents: Mapping[str, str],
+) -> list[Commit]:
+    """Those of `others` that are ancestors of a shallow clone's oldest commit, oldest first."""
+    # The object still names the parent that a shallow clone hides.
+    header = repo.run("cat-file", "commit", line[0].hash).partition("\n\n")[0]
+    if not (hidden := re.search(r"(?m)^parent (\w+)$", header)):
+        return []
+    chain: dict[str, None] = {}
+    commit: str | None = hidden[1]
+    while commit and commit not in chain:
+        chain[commit], commit = None, parents.get(commit)
+
+    # What grew out of the known line, and is not part of it, was dropped.
+    children: dict[str, list[str]] = {}
+    for child, parent in parents.items():
+        children.setdefault(parent, []).append(child)
+    waiting, descendants = [*chain, *(commit.hash for commit in line)], set()
+    while waiting:
+        descendants.add(each := waiting.pop())
+        waiting += children.pop(each, ())
+    # Nothing is written later than a descendant of it is committed.
+    undecided = unknown - descendants
+    guessed = [each for each in others if each.hash in undecided and each.date <= line[0].date]
+    measured = {each.hash: each for each in others}
+    return [*guessed, *(measured[each] for each in reversed(chain) if each in measured)]
 
 
 def _tips(repo: Repository, branch: str | None, warn: Warn) -> list[str]:
-    """The local branch and the remote's: either may be the one that is behind."""
+    """The local branch and the remote's, since either may be behind, less one that was replaced."""
     try:
         name = repo.main_branch(branch)
     except UserError:
         if branch not in (None, "HEAD"):
             warn(f"{repo.path} has no branch {branch}, so HEAD stands in for it")
         name = "HEAD"
-    at_remote = f"{repo.remote(name) or 'origin'}/{name}"
-    return list(dict.fromkeys(filter(None, map(repo.find, (name, at_remote)))))
+    remote_name = f"{repo.remote(name) or 'origin'}/{name}"
+    local, remote = repo.find(name), repo.find(remote_name)
+    if local and remote and local != remote:
+        if not repo.is_ancestor(local, remote):
+            if _once_held(repo, remote_name, local):
+                return [remote]
+            if not repo.is_ancestor(remote, local) and _once_held(repo, name, remote):
+                return [local]
+        return [local, remote]
+    return [tip] if (tip := local or remote) else []
+
+
+def _once_held(repo: Repository, ref: str, commit: str) -> bool:
+    """Whether the reflog shows that `ref` was at `commit`."""
+    try:
+        return repo.run("merge-base", "--fork-point", ref, commit) == commit
+    except GitError:
+        return False
 
 
 def _first_parents(repo: Repository, tip: str) -> list[Commit]:
-    options = ("--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8")
-    log = repo.run("log", *options, "--format=%H%x00%ct%x00%an%x00%s", tip, "--")
-    rows = (row.split("\0", 3) for row in log.split("\n"))
-    return [
-        Commit(
-            commit,
-            datetime.fromtimestamp(int(date_s or 0), UTC),
-            *map(commit_text, (subject, author)),
+    fields = iter(
+        repo.run("log", *_LOG_OPTIONS, "--format=%H%x00%ct%x00%an%x00%s%x00%b", tip, "--").split(
+            "\0"
         )
-        for commit, date_s, author, subject in rows
-    ]
+    )
+    line: list[Commit] = []
+    named: dict[str, str] = {}  # by abbreviation and by subject
+    for commit, date_s, author, subject, body in zip(*[fields] * 5, strict=False):
+        date = datetime.fromtimestamp(int(date_s or 0), UTC)
+        reverts = _reverted(subject, body, named)
+        line.append(Commit(commit, date, commit_text(subject), commit_text(author), reverts))
+        named[commit[:7]] = named[_PULL_REQUEST.sub("", subject)] = commit
+    return line
 
 
-def _unknown_to(repo: Repository, commits: list[Commit]) -> list[Commit]:
+def _reverted(subject: str, body: str, named: Mapping[str, str]) -> tuple[str, ...]:
+    """As `git revert` words it. A squash or a rebase may leave only the subject true."""
+    hashes = (named.get(short[:7]) for short in _REVERTED_HASH.findall(body))
+    quoted = (_REVERTED_SUBJECT.match(text) for text in (subject, body))
+    subjects = (named.get(_PULL_REQUEST.sub("", match[1])) for match in quoted if match)
+    return tuple(filter(None, hashes)) or tuple(filter(None, subjects))
+
+
+def _unknown_to(repo: Repository, commits: list[Commit]) -> set[str]:
     asked = "".join(f"{commit.hash}\n" for commit in commits)
     answers = git(
         repo.path, "cat-file", "--batch-check", stdin=asked, variables={"GIT_NO_LAZY_FETCH": "1"}
     )
-    return [
-        commit
+    return {
+        commit.hash
         for commit, answer in zip(commits, answers.splitlines(), strict=True)
         if answer.split()[1] != "commit"
-    ]
+    }

@@ -7,9 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import get_args
 
-from stepwatch.history.changes import Kind, SeriesChange, Status, changes_of
+from stepwatch.history.changes import changes_of
 from stepwatch.history.commits import Commit
 from stepwatch.history.series import History
+from stepwatch.history.series_change import Kind, SeriesChange, Status
 
 _HASH_LENGTH = 12
 

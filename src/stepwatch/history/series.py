@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from stepwatch.config.settings import MetricRule
 from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Timeline
+from stepwatch.history.failures import FailureReason
+from stepwatch.history.retirement import Retirement
 from stepwatch.history.storage.benchmarks import Benchmark
 from stepwatch.history.storage.reader import ResultFile
 
@@ -39,6 +42,10 @@ class Series:
     anchored: Floats  # NaN where the commit has no ratio.
     log_errors: Floats
     pieces: Integers  # Anchored values compare only within a piece.
+    pairs: Integers  # The process pairs behind each anchored value.
+    # What is gone: the "benchmark", these "parameters", the "environment" or the "machine".
+    retirement: Retirement | None = None
+    reasons: Mapping[int, FailureReason] = field(default_factory=dict)  # Of failed entries.
 
     @cached_property
     def name(self) -> str:
@@ -46,11 +53,8 @@ class Series:
 
     @property
     def retired(self) -> bool:
-        """Whether the suite no longer has this benchmark with these parameters."""
-        benchmark = self.benchmark
-        return benchmark.removed or bool(
-            benchmark.attributes and self.params not in benchmark.cases
-        )
+        """Whether it is no longer measured, so that its last result says nothing about today."""
+        return self.retirement is not None
 
     @cached_property
     def named_params(self) -> dict[str, str]:

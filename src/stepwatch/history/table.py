@@ -5,17 +5,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from stepwatch.config.project import Config
 from stepwatch.history.read import read_history
 
 
 def load_history(
-    results_dir: str | PathLike[str], repo: str | PathLike[str] | None = None
+    results_dir: str | PathLike[str],
+    repo: str | PathLike[str] | None = None,
+    config: Config | None = None,
 ) -> list[dict[str, Any]]:
     """One record for each result, ready for pandas. docs/reference/python-api.md has the keys.
 
     Each series is oldest first: in git's order with `repo`, and by date without.
     """
-    history = read_history(Path(results_dir), None if repo is None else Path(repo))
+    history = read_history(Path(results_dir), None if repo is None else Path(repo), config=config)
     records = []
     for series in history.series:
         columns = (series.values, series.lows, series.highs, series.anchored, series.log_errors)

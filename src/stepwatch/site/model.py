@@ -69,12 +69,12 @@ class Group:
 
     @cached_property
     def _retired(self) -> list[Series]:
-        return [line.series for line in self.lines if line.series.retired]
+        return [line.series for line in self.lines if line.series.retirement == "parameters"]
 
     def breaks(self, line: SeriesView) -> dict[int, str]:
         """The line's own breaks, and its start if it took over from earlier parameters."""
         series = line.series
-        took_over = not series.retired and any(
+        took_over = series.retirement != "parameters" and any(
             old.machine == series.machine and old.positions[-1] < series.positions[0]
             for old in self._retired
         )

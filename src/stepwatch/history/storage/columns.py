@@ -55,11 +55,11 @@ class _Numbering:
 
 
 def read_columns(
-    results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn
+    results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn, machine: str | None = None
 ) -> ResultColumns:
     numbering = _Numbering(benchmarks)
     files, key_ids, numbers = [], [], []
-    for file, rows in read_result_files(results_dir, warn):
+    for file, rows in read_result_files(results_dir, warn, machine):
         files.append(file)
         file_keys, file_numbers = _flatten(rows, numbering)
         key_ids.append(file_keys)

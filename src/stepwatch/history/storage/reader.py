@@ -139,10 +139,11 @@ def parse_result(stored: bytes, name: str) -> ResultContent:
 
 
 def read_result_files(
-    results_dir: Path, warn: Warn
+    results_dir: Path, warn: Warn, machine: str | None = None
 ) -> Iterator[tuple[ResultFile, dict[str, ResultRow]]]:
     """Each file in turn, so that a long history's samples are never all in memory."""
-    for path in sorted(results_dir.glob("*/*.json")):
+    paths = (results_dir / machine).glob("*.json") if machine else results_dir.glob("*/*.json")
+    for path in sorted(paths):
         if path.name == "machine.json" or path.name.startswith("."):
             continue
         try:
