@@ -79,6 +79,6 @@ def _cuts() -> Iterator[Cut]:
     yield replace(bare, explained=20)
     yield bare
     rows = 10_000
-    while rows := rows * 4 // 5:
+    while rows := rows * 9 // 10:
         yield replace(bare, rows=rows)
     yield replace(bare, rows=0)
