@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo environment test lint device-test
+.PHONY: demo environment quick test lint device-test
 
 demo: .venv/.runtime
 	$(BIN)/stepwatch demo
 
 environment: .venv/.development
 
+quick: lint
+	$(PYTEST) -m 'not slow' --durations 5
+
 test: environment
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 15
+	$(PYTEST) --durations 15
 
 # With your own Python, since that is where a torch that suits your driver is.
 device-test:

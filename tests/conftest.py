@@ -1,6 +1,12 @@
+import sys
+
 import pytest
 
+from tests import repos
+from tests.fork_server import ForkServer
 from tests.repos import Repo
+
+pytest_plugins = ["tests.lacking", "tests.slow"]
 
 # First, so that no worker is left alone with a long test at the end. An idle worker takes the
 # last tests of the other, so these also stay together and build their shared fixtures once.
@@ -23,3 +29,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "project")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    if sys.platform == "linux":  # macOS's own libraries do not survive a fork
+        repos.fork_server = ForkServer()
+    yield
+    if repos.fork_server:
+        repos.fork_server.close()

@@ -19,6 +19,10 @@ CONFIG = {
     "results_dir": ".asv/results",
     "html_dir": ".asv/html",
 }
+TIMEOUT_S = 900
+
+# conftest.py sets it. The scripts in tools/ do not, since they time whole commands.
+fork_server = None
 
 
 class Repo:
@@ -85,12 +89,16 @@ class Repo:
 
 
 def run_module(module, *arguments, cwd=None, env=None, python=sys.executable):
+    words, variables = list(map(str, arguments)), os.environ | (env or {})
+    may_fork = fork_server and (module, python) == ("stepwatch", sys.executable)
+    if may_fork and (done := fork_server.run(words, cwd or Path.cwd(), variables, TIMEOUT_S)):
+        return done
     return subprocess.run(
-        [python, "-P", "-m", module, *map(str, arguments)],
+        [python, "-P", "-m", module, *words],
         cwd=cwd,
-        env=os.environ | (env or {}),
+        env=variables,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=TIMEOUT_S,
     )

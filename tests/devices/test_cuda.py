@@ -9,6 +9,7 @@ import torch
 from stepwatch.backends import Absent
 from stepwatch.workloads import TrainStep
 from stepwatch.workloads.reference.train import Train
+from tests.lacking import no_device
 from tests.workloads.support import needs, ready
 
 QUEUES_WORK = """
@@ -92,7 +93,7 @@ def test_a_model_with_no_deterministic_kernel_still_gives_a_loss():
 @pytest.mark.parametrize("tf32", [False, True])
 def test_a_convolution_rounds_as_asked_whatever_the_project_turned_on(cuda, monkeypatch, tf32):
     if not torch.cuda.is_tf32_supported():
-        pytest.skip("this card has no TF32")
+        no_device("this card has no TF32")
     monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
     cuda.precision("float32", autocast=False, tf32=tf32)
     images, filters = torch.randn(8, 64, 64, 64), torch.randn(64, 64, 3, 3)
@@ -126,6 +127,6 @@ def test_sides_that_do_not_fit_on_the_card_together_take_it_one_at_a_time(repo):
 
 def test_the_full_qwen3_step_skips_on_a_card_that_is_too_small(cuda):
     if cuda.memory_bytes() > 90 * 2**30:
-        pytest.skip("this card may hold it")
+        no_device("this card may hold it")
     with pytest.raises(Absent, match=r"needs \d+ GiB"):
         Train(model="qwen3", preset="full", backend="cuda").setup()

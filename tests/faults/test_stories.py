@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.lacking import lacking
+
 ROOT = Path(__file__).parents[2]
 OWN_MOUNTS = ("unshare", "--map-root-user", "--mount")
 
@@ -28,7 +30,7 @@ def test_a_full_disk_is_named_blames_no_commit_and_loses_nothing(tmp_path):
     try:
         subprocess.run([*OWN_MOUNTS, "mount", "-t", "tmpfs", "probe", tmp_path], check=True)
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip("a small disk cannot be mounted here: it needs Linux and user namespaces")
+        lacking("a small disk cannot be mounted here: it needs Linux and user namespaces")
     passes("-m", "tests.faults.stories", "full_disk", tmp_path, prefix=OWN_MOUNTS)
 
 

@@ -2,11 +2,11 @@
 
 import contextlib
 
-import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepwatch.backends import Absent, base, open_backend
+from tests.lacking import lacking, no_device
 
 _MATMULS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.linear)
 
@@ -47,8 +47,8 @@ def measured(kind, metric, **settings):
 
 
 def needs(name):
-    """Skip the test where this backend is absent."""
+    """Skip the test where this backend is absent. The others need only a package."""
     try:
         return open_backend(name)
     except Absent as reason:
-        pytest.skip(str(reason))
+        (no_device if name in ("cuda", "mps") else lacking)(str(reason))

@@ -1,0 +1,127 @@
+"""Running `python -m stepwatch` in a fork of a process that has the libraries imported.
+
+Importing them takes longer than most of the tests' commands. Each command is still a process of
+its own, with real pipes, signals and exit code, and it imports stepwatch itself.
+"""
+
+import gc
+import importlib
+import json
+import os
+import re
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+
+LIBRARIES = (
+    *("asv", "filelock", "jinja2", "msgspec", "packaging.requirements", "psutil", "typer"),
+    *("rich.live", "rich.table", "scipy.ndimage", "scipy.special"),
+)
+# Python and the libraries read these as they start, so a fork would miss a change to them.
+_READ_AT_START = re.compile(r"PYTHON|LC_|LANG|LD_|TMP|TZ$|HOME$|PATH$|\w+_NUM_THREADS$")
+
+
+def _read_at_start(variables):
+    return {name: text for name, text in variables.items() if _READ_AT_START.match(name)}
+
+
+def _text_from(descriptor):
+    with os.fdopen(descriptor) as pipe:
+        return pipe.read()
+
+
+class ForkServer:
+    """It starts with the first command."""
+
+    def __init__(self):
+        self._variables = dict(os.environ)
+        self._busy = threading.Lock()
+        self._process = None
+
+    def run(self, arguments, cwd, variables, timeout_s):
+        """As `subprocess.run` would, or None where the command needs a new interpreter."""
+        if _read_at_start(variables) != _read_at_start(self._variables):
+            return None
+        if not self._busy.acquire(blocking=False):
+            return None
+        try:
+            request = {"arguments": arguments, "cwd": os.fspath(cwd), "variables": variables}
+            return self._run(request, timeout_s)
+        except BaseException:
+            self.close()  # its next reply may belong to this command
+            raise
+        finally:
+            self._busy.release()
+
+    def close(self):
+        if self._process:
+            self._replies.close()
+            self._channel.close()
+            self._process.wait()
+            self._process = None
+
+    def _start(self):
+        self._channel, theirs = socket.socketpair()
+        self._replies = self._channel.makefile()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", __file__, str(theirs.fileno())],
+                env=self._variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+
+    def _run(self, request, timeout_s):
+        if not self._process:
+            self._start()
+        reading, writing = zip(os.pipe(), os.pipe(), strict=True)
+        socket.send_fds(self._channel, [b" "], writing)
+        for descriptor in writing:
+            os.close(descriptor)
+        self._channel.sendall(f"{json.dumps(request)}\n".encode())
+        pid = int(self._replies.readline())
+        with ThreadPoolExecutor(3) as pool:
+            code = pool.submit(lambda: int(self._replies.readline()))
+            texts = [pool.submit(_text_from, descriptor) for descriptor in reading]
+            try:
+                if wait([code], timeout_s).not_done:
+                    raise subprocess.TimeoutExpired(request["arguments"], timeout_s)
+            finally:
+                if not code.done():
+                    os.kill(pid, signal.SIGKILL)
+        results = (future.result() for future in (code, *texts))
+        return subprocess.CompletedProcess(request["arguments"], *results)
+
+
+def _serve(channel):
+    """Returns only in a fork, which is then set up as the command's process."""
+    for name in LIBRARIES:
+        importlib.import_module(name)
+    gc.freeze()  # or each fork would copy every page, to collect garbage as it exits
+    with channel, channel.makefile() as requests:
+        while pipes := socket.recv_fds(channel, 1, 2)[1]:
+            request = json.loads(requests.readline())
+            pid = os.fork()
+            for number, pipe in enumerate(pipes, 1):
+                if pid == 0:
+                    os.dup2(pipe, number)
+                os.close(pipe)
+            if pid == 0:
+                os.chdir(request["cwd"])
+                os.environ.clear()
+                os.environ.update(request["variables"])
+                sys.argv[1:] = request["arguments"]
+                return
+            channel.sendall(b"%d\n" % pid)
+            channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    sys.exit()
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))
+    runpy.run_module("stepwatch", run_name="__main__", alter_sys=True)
