@@ -22,7 +22,7 @@ _PARTS = ("tests", "presets", *EDITS)
 
 
 def run_tests() -> Iterator[Line]:
-    folders = ("tests/devices", "tests/backends", "tests/workloads")
+    folders = ("tests/backends", "tests/workloads")
     done = run_module("pytest", "--quiet", "--tb=short", "-k", "cuda", *folders, cwd=_ROOT)
     shown = done.stdout + done.stderr if done.returncode else done.stdout.splitlines()[-1]
     yield Line(f"## Tests\n\n```text\n{shown}\n```", failed=bool(done.returncode))

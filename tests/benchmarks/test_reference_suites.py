@@ -8,7 +8,7 @@ import pytest
 
 from tests.repos import Repo
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 # asv measures each commit once, and a busy machine can double any amount of real work. A wait
 # takes the same time however busy it is. Single tokens are spared, to keep generation short.
