@@ -11,7 +11,7 @@ import re
 import pytest
 
 _SLOW = re.compile(
-    r"\.(stepwatch|compare|find|asv|measure|step|_with_json)\("
+    r"\.(stepwatch|compare|find|asv|measure|_with_json)\(|\bproject\.step\("
     r"|\brun_(module|comparison|calibration)\(|sys\.executable|playwright"
 )
 

@@ -21,6 +21,7 @@ def test_every_public_name_exists_and_no_other():
     assert not hasattr(stepwatch, "Path")
 
 
+@pytest.mark.quick
 def test_compare_returns_typed_results_and_prints_nothing(repo, capfd):
     suite = "import size\ndef track_size(): return size.N\ndef track_other(): return 1"
     old = repo.commit({"size.py": "N = 100", "benchmarks/a.py": suite})

@@ -58,13 +58,9 @@ def pip(*arguments, python=sys.executable):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_from_nothing_to_a_verdict_and_a_site_without_torch(tmp_path, source, origin):
+def set_up_from(requirement, tmp_path):
+    """A project, the installed program to run in it, and the action that its `init` wrote."""
     python = environment_with_dependencies(tmp_path / "venv")
-    requirement = f"git+{source.as_uri()}"
-    if origin == "wheel":
-        pip("wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-        (requirement,) = tmp_path.glob("*.whl")
     pip("install", "--no-compile", requirement, python=python)
     assert "No module named torch" in run_module("torch", python=python).stderr
     (package,) = (tmp_path / "venv").glob("lib/*/site-packages/stepwatch")
@@ -79,8 +75,21 @@ def test_from_nothing_to_a_verdict_and_a_site_without_torch(tmp_path, source, or
         return done.stdout
 
     assert "a runner cannot reach" in stepwatch("init", "--yes")
-    action = (project.path / ".github/actions/stepwatch/action.yml").read_text()
-    assert (requirement.name if origin == "wheel" else f"{requirement}@") in action
+    return project, stepwatch, (project.path / ".github/actions/stepwatch/action.yml").read_text()
+
+
+def test_an_install_from_a_wheel_names_it_in_the_action(tmp_path, source):
+    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    (wheel,) = tmp_path.glob("*.whl")
+    *_, action = set_up_from(wheel, tmp_path)
+    assert wheel.name in action
+
+
+def test_from_nothing_to_a_verdict_and_a_site_without_torch(tmp_path, source):
+    """pip builds the same wheel from git, so the rest is tried only here."""
+    requirement = f"git+{source.as_uri()}"
+    project, stepwatch, action = set_up_from(requirement, tmp_path)
+    assert f"{requirement}@" in action
     assert "cpu: torch is not installed" in stepwatch("doctor")
 
     suite = "import table\ndef track_rows(): return table.ROWS"

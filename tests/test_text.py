@@ -24,8 +24,10 @@ ODD_SUITE = """
         def __repr__(self): return self.text
     def track_size(kind): return lib.SIZE * (2 if "e9" in ascii(kind) else 1)
     track_size.params = [Named("caf\\udce9"), Named("caf\\udce8")]
+    track_size.deterministic = True
     track_size.unit = "\\udcb5s"
     def track_renamed(): return lib.SIZE
+    track_renamed.deterministic = True
     track_renamed.benchmark_name = "renamed.track_\\udce9"
     def track_raises(): raise ValueError("\\udce9")
 """
@@ -117,6 +119,7 @@ def test_a_pattern_that_backtracks_is_named_wherever_it_is_written():
     assert Selection([pattern]).matches("suite.step_time")
 
 
+@pytest.mark.quick
 def test_a_huge_subject_is_cut_in_reports_and_in_the_history(repo, tmp_path):
     repo.commit({"benchmarks/s.py": "def track_one(): return 1"})
     (tmp_path / "message").write_text("x" * 2**20)

@@ -44,11 +44,17 @@ EVERY_KIND = """
 
     def track_late_skip(): raise SkipNotImplemented("not today")
 """
+# Spawning is slow, and how often a value must repeat to count as exact does not depend on it.
+DECLARED_EXACT = """
+    for each in track_size, track_rate, track_samples, track_error, track_seeded, Cached.track_it:
+        each.deterministic = True
+"""
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_every_kind_of_benchmark_gets_its_verdict(repo, method):
-    repo.commit({"lib.py": "SIZE = 10", "benchmarks/s.py": EVERY_KIND})
+    suite = EVERY_KIND + DECLARED_EXACT * (method == "spawn")
+    repo.commit({"lib.py": "SIZE = 10", "benchmarks/s.py": suite})
     repo.commit({"lib.py": "SIZE = 20"})
     done = repo.compare("HEAD~1", "HEAD", "--launch-method", method, "--budget", "10m")
 

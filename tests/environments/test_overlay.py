@@ -1,5 +1,6 @@
 """The overlay: whose code a benchmark imports, under stepwatch and under stock asv."""
 
+import shutil
 import site
 import subprocess
 import sys
@@ -18,6 +19,7 @@ SUITE = """
     import helper, subject
     def track_size(): return subject.SIZE + helper.SIZE
     def track_sees_newer(): return int(importlib.util.find_spec("newer") is not None)
+    track_size.deterministic = track_sees_newer.deterministic = True
 """
 PYPROJECT = """
     [build-system]
@@ -70,8 +72,20 @@ def test_the_commit_wins_over_a_suite_that_edits_sys_path(tmp_path, module, meth
     assert values(done, "s.track_sees_newer") == (0, 0)
 
 
+@pytest.fixture(scope="module")
+def another_editable(tmp_path_factory):
+    """A folder of packages that holds the editable install of another project."""
+    neighbour = Repo(tmp_path_factory.mktemp("neighbour"))
+    neighbour.write(
+        {"pyproject.toml": PYPROJECT.replace("subject", "other"), "src/neighbour.py": "SIZE = 10"}
+    )
+    python, packages = make_venv(neighbour.path / ".venv")
+    pip_install(python, "-e", neighbour.path)
+    return packages
+
+
 @pytest.mark.parametrize("kind", ["editable", "editable by finder", "copied"])
-def test_the_commit_wins_over_an_install_and_other_editables_stay(repo, tmp_path, kind):
+def test_the_commit_wins_over_an_install_and_other_editables_stay(repo, another_editable, kind):
     folder = "" if kind == "editable by finder" else "src/"
     listed = '    [tool.setuptools]\n    py-modules = ["subject", "newer"]\n' * (not folder)
     suite = """
@@ -79,18 +93,16 @@ def test_the_commit_wins_over_an_install_and_other_editables_stay(repo, tmp_path
         import neighbour, subject
         def track_size(): return subject.SIZE + neighbour.SIZE
         def track_sees_newer(): return int(importlib.util.find_spec("newer") is not None)
+        track_size.deterministic = track_sees_newer.deterministic = True
     """
     base = repo.commit({"pyproject.toml": PYPROJECT + listed, f"{folder}subject.py": "SIZE = 1"})
     head = repo.commit({f"{folder}subject.py": "SIZE = 2"})
     repo.write(
         {f"{folder}subject.py": "SIZE = 3", f"{folder}newer.py": "", "benchmarks/s.py": suite}
     )
-    neighbour = Repo(tmp_path / "neighbour")
-    neighbour.write(
-        {"pyproject.toml": PYPROJECT.replace("subject", "other"), "src/neighbour.py": "SIZE = 10"}
-    )
-    python, _ = make_venv(repo.path / ".venv")
-    pip_install(python, "-e", neighbour.path, *["-e"] * (kind != "copied"), repo.path)
+    python, packages = make_venv(repo.path / ".venv")
+    shutil.copytree(another_editable, packages, dirs_exist_ok=True)
+    pip_install(python, *["-e"] * (kind != "copied"), repo.path)
 
     for method in ("fork", "spawn"):
         done = repo.compare(base, head, "--launch-method", method, python=python)
@@ -167,6 +179,7 @@ def test_the_stopwatch_never_changes_sides_and_base_may_have_another_python(repo
         import importlib.util
         from stepwatch.workloads import TrainStep
         def track_has_library(): return int(importlib.util.find_spec("old_library") is not None)
+        track_has_library.deterministic = True
     """
     repo.commit({"src/stepwatch/__init__.py": "raise SystemExit", "benchmarks/s.py": suite})
     repo.commit({"requirements.txt": "new_library"})
@@ -230,6 +243,7 @@ def test_asvs_own_virtualenv_works_too(tmp_path):
         import lib, stepwatch.workloads
         def track_size(): return lib.SIZE
         def track_isolated(): return int(importlib.util.find_spec("scipy") is None)
+        track_size.deterministic = track_isolated.deterministic = True
     """
     repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": suite})
     repo.write({"lib.py": "SIZE = 2"})

@@ -59,6 +59,7 @@ def test_a_flat_range_blames_nobody(repo):
     assert (done.returncode, done.report["outcome"], done.report["commits"]) == (1, "no-change", [])
 
 
+@pytest.mark.quick
 def test_a_culprit_among_commits_that_cannot_run_is_ambiguous(repo):
     commits = history(repo, [10, 10, "1 / 0", "syntax error", 12, 12])
     done = search(repo, commits)

@@ -57,6 +57,7 @@ def test_only_modules_that_just_define_things_are_imported(tmp_path, source, imp
     assert survey(repo.path).modules == (("subject",) if importable else ())
 
 
+@pytest.mark.slow
 def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
     mark = tmp_path / "downloaded"
     files = {"nets/vision.py": VISION.replace("MARK", repr(str(mark)))}

@@ -1,4 +1,4 @@
-"""GPU work in a comparison, against stand-ins. tests/devices/ tries the same on a real card."""
+"""GPU work in a comparison, against stand-ins. test_cuda.py tries the same on a real card."""
 
 from types import SimpleNamespace
 

@@ -138,6 +138,7 @@ def test_an_absent_backend_skips_unless_the_environment_names_it(monkeypatch):
         Echo().setup("small", "cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
     names, ran = {metric.name for metric in suite.metrics}, 0

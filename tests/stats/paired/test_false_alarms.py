@@ -50,6 +50,7 @@ def could_raise_an_alarm(drawn):
     return drawn[possible]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("benchmarks", "comparisons"), [(10, 500), (200, 100)])
 def test_at_most_one_comparison_in_a_hundred_raises_a_false_alarm(
     pairs_of_equal_code, benchmarks, comparisons
