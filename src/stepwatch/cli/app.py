@@ -21,6 +21,7 @@ COMMANDS = (
     "compare",
     "find",
     "run",
+    "diff",
     "publish",
     "bench",
     "github",

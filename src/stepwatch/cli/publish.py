@@ -1,12 +1,24 @@
 """`stepwatch publish`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stepwatch.cli import options
 from stepwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from stepwatch.config.project import Config
+
+ResultsFolder = Annotated[
+    Path | None,
+    typer.Option("--results", metavar="DIR", help="An asv results folder. Default: results_dir."),
+]
+RepoFolder = Annotated[
+    Path | None,
+    typer.Option("--repo", metavar="DIR", help="The repository, for commit order and subjects."),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -14,18 +26,12 @@ def register(app: typer.Typer) -> None:
 
 
 def publish(
-    results: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="An asv results folder. Default: results_dir."),
-    ] = None,
+    results: ResultsFolder = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where the site goes. Default: html_dir, or ./html."),
     ] = None,
-    repo: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The repository, for commit order and subjects."),
-    ] = None,
+    repo: RepoFolder = None,
     branch: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The branch to show. Default: the main branch."),
@@ -42,9 +48,25 @@ def publish(
       stepwatch publish
       stepwatch publish --results other/.asv/results --repo other --out site
     """
-    from stepwatch.config.project import find_config, load_config
     from stepwatch.config.quantities import count
     from stepwatch.site import publish as site_builder
+
+    project, results = find_results(config, repo, results)
+    out = (out or (project.html_dir if project else Path("html"))).resolve()
+    site = site_builder.publish(results, out, config=project, repo=repo, branch=branch)
+    commits = count(len(site.history.timeline.measured), "commit")
+    print(
+        f"Published {count(len(site.groups), 'benchmark')} over {commits}: "
+        f"{count(len(site.findings), 'finding')}, {len(site.worse_now)} still worse."
+    )
+    print((out / "index.html").as_uri())
+
+
+def find_results(
+    config: Path | None, repo: Path | None, results: Path | None
+) -> tuple["Config | None", Path]:
+    """The configuration, if there is one, and the results folder."""
+    from stepwatch.config.project import find_config, load_config
 
     path = config or find_config((repo or Path.cwd()).resolve())
     project = load_config(path) if path else None
@@ -54,11 +76,4 @@ def publish(
             "found no asv.conf.json to say where the results are. Pass --results DIR, or "
             "--config FILE."
         )
-    out = (out or (project.html_dir if project else Path("html"))).resolve()
-    site = site_builder.publish(results, out, config=project, repo=repo, branch=branch)
-    commits = count(len(site.history.timeline.measured), "commit")
-    print(
-        f"Published {count(len(site.groups), 'benchmark')} over {commits}: "
-        f"{count(len(site.findings), 'finding')}, {len(site.worse_now)} still worse."
-    )
-    print((out / "index.html").as_uri())
+    return project, results

@@ -34,19 +34,21 @@ def read_history(
     config: Config | None = None,
     branch: str | None = None,
     machine: str | None = None,
+    by_date: bool = False,
     warn: Warn = warn_on_stderr,
 ) -> History:
     """Read without changing anything. A damaged file is skipped, and named to `warn`.
 
     `config` gives the benchmarks' rules, and the repository and branch unless they are passed.
     With `machine`, only the results in that machine's folder are read.
+    `by_date` does without the repository, and so keeps the commits of every branch.
     """
     if not results_dir.is_dir():
         raise UserError(
             f"there is no results folder at {results_dir}. Record some with `stepwatch run`, or "
             "name the folder with --results."
         )
-    repo = repo or (project_repo(config) if config else None)
+    repo = None if by_date else repo or (project_repo(config) if config else None)
     repository = None if repo is None else _open(repo, config.settings.remote if config else None)
     if repository and branch:
         repository.main_branch(branch)  # One that was asked for must exist.

@@ -1,0 +1,1 @@
+"""`stepwatch diff`: two recorded commits, compared without measuring anything."""

@@ -1,0 +1,92 @@
+"""What it takes to compare any two results of a series: how sure each is, and what lies between."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwatch.history.series import Floats, History, Integers, Series, differences
+from stepwatch.stats.change_points.noise import quantile
+from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
+
+Errors = NDArray[np.float32]  # As the site stores them, so that its page and the command agree.
+
+_Z_99 = 2.576
+_FEWEST_RESULTS = 9  # Fewer cannot tell noise from steps.
+_MEDIAN_STEP = 0.954  # The median difference of neighbours, in standard deviations.
+_RECENT_RESULTS = 100
+
+
+@dataclass(frozen=True)
+class Points:
+    """Standard errors are in the metric's unit, and NaN where unknown."""
+
+    series: Series
+    errors: Errors
+    anchored_errors: Errors
+    upgrades: Integers  # The positions at which the machine or the environment changed.
+
+
+class PointMaker:
+    def __init__(self, history: History) -> None:
+        self._files = history.files
+        kinds: dict[object, int] = {}
+        described = ((file.environment, *file.facts.items()) for file in history.files)
+        self._kinds = np.array([kinds.setdefault(each, len(kinds)) for each in described])
+        tested = sum(not series.benchmark.derived_from for series in history.series)
+        # How many standard errors a change must span. All series share one false-alarm rate.
+        self.sigmas = NormalDist().inv_cdf(1 - FALSE_ALARM_RATE / 2 / max(tested, 1))
+
+    def points(self, series: Series) -> Points:
+        with np.errstate(all="ignore"):
+            raw, anchored = self._raw_errors(series), _anchored_errors(series)
+            errors = raw.astype(np.float32), anchored.astype(np.float32)
+        return Points(series, *errors, series.positions[self._upgrades(series.files)])
+
+    def _upgrades(self, files: Integers) -> Sequence[int]:
+        entries = np.flatnonzero(np.diff(self._kinds[files])).tolist()
+        return [e + 1 for e in entries if differences(*(self._files[f] for f in files[e : e + 2]))]
+
+    def _raw_errors(self, series: Series) -> Floats:
+        """A result's own interval comes from one process, so the series' scatter counts too."""
+        if series.benchmark.attributes.get("deterministic"):
+            return np.zeros(len(series.values))
+        errors: Floats = np.abs(series.highs - series.lows) / (2 * _Z_99)
+        if len(series.measured) >= _FEWEST_RESULTS:
+            levels, sizes = _on_scale(series.values[series.measured])
+            sigma = _scatter(levels)
+            noise = np.maximum(sigma, self._stray_errors(levels)) if sigma else 0.0
+            errors[series.measured] = np.fmax(errors[series.measured], noise * sizes)
+        return errors
+
+    def _stray_errors(self, levels: Floats) -> Floats:
+        """A result that both neighbours contradict proves nothing.
+
+        The two ends have one neighbour, so they must lie beyond every stray result near them.
+        """
+        steps = np.diff(levels)
+        turns = steps[:-1] * steps[1:] < 0
+        strays = np.minimum(np.abs(steps[:-1]), np.abs(steps[1:])) * turns
+        first, last = strays[:_RECENT_RESULTS].max(), strays[-_RECENT_RESULTS:].max()
+        return np.concatenate([[first / self.sigmas], strays / 2, [last / self.sigmas]])
+
+
+def _anchored_errors(series: Series) -> Floats:
+    errors: Floats = series.log_errors * series.anchored
+    known = np.flatnonzero(np.isfinite(series.anchored))
+    if len(known) >= _FEWEST_RESULTS and not series.benchmark.attributes.get("deterministic"):
+        levels, sizes = _on_scale(series.anchored[known])
+        errors[known] = np.fmax(errors[known], _scatter(levels) * sizes)
+    return errors
+
+
+def _on_scale(values: Floats) -> tuple[Floats, Floats | float]:
+    """Noise is proportional to the level, unless the series reaches zero."""
+    return (np.log(values), values) if values.min() > 0 else (values, 1.0)
+
+
+def _scatter(levels: Floats) -> float:
+    """The standard deviation from result to result, widened for a short series."""
+    return quantile(np.abs(np.diff(levels))) / _MEDIAN_STEP * (1 + 3 / len(levels))
