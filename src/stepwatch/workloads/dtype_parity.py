@@ -3,11 +3,13 @@
 import copy
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from stepwatch.backends import BACKENDS, DTYPES, open_backend, parse_dtype
 from stepwatch.backends.base import Trainer
+from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.training import Training
 
@@ -68,6 +70,19 @@ class DtypeParity(Training):
         "float16": (0.02, 0.05),
     }
 
+    def __init_subclass__(cls) -> None:
+        """The tolerances go into benchmarks.json, for the site's parity grid."""
+        super().__init_subclass__()
+        if any("tolerances" in each for each in (cls.param_names, *cls.presets.values())):
+            return  # They differ from cell to cell.
+        for place, metric in enumerate(("curve_error", "gradient_error")):
+            track = vars(cls).get(f"track_{metric}")
+            # A bad setting is reported when the benchmark runs, and must not hide the others.
+            with suppress(UserError, TypeError, LookupError, AttributeError, ValueError):
+                limits = {k: float(both[place]) for k, both in _limits(cls.tolerances).items()}
+                if hasattr(track, "workload_metric"):
+                    vars(track)["dtype_tolerances"] = limits
+
     def make_mlx_model(self) -> Any:
         """The same model in MLX. It is given the torch model's weights, by name."""
         raise NotImplementedError(f"{type(self).__name__} does not define `make_mlx_model`")
@@ -111,8 +126,7 @@ class DtypeParity(Training):
         )
 
     def limits(self) -> tuple[float, float]:
-        own = {parse_dtype(dtype): limits for dtype, limits in self.tolerances.items()}
-        return {**DtypeParity.tolerances, **own}[self.precision.dtype]
+        return _limits(self.tolerances)[self.precision.dtype]
 
     def problem(self) -> str | None:
         """Why this cell fails, if it does."""
@@ -167,3 +181,8 @@ class DtypeParity(Training):
     def _discard(self) -> None:
         vars(self).pop("_trainer", None)
         vars(self).pop("_on_cpu", None)
+
+
+def _limits(tolerances: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    own = {parse_dtype(dtype): limits for dtype, limits in tolerances.items()}
+    return {**DtypeParity.tolerances, **own}
