@@ -5,15 +5,18 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from stepwatch.history.failures import FailureReason, FailureRecord, write_failure_record
 from stepwatch.site.publish import publish
 from stepwatch.site.urls import benchmark_url
 from tests.browser import chromium, page, served, watched_page  # noqa: F401
 from tests.history.folders import Folder, levels
+from tests.site.browsing import MARKUP, cells, open_chart
 
 # ruff: noqa: F811
 
-MARKUP = "</script><img src=//example.com/x onerror=alert(1)>"
 ODD_NAME = f"=odd.{MARKUP}"
+PAGES = ("index", "changes", "diff", "commits", "machines", "parity")
+PARITY = "dtype_parity.Parity.track_curve_error"
 TRAIN = "train.Step.time_step"
 
 
@@ -29,9 +32,16 @@ def folder(tmp_path_factory):
     folder.add_anchored("data.time_load", levels((40, 1.0)), levels((20, 1.0), (20, 2.0), seed=1))
     folder.describe(ODD_NAME, {MARKUP: [MARKUP, "'b'"]}, unit=MARKUP, code=MARKUP)
     folder.add(ODD_NAME, [[v, 1.0] for v in levels((21, 1.0), (19, 2.0))], facts={MARKUP: MARKUP})
-    grid = {"backend": ["'cpu'", "'mlx'", "'cuda'"], "dtype": ["'fp32'", "'fp16'"]}
-    folder.describe("dtype_parity.Parity.track_loss", grid, unit="nats")
-    folder.add("dtype_parity.Parity.track_loss", [[4.5, None, 4.25, math.nan, math.nan, math.nan]])
+    grid = {"backend": ["'cpu'", "'mlx'", "'cuda'"], "dtype": ["'bf16'", "'fp16'", "'fp8'"]}
+    tolerances = {"bfloat16": 0.05, "float16": 0.02}
+    folder.describe(PARITY, grid, unit="nats", dtype_tolerances=tolerances)
+    folder.add(PARITY, [[0.045, None, None, 0.0425, math.nan, None, *[math.nan] * 3]], start=39)
+    reasons = {
+        f"{PARITY}('cpu', 'fp16')": FailureReason("check", MARKUP),
+        f"{PARITY}('cpu', 'fp8')": FailureReason("error", "No kernel"),
+    }
+    place = {"commit": folder.hashes[39], "machine": "runner", "environment": "py3"}
+    write_failure_record(folder.results, FailureRecord(**place, reasons=reasons))
     publish(folder.results, folder.repo / "www/project", repo=folder.repo)
     return folder
 
@@ -39,13 +49,6 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def site(folder):
     return (folder.repo / "www/project").as_uri()
-
-
-def open_chart(page, url=None):
-    if url:
-        page.goto(url)
-    page.wait_for_selector("#chart[data-ready]")
-    return page.locator("#legend > li:visible")
 
 
 def drawn_values(page):
@@ -56,7 +59,7 @@ def drawn_values(page):
 def test_search_open_filter_and_reload(page, folder, site, from_server):
     with served(folder.repo / "www") as server:
         page.goto(f"{server}/project/" if from_server else f"{site}/index.html")
-        expect(page.locator(".worse-now")).to_contain_text("Check every gradient")
+        expect(page.locator(".worse-now").first).to_contain_text("Check every gradient")
         rows = page.locator("[data-row]:visible")
         page.keyboard.press("/")
         page.keyboard.type("time_step")
@@ -87,7 +90,48 @@ def test_long_groups_unfold_and_filters_clear(page, site):
     page.get_by_role("searchbox").fill("no such thing")
     expect(rows).to_have_count(0)
     page.get_by_role("button", name="Clear the filters").click()
-    expect(rows).to_have_count(12)
+    expect(rows).to_have_count(4)
+
+
+def test_a_filtered_link_opens_on_its_results(page, site):
+    page.goto(f"{site}/machines.html")
+    page.locator(".machine").filter(has_text="mac").get_by_text("Its benchmarks").click()
+    expect(page.locator("#count")).to_contain_text("6 of")
+    expect(page.locator(".worse-now").first).not_to_be_in_viewport()
+    expect(page.locator("[data-row]").first).to_be_in_viewport()
+
+
+def test_a_filtered_card_shows_the_rows_that_matched_each_with_its_command(page, tmp_path):
+    folder = Folder(tmp_path, commits=12)
+    folder.describe("s.time_a", {"n": list("123456")})
+    folder.add("s.time_a", [[1.0] * 6] * 6 + [[7.0, 6.0, 5.0, 4.0, 3.0, 2.0]] * 6)
+    publish(folder.results, tmp_path / "site", repo=folder.repo)
+    span = f"{folder.hashes[5][:12]}..{folder.hashes[6][:12]}"
+    page.goto((tmp_path / "site/changes.html").as_uri())
+    page.get_by_role("button", name="Show all 6 changes").click()
+    listed = cells(page, ".changes > li", "size", "what", "place", "levels", "fate")
+    page.get_by_role("searchbox").fill("n=6")
+    assert cells(page, ".changes > li", "what", "size") == [("s.time_a n=6", "▲ +100.0%")]
+    command = page.locator("code:visible")
+    expect(command).to_have_text(rf"stepwatch find {span} --bench '^s\.time_a\(6\)$'")
+
+    page.locator(".finding h2 a").click()
+    page.locator(".changes > li").nth(4).get_by_role("button", name="find").click()
+    expect(command.first).to_have_text(rf"stepwatch find {span} --bench '^s\.time_a\(5\)$'")
+    assert cells(page, ".changes > li", "size", "what", "place", "levels", "fate") == listed
+
+
+def test_a_long_list_is_built_a_page_at_a_time_and_searched_whole(page, tmp_path):
+    folder = Folder(tmp_path, commits=1)
+    folder.put(0, {f"s.time_{n:03}": [[1.0], [], "1"] for n in range(100)})
+    publish(folder.results, tmp_path / "site", warn=folder.warnings.append)
+    page.goto((tmp_path / "site/index.html").as_uri())
+    rows = page.locator("[data-row]")
+    expect(page.locator("#count")).to_have_text("100 series")
+    assert rows.count() < 100
+    page.wait_for_function("scrollTo(0, 1e6), document.querySelectorAll('.line').length == 100")
+    page.get_by_role("searchbox").fill("time_099")
+    expect(rows).to_have_count(1)
 
 
 @pytest.mark.parametrize("axis", ["commit", "date"])
@@ -139,6 +183,7 @@ def test_the_anchored_line_stays_level_where_the_raw_one_doubles(page, site):
     open_chart(page, f"{site}/{benchmark_url('data.time_load')}")
     anchored = drawn_values(page)
     page.get_by_label("Raw").check()
+    expect(page.locator("#basis")).to_contain_text("Raw")
     raw = drawn_values(page)
     assert (anchored[-1] / anchored[0], raw[-1] / raw[0]) == pytest.approx((1, 2), rel=0.03)
 
@@ -170,15 +215,25 @@ def test_changes_are_filtered_and_their_command_copied(chromium, site):
         page.get_by_role("searchbox").fill("gradient")
         finding = page.locator(".finding:visible")
         expect(finding).to_have_count(1)
-        finding.get_by_role("button").click()
+        finding.get_by_role("button", name="Copy").click()
         copied = page.evaluate("navigator.clipboard.readText()")
         assert copied == finding.locator("code").text_content()
 
 
-def test_the_parity_grid_tells_values_failures_and_skips_apart(page, site):
+def test_the_parity_grid_shows_tolerances_and_tells_each_kind_of_failure_apart(page, site):
     page.goto(f"{site}/parity.html")
-    expect(page.locator(".parity tr + tr td")).to_have_text(["4.50", "failed", "4.25", "skipped"])
+    grid = page.locator(".parity tr + tr td")
+    assert [" ".join(text.split()) for text in grid.all_inner_texts()] == [
+        "0.0450 tolerance 0.05",
+        f"out of tolerance tolerance 0.02 {MARKUP} ✕ since 23 Dec 2023",
+        "crashed No kernel ✕ since 23 Dec 2023",
+        "0.0425 tolerance 0.05",
+        "skipped",
+        "failed ✕ since 23 Dec 2023",
+    ]
     expect(page.locator("main")).to_contain_text("Skipped here: cuda")
+    grid.nth(2).get_by_role("link").click()
+    expect(open_chart(page).locator(".reason")).to_have_text("crashed: No kernel")
 
 
 def test_the_chosen_theme_follows_to_the_next_page(page, site):
@@ -191,7 +246,7 @@ def test_the_chosen_theme_follows_to_the_next_page(page, site):
 
 
 def test_every_page_fits_a_phone_and_shows_markup_as_text(chromium, folder, site):
-    paths = [f"{name}.html" for name in ("index", "changes", "commits", "machines", "parity")]
+    paths = [f"{name}.html" for name in PAGES]
     paths += [f"commits/{folder.hashes[21]}.html", benchmark_url(ODD_NAME)]
     with watched_page(chromium, viewport={"width": 360, "height": 700}) as page:
         for path in paths:

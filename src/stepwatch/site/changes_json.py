@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding, find_command
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.site.urls import finding_url
 
 FORMAT = 1

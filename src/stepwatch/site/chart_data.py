@@ -1,73 +1,106 @@
 """What the script of a benchmark's page draws from."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
-from markupsafe import Markup
 
-from stepwatch.history.series import History, Integers, Series
+from stepwatch.history.series import Integers, Series
 from stepwatch.site import wording
-from stepwatch.site.model import Group, SeriesView
+from stepwatch.site.embedding import Numbering
+from stepwatch.site.list_data import changes_data
+from stepwatch.site.model import Group, Site
+from stepwatch.site.series_view import SeriesView
+
+_RESULTS_IN_A_PART = 6000
 
 
-def script_json(data: object) -> Markup:
-    """JSON that cannot end the <script> that holds it. NaN becomes null."""
-    return Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
+class ChartData:
+    """A large benchmark's results are split into parts, and its page loads those that it shows."""
 
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        environments = Numbering[str]()
+        self._environment_ids = np.array([environments(f.environment) for f in site.history.files])
+        self._environments = environments.values
 
-def commits_script(history: History) -> str:
-    """One script for all pages: `fetch` does not work from file://."""
-    commits = [[c.hash, c.date.timestamp() * 1000, c.subject] for c in history.timeline.measured]
-    return f"window.stepwatchCommits = {script_json(commits)};\n"
+    def parts(self, group: Group) -> Iterator[list[SeriesView]]:
+        part: list[SeriesView] = []
+        size = 0
+        for line in group.lines:
+            if part and size + len(line.series.values) > _RESULTS_IN_A_PART:
+                yield part
+                part, size = [], 0
+            part.append(line)
+            size += len(line.series.values)
+        if part:
+            yield part
 
-
-def chart_data(group: Group, history: History) -> Markup:
-    return script_json(
-        {
+    def outline(self, group: Group, parts: Sequence[Sequence[SeriesView]]) -> dict[str, Any]:
+        """Enough of every line to choose among them."""
+        return {
             "name": group.benchmark.name,
             "unit": group.benchmark.unit,
-            "lines": [_line(line, group, history) for line in group.lines],
+            "threshold": min((line.series.rule.threshold for line in group.lines), default=0),
+            "lines": [
+                {
+                    "number": line.number,
+                    "part": number,
+                    "machine": line.series.machine,
+                    "environment": line.environment,
+                    "state": line.state,
+                    "params": list(line.series.named_params.items()),
+                }
+                for number, part in enumerate(parts)
+                for line in part
+            ],
         }
-    )
+
+    def part(self, group: Group, lines: Sequence[SeriesView]) -> dict[str, Any]:
+        return {
+            "lines": [self._results(line, group) for line in lines],
+            "changes": changes_data(self._site, (line.changes for line in lines)),
+        }
+
+    def _results(self, line: SeriesView, group: Group) -> dict[str, Any]:
+        series, versions = line.series, self._site.history.versions
+        optional = {
+            "low": series.lows,
+            "high": series.highs,
+            "anchored": series.anchored,
+            "error": series.log_errors,
+        }
+        ids = self._environment_ids[series.files]
+        return {
+            "name": series.name,
+            "news": wording.news(line),
+            "at": series.positions.tolist(),
+            "value": series.values.tolist(),
+            **{key: array.tolist() for key, array in optional.items() if np.isfinite(array).any()},
+            "failed": np.flatnonzero(series.failed).tolist(),
+            "reasons": _reasons(series),
+            "versions": [[e, versions[series.versions[e]]] for e in _starts(series.versions)],
+            "environments": [[e, self._environments[ids[e]]] for e in _starts(ids)],
+            "breaks": list(group.breaks(line).items()),
+            "marks": [
+                {
+                    "entry": change.entry,
+                    "glyph": wording.glyph(change),
+                    "tone": wording.tone(change),
+                    "text": wording.summary(change),
+                }
+                for change in line.changes
+            ],
+        }
 
 
-def _line(line: SeriesView, group: Group, history: History) -> dict[str, Any]:
-    series = line.series
-    optional = {
-        "low": series.lows,
-        "high": series.highs,
-        "anchored": series.anchored,
-        "error": series.log_errors,
-    }
-    return {
-        "name": series.name,
-        "machine": series.machine,
-        "environment": series.environment if line.shares_machine else None,
-        "isWorse": line.is_worse,
-        "params": list(series.named_params.items()),
-        "at": series.positions.tolist(),
-        "value": series.values.tolist(),
-        **{key: array.tolist() for key, array in optional.items() if np.isfinite(array).any()},
-        "failed": np.flatnonzero(series.failed).tolist(),
-        "versions": [[e, history.versions[series.versions[e]]] for e in _starts(series.versions)],
-        "environments": _environments(series, history),
-        "breaks": list(group.breaks(line).items()),
-        "changes": [
-            {
-                "entry": change.entry,
-                "glyph": wording.glyph(change),
-                "tone": wording.tone(change),
-                "text": f"{wording.label(change)} {wording.size(change) if change.after else ''}",
-            }
-            for change in line.changes
-        ],
-    }
-
-
-def _environments(series: Series, history: History) -> list[tuple[int, str]]:
-    names = np.array([history.files[file].environment for file in series.files.tolist()], object)
-    return [(entry, names[entry]) for entry in _starts(names)]
+def _reasons(series: Series) -> list[tuple[int, str]]:
+    """Why the failed entries failed, given wherever the reason changes."""
+    runs = [(-1, "")]
+    for entry in np.flatnonzero(series.failed).tolist() if series.reasons else ():
+        if (text := wording.failure(series.reasons.get(entry))) != runs[-1][1]:
+            runs.append((entry, text))
+    return runs[1:]
 
 
 def _starts(labels: Integers) -> list[int]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stepwatch.history.changes import SeriesChange
 from stepwatch.history.commits import Commit
 from stepwatch.history.findings import Finding
 from stepwatch.history.series import NO_PIECE, Series, differences
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.history.storage.reader import ResultFile
 from stepwatch.site.model import Site
 

@@ -4,61 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
-from markupsafe import Markup
-
-from stepwatch.history.changes import SeriesChange
-from stepwatch.history.findings import Finding, gravity
+from stepwatch.history.commits import Commit
+from stepwatch.history.findings import Finding
+from stepwatch.history.investigations import Investigation
 from stepwatch.history.series import History, Series
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.history.storage.benchmarks import Benchmark
-from stepwatch.report.units import format_value
-from stepwatch.site.sparkline import shown_values, sparkline
-
-
-@dataclass(frozen=True)
-class SeriesView:
-    """A series with what was found in it."""
-
-    series: Series
-    changes: Sequence[SeriesChange]
-    shares_machine: bool  # With the same benchmark in another environment.
-    commits: int
-
-    @property
-    def place(self) -> str:
-        series = self.series
-        return f"{series.machine} · {series.environment}" if self.shares_machine else series.machine
-
-    @cached_property
-    def sparkline(self) -> Markup:
-        return sparkline(self.series, self.changes, self.commits)
-
-    @property
-    def has_run(self) -> bool:
-        return bool(len(self.series.measured) or self.series.failed.any())
-
-    @cached_property
-    def latest(self) -> str:
-        series = self.series
-        if series.failed[-1]:
-            return "failed"
-        if np.isnan(series.values[-1]):
-            return "skipped"
-        return format_value(float(shown_values(series)[-1]), series.benchmark.unit)
-
-    @cached_property
-    def news(self) -> SeriesChange | None:
-        """The gravest change that is still worse, or else the latest that stands."""
-        if worse := [change for change in self.changes if change.is_worse_now]:
-            return min(worse, key=gravity)
-        # The anchored line that is shown does not move with the environment.
-        visible = [c for c in self.changes if not (c.anchored and c.kind == "environment")]
-        return next((c for c in reversed(visible) if c.status == "standing"), None)
-
-    @property
-    def is_worse(self) -> bool:
-        return self.news is not None and self.news.is_worse_now
+from stepwatch.site.searches import searches_by_finding
+from stepwatch.site.series_view import SeriesView
+from stepwatch.site.tags import Tag, last_release
 
 
 @dataclass(frozen=True)
@@ -80,11 +36,10 @@ class Group:
         )
         return ({0: "parameters changed"} if took_over else {}) | series.breaks
 
-    @property
-    def changes(self) -> list[tuple[int, SeriesChange]]:
-        """Newest first, each with the number of its line."""
-        found = [(n, change) for n, line in enumerate(self.lines) for change in line.changes]
-        return sorted(found, key=lambda each: -each[1].series.positions[each[1].entry])
+
+class Release(NamedTuple):
+    name: str
+    base: str  # What to compare with: the tag, or the last commit before it that can be compared.
 
 
 @dataclass(frozen=True)
@@ -93,6 +48,8 @@ class Site:
     commit_link: str | None  # What goes before a hash to show that commit at its host.
     history: History
     findings: Sequence[Finding]
+    tags: Sequence[Tag] = ()
+    investigations: Sequence[Investigation] = ()
 
     @cached_property
     def lines(self) -> dict[Series, SeriesView]:
@@ -103,11 +60,13 @@ class Site:
         environments: defaultdict[tuple[Benchmark, str], set[str]] = defaultdict(set)
         for series in self.history.series:
             environments[series.benchmark, series.machine].add(series.environment)
-        commits = len(self.history.timeline.measured)
-        return {
-            s: SeriesView(s, changes[s], len(environments[s.benchmark, s.machine]) > 1, commits)
-            for s in self.history.series
-        }
+
+        def view(number: int, series: Series) -> SeriesView:
+            is_shared = len(environments[series.benchmark, series.machine]) > 1
+            environment = series.environment if is_shared else None
+            return SeriesView(series, number, changes[series], environment, self.history)
+
+        return {series: view(number, series) for number, series in enumerate(self.history.series)}
 
     @cached_property
     def groups(self) -> dict[str, Group]:
@@ -150,3 +109,69 @@ class Site:
     def longest(self) -> int:
         """The most results that any series has."""
         return max((len(series.measured) for series in self.history.series), default=0)
+
+    @property
+    def is_too_short(self) -> bool:
+        """Whether finding nothing says nothing."""
+        return self.longest < 4 and not (self.findings or self.worse_lines)
+
+    @cached_property
+    def worse_lines(self) -> list[SeriesView]:
+        return [line for line in self.lines.values() if line.is_worse]
+
+    @cached_property
+    def never_passed(self) -> list[SeriesView]:
+        """Those that have failed from their first commit, and so belong to no finding."""
+        return [line for line in self.worse_lines if not line.standing.changes]
+
+    @cached_property
+    def doubtful_lines(self) -> list[SeriesView]:
+        """Those with a regression that nothing undid, behind a break. The newest are first."""
+        lines = [line for line in self.lines.values() if line.state == "maybe-worse"]
+        return sorted(lines, key=lambda v: -v.series.positions[v.standing.changes[0].entry])
+
+    @cached_property
+    def retired_lines(self) -> list[SeriesView]:
+        return [line for line in self.lines.values() if line.series.retired and line.has_run]
+
+    @cached_property
+    def searches(self) -> dict[str, list[Investigation]]:
+        return searches_by_finding(self.findings, self.investigations, self.history.timeline)
+
+    @property
+    def latest(self) -> Commit:
+        return self.history.timeline.measured[-1]
+
+    def tags_at(self, commit: Commit) -> list[Tag]:
+        return [tag for tag in self.tags if tag.position == self._positions[commit.hash]]
+
+    def previous(self, commit: Commit) -> Commit:
+        """The last commit before it that one of its machines measured, or else itself."""
+        position = self._positions[commit.hash]
+        return self._comparable(position - 1, commit) or commit
+
+    @cached_property
+    def release(self) -> Release | None:
+        commits = self.history.timeline.measured
+        tag = last_release(self.tags, len(commits) - 1)
+        if tag is None or (base := self._comparable(tag.position, self.latest)) is None:
+            return None
+        if base == commits[tag.position]:
+            return Release(tag.name, tag.name)
+        return Release(f"{base.short}, before {tag.name}", base.short)
+
+    def _comparable(self, newest: int, head: Commit) -> Commit | None:
+        commits, machines = self.history.timeline.measured, self._machines_at
+        earlier = (commits[position] for position in range(newest, -1, -1))
+        return next((c for c in earlier if machines[c.hash] & machines[head.hash]), None)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {commit.hash: at for at, commit in enumerate(self.history.timeline.measured)}
+
+    @cached_property
+    def _machines_at(self) -> dict[str, set[str]]:
+        machines: defaultdict[str, set[str]] = defaultdict(set)
+        for file in self.history.files:
+            machines[file.commit].add(file.machine)
+        return machines

@@ -2,56 +2,102 @@
 
 import hashlib
 import importlib.util
-import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup
 
 from stepwatch.errors import UserError
 from stepwatch.history.findings import find_command
 from stepwatch.report.units import format_value
-from stepwatch.site import urls, wording
+from stepwatch.report.wording import line as describe_result
+from stepwatch.site import list_data, names, urls, wording
+from stepwatch.site.badge import badge_of
+from stepwatch.site.change_text import change_text
 from stepwatch.site.changes_json import changes_json
-from stepwatch.site.chart_data import chart_data, commits_script
+from stepwatch.site.chart_data import ChartData
 from stepwatch.site.commit_view import commit_views, runs_by_machine
+from stepwatch.site.diff_data import DiffData
+from stepwatch.site.embedding import data_script, digest_of, script_json
 from stepwatch.site.model import Site
 from stepwatch.site.parity import parity_grids
+from stepwatch.stats.paired.verdict import Verdict
+
+File = tuple[str, bytes]  # Its path within the site, and its content.
 
 _HERE = Path(__file__).parent
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def render(site: Site) -> Iterator[tuple[str, bytes]]:
-    """Each file's path within the site, and its content."""
-    assets = _assets(site)
-    yield from ((f"static/{name}", content) for name, content in assets.items())
+def render(site: Site) -> Iterator[File]:
+    assets = {}
+    for name, content in _static_files():
+        # The digest keeps a browser from pairing a new page with a script that it has cached.
+        assets[name] = f"static/{name}?v={hashlib.sha256(content).hexdigest()[:8]}"
+        yield f"static/{name}", content
+    shared = {"commits": list_data.commits_data(site), "series": list_data.series_data(site)}
+    for name, data in shared.items():
+        assets[f"{name}-data.js"] = path = f"data/{name}-{digest_of(data)}.js"
+        yield path, data_script(name, data)
     yield ".nojekyll", b""
     yield "changes.json", changes_json(site.findings).encode()
-    templates = _templates(site, assets)
+    pages = _Pages(site, assets)
+    for part in (pages.lists, pages.benchmarks, pages.diff):
+        yield from part()
 
-    def page(template: str, path: str | None = None, **context: object) -> tuple[str, bytes]:
+
+class _Pages:
+    def __init__(self, site: Site, assets: dict[str, str]) -> None:
+        self._site, self._assets = site, assets
+        self._templates = _templates(site, assets)
+
+    def lists(self) -> Iterator[File]:
+        site, views = self._site, commit_views(self._site)
+        changes = list_data.changes_data(site, (finding.changes for finding in site.findings))
+        yield self._page("index.html", data=script_json(list_data.overview_data(site)))
+        yield self._page("changes.html", data=script_json(changes))
+        yield self._page("feed.xml")
+        yield self._page("badge.svg", badge=badge_of(site))
+        yield self._page("commits.html", views=views)
+        yield self._page("machines.html", machines=runs_by_machine(views))
+        yield self._page("parity.html", grids=parity_grids(site))
+        for older, view, newer in zip([None, *views], views, [*views[1:], None], strict=False):
+            path = urls.commit_url(view.commit)
+            yield self._page("commit.html", path, view=view, older=older, newer=newer)
+
+    def benchmarks(self) -> Iterator[File]:
+        charts = ChartData(self._site)
+        for name, group in self._site.groups.items():
+            parts = list(charts.parts(group))
+            data, paths = charts.outline(group, parts), []
+            for lines in parts:
+                results = charts.part(group, lines)
+                if len(parts) == 1:
+                    data["only"] = results
+                    continue
+                paths.append(part := f"data/results/{digest_of(results)}")
+                yield f"{part}.js", data_script(part, results)
+            text = script_json(data | {"parts": paths})
+            yield self._page("benchmark.html", urls.benchmark_url(name), group=group, data=text)
+
+    def diff(self) -> Iterator[File]:
+        history = self._site.history
+        diffs = DiffData(history)
+        results = list(diffs.by_commit())
+        # Their entries follow the list of series, so they belong to that list alone.
+        folder = f"data/commits-{digest_of([self._assets['series-data.js'], *results])}"
+        for commit, data in zip(history.timeline.measured, results, strict=True):
+            yield f"{folder}/{commit.hash}.js", data_script(f"{folder}/{commit.hash}", data)
+        shared = script_json(diffs.shared() | {"folder": folder})
+        yield self._page("diff.html", data=shared, verdicts=list(Verdict))
+
+    def _page(self, template: str, path: str | None = None, **context: object) -> File:
         path = path or template
-        text = templates.get_template(template).render(root="../" * path.count("/"), **context)
-        return path, text.encode()
-
-    views = commit_views(site)
-    yield page("index.html")
-    yield page("changes.html")
-    yield page("feed.xml")
-    yield page("commits.html", views=views)
-    yield page("machines.html", machines=runs_by_machine(views))
-    yield page("parity.html", grids=parity_grids(site))
-    for name, group in site.groups.items():
-        data = chart_data(group, site.history)
-        yield page("benchmark.html", urls.benchmark_url(name), group=group, data=data)
-    for older, view, newer in zip([None, *views], views, [*views[1:], None], strict=False):
-        yield page("commit.html", urls.commit_url(view.commit), view=view, older=older, newer=newer)
+        root = "../" * path.count("/")
+        return path, self._templates.get_template(template).render(root=root, **context).encode()
 
 
-def _assets(site: Site) -> dict[str, bytes]:
+def _static_files() -> Iterator[File]:
     # Only its script is needed, and importing plotly is slow.
     plotly = importlib.util.find_spec("plotly")
     if plotly is None or plotly.origin is None:
@@ -61,11 +107,10 @@ def _assets(site: Site) -> dict[str, bytes]:
         _HERE.parent / "report" / "templates" / "theme.css",
         Path(plotly.origin).parent / "package_data" / "plotly.min.js",
     ]
-    assets = {path.name: path.read_bytes() for path in paths}
-    return assets | {"commits.js": commits_script(site.history).encode()}
+    return ((path.name, path.read_bytes()) for path in paths)
 
 
-def _templates(site: Site, assets: dict[str, bytes]) -> jinja2.Environment:
+def _templates(site: Site, assets: dict[str, str]) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "templates"),
         autoescape=True,
@@ -73,28 +118,20 @@ def _templates(site: Site, assets: dict[str, bytes]) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_printable,
+        finalize=lambda value: names.printable(value) if type(value) is str else value,
     )
     templates.globals |= {
         "site": site,
+        "assets": assets,
+        "names": names,
         "urls": urls,
         "words": wording,
+        "change_text": change_text,
+        "describe_result": describe_result,
         "find_command": find_command,
         "format_value": format_value,
-        # The digest keeps a browser from pairing a new page with a script that it has cached.
-        "assets": {
-            name: f"static/{name}?v={hashlib.sha256(content).hexdigest()[:8]}"
-            for name, content in assets.items()
-        },
         "feed_id": lambda key: (
             uuid.uuid5(uuid.NAMESPACE_URL, f"stepwatch:{site.project}:{key}").urn
         ),
     }
     return templates
-
-
-def _printable(value: object) -> object:
-    """XML cannot hold control characters, even escaped."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return _NOT_XML.sub("\ufffd", value)
-    return value

@@ -4,8 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from stepwatch.backends import parse_dtype
+from stepwatch.errors import UserError
 from stepwatch.history.storage.benchmarks import Benchmark
-from stepwatch.site.model import SeriesView, Site
+from stepwatch.site.model import Site
+from stepwatch.site.names import plain
+from stepwatch.site.series_view import SeriesView
 
 _MODULE = "dtype_parity"
 
@@ -22,6 +26,15 @@ class Grid:
     def unit(self) -> str:
         """The unit to name once above the grid. Times and sizes scale, so each cell keeps its."""
         return "" if self.benchmark.unit in ("unit", "seconds", "bytes") else self.benchmark.unit
+
+    def tolerance(self, dtype: str) -> float | None:
+        """The error that the workload allows in this dtype, where the results state one."""
+        stated = self.benchmark.attributes.get("dtype_tolerances")
+        try:
+            limit = stated.get(parse_dtype(plain(dtype))) if isinstance(stated, dict) else None
+        except UserError:
+            return None
+        return float(limit) if isinstance(limit, int | float) else None
 
     @property
     def backends(self) -> list[str]:

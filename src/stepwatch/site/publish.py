@@ -6,11 +6,13 @@ from pathlib import Path
 from stepwatch.config.project import Config
 from stepwatch.git import Repository, main_names
 from stepwatch.history.findings import find_findings
+from stepwatch.history.investigations import read_investigations
 from stepwatch.history.read import project_repo, read_history
 from stepwatch.history.storage.records import Warn, warn_on_stderr
 from stepwatch.site.model import Site
 from stepwatch.site.output import check_output, replacing
 from stepwatch.site.pages import render
+from stepwatch.site.tags import read_tags
 from stepwatch.text import well_formed
 
 _HOSTED = re.compile(r"(?:^|[@/])(github\.com|gitlab\.com)[:/]([\w./-]+?)(?:\.git)?/?$")
@@ -33,10 +35,13 @@ def publish(
     if not history.timeline.branch and not is_own:
         config = repo = None  # These are another project's results.
     project = _project_name(config, repo or results_dir)
-    site = Site(project, _commit_link(config, repo), history, find_findings(history))
+    tags = read_tags(Repository(repo), history.timeline) if repo else []
+    investigations = read_investigations(results_dir, warn)
+    link = _commit_link(config, repo)
+    site = Site(project, link, history, find_findings(history), tags, investigations)
     with replacing(out_dir) as draft:
         for path, content in render(site):
-            (draft / path).parent.mkdir(exist_ok=True)
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).write_bytes(content)
     return site
 

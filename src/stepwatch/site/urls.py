@@ -17,9 +17,10 @@ def benchmark_url(name: str) -> str:
     return f"benchmarks/{readable}-{hashlib.sha256(name.encode()).hexdigest()[:10]}.html"
 
 
-def series_url(series: Series, marked: Commit | None = None) -> str:
+def series_url(series: Series, marked: Commit | None = None, environment: str | None = None) -> str:
     """The benchmark's page, showing this series."""
-    view = {"machine": series.machine} | {f"p.{k}": v for k, v in series.named_params.items()}
+    view = {"machine": series.machine} | ({"environment": environment} if environment else {})
+    view |= {f"p.{key}": value for key, value in series.named_params.items()}
     if marked:
         view["at"] = marked.short
     return f"{benchmark_url(series.benchmark.name)}#{urlencode(view)}"
@@ -27,6 +28,11 @@ def series_url(series: Series, marked: Commit | None = None) -> str:
 
 def commit_url(commit: Commit) -> str:
     return f"commits/{commit.hash}.html"
+
+
+def diff_url(base: str, head: str) -> str:
+    """Each is a tag or the start of a hash."""
+    return f"diff.html#{urlencode({'base': base, 'head': head})}"
 
 
 def finding_url(finding: Finding) -> str:

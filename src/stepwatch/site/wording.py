@@ -1,22 +1,35 @@
 """The words for a change, shared by the pages and the feed."""
 
+import math
 import re
 from datetime import datetime
+from typing import NamedTuple
 
 from stepwatch.config.quantities import count
-from stepwatch.history.changes import SeriesChange
+from stepwatch.history.failures import FailureReason
 from stepwatch.history.findings import Finding
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.report.units import format_apart, format_change, format_value
+from stepwatch.site.series_view import SeriesView
+
+_RETIREMENTS = {
+    "benchmark": "not in the suite",
+    "parameters": "earlier parameters",
+    "environment": "retired environment",
+    "machine": "retired machine",
+}
+
+
+class News(NamedTuple):
+    """The state of a series, in a few words."""
+
+    style: str  # CSS classes
+    text: str
+    remark: str
 
 
 def day(date: datetime) -> str:
     return f"{date.day} {date:%b %Y}"
-
-
-def plain(value: str) -> str:
-    """A parameter's repr without the quotes of a string."""
-    match = re.fullmatch(r"'([^']+)'", value)
-    return match[1] if match else value
 
 
 def ratio_text(ratio: float) -> str:
@@ -25,14 +38,69 @@ def ratio_text(ratio: float) -> str:
     return text.replace("-", "−")
 
 
-def size(change: SeriesChange, now: bool = False) -> str:
-    after, ratio = (change.now, change.ratio_now) if now else (change.after, change.ratio)
-    if after is None:
+def size(change: SeriesChange) -> str:
+    """What this change did by itself."""
+    if change.after is None:
         return "fails"
-    if ratio and ratio > 0 and change.before > 0:
-        return ratio_text(ratio)
-    difference = format_value(abs(after - change.before), change.series.benchmark.unit)
-    return f"{'+' if after > change.before else '−'}{difference}"
+    return _size_of_move(change.before, change.after, change.series.benchmark.unit)
+
+
+def _size_of_move(before: float, after: float, unit: str) -> str:
+    if before > 0 and 0 < after / before < math.inf:
+        return ratio_text(after / before)
+    return f"{'+' if after > before else '−'}{format_value(abs(after - before), unit)}"
+
+
+def summary(change: SeriesChange) -> str:
+    return label(change) if change.after is None else f"{label(change)} {size(change)}"
+
+
+def notes(change: SeriesChange) -> tuple[str, ...]:
+    found = []
+    if change.is_worse_now and change.now is not None and change.now != change.after:
+        left = _size_of_move(change.before, change.now, change.series.benchmark.unit)
+        found += [f"{left} of it is left"] if left != size(change) else []
+    if accepted := change.accepted:
+        found.append(f"accepted by {accepted.user} in #{accepted.pull_request}")
+    if change.series.rule.report_only:
+        found.append("report only")
+    return tuple(found)
+
+
+def news(line: SeriesView) -> News:
+    series, standing = line.series, line.standing
+    if series.retirement:
+        return News("tag", _RETIREMENTS[series.retirement], "")
+    if standing.state == "failing" and standing.since:
+        return News("worse", f"✕ since {day(standing.since.date)}", "")
+    if standing.before is not None and standing.now is not None:
+        total = _size_of_move(standing.before, standing.now, series.benchmark.unit)
+        arrow = "▲▼"[standing.now < standing.before]
+        return News("delta worse", f"{arrow} {total}", "accepted" if line.is_accepted else "worse")
+    if standing.state == "maybe-worse":
+        return News("unsure", "may be worse", "")
+    if change := line.latest_change:
+        return News(f"delta {tone(change)}", f"{glyph(change)} {size(change)}", verdict(change))
+    if series.benchmark.derived_from:
+        return News("", "", "derived")
+    return News("", "", next(reversed(series.breaks.values()), ""))
+
+
+def failure_kind(reason: FailureReason | None, *, check: str = "check failed") -> str:
+    kinds = {"check": check, "error": "crashed", "timeout": "timed out", "build": "build failed"}
+    return kinds.get(reason.kind, "failed") if reason else "failed"
+
+
+def failure(reason: FailureReason | None) -> str:
+    """Nothing where no reason was stored."""
+    return f"{failure_kind(reason)}: {reason.message}" if reason else ""
+
+
+def fact(key: str, value: str) -> str:
+    """asv stores a machine's memory in bytes, and its earlier versions did in KiB."""
+    if key != "ram" or not re.fullmatch(r"[0-9]{6,18}", value):
+        return value
+    return format_value(int(value) * (1024 if int(value) < 2**31 else 1), "bytes")
 
 
 def levels(change: SeriesChange) -> str:

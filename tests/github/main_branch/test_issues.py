@@ -2,10 +2,11 @@ import msgspec
 import pytest
 
 from stepwatch.github.main_branch import investigations
-from stepwatch.github.main_branch.investigations import BranchPositions, Investigation, ServiceStart
+from stepwatch.github.main_branch.investigations import BranchPositions, ServiceStart
 from stepwatch.github.main_branch.issues import update_issues
 from stepwatch.history.acceptances import Acceptance, write_acceptance
 from stepwatch.history.findings import find_findings
+from stepwatch.history.investigations import Investigation
 from stepwatch.history.read import read_history
 from stepwatch.results.comparison import Cause
 from stepwatch.results.search import Culprit, Search

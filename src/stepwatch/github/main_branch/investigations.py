@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding
+from stepwatch.history.investigations import Investigation
 from stepwatch.history.series import History
 from stepwatch.history.storage.records import Record, Warn, read_records, write_record
 from stepwatch.results.search import Search
@@ -22,20 +23,8 @@ class ServiceStart(Record, frozen=True, kw_only=True):
     machine: str
 
 
-class Investigation(Record, frozen=True, kw_only=True):
-    """A search for what moved `benchmarks` at `commit`."""
-
-    machine: str
-    benchmarks: tuple[str, ...]
-    search: Search
-
-
 def read_starts(results_dir: Path, warn: Warn) -> list[ServiceStart]:
     return list(read_records(results_dir, "watches", ServiceStart, warn))
-
-
-def read_investigations(results_dir: Path, warn: Warn) -> list[Investigation]:
-    return list(read_records(results_dir, "investigations", Investigation, warn))
 
 
 def store(results_dir: Path, record: ServiceStart | Investigation) -> None:

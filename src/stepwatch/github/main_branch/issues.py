@@ -10,9 +10,7 @@ from stepwatch.github.api import Api
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.main_branch.investigations import (
     BranchPositions,
-    Investigation,
     confirmed_by,
-    read_investigations,
 )
 from stepwatch.github.main_branch.pages import site_url
 from stepwatch.github.models import Comment, Issue
@@ -20,6 +18,7 @@ from stepwatch.github.names import BOT
 from stepwatch.github.text import MOST_BODY_BYTES, Cut, fitted
 from stepwatch.history.changes import SeriesChange, changes_of
 from stepwatch.history.findings import find_command
+from stepwatch.history.investigations import Investigation, read_investigations
 from stepwatch.history.read import read_history
 from stepwatch.history.series import History
 from stepwatch.report import wording

@@ -7,7 +7,7 @@ from stepwatch.github import names
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.main_branch import investigations
-from stepwatch.github.main_branch.investigations import BranchPositions, Investigation, ServiceStart
+from stepwatch.github.main_branch.investigations import BranchPositions, ServiceStart
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.acceptance import merged_acceptances
 from stepwatch.github.runner.prepare import PreparedRunner, prepare_runner
@@ -15,6 +15,7 @@ from stepwatch.github.text import MOST_BODY_BYTES, fitted_page
 from stepwatch.history.acceptances import read_acceptances, write_acceptance
 from stepwatch.history.branch.sync import ResultsBranch
 from stepwatch.history.findings import bench_pattern, find_findings
+from stepwatch.history.investigations import Investigation, read_investigations
 from stepwatch.history.read import read_history
 from stepwatch.report.search import search_page
 
@@ -87,7 +88,7 @@ def _service_start(job: ActionsJob, machine: str) -> ServiceStart:
 def _investigate(job: ActionsJob, prepared: PreparedRunner, start: ServiceStart) -> None:
     results_dir = job.config.results_dir
     history = read_history(results_dir, config=job.config, warn=job.warn)
-    done = investigations.read_investigations(results_dir, job.warn)
+    done = read_investigations(results_dir, job.warn)
     positions = BranchPositions(history)
     waiting = investigations.uninvestigated(find_findings(history), positions, start, done)
     for changes in list(waiting)[:_MOST_SEARCHES]:

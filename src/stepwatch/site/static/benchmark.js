@@ -1,21 +1,20 @@
-// A benchmark's page: the controls, the chart's cursor and the legend that reads it out.
+// A benchmark's page: the controls, and the chart's cursor, zoom and keys.
 "use strict";
 (() => {
-  const byId = (id) => document.getElementById(id);
+  const [CLICK_PIXELS, SWIPE_PIXELS, TIE_PIXELS] = [4, 30, 1];
   const [form, chart] = [byId("view"), byId("chart")];
-  const legend = [...byId("legend").children];
-  const latestNews = legend.map((row) => [...row.querySelector(".news").childNodes]);
   const cursor = element("div", { id: "cursor" });
-  let state = address.read();
+  const tagLabels = element("div", { id: "tags" });
   let view;
   let pointed = null;
+  let latestDraw = 0;
 
-  const commitPage = (position) => `../commits/${commits[position].hash}.html`;
-  const plain = (value) => value.replace(/^'([^']+)'$/, "$1");
+  const openCommit = (position) => location.assign(commitUrl(commits[position].hash));
+  const cursorPosition = () =>
+    pointed ?? (view.positions.includes(view.marked) ? view.marked : null);
 
   function update(change) {
-    change();
-    address.write(state);
+    address.update(change);
     draw();
   }
 
@@ -23,17 +22,21 @@
     for (const [key, values] of facets) {
       if (values.size < 2) continue;
       const name = key.replace(/^p\./, "");
+      const live = benchmark.lines.filter((line) => line.state !== "retired");
       const boxes = [...values].map((value) => {
         const box = element("input", { type: "checkbox", name: key, value });
-        return element("label", {}, box, element("span", {}, plain(value)));
+        const label = element("label", {}, box, span("", plain(value)));
+        if (live.length && !live.some((line) => line.facets.get(key) === value))
+          Object.assign(label, { className: "retired", title: "No longer measured" });
+        return label;
       });
       const properties = { className: "facet", role: "group", ariaLabel: name };
-      byId("facets").append(element("div", properties, element("span", {}, name), ...boxes));
+      byId("facets").append(element("div", properties, span("", name), ...boxes));
     }
   }
 
-  function choose({ name, value, checked }) {
-    const chosen = new Map(view.chosen);
+  function choose(state, { name, value, checked }) {
+    const chosen = readChoice(state);
     const others = chosen.get(name).filter((each) => each !== value);
     chosen.set(name, checked ? [...others, value] : others);
     for (const [key, values] of chosen) {
@@ -44,8 +47,7 @@
     }
   }
 
-  async function draw() {
-    view = readView(state);
+  function showControls() {
     for (const input of form.querySelectorAll("input")) {
       const isFacet = input.type === "checkbox";
       input.checked = isFacet
@@ -54,27 +56,32 @@
       input.disabled = input.name === "scale" && input.value !== "linear" && !view.isPositive;
     }
     byId("reset").hidden = !view.isZoomed;
-    for (const line of benchmark.lines) {
-      const place = view.lines.indexOf(line);
-      legend[line.number].hidden = place < 0;
-      if (place < 0) continue;
-      const { colour, dash, symbol } = lineStyle(place);
-      Object.assign(legend[line.number].firstElementChild, {
-        className: `swatch ${symbol} ${dash}`,
-        style: `color: var(--${colour})`,
-      });
-    }
-    for (const row of document.querySelectorAll("[data-line]"))
-      row.hidden = legend[row.dataset.line].hidden;
-    byId("changes").hidden = !view.lines.some((line) => line.changes.length);
+    const [base, head] = [view.positions[0], view.positions.at(-1)].map((at) => commits[at]?.short);
+    byId("diff").hidden = !view.isZoomed || base === head;
+    byId("diff").href = `${ROOT}diff.html#${new URLSearchParams({ base, head })}`;
+  }
+
+  async function draw() {
+    const thisDraw = ++latestDraw;
+    const next = await readView(address.read()).catch((error) => error);
+    if (thisDraw !== latestDraw) return;
+    if (next instanceof Error) return byId("readout").replaceChildren(next.message);
+    const isFirst = !view;
+    view = next;
+    assignStyles(view.lines);
+    for (const show of [showControls, showLegend, showBasis, showChanges]) show(view);
     await Plotly.react(chart, figureOf(view, chart.clientWidth));
-    chart.append(cursor);
+    chart.append(tagLabels, cursor);
+    showTags();
     point(view.positions.includes(pointed) ? pointed : null);
+    if (isFirst) listen();
   }
 
   // Plotly offers no public way from data to pixels, so measure its plot area.
+  const plotArea = () => chart.querySelector(".nsewdrag").getBoundingClientRect();
+
   function pixels() {
-    const area = chart.querySelector(".nsewdrag").getBoundingClientRect();
+    const area = plotArea();
     const isDate = view.axis === "date";
     const [least, most] = chart.layout.xaxis.range.map((x) => (isDate ? timeOf(x) : x));
     return (at) =>
@@ -85,75 +92,47 @@
     return Date.parse(`${text.replace(" ", "T").replace(/Z$/, "")}${text.length > 10 ? "Z" : ""}`);
   }
 
-  function nearest(clientX) {
-    const pixel = pixels();
-    const distance = (at) => Math.abs(pixel(at) - clientX);
-    return view.positions.reduce(
-      (best, at) => (best === null || distance(at) < distance(best) ? at : best),
-      null,
-    );
+  // On the date axis several commits can share a pixel. The pointer's height then tells them apart.
+  function nearest({ clientX, clientY }) {
+    const [pixel, area] = [pixels(), plotArea()];
+    const across = (at) => Math.abs(pixel(at) - clientX);
+    const [least] = extentOf(view.positions.map(across));
+    const slack = view.axis === "date" ? TIE_PIXELS : 0;
+    const down = (at) =>
+      Math.min(...heightsAt(at, view).map((share) => area.bottom - share * area.height - clientY).map(Math.abs));
+    const distance = (at) => Math.hypot(across(at), down(at));
+    return view.positions
+      .filter((at) => across(at) <= least + slack)
+      .reduce((best, at) => (best === null || distance(at) < distance(best) ? at : best), null);
   }
 
-  // Put the cursor on a commit. With none it rests on the linked one, or the legend shows the latest.
+  // The newest first, leaving out a name that would cover another.
+  function showTags() {
+    const [pixel, left] = [pixels(), chart.getBoundingClientRect().left];
+    tagLabels.replaceChildren();
+    let taken = Infinity;
+    for (const { name, position, isMeasured } of tags.toReversed()) {
+      if (position < view.from || position > view.to || !view.positions.length) continue;
+      const next = isMeasured ? position : Math.min(position + 1, view.to);
+      const label = tagLabels.appendChild(span("", element("b", {}, name)));
+      label.style.left = `${(pixel(position) + pixel(next)) / 2 - left}px`;
+      const box = label.firstChild.getBoundingClientRect();
+      if (box.right + 6 > taken) label.remove();
+      else taken = box.left;
+    }
+  }
+
+  // Put the cursor on a commit. With none it rests on the linked one, if there is one.
   function point(position) {
     pointed = position;
-    const at = position ?? (view.positions.includes(view.marked) ? view.marked : null);
+    const at = cursorPosition();
     cursor.hidden = at === null;
     if (at !== null) cursor.style.left = `${pixels()(at) - chart.getBoundingClientRect().left}px`;
-    showCommit(at);
-    for (const line of view.lines) showResult(line, at);
-  }
-
-  function showCommit(at) {
-    const position = at ?? view.positions.at(-1);
-    if (position === undefined) return byId("readout").replaceChildren("No line has these values.");
-    const { short, subject, time } = commits[position];
-    const day = new Date(time).toLocaleDateString("en-GB", {
-      dateStyle: "medium",
-      timeZone: "UTC",
-    });
-    byId("readout").replaceChildren(
-      element("a", { className: "hash", href: commitPage(position) }, short),
-      element("span", { className: "clip" }, subject ?? ""),
-      element(
-        "span",
-        { className: "muted" },
-        at === null && !view.isZoomed ? `${day}, the latest` : day,
-      ),
-    );
-  }
-
-  function showResult(line, at) {
-    const cell = (name) => legend[line.number].querySelector(`.${name}`);
-    const entry = line.entryAt.get(at ?? line.at.findLast((position) => position <= view.to));
-    const {
-      value = null,
-      low = null,
-      high = null,
-      isStray,
-    } = entry === undefined ? {} : pointOf(line, entry, view);
-    const [size, unit] = unitFor(value);
-    const missing = entry === undefined ? "–" : line.failed.has(entry) ? "failed" : "skipped";
-    cell("value").textContent = value === null ? missing : `${formatNumber(value / size)} ${unit}`;
-    const interval =
-      low === null || high === null
-        ? ""
-        : `${formatNumber(low / size)} – ${formatNumber(high / size)}`;
-    cell("interval").textContent = value === null ? "" : isStray ? "raw: no anchor" : interval;
-    const changes = line.changes.filter((change) => change.entry === entry);
-    const here = [
-      ...changes.map(({ tone, glyph, text }) =>
-        element("span", { className: `delta ${tone}` }, `${glyph} ${text} `),
-      ),
-      ...line.breaks
-        .filter(([first]) => first === entry)
-        .map(([, why]) => element("span", { className: "muted" }, why)),
-    ];
-    cell("news").replaceChildren(...(at === null ? latestNews[line.number] : here));
+    showReadout(at, view);
   }
 
   function zoomTo(positions) {
-    update(() => {
+    update((state) => {
       for (const [key, at] of [
         ["from", positions[0]],
         ["to", positions.at(-1)],
@@ -167,7 +146,7 @@
   function zoomBy(factor) {
     const all = view.allPositions;
     const size = Math.min(all.length, Math.max(3, Math.ceil(view.positions.length * factor)));
-    const middle = all.indexOf(pointed ?? view.positions.at(-1));
+    const middle = all.indexOf(cursorPosition() ?? view.positions.at(-1));
     const start = Math.max(0, Math.min(all.length - size, middle - Math.floor(size / 2)));
     zoomTo(all.slice(start, start + size));
   }
@@ -181,17 +160,26 @@
     zoomTo(view.positions.filter((at) => least <= place(at) && place(at) <= most));
   }
 
+  function jump(by) {
+    const entries = (line) => [...line.marks.map(({ entry }) => entry), ...line.breaks.map(([e]) => e)];
+    const marked = new Set(view.lines.flatMap((line) => entries(line).map((e) => line.at[e])));
+    const from = cursorPosition() ?? -by * Infinity;
+    const ahead = view.positions.filter((at) => marked.has(at) && (at - from) * by > 0);
+    if (ahead.length) point(ahead.at(by > 0 ? 0 : -1));
+  }
+
   function onKey(event) {
     const { positions } = view;
-    const index = positions.indexOf(pointed ?? view.marked);
+    const index = positions.indexOf(cursorPosition());
     const step = (by) =>
       point(positions.at(index < 0 ? -1 : Math.max(0, Math.min(positions.length - 1, index + by))));
+    const move = event.shiftKey ? jump : step;
     const action = {
-      ArrowLeft: () => step(-1),
-      ArrowRight: () => step(1),
+      ArrowLeft: () => move(-1),
+      ArrowRight: () => move(1),
       Home: () => point(positions[0]),
       End: () => point(positions.at(-1)),
-      Enter: () => location.assign(commitPage(positions.at(index))),
+      Enter: () => openCommit(positions.at(index)),
       "+": () => zoomBy(0.5),
       "=": () => zoomBy(0.5),
       "-": () => zoomBy(2),
@@ -202,47 +190,61 @@
     action();
   }
 
+  function isOnPlot({ clientX, clientY }) {
+    const { left, right, top, bottom } = plotArea();
+    return left <= clientX && clientX <= right && top <= clientY && clientY <= bottom;
+  }
+
   // Plotly covers the page while a button is down, so the release is heard on the window.
   // A finger has no hover: its tap moves the cursor, and the hash above leads to the commit.
   function onPress(down) {
+    if (down.button || !isOnPlot(down) || !view.positions.length) return;
+    const press = new AbortController();
     const onRelease = (up) => {
-      const at = nearest(up.clientX);
-      if (
-        down.button ||
-        at === null ||
-        Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4
-      )
-        return;
-      if (up.pointerType === "touch") point(at);
-      else location.assign(commitPage(at));
+      press.abort();
+      const [least, most] = extentOf([down.clientX, up.clientX]);
+      const pixel = pixels();
+      if (up.pointerType !== "touch") {
+        if (Math.hypot(most - least, up.clientY - down.clientY) <= CLICK_PIXELS)
+          openCommit(nearest(up));
+      } else if (most - least < SWIPE_PIXELS) point(nearest(up));
+      else zoomTo(view.positions.filter((at) => least <= pixel(at) && pixel(at) <= most));
     };
-    addEventListener("pointerup", onRelease, { once: true });
+    addEventListener("pointerup", onRelease, { signal: press.signal });
+    addEventListener("pointercancel", () => press.abort(), { signal: press.signal });
   }
 
-  addFacets();
-  draw().then(() => {
+  function listen() {
     chart.on("plotly_relayout", onDrag);
     chart.addEventListener("keydown", onKey);
     chart.addEventListener("pointerdown", onPress);
-    chart.addEventListener("pointermove", (event) => point(nearest(event.clientX)));
-    chart.addEventListener("pointerleave", (event) => event.pointerType === "touch" || point(null));
+    // Plotly would take every touch for a zoom, and keep the page from scrolling.
+    chart.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true });
+    chart.addEventListener("pointermove", (event) => point(nearest(event)));
+    // A reader who steers by keys keeps the cursor when the mouse wanders off.
+    chart.addEventListener("pointerleave", (event) => {
+      if (event.pointerType !== "touch" && !event.buttons && !chart.matches(":focus")) point(null);
+    });
+    addEventListener("resize", () => Plotly.Plots.resize(chart).then(draw));
     chart.dataset.ready = "";
-  });
+  }
+
+  addFacets();
+  draw();
   form.addEventListener("change", ({ target }) =>
-    update(() =>
-      target.type === "checkbox" ? choose(target) : state.set(target.name, target.value),
+    update((state) =>
+      target.type === "checkbox" ? choose(state, target) : state.set(target.name, target.value),
     ),
   );
   byId("reset").onclick = () => {
     zoomTo(view.allPositions);
     chart.focus();
   };
-  byId("download").onclick = downloadCsv;
-  addEventListener(
-    "hashchange",
-    () => location.hash === "#content" || update(() => (state = address.read())),
-  );
-  addEventListener("resize", () => Plotly.Plots.resize(chart).then(draw));
+  byId("download").onclick = () =>
+    loadLines(benchmark.lines).then(downloadCsv, ({ message }) =>
+      byId("readout").replaceChildren(message),
+    );
+  addEventListener("hashchange", draw);
   addEventListener("themechange", draw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 })();

@@ -20,13 +20,44 @@ function themeColour(name) {
   return colour;
 }
 
-function lineStyle(place) {
-  const round = Math.floor(place / SERIES_COLOURS) % DASHES.length;
+// A line keeps its look for as long as it is shown, whatever is added or taken away.
+const styleNumbers = new Map();
+
+function assignStyles(lines) {
+  for (const line of styleNumbers.keys()) if (!lines.includes(line)) styleNumbers.delete(line);
+  const taken = new Set(styleNumbers.values());
+  const isFew = benchmark.lines.length <= SERIES_COLOURS;
+  let free = 0;
+  for (const line of lines.filter((each) => !styleNumbers.has(each))) {
+    while (taken.has(free)) free++;
+    styleNumbers.set(line, isFew ? benchmark.lines.indexOf(line) : free++);
+  }
+}
+
+function lineStyle(line) {
+  const number = styleNumbers.get(line);
   return {
-    colour: `series-${place % SERIES_COLOURS}`,
-    dash: DASHES[round],
-    symbol: SYMBOLS[place % SYMBOLS.length],
+    colour: `series-${number % SERIES_COLOURS}`,
+    dash: DASHES[Math.floor(number / SERIES_COLOURS) % DASHES.length],
+    symbol: SYMBOLS[number % SYMBOLS.length],
   };
+}
+
+// What the relative scale is relative to.
+function firstInView(line, view) {
+  const { runs, strays } = runsOf(line, view);
+  return [...runs.flat(), ...strays].find((point) => point.isInside) ?? runs[0]?.[0];
+}
+
+// How high each line's result at a position is drawn, as a share of the plot's height.
+function heightsAt(at, view) {
+  const [least, most] = view.yRange;
+  const onAxis = view.scale === "log" ? Math.log10 : (y) => y;
+  return view.drawn.flatMap(({ line, convert }) => {
+    if (!line.entryAt.has(at)) return [];
+    const { value } = pointOf(line, line.entryAt.get(at), view);
+    return value === null ? 0 : (onAxis(convert(value)) - least) / (most - least);
+  });
 }
 
 function xOf(position, view) {
@@ -46,15 +77,15 @@ function runsOf(line, view) {
   for (let entry = start; entry <= (stop < 0 ? line.at.length - 1 : stop); entry++) {
     const at = line.at[entry];
     const isInside = view.from <= at && at <= view.to;
-    const point = { ...pointOf(line, entry, view), entry, isInside, x: xOf(at, view) };
+    const point = { ...pointOf(line, entry, view), entry, at, isInside, x: xOf(at, view) };
     if (breaks.has(entry) || line.failed.has(entry)) runs.push([]);
     if (point.value !== null) (point.isStray ? strays : runs.at(-1)).push(point);
   }
   return { runs: runs.filter((run) => run.length), strays };
 }
 
-function lineTraces({ runs, strays, convert }, place, view) {
-  const style = lineStyle(place);
+function lineTraces({ line, runs, strays, convert }, view) {
+  const style = lineStyle(line);
   const color = themeColour(style.colour);
   const faint = (alpha) => color.replace("rgb(", "rgba(").replace(")", `, ${alpha})`);
   const isSparse = view.positions.length <= SPARSE_POINTS;
@@ -102,7 +133,7 @@ function lineTraces({ runs, strays, convert }, place, view) {
 
 function markTraces(drawn, view) {
   const marks = drawn.flatMap(({ line, convert }) =>
-    line.changes
+    line.marks
       .filter((change) => MARKS[change.glyph])
       .map((change) => ({
         ...change,
@@ -156,7 +187,10 @@ function yRange(drawn, view) {
     );
   const [[least, most], [lowest, highest]] = [extent("value"), extent("value", "low", "high")];
   if (least > most) return [0, 1];
-  const floor = { linear: Math.abs(most) * 0.04 || 1, log: 0.02, relative: 4 }[view.scale];
+  // Twice the threshold: a quiet line looks flat, and a move that matters does not.
+  const share = Math.min(0.04, Math.max(2 * benchmark.threshold, 1e-6));
+  const floors = { linear: Math.abs(most) * share || 1, log: share / 2, relative: share * 100 };
+  const floor = floors[view.scale];
   const span = Math.max(most - least, floor);
   const margin = span * 0.09 + (span - (most - least)) / 2;
   return [Math.max(lowest, least - span / 3) - margin, Math.min(highest, most + span / 3) + margin];
@@ -192,9 +226,9 @@ function figureOf(view, width) {
     0,
   );
   const usesPrefixes = view.scale === "log" && benchmark.unit === "seconds";
-  const [size, unit] = usesPrefixes ? [1, "s"] : unitFor(largest);
+  const [size, unit] = usesPrefixes ? [1, "s"] : unitFor(largest, benchmark.unit);
   for (const each of drawn) {
-    const first = (each.points[0] ?? each.runs[0]?.[0])?.value;
+    const first = firstInView(each.line, view)?.value;
     each.convert = view.scale === "relative" ? (y) => (y / first - 1) * 100 : (y) => y / size;
   }
   const [muted, border] = [themeColour("muted"), themeColour("border")];
@@ -212,9 +246,10 @@ function figureOf(view, width) {
     };
   });
   const range = yRange(drawn, view);
+  Object.assign(view, { drawn, yRange: range });
   const suffix = UNIT_SCALES.has(benchmark.unit) ? `${usesPrefixes ? "" : " "}${unit}` : "";
   const data = [
-    ...drawn.flatMap((each, place) => lineTraces(each, place, view)),
+    ...drawn.flatMap((each) => lineTraces(each, view)),
     ...markTraces(drawn, view),
   ];
   return {
@@ -224,7 +259,7 @@ function figureOf(view, width) {
       showlegend: false,
       hovermode: false,
       dragmode: "zoom",
-      margin: { l: 62, r: 32, t: 6, b: 28 },
+      margin: { l: 62, r: 32, t: tags.length ? 20 : 6, b: 28 },
       font: { color: muted, size: 11, family: getComputedStyle(document.body).fontFamily },
       paper_bgcolor: "rgba(0, 0, 0, 0)",
       plot_bgcolor: "rgba(0, 0, 0, 0)",
@@ -245,7 +280,7 @@ function figureOf(view, width) {
             : range[1] - range[0] < 3
               ? "D2"
               : 1,
-        tickformat: view.scale === "relative" ? "+,~g" : usesPrefixes ? "~s" : ",~g",
+        tickformat: view.scale === "relative" ? "+,~g" : usesPrefixes ? "~s" : ",.10~g",
         ticksuffix: view.scale === "relative" ? "%" : suffix,
         ticklabelstandoff: 6,
         nticks: 8,

@@ -1,79 +1,62 @@
-// Search and filters for a list. A row's `data-row` maps each filter's name to the values it has.
+// The search box and the filters above a list, kept in the page's address.
 "use strict";
-(() => {
-  const form = document.getElementById("filters");
-  if (!form) return;
-  const FOLDED_ROWS = 4;
-  const list = document.getElementById("list");
-  const count = document.getElementById("count");
-  const selects = [...form.querySelectorAll("select")];
-  const chips = form.appendChild(element("span", { className: "chosen" }));
-  const rows = [...list.querySelectorAll("[data-row]")].map((node) => ({
-    node,
-    has: JSON.parse(node.dataset.row),
-    text: `${node.dataset.text} ${node.textContent}`.toLowerCase(),
-  }));
-  let state = address.read();
 
-  function apply() {
+// Calls `show` with the filter now, and whenever it changes. Returns a function that does so again.
+function watchFilters(show) {
+  const form = byId("filters");
+  const selects = [...form.querySelectorAll("select")];
+  const chips = form.appendChild(span("chosen"));
+
+  function filterOf(state) {
     const words = (state.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
     const wanted = selects.flatMap(({ name }) => state.getAll(name).map((value) => [name, value]));
-    let matches = 0;
-    for (const { node, has, text } of rows) {
-      node.hidden = !(
-        words.every((word) => text.includes(word)) &&
-        wanted.every(([name, value]) => has[name].includes(value))
-      );
-      matches += !node.hidden;
+    return {
+      isActive: words.length + wanted.length > 0,
+      // `has` says whether a row has a value of the filter of that name.
+      accepts: (texts, has) =>
+        wanted.every(([name, value]) => has(name, value)) &&
+        words.every((word) => texts.some((text) => text.includes(word))),
+    };
+  }
+
+  function showChips(select, state) {
+    for (const value of state.getAll(select.name)) {
+      const label = [...select.options].find((option) => option.value === value)?.text ?? value;
+      const onclick = () => {
+        update((next) => next.delete(select.name, value));
+        select.focus();
+      };
+      const properties = { type: "button", ariaLabel: `Remove ${label}`, onclick };
+      chips.append(element("button", properties, `${label} ×`));
     }
-    for (const group of list.querySelectorAll("[data-group]"))
-      fold(group, words.length + wanted.length);
-    list.hidden = !matches;
-    document.getElementById("no-match").hidden = matches > 0;
-    const part = matches < rows.length ? `${matches} of ` : "";
-    count.textContent = `${part}${rows.length} ${count.dataset.noun}`;
-    if (!part && count.dataset.noun === "shown") count.textContent = "";
   }
 
-  // A long group shows its first rows, unless the reader is looking for something.
-  function fold(group, isFiltered) {
-    const shown = [...group.querySelectorAll("[data-row]:not([hidden])")];
-    group.hidden = !shown.length;
-    const more = group.querySelector(".more");
-    if (!more) return;
-    more.hidden = Boolean(isFiltered);
-    const isOpen = more.ariaExpanded === "true";
-    more.textContent = isOpen ? "Show fewer" : `Show all ${shown.length}`;
-    if (!isFiltered && !isOpen) for (const row of shown.slice(FOLDED_ROWS)) row.hidden = true;
-  }
-
-  function showState() {
+  function refresh() {
+    const state = address.read();
     form.elements.q.value = state.get("q") ?? "";
     chips.replaceChildren();
     for (const select of selects) {
       const isMany = "many" in select.dataset;
       select.value = isMany ? "" : (state.get(select.name) ?? "");
-      for (const value of isMany ? state.getAll(select.name) : []) {
-        const label = [...select.options].find((option) => option.value === value)?.text ?? value;
-        const onclick = () => {
-          update(() => state.delete(select.name, value));
-          select.focus();
-        };
-        const properties = { type: "button", ariaLabel: `Remove ${label}`, onclick };
-        chips.append(element("button", properties, `${label} ×`));
-      }
+      if (isMany) showChips(select, state);
     }
-    apply();
+    const filter = filterOf(state);
+    show(filter);
+    return filter;
   }
 
   function update(change) {
-    change();
-    address.write(state);
-    showState();
+    address.update(change);
+    refresh();
+  }
+
+  // A link with filters opens on its results, which may lie far down the page.
+  function open() {
+    if (refresh().isActive) form.closest("[data-results]")?.scrollIntoView();
   }
 
   form.addEventListener("input", ({ target: { name, value, dataset } }) =>
-    update(() => {
+    update((state) => {
       if (!("many" in dataset)) return value ? state.set(name, value) : state.delete(name);
       // A parameter has one value, so a new one replaces the old.
       const prefix = value.slice(0, value.indexOf("=") + 1);
@@ -82,21 +65,48 @@
     }),
   );
   form.addEventListener("submit", (event) => event.preventDefault());
-  form.addEventListener("reset", () => update(() => (state = new URLSearchParams())));
-  list.addEventListener("click", ({ target }) => {
-    if (!target.matches("button.more")) return;
-    target.ariaExpanded = String(target.ariaExpanded !== "true");
-    apply();
-  });
-  addEventListener("hashchange", () => {
-    if (location.hash === "#content") return;
-    state = address.read();
-    showState();
-  });
+  form.addEventListener("reset", () =>
+    update((state) => ["q", ...selects.map(({ name }) => name)].forEach((n) => state.delete(n))),
+  );
+  addEventListener("hashchange", open);
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target.matches("input, select")) return;
     event.preventDefault();
     form.elements.q.focus();
   });
-  showState();
+  open();
+  return refresh;
+}
+
+// Says how many of `total` match, or that none does.
+function showCount(matches, total, noun) {
+  byId("list").hidden = !matches;
+  byId("no-match").hidden = matches > 0 || !total;
+  const part = matches < total ? `${matches.toLocaleString("en")} of ` : "";
+  byId("count").textContent = `${part}${total.toLocaleString("en")} ${noun}`;
+}
+
+// Fills the list with its first items, and adds more as the reader nears the end. Building
+// thousands of rows at once would make every keystroke take seconds.
+const showPaged = (() => {
+  let addPage;
+  const more = element("button", { type: "button", id: "more", onclick: () => addPage() });
+  const isNear = (entries) => entries.at(-1).isIntersecting && !more.hidden;
+  const watcher = new IntersectionObserver((entries) => isNear(entries) && addPage(), {
+    rootMargin: "400px",
+  });
+  return (items, build, pageSize) => {
+    const list = byId("list");
+    let shown = 0;
+    addPage = () => {
+      list.append(...items.slice(shown, (shown += pageSize)).map((item) => build(item)));
+      more.hidden = shown >= items.length;
+      watcher.unobserve(more);
+      watcher.observe(more);
+    };
+    more.textContent = "Show more";
+    list.replaceChildren();
+    list.after(more);
+    addPage();
+  };
 })();

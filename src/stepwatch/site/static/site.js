@@ -1,5 +1,5 @@
-// On every page: the theme and the copy buttons. It runs before the first paint, so that a
-// chosen theme never flashes.
+// On every page: the theme, the commands, the address and the loading of data. It runs before the
+// first paint, so that a chosen theme never flashes.
 "use strict";
 (() => {
   const root = document.documentElement;
@@ -38,22 +38,47 @@
     setTimeout(() => (button.textContent = button.dataset.label), 1500);
   }
 
-  addEventListener("click", ({ target }) => {
+  // Following the link would replace the view in the address.
+  function skipToContent(event) {
+    event.preventDefault();
+    byId("content").focus();
+  }
+
+  addEventListener("click", (event) => {
+    const { target } = event;
     if (target.closest("#theme")) switchTheme();
     else if (target.matches("[data-copy]")) copy(target);
+    else if (target.matches("[data-command]")) toggleCommand(target);
+    else if (target.matches(".skip")) skipToContent(event);
   });
 })();
+
+const ROOT = document.documentElement.dataset.root;
 
 // A page keeps its state after the "#", which works from file:// and on any host.
 const address = {
   read: () => new URLSearchParams(location.hash.slice(1)),
-  write(state) {
+  update(change) {
+    const state = address.read();
+    change(state);
     history.replaceState(null, "", String(state) ? `#${state}` : location.pathname);
   },
 };
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+// Data come as scripts, since `fetch` fails from file://. Each puts its content here.
+const received = new Map();
+const loading = new Map();
+
+function loadData(name) {
+  const load = (resolve, reject) => {
+    const onerror = () => {
+      loading.delete(name);
+      reject(new Error("Could not load the results. The site may have been published again: reload it."));
+    };
+    const src = `${ROOT}${name}.js`;
+    const onload = () => resolve(received.get(name));
+    document.head.append(element("script", { src, onload, onerror }));
+  };
+  if (!loading.has(name)) loading.set(name, new Promise(load));
+  return loading.get(name);
 }

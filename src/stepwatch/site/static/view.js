@@ -1,24 +1,34 @@
 // A benchmark's data, and the view of it that the page's address describes.
 "use strict";
-const benchmark = JSON.parse(document.getElementById("data").textContent);
-const commits = window.stepwatchCommits.map(([hash, time, subject]) => ({
-  hash,
-  short: hash.slice(0, 8),
-  time,
-  subject,
-}));
+const benchmark = JSON.parse(byId("data").textContent);
 
-// Each facet is the machine or a parameter, with the values that some line has.
+// Each facet is the machine, the environment or a parameter, with the values that some line has.
 const facets = new Map();
-benchmark.lines.forEach((line, number) => {
-  line.number = number;
-  line.entryAt = new Map(line.at.map((position, entry) => [position, entry]));
-  line.failed = new Set(line.failed);
-  line.facets = new Map([["machine", line.machine], ...line.params.map(([k, v]) => [`p.${k}`, v])]);
+for (const line of benchmark.lines) {
+  line.facets = new Map([["machine", line.machine]]);
   if (line.environment) line.facets.set("environment", line.environment);
+  for (const [key, value] of line.params) line.facets.set(`p.${key}`, value);
   for (const [key, value] of line.facets)
     facets.set(key, (facets.get(key) ?? new Set()).add(value));
-});
+}
+
+// Gives `lines` their results. A small benchmark's are in its page, and a large one's in parts.
+async function loadLines(lines) {
+  const parts = new Set(lines.filter((line) => !line.at).map((line) => line.part));
+  const load = async (part) => {
+    const stored = benchmark.only ?? (await loadData(benchmark.parts[part]));
+    const changes = readChanges(stored.changes);
+    const members = benchmark.lines.filter((line) => line.part === part);
+    stored.lines.forEach((results, place) =>
+      Object.assign(members[place], results, {
+        entryAt: new Map(results.at.map((position, entry) => [position, entry])),
+        failed: new Set(results.failed),
+        changes: changes[place],
+      }),
+    );
+  };
+  await Promise.all([...parts].map(load));
+}
 
 function extentOf(numbers) {
   const widen = ([least, most], number) => [Math.min(least, number), Math.max(most, number)];
@@ -31,27 +41,34 @@ function linesFor(chosen) {
   );
 }
 
-// Everything, narrowed one parameter at a time until the chart can be read.
+// What is still measured, narrowed one facet at a time until the chart can be read.
 function defaultChoice() {
   const MOST_LINES = 8;
-  const chosen = new Map([...facets].map(([key, values]) => [key, [...values]]));
-  const example = benchmark.lines.find((line) => line.isWorse) ?? benchmark.lines[0];
+  const live = benchmark.lines.filter((line) => line.state !== "retired");
+  const candidates = live.length ? live : benchmark.lines;
+  const inUse = (key) => (value) => candidates.some((line) => line.facets.get(key) === value);
+  const chosen = new Map([...facets].map(([key, all]) => [key, [...all].filter(inUse(key))]));
+  const example = candidates.find((line) => line.state === "worse") ?? candidates[0];
   for (const [key, value] of [...example.facets].slice(1).reverse()) {
     if (linesFor(chosen).length > MOST_LINES) chosen.set(key, [value]);
   }
   return chosen;
 }
 
-function readView(state) {
-  const isChosen = [...facets.keys()].some((key) => state.has(key));
-  const chosen = defaultChoice();
-  for (const [key, values] of isChosen ? facets : []) {
-    chosen.set(
-      key,
-      [...values].filter((value) => !state.has(key) || state.has(key, value)),
-    );
-  }
+function readChoice(state) {
+  if (![...facets.keys()].some((key) => state.has(key))) return defaultChoice();
+  // An upgrade renames an environment, which must not empty the chart behind an older link.
+  const isRenamed = (key, values) =>
+    key === "environment" && state.getAll(key).every((name) => name && !values.has(name));
+  const kept = (key, values) =>
+    [...values].filter((value) => !state.has(key) || state.has(key, value) || isRenamed(key, values));
+  return new Map([...facets].map(([key, values]) => [key, kept(key, values)]));
+}
+
+async function readView(state) {
+  const chosen = readChoice(state);
   const lines = linesFor(chosen);
+  await loadLines(lines);
   const position = (key) => {
     const found = state.get(key) ? commits.findIndex((c) => c.hash.startsWith(state.get(key))) : -1;
     return found < 0 ? null : found;
@@ -92,42 +109,13 @@ function pointOf(line, entry, view) {
   }
   const error = line.error?.[entry];
   const factor = error ? Math.exp(Z_99 * error) : null;
-  return { value, low: factor && value / factor, high: factor && value * factor, isStray: false };
+  return { value, low: factor && value / factor, high: factor && value * factor, isAnchored };
 }
 
-const UNIT_SCALES = new Map([
-  [
-    "seconds",
-    [
-      [1, "s"],
-      [1e-3, "ms"],
-      [1e-6, "µs"],
-      [1e-9, "ns"],
-    ],
-  ],
-  [
-    "bytes",
-    [
-      [2 ** 30, "GiB"],
-      [2 ** 20, "MiB"],
-      [2 ** 10, "KiB"],
-      [1, "B"],
-    ],
-  ],
-]);
-
-// The size and name of the unit in which `value` reads best.
-function unitFor(value) {
-  const scales = UNIT_SCALES.get(benchmark.unit);
-  if (!scales) return [1, benchmark.unit === "unit" ? "" : benchmark.unit];
-  return scales.find(([size]) => Math.abs(value) >= size) ?? scales.at(-1);
-}
-
-function formatNumber(value) {
-  const size = Math.abs(value);
-  if (size && size < 1e-4) return value.toExponential(2);
-  return value.toLocaleString(
-    "en",
-    size < 1e4 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 },
-  );
+// Enough digits to show a line's moves: its usual one or, where it mostly repeats, its smallest.
+function digitsOf(line) {
+  const values = line.value.filter((value) => value !== null);
+  const moves = values.slice(1).map((value, i) => Math.abs(value / values[i] - 1));
+  const sorted = moves.filter((move) => move > 0).sort((a, b) => a - b);
+  return digitsToShow(sorted[sorted.length > moves.length / 2 ? sorted.length >> 1 : 0], 1, 4);
 }
