@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import repos
+from stepwatch.backends import Absent
+from tests import lacking, repos
 from tests.repos import run_module
+from tests.workloads import support
 
 ROOT = Path(__file__).parents[1]
 SKIPPING = """
@@ -54,6 +56,19 @@ def test_in_ci_only_an_absent_device_may_skip(tmp_path, ci, summary):
     said = pytest_says(tmp_path, files, "--continue-on-collection-errors", CI=ci)
     assert said.splitlines()[-1].startswith(f"{summary} in "), said
     assert re.search(r"SKIPPED .*CUDA", said)
+
+
+@pytest.mark.parametrize(
+    ("backend", "is_device"), [("cpu", False), ("mlx", False), ("cuda", True), ("mps", True)]
+)
+def test_a_backend_that_needs_only_a_package_is_no_absent_device(monkeypatch, backend, is_device):
+    def absent(name):
+        raise Absent(f"no {name}")
+
+    monkeypatch.setattr(support, "open_backend", absent)
+    with pytest.raises(pytest.skip.Exception) as skipped:
+        support.needs(backend)
+    assert skipped.value.msg.startswith(lacking._NO_DEVICE) == is_device
 
 
 def test_a_test_that_runs_a_command_is_slow_unless_it_is_marked_quick(tmp_path):

@@ -14,7 +14,7 @@ from stepwatch import workloads
 from stepwatch.backends import Absent
 from stepwatch.errors import UserError
 from stepwatch.workloads import Metric, Unknown, Workload, selection
-from tests.workloads.support import ready
+from tests.workloads.support import needs, ready
 
 SUITES = [
     train_step.Train,
@@ -141,7 +141,7 @@ def test_an_absent_backend_skips_unless_the_environment_names_it(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
-    names, ran = {metric.name for metric in suite.metrics}, 0
+    names, ran = {metric.name for metric in suite.metrics}, set()
     for cell in itertools.product(*suite.params):
         try:
             workload = ready(suite, *cell)
@@ -149,13 +149,16 @@ def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
             continue
         sample = workload.sample(names)
         workload.teardown(*cell)
-        ran += 1
+        ran.add(workload.backend)
         known = [name for name in names if not isinstance(sample[name], Unknown)]
         assert set(known) >= names - {"peak_memory"}
         assert all(math.isfinite(sample[name]) for name in known)
-    assert ran
+    assert "cpu" in ran
     primary = suite.metrics[0]
     assert (primary.unit, primary.better, primary.derived_from) == ("seconds", None, None)
+    if "mlx" in suite.params[suite.param_names.index("backend")]:
+        needs("mlx")
+        assert "mlx" in ran
 
 
 def test_stock_asv_runs_a_users_own_model(repo):
