@@ -37,6 +37,7 @@ def _detect(
         threshold=rule.threshold,
         tolerance=rule.tolerance,
         errors=None if errors is None else errors[entries],
+        pairs=series.pairs[entries],
     ):
         yield replace(found, index=int(entries[found.index]), previous=int(entries[found.previous]))
 

@@ -1,26 +1,33 @@
 """Where a metric's history changes level. docs/how-it-works/change-points.md has the method."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from stepwatch.stats.change_points.drifts import LevelShift, find_moves, steps_of
 from stepwatch.stats.change_points.noise import Floats
-from stepwatch.stats.change_points.segments import fit_anchored, fit_raw
+from stepwatch.stats.change_points.placing import agree_with_neighbours, cover_plausible_places
+from stepwatch.stats.change_points.segments import Fit, anchored_sigmas, fit_anchored, fit_raw
 
 # Values this close, relatively, differ by rounding alone. No timing repeats so well.
 _ROUNDING = 1e-5
 _MIN_NOISY_POINTS = 4
+_SURE_PAIRS = 5
+
+_Matters = Callable[[float, float], bool]
 
 
 @dataclass(frozen=True)
 class ChangePoint:
-    """A step or, if `gradual`, a drift, whose ramp `previous` and `index` bound."""
+    """A step somewhere after `previous` and up to `index` or, if `gradual`, a ramp between them."""
 
-    index: int  # the first position at the new level
-    previous: int  # the last measured position at the old level
+    index: int  # the first position that is surely at the new level
+    previous: int  # the last measured position that is surely at the old level
     before: float  # the levels, in the metric's units
     after: float
     gradual: bool
@@ -32,50 +39,84 @@ def find_changes(
     threshold: float = 0.02,
     tolerance: float = 0.0,
     errors: NDArray[np.float64] | None = None,
+    pairs: NDArray[np.intp] | None = None,
 ) -> list[ChangePoint]:
     """The changes of one series, oldest first. `values` is in commit order, NaN in the gaps.
 
     A change counts when its ratio reaches `threshold` and its difference exceeds `tolerance`.
     `errors` holds each point's standard error on the log scale; with it, one point can show a step.
+    `pairs` holds the number of measurements behind each error, or 0 where that is unknown.
     """
     positions = np.flatnonzero(np.isfinite(values))
     measured = np.asarray(values, dtype=np.float64)[positions]
     if len(measured) < 2 or measured.min() == measured.max():
         return []
-    moves = _moves(measured, None if errors is None else errors[positions])
-    return [
-        ChangePoint(
-            index=int(positions[move.index]),
-            previous=int(positions[move.previous]),
-            before=move.before,
-            after=move.after,
-            gradual=move.index - move.previous > 1,
+    matters = partial(_matters, threshold=threshold, tolerance=tolerance)
+    stated = np.empty(0) if errors is None else errors[positions][np.isfinite(errors[positions])]
+    if errors is not None and measured.min() > 0 and stated.any():
+        known = np.where(np.isfinite(errors), errors, stated.max())[positions]
+        found = _anchored_changes(
+            measured, known, None if pairs is None else pairs[positions], matters
         )
-        for move in _notable(moves, threshold, tolerance)
+    else:
+        is_exact = len(stated) == len(measured) and not stated.any()
+        found = [_as_change(shift) for shift in _raw_shifts(measured, is_exact, matters)]
+    return [
+        replace(each, index=int(positions[each.index]), previous=int(positions[each.previous]))
+        for each in found
     ]
 
 
-def _moves(measured: Floats, errors: Floats | None) -> list[LevelShift]:
-    """Every move that stands out of the noise, however small, in the metric's units."""
-    is_positive = measured.min() > 0
-    stated = np.empty(0) if errors is None else errors[np.isfinite(errors)]
-    is_anchored = is_positive and stated.any()
-    if not is_anchored:
-        edges = _runs(measured)
-        if (len(stated) == len(measured) and not stated.any()) or _is_exact(measured, edges):
-            return steps_of(edges, measured[edges[:-1]].tolist())
-        if len(measured) < _MIN_NOISY_POINTS:
-            return []
+def _as_change(shift: LevelShift) -> ChangePoint:
+    gradual = shift.index - shift.previous > 1
+    return ChangePoint(shift.index, shift.previous, shift.before, shift.after, gradual)
 
+
+def _raw_shifts(measured: Floats, is_exact: bool, matters: _Matters) -> list[LevelShift]:
+    edges = _runs(measured)
+    if is_exact or _is_exact(measured, edges):
+        return _notable(steps_of(edges, measured[edges[:-1]].tolist()), matters)
+    if len(measured) < _MIN_NOISY_POINTS:
+        return []
+    shifts = _notable(_fitted_shifts(measured, fit_raw), matters)
+    unit = float(np.abs(measured).max())  # so that no difference overflows
+    shifts = agree_with_neighbours(
+        measured / unit,
+        [replace(each, before=each.before / unit, after=each.after / unit) for each in shifts],
+        lambda before, after: matters(before * unit, after * unit),
+    )
+    return [replace(each, before=each.before * unit, after=each.after * unit) for each in shifts]
+
+
+def _anchored_changes(
+    measured: Floats, errors: Floats, pairs: NDArray[np.intp] | None, matters: _Matters
+) -> list[ChangePoint]:
+    shifts = _notable(_fitted_shifts(measured, lambda logs: fit_anchored(logs, errors)), matters)
+    if not shifts:
+        return []
+    if pairs is not None:  # An error from very few pairs may be small by luck.
+        degrees = np.where(pairs < 2, _SURE_PAIRS, np.minimum(pairs, _SURE_PAIRS)) - 1
+        errors = errors * stdtrit(degrees, 0.975) / stdtrit(_SURE_PAIRS - 1, 0.975)
+    logs = np.log(measured)
+    sigmas = anchored_sigmas(logs, errors)
+    changes = [_as_change(shift) for shift in shifts]
+    for place, change in enumerate(changes):
+        if not change.gradual:
+            start = changes[place - 1].index if place else 0
+            stop = changes[place + 1].previous + 1 if place + 1 < len(changes) else len(logs)
+            levels = math.log(change.before), math.log(change.after)
+            step = LevelShift(change.previous, change.index, *levels)
+            wide = cover_plausible_places(logs, sigmas, step, start, stop)
+            changes[place] = replace(change, previous=wide.previous, index=wide.index)
+    return changes
+
+
+def _fitted_shifts(measured: Floats, fit: Callable[[Floats], Fit]) -> list[LevelShift]:
+    """Every shift that stands out of the noise, however small, in the metric's units."""
     # Noise is proportional to the level, unless the series reaches zero.
-    is_log = is_positive or measured.max() < 0
+    is_log = measured.min() > 0 or measured.max() < 0
     unit = float(np.sign(measured[0]) if is_log else np.abs(measured).max())
     series = np.log(measured / unit) if is_log else measured / unit
-    if is_anchored and errors is not None:
-        fit = fit_anchored(series, np.where(np.isfinite(errors), errors, stated.max()))
-    else:
-        fit = fit_raw(series)
-
     lowest, highest = float(series.min()), float(series.max())
 
     def restore(level: float) -> float:
@@ -84,7 +125,7 @@ def _moves(measured: Floats, errors: Floats | None) -> list[LevelShift]:
 
     return [
         LevelShift(move.previous, move.index, restore(move.before), restore(move.after))
-        for move in find_moves(series, fit)
+        for move in find_moves(series, fit(series))
     ]
 
 
@@ -109,17 +150,17 @@ def _is_exact(measured: Floats, edges: list[int]) -> bool:
     return bool(flickers[1:-1].sum() <= 1 and zigzags.sum() <= 2 + len(measured) / 20)
 
 
-def _notable(moves: list[LevelShift], threshold: float, tolerance: float) -> list[LevelShift]:
+def _matters(before: float, after: float, *, threshold: float, tolerance: float) -> bool:
+    if abs(after - before) <= tolerance:
+        return False
+    if not before or not after or (before > 0) != (after > 0):
+        return True
+    size = abs(math.log(abs(after)) - math.log(abs(before)))
+    return size >= math.log1p(threshold) - 1e-12
+
+
+def _notable(moves: list[LevelShift], matters: _Matters) -> list[LevelShift]:
     """The moves that matter, and as drifts the runs of smaller ones that add up to as much."""
-
-    def matters(before: float, after: float) -> bool:
-        if abs(after - before) <= tolerance:
-            return False
-        if not before or not after or (before > 0) != (after > 0):
-            return True
-        size = abs(math.log(abs(after)) - math.log(abs(before)))
-        return size >= math.log1p(threshold) - 1e-12
-
     notable: list[LevelShift] = []
     small: list[LevelShift] = []  # since the last notable move
     drifting = False

@@ -62,12 +62,18 @@ def fit_raw(series: Floats) -> Fit:
     return Fit(edges, levels, penalty, lambda residuals, _: noise.cost(residuals))
 
 
-def fit_anchored(series: Floats, errors: Floats) -> Fit:
-    """Segment log values of known standard errors. One point can be a level of its own."""
-    sigmas = np.hypot(_ERROR_INFLATION * errors, _LAYOUT_BIAS)
+def anchored_sigmas(series: Floats, errors: Floats) -> Floats:
+    """How far each log value may be from its level, given the errors that were stated."""
+    sigmas: Floats = np.hypot(_ERROR_INFLATION * errors, _LAYOUT_BIAS)
     if len(series) >= 8:  # believe the scatter where it is surely wider than the stated errors
         moves = np.abs(np.diff(series)) / np.hypot(sigmas[1:], sigmas[:-1])
         sigmas *= max(1.0, quantile(moves) / 0.674 / (1 + 2 / len(moves) ** 0.5))
+    return sigmas
+
+
+def fit_anchored(series: Floats, errors: Floats) -> Fit:
+    """Segment log values of known standard errors. One point can be a level of its own."""
+    sigmas = anchored_sigmas(series, errors)
     weights = sigmas**-2
 
     def cost(residuals: Floats, start: int) -> Floats:
