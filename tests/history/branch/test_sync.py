@@ -223,6 +223,42 @@ def test_pushes_leave_no_pile_of_loose_objects_or_drafts(clone, monkeypatch):
     git(branch.repo, "fsck", "--full")
 
 
+def test_a_push_reads_only_the_files_that_changed(clone, monkeypatch):
+    monkeypatch.setattr("stepwatch.history.branch.hashing._TICK_NS", 0)
+    branch, read = clone("runner"), set()
+    paths = [record(branch.results_dir, commit=commit_named(number)) for number in range(5)]
+    branch.push()
+
+    def hash_files(self, files, hash_files=Plumbing.hash_files, **options):
+        read.update(Path(path).name for path in files.values())
+        return hash_files(self, files, **options)
+
+    monkeypatch.setattr(Plumbing, "hash_files", hash_files)
+    add_record(branch, "new")
+    # In place, and with its size and its time of modification kept.
+    times = paths[0].stat()
+    paths[0].write_text(paths[0].read_text().replace("[1.0]", "[2.0]"))
+    os.utime(paths[0], ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert ResultsBranch(branch.repo, branch.results_dir).push()
+    assert read == {"new.json", paths[0].name}
+
+    (branch.repo / ".git/stepwatch/blobs.json").write_text("{")
+    assert ResultsBranch(branch.repo, branch.results_dir).push() is None
+
+
+def test_links_and_hidden_files_are_not_pushed(clone, origin, tmp_path):
+    branch = clone("user")
+    path = record(branch.results_dir)
+    (branch.results_dir / "linked").symlink_to(path.parent)
+    path.with_name("link.json").symlink_to(path)
+    for copy in (path.with_name(".hidden.json"), branch.results_dir / "stray.json"):
+        copy.write_text(path.read_text())
+    branch.push()
+    names = git(origin, "ls-tree", "-r", "--name-only", REF, "results").split()
+    assert {Path(name).name for name in names} == {"benchmarks.json", "machine.json", path.name}
+    assert len(names) == 3
+
+
 def test_a_newer_branch_format_is_refused(clone, origin):
     plumbing = Plumbing(origin)
     marker = {"stepwatch-results.json": plumbing.store('{"format": 2}')}

@@ -1,6 +1,8 @@
 """The two local folders that the results branch mirrors, and merging a fetched file into them."""
 
 import json
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from stepwatch.history.storage.storing import dump_object, is_plain_name, read_o
 
 LISTING = "results/benchmarks.json"
 _FORMAT = 1
+_MOST_DEPTH = 100
 
 
 def is_description(name: str) -> bool:
@@ -44,14 +47,11 @@ class Mirror:
         path = root.joinpath(*parts)
         return path if path.resolve() == path else None  # a link may lead anywhere
 
-    def files(self) -> dict[str, Path]:
-        roots = {"results": self.results_dir, "stepwatch": records_dir(self.results_dir)}
-        names = sorted(
-            f"{top}/{path.relative_to(root).as_posix()}"
-            for top, root in roots.items()
-            for path in root.rglob("*.json")
-        )
-        return {name: path for name in names if (path := self.path(name)) and path.is_file()}
+    def files(self) -> dict[str, str]:
+        """The paths of the files that `path` allows, by name. There may be very many."""
+        results = _json_files("results", self.results_dir, depth=1)
+        found = {n: path for n, path in results if n.count("/") == 2 or n == LISTING}
+        return found | dict(_json_files("stepwatch", records_dir(self.results_dir), _MOST_DEPTH))
 
     def is_sound(self, name: str, path: Path) -> bool:
         try:
@@ -105,6 +105,22 @@ class Mirror:
             return dict(content["files"]) if content["format"] == _FORMAT else {}
         except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
             return {}
+
+
+def _json_files(prefix: str, folder: Path, depth: int) -> Iterator[tuple[str, str]]:
+    """Each as its name under `prefix`, and its path. Links are not followed."""
+    try:
+        entries = list(os.scandir(folder.absolute()))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return
+    for entry in entries:
+        if not is_plain_name(entry.name):
+            continue
+        if entry.name.endswith(".json"):
+            if entry.is_file(follow_symlinks=False):
+                yield f"{prefix}/{entry.name}", entry.path
+        elif depth and entry.is_dir(follow_symlinks=False):
+            yield from _json_files(f"{prefix}/{entry.name}", Path(entry.path), depth - 1)
 
 
 def _parse(name: str, text: bytes) -> Any:

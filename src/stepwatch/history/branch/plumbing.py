@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from stepwatch.files import draft_in, remove_abandoned_drafts
 from stepwatch.git import Repository, git
 
@@ -30,8 +32,7 @@ _MOST_LOOSE_COMMITS = 100
 _ABANDONED_S = 10
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True, gc=False):
     blob: str
     is_file: bool  # not a link or a submodule
 
@@ -71,7 +72,7 @@ class Plumbing:
                 yield output[start : start + size]
                 position = start + size + 1
 
-    def hash_files(self, paths: Mapping[str, Path], *, store: bool = False) -> dict[str, str]:
+    def hash_files(self, paths: Mapping[str, str | Path], *, store: bool = False) -> dict[str, str]:
         if not paths:
             return {}
         listing = "".join(f"{path}\n" for path in paths.values())

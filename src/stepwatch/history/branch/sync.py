@@ -4,12 +4,14 @@ import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from stepwatch.config.settings import DEFAULT_RESULTS_BRANCH
 from stepwatch.disk import needing_room
 from stepwatch.errors import UserError
 from stepwatch.git import CHOOSE_A_REMOTE, GitError, Repository, main_names
+from stepwatch.history.branch.hashing import BlobCache
 from stepwatch.history.branch.merge import LISTING, Mirror, is_description
 from stepwatch.history.branch.plumbing import Entry, Plumbing
 from stepwatch.history.branch.pushing import PushRefusedError, SharedBranch
@@ -37,7 +39,7 @@ class ResultsBranch:
             tip = branch.fetch_tip()
             if tip:
                 with locked(self.results_dir):
-                    self._merge(self._entries(tip))
+                    self._merge(self._entries(tip), self._blobs.blobs_of(self._mirror.files()))
             return tip
 
     def push(self, message: str = "Add results") -> str | None:
@@ -71,6 +73,10 @@ class ResultsBranch:
     @property
     def _git(self) -> Plumbing:
         return Plumbing(self.repo)
+
+    @cached_property
+    def _blobs(self) -> BlobCache:
+        return BlobCache(self._git)
 
     @property
     def _mirror(self) -> Mirror:
@@ -120,9 +126,9 @@ class ResultsBranch:
                 )
         return entries
 
-    def _merge(self, entries: dict[str, Entry]) -> None:
+    def _merge(self, entries: dict[str, Entry], ours: dict[str, str]) -> dict[str, str]:
+        """Take in the entries that differ from `ours`, the local blobs. Returns the paths taken."""
         mirror = self._mirror
-        ours = self._git.hash_files(mirror.files())
         wanted = {}
         for name, entry in entries.items():
             if ours.get(name) == entry.blob:
@@ -137,6 +143,7 @@ class ResultsBranch:
         for name, text in zip(names, texts, strict=True):
             mirror.take(name, wanted[name], text)
         self._remember({name: entry.blob for name, entry in entries.items() if entry.is_file})
+        return {name: str(path) for name, path in wanted.items() if path.is_file()}
 
     def _remember(self, blobs: dict[str, str]) -> None:
         if names := [name for name in blobs if is_description(name)]:
@@ -148,15 +155,17 @@ class ResultsBranch:
         entries = self._entries(tip) if tip else {}
         mirror = self._mirror
         with locked(self.results_dir):
-            self._merge(entries)
             files = mirror.files()
+            ours = self._blobs.blobs_of(files)
+            merged = self._merge(entries, ours)
+            files, ours = files | merged, ours | self._git.hash_files(merged)
             changed = {
                 name: files[name]
-                for name, blob in self._git.hash_files(files).items()
+                for name, blob in ours.items()
                 if name not in entries
-                or (name.startswith("results/") and entries[name].blob != blob)
+                or (entries[name].blob != blob and name.startswith("results/"))
             }
-            sound = {name: path for name, path in changed.items() if mirror.is_sound(name, path)}
+            sound = {n: path for n, path in changed.items() if mirror.is_sound(n, Path(path))}
             blobs = self._git.hash_files(sound, store=True)
         if blobs and _MARKER not in entries:
             blobs[_MARKER] = self._git.store(json.dumps({"format": _FORMAT}) + "\n")
