@@ -28,8 +28,8 @@ from stepwatch.history.table import load_history
 from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Cell
 from stepwatch.record.anchoring import Anchors
+from stepwatch.record.backlog import lacking_results
 from stepwatch.record.commits import commits_to_record
-from stepwatch.record.run import _lacking
 from stepwatch.site.publish import publish as publish_site
 from tests.history.folders import Folder
 from tests.repos import Repo
@@ -81,7 +81,7 @@ def choose(path: Path) -> None:
     )
     Anchors(repository, read_anchor_records(config.results_dir), ("runner", "py3"), None)
     commits = commits_to_record(config, repository, "main")
-    assert not _lacking(store, commits, set(commits), [cell])
+    assert not lacking_results(store, commits, set(commits), [cell])
 
 
 def cost(work: Callable[..., None], *arguments: object) -> tuple[float, float]:

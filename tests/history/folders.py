@@ -73,14 +73,16 @@ class Folder:
         document |= {"date": (START_S + index * DAY_S) * 1000, "result_columns": COLUMNS}
         path.write_text(json.dumps(document | fields))
 
-    def anchor(self, index, ratios, *, to=0, value=1.0, error=0.003, machine="runner", **fields):
+    def anchor(self, index, ratios, *, to=0, value=1.0, error=0.003, pairs=6, **fields):
         """Record `ratios`, by benchmark name, of one commit against commit `to`."""
         rows = tuple(
-            AnchorRow(name, "1", ratio, error, 6, value / ratio, value)
+            AnchorRow(name, "1", ratio, error, pairs, value / ratio, value)
             for name, ratio in ratios.items()
         )
         pair = {"commit": self.hashes[index], "anchor": self.hashes[to]}
-        record = AnchorRecord(**pair, machine=machine, environment="py3", rows=rows, **fields)
+        record = AnchorRecord(
+            **pair, environment="py3", rows=rows, **{"machine": "runner"} | fields
+        )
         write_anchor_record(self.results, record)
 
     def add_anchored(self, name, code, machine_speed):

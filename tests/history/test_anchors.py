@@ -41,6 +41,28 @@ def test_repeats_are_pooled_by_their_precision(folder):
     assert line_of(folder).chain()[folder.hashes[1]].log_error == pytest.approx(12_500**-0.5)
 
 
+def test_two_pairs_that_agree_by_luck_do_not_outweigh_a_repeat(folder):
+    folder.anchor(1, {"a": 1.0}, error=0.002, pairs=2)
+    folder.anchor(1, {"a": 1.06}, error=0.003, pairs=12)
+    assert relative(folder)[1] > 1.05
+
+
+def test_a_vague_point_is_not_the_one_suspect(folder):
+    """Measured on pytorch-image-models, where the fourth commit is the culprit."""
+    measured = [
+        (0.941, 0.006, 6),
+        (0.933, 0.006, 6),
+        (0.986, 0.019, 2),
+        (0.997, 0.009, 6),
+        (1, 0, 6),
+    ]
+    folder.add("a", [ratio for ratio, *_ in measured])
+    for index, (ratio, error, pairs) in enumerate(measured):
+        folder.anchor(index, {"a": ratio}, to=4, value=ratio, error=error, pairs=pairs)
+    (change,) = folder.changes()
+    assert [commit.hash for commit in change.suspects] == folder.hashes[2:4]
+
+
 def test_the_most_precise_path_wins(folder):
     folder.anchor(2, {"a": 3.0}, error=0.2)
     folder.anchor(1, {"a": 1.1})

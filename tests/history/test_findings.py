@@ -27,12 +27,40 @@ def folder(tmp_path):
         ({"better": "higher"}, [("improvement", 20)]),
         ({"threshold": 0.3}, []),
         ({"tolerance": 0.5}, []),
-        ({"derived_from": "time_b"}, []),
     ],
 )
 def test_the_attributes_decide_what_a_rise_is(folder, attributes, expected):
     folder.describe("s.a", **attributes)
     folder.add("s.a", STEP)
+    assert folder.story() == expected
+
+
+@pytest.mark.parametrize(
+    ("stated", "sources"),
+    [
+        ("track_time", ["s.track_time(1)", None]),
+        ("time", ["s.track_time(1)", None]),
+        ("s.track_time", ["s.track_time(1)", None]),
+        ("s.track_time(1)", ["s.track_time(1)"] * 2),
+        ("t.time_plain", ["t.time_plain"] * 2),
+        ("track_rate", [None, None]),
+        ("absent", [None, None]),
+    ],
+)
+def test_a_metric_is_left_to_its_source_where_that_exists(folder, stated, sources):
+    folder.describe("t.time_plain")
+    folder.describe("s.track_time", {"size": ["1"]})
+    folder.describe("s.track_rate", {"size": ["1", "2"]}, derived_from=stated)
+    folder.add("s.track_rate", [[value, value] for value in STEP])
+    assert [series.derived_from for series in folder.read().series] == sources
+    assert len(folder.changes()) == sources.count(None)
+
+
+@pytest.mark.parametrize(("low", "expected"), [(3.0, [("regression", 1)]), (2.5, [])])
+def test_a_deterministic_value_steps_at_once_if_its_samples_agree(folder, low, expected):
+    folder.describe("s.a", deterministic=True)
+    folder.put(0, {"s.a": [[0.0], [], "1", [0.0], [0.0]]})
+    folder.put(1, {"s.a": [[3.0], [], "1", [low], [3.0]]})
     assert folder.story() == expected
 
 

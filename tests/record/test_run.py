@@ -6,46 +6,9 @@ import signal
 import pytest
 
 from stepwatch.history.anchors import read_anchor_records
-
-SUITE = """
-    import os, signal
-    import lib
-    def track_cost():
-        if lib.COST == 13 and os.environ.get("KILL"):
-            import psutil
-            os.kill(psutil.Process().parent().ppid(), signal.SIGKILL)
-        if lib.COST == float(os.environ.get("CANNOT_RUN", 0)):
-            raise RuntimeError("too old for this torch")
-        return lib.COST * float(os.environ.get("SLOWNESS", 1))
-    track_cost.deterministic = True
-"""
-
-
-def add(repo, *costs):
-    repo.write({"benchmarks/s.py": SUITE})
-    return [repo.commit({"lib.py": f"COST = {cost}"}) for cost in costs]
-
-
-def run(repo, *arguments, code=0, **variables):
-    done = repo.stepwatch("run", "--machine", "box", *arguments, env=variables)
-    assert done.returncode == code, done.stderr
-    return done
-
-
-def stored(repo, name="s.track_cost"):
-    files = (json.loads(p.read_text()) for p in repo.path.glob(".asv/results/box/*-*.json"))
-    rows = {file["commit_hash"]: file["results"].get(name) for file in files}
-    return {commit: row[0] and row[0][0] for commit, row in rows.items() if row}
-
-
-def changes(repo):
-    assert repo.stepwatch("publish").returncode == 0
-    listed = json.loads((repo.path / ".asv/html/changes.json").read_text())["changes"]
-    return [(change["commit"], change["kind"], round(change["ratio"], 3)) for change in listed]
-
-
-def anchors(repo):
-    return {r.commit: r.anchor for r in read_anchor_records(repo.path / ".asv/results")}
+from stepwatch.history.failures import FailureReason
+from stepwatch.history.read import read_history
+from tests.record.runs import SUITE, add, anchors, changes, run, stored
 
 
 def test_it_records_what_is_missing_back_to_the_start_and_stock_asv_reads_it(repo):
@@ -94,6 +57,14 @@ def test_a_commit_that_does_not_build_is_recorded_and_the_run_goes_on(repo):
     commits = add(repo, 10, "1 / 0", 10, "1 / 0")
     assert "does not build" in run(repo).stderr
     assert stored(repo) == dict(zip(commits, [10, None, 10, None], strict=True))
+    (series,) = read_history(repo.path / ".asv/results", repo.path).series
+    assert {entry: reason.kind for entry, reason in series.reasons.items()} == {
+        1: "build",
+        3: "build",
+    }
+    assert "ZeroDivisionError" in series.reasons[3].message
+    parents = {r.commit: r.parent for r in read_anchor_records(repo.path / ".asv/results")}
+    assert parents == dict(zip(commits, [None, *commits], strict=False))
 
 
 def test_it_goes_on_after_a_kill_or_a_spent_budget(repo):
@@ -169,3 +140,43 @@ def test_a_commit_is_whole_however_short_its_budget_and_the_newest_parameters_ar
     assert stored(repo) == {old: 1, new: 1}
     listed = json.loads((repo.path / ".asv/results/benchmarks.json").read_text())
     assert listed["s.track_cost"]["params"] == [["1", "2"]]
+
+
+def test_a_metric_that_is_zero_or_unknown_leaves_its_workload_anchored(repo):
+    suite = """
+        import lib
+        from stepwatch.workloads import Metric, Workload
+        class Cell(Workload):
+            metrics = tuple(Metric(name, "unit") for name in ("a_zero", "b_nan", "cost"))
+            def setup(self): pass
+            def build(self): pass
+            def sample(self, wanted): return {"a_zero": 0, "b_nan": float("nan"), "cost": lib.COST}
+    """
+    repo.write({"benchmarks/s.py": suite})
+    commits = [repo.commit({"lib.py": f"COST = {cost}"}) for cost in (10, 20)]
+    run(repo, "--gate", code=1)
+    assert anchors(repo) == dict.fromkeys(commits, commits[1])
+    assert changes(repo) == [(commits[1], "regression", 2)]
+
+
+def test_why_a_benchmark_failed_is_stored(repo):
+    suite = """
+        import time
+        from stepwatch.workloads import CheckFailed
+        def track_check(): raise CheckFailed("0.3 is over 0.1")
+        def track_crash(): raise ValueError("<b>\\udce9" + "x" * 999)
+        def track_fine(): return 1
+        def track_hang(): time.sleep(600)
+        track_hang.timeout = 0.2
+        def track_nan(): return float("nan")
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    run(repo)
+    history = read_history(repo.path / ".asv/results")
+    assert {series.name: series.reasons.get(0) for series in history.series} == {
+        "s.track_check": FailureReason("check", "0.3 is over 0.1"),
+        "s.track_crash": FailureReason("error", "ValueError: <b>\\udce9".ljust(299, "x") + "…"),
+        "s.track_fine": None,
+        "s.track_hang": FailureReason("timeout", "timed out after 0.2 s"),
+        "s.track_nan": FailureReason("value", "gave a value that is not finite: NaN"),
+    }

@@ -59,23 +59,24 @@ def run(
 
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
-    from stepwatch.record.outcome import fails_gate, new_changes
-    from stepwatch.record.run import RunRequest, record_history
+    from stepwatch.record.outcome import fails_gate
+    from stepwatch.record.request import RunRequest
+    from stepwatch.record.run import record_history
     from stepwatch.record.summary import print_summary
     from stepwatch.report.progress import progress_on_stderr
 
     session = SessionOptions(environment, None, launch_method, one_at_a_time)
-    request = RunRequest(span, Selection(bench or ()), budget_s, machine, sync, anchor, session)
+    selection = Selection(bench or ())
+    request = RunRequest(span, selection, budget_s, machine, sync, anchor, session, baseline=gate)
     with progress_on_stderr(log_stages=False) as progress:
         summary = record_history(config, request, progress)
-    changes = new_changes(config, summary)
-    print_summary(config, summary, changes)
+    print_summary(config, summary)
     if summary.left and not summary.recorded:
         raise UserError("the budget ran out before one commit was measured. Raise --budget.")
-    if summary.recorded and not changes and not any(r.measured for r in summary.recorded):
+    if summary.recorded and not summary.changes and not any(r.measured for r in summary.recorded):
         raise UserError(
             "no benchmark gave a value: all were skipped or failed. Fix what the lines above say, "
             "or run on a machine that has what they need."
         )
-    if gate and fails_gate(changes):
+    if gate and fails_gate(summary.changes):
         raise typer.Exit(1)

@@ -8,8 +8,8 @@ from stepwatch.config.project import load_config
 from stepwatch.demo.story import SLOW_COMMIT, make_repository
 from stepwatch.errors import UserError
 from stepwatch.measure.selection import Selection
-from stepwatch.record.outcome import new_changes
-from stepwatch.record.run import RunRequest, record_history
+from stepwatch.record.request import RunRequest
+from stepwatch.record.run import record_history
 from stepwatch.record.summary import print_summary
 from stepwatch.report import forms, wording
 from stepwatch.report.progress import progress_on_stderr
@@ -47,10 +47,10 @@ def run_demo(out: Path) -> None:
     console.print(
         f"\n$ stepwatch run --bench '{_HISTORY_METRICS}' && stepwatch publish", style="bold"
     )
-    history = RunRequest(selection=Selection([_HISTORY_METRICS]))
+    history = RunRequest(selection=Selection([_HISTORY_METRICS]), most_refined=0)
     with progress_on_stderr(log_stages=False) as progress:
         summary = record_history(config.overriding(budget_s=_COMMIT_BUDGET_S), history, progress)
-    print_summary(config, summary, new_changes(config, summary))
+    print_summary(config, summary)
     publish(config.results_dir, site, config=config)
 
     console.print(f"\nReport   {report.as_uri()}\nHistory  {(site / 'index.html').as_uri()}")

@@ -24,6 +24,7 @@ from stepwatch.history.storage.records import (
     warn_on_stderr,
     write_record,
 )
+from stepwatch.stats.change_points.placing import doubt_of_few_pairs
 
 _KIND = "anchors"
 _EXACT_VARIANCE = 1e-18  # Stands in for 0, so that an exact ratio outweighs any other.
@@ -40,6 +41,10 @@ class AnchorRow(msgspec.Struct, frozen=True, gc=False):
     pairs: int = 0
     anchor_value: float | None = None
     commit_value: float | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.ratio is not None and 0 < self.ratio < math.inf and not self.is_absurd
 
     @property
     def is_absurd(self) -> bool:
@@ -131,12 +136,15 @@ class AnchoredLine:
     def _graph(self) -> dict[str, dict[str, tuple[float, float]]]:
         """Both directions of every pair, with repeats pooled by inverse variance."""
         graph: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+        repeats = Counter(frozenset((r.commit, r.anchor)) for r, _ in self.measurements)
         for record, row in self.measurements:
             assert row.ratio is not None
             if record.commit == record.anchor:
                 graph.setdefault(record.commit, {})
                 continue
             variance = _UNKNOWN_VARIANCE if row.log_error is None else row.log_error**2
+            if repeats[frozenset((record.commit, record.anchor))] > 1:
+                variance *= float(doubt_of_few_pairs(row.pairs)) ** 2
             added = 1 / max(variance, _EXACT_VARIANCE)
             weighted, weight = graph[record.anchor].get(record.commit, (0.0, 0.0))
             weighted, weight = weighted + added * math.log(row.ratio), weight + added
@@ -156,9 +164,11 @@ def write_anchor_record(results_dir: Path, record: AnchorRecord) -> Path:
     return write_record(results_dir, _KIND, record)
 
 
-def read_anchor_records(results_dir: Path, warn: Warn = warn_on_stderr) -> list[AnchorRecord]:
-    """Every readable record, oldest first."""
-    records = list(read_records(results_dir, _KIND, AnchorRecord, warn))
+def read_anchor_records(
+    results_dir: Path, warn: Warn = warn_on_stderr, damaged: list[Path] | None = None
+) -> list[AnchorRecord]:
+    """Every readable record, oldest first. Damaged files are added to `damaged`."""
+    records = list(read_records(results_dir, _KIND, AnchorRecord, warn, damaged))
     for record in records:
         if absurd := [row.name for row in record.rows if row.is_absurd]:
             warn(
@@ -174,7 +184,7 @@ def anchored_lines(records: Iterable[AnchorRecord]) -> dict[LineKey, AnchoredLin
     found = defaultdict(list)
     for record in records:
         for row in record.rows:
-            if row.ratio is not None and 0 < row.ratio < math.inf and not row.is_absurd:
+            if row.is_usable:
                 key = (row.name, row.version, record.machine, record.environment)
                 found[key].append((record, row))
     return {LineKey(*key): AnchoredLine(measurements) for key, measurements in found.items()}

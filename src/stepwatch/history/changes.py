@@ -17,7 +17,7 @@ _NOISE_SIGMAS = 3.0
 
 def changes_of(series: Series, history: History) -> list[SeriesChange]:
     """Oldest first. A derived metric has none: its source tells the story."""
-    if series.benchmark.derived_from or not len(series.measured):
+    if series.derived_from or not len(series.measured):
         return []
     moves: list[SeriesChange] = []
     for version in np.unique(series.versions[series.measured]):
@@ -86,7 +86,8 @@ def _raw(series: Series, entries: Integers, history: History) -> Iterator[Series
     environments = {history.files[file].environment for file in series.files[chained].tolist()}
     if len(chained) == len(entries) and len(environments) == 1:
         return
-    for found in _detect(series, entries, series.values):
+    errors = np.zeros(len(series.values)) if _repeats_exactly(series, entries) else None
+    for found in _detect(series, entries, series.values, errors):
         found = _snap(series, entries, series.values, found, history)
         causes = _causes(series, found.previous, found.index, history)
         if len(chained) and chained[0] <= found.previous and found.index <= chained[-1]:
@@ -97,6 +98,12 @@ def _raw(series: Series, entries: Integers, history: History) -> Iterator[Series
         # One upgrade somewhere along a long ramp does not explain the ramp.
         ramp = np.count_nonzero((found.previous < entries) & (entries <= found.index))
         yield replace(change, kind="environment") if causes and ramp <= _NEARBY_RESULTS else change
+
+
+def _repeats_exactly(series: Series, entries: Integers) -> bool:
+    """It says that it is deterministic, and the samples of each result bear that out."""
+    is_declared = series.benchmark.attributes.get("deterministic")
+    return bool(is_declared and (series.lows[entries] == series.highs[entries]).all())
 
 
 def _snap(

@@ -51,12 +51,19 @@ def order_commits(
     repo: Repository | None,
     branch: str | None,
     warn: Warn,
+    through: str | None = None,
 ) -> Timeline:
-    """`parents` has each commit's first parent, where our records tell it."""
+    """`parents` has each commit's first parent, where our records tell it.
+
+    If the branch does not run `through` that commit, the line that ends there stands in for it.
+    """
     by_date = [Commit(*item) for item in sorted(dates.items(), key=lambda item: item[::-1])]
     if repo is None:
         return Timeline(tuple(by_date))
-    lines = (_first_parents(repo, tip) for tip in _tips(repo, branch, warn))
+    lines = [_first_parents(repo, tip) for tip in _tips(repo, branch, warn)]
+    if through:
+        lines = [line for line in lines if any(commit.hash == through for commit in line)]
+        lines = lines or [_first_parents(repo, through)]
     line = max(lines, key=lambda line: sum(commit.hash in dates for commit in line), default=[])
     ordered = [commit for commit in line if commit.hash in dates]
     if not ordered:
@@ -73,6 +80,8 @@ def order_commits(
             f"{len(older)} measured commit(s) lie beyond the shallow clone {repo.path}, so their "
             "order may be a guess. `git fetch --unshallow` settles it."
         )
+    if through:  # whoever asks for one line expects the others to be left out
+        return Timeline((*older, *ordered), tuple(line))
     if aside := len({commit.hash for commit in others} - placed - unknown):
         warn(f"left out {aside} measured commit(s) that are not on the branch's first-parent line")
     if dropped := len(unknown - placed):
@@ -83,6 +92,12 @@ def order_commits(
     return Timeline((*older, *ordered), tuple(line))
 
 
+def first_parent(repo: Repository, commit: str) -> str | None:
+    """From the object itself, which still names the parent that a shallow clone hides."""
+    header = repo.run("cat-file", "commit", commit).partition("\n\n")[0]
+    return found[1] if (found := re.search(r"(?m)^parent (\w+)$", header)) else None
+
+
 def _beyond_the_clone(
     repo: Repository,
     line: Sequence[Commit],
@@ -91,12 +106,9 @@ def _beyond_the_clone(
     parents: Mapping[str, str],
 ) -> list[Commit]:
     """Those of `others` that are ancestors of a shallow clone's oldest commit, oldest first."""
-    # The object still names the parent that a shallow clone hides.
-    header = repo.run("cat-file", "commit", line[0].hash).partition("\n\n")[0]
-    if not (hidden := re.search(r"(?m)^parent (\w+)$", header)):
+    if not (commit := first_parent(repo, line[0].hash)):
         return []
     chain: dict[str, None] = {}
-    commit: str | None = hidden[1]
     while commit and commit not in chain:
         chain[commit], commit = None, parents.get(commit)
 

@@ -15,7 +15,8 @@ class FailureReason(msgspec.Struct, frozen=True):
     """Why one benchmark gave no value on one commit.
 
     `kind` is "check" where the benchmark ran and a check of its outcome failed, as when a parity
-    error is out of tolerance. The others are "build", "timeout" and "error", which is any crash.
+    error is out of tolerance. "value" is where it gave no finite number, or skipped what it used to
+    run. The others are "build", "timeout" and "error", which is any crash.
     """
 
     kind: str

@@ -36,10 +36,12 @@ def read_history(
     machine: str | None = None,
     by_date: bool = False,
     warn: Warn = warn_on_stderr,
+    through: str | None = None,
 ) -> History:
     """Read without changing anything. A damaged file is skipped, and named to `warn`.
 
     `config` gives the benchmarks' rules, and the repository and branch unless they are passed.
+    With `through`, a full hash, the commits are those of a line that holds it, on any branch.
     With `machine`, only the results in that machine's folder are read.
     `by_date` does without the repository, and so keeps the commits of every branch.
     """
@@ -58,7 +60,7 @@ def read_history(
     dates = {file.commit: file.date for file in table.files}
     records = read_anchor_records(results_dir, warn)
     parents = {record.commit: record.parent for record in records if record.parent}
-    timeline = order_commits(dates, parents, repository, branch, warn)
+    timeline = order_commits(dates, parents, repository, branch, warn, through)
     position_of = {commit.hash: position for position, commit in enumerate(timeline.measured)}
     positions = np.array([position_of.get(file.commit, -1) for file in table.files])
 

@@ -15,6 +15,7 @@ from stepwatch.history.commits import Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirement
 from stepwatch.history.storage.benchmarks import Benchmark
+from stepwatch.history.storage.benchmarks import full_name as full_name
 from stepwatch.history.storage.reader import ResultFile
 
 Floats = NDArray[np.float64]
@@ -52,6 +53,14 @@ class Series:
         return full_name(self.benchmark.name, self.params)
 
     @property
+    def derived_from(self) -> str | None:
+        """The name of the series that this one restates."""
+        source = self.benchmark.derived_from
+        if source and self.params not in self.benchmark.cases:  # earlier parameters
+            return full_name(source, self.params)
+        return self.benchmark.sources.get(self.params)
+
+    @property
     def retired(self) -> bool:
         """Whether it is no longer measured, so that its last result says nothing about today."""
         return self.retirement is not None
@@ -87,11 +96,6 @@ class History:
     versions: tuple[str | None, ...]
     series: tuple[Series, ...]  # By benchmark, parameters and machine.
     acceptances: tuple[Acceptance, ...]
-
-
-def full_name(benchmark: str, params: tuple[str, ...]) -> str:
-    """As asv spells it."""
-    return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
 def differences(old: ResultFile, new: ResultFile) -> list[str]:

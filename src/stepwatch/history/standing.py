@@ -47,7 +47,7 @@ def standing_of(series: Series, changes: Sequence[SeriesChange], history: Histor
     """`changes` are those of this series, oldest first. A derived metric is left to its source."""
     if series.retired:
         return Standing("retired")
-    if series.benchmark.derived_from:
+    if series.derived_from:
         return Standing("fine")
     failed = np.flatnonzero(series.failed)
     if len(failed := failed[failed > series.measured.max(initial=-1)]):

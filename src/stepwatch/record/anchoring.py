@@ -1,12 +1,15 @@
 """Choosing the commit that each benchmark is measured against."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from stepwatch.git import Repository
-from stepwatch.history.anchors import AnchorRecord, LineKey, anchored_lines
+from stepwatch.history.anchors import AnchorRecord, AnchorRow
 from stepwatch.measure.discovery import Cell
 
 _MOVES_TRIED = 2
+
+_Key = tuple[str, str | None]  # a benchmark with its parameters, and its version
 
 
 class Anchors:
@@ -19,48 +22,57 @@ class Anchors:
     ) -> None:
         """`place` is the machine and the environment."""
         self._repository = repository
-        self._place = place
         self._pinned = pinned
-        self._current: dict[LineKey, str] = {}
-        self._rated: dict[LineKey, set[str]] = {}
-        self._versions: dict[str, set[str | None]] = {}
+        self._records: defaultdict[str, list[AnchorRecord]] = defaultdict(list)
+        self._current: dict[_Key, str] = {}
+        self._rated: defaultdict[_Key, set[str]] = defaultdict(set)
+        self._versions: defaultdict[str, set[str | None]] = defaultdict(set)
         self._unable: set[tuple[str, str]] = set()
         self._present: dict[str, bool] = {}
         self._newest_first: list[str] | None = None
         for record in records:
-            self.add(record)
+            if (record.machine, record.environment) == place:
+                self.add(record)
 
     def add(self, record: AnchorRecord) -> None:
-        for key, line in anchored_lines([record]).items():
-            self._current[key] = line.anchor
-            if (key.machine, key.environment) == self._place:
-                self._versions.setdefault(key.name, set()).add(key.version)
-            self._rated.setdefault(key, set()).update(line.commits)
+        self._records[record.commit].append(record)
+        for row in record.rows:
+            # A value of 0 has no ratio, but it had an anchor all the same.
+            if row.is_usable or (row.ratio is None and row.pairs):
+                self._current[row.name, row.version] = record.anchor
+                self._rated[row.name, row.version].update((record.commit, record.anchor))
+                self._versions[row.name].add(row.version)
+
+    def rows_of(self, commit: str) -> list[AnchorRow]:
+        """One for each time that a benchmark was measured on the commit, or that was tried."""
+        return [row for record in self._records.get(commit, ()) for row in record.rows]
 
     def was_edited(self, cell: Cell) -> bool:
         """Whether the benchmark has a line, but only for other versions of it."""
-        versions = self._versions.get(cell.name, set())
-        return bool(versions) and cell.description.version not in versions
+        versions = self._versions.get(cell.name)
+        return bool(versions and cell.description.version not in versions)
 
     def rule_out(self, anchor: str, cell: Cell) -> None:
         self._unable.add((anchor, cell.name))
 
-    def anchor_for(self, cell: Cell, commit: str) -> str:
-        """The commit itself where nothing else can run the benchmark, which starts a new line."""
-        key = LineKey(cell.name, cell.description.version, *self._place)
-        usual = filter(None, [self._pinned, self._current.get(key)])
-        if anchor := self._first_able(cell, list(usual)):
-            return anchor
-        # Move to a commit that already has a ratio, so that the line stays in one piece.
-        rated = self._rated.get(key, set()) - {commit, self._current.get(key)}
-        newest = (
-            [other for other in self._history() if other in rated][:_MOVES_TRIED] if rated else []
-        )
-        return self._first_able(cell, newest) or commit
+    def anchor_for(self, cells: Sequence[Cell], commit: str) -> str:
+        """For cells that are measured together. Some may have no line, being new or skipped.
 
-    def _first_able(self, cell: Cell, candidates: Sequence[str]) -> str | None:
-        able = (c for c in candidates if (c, cell.name) not in self._unable and self._exists(c))
-        return next(able, None)
+        It is the commit itself where nothing else can run them, which starts a new line.
+        """
+        candidates = self._candidates([(c.name, c.description.version) for c in cells], commit)
+        return next((each for each in candidates if self._can_run(each, cells)), commit)
+
+    def _candidates(self, keys: Sequence[_Key], commit: str) -> Iterator[str]:
+        current = [self._current[key] for key in keys if key in self._current]
+        yield from filter(None, [self._pinned, *current])
+        # Move to a commit that already has a ratio, so that the line stays in one piece.
+        rated = {each for key in keys for each in self._rated.get(key, ())} - {commit, *current}
+        if rated:
+            yield from [other for other in self._history() if other in rated][:_MOVES_TRIED]
+
+    def _can_run(self, commit: str, cells: Sequence[Cell]) -> bool:
+        return not any((commit, c.name) in self._unable for c in cells) and self._exists(commit)
 
     def _exists(self, commit: str) -> bool:
         """A force push or a shallow clone may have taken it away."""

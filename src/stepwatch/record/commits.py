@@ -1,5 +1,7 @@
 """Which commits a run is about."""
 
+from collections.abc import Sequence
+
 from stepwatch.config.project import Config
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
@@ -7,7 +9,7 @@ from stepwatch.git import Repository
 
 def commits_to_record(config: Config, repository: Repository, span: str | None) -> list[str]:
     """First-parent commits, newest first. `span` is A..B, A^! or a tip, as in git."""
-    if span is None or not (".." in span or span.endswith("^!")):
+    if span is None or not _has_older_end(span):
         tip = repository.resolve(span or repository.main_branch(config.asv.branches[0]))
         start = _start(config, repository, tip, whole=span is not None)
         older = [f"^{parent}" for parent in repository.parents(start)] if start else []
@@ -25,6 +27,15 @@ def commits_to_record(config: Config, repository: Repository, span: str | None) 
             'as in v1.0..main, and check "start" in asv.conf.json.'
         )
     return commits
+
+
+def baseline_of(repository: Repository, span: str | None, commits: Sequence[str]) -> list[str]:
+    """The commit just before a range that has an older end, if the repository has one."""
+    return repository.parents(commits[-1])[:1] if span and _has_older_end(span) else []
+
+
+def _has_older_end(span: str) -> bool:
+    return ".." in span or span.endswith("^!")
 
 
 def _start(config: Config, repository: Repository, tip: str, whole: bool) -> str | None:

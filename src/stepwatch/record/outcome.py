@@ -1,26 +1,31 @@
 """What a run found, and whether that fails its gate."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from stepwatch.config.project import Config
-from stepwatch.history.changes import SeriesChange
-from stepwatch.history.findings import find_findings
-from stepwatch.history.read import read_history
-from stepwatch.record.run import RunSummary
+from stepwatch.history.series_change import SeriesChange
+from stepwatch.record.recorder import Recorded
 
 
-def new_changes(config: Config, summary: RunSummary) -> list[SeriesChange]:
-    """The changes that show at a commit which this run measured, newest first."""
-    commits = {recorded.commit for recorded in summary.recorded}
-    if not commits:
-        return []
-    return [
-        change
-        for finding in find_findings(read_history(config.results_dir, config=config))
-        for change in finding.changes
-        if change.series.machine == summary.machine and change.commit.hash in commits
-    ]
+@dataclass(frozen=True)
+class RunSummary:
+    machine: str
+    environment: str
+    recorded: tuple[Recorded, ...]  # newest first
+    left: tuple[str, ...]  # the commits that the budget did not reach
+    measured_again: tuple[str, ...]  # the commits that had results, and got more ratios
+    changes: tuple[SeriesChange, ...]  # those that this run's results show, newest first
 
 
 def fails_gate(changes: Sequence[SeriesChange]) -> bool:
-    return any(change.is_worse_now and not change.accepted for change in changes)
+    """A regression counts even if later results cannot tell whether it still stands."""
+    return any(
+        (change.is_worse_now or change.may_be_worse_now or _is_out_of_sight(change))
+        and not (change.accepted or change.series.rule.report_only)
+        for change in changes
+    )
+
+
+def _is_out_of_sight(change: SeriesChange) -> bool:
+    """An environment that was given only old commits looks retired."""
+    return change.worse and change.uncertainty == "retired" and change.kind != "environment"

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from stepwatch.environments.revisions import Revision
 from stepwatch.history.anchors import AnchorRecord, AnchorRow, write_anchor_record
+from stepwatch.history.commits import first_parent
+from stepwatch.history.failures import FailureReason, FailureRecord, write_failure_record
 from stepwatch.history.storage.write import Measured, NoValue, ResultStore, Samples
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
@@ -16,6 +18,8 @@ from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.record.anchoring import Anchors
+from stepwatch.record.precision import is_vague
+from stepwatch.record.reasons import NEW_SKIP, reason_for
 from stepwatch.results.machine import describe_machine
 from stepwatch.stats.paired.estimate import estimate_change
 from stepwatch.stats.paired.precision import FEWEST_PAIRS, need_for_precision
@@ -25,10 +29,12 @@ from stepwatch.stats.paired.precision import FEWEST_PAIRS, need_for_precision
 class Recorded:
     commit: str
     built: bool
+    names: frozenset[str]  # of the benchmarks that were tried, with their parameters
     measured: int = 0
     skipped: int = 0
     failures: Mapping[str, str] = dataclasses.field(default_factory=dict)  # name -> reason
     restarted: int = 0  # lines that begin anew, because their benchmark was edited
+    vague: tuple[AnchorRow, ...] = ()  # the ratios that missed the precision
 
 
 class Recorder:
@@ -41,10 +47,13 @@ class Recorder:
         """Stores nothing, and returns None, if the budget was too short for a fair result."""
         session = self._session
         date_s = session.repository.author_date_s(commit)
+        names = frozenset(cell.name for cell in cells)
         if problem := session.install(HEAD, Revision(commit)).build_problem:
+            self._write_ratios(commit, commit, [], {})
+            self._write_reasons(commit, dict.fromkeys(names, reason_for(problem, of_build=True)))
             descriptions = {cell.function: cell.description.entry for cell in cells}
             self._store.write_build_failure(commit, date_s, list(descriptions.values()))
-            return Recorded(commit, built=False, failures={"build": problem.output})
+            return Recorded(commit, built=False, names=names, failures={"build": problem.output})
 
         restarted = sum(map(self._anchors.was_edited, cells)) if self._anchors else 0
         cut_short = budget.left_s < session.config.settings.budget_s
@@ -56,23 +65,39 @@ class Recorder:
             return None
 
         # The asv file marks the commit as done, so it is written last.
-        for anchor, group in jobs.items():
-            self._write_ratios(commit, anchor, [metric for job in group for metric in job.metrics])
+        rows = self._store_ratios(commit, jobs, self._versions(commit))
         outcomes = {metric: _outcome(metric, job) for metric, job in metrics.items()}
+        failures = {m.name: m.problems[HEAD] for m in outcomes if outcomes[m] is NoValue.FAILED}
+        self._write_reasons(commit, {name: reason_for(each) for name, each in failures.items()})
         self._store.write(commit, date_s, _by_benchmark(outcomes))
         found = list(outcomes.values())
         return Recorded(
             commit,
             built=True,
+            names=names,
             measured=sum(isinstance(outcome, Samples) for outcome in found),
             skipped=found.count(NoValue.SKIPPED),
-            failures={
-                metric.name: metric.problems[HEAD].reason
-                for metric, outcome in outcomes.items()
-                if outcome is NoValue.FAILED
-            },
+            failures={name: problem.reason for name, problem in failures.items()},
             restarted=restarted,
+            vague=tuple(row for metric, row in rows.items() if self._is_vague(metric, row)),
         )
+
+    def measure_again(self, commit: str, cells: Sequence[Cell], budget: Budget) -> bool:
+        """Add ratios to a commit that has results. False if the budget was too short for that."""
+        session, rated = self._session, set()
+        if not session.install(HEAD, Revision(commit)).build_problem:
+            usual = budget.part(session.config.settings.budget_s)
+            jobs = self._measure(commit, cells, usual, budget)
+            metrics = [metric for group in jobs.values() for job in group for metric in job.metrics]
+            if any(self._is_thin(metric, 2) for metric in metrics):
+                return False
+            # Today's versions are not those that its stored values were measured with.
+            rated = {metric.name for metric in self._store_ratios(commit, jobs, {})}
+        # An empty row says that it was tried, or else every run would try again.
+        if tried := [cell for cell in cells if cell.name not in rated]:
+            rows = [AnchorRow(cell.name, cell.description.version, None) for cell in tried]
+            self._write_ratios(commit, commit, rows, {})
+        return True
 
     def _measure(
         self, commit: str, cells: Sequence[Cell], usual: Budget, budget: Budget
@@ -106,10 +131,12 @@ class Recorder:
 
     def _choose_anchors(self, commit: str, cells: Sequence[Cell]) -> dict[str, str]:
         """One for each group, since a workload's metrics come from the same processes."""
-        first = {cell.group: cell for cell in reversed(cells)}
+        groups: dict[str, list[Cell]] = {}
+        for cell in cells:
+            groups.setdefault(cell.group, []).append(cell)
         return {
-            group: self._anchors.anchor_for(cell, commit) if self._anchors else commit
-            for group, cell in first.items()
+            group: self._anchors.anchor_for(members, commit) if self._anchors else commit
+            for group, members in groups.items()
         }
 
     def _need(self, metric: MeasuredMetric) -> float:
@@ -122,13 +149,32 @@ class Recorder:
             return metric.lacks(HEAD)
         return not metric.pairs or (len(metric.pairs) < fewest_pairs and bool(self._need(metric)))
 
-    def _write_ratios(self, commit: str, anchor: str, metrics: Sequence[MeasuredMetric]) -> None:
-        rows = [_row(metric, anchor == commit) for metric in metrics if _has_ratio(metric)]
-        versions = dict(
-            self._session.catalog(self._session.install(HEAD, Revision(commit))).versions
-        )
-        if driver := describe_machine().driver:
-            versions["driver"] = driver
+    def _is_vague(self, metric: MeasuredMetric, row: AnchorRow) -> bool:
+        if not (self._anchors and row.log_error and row.commit_value) or metric.source:
+            return False
+        settings = self._session.config.settings
+        tolerance = settings.rule_for(metric.name, metric.cell.description.entry).tolerance
+        return is_vague(row.log_error, row.pairs, row.commit_value, settings.precision, tolerance)
+
+    def _versions(self, commit: str) -> dict[str, str]:
+        session = self._session
+        versions = session.catalog(session.install(HEAD, Revision(commit))).versions
+        return versions | ({"driver": driver} if (driver := describe_machine().driver) else {})
+
+    def _store_ratios(
+        self, commit: str, jobs: Mapping[str, Sequence[Job]], versions: dict[str, str]
+    ) -> dict[MeasuredMetric, AnchorRow]:
+        stored: dict[MeasuredMetric, AnchorRow] = {}
+        for anchor, group in jobs.items():
+            metrics = [metric for job in group for metric in job.metrics if _has_ratio(metric)]
+            rows = {metric: _row(metric, anchor == commit) for metric in metrics}
+            self._write_ratios(commit, anchor, list(rows.values()), versions)
+            stored |= rows
+        return stored
+
+    def _write_ratios(
+        self, commit: str, anchor: str, rows: Sequence[AnchorRow], versions: dict[str, str]
+    ) -> None:
         record = AnchorRecord(
             commit=commit,
             anchor=anchor,
@@ -136,19 +182,29 @@ class Recorder:
             environment=self._store.environment.name,
             versions=versions,
             rows=tuple(rows) if self._anchors else (),
+            parent=first_parent(self._session.repository, commit),
         )
         write_anchor_record(self._store.results_dir, record)
         if self._anchors:
             self._anchors.add(record)
+
+    def _write_reasons(self, commit: str, reasons: dict[str, FailureReason]) -> None:
+        if reasons:
+            store = self._store
+            record = FailureRecord(
+                commit=commit,
+                machine=store.machine.name,
+                environment=store.environment.name,
+                reasons=reasons,
+            )
+            write_failure_record(store.results_dir, record)
 
 
 def _count_new_skip_as_failure(metric: MeasuredMetric) -> None:
     """As a comparison does. A skip on a commit older than the anchor is only a missing feature."""
     problem = metric.problems.get(HEAD)
     if problem and problem.skipped and metric.values[BASE] and BASE not in metric.problems:
-        metric.problems[HEAD] = Problem(
-            f"skipped, though the anchor gives a value: {problem.reason}"
-        )
+        metric.problems[HEAD] = Problem(f"{NEW_SKIP}: {problem.reason}")
 
 
 def _has_ratio(metric: MeasuredMetric) -> bool:

@@ -1,11 +1,11 @@
-"""What `stepwatch run` says when it ends."""
-
-from collections.abc import Sequence
+"""What `stepwatch run` says about each commit, and when it ends."""
 
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import count
-from stepwatch.history.changes import SeriesChange
-from stepwatch.record.run import RunSummary
+from stepwatch.history.series_change import SeriesChange
+from stepwatch.record.outcome import RunSummary, fails_gate
+from stepwatch.record.precision import half_width
+from stepwatch.record.recorder import Recorded
 from stepwatch.report.terminal import make_console
 from stepwatch.report.units import format_change, format_value
 from stepwatch.report.wording import one_line
@@ -13,12 +13,32 @@ from stepwatch.report.wording import one_line
 _MOST_CHANGES = 20
 
 
-def print_summary(config: Config, summary: RunSummary, changes: Sequence[SeriesChange]) -> None:
-    console = make_console()
+def describe_recorded(done: Recorded) -> str:
+    counts = {
+        "measured": done.measured,
+        "short of the precision": len(done.vague),
+        "failed": len(done.failures),
+        "skipped": done.skipped,
+        "edited, so not comparable with older results": done.restarted,
+    }
+    outcome = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
+    if not done.failures:
+        return outcome
+    name, reason = next(iter(done.failures.items()))
+    last_line = (reason.splitlines() or [""])[-1]
+    return f"{outcome} ({name}: {reason})" if done.built else f"does not build ({last_line})"
+
+
+def print_summary(config: Config, summary: RunSummary) -> None:
+    console, changes = make_console(), summary.changes
+    if len(changes) > _MOST_CHANGES:  # what fails the gate must not be among those left out
+        changes = tuple(sorted(changes, key=lambda change: not fails_gate([change])))
     for change in changes[:_MOST_CHANGES]:
-        console.print(_describe(change), style="red" if change.is_worse_now else "")
+        console.print(_describe(change), style="red" if fails_gate([change]) else "")
     if len(changes) > _MOST_CHANGES:
         console.print(f"and {len(changes) - _MOST_CHANGES} more")
+    if missed := _missed_precision(config, summary):
+        console.print(missed)
     if summary.recorded:
         commits = count(len(summary.recorded), "commit")
         console.print(f"Recorded {commits} for {summary.machine} in {config.results_dir}.")
@@ -26,6 +46,25 @@ def print_summary(config: Config, summary: RunSummary, changes: Sequence[SeriesC
         console.print(f"The budget left {count(len(summary.left), 'commit')} for the next run.")
     elif not summary.recorded:
         console.print(f"Every commit already has results for {summary.machine}.")
+    if summary.measured_again:
+        console.print(f"Measured {count(len(summary.measured_again), 'commit')} again.")
+
+
+def _missed_precision(config: Config, summary: RunSummary) -> str | None:
+    vague = [
+        (half_width(row.log_error or 0.0, row.pairs), row.pairs, row.name, done.commit)
+        for done in summary.recorded
+        for row in done.vague
+    ]
+    if not vague:
+        return None
+    width, pairs, name, commit = max(vague)
+    wanted = f"±{config.settings.precision * 100:g}%"
+    return one_line(
+        f"{count(len(vague), 'result')} missed the precision of {wanted}, so a small step may not "
+        f"show. The vaguest was {name} at {commit[:8]}, with ±{width:.1%} from "
+        f'{count(pairs, "pair")}. Raise "budget" in asv.conf.json, or use a quieter machine.'
+    )
 
 
 def _describe(change: SeriesChange) -> str:
@@ -35,5 +74,12 @@ def _describe(change: SeriesChange) -> str:
         size = " → ".join(format_value(value, "") for value in (change.before, change.after))
     else:
         size = format_change(change.ratio)
-    undone = ", since undone" if change.undone_by else ""
-    return one_line(f"{change.kind} at {change.commit.short}: {change.series.name} {size}{undone}")
+    others = len(change.suspects or ()) - 1
+    remarks = {
+        f"or up to {count(others, 'commit')} earlier": others > 0 and change.kind != "drift",
+        "since undone": change.status == "undone",
+        "accepted": change.accepted,
+        "only reported": change.worse and change.series.rule.report_only,
+    }
+    said = "".join(f", {remark}" for remark, applies in remarks.items() if applies)
+    return one_line(f"{change.kind} at {change.commit.short}: {change.series.name} {size}{said}")

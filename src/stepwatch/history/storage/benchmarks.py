@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from stepwatch.history.storage.reader import Axes, DamagedError, as_axes, combinations, decode
 from stepwatch.history.storage.records import Warn
+from stepwatch.results.derived import source_names
 
 _UNIT_BY_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 
@@ -22,19 +23,14 @@ class Benchmark:
     axes: Axes = ()
     param_names: tuple[str, ...] = ()
     removed: bool = False
+    derived_from: str | None = None  # The benchmark that this one restates.
+    # For each combination of parameters that restates one, its name with its own parameters.
+    sources: Mapping[tuple[str, ...], str] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
         prefix = self.name.rpartition(".")[2].partition("_")[0]
         return str(self.attributes.get("unit") or _UNIT_BY_PREFIX.get(prefix, ""))
-
-    @property
-    def derived_from(self) -> str | None:
-        """The full name of the metric that this one restates."""
-        source = self.attributes.get("derived_from")
-        if not source or not isinstance(source, str):
-            return None
-        return source if "." in source else f"{self.name.rpartition('.')[0]}.{source}"
 
     @cached_property
     def cases(self) -> Mapping[tuple[str, ...], int]:
@@ -77,4 +73,24 @@ def read_benchmarks(results_dir: Path, warn: Warn) -> dict[str, Benchmark]:
             warn(f"skipped {name} in {path}: it is not in asv's format ({error})")
         else:
             benchmarks[name] = benchmark
-    return benchmarks
+    owners = {full_name(name, p): name for name, each in benchmarks.items() for p in each.cases}
+    return {name: _with_sources(each, owners) for name, each in benchmarks.items()}
+
+
+def full_name(benchmark: str, params: tuple[str, ...]) -> str:
+    """As asv spells it."""
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+def _with_sources(benchmark: Benchmark, owners: Mapping[str, str]) -> Benchmark:
+    """As in a comparison, a metric whose source does not exist is judged on its own."""
+    if not (stated := benchmark.attributes.get("derived_from")):
+        return benchmark
+    sources = {}
+    for params in benchmark.cases:
+        names = source_names(benchmark.name, full_name("", params), str(stated))
+        own = full_name(benchmark.name, params)
+        if source := next((name for name in names if name in owners and name != own), None):
+            sources[params] = source
+    first = next((owners[source] for source in sources.values()), None)
+    return replace(benchmark, derived_from=first, sources=sources)

@@ -1,6 +1,7 @@
 """Our own files, beside asv's folder. Each is written once under a name of its own, so the
 folders of two writers merge by union."""
 
+import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator
@@ -33,21 +34,43 @@ def warn_on_stderr(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def commit_prefix(commit: str) -> str:
+    """How the names of the commit's records begin, up to a dash."""
+    return commit[:12]
+
+
 def write_record(results_dir: Path, kind: str, record: Record) -> Path:
     content = msgspec.json.encode(record)
     msgspec.json.decode(content, type=type(record))  # Never store what cannot be read back.
-    path = records_dir(results_dir) / kind / f"{record.commit[:12]}-{uuid.uuid4().hex}.json"
+    name = f"{commit_prefix(record.commit)}-{uuid.uuid4().hex}.json"
+    path = records_dir(results_dir) / kind / name
     write_atomically(path, content.decode() + "\n")
     return path
 
 
-def read_records(results_dir: Path, kind: str, shape: type[R], warn: Warn) -> Iterator[R]:
-    for path in sorted((records_dir(results_dir) / kind).glob("*.json")):
+def read_records(
+    results_dir: Path, kind: str, shape: type[R], warn: Warn, damaged: list[Path] | None = None
+) -> Iterator[R]:
+    """A file that cannot be read is named to `warn` and, if it is damaged, added to `damaged`."""
+    folder = records_dir(results_dir) / kind
+    try:
+        names = sorted(entry.name for entry in os.scandir(folder) if entry.name.endswith(".json"))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        warn(f"skipped {folder}: {error.strerror}")
+        return
+    for name in names:
         try:
-            content = decode_json(path.read_bytes())
+            with open(f"{folder}/{name}", "rb") as stream:  # noqa: PTH123 (half the time of a Path)
+                content = decode_json(stream.read())
             if (found := msgspec.json.decode(content, type=_RecordFormat).format) == FORMAT:
                 yield msgspec.json.decode(content, type=shape)
             else:
-                warn(f"skipped {path}: it has format {found}. Upgrade stepwatch to read it.")
+                warn(
+                    f"skipped {folder / name}: it has format {found}. Upgrade stepwatch to read it."
+                )
         except (OSError, ValueError, RecursionError) as error:
-            warn(f"skipped {path}: {error}")
+            warn(f"skipped {folder / name}: {error}")
+            if damaged is not None and not isinstance(error, OSError):
+                damaged.append(folder / name)

@@ -32,9 +32,12 @@ def read_or_set_aside(path: Path, parse: Callable[[bytes, str], T], warn: Warn) 
     except FileNotFoundError:
         return None
     except DamagedError as error:
-        kept = path.rename(path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged"))
-        warn(f"{path} is damaged: {error}. It is kept as {kept.name}.")
+        warn(f"{path} is damaged: {error}. It is kept as {set_aside(path).name}.")
         return None
+
+
+def set_aside(path: Path) -> Path:
+    return path.rename(path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged"))
 
 
 def dump_object(content: Json) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from asv.results import get_filename
 from asv_runner.statistics import compute_stats
@@ -23,6 +23,7 @@ from stepwatch.history.storage.reader import (
     ResultRow,
     as_axes,
     combinations,
+    has_value,
     parse_object,
     parse_result,
 )
@@ -82,19 +83,24 @@ class ResultStore:
         """Whether anything is recorded for the commit. No file is opened."""
         return self._path(commit).is_file()
 
-    def missing(
-        self, commit: str, benchmarks: Iterable[Description], *, any_version: Literal[True] = True
-    ) -> dict[str, list[int]]:
+    def is_damaged(self, commit: str) -> bool:
+        """Whether the commit has a file that cannot be read as a result. It is named to `warn`."""
+        path = self._path(commit)
+        try:
+            parse_result(path.read_bytes(), str(path))
+        except DamagedError as error:
+            self.warn(f"{path} is damaged, so its commit is measured again: {error}")
+            return True
+        except (OSError, UserError):
+            pass  # absent, or not ours to replace
+        return False
+
+    def missing(self, commit: str, benchmarks: Iterable[Description]) -> dict[str, list[int]]:
         """By benchmark, the cells with no value, skip or failure.
 
         A row of another version counts as whole, so that it is never replaced.
         """
-        path = self._path(commit)
-        try:
-            rows = parse_result(path.read_bytes(), str(path)).rows
-        except (OSError, DamagedError):
-            rows = {}
-        missing = {}
+        rows, missing = self._rows(commit), {}
         for benchmark in benchmarks:
             row = rows.get(benchmark["name"])
             # As in asv, a row from before there were versions matches any.
@@ -105,6 +111,16 @@ class ResultStore:
             if cells := [i for i, key in enumerate(keys) if key not in tried]:
                 missing[benchmark["name"]] = cells
         return missing
+
+    def with_values(self, commit: str, benchmarks: Iterable[Description]) -> dict[str, set[int]]:
+        """By benchmark, the cells that have a value of this very version."""
+        rows, found = self._rows(commit), {}
+        for benchmark in benchmarks:
+            if (row := rows.get(benchmark["name"])) and row.version == benchmark.get("version"):
+                valued = {key for key, cell in row.cells.items() if has_value(cell)}
+                keys = combinations(as_axes(benchmark.get("params")))
+                found[benchmark["name"]] = {i for i, key in enumerate(keys) if key in valued}
+        return found
 
     def write(self, commit: str, author_date_s: float, results: Sequence[Measured]) -> Path:
         """Add to the commit's file, which keeps every row and cell that is not replaced."""
@@ -123,6 +139,13 @@ class ResultStore:
                 if benchmark["name"] in missing
             ]
             return self._write(commit, author_date_s, failures)
+
+    def _rows(self, commit: str) -> dict[str, ResultRow]:
+        path = self._path(commit)
+        try:
+            return parse_result(path.read_bytes(), str(path)).rows
+        except (OSError, DamagedError):
+            return {}
 
     def _path(self, commit: str) -> Path:
         name: str = get_filename(self.machine.name, commit, self.environment.name)

@@ -7,17 +7,19 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from stepwatch.stats.change_points.drifts import LevelShift, find_moves, steps_of
 from stepwatch.stats.change_points.noise import Floats
-from stepwatch.stats.change_points.placing import agree_with_neighbours, cover_plausible_places
+from stepwatch.stats.change_points.placing import (
+    agree_with_neighbours,
+    cover_plausible_places,
+    doubt_of_few_pairs,
+)
 from stepwatch.stats.change_points.segments import Fit, anchored_sigmas, fit_anchored, fit_raw
 
 # Values this close, relatively, differ by rounding alone. No timing repeats so well.
 _ROUNDING = 1e-5
 _MIN_NOISY_POINTS = 4
-_SURE_PAIRS = 5
 
 _Matters = Callable[[float, float], bool]
 
@@ -94,9 +96,8 @@ def _anchored_changes(
     shifts = _notable(_fitted_shifts(measured, lambda logs: fit_anchored(logs, errors)), matters)
     if not shifts:
         return []
-    if pairs is not None:  # An error from very few pairs may be small by luck.
-        degrees = np.where(pairs < 2, _SURE_PAIRS, np.minimum(pairs, _SURE_PAIRS)) - 1
-        errors = errors * stdtrit(degrees, 0.975) / stdtrit(_SURE_PAIRS - 1, 0.975)
+    if pairs is not None:
+        errors = errors * doubt_of_few_pairs(pairs)
     logs = np.log(measured)
     sigmas = anchored_sigmas(logs, errors)
     changes = [_as_change(shift) for shift in shifts]

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from stepwatch.stats.change_points.drifts import LevelShift
 from stepwatch.stats.change_points.noise import Floats, quantile
@@ -13,6 +15,7 @@ _LEAST_SLACK = 0.005  # of a level
 _MOST_SLACK = 0.2  # of a change
 _SLACK_SIGMAS = 3.0
 _CLEAN_SPLIT = 0.9  # the share of pairs of points, one from each side, that go the same way
+_SURE_PAIRS = 5
 _PLAUSIBLE = 3.5  # A place that is less likely than the best by this log likelihood is ruled out.
 
 
@@ -49,6 +52,13 @@ def cover_plausible_places(
     costs = np.cumsum(weights * ((values - shift.before) ** 2 - (values - shift.after) ** 2))[:-1]
     places = start + np.flatnonzero(costs <= costs[shift.previous - start] + _PLAUSIBLE)
     return replace(shift, previous=int(places[0]), index=int(places[-1]) + 1)
+
+
+def doubt_of_few_pairs(pairs: NDArray[np.intp] | int) -> Floats:
+    """What to widen a standard error by: one from very few pairs may be small by luck."""
+    degrees = np.where(np.less(pairs, 2), _SURE_PAIRS, np.minimum(pairs, _SURE_PAIRS)) - 1
+    factors: Floats = stdtrit(degrees, 0.975) / stdtrit(_SURE_PAIRS - 1, 0.975)
+    return factors
 
 
 def _bear_out(

@@ -1,0 +1,85 @@
+"""What is still to be measured: results that are missing or damaged, and ratios that were lost."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from stepwatch.environments.revisions import Revision
+from stepwatch.history.anchors import AnchorRow
+from stepwatch.history.storage.write import ResultStore
+from stepwatch.measure.discovery import Catalog, Cell
+from stepwatch.measure.selection import Selection
+from stepwatch.measure.session import Session
+from stepwatch.measure.side import HEAD
+
+_COMMITS_ASKED_FOR_THE_SUITE = 10
+
+
+def known_cells(session: Session, newest: str, selection: Selection) -> list[Cell]:
+    """The suite's benchmarks, listed by the newest commit that can list them all."""
+    merged, first = Catalog(), None
+    for commit in session.repository.first_parents(f"-{_COMMITS_ASKED_FOR_THE_SUITE}", newest):
+        catalog = session.catalog(session.install(HEAD, Revision(commit)))
+        first = first or catalog
+        listed = {cell.module for cell in merged.cells.values()}
+        merged.cells |= {name: c for name, c in catalog.cells.items() if c.module not in listed}
+        if not catalog.failed_modules:
+            break
+    if cells := selection.choose(merged.cells):
+        return cells
+    raise selection.nothing_matches(list(merged.cells), first.failed_modules if first else {})
+
+
+def lacking_results(
+    store: ResultStore, commits: Sequence[str], revisit: Collection[str], known: Sequence[Cell]
+) -> list[str]:
+    """Only the commits to `revisit` are held to every one of the `known` cells."""
+    return [
+        commit
+        for commit in commits
+        if not store.has(commit)
+        or store.is_damaged(commit)
+        or (commit in revisit and _missing(store, commit, known))
+    ]
+
+
+def missing_cells(
+    session: Session, store: ResultStore, commit: str, known: Sequence[Cell], selection: Selection
+) -> list[Cell]:
+    """A commit's own parameters count, since they may come from its code."""
+    own = session.catalog(session.install(HEAD, Revision(commit))).cells
+    offered = {cell.function for cell in own.values()}
+    absent = [cell for cell in known if cell.function not in offered]
+    return _missing(store, commit, [*selection.choose(own), *absent])
+
+
+def lost_ratios(
+    store: ResultStore,
+    commit: str,
+    rows: Sequence[AnchorRow],
+    damaged: Sequence[Path],
+    known: Sequence[Cell],
+) -> list[Cell]:
+    """The cells that have a value on the commit, and whose ratio was in a damaged record.
+
+    `rows` are the commit's readable ones, and `damaged` its other records. Those may be another
+    machine's, for a damaged record tells only its commit, by its name.
+    """
+    suspect = {(row.name, row.version) for row in rows if row.is_absurd}
+    if not (suspect or damaged):
+        return []
+    sound = {(row.name, row.version) for row in rows if not row.is_absurd}
+    valued = store.with_values(commit, {c.function: c.description.entry for c in known}.values())
+    return [
+        cell
+        for cell in known
+        if (key := (cell.name, cell.description.version)) not in sound
+        and (damaged or key in suspect)
+        and (cell.index or 0) in valued.get(cell.function, ())
+    ]
+
+
+def _missing(store: ResultStore, commit: str, cells: Sequence[Cell]) -> list[Cell]:
+    descriptions = {cell.function: cell.description.entry for cell in cells}
+    found = store.missing(commit, descriptions.values())
+    missing = {name: set(indices) for name, indices in found.items()}
+    return [cell for cell in cells if (cell.index or 0) in missing.get(cell.function, ())]

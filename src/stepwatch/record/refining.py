@@ -1,0 +1,54 @@
+"""Which points of a history are worth measuring again: the vague ones around a step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from stepwatch.history.series import History
+from stepwatch.history.series_change import SeriesChange
+from stepwatch.record.precision import is_vague
+
+
+@dataclass(frozen=True)
+class VaguePoint:
+    commit: str
+    step: SeriesChange
+    is_inside: bool  # It may be at either level, so it widens the step's suspects.
+
+
+def next_vague_points(
+    history: History,
+    changes: Sequence[SeriesChange],
+    precision: float,
+    can_measure: Callable[[str, str, str | None], bool],
+) -> list[VaguePoint]:
+    """Those of the one commit that is most worth it.
+
+    `changes` are newest first. `can_measure` takes a commit, a benchmark's name and its version.
+    """
+    steps = (c for c in changes if c.anchored and c.kind in ("regression", "improvement"))
+    points = [
+        point
+        for step in steps
+        for point in _vague_points(history, step, precision)
+        if can_measure(point.commit, step.series.name, _version(history, step))
+    ]
+    best = max(points, key=lambda point: (point.step.is_worse_now, point.is_inside), default=None)
+    return [point for point in points if best and point.commit == best.commit]
+
+
+def _vague_points(history: History, step: SeriesChange, precision: float) -> list[VaguePoint]:
+    series, points = step.series, []
+    for entry in range(step.entry, -1, -1):
+        commit = history.timeline.measured[series.positions[entry]]
+        measured = (series.log_errors[entry], int(series.pairs[entry]), series.anchored[entry])
+        is_alike = series.pieces[entry] == series.pieces[step.entry]
+        if is_alike and is_vague(*measured, precision, series.rule.tolerance):
+            points.append(VaguePoint(commit.hash, step, commit not in (step.previous, step.commit)))
+        if commit == step.previous:
+            break
+    return points
+
+
+def _version(history: History, step: SeriesChange) -> str | None:
+    version: str | None = history.versions[step.series.versions[step.entry]]
+    return version
