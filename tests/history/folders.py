@@ -75,8 +75,9 @@ class Folder:
 
     def anchor(self, index, ratios, *, to=0, value=1.0, error=0.003, pairs=6, **fields):
         """Record `ratios`, by benchmark name, of one commit against commit `to`."""
+        version = fields.pop("version", "1")
         rows = tuple(
-            AnchorRow(name, "1", ratio, error, pairs, value / ratio, value)
+            AnchorRow(name, version, ratio, error, pairs, value / ratio, value)
             for name, ratio in ratios.items()
         )
         pair = {"commit": self.hashes[index], "anchor": self.hashes[to]}
