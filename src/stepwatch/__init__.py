@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from stepwatch.api import Cause, Comparison, Result, Verdict, compare, load_history
     from stepwatch.errors import UserError
-    from stepwatch.workloads import DtypeParity, Generation, GuardCost, TrainStep
+    from stepwatch.workloads import DtypeParity, Generation, GuardCost, SimulatedStep, TrainStep
 
 __all__ = [
     "Cause",
@@ -16,6 +16,7 @@ __all__ = [
     "Generation",
     "GuardCost",
     "Result",
+    "SimulatedStep",
     "TrainStep",
     "UserError",
     "Verdict",
@@ -28,7 +29,7 @@ if not TYPE_CHECKING:  # a checker would take any misspelt name for an attribute
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
-        if name in ("DtypeParity", "Generation", "GuardCost", "TrainStep"):
+        if name in ("DtypeParity", "Generation", "GuardCost", "SimulatedStep", "TrainStep"):
             home = "workloads"
         else:
             home = "errors" if name == "UserError" else "api"

@@ -194,3 +194,14 @@ def test_bad_input_exits_2_and_says_what_to_change(
     assert code == 2
     assert message in errors
     assert "Traceback" not in errors
+
+
+def test_simulate_counts_a_step_and_fails_one_that_does_not_fit(bench, tmp_path):
+    flags = ("--layers", 1, "--batch-size", 32, "--device-name", "Tesla T4", "--dtype", "fp16")
+    code, shown, _ = bench("simulate", *flags, "--json", "run.json")
+    (row,) = rows_of((tmp_path / "run.json").read_text())
+    weights = 12 * 768**2 + 50257 * 768
+    assert row["flops_per_step"] == 32 * 1024 * (6 * weights + 12 * 768 * 1024)
+    assert code == 1 and row["peak_memory_bytes"] > 15 * 2**30
+    assert "Tesla T4 has 15 GiB" in shown and "every value is finite" in shown
+    assert bench("show", "run.json")[1].splitlines()[1:] == shown.splitlines()[1:]

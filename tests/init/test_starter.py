@@ -65,6 +65,9 @@ def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
     assert "return Classifier(num_classes=10)" in starter.source
     assert "torch.randn(4, 1, 28, 28)" in starter.source
     assert not mark.exists()
+    offer = starter.source[starter.source.index("# class Full") : starter.source.index("# Any asv")]
+    assert "return Classifier(num_classes=10)" in offer
+    compile(re.sub(r"(?m)^# ?", "", offer), "offer", "exec")
 
 
 def test_a_package_that_must_be_built_is_imported_once_it_is(tmp_path):

@@ -1,6 +1,6 @@
 """Try stepwatch on this machine's CUDA device, and write a report. It needs no network.
 
-    python -m tools.device_test [tests] [presets] [EDIT ...] [--report FILE]
+    python -m tools.device_test [tests] [presets] [simulation] [EDIT ...] [--report FILE]
 
 Without names it runs them all. Name an edit several times to repeat it. The card should be idle.
 """
@@ -16,9 +16,10 @@ from tests.repos import run_module
 from tools.device_test.comparisons import EDITS, compare_edits
 from tools.device_test.presets import run_presets
 from tools.device_test.report import Line
+from tools.device_test.simulation import compare_peaks
 
 _ROOT = Path(__file__).parents[2]
-_PARTS = ("tests", "presets", *EDITS)
+_PARTS = ("tests", "presets", "simulation", *EDITS)
 
 
 def run_tests() -> Iterator[Line]:
@@ -49,6 +50,7 @@ def main() -> None:
         [Line(f"# stepwatch on {probe.device}\n\n{versions}\n")],
         run_tests() if "tests" in parts else (),
         run_presets() if "presets" in parts else (),
+        compare_peaks(probe.device) if "simulation" in parts else (),
         compare_edits([part for part in parts if part in EDITS]),
     )
     failed = False

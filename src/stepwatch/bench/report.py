@@ -97,6 +97,7 @@ def _notes(rows: list[Row]) -> Iterator[str]:
     for row in rows:
         if "text" in row:
             yield f"{_name(row)}: {row.get('settings', {}).get('prompt')!r} → {row['text']!r}"
+        yield from row.get("caveats", ())
         if row.get("checkpoint"):
             yield f"checkpoint: {row['checkpoint']}"
     limits = {

@@ -16,10 +16,12 @@ from stepwatch.workloads.guard_cost import below_the_floor
 from stepwatch.workloads.reference.generate import Generate
 from stepwatch.workloads.reference.guards import FiniteGradients, ShardLayout
 from stepwatch.workloads.reference.parity import Parity
+from stepwatch.workloads.reference.simulate import Simulate
 from stepwatch.workloads.reference.train import Train
 from stepwatch.workloads.version import settings_of
 
 Row = dict[str, Any]
+_COUNTS = ("bytes_moved", "operator_calls", "host_syncs", "collective_bytes")
 GUARDS = ("shard-layout", "finite-gradients")
 
 
@@ -59,6 +61,32 @@ def train_row(settings: dict[str, Any]) -> Row:
         row["failure"] = f"the seeded loss is {row['loss']}"
     elif save:
         row["checkpoint"] = str(workload.save(save))
+    return row
+
+
+def simulate_row(settings: dict[str, Any]) -> Row:
+    workload = Simulate(**settings)
+    try:
+        sample = _warmed(workload).sample(())
+        row = _described(workload, workload.precision, workload.precision.dtype)
+        caveats = workload.caveats()
+    finally:
+        workload.teardown()
+    tokens_per_step = workload.tokens_per_batch() * workload.accumulation_steps
+    flops: Any = sample["flops"]
+    row |= {
+        "backend": "simulated",
+        "device": workload.device_name or "any CUDA device",
+        "tokens_per_step": tokens_per_step,
+        "flops_per_step": flops,
+        "flops_per_token": flops / tokens_per_step,
+        **{f"{name}_bytes": value for name, value in sample.items() if name.endswith("_memory")},
+        **{name: sample[name] for name in _COUNTS},
+        "caveats": caveats,
+    }
+    if workload.device_name not in (None, "cpu"):
+        row["roofline_s"] = sample["roofline_time"]
+        row["failure"] = None if sample["fits_device"] == 1 else str(sample["fits_device"])
     return row
 
 

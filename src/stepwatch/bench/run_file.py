@@ -30,11 +30,12 @@ class _Row(msgspec.Struct):
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
     unknown: dict[str, str] = {}
+    caveats: list[str] = []
 
 
 class _Checked(msgspec.Struct):
     format: int
-    workload: Literal["train", "parity", "generate", "guard"]
+    workload: Literal["train", "parity", "generate", "guard", "simulate"]
     rows: list[_Row]
 
 

@@ -20,6 +20,7 @@ _SMALLER = {
     "train": "Lower --batch-size or --sequence-length, or add --gradient-checkpointing",
     "parity": "Lower --batch-size, --sequence-length or --width",
     "generate": "Lower --new-tokens, or choose a smaller --model or a 16-bit --dtype",
+    "simulate": "Lower --batch-size, since a batch is made for real",
     "guard": "Lower --members, --parameters or --width",
 }
 _REFERENCE_CELL = ("cpu", "float32")
@@ -46,7 +47,8 @@ def measure(workload: str, settings: dict[str, Any], say: Callable[[str], None])
         row: Row = {"backend": backend, "dtype": None, "requested_dtype": dtype}
         try:
             open_backend(backend)
-            say(f"{workload}: {backend} {dtype or ''}".rstrip())
+            place = "no device" if workload == "simulate" else backend
+            say(f"{workload}: {place} {dtype or ''}".rstrip())
             with resources.failing_before_the_kernel_kills(backend):
                 row = run(cell)
         except Absent as reason:
@@ -72,7 +74,7 @@ def _row_maker(workload: str, settings: dict[str, Any]) -> Callable[[dict[str, A
         reference = functools.cache(lambda: rows.parity_reference(settings))
         return lambda cell: rows.parity_row(cell, reference())
     makers = {"train": rows.train_row, "generate": rows.generate_row, "guard": rows.guard_row}
-    return makers[workload]
+    return (makers | {"simulate": rows.simulate_row})[workload]
 
 
 def _listed(values: list[str]) -> list[str]:

@@ -21,13 +21,18 @@ def register(app: typer.Typer) -> None:
         "\b\nExamples:\n  stepwatch bench train\n  stepwatch bench parity --json parity.json\n\n"
         "Exit codes: 0 all is well, 1 a row raised or failed its check, 2 could not do the job.",
     )
-    for command in (train, parity, generate, guard, show):
+    for command in (train, parity, generate, guard, simulate, show):
         bench.command()(command)
     app.add_typer(bench, name="bench")
 
 
 @flag.taking(
-    flag.CommonFlags, flag.TrainFlags, flag.BatchFlags, flag.TrainingFlags, flag.LanguageModelFlags
+    flag.CommonFlags,
+    flag.TrainFlags,
+    flag.BatchFlags,
+    flag.TrainingFlags,
+    flag.LanguageModelFlags,
+    flag.Qwen3Flags,
 )
 def train(**flags: Any) -> None:
     """A training step: time, tokens/s, MFU, memory and loss.
@@ -61,7 +66,7 @@ def parity(**flags: Any) -> None:
     _run("parity", flags)
 
 
-@flag.taking(flag.CommonFlags, flag.GenerateFlags, flag.LanguageModelFlags)
+@flag.taking(flag.CommonFlags, flag.GenerateFlags, flag.LanguageModelFlags, flag.Qwen3Flags)
 def generate(**flags: Any) -> None:
     """Generation with a KV cache: first token, tokens/s and memory.
 
@@ -82,6 +87,20 @@ def guard(**flags: Any) -> None:
     stepwatch bench guard --preset full --guard shard-layout --json guard.json
     """
     _run("guard", flags)
+
+
+@flag.taking(flag.SimulateFlags, flag.BatchFlags, flag.ShapeFlags, flag.Qwen3Flags)
+def simulate(**flags: Any) -> None:
+    """A training step's FLOPs and memory, counted without a GPU.
+
+    \b
+    stepwatch bench simulate
+    stepwatch bench simulate --model qwen3 --device-name "NVIDIA H200"
+    stepwatch bench simulate --model qwen3 --world-size 64 --parallel fsdp
+    """
+    if flags["parallel"] and not flags["world_size"]:
+        raise UserError("--parallel needs the number of ranks. Give --world-size too.")
+    _run("simulate", flags | {"backend": ["cpu"]})
 
 
 def show(files: Annotated[list[Path], typer.Argument(help="Written by --json.")]) -> None:

@@ -13,6 +13,34 @@ _Size = Annotated[int | None, Option(min=1)]
 _Shape = Annotated[int | None, Option(min=1, help="For gpt and qwen3.")]
 _Qwen3Shape = Annotated[int | None, Option(min=1, help="For qwen3.")]
 _Calls = Annotated[int | None, Option(min=1, help="Timed together.")]
+_Dtypes = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="auto, float32, bfloat16, float16 or all. Repeat it, or use commas.",
+    ),
+]
+_JsonFile = Annotated[
+    Path | None,
+    Option("--json", metavar="FILE", help="Also write JSON; - for standard output."),
+]
+_Label = Annotated[str | None, Option(help="A name for this run, kept in its JSON.")]
+_Autocast = Annotated[
+    bool | None,
+    Option("--autocast/--no-autocast", help="With a 16-bit dtype, keep the weights in float32."),
+]
+_Tf32 = Annotated[bool | None, Option("--tf32", help="Let CUDA run float32 matmuls as TF32.")]
+_Model = Annotated[
+    str,
+    Option(help="gpt, qwen3, or a transformers causal LM's hub name, folder or config.json."),
+]
+_Revision = Annotated[str | None, Option(help="The hub model's branch, tag or commit.")]
+_Attention = Annotated[
+    str | None, Option(help="transformers' implementation: eager, sdpa, flash_attention_2...")
+]
+_Accumulation = Annotated[int | None, Option(min=1, help="Batches in a step.")]
+_Checkpointing = Annotated[bool | None, Option("--gradient-checkpointing")]
+_NoOptimizer = Annotated[bool | None, Option("--forward-backward-only")]
 
 
 def taking(*groups: type) -> Callable[[Command], Command]:
@@ -40,18 +68,9 @@ class CommonFlags:
         list[str] | None,
         Option(metavar="NAME", help="cpu, cuda, mps, mlx, auto or all. Repeat it, or use commas."),
     ]
-    dtype: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="auto, float32, bfloat16, float16 or all. Repeat it, or use commas.",
-        ),
-    ]
-    json_file: Annotated[
-        Path | None,
-        Option("--json", metavar="FILE", help="Also write JSON; - for standard output."),
-    ]
-    label: Annotated[str | None, Option(help="A name for this run, kept in its JSON.")]
+    dtype: _Dtypes
+    json_file: _JsonFile
+    label: _Label
     warmup_steps: Annotated[int | None, Option(min=0, help="Untimed steps or generations.")]
     iterations: Annotated[int | None, Option(min=1, help="Timed steps or generations.")]
     seed: Annotated[int | None, Option(min=0, max=2**32, help="For weights, batches and sampling.")]
@@ -71,13 +90,8 @@ class ShapeFlags:
 
 
 class TrainingFlags:
-    autocast: Annotated[
-        bool | None,
-        Option(
-            "--autocast/--no-autocast", help="With a 16-bit dtype, keep the weights in float32."
-        ),
-    ]
-    tf32: Annotated[bool | None, Option("--tf32", help="Let CUDA run float32 matmuls as TF32.")]
+    autocast: _Autocast
+    tf32: _Tf32
     loss_steps: Annotated[
         int | None, Option(min=1, help="Steps of the fresh model that gives the loss.")
     ]
@@ -88,11 +102,8 @@ class TrainingFlags:
 
 
 class LanguageModelFlags:
-    model: Annotated[
-        str,
-        Option(help="gpt, qwen3, or a transformers causal LM's hub name, folder or config.json."),
-    ] = "gpt"
-    revision: Annotated[str | None, Option(help="The hub model's branch, tag or commit.")]
+    model: _Model = "gpt"
+    revision: _Revision
     checkpoint: Annotated[
         str | None, Option(metavar="PATH", help="A checkpoint, or a folder of numbered ones.")
     ]
@@ -102,25 +113,46 @@ class LanguageModelFlags:
     random_weights: Annotated[
         bool | None, Option("--random-weights", help="Take only the configuration of --model.")
     ]
-    attention: Annotated[
-        str | None, Option(help="transformers' implementation: eager, sdpa, flash_attention_2...")
-    ]
+    attention: _Attention
     vocab_size: _Shape
     layers: _Shape
     heads: _Shape
     width: _Shape
     bias: Annotated[bool | None, Option("--bias/--no-bias", help="For gpt.")]
+
+
+class Qwen3Flags:
     kv_heads: _Qwen3Shape
     head_size: _Qwen3Shape
     mlp_width: _Qwen3Shape
 
 
 class TrainFlags:
-    accumulation_steps: Annotated[int | None, Option(min=1, help="Batches in a step.")]
+    accumulation_steps: _Accumulation
     compile: Annotated[bool | None, Option("--compile", help="Its time is shown apart.")]
-    gradient_checkpointing: Annotated[bool | None, Option("--gradient-checkpointing")]
-    forward_backward_only: Annotated[bool | None, Option("--forward-backward-only")]
+    gradient_checkpointing: _Checkpointing
+    forward_backward_only: _NoOptimizer
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the trained model.")]
+
+
+class SimulateFlags:
+    preset: Annotated[str, Option(metavar="NAME", help="small or full.")] = "full"
+    dtype: _Dtypes
+    json_file: _JsonFile
+    label: _Label
+    device_name: Annotated[
+        str | None, Option(metavar="NAME", help="The card, for the roofline and the memory limit.")
+    ]
+    world_size: Annotated[int | None, Option(min=1, help="Count one rank of this many.")]
+    parallel: Annotated[str | None, Option(metavar="NAME", help="ddp or fsdp.")]
+    model: _Model = "gpt"
+    revision: _Revision
+    attention: _Attention
+    autocast: _Autocast
+    tf32: _Tf32
+    accumulation_steps: _Accumulation
+    gradient_checkpointing: _Checkpointing
+    forward_backward_only: _NoOptimizer
 
 
 class ParityFlags:

@@ -38,7 +38,7 @@ class _Built:
 
 
 def guess_train_step(own_modules: list[str]) -> dict[str, str] | None:
-    """The model's `name`, and the `imports` and `source` of a `TrainStep` for it."""
+    """The model's `name` and `call`, and the `imports` and `source` of a `TrainStep` for it."""
     classes = [
         member
         for name in own_modules
@@ -61,7 +61,7 @@ def guess_train_step(own_modules: list[str]) -> dict[str, str] | None:
                 f"        return {candidate.call}\n{methods}"
             )
             if _trains(f"{imports}\n{source}"):
-                return {"name": name, "imports": imports, "source": source}
+                return {"name": name, "imports": imports, "source": source, "call": candidate.call}
     return None
 
 

@@ -4,6 +4,7 @@ import math
 
 _SCALES = {
     "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
+    "FLOPs": tuple((1e3**power, f"{' kMGTP'[power].strip()}FLOP") for power in range(5, -1, -1)),
     "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
 }
 _UNNAMED = ("", "unit", "loss", "relative")  # "unit" is asv's word for none

@@ -104,8 +104,7 @@ class Workload(ABC):
         self._configure(chosen)
         if reason := self.skip_reason():
             raise Absent(reason)
-        named = self._overrides.get("backend", "auto") != "auto"
-        self.runtime = open_backend(self.backend) if named else open_selected(self.backend)
+        self.runtime = self._open_runtime()
         self._configure(chosen | {"backend": self.runtime.name})
         self._computed = {}
         self._require_positive("iterations")
@@ -127,6 +126,10 @@ class Workload(ABC):
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         return True
+
+    def _open_runtime(self) -> Backend:
+        named = self._overrides.get("backend", "auto") != "auto"
+        return open_backend(self.backend) if named else open_selected(self.backend)
 
     def _discard(self) -> None:
         """Drop what `build` made."""
@@ -186,6 +189,8 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
             if isinstance(value, Unknown):
                 print(f"{metric.name} is unknown: {value.reason}")
                 return math.nan  # asv's word for a skip
+            if isinstance(value, CheckFailed):  # of this metric alone
+                raise value
             if not math.isfinite(value):
                 raise FloatingPointError(f"{metric.name} is {value}")
             values.append(value)

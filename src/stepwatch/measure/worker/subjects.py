@@ -106,6 +106,8 @@ def reading(value: Any) -> Message:
     """A finite number, or why there is none."""
     if isinstance(getattr(value, "reason", None), str):
         return {"skip": value.reason}
+    if isinstance(value, AssertionError):
+        return {"failure": str(value)}
     if not isinstance(value, numbers.Real) and not hasattr(value, "__float__"):
         return {"failure": f"gave {value!r:.80}, which is not a number"}
     number = float(value.detach() if hasattr(value, "detach") else value)

@@ -1,0 +1,10 @@
+"""Counts the work that torch code asks of a device, on real tensors or on fake ones.
+
+This is the only way in. It imports torch, so import it inside the function that needs it.
+"""
+
+from stepwatch.counting.counter import WorkCounter
+from stepwatch.counting.records import Count, Work
+from stepwatch.counting.simulator import Simulator
+
+__all__ = ["Count", "Simulator", "Work", "WorkCounter"]

@@ -1,0 +1,83 @@
+"""Adds up the operators that run while it is active."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stepwatch.counting import flops, syncs, traffic
+from stepwatch.counting.memory import MemoryLedger
+from stepwatch.counting.records import Count, Kernel, Origin, Work
+from stepwatch.counting.tensors import by_name, holds_wrappers, name_of, tensors_in
+
+_DEVICE = torch.ops.prim.device.default
+Locate = Callable[[], Hashable]
+
+
+class WorkCounter(TorchDispatchMode):
+    """`locate` says where the running code is, and the work is kept apart by its answers."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, locate: Locate | None = None, memory: MemoryLedger | None = None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._paused = False
+        self._locate = locate or (lambda: None)
+        self._memory = memory
+        self._work: dict[Origin, Work] = collections.defaultdict(Work)
+        self._kernels: collections.Counter[Kernel] = collections.Counter()
+        self._without_formula: set[str] = set()
+
+    def count(self) -> Count:
+        return Count(dict(self._work), dict(self._kernels), tuple(sorted(self._without_formula)))
+
+    @contextlib.contextmanager
+    def pausing(self) -> Iterator[None]:
+        before, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = before
+
+    def origin(self, operator: str) -> Origin:
+        return Origin(self._locate(), operator)
+
+    def add_sync(self, operator: str) -> None:
+        self._work[self.origin(operator)] += Work(host_syncs=1)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is _DEVICE and type(args[0]) is FakeTensor:
+            return args[0].fake_device  # most calls are this one
+        kwargs = kwargs or {}
+        if holds_wrappers(types):
+            return NotImplemented
+        result = func(*args, **kwargs)
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            self._without_formula.add(func.__name__)
+        elif not self._paused and func.namespace != "prim":
+            self._add(func, args, kwargs, result)
+        return result
+
+    def _add(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        name = name_of(operator)
+        origin = self.origin("aten::item" if name == "aten::_local_scalar_dense" else name)
+        if self._memory:
+            self._memory.note(tensors_in(result), origin)
+        named = by_name(operator, args, kwargs)
+        if syncs.waits_for_device(operator, named, result):
+            self._work[origin] += Work(host_syncs=1)
+        if not traffic.launches_kernel(operator):
+            return
+        counted = flops.flops_of(operator, args, kwargs, result)
+        if counted is None:
+            self._without_formula.add(name)
+        moved = traffic.bytes_moved(operator, named, result)
+        sent = traffic.collective_bytes(operator, named, result)
+        self._work[origin] += Work(counted or 0, moved, 1, 0, sent)
+        if not sent:  # a collective runs beside the other kernels
+            dtype = str(tensors_in(args)[0].dtype).removeprefix("torch.") if counted else ""
+            self._kernels[Kernel(flops.least_flops(counted or 0, named), dtype, moved)] += 1

@@ -1,0 +1,97 @@
+"""Makes fake tensors do what ordinary training code expects of a tensor."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from stepwatch.counting.reading import ValueMode, for_real
+
+_optimizer: Any = importlib.import_module("torch.optim.optimizer")
+_foreach: Any = importlib.import_module("torch.utils._foreach_utils")
+
+
+def pass_for_real(
+    stack: contextlib.ExitStack, reader: ValueMode, on_sync: Callable[[str], None]
+) -> None:
+    """Until `stack` closes."""
+
+    def patch(owner: Any, name: str, replacement: Any) -> None:
+        stack.enter_context(mock.patch.object(owner, name, replacement))
+
+    def reading(method: str) -> Callable[..., Any]:
+        def read(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            if not vars(tensor).get("is_on_host"):
+                on_sync(f"Tensor.{method}")
+            real = reader.read(tensor)
+            with for_real():
+                return getattr(real, method)(*args, **kwargs)
+
+        return read
+
+    def to_host(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        on_sync("Tensor.cpu")
+        copy = tensor.view_as(tensor)
+        copy.is_on_host = True
+        return copy
+
+    def item(tensor: Any) -> Any:
+        return reading("item")(tensor) if vars(tensor).get("is_on_host") else plain_item(tensor)
+
+    plain_item = FakeTensor.item
+    for method in ("tolist", "numpy", "__format__"):
+        patch(FakeTensor, method, reading(method))
+    patch(FakeTensor, "cpu", to_host)
+    patch(FakeTensor, "item", item)
+    patch(FakeTensor, "__deepcopy__", _deep_copy)
+    patch(torch.cuda, "synchronize", lambda device=None: on_sync("torch.cuda.synchronize"))
+    patch(torch.nn.Module, "_apply", _converting(torch.nn.Module._apply))
+    # It draws until every number is in range, which would mean computing them all.
+    patch(torch.nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor)
+    # Told that a tensor is fake, transformers builds dense masks that a real step does without.
+    if utilities := sys.modules.get("transformers.utils.import_utils"):
+        stack.enter_context(
+            mock.patch.object(utilities, "is_fake_tensor", lambda _: False, create=True)
+        )
+
+
+def use_foreach_kernels(stack: contextlib.ExitStack) -> None:
+    """As on CUDA, where an optimizer then holds a temporary for all parameters at once."""
+    stack.enter_context(
+        mock.patch.object(_optimizer, "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
+    )
+
+
+def accept_in_foreach_kernels(stack: contextlib.ExitStack) -> None:
+    for types in (_optimizer._foreach_supported_types, _foreach._foreach_supported_types):
+        types.append(FakeTensor)
+        stack.callback(types.remove, FakeTensor)
+
+
+def _deep_copy(tensor: Any, memo: dict[int, Any]) -> Any:
+    copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    return torch.nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
+
+
+def _converting(apply: Callable[..., Any]) -> Callable[..., Any]:
+    """`Module.to` swaps fake parameters, which fails on one that anything else refers to."""
+
+    def convert(module: Any, function: Any, recurse: bool = True) -> Any:
+        own = {n: p for n, p in module._parameters.items() if isinstance(p, FakeTensor)}
+        with torch.no_grad():
+            for parameter in own.values():
+                if (converted := function(parameter)) is not parameter:
+                    parameter.data = converted
+        module._parameters.update(dict.fromkeys(own))
+        try:
+            return apply(module, function, recurse)
+        finally:
+            module._parameters.update(own)
+
+    return convert

@@ -1,0 +1,64 @@
+"""Follows each storage from the operator that makes it until it is freed."""
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from stepwatch.counting.records import Held, Origin
+from stepwatch.counting.tensors import has_storage, unwrapped
+
+
+@dataclass(eq=False)
+class _Allocation:
+    origin: Origin
+    kind: str = "activations"
+    size_bytes: int = 0
+    watcher: Any = None
+
+
+class MemoryLedger:
+    """It keeps every change, since a gradient is known as one only after it was allocated."""
+
+    def __init__(self) -> None:
+        self._live: dict[int, _Allocation] = {}
+        self._changes: list[tuple[_Allocation, int]] = []
+
+    def note(self, tensors: Iterable[torch.Tensor], origin: Origin) -> None:
+        for tensor in filter(has_storage, tensors):
+            if not tensor.is_meta:
+                self.note_storage(tensor.untyped_storage(), origin)
+
+    def note_storage(self, storage: torch.UntypedStorage, origin: Origin) -> None:
+        key = id(storage)  # torch keeps this object for as long as the storage lives
+        if key not in self._live:
+            watcher = weakref.ref(storage, lambda _: self._resize(self._live.pop(key), 0))
+            self._live[key] = _Allocation(origin, watcher=watcher)
+        self._resize(self._live[key], storage.nbytes())
+
+    def label(self, tensors: Iterable[Any], kind: str) -> None:
+        for tensor in filter(has_storage, (plain for t in tensors for plain in unwrapped(t))):
+            if allocation := self._live.get(id(tensor.untyped_storage())):
+                allocation.kind = kind
+
+    def start_afresh(self) -> None:
+        """Look for a new peak, from what is in use now."""
+        self._changes = [(each, each.size_bytes) for each in list(self._live.values())]
+
+    def at_peak(self) -> tuple[Held, ...]:
+        total = peak = end = 0
+        for position, (_, change) in enumerate(self._changes, 1):
+            total += change
+            if total > peak:
+                peak, end = total, position
+        sizes: dict[_Allocation, int] = {}
+        for allocation, change in self._changes[:end]:
+            sizes[allocation] = sizes.get(allocation, 0) + change
+        return tuple(Held(each.origin, each.kind, size) for each, size in sizes.items() if size)
+
+    def _resize(self, allocation: _Allocation, size_bytes: int) -> None:
+        if size_bytes != allocation.size_bytes:
+            self._changes.append((allocation, size_bytes - allocation.size_bytes))
+            allocation.size_bytes = size_bytes

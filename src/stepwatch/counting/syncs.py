@@ -1,0 +1,53 @@
+"""The operators for which the host has to wait until the device has caught up."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from stepwatch.counting.tensors import name_of, tensors_in
+
+_OPTIMIZERS = str(Path(torch.optim.__file__).parent)
+_NEAR = 8  # frames between an optimizer's `.item()` and the mode that sees it
+_READS = {"aten::_local_scalar_dense", "aten::equal", "aten::allclose"}
+_SIZED_BY_VALUES = {
+    f"aten::{name}"
+    for name in ("nonzero", "masked_select", "bincount", "_unique", "_unique2", "unique_dim")
+} | {"aten::unique_consecutive"}
+
+
+def reads_values(operator: Any, named: Mapping[str, Any]) -> bool:
+    """Whether Python gets a value, or the output's shape depends on one."""
+    name = name_of(operator)
+    if name == "aten::index":
+        return any(index.dtype is torch.bool for index in tensors_in(named["indices"]))
+    if name == "aten::repeat_interleave":
+        return named.get("output_size") is None
+    return name in _READS or name in _SIZED_BY_VALUES
+
+
+def waits_for_device(operator: Any, named: Mapping[str, Any], result: Any) -> bool:
+    """Where all tensors are on the CPU, they count as the device's, but for an optimizer's step."""
+    if reads_values(operator, named):
+        return not _in_an_optimizer(named)
+    name = name_of(operator)
+    if name in ("aten::_to_copy", "aten::copy_") and not named.get("non_blocking"):
+        source = named["src" if name == "aten::copy_" else "self"]
+        return bool(result.is_cpu and not source.is_cpu)
+    return False
+
+
+def _in_an_optimizer(named: Mapping[str, Any]) -> bool:
+    if not all(tensor.is_cpu for tensor in tensors_in(list(named.values()))):
+        return False
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(_NEAR):
+        if frame is None:
+            break
+        if frame.f_code.co_filename.startswith(_OPTIMIZERS):
+            return frame.f_code.co_name != "wrapper"  # which calls a project's own `step`
+        frame = frame.f_back
+    return False
