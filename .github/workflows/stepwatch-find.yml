@@ -1,23 +1,16 @@
-# Written by `stepwatch init`. Runners and rules are set in asv.conf.json.
+# Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.
 name: stepwatch find
-
 on:
   workflow_dispatch:
     inputs:
-      range:
-        description: The commits to search, as GOOD..BAD
-        required: true
-      bench:
-        description: The benchmark, by name or as a regular expression
-        required: true
-      runner:
-        description: A runner's name from asv.conf.json. Empty means the first.
+      range: {description: "The commits to search, as GOOD..BAD", required: true}
+      bench: {description: "The benchmark, by name or as a regular expression", required: true}
+      runner: {description: A runner's name from asv.conf.json. Empty means the first.}
       tool:
         description: The bisection to use. asv looks for a rise, unless inverted.
         type: choice
         options: [stepwatch, asv, asv --invert]
         default: stepwatch
-
 permissions: {}
 
 jobs:
@@ -25,35 +18,24 @@ jobs:
     name: plan
     runs-on: ubuntu-latest
     timeout-minutes: 10
-    permissions:
-      contents: read
-    outputs:
-      jobs: ${{ steps.plan.outputs.result }}
+    permissions: {contents: read}
+    outputs: {jobs: "${{ steps.plan.outputs.result }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          fetch-depth: 1
-          persist-credentials: false
-      - id: plan
-        uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
-        with:
-          step: chosen-machine
+        with: {fetch-depth: 1, persist-credentials: false}
+      - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
+        id: plan
+        with: {step: chosen-machine, token: "${{ github.token }}"}
 
   find:
     name: find on ${{ matrix.runner }}
     needs: plan
-    strategy:
-      matrix:
-        include: ${{ fromJSON(needs.plan.outputs.jobs) }}
+    if: needs.plan.outputs.jobs != '[]'
+    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.outputs.jobs) }}"}}
     runs-on: ${{ matrix.labels }}
-    permissions:
-      contents: read
+    permissions: {contents: read}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          fetch-depth: 0
-          persist-credentials: false
+        with: {fetch-depth: 0, persist-credentials: false}
       - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
-        with:
-          step: find
-          runner: ${{ matrix.runner }}
+        with: {step: find, matrix: "${{ toJSON(matrix) }}"}

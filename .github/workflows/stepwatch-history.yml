@@ -1,13 +1,12 @@
-# Written by `stepwatch init`. Runners and rules are set in asv.conf.json.
+# Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.
 name: stepwatch history
-
 on:
   push:
     branches: ["main"]
-  schedule:
-    - cron: "23 2 * * *"
+  schedule: [cron: "23 2 * * *"]
   workflow_dispatch:
-
+    inputs:
+      runner: {description: A runner's name from asv.conf.json. Empty means all that record.}
 permissions: {}
 
 jobs:
@@ -15,36 +14,22 @@ jobs:
     name: plan
     runs-on: ubuntu-latest
     timeout-minutes: 10
-    permissions:
-      contents: read
-    outputs:
-      jobs: ${{ steps.plan.outputs.result }}
+    permissions: {contents: read}
+    outputs: {jobs: "${{ steps.plan.outputs.result }}"}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          fetch-depth: 1
-          persist-credentials: false
-      - id: plan
-        uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
-        with:
-          step: machines
+        with: {fetch-depth: 1, persist-credentials: false}
+      - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
+        id: plan
+        with: {step: machines, token: "${{ github.token }}"}
 
   # A workflow for each machine, so that an offline one holds back no other's results.
   machine:
     name: ${{ matrix.runner }}
     needs: plan
-    strategy:
-      fail-fast: false
-      matrix:
-        include: ${{ fromJSON(needs.plan.outputs.jobs) }}
-    permissions:
-      actions: read # which commit a label accepted
-      contents: write # the results branch
-      pull-requests: read # who accepted a slowdown
-      id-token: write # the deployment
-      issues: write # one for each regression
-      pages: write # the site
+    if: needs.plan.outputs.jobs != '[]'
+    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.outputs.jobs) }}"}}
+    # The most that its jobs may have. The one that runs on the machine only reads.
+    permissions: {actions: write, contents: write, issues: write, pull-requests: read, statuses: read, id-token: write, pages: write}
     uses: ./.github/workflows/stepwatch-machine.yml # zizmor: ignore[self-repository]
-    with:
-      runner: ${{ matrix.runner }}
-      labels: ${{ toJSON(matrix.labels) }}
+    with: {runner: "${{ matrix.runner }}", labels: "${{ toJSON(matrix.labels) }}", matrix: "${{ toJSON(matrix) }}"}

@@ -20,8 +20,11 @@ Runner = Annotated[
 Shard = Annotated[
     int, typer.Option(metavar="N", min=1, envvar="STEPWATCH_SHARD", help="One of its shards.")
 ]
-Out = Annotated[
-    Path, typer.Option(metavar="DIR", envvar="STEPWATCH_OUT", help="The folder to write to.")
+_OUT = typer.Option(metavar="DIR", envvar="STEPWATCH_OUT", help="The folder to write to.")
+Out = Annotated[Path, _OUT]
+Only = Annotated[
+    str,
+    typer.Option(metavar="REGEX", envvar="STEPWATCH_ONLY", help="Measure just these benchmarks."),
 ]
 
 steps = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -63,20 +66,23 @@ def _step(config: Path | None) -> Iterator["ActionsJob"]:
 
 @steps.command("plan")
 def plan_parts(config: Config = None) -> None:
-    """List a pull request's measuring jobs, by the base's runners."""
+    """List a pull request's measuring jobs, by the base's settings."""
     from stepwatch.github.pull_request import plan
 
     with _step(config) as job:
-        job.set_result(plan.pull_request_jobs(job))
+        plan.plan_jobs(job)
 
 
 @steps.command()
-def measure(out: Out, runner: Runner = "", shard: Shard = 1, config: Config = None) -> None:
+def measure(
+    out: Out, runner: Runner = "", shard: Shard = 1, only: Only = "", config: Config = None
+) -> None:
     """Compare the test merge with its first parent, for one shard on one runner."""
     from stepwatch.github.pull_request import measuring
 
     with _step(config) as job:
-        measuring.measure(job, runner, shard, out.resolve())
+        status = measuring.measure(job, runner, shard, out.resolve(), only)
+    raise typer.Exit(status)
 
 
 @steps.command(hidden=True)
@@ -85,16 +91,17 @@ def compare(
     runner: Runner = "",
     shard: Shard = 1,
     base_python: str | None = None,
+    only: str = "",
     config: Config = None,
 ) -> None:
     from stepwatch.github.pull_request import measuring
 
-    measuring.compare(_open(config), runner, shard, out, base_python)
+    measuring.compare(_open(config), runner, shard, out, base_python, only)
 
 
 @steps.command()
 def report(out: Out, config: Config = None) -> None:
-    """Wait for this run's measuring jobs, post the verdict, and exit with it."""
+    """Post the verdict of this run's measuring jobs, and exit with it."""
     from stepwatch.github.pull_request import reporting
 
     with _step(config) as job:
@@ -103,49 +110,107 @@ def report(out: Out, config: Config = None) -> None:
 
 
 @steps.command()
-def relay(config: Config = None) -> None:
-    """Post the verdict for a fork, a late result or a label, under workflow_run."""
+def watch(out: Out, config: Config = None) -> None:
+    """Wait for self-hosted runners to take their jobs, and end the run if one never does."""
     from stepwatch.github.pull_request import reporting
 
     with _step(config) as job:
-        status = reporting.relay(job)
+        reporting.watch(job, out)
+
+
+@steps.command()
+def relay(config: Config = None) -> None:
+    """Post the verdict for a fork, a label or an ended run, under workflow_run."""
+    from stepwatch.github.pull_request.relay import relay
+
+    with _step(config) as job:
+        status = relay(job)
+    raise typer.Exit(status)
+
+
+@steps.command()
+def command(out: Out, config: Config = None) -> None:
+    """Answer a `/stepwatch` comment."""
+    from stepwatch.github.pull_request import commands
+
+    with _step(config) as job:
+        status = commands.answer(job, out)
+    raise typer.Exit(status)
+
+
+@steps.command()
+def rerun(config: Config = None) -> None:
+    """Start the attempt that a `/stepwatch run` comment asked for."""
+    from stepwatch.github.pull_request import commands
+
+    with _step(config) as job:
+        status = commands.rerun(job)
     raise typer.Exit(status)
 
 
 @steps.command()
 def machines(config: Config = None) -> None:
-    """List one history job for each runner."""
-    from stepwatch.github.pull_request import plan
+    """List one history job for each runner whose turn it is."""
+    from stepwatch.github.main_branch.machines import history_jobs
 
     with _step(config) as job:
-        job.set_result(plan.history_jobs(job))
+        job.set_output("result", history_jobs(job))
+
+
+@steps.command()
+def lfs(config: Config = None) -> None:
+    """Fetch the Git LFS files of the other commits that this job may measure."""
+    from stepwatch.github.runner.surroundings import fetch_large_files
+
+    with _step(config) as job:
+        fetch_large_files(job)
 
 
 @steps.command()
 def pull(config: Config = None) -> None:
     """Fetch the results branch, and record the slowdowns that were accepted."""
-    from stepwatch.github.main_branch import recording
+    from stepwatch.github.main_branch import storing
 
     with _step(config) as job:
-        recording.pull(job)
+        storing.pull(job)
 
 
 @steps.command()
-def record(runner: Runner = "", config: Config = None) -> None:
+def record(
+    runner: Runner = "", out: Annotated[Path | None, _OUT] = None, config: Config = None
+) -> None:
     """Measure the commits that lack results, and bisect new regressions."""
     from stepwatch.github.main_branch import recording
 
     with _step(config) as job:
-        recording.record(job, runner)
+        recording.record(job, runner, out and out.resolve())
 
 
 @steps.command()
 def push(runner: Runner = "", config: Config = None) -> None:
-    """Push new results to the results branch."""
-    from stepwatch.github.main_branch import recording
+    """Push this job's new results to the results branch."""
+    from stepwatch.github.main_branch import storing
 
     with _step(config) as job:
-        recording.push(job, runner)
+        storing.push(job, runner)
+
+
+@steps.command()
+def store(config: Config = None) -> None:
+    """Push the results that machines have uploaded to the results branch."""
+    from stepwatch.github.main_branch import storing
+
+    with _step(config) as job:
+        storing.store(job)
+
+
+@steps.command()
+def deploy(runner: Runner = "", config: Config = None) -> None:
+    """Deploy the site that this job has uploaded to GitHub Pages."""
+    from stepwatch.github.main_branch import deployment
+
+    with _step(config) as job:
+        deployment.deploy(job, runner)
 
 
 @steps.command()
@@ -168,7 +233,7 @@ def site(out: Out, config: Config = None) -> None:
 
 @steps.command()
 def issues(config: Config = None) -> None:
-    """Open an issue for each confirmed regression, and close those that are over."""
+    """Open an issue for each confirmed regression or drift, and close those that are over."""
     from stepwatch.github.main_branch.issues import update_issues
 
     with _step(config) as job:
@@ -178,10 +243,10 @@ def issues(config: Config = None) -> None:
 @steps.command()
 def chosen_machine(config: Config = None) -> None:
     """List the runner that a manual dispatch asks for."""
-    from stepwatch.github.pull_request import plan
+    from stepwatch.github import dispatch
 
     with _step(config) as job:
-        job.set_result(plan.dispatched_job(job))
+        job.set_output("result", dispatch.dispatched_job(job))
 
 
 @steps.command()

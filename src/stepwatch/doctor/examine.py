@@ -10,6 +10,7 @@ from stepwatch.doctor.configuration import check_configuration
 from stepwatch.doctor.devices import check_devices, check_versions
 from stepwatch.doctor.noise import check_noise
 from stepwatch.doctor.suite import check_suite
+from stepwatch.doctor.workflows import check_workflows
 from stepwatch.errors import UserError
 from stepwatch.measure.session import SessionOptions
 from stepwatch.progress import Progress
@@ -32,6 +33,8 @@ def examine(
             yield Check("warning", "There is no asv.conf.json here.", "Run `stepwatch init`.")
 
     sections["Configuration"] = _collect(configuration())
+    if config and (workflows := _collect(check_workflows(config))):
+        sections["Workflows"] = workflows
     if config:
         sections["Suite"] = _collect(check_suite(config, options, progress))
     progress.stage("Timing this machine")

@@ -93,6 +93,18 @@ class Api:
         with contextlib.suppress(_AlreadyDone):
             self._send(self._http.build_request("POST", path, json=body), exists).close()
 
+    def post(self, path: str, body: Mapping[str, Any], shape: type[T]) -> T:
+        """For a POST that may be repeated without harm, and whose answer is needed."""
+        return _decode(self._send(self._http.build_request("POST", path, json=body)), shape)
+
+    def delete(self, path: str) -> None:
+        """What is gone already is no error."""
+        try:
+            self.change("DELETE", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
     def download(self, path: str, most_bytes: int) -> bytes:
         content = bytearray()
         response = self._send(self._http.build_request("GET", path), stream=True)

@@ -1,12 +1,17 @@
 """A bisection that someone started by hand."""
 
 from stepwatch.errors import UserError
+from stepwatch.github import matrix
 from stepwatch.github.job import ActionsJob
-from stepwatch.github.pull_request import plan
 from stepwatch.github.runner.prepare import prepare_runner
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.report.markdown import code
 from stepwatch.report.search import search_page
+
+
+def dispatched_job(job: ActionsJob) -> str:
+    runner = matrix.runner_named(job.config, job.given("runner"))
+    return matrix.encode([matrix.entry(job, matrix.Part(runner))])
 
 
 def find(job: ActionsJob, runner_name: str) -> int:
@@ -15,7 +20,7 @@ def find(job: ActionsJob, runner_name: str) -> int:
         raise UserError(f"the range {job.given('range')!r} needs two dots. Write GOOD..BAD.")
     good, bad = _resolve(job, good), _resolve(job, bad or "HEAD")
     pattern = job.given("bench")
-    runner = plan.runner_named(job.config, runner_name)
+    runner = matrix.runner_named(job.config, runner_name)
     with prepare_runner(job, runner) as prepared:
         if not (tool := job.given("tool")).startswith("asv"):
             if (found := prepared.search(f"{good}..{bad}", [pattern])) is None:

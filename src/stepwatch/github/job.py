@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import os
 import secrets
 import sys
@@ -19,6 +20,8 @@ from stepwatch.git import Repository, config_variables
 from stepwatch.github.api import Api
 from stepwatch.github.models import Event
 from stepwatch.text import decode_json
+
+_SHORTEST_SECRET = 8  # a shorter one could be a part of any figure or name
 
 
 def variable(name: str) -> str:
@@ -57,11 +60,40 @@ class ActionsJob:
 
     @property
     def main_branch(self) -> str:
-        return self.repository.main_branch(self.config.asv.branches[0])
+        """Its name on GitHub."""
+        return self.repository.main_branch(self.config.asv.branches[0]).removeprefix("origin/")
+
+    @property
+    def has_first_workflows(self) -> bool:
+        """Those of the first release have other jobs, and hold other permissions."""
+        return "STEPWATCH_WORKFLOWS" not in os.environ
+
+    @property
+    def run_id(self) -> int:
+        return int(variable("GITHUB_RUN_ID"))
+
+    @property
+    def attempt(self) -> int:
+        return int(os.environ.get("GITHUB_RUN_ATTEMPT") or 1)
+
+    @property
+    def kept_folder(self) -> Path:
+        """It outlives the job, on a self-hosted runner. Forks have one of their own."""
+        folder = Path(variable("RUNNER_TOOL_CACHE"), "stepwatch", self.repository_name)
+        return folder / "forks" if os.environ.get("STEPWATCH_FORK") else folder
 
     def given(self, name: str) -> str:
         """An input of a manual dispatch."""
         return str((self.event.inputs or {}).get(name) or "").strip()
+
+    def without_secrets(self, document: str) -> str:
+        """Of JSON. GitHub masks secrets in the log, but not in an artifact or a comment."""
+        for name in self.config.settings.github.secrets:
+            if len(secret := os.environ.get(name, "")) >= _SHORTEST_SECRET:
+                for escapes in (True, False):
+                    written = json.dumps(secret, ensure_ascii=escapes)[1:-1]
+                    document = document.replace(written, "***")
+        return document
 
     def warn(self, message: str) -> None:
         print(f"warning: {message}", flush=True)
@@ -70,15 +102,24 @@ class ActionsJob:
     def summarize(self, markdown: str) -> None:
         _append("GITHUB_STEP_SUMMARY", f"{markdown}\n")
 
-    def set_result(self, line: str) -> None:
-        _append("GITHUB_OUTPUT", f"result={line}\n")
+    def set_output(self, name: str, line: str) -> None:
+        _append("GITHUB_OUTPUT", f"{name}={line}\n")
 
-    def let_git_in(self) -> None:
-        """For this process alone: the checkout stores no credentials where benchmarks run."""
+    @contextlib.contextmanager
+    def git_logged_in(self) -> Iterator[None]:
+        """For this block alone: the checkout stores no credentials where benchmarks run."""
         login = base64.b64encode(f"x-access-token:{variable('GITHUB_TOKEN')}".encode()).decode()
         key = f"http.{variable('GITHUB_SERVER_URL')}/.extraheader"
         # The empty value drops a header that a checkout left, since git would send both.
-        os.environ.update(config_variables([(key, ""), (key, f"AUTHORIZATION: basic {login}")]))
+        added = config_variables([(key, ""), (key, f"AUTHORIZATION: basic {login}")])
+        replaced = {name: os.environ[name] for name in added if name in os.environ}
+        os.environ.update(added)
+        try:
+            yield
+        finally:
+            for name in added:
+                del os.environ[name]
+            os.environ.update(replaced)
 
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:

@@ -31,11 +31,37 @@ class PullRequest(Struct, frozen=True):
     merged_at: datetime | None = None
     merge_commit_sha: str | None = None
     commits: int = 1  # not in listings
+    state: str = "open"
+    draft: bool = False
+
+    def has_label(self, name: str) -> bool:
+        return any(label.name.lower() == name.lower() for label in self.labels)
+
+    def is_from(self, repository: str) -> bool:
+        return self.head.repo is not None and self.head.repo.full_name == repository
 
 
 class ChangedFile(Struct, frozen=True):
     filename: str
     previous_filename: str = ""
+    sha: str | None = None
+    patch: str | None = None  # not for a binary or a very large file
+
+
+class CommitRange(Struct, frozen=True):
+    files: tuple[ChangedFile, ...] = ()
+
+
+class AuthoredCommit(Struct, frozen=True):
+    author: dict[str, object] | None = None  # empty where no account has the commit's address
+
+
+class GitObject(Struct, frozen=True):
+    sha: str
+
+
+class GitRef(Struct, frozen=True):
+    object: GitObject
 
 
 class FileContent(Struct, frozen=True):
@@ -46,6 +72,7 @@ class Comment(Struct, frozen=True):
     id: int
     user: User | None
     body: str = ""
+    created_at: datetime | None = None
 
 
 class Issue(Struct, frozen=True):
@@ -72,6 +99,11 @@ class CheckRun(Struct, frozen=True):
     external_id: str | None
 
 
+class CommitStatus(Struct, frozen=True):
+    context: str
+    state: str
+
+
 class WorkflowRun(Struct, frozen=True):
     id: int
     status: str | None
@@ -81,6 +113,13 @@ class WorkflowRun(Struct, frozen=True):
     created_at: datetime
     run_started_at: datetime | None = None  # of the latest attempt
     head_repository: Repo | None = None
+    run_attempt: int = 1
+    conclusion: str | None = None
+    event: str = ""
+    path: str = ""
+
+    def is_of(self, workflow: str) -> bool:
+        return self.path.partition("@")[0] == f".github/workflows/{workflow}"
 
 
 class WorkflowJob(Struct, frozen=True):
@@ -89,6 +128,12 @@ class WorkflowJob(Struct, frozen=True):
     conclusion: str | None
     completed_at: datetime | None
     runner_name: str | None = None  # empty until a runner takes it
+    runner_group_name: str | None = None
+    labels: tuple[str, ...] = ()
+
+
+class ArtifactOrigin(Struct, frozen=True):
+    id: int  # of the run
 
 
 class Artifact(Struct, frozen=True):
@@ -97,6 +142,12 @@ class Artifact(Struct, frozen=True):
     size_in_bytes: int
     expired: bool
     created_at: datetime | None
+    workflow_run: ArtifactOrigin | None = None
+
+
+class PagesDeployment(Struct, frozen=True):
+    id: int | str = ""
+    status: str = ""
 
 
 class PagesSource(Struct, frozen=True):
@@ -117,8 +168,13 @@ class MergeGroup(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True):
+    action: str = ""
+    issue: Issue | None = None
+    comment: Comment | None = None
     pull_request: PullRequest | None = None
     merge_group: MergeGroup | None = None
     workflow_run: WorkflowRun | None = None
     before: str | None = None
+    after: str | None = None
+    schedule: str | None = None
     inputs: dict[str, object] | None = None

@@ -3,5 +3,11 @@
 PULL_REQUEST_WORKFLOW = "stepwatch-pull-request.yml"
 HISTORY_WORKFLOW = "stepwatch-history.yml"
 ACTION_FOLDER = ".github/actions/stepwatch"
-CHECK = "stepwatch"
+CHECK = "stepwatch"  # the check run and the commit status
 BOT = "github-actions[bot]"
+ACCEPTED_BY_COMMAND = "stepwatch-accepted"  # the label by which the history finds such a merge
+
+MEASURING_JOB = "measure "
+PART_ARTIFACT = "stepwatch-part-"
+EARLIER_ARTIFACT = "stepwatch-earlier"
+RESULTS_ARTIFACT = "stepwatch-results-"

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from stepwatch.errors import UserError
-from stepwatch.github.main_branch import pages, recording
+from stepwatch.github.main_branch import pages, recording, storing
 from tests.history.folders import Folder, levels
 
 FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": "/docs"}}
@@ -13,7 +13,7 @@ FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": 
 def publish(workspace):
     folder = Folder(workspace.repo.path, commits=5)
     folder.add("suite.time_step", levels((5, 1.0)))
-    recording.push(workspace.job(), "runner")
+    storing.push(workspace.job(), "runner")
 
     def publish(setting):
         workspace.repo.configure(stepwatch={"github": {"pages": setting}})
@@ -77,4 +77,4 @@ def test_the_history_is_recorded_from_the_main_branch_alone(workspace):
     workspace.set_up()
     os.environ["GITHUB_REF"] = "refs/pull/1/merge"
     with pytest.raises(UserError, match="from refs/heads/main alone"):
-        recording.record(workspace.job(), "")
+        recording.record(workspace.job(), "", workspace.folder / "out")

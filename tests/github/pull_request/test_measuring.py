@@ -12,14 +12,15 @@ import pytest
 from stepwatch.config.project import load_config
 from stepwatch.environments import device_lock
 from stepwatch.git import Repository
-from stepwatch.github.pull_request import plan
+from stepwatch.github import dispatch, matrix
+from stepwatch.github.main_branch.machines import history_jobs
 from stepwatch.github.pull_request.measuring import Shard
 from stepwatch.github.pull_request.part_file import PartFile
 from stepwatch.github.runner.prepare import venv_spec
 from stepwatch.github.runner.venvs import Environments, prune
 from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Cell
-from tests.github.workspace import runner
+from tests.github.workspace import planned, runner
 
 # Stands for installing a dependency: the environment gets the version that the commit asks for.
 INSTALL = (
@@ -49,7 +50,9 @@ def test_a_change_of_dependencies_gets_two_environments_which_are_kept(workspace
     files = {"benchmarks/suite.py": suite, "requirements.txt": "COST = 100"}
     workspace.set_up(files, runners=[runner("box", install=INSTALL, shards=2)])
     pull, _ = workspace.propose({"requirements.txt": "COST = 130"})
-    (row,) = measure(workspace, pull)[1].comparison.results
+    done, part = measure(workspace, pull)
+    assert done.returncode == 1, 'or "Re-run failed jobs" would not measure it again'
+    (row,) = part.comparison.results
     assert (row.verdict, row.base, row.head) == ("regressed", 100, 130)
     done, spare = measure(workspace, pull, shard=2)
     assert done.returncode == 0 and spare.comparison is spare.error is None
@@ -83,21 +86,20 @@ def test_the_default_install_is_the_roots_or_else_that_of_the_projects_folder(
     repo.configure(repo_subdir=subdir)
     commit = repo.commit(dict.fromkeys(files, "[project]"))
     environments = Environments(tmp_path, Repository(repo.path), {})
-    command = environments.install_command(venv_spec(load_config(repo.path), plan.HOSTED, commit))
+    command = environments.install_command(venv_spec(load_config(repo.path), matrix.HOSTED, commit))
     script = f'pip() {{ printf %s "${{PWD##*/}}: ${{*:2}}"; }}; {command}'
     assert subprocess.check_output(["bash", "-c", script], cwd=repo.path, text=True) == ran
 
 
 def test_a_pull_request_has_a_job_for_each_shard_and_the_history_for_each_runner(workspace):
     workspace.set_up(runners=[runner("a", shards=2), runner("b")])
-    job = workspace.job(pull_request=workspace.propose()[0], inputs={"runner": "b"})
 
-    def names(matrix):
-        return [entry["part"] for entry in json.loads(matrix)]
+    def names(jobs):
+        return [entry["part"] for entry in json.loads(jobs)]
 
-    assert names(plan.pull_request_jobs(job)) == ["a (1 of 2)", "a (2 of 2)", "b"]
-    assert [entry["runner"] for entry in json.loads(plan.history_jobs(job))] == ["a", "b"]
-    assert names(plan.dispatched_job(job)) == ["b"]
+    assert list(planned(workspace, workspace.propose()[0])) == ["a (1 of 2)", "a (2 of 2)", "b"]
+    assert [entry["runner"] for entry in json.loads(history_jobs(workspace.job()))] == ["a", "b"]
+    assert names(dispatch.dispatched_job(workspace.job(inputs={"runner": "b"}))) == ["b"]
 
 
 def test_a_runner_that_lacks_a_backend_fails(workspace, offline):

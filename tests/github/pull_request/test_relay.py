@@ -3,9 +3,17 @@ import pytest
 
 from stepwatch.github.pull_request.part_file import MOST_BYTES, PartFile
 from tests.github.stand_in.server import Fault, Reply
-from tests.github.workspace import SLOW, archive, comparison, relay, report, result, runner, shown
-
-FORK = "stranger/subject"
+from tests.github.workspace import (
+    FORK,
+    SLOW,
+    archive,
+    comparison,
+    relay,
+    report,
+    result,
+    runner,
+    shown,
+)
 
 
 def part(sha, **fields):

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 
 import pytest
@@ -35,7 +34,7 @@ def test_runners_and_shards_share_one_comment_with_the_worst_first(workspace, gi
     ("optional", "conclusion", "status"), [(False, "failure", 2), (True, "neutral", 0)]
 )
 def test_an_offline_runner_is_missing_and_holds_nobody_back(
-    workspace, github, optional, conclusion, status
+    workspace, first_workflows, github, optional, conclusion, status
 ):
     workspace.set_up(runners=[runner("cpu"), runner("gpu", optional=optional)])
     pull, run = workspace.propose()
@@ -62,7 +61,9 @@ def test_optional_runners_that_are_all_away_are_no_pass(workspace):
     assert report(workspace, workspace.propose()[0]) == 2
 
 
-def test_a_runner_that_is_busy_with_its_other_shard_is_waited_for(workspace, github):
+def test_a_runner_that_is_busy_with_its_other_shard_is_waited_for(
+    workspace, first_workflows, github
+):
     workspace.set_up(runners=[runner("cpu", shards=2)], github={"deadline": "1m"})
     pull, run = workspace.propose()
     github.set_job(run, "measure cpu (1 of 2)", "in_progress")
@@ -97,7 +98,7 @@ def test_a_runner_that_skipped_everything_is_no_pass(workspace, github, proposed
     assert "nothing was measured" in shown(github, pull)[1]
 
 
-def test_a_second_attempt_waits_for_its_own_result(workspace, github, proposed):
+def test_a_second_attempt_waits_for_its_own_result(workspace, first_workflows, github, proposed):
     pull, run = proposed
     workspace.deliver(run, "cpu", result())
     run["run_started_at"] = github.stamp()
@@ -109,12 +110,11 @@ def test_a_second_attempt_waits_for_its_own_result(workspace, github, proposed):
 
 def test_a_late_report_for_an_older_push_replaces_nothing(workspace, github, proposed):
     pull, older = proposed
-    older_event, older_job = json.loads(json.dumps(pull)), dict(os.environ)
+    older_event = json.loads(json.dumps(pull))
     _, newer = workspace.propose(pull=pull)
     workspace.deliver(newer, "cpu", SLOW)
     report(workspace, pull)
     before = shown(github, pull)
-    os.environ |= older_job
     workspace.deliver(older, "cpu", result())
     report(workspace, older_event)
     assert relay(workspace, older) == 0
@@ -134,7 +134,9 @@ def test_someone_elses_comment_is_not_taken_for_ours_and_doubles_go(workspace, g
     assert theirs == pasted and "Failed" in ours
 
 
-def test_a_comment_that_opens_a_new_page_is_not_posted_twice(workspace, github, proposed):
+def test_a_comment_that_opens_a_new_page_is_not_posted_twice(
+    workspace, first_workflows, github, proposed
+):
     pull, run = proposed
     for _ in range(100):
         github.add_comment(pull["number"], "Thanks", {"login": "stranger"})
@@ -153,7 +155,7 @@ def test_the_summary_and_exit_code_hold_when_it_cannot_post(
     workspace, github, proposed, row, status, words, capsys
 ):
     pull, run = proposed
-    github.tokens["token"] = dict.fromkeys(github.tokens["token"], "read")
+    workspace.is_read_only = True
     workspace.deliver(run, "cpu", row)
     assert report(workspace, pull) == status
     assert words in workspace.summary and "could not be posted" in capsys.readouterr().out

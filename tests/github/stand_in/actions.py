@@ -11,11 +11,11 @@ import zipfile
 from pathlib import Path
 
 INPUTS = {
-    "checkout": ("fetch-depth", "persist-credentials"),
+    "checkout": ("fetch-depth", "persist-credentials", "ref"),
     "setup-python": ("python-version",),
-    "upload-artifact": ("name", "path", "overwrite", "retention-days"),
+    "upload-artifact": ("name", "path", "overwrite", "retention-days", "if-no-files-found"),
     "upload-pages-artifact": ("name", "path"),
-    "deploy-pages": ("artifact_name",),
+    "cache": ("path", "key", "restore-keys"),
 }
 
 
@@ -43,7 +43,9 @@ def checkout(inputs):
     )
     sha, ref, depth = variables["GITHUB_SHA"], variables["GITHUB_REF"], inputs["fetch-depth"]
     more = ["+refs/heads/*:refs/remotes/origin/*"] if depth == "0" else [f"--depth={depth}"]
-    git("fetch", "--quiet", "origin", sha, *more)
+    # Without a `ref` it is the event's commit, however far the branch has moved on.
+    git("fetch", "--quiet", "origin", inputs["ref"] or sha, *more)
+    sha = "FETCH_HEAD" if inputs["ref"] else sha
     on_branch = ref.startswith("refs/heads/")
     git("checkout", "--quiet", *(["-B", ref.split("/", 2)[2]] if on_branch else ["--detach"]), sha)
 
@@ -65,5 +67,3 @@ if __name__ == "__main__":
         checkout(given)
     elif action.startswith("upload"):
         upload(given)
-    elif action == "deploy-pages":
-        tell("deployed", name=given["artifact_name"])

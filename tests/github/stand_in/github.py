@@ -1,33 +1,13 @@
 """The part of GitHub's REST API that stepwatch uses, and the state behind it."""
 
 import base64
-import itertools
-import subprocess
-import time
-from datetime import UTC, datetime
 
-from tests.github.stand_in.server import REPOSITORY, Listing, Refused, Reply, Server, route
+from tests.github.stand_in.pages import PagesHost
+from tests.github.stand_in.runs import Runs
+from tests.github.stand_in.server import REPOSITORY, Listing, Refused, Reply, route
 
 BOT = {"login": "github-actions[bot]"}
 TALKING = ("issues", "pull-requests")
-
-
-class FakeClock:
-    """Time passes only in sleeps. `alarms` holds what happens at which moment."""
-
-    def __init__(self):
-        self.moment = float(int(time.time()))
-        self.sleeps = []
-        self.alarms = []
-
-    def now(self):
-        return self.moment
-
-    def sleep(self, seconds):
-        self.sleeps.append(seconds)
-        self.moment += seconds
-        while self.alarms and self.alarms[0][0] <= self.moment:
-            self.alarms.pop(0)[1]()
 
 
 def _limited(text, most):
@@ -36,22 +16,15 @@ def _limited(text, most):
     return text
 
 
-class GitHub(Server):
+class GitHub(Runs, PagesHost):
     def __init__(self, bare=None, prefix=""):
         super().__init__(bare, prefix)
-        self.clock = FakeClock()
-        self.ids = itertools.count(1)
         self.roles = {"maintainer": "write", "triager": "read"}
-        self.pulls, self.issues, self.runs = {}, {}, {}
-        self.checks, self.page_builds = [], 0
-        self.comments, self.events, self.files, self.jobs, self.artifacts = {}, {}, {}, {}, {}
+        self.pulls, self.issues = {}, {}
+        self.checks, self.statuses = [], {}
+        self.comments, self.events, self.files, self.patches = {}, {}, {}, {}
         self.landed = {}  # the pull request that brought each commit
-        self.pages = {"html_url": "https://octo.example/subject/", "build_type": "workflow"}
-
-    def stamp(self):
-        """Each event has a second of its own."""
-        self.clock.moment += 1
-        return datetime.fromtimestamp(self.clock.now(), UTC).strftime("%FT%TZ")
+        self.authors = {}  # the account behind each commit
 
     def open_pull(self, sha, branch="topic", repository=REPOSITORY, base_sha="0" * 40):
         number = next(self.ids)
@@ -61,6 +34,7 @@ class GitHub(Server):
             "head": {"ref": branch, "sha": sha, "repo": {"full_name": repository}},
             "base": {"ref": "main", "sha": base_sha, "repo": {"full_name": REPOSITORY}},
             "labels": [],
+            "draft": False,
             "merged_at": None,
             "merge_commit_sha": None,
         }
@@ -71,37 +45,17 @@ class GitHub(Server):
         self.landed |= dict.fromkeys(landed, pull["number"])
 
     def set_label(self, pull, user, name="accept-slowdown"):
-        pull["labels"] = [{"name": name}]
-        event = {"event": "labeled", "actor": {"login": user}, "label": {"name": name}}
+        if {"name": name} not in pull["labels"]:
+            pull["labels"].append({"name": name})
+            self._label_event(pull, "labeled", user, name)
+
+    def remove_label(self, pull, user, name="accept-slowdown"):
+        pull["labels"].remove({"name": name})
+        self._label_event(pull, "unlabeled", user, name)
+
+    def _label_event(self, pull, kind, user, name):
+        event = {"event": kind, "actor": {"login": user}, "label": {"name": name}}
         self.events.setdefault(pull["number"], []).append(event | {"created_at": self.stamp()})
-
-    def start_run(self, head, event="pull_request", workflow="stepwatch-pull-request.yml"):
-        number, now = next(self.ids), self.stamp()
-        self.runs[number] = {
-            "id": number,
-            "path": f".github/workflows/{workflow}",
-            "event": event,
-            "status": "in_progress",
-            "head_sha": head["sha"],
-            "head_branch": head["ref"],
-            "head_repository": head["repo"],
-            "html_url": f"{self.url}/runs/{number}",
-            "created_at": now,
-            "run_started_at": now,
-        }
-        return self.runs[number]
-
-    def set_job(self, run, name, status, conclusion=None, runner_name=None):
-        ended = self.stamp() if conclusion else None
-        job = {"name": name, "status": status, "conclusion": conclusion, "completed_at": ended}
-        self.jobs.setdefault(run["id"], {})[name] = job | {"runner_name": runner_name}
-
-    def add_artifact(self, run_id, name, archive):
-        number = next(self.ids)
-        self.blobs[str(number)] = archive
-        facts = {"size_in_bytes": len(archive), "expired": False, "created_at": self.stamp()}
-        self.artifacts.setdefault(run_id, []).append({"id": number, "name": name} | facts)
-        return self.artifacts[run_id][-1]
 
     def bodies(self, item):
         return [comment["body"] for comment in self.comments.get(item["number"], [])]
@@ -110,27 +64,44 @@ class GitHub(Server):
         """The one that GitHub would show, and require."""
         return [check for check in self.checks if check["head_sha"] == sha][-1]
 
-    @route("GET", "actions/runs/{run_id}", "actions")
-    def _run(self, run_id):
-        return self.runs[int(run_id)]
+    def merge_box(self, sha):
+        """What a rule that requires `stepwatch` makes of the commit.
 
-    @route("GET", "actions/runs/{run_id}/jobs", "actions")
-    def _jobs(self, run_id, **paging):
-        return Listing(list(self.jobs.get(int(run_id), {}).values()), "jobs")
+        A check run joins the commit's oldest suite, and only a workflow's newest suite is shown.
+        Where a check and a status have the name, both must pass.
+        """
+        runs = [run["path"] for run in self.runs.values() if run["head_sha"] == sha]
+        is_shown = runs and runs.count(runs[0]) == 1
+        checks = [check["conclusion"] for check in self.checks if check["head_sha"] == sha]
+        states = {*checks[-1:] * is_shown, *(s["state"] for s in self.statuses.get(sha, [])[-1:])}
+        if "failure" in states:
+            return "fails"
+        return "waits" if not states or states & {None, "pending"} else "passes"
 
-    @route("GET", "actions/runs/{run_id}/artifacts", "actions")
-    def _artifacts(self, run_id, **paging):
-        return Listing(self.artifacts.get(int(run_id), []), "artifacts")
+    @route("POST", "statuses/{sha}", "statuses")
+    def _create_status(self, sha, **fields):
+        _limited(fields["description"], 140)
+        self.statuses.setdefault(sha, []).append(fields)
+        return Reply(fields, 201)
 
-    @route("GET", "actions/artifacts/{artifact_id}/{archive_format}", "actions")
-    def _archive(self, artifact_id, archive_format):
-        return Reply(b"", 302, {"Location": self.blob_url(artifact_id)})
+    @route("GET", "commits/{ref}/statuses", "statuses")
+    def _statuses(self, sha, **paging):
+        return Listing(self.statuses.get(sha, [])[::-1])
 
-    @route("GET", "actions/workflows/{workflow_id}/runs", "actions")
-    def _workflow_runs(self, workflow, head_sha, event, **paging):
-        wanted = (f".github/workflows/{workflow}", head_sha, event)
-        runs = [r for r in self.runs.values() if (r["path"], r["head_sha"], r["event"]) == wanted]
-        return Listing(runs[::-1], "workflow_runs")
+    @route("GET", "commits/{ref}", "contents")
+    def _commit(self, sha):
+        return {"author": {"login": self.authors[sha]} if sha in self.authors else None}
+
+    @route("GET", "git/ref/{ref}", "contents")
+    def _ref(self, ref):
+        return {
+            "object": {"sha": self.git("rev-parse", "--verify", f"refs/{ref}").decode().strip()}
+        }
+
+    @route("GET", "compare/{basehead}", "contents")
+    def _compare(self, span):
+        names = self.git("diff", "--name-only", span).decode().splitlines()
+        return {"files": [{"filename": name} for name in names]}
 
     @route("GET", "pulls", "pull-requests")
     def _pulls(self, state, head, **paging):
@@ -148,7 +119,8 @@ class GitHub(Server):
 
     @route("GET", "pulls/{pull_number}/files", "pull-requests")
     def _files(self, number, **paging):
-        return Listing([{"filename": name} for name in self.files.get(int(number), [])])
+        patch = {"patch": self.patches[int(number)]} if int(number) in self.patches else {}
+        return Listing([{"filename": name} | patch for name in self.files.get(int(number), [])])
 
     @route("GET", "commits/{commit_sha}/pulls", "pull-requests")
     def _pulls_of(self, sha, **paging):
@@ -156,12 +128,8 @@ class GitHub(Server):
 
     @route("GET", "contents/{path}", "contents")
     def _content(self, path, ref):
-        shown = subprocess.run(
-            ["git", "-C", self.bare, "show", f"{ref}:{path}"], capture_output=True
-        )
-        if shown.returncode:
-            raise Refused(404, "Not Found")
-        return {"type": "file", "content": base64.encodebytes(shown.stdout).decode()}
+        content = base64.encodebytes(self.git("show", f"{ref}:{path}"))
+        return {"type": "file", "content": content.decode()}
 
     @route("GET", "collaborators/{username}/permission")
     def _permission(self, user):
@@ -194,8 +162,14 @@ class GitHub(Server):
         labels = self.pulls[int(number)]["labels"]
         if {"name": name} not in labels:
             raise Refused(404, "Label does not exist")
-        labels.remove({"name": name})
+        self.remove_label(self.pulls[int(number)], BOT["login"], name)
         return labels
+
+    @route("POST", "issues/{issue_number}/labels", *TALKING)
+    def _add_labels(self, number, labels):
+        for name in labels:
+            self.set_label(self.pulls[int(number)], BOT["login"], name)
+        return self.pulls[int(number)]["labels"]
 
     @route("GET", "issues/{issue_number}/comments", *TALKING)
     def _comments(self, number, **paging):
@@ -204,6 +178,7 @@ class GitHub(Server):
     @route("POST", "issues/{issue_number}/comments", *TALKING)
     def add_comment(self, number, body, user=BOT):
         comment = {"id": next(self.ids), "user": user, "body": _limited(body, 65_536)}
+        comment["created_at"] = self.stamp()
         self.comments.setdefault(int(number), []).append(comment)
         return Reply(comment, 201)
 
@@ -237,10 +212,11 @@ class GitHub(Server):
         )
 
     @route("POST", "issues", "issues")
-    def _open_issue(self, title, body):
+    def _open_issue(self, title, body, labels):
         number = next(self.ids)
         text = {"title": _limited(title, 256), "body": _limited(body, 65_536)}
-        self.issues[number] = {"number": number, "state": "open", "user": BOT, "labels": []} | text
+        text["labels"] = [{"name": name} for name in labels]
+        self.issues[number] = {"number": number, "state": "open", "user": BOT} | text
         return Reply(self.issues[number], 201)
 
     @route("PATCH", "issues/{issue_number}", "issues")
@@ -248,14 +224,3 @@ class GitHub(Server):
         _limited(fields.get("body", ""), 65_536)
         self.issues[int(number)] |= fields
         return self.issues[int(number)]
-
-    @route("GET", "pages", "pages")
-    def _pages(self):
-        if self.pages is None:
-            raise Refused(404, "Not Found")
-        return self.pages
-
-    @route("POST", "pages/builds", "pages")
-    def _build_pages(self):
-        self.page_builds += 1
-        return Reply({"status": "queued"}, 201)

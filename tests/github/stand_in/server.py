@@ -2,16 +2,19 @@
 
 import base64
 import hashlib
+import itertools
 import json
 import os
 import re
 import subprocess
 import threading
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from tests.github.stand_in import openapi
+from tests.github.stand_in.clock import FakeClock
 
 REPOSITORY = "octo/subject"
 ROUTES = []
@@ -48,7 +51,9 @@ def route(method, template, *scopes):
     """Any one of `scopes` admits a token. Reading takes "read", and all else "write"."""
 
     def register(handler):
-        pattern = re.sub(r"\{\w+\}", "([^/]+)", template.replace("{path}", "(.+)"))
+        pattern = re.sub(
+            r"\{\w+\}", "([^/]+)", re.sub(r"\{path\}|(?<=git/ref/).+", "(.+)", template)
+        )
         ROUTES.append((method, template, re.compile(pattern), scopes, handler))
         return handler
 
@@ -58,6 +63,8 @@ def route(method, template, *scopes):
 class Server:
     def __init__(self, bare=None, prefix=""):
         self.bare = bare
+        self.clock = FakeClock()
+        self.ids = itertools.count(1)
         self.tokens = {}  # each one's permissions
         self.faults = []
         self.requests = []  # "METHOD path", with the status
@@ -76,6 +83,18 @@ class Server:
         self._http.server_close()
         assert not self.violations, self.violations
 
+    def stamp(self):
+        """Each event has a second of its own."""
+        self.clock.moment += 1
+        return datetime.fromtimestamp(self.clock.now(), UTC).strftime("%FT%TZ")
+
+    def git(self, *arguments):
+        """For an answer about the repository, in which a failure is a 404."""
+        done = subprocess.run(["git", "-C", self.bare, *arguments], capture_output=True)
+        if done.returncode:
+            raise Refused(404, "Not Found")
+        return done.stdout
+
     def blob_url(self, name):
         """Artifacts come from another host, which must never see the token."""
         return f"http://localhost:{self._http.server_port}/blobs/{name}"
@@ -91,7 +110,8 @@ class Server:
                 return self._git(method, url, headers, content)
             with self._lock:
                 if url.path.startswith("/runner/"):
-                    return Reply(getattr(self, url.path.split("/")[2])(**json.loads(content)) or {})
+                    told = getattr(self, url.path.split("/")[2])
+                    return Reply(told(**json.loads(content or "{}")) or {})
                 return self._rest(method, url, headers, content)
         except Refused as refusal:
             return refusal.reply

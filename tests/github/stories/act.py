@@ -1,14 +1,12 @@
 """A repository on the stand-in, whose real workflow files run under act."""
 
 import base64
-import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,12 +17,11 @@ from stepwatch.github.workflows.render import ACTIONS, workflow_files
 from tests.github.programs import ROOT, bring_up_loopback, program
 from tests.github.stand_in import actions
 from tests.github.stand_in.github import GitHub
-from tests.github.stand_in.server import REPOSITORY, Refused
+from tests.github.stand_in.server import REPOSITORY
 from tests.github.stories import subject
 from tests.repos import Repo
 
 TOKEN = "the-jobs-token"
-BOX = {"name": "box", "labels": ["self-hosted"]}
 
 
 @dataclass
@@ -34,50 +31,60 @@ class Acted:
     log: str
 
 
+class Installation:
+    """What all stories share, since it is slow to make: our wheel, and the runner's copy of it."""
+
+    def __init__(self, folder):
+        bring_up_loopback()
+        self.home, self.wheel = folder, _wheel(folder)
+        self.flags = [*_stand_in_actions(folder), "--env", f"PYTHONPATH={_libraries(folder)}"]
+
+
 class ActedGitHub(GitHub):
     """act ignores `permissions`, so each job's are read from its workflow and enforced here."""
 
-    def __init__(self, folder, **settings):
-        bring_up_loopback()
+    def __init__(self, folder, installation):
         super().__init__(folder / "origin.git")
         self.clock.moment -= 600  # events must not lie in the future of the jobs' real clock
-        self.folder, self.site = folder, None
+        self.folder, self._installation = folder, installation
+        self.started = []  # the jobs of the latest run
         self.repo = Repo(folder / "project")
         self.repo.git("init", "--bare", "-b", "main", self.bare)
         self.repo.git("-C", self.bare, "config", "uploadpack.allowAnySHA1InWant", "true")
         self.repo.git("remote", "add", "origin", self.bare)
-        self.repo.configure(stepwatch=settings)
-        self.repo.write(subject.FILES | subject.model())
+        for kept in installation.home.glob(f".cache/act/tool_cache/stepwatch/{REPOSITORY}/outbox"):
+            shutil.rmtree(kept)
+
+    def set_up(self, suite, **settings):
+        """Pushes a first commit, with the workflows that `init` writes for these settings."""
+        self.repo.configure(stepwatch={"budget": "5m"} | settings)
+        self.repo.write({"benchmarks/suite.py": suite} | subject.model())
         config = load_config(self.repo.path / "asv.conf.json")
-        self.repo.write(workflow_files(config, str(_wheel(folder))).files)
-        self._flags = [*_stand_in_actions(folder), "--env", f"PYTHONPATH={_libraries(folder)}"]
+        self.repo.write(workflow_files(config, str(self._installation.wheel)).files)
+        commit = self.repo.commit(message="Set up stepwatch")
+        self.repo.git("push", "origin", "main")
+        return commit
 
     def job_started(self, job):
         (permissions,) = [
             w["jobs"][job]["permissions"] for w in self._workflows if job in w["jobs"]
         ]
+        self.started.append(job)
         self.tokens[TOKEN] = dict.fromkeys(permissions, "read") if self._read_only else permissions
 
     def uploaded(self, name, archive):
         self.add_artifact(self._acting["id"], name, base64.b64decode(archive))
 
-    def deployed(self, name):
-        if not {("pages", "write"), ("id-token", "write")} <= self.tokens[TOKEN].items():
-            raise Refused(403, "Resource not accessible by integration")
-        self.site = self.unpacked(self._acting, name)
-
-    def unpacked(self, run, name):
-        (artifact,) = [each for each in self.artifacts[run["id"]] if each["name"] == name]
-        with zipfile.ZipFile(io.BytesIO(self.blobs[str(artifact["id"])])) as archive:
-            return {member: archive.read(member) for member in archive.namelist()}
+    def artifact(self, run, name):
+        *_, found = (each for each in self.artifacts[run["id"]] if each["name"] == name)
+        return self.unpacked(found["id"])
 
     def tip(self, ref="main"):
         return self.repo.git("-C", self.bare, "rev-parse", ref)
 
-    def on_main(self, workflow, event_name, event):
-        head = {"sha": self.tip(), "ref": "main", "repo": {"full_name": REPOSITORY}}
-        run = self.start_run(head, event_name, workflow)
-        return self.act(run, event, self.tip(), "refs/heads/main")
+    def on_main(self, workflow, event_name, event, sha=None):
+        run = self.start_own_run(sha or self.tip(), event_name, workflow)
+        return self.act(run, event, run["head_sha"], "refs/heads/main")
 
     def act(self, run, event, sha, ref, job=None):
         workflows = self.repo.path / ".github/workflows"
@@ -85,7 +92,7 @@ class ActedGitHub(GitHub):
         called = [workflows / "stepwatch-machine.yml"] * ("history" in path.name)
         self._workflows = [yaml.safe_load(each.read_text()) for each in (path, *called)]
         assert run["event"] in self._workflows[0][True]  # YAML reads `on` as true
-        self._acting = run
+        self._acting, self.started = run, []
         self._read_only = run["head_repository"]["full_name"] != REPOSITORY
         (self.folder / "event.json").write_text(json.dumps(event))
         variables = {
@@ -93,26 +100,27 @@ class ActedGitHub(GitHub):
             "GITHUB_SERVER_URL": self.url,
             "GITHUB_REPOSITORY": REPOSITORY,
             "GITHUB_RUN_ID": run["id"],
+            "GITHUB_RUN_ATTEMPT": run["run_attempt"],
             "GITHUB_REF": ref,
             "SHA_REF": sha,
             "STEPWATCH_LOCK_DIR": self.folder / "locks",
             "PIP_NO_INDEX": 1,
+            **self.identity_variables,
         }
         command = [
             *(program("act"), run["event"], "-W", path, "-e", self.folder / "event.json"),
             *(["-j", job] if job else []),
-            # act gives every leg of a matrix the same runs-on, so any other runner is kept offline.
-            *(["--matrix", f"runner:{BOX['name']}"] if job == "measure" else []),
-            *("-P", "self-hosted=-self-hosted", "-P", "ubuntu-latest=-self-hosted"),
+            # A job with any other label is skipped, as if its runner were offline.
+            *("-P", "ubuntu-latest=-self-hosted", "-s", f"{subject.SECRET}=from-the-settings"),
             *("--action-offline-mode", "--no-cache-server", "--no-skip-checkout"),
             *("--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"),
             *("--container-daemon-socket", "-", "-s", f"GITHUB_TOKEN={TOKEN}"),
             *(word for name, value in variables.items() for word in ("--env", f"{name}={value}")),
-            *self._flags,
+            *self._installation.flags,
         ]
         only = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "HOME": str(self.folder),
+            "HOME": str(self._installation.home),
             "GIT_PAGER": "cat",
             "ACT_DISABLE_VERSION_CHECK": "1",
             "DOCKER_HOST": f"unix://{self.folder}/none.sock",
@@ -128,6 +136,11 @@ class ActedGitHub(GitHub):
             timeout=900,
         )
         print(done.stdout)
+        if run["status"] != "completed":
+            run |= {
+                "status": "completed",
+                "conclusion": "failure" if done.returncode else "success",
+            }
         return Acted(run, done.returncode == 0, done.stdout)
 
 

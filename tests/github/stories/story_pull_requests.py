@@ -1,157 +1,133 @@
-"""Chapters of one story, in order. test_stories.py runs them where there is no network."""
+"""Each story has a repository of its own. test_stories.py runs them where there is no network."""
 
 import json
 
-import pytest
-
 from tests.github.stand_in.server import REPOSITORY
-from tests.github.stories.act import BOX, ActedGitHub
-from tests.github.stories.subject import SUITE, model
+from tests.github.stories.subject import COUNT, SECRET, TIMING, model
+from tests.github.workspace import FORK, shown, write_comment
 
-FORK = "stranger/subject"
-
-
-@pytest.fixture(scope="module")
-def hub(tmp_path_factory):
-    hub = ActedGitHub(tmp_path_factory.mktemp("hub"), runners=[BOX], budget="5m")
-    hub.repo.commit(message="Set up stepwatch")
-    hub.repo.git("push", "origin", "main")
-    yield hub
-    hub.close()
+# Says in the job's log whether the secret is there.
+PROBE = {"secrets": [SECRET], "setup": [f'echo "the secret has ${{#{SECRET}}} characters"']}
 
 
-def pull_named(hub, branch):
-    return next((pull for pull in hub.pulls.values() if pull["head"]["ref"] == branch), None)
-
-
-def merged(hub, head, ref):
+def propose(hub, files, repository=REPOSITORY, **fields):
+    hub.repo.git("switch", "--detach", "main")
+    head = hub.repo.commit(files)
+    pull = hub.open_pull(head, repository=repository)
+    pull |= fields
+    hub.files[pull["number"]] = list(files)
     hub.repo.git("switch", "--detach", "main")
     hub.repo.git("merge", "--no-ff", "-m", "Merge", head)
-    hub.repo.git("push", "--force", "origin", f"HEAD:{ref}")
-    return hub.tip(ref)
-
-
-def check(hub, run, event, sha, ref):
-    """act starts no job until those without `needs` have ended, so the watcher goes last."""
-    measured = hub.act(run, event, sha, ref, job="measure")
-    assert measured.passed and "❗" not in measured.log  # act's mark for an ::error:: it obeyed
-    reported = hub.act(run, event, sha, ref, job="report")
+    hub.repo.git("push", "origin", f"HEAD:{merge_ref(pull)}")
     hub.repo.git("switch", "main")
-    return reported
+    return pull
 
 
-def propose(hub, branch, files, repository=REPOSITORY):
-    pull = pull_named(hub, branch) or hub.open_pull(hub.tip(), branch, repository)
-    hub.repo.git("switch", "--detach", pull["head"]["sha"])
-    pull["head"]["sha"] = head = hub.repo.commit(files)
-    hub.files[pull["number"]] = hub.repo.git("diff", "--name-only", f"main...{head}").split()
-    ref = f"refs/pull/{pull['number']}/merge"
-    merge = merged(hub, head, ref)
-    event = {"action": "synchronize", "pull_request": pull}
-    return pull, check(hub, hub.start_run(pull["head"]), event, merge, ref)
+def merge_ref(pull):
+    return f"refs/pull/{pull['number']}/merge"
 
 
-def relay(hub, run, name, conclusion):
-    run["status"] = action = "completed" if conclusion else "in_progress"
-    woke = run | {"name": name, "conclusion": conclusion, "actor": {"type": "User"}}
-    return hub.on_main(
-        "stepwatch-relay.yml", "workflow_run", {"action": action, "workflow_run": woke}
-    )
+def check(hub, pull, run=None):
+    event, ref = {"action": "opened", "pull_request": pull}, merge_ref(pull)
+    return hub.act(run or hub.start_run(pull["head"]), event, hub.tip(ref), ref)
 
 
-def conclusion(hub, pull):
-    return hub.check_on(pull["head"]["sha"])["conclusion"]
+def relay(hub, run, name):
+    event = {"action": "completed", "workflow_run": run | {"name": name}}
+    assert hub.on_main("stepwatch-relay.yml", "workflow_run", event).passed
+    return hub.started == ["relay"]
 
 
-def test_a_harmless_pull_request_passes(hub):
-    pull, acted = propose(hub, "harmless", model(remark="Tidied"))
-    assert acted.passed
-    assert conclusion(hub, pull) == "success"
-    (comment,) = hub.bodies(pull)
-    assert "No regression" in comment and "2 unchanged" in comment
-    assert b"suite.time_step" in hub.unpacked(acted.run, "stepwatch-report")["box.html"]
-    requests = len(hub.requests)
-    assert relay(hub, acted.run, "stepwatch pull request", None).passed
-    assert len(hub.requests) == requests, "the run reports for itself, so the relay is skipped"
-    assert relay(hub, acted.run, "stepwatch pull request", "success").passed
-    assert len(hub.requests) > requests, "a run that succeeded may hold a late result"
-    assert (conclusion(hub, pull), hub.bodies(pull)) == ("success", [comment])
+def say(hub, pull, body, user="maintainer"):
+    event = write_comment(hub, pull, body, user)
+    assert hub.on_main("stepwatch-relay.yml", "issue_comment", event).passed
+    return hub.bodies(pull)[-1]
 
 
-def test_a_slow_one_fails_with_one_comment_though_it_loosens_its_own_gate(hub):
+def gate(hub, pull):
+    return hub.merge_box(pull["head"]["sha"])
+
+
+def test_a_slow_change_fails_until_someone_who_may_write_accepts_it(hub):
+    after = [
+        {"run": 'echo "it $VERDICT"', "env": {"VERDICT": "${{ steps.stepwatch.outputs.verdict }}"}}
+    ]
+    hub.set_up(COUNT + TIMING, github=PROBE | {"after": after})
     lenient = json.loads((hub.repo.path / "asv.conf.json").read_text())
     lenient["stepwatch"]["rules"] = [{"match": "", "report_only": True}]
-    files = model(slow=True) | {"asv.conf.json": json.dumps(lenient)}
-    pull, acted = propose(hub, "slow", files)
-    assert not acted.passed
-    assert conclusion(hub, pull) == "failure"
+    pull = propose(hub, model(slow=True) | {"asv.conf.json": json.dumps(lenient)})
+
+    acted = check(hub, pull)
+    assert not acted.passed and hub.started == ["plan", "measure", "report"]
+    assert "the secret has 17 characters" in acted.log and "it regressed" in acted.log
     (comment,) = hub.bodies(pull)
     assert "Failed: 1 regressed" in comment and "edits what judges it: `asv.conf.json`" in comment
     assert "why: `" in comment and "sleep" in comment
     assert r"--bench '^suite\.time_step$'" in comment
+    assert b"suite.time_step" in hub.artifact(acted.run, "stepwatch-report")["github-hosted.html"]
+    assert "stepwatch-results" not in hub.repo.git("ls-remote", "origin")
+
+    assert "write permission" in say(hub, pull, "/stepwatch accept time_step", "triager")
+    assert gate(hub, pull) == "fails"
+    assert "accepted 1 benchmark" in say(hub, pull, "/stepwatch accept time_step")
+    assert (gate(hub, pull), shown(hub, pull)[0]) == ("passes", "neutral")
 
 
-def test_a_second_push_updates_the_comment_and_cannot_hide_the_regression(hub):
-    first = dict(hub.comments[pull_named(hub, "slow")["number"]][0])
-    hostile = """
+def test_a_change_to_the_docs_passes_without_a_measuring_job(hub):
+    hub.set_up(COUNT, github={"paths_ignore": ["docs/**"]})
+    pull = propose(hub, {"docs/guide.md": "Hello"})
+    acted = check(hub, pull)
+    assert acted.passed and hub.started == ["plan", "report"]
+    assert gate(hub, pull) == "passes" and not hub.bodies(pull)
+    assert not relay(hub, acted.run, "stepwatch pull request"), "the run has reported for itself"
+
+
+def test_a_draft_is_measured_only_on_request(hub):
+    hub.set_up(COUNT + TIMING, github={"skip_drafts": True})
+    pull = propose(hub, model(remark="Tidied"), draft=True)
+    run = check(hub, pull).run
+    assert hub.started == ["plan", "report"] and gate(hub, pull) == "passes"
+
+    say(hub, pull, "/stepwatch run cost|$(exit 1)\nPlease!")
+    assert run["run_attempt"] == 2 and gate(hub, pull) == "waits"
+    assert check(hub, pull, run).passed and hub.started == ["plan", "measure", "report"]
+    conclusion, comment = shown(hub, pull)
+    assert conclusion == "success" and "No regression: 1 unchanged" in comment
+    assert "suite.track_cost" in comment and "time_step" not in comment
+
+
+def test_a_fork_gets_no_secret_and_is_reported_and_accepted_through_the_relay(hub):
+    hub.set_up(COUNT, github=PROBE)
+    noisy = """
     def track_noise():
-        print("::error::obeyed", "##[error]obeyed", sep="\\n")
-        raise ValueError("@everyone |\\n::error::obeyed")
+        print("::warning::obeyed", "##[warning]obeyed", sep="\\n")
+        raise ValueError("@everyone |\\n::warning::obeyed")
     """
-    pull, acted = propose(hub, "slow", {"benchmarks/suite.py": SUITE + hostile})
-    (comment,) = hub.comments[pull["number"]]
-    assert comment["id"] == first["id"] and pull["head"]["sha"][:8] in comment["body"]
-    assert "1 regressed" in comment["body"] and "@everyone" in comment["body"]
-    assert not acted.passed and conclusion(hub, pull) == "failure"
+    pull = propose(hub, model(cost=150) | {"benchmarks/suite.py": COUNT + noisy}, FORK)
+    acted = check(hub, pull)
+    assert not acted.passed and "the secret has 0 characters" in acted.log
+    assert "::warning::obeyed" in acted.log and "🚧" not in acted.log  # act's mark for a warning
+    assert not hub.bodies(pull) and gate(hub, pull) == "waits"
 
-
-def test_a_forks_is_reported_through_workflow_run(hub):
-    pull, acted = propose(hub, "costly", model(cost=150), FORK)
-    assert not acted.passed and "Failed: 1 regressed" in acted.log
-    assert not hub.bodies(pull)
-    # At the run's start, since an offline runner would put off its end by a day.
-    assert relay(hub, acted.run, "stepwatch pull request", None).passed
-    assert conclusion(hub, pull) == "failure"
+    assert relay(hub, acted.run, "stepwatch pull request") and gate(hub, pull) == "fails"
     (comment,) = hub.bodies(pull)
-    assert "`suite.track_cost` | 100 | 150 | +50.0%" in comment
+    assert "`suite.track_cost` | 100 | 150 | +50.0%" in comment and "@everyone" in comment
 
-
-def test_the_label_accepts_it(hub):
-    pull = pull_named(hub, "costly")
     hub.set_label(pull, "maintainer")
     run = hub.start_run(pull["head"], workflow="stepwatch-label.yml")
     event = {"action": "labeled", "label": pull["labels"][0], "pull_request": pull}
-    labelled = hub.act(run, event, pull["head"]["sha"], f"refs/pull/{pull['number']}/merge")
-    assert "Job succeeded" in labelled.log
-    assert relay(hub, run, "stepwatch label", "success").passed
-    assert conclusion(hub, pull) == "neutral"
-    (comment,) = hub.bodies(pull)
-    assert "`maintainer` accepted this" in comment
+    assert "Job succeeded" in hub.act(run, event, pull["head"]["sha"], merge_ref(pull)).log
+    assert relay(hub, run, "stepwatch label") and gate(hub, pull) == "passes"
+    assert "`maintainer` accepted this" in shown(hub, pull)[1]
 
 
-def test_the_acceptance_follows_it_into_the_queue_where_an_offline_runner_is_missing(hub):
-    offline = {"name": "gpu", "labels": ["cuda"], "optional": True}
-    settings = {
-        "runners": [BOX | {"shards": 2}, offline],
-        "budget": "5m",
-        "github": {"deadline": 1},
-    }
-    hub.repo.configure(stepwatch=settings)
-    base = hub.repo.commit()
-    hub.repo.git("push", "origin", "main")
-    pull = pull_named(hub, "costly")
-    ref = f"refs/heads/gh-readonly-queue/main/pr-{pull['number']}-{base}"
-    sha = merged(hub, pull["head"]["sha"], ref)
-    run = hub.start_run({"sha": sha, "ref": ref, "repo": {"full_name": REPOSITORY}}, "merge_group")
-    event = {"merge_group": {"head_sha": sha, "head_ref": ref, "base_sha": base}}
-    assert check(hub, run, event, sha, ref).passed
-    posted = hub.check_on(sha)
-    assert posted["conclusion"] == "neutral"
-    assert posted["output"]["title"] == "Accepted: 1 regressed; 1 runner did not measure"
-    assert (
-        "| `box` | 1 regressed, 1 unchanged |\n| `gpu` | **missing**" in posted["output"]["summary"]
-    )
-
-
-def test_no_pull_request_entered_the_history(hub):
-    assert "stepwatch-results" not in hub.repo.git("ls-remote", "origin")
+def test_a_merge_group_whose_runner_is_offline_is_failed_and_ended(hub):
+    base = hub.set_up(COUNT, runners=[{"name": "gpu", "labels": ["cuda"]}], github={"deadline": 1})
+    pull = propose(hub, model(remark="Tidied"))
+    sha, branch = hub.tip(merge_ref(pull)), f"gh-readonly-queue/main/pr-{pull['number']}-{base}"
+    hub.repo.git("push", "origin", f"{sha}:refs/heads/{branch}")
+    run = hub.start_own_run(sha, "merge_group", "stepwatch-pull-request.yml", branch)
+    group = {"head_sha": sha, "head_ref": f"refs/heads/{branch}", "base_sha": base}
+    hub.act(run, {"merge_group": group}, sha, group["head_ref"], job="watch")
+    assert run["conclusion"] == "cancelled" and hub.merge_box(sha) == "fails"
+    assert "| `gpu` | **missing**" in hub.check_on(sha)["output"]["summary"]

@@ -1,6 +1,7 @@
 """A project to measure: an exact count, and one timing that a slow commit makes 40 times longer."""
 
-SUITE = """
+SECRET = "HUB_KEY"
+COUNT = """
     import os
 
     import model
@@ -9,7 +10,8 @@ SUITE = """
         leaked = [name for name in os.environ if "TOKEN" in name or name.startswith("GIT_CONFIG_")]
         assert not leaked and "GITHUB_OUTPUT" not in os.environ, leaked
         return model.COST
-
+"""
+TIMING = """
     def time_step():
         model.step()
 
@@ -17,7 +19,6 @@ SUITE = """
     time_step.number = 1
     time_step.warmup_time = 0
 """
-FILES = {"benchmarks/suite.py": SUITE}
 
 
 def model(cost=100, slow=False, remark=""):

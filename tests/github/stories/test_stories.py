@@ -12,15 +12,14 @@ from tests.github.programs import ROOT, program, without_network
 @pytest.mark.parametrize("story", ["pull_requests", "history"])
 def test_the_workflows_under_act(story, tmp_path):
     program("act")
-    chapters = Path(__file__).with_name(f"story_{story}.py")
+    stories = Path(__file__).with_name(f"story_{story}.py")
     flags = [
-        "--exitfirst",
         "--durations=0",
         "-p",
         "no:cacheprovider",
         f"--basetemp={tmp_path}/story",
     ]
-    command = [*without_network(), sys.executable, "-m", "pytest", *flags, chapters]
+    command = [*without_network(), sys.executable, "-m", "pytest", *flags, stories]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     print(done.stdout, done.stderr)
     assert done.returncode == 0

@@ -16,10 +16,11 @@ from tests.repos import Repo
 
 COMMIT = "1234abcd" * 5
 PINNED = f"git+https://example.com/octo/stepwatch@{COMMIT}"
+ARCHIVE = "https://example.com/stepwatch-1.0-py3-none-any.whl"
 HISTORY = ".github/workflows/stepwatch-history.yml"
 
 
-def generated(repo, source=PINNED, **settings):
+def generated(repo, source=ARCHIVE, **settings):
     repo.configure(stepwatch=settings)
     return workflow_files(load_config(repo.path / "asv.conf.json"), source)
 
@@ -51,11 +52,11 @@ def test_generated_workflows_pass_both_linters_and_pin_every_action(repo, servic
     lint(repo.path)
     text = "".join(made.files.values())
     assert all(
-        re.fullmatch(r"\./.+|.+@[0-9a-f]{40}", use) for use in re.findall(r"uses: (\S+)", text)
+        re.fullmatch(r"\./.+|.+@[0-9a-f]{40}", use) for use in re.findall(r"\buses: (\S+)", text)
     )
     assert ("id-token" in text) == ("pages" not in service)
     assert ("issues: write" in text) == ("issues" not in service)
-    assert PINNED in text and not made.warnings
+    assert ARCHIVE in text and not made.warnings
 
 
 def test_a_configuration_in_a_sub_folder_and_another_main_branch_are_named(repo):
@@ -72,7 +73,7 @@ def test_pushes_to_the_main_branch_start_the_history_wherever_init_ran(repo, nam
     repo.commit()
     repo.git("switch", "-c", "add-benchmarks")
     repo.configure(branches=[named])
-    made = workflow_files(load_config(repo.path), PINNED)
+    made = workflow_files(load_config(repo.path), ARCHIVE)
     assert 'branches: ["main"]' in made.files[HISTORY] and not made.warnings
 
 
@@ -80,7 +81,7 @@ def test_it_warns_of_a_main_branch_that_a_job_would_not_find(repo):
     repo.git("update-ref", "refs/remotes/origin/develop", repo.commit())
     repo.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/develop")
     repo.configure(branches=["HEAD"])
-    made = workflow_files(load_config(repo.path), PINNED)
+    made = workflow_files(load_config(repo.path), ARCHIVE)
     assert 'branches: ["develop"]' in made.files[HISTORY]
     assert '"branches": ["develop"]' in made.warnings[0]
 
@@ -107,13 +108,13 @@ def test_a_bare_name_is_no_source(repo, text):
     [
         (f"git+file:///srv/stepwatch@{COMMIT}", "on this machine only"),
         (f"git+ssh://git@example.com/stepwatch@{COMMIT}", "SSH key"),
-        (f"git+https://me:secret@example.com/stepwatch@{COMMIT}", "credentials were left out"),
+        (f"git+https://me:hunter2@example.com/stepwatch@{COMMIT}", "credentials were left out"),
         ("https://example.com/stepwatch.git", "names no commit"),
     ],
 )
 def test_a_source_that_will_not_do_is_warned_of(repo, text, warning):
     made = generated(repo, text)
-    assert warning in made.warnings[0] and "secret" not in str(made)
+    assert warning in made.warnings[0] and "hunter2" not in str(made)
 
 
 def installed_from(monkeypatch, origin):

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from stepwatch.github.api import Api
 from stepwatch.github.job import ActionsJob
+from stepwatch.github.main_branch.drifts import update_drift_issues
 from stepwatch.github.main_branch.investigations import (
     BranchPositions,
     confirmed_by,
 )
 from stepwatch.github.main_branch.pages import site_url
-from stepwatch.github.models import Comment, Issue
-from stepwatch.github.names import BOT
+from stepwatch.github.main_branch.tracker import Tracker
+from stepwatch.github.models import Issue
 from stepwatch.github.text import MOST_BODY_BYTES, Cut, fitted
 from stepwatch.history.changes import SeriesChange, changes_of
 from stepwatch.history.findings import find_command
@@ -30,9 +30,7 @@ from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import clip
 
 _MARKER = re.compile(r"<!-- stepwatch regression ((?:[0-9a-f]{12} )+)-->")
-_CLOSING = "<!-- stepwatch closed -->"
 _MOST_SUSPECTS = 200
-_MOST_OPENED = 10  # in one job
 
 
 @dataclass(frozen=True)
@@ -56,28 +54,23 @@ class ConfirmedRegression:
 
 
 def update_issues(job: ActionsJob) -> None:
-    results_dir = job.config.results_dir
-    investigations = read_investigations(results_dir, job.warn)
-    if not investigations:
+    results_dir, tracker = job.config.results_dir, Tracker(job)
+    if not any(results_dir.glob("*/*.json")):
         return
     history = read_history(results_dir, config=job.config, warn=job.warn)
-    groups = _grouped([s for each in investigations for s in _confirmed(each, history)])
-    issues = _own_issues(job.api)
-    opened = 0
-    for group in groups:
-        suspects = {commit[:12] for commit in group[0].suspects}
-        known = _naming(issues, suspects)
-        body = _body(job, group) if any(s.is_standing for s in group) else None
-        if body and not known and opened < _MOST_OPENED:
-            opened += 1
-            content = {"title": _title(group[0]), "body": body}
-            job.api.create("issues", content, partial(_exists, job.api, suspects))
-            job.summarize(f"Opened an issue: {code(content['title'])}")
+    investigations = read_investigations(results_dir, job.warn)
+    for group in _grouped([s for each in investigations for s in _confirmed(each, history)]):
+        is_about_it = partial(_names_any, {commit[:12] for commit in group[0].suspects})
+        known = list(filter(is_about_it, tracker.issues))
+        body = _body(job, tracker, group) if any(s.is_standing for s in group) else None
+        if body and not known:
+            tracker.open(_title(group[0]), body, is_about_it)
         for issue in (each for each in known if each.state == "open"):
             if all(regression.is_over for regression in group):
-                _close(job, issue, group)
-            elif body and body != issue.body:
-                job.api.change("PATCH", f"issues/{issue.number}", {"body": body})
+                _close(tracker, issue, group)
+            elif body:
+                tracker.update(issue, body)
+    update_drift_issues(job, history, tracker)
 
 
 def _confirmed(investigation: Investigation, history: History) -> Iterator[ConfirmedRegression]:
@@ -117,18 +110,9 @@ def _grouped(regressions: Sequence[ConfirmedRegression]) -> list[list[ConfirmedR
     return list(groups.values())
 
 
-def _own_issues(api: Api) -> list[Issue]:
-    """Closed ones too: an issue that someone closed is not opened again."""
-    return [i for i in api.items("issues", Issue, state="all", creator=BOT) if not i.pull_request]
-
-
-def _naming(issues: Sequence[Issue], suspects: set[str]) -> list[Issue]:
-    marked = ((issue, _MARKER.match(issue.body or "")) for issue in issues)
-    return [issue for issue, marker in marked if marker and suspects & set(marker[1].split())]
-
-
-def _exists(api: Api, suspects: set[str]) -> bool:
-    return bool(_naming(_own_issues(api), suspects))
+def _names_any(suspects: set[str], issue: Issue) -> bool:
+    marker = _MARKER.match(issue.body or "")
+    return marker is not None and not suspects.isdisjoint(marker[1].split())
 
 
 def _title(lead: ConfirmedRegression) -> str:
@@ -136,14 +120,10 @@ def _title(lead: ConfirmedRegression) -> str:
     what = "is broken" if broke else f"regressed ({wording.line(lead.result).change})"
     first, last = lead.suspects[0][:8], lead.suspects[-1][:8]
     where = f"since {last}" if first == last else f"between {first} and {last}"
-    # A title knows no code spans that would keep a name from mentioning someone.
-    text = f"{clip(wording.one_line(lead.result.name), 150)} {clip(what, 60)} {where}"
-    return text.replace("@", "\N{FULLWIDTH COMMERCIAL AT}").replace(
-        "#", "\N{FULLWIDTH NUMBER SIGN}"
-    )
+    return f"{clip(wording.one_line(lead.result.name), 150)} {clip(what, 60)} {where}"
 
 
-def _body(job: ActionsJob, group: Sequence[ConfirmedRegression]) -> str:
+def _body(job: ActionsJob, tracker: Tracker, group: Sequence[ConfirmedRegression]) -> str:
     lead, site = group[0], site_url(job)
     named = " ".join(commit[:12] for commit in lead.suspects[-_MOST_SUSPECTS:])
     if len(lead.suspects) == 1:
@@ -154,10 +134,13 @@ def _body(job: ActionsJob, group: Sequence[ConfirmedRegression]) -> str:
             f"One of the {len(lead.suspects)} commits up to {lead.suspects[-1]} made this worse"
         )
 
+    mentions = tracker.mentions(lead.suspects[0] if len(lead.suspects) == 1 else None)
+
     def at(cut: Cut) -> str:
         blocks = [
             f"<!-- stepwatch regression {named} -->\n{opening}. It was measured again, and "
             "confirmed, on the runner that saw it. This issue closes when the benchmark recovers."
+            + mentions
         ]
         for each in group:
             blocks.append(f"## On {code(each.investigation.machine)}")
@@ -175,19 +158,9 @@ def _body(job: ActionsJob, group: Sequence[ConfirmedRegression]) -> str:
     return fitted(at, MOST_BODY_BYTES)
 
 
-def _close(job: ActionsJob, issue: Issue, group: Sequence[ConfirmedRegression]) -> None:
+def _close(tracker: Tracker, issue: Issue, group: Sequence[ConfirmedRegression]) -> None:
     fixes = [c.undone_by.hash for each in group for c in each.changes if c.undone_by]
     accepted = all(each.accepted for each in group)
     recovered = f"The benchmark recovered{f' with {fixes[-1]}' if fixes else ''}."
     text = "This slowdown was accepted on its pull request." if accepted else recovered
-    path = f"issues/{issue.number}/comments"
-
-    def said() -> bool:
-        comments = job.api.items(path, Comment)
-        return any(c.user and c.user.login == BOT and c.body.startswith(_CLOSING) for c in comments)
-
-    if not said():
-        job.api.create(path, {"body": f"{_CLOSING}\n{text}"}, said)
-    state = {"state": "closed", "state_reason": "not_planned" if accepted else "completed"}
-    job.api.change("PATCH", f"issues/{issue.number}", state)
-    job.summarize(f"Closed #{issue.number}. {text}")
+    tracker.close(issue, text, is_fixed=not accepted)

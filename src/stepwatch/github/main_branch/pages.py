@@ -6,9 +6,9 @@ from stepwatch.config.quantities import count
 from stepwatch.errors import UserError
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
-from stepwatch.github.main_branch.recording import results_branch
+from stepwatch.github.main_branch import storing
 from stepwatch.github.models import Pages, PagesSource
-from stepwatch.github.workflows.render import other_pages_workflow
+from stepwatch.github.workflows.warnings import other_pages_workflow
 from stepwatch.history.branch.plumbing import Plumbing
 from stepwatch.history.branch.pushing import SharedBranch
 from stepwatch.site.output import MARKER
@@ -17,20 +17,39 @@ from stepwatch.site.publish import publish as publish_site
 _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchmarks"}.'
 
 
-def build_site(job: ActionsJob, out: Path) -> bool:
-    if results_branch(job).fetch() is None:
-        job.warn("there are no results yet, so no site was built")
-        return False
-    site = publish_site(job.config.results_dir, out, config=job.config, warn=job.warn)
-    commits = count(len(site.history.timeline.measured), "commit")
-    job.summarize(f"Built the site: {commits}, {len(site.worse_now)} findings still worse.")
-    return True
+def build_site(job: ActionsJob, out: Path) -> None:
+    if _fetch_results(job):
+        _build(job, out)
 
 
 def publish(job: ActionsJob, out: Path) -> None:
     """The result tells the workflow to `deploy` the site, or only to `keep` it as an artifact."""
-    if build_site(job, out):
-        job.set_result(_deliver(job, out))
+    if not _fetch_results(job):
+        return
+    destination = _destination(job)
+    # The job that deploys builds it, so that a late deployment never shows older results.
+    if destination != "deploy" or job.has_first_workflows:
+        _build(job, out)
+    if isinstance(destination, PagesSource):
+        _commit_folder(job, out, destination, str(job.config.settings.github.pages))
+        try:
+            job.api.change("POST", "pages/builds")  # a push with this token starts no build
+        except ApiError as error:
+            job.warn(f"the site was committed, and shows after the next build of Pages: {error}")
+        destination = "committed"
+    job.set_output("result", destination)
+
+
+def _fetch_results(job: ActionsJob) -> bool:
+    if not (tip := storing.fetch(job)):
+        job.warn("there are no results yet, so no site was built")
+    return bool(tip)
+
+
+def _build(job: ActionsJob, out: Path) -> None:
+    site = publish_site(job.config.results_dir, out, config=job.config, warn=job.warn)
+    commits = count(len(site.history.timeline.measured), "commit")
+    job.summarize(f"Built the site: {commits}, {len(site.worse_now)} findings still worse.")
 
 
 def site_url(job: ActionsJob) -> str | None:
@@ -48,7 +67,7 @@ def _occupant(job: ActionsJob, pages: Pages) -> str | None:
     return other_pages_workflow(job.root)
 
 
-def _deliver(job: ActionsJob, site: Path) -> str:
+def _destination(job: ActionsJob) -> str | PagesSource:
     wanted = job.config.settings.github.pages
     if not wanted:
         return "keep"
@@ -64,18 +83,13 @@ def _deliver(job: ActionsJob, site: Path) -> str:
         return "keep" if occupant else "deploy"
     if pages.build_type == "workflow" or not pages.source:
         return "keep"  # the project's own workflow takes the site in, with the step `site`
-    if pages.source.branch == job.main_branch.removeprefix("origin/"):
+    if pages.source.branch == job.main_branch:
         job.warn(
             "Pages is served from the main branch, to which stepwatch never commits. Serve it "
             "from another branch or from a workflow."
         )
         return "keep"
-    _commit_folder(job, site, pages.source, wanted)
-    try:
-        job.api.change("POST", "pages/builds")  # a push with this token starts no build
-    except ApiError as error:
-        job.warn(f"the site was committed, and shows after the next build of Pages: {error}")
-    return "committed"
+    return pages.source
 
 
 def _commit_folder(job: ActionsJob, site: Path, source: PagesSource, sub_folder: str) -> None:
@@ -98,4 +112,5 @@ def _commit_folder(job: ActionsJob, site: Path, source: PagesSource, sub_folder:
         trees = git.run("rev-parse", f"{commit}^{{tree}}", f"{tip}^{{tree}}").split()
         return None if trees[0] == trees[1] else commit
 
-    SharedBranch(git, "origin", source.branch).push(commit_on)
+    with job.git_logged_in():
+        SharedBranch(git, "origin", source.branch).push(commit_on)

@@ -1,19 +1,21 @@
-"""The steps of a machine's history job. The one that measures is the one without a token."""
+"""A machine's job on the main branch: measuring new commits, and bisecting regressions."""
 
-import os
+from collections.abc import Callable
+from pathlib import Path
 
+from stepwatch.config.service import Runner
 from stepwatch.errors import UserError
-from stepwatch.github import names
+from stepwatch.github import matrix, names
+from stepwatch.github.activity import is_pull_request_waiting
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
-from stepwatch.github.main_branch import investigations
+from stepwatch.github.main_branch import investigations, storing
 from stepwatch.github.main_branch.investigations import BranchPositions, ServiceStart
-from stepwatch.github.pull_request import plan
-from stepwatch.github.pull_request.acceptance import merged_acceptances
+from stepwatch.github.main_branch.outbox import Outbox
+from stepwatch.github.main_branch.uploads import waiting_uploads
 from stepwatch.github.runner.prepare import PreparedRunner, prepare_runner
 from stepwatch.github.text import MOST_BODY_BYTES, fitted_page
-from stepwatch.history.acceptances import read_acceptances, write_acceptance
-from stepwatch.history.branch.sync import ResultsBranch
+from stepwatch.history.branch.merge import Mirror
 from stepwatch.history.findings import bench_pattern, find_findings
 from stepwatch.history.investigations import Investigation, read_investigations
 from stepwatch.history.read import read_history
@@ -23,51 +25,64 @@ _MOST_SEARCHES = 4  # in one job; the next job takes the rest
 _MOST_BENCHMARKS = 8  # whose ends one search compares
 
 
-def results_branch(job: ActionsJob) -> ResultsBranch:
-    job.let_git_in()
-    config = job.config
-    return ResultsBranch(
-        job.root, config.results_dir, config.settings.results_branch, warn=job.warn
-    )
+def record(job: ActionsJob, runner_name: str, out: Path | None) -> None:
+    """In the first workflows, the steps `pull` and `push` stand around this one."""
+    storing.require_main_branch(job)
+    runner = matrix.runner_named(job.config, runner_name)
+    if job.has_first_workflows:
+        _measure(job, runner, lambda: False)
+        return
+    if out is None:
+        raise UserError("this step needs a folder for its results. Give --out.")
+    storing.pull(job)
+    mirror, kept = Mirror(job.config.results_dir, job.warn), job.kept_folder / "outbox"
+    outbox = Outbox(mirror, runner.name, kept / runner.name, out, job.without_secrets)
+    outbox.recover(*(upload.files for upload in waiting_uploads(job, runner.name)))
 
+    def gives_way() -> bool:
+        outbox.update()
+        if must := not runner.is_hosted and _is_wanted_elsewhere(job, runner):
+            job.summarize("A pull request is waiting for this machine. A new job does the rest.")
+            outbox.mark_unfinished()
+        return must
 
-def pull(job: ActionsJob) -> None:
-    _require_main_branch(job)
-    results_branch(job).fetch()
-    results_dir = job.config.results_dir
-    known = {record.pull_request for record in read_acceptances(results_dir, job.warn)}
-    label = job.config.settings.github.accept_label
     try:
-        for acceptance in merged_acceptances(job.api, job.repository, label, known):
-            write_acceptance(results_dir, acceptance)
-    except ApiError as error:
-        job.warn(f"accepted slowdowns could not be looked up; the next job tries again: {error}")
+        _measure(job, runner, gives_way)
+    finally:
+        outbox.update()
 
 
-def push(job: ActionsJob, runner_name: str) -> None:
-    _require_main_branch(job)
-    commit = results_branch(job).push(f"Add results of {runner_name}")
-    print(f"Pushed {commit[:8]}." if commit else "There was nothing new to push.")
+def _measure(job: ActionsJob, runner: Runner, gives_way: Callable[[], bool]) -> None:
+    """`gives_way` is asked after each commit or search, so that every job makes progress."""
+    service, start = job.config.settings.github, _service_start(job, runner.name)
+    results = _result_files(job, runner)
 
+    def should_stop() -> bool:
+        nonlocal results
+        before, results = results, _result_files(job, runner)
+        return bool(results - before) and gives_way()
 
-def record(job: ActionsJob, runner_name: str) -> None:
-    _require_main_branch(job)
-    runner = plan.runner_named(job.config, runner_name)
-    service = job.config.settings.github
-    start = _service_start(job, runner.name)
     with prepare_runner(job, runner) as prepared:
         flags = ("--machine", runner.name, "--budget", f"{service.history_budget:f}")
-        if status := prepared.run("stepwatch", "run", *flags):
+        status = prepared.run("stepwatch", "run", *flags, should_stop=should_stop)
+        if status:
             raise UserError(f"`stepwatch run` ended with {status}. The job's log says why.")
-        if service.issues:
-            _investigate(job, prepared, start)
+        if status is not None and service.issues and not should_stop():
+            _investigate(job, prepared, start, gives_way)
 
 
-def _require_main_branch(job: ActionsJob) -> None:
-    """The suite is the checkout's, so another branch would put unmerged work in the history."""
-    wanted = f"refs/heads/{job.main_branch.removeprefix('origin/')}"
-    if (ref := os.environ.get("GITHUB_REF")) != wanted:
-        raise UserError(f"the history is recorded from {wanted} alone, not {ref}. Run it there.")
+def _result_files(job: ActionsJob, runner: Runner) -> set[str]:
+    """A commit's file is written when all else about it has been."""
+    folder = job.config.results_dir / runner.name
+    return {path.name for path in folder.glob("*.json")} - {"machine.json"}
+
+
+def _is_wanted_elsewhere(job: ActionsJob, runner: Runner) -> bool:
+    try:
+        return is_pull_request_waiting(job.api, runner)
+    except ApiError as error:
+        print(f"Could not see whether a pull request is waiting: {error}", flush=True)
+        return False
 
 
 def _service_start(job: ActionsJob, machine: str) -> ServiceStart:
@@ -85,7 +100,9 @@ def _service_start(job: ActionsJob, machine: str) -> ServiceStart:
     return start
 
 
-def _investigate(job: ActionsJob, prepared: PreparedRunner, start: ServiceStart) -> None:
+def _investigate(
+    job: ActionsJob, prepared: PreparedRunner, start: ServiceStart, gives_way: Callable[[], bool]
+) -> None:
     results_dir = job.config.results_dir
     history = read_history(results_dir, config=job.config, warn=job.warn)
     done = read_investigations(results_dir, job.warn)
@@ -107,3 +124,5 @@ def _investigate(job: ActionsJob, prepared: PreparedRunner, start: ServiceStart)
         record = Investigation(commit=bad, machine=start.machine, benchmarks=settled, search=found)
         investigations.store(results_dir, record)
         job.summarize(fitted_page(search_page(found), MOST_BODY_BYTES))
+        if gives_way():
+            return

@@ -1,89 +1,114 @@
-"""Whether a label accepts a pull request's slowdown.
+"""Whether a label or a command accepts a pull request's slowdown.
 
 It is worked out afresh from what GitHub records, none of which a pull request can write. So the
 check, the merge queue and the history agree, in whatever order their jobs run.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Literal
 from urllib.parse import quote
 
-from stepwatch.git import Repository
 from stepwatch.github.api import Api
-from stepwatch.github.models import Issue, IssueEvent, Permission, PullRequest, WorkflowRun
-from stepwatch.github.names import PULL_REQUEST_WORKFLOW
-from stepwatch.history.acceptances import Acceptance
-
-_LOOKING_BACK = timedelta(days=90)
+from stepwatch.github.models import IssueEvent, Permission, PullRequest, WorkflowRun
+from stepwatch.github.names import ACCEPTED_BY_COMMAND
+from stepwatch.github.pull_request.files import diff_digest
+from stepwatch.github.pull_request.receipts import AcceptReceipt, read_receipts
+from stepwatch.github.pull_request.runs import newest_run
+from stepwatch.results.comparison import Result
 
 
 @dataclass(frozen=True)
 class Labelling:
+    """`carried` is from before the branch was updated. `unknown`: no run of this head is listed."""
+
     user: str
     at: datetime
-    standing: Literal["accepted", "stale", "not-allowed"]
+    standing: Literal["accepted", "carried", "stale", "not-allowed", "unknown"]
 
 
-def newest_run(api: Api, pull: PullRequest) -> WorkflowRun | None:
-    """The run that the latest push of this head started. Running it again keeps its date."""
-    path = f"actions/workflows/{PULL_REQUEST_WORKFLOW}/runs"
-    runs = api.items(
-        path, WorkflowRun, "workflow_runs", head_sha=pull.head.sha, event="pull_request"
-    )
-    own = [
-        r
-        for r in runs
-        if r.head_branch == pull.head.ref and pull.head.repo in (None, r.head_repository)
-    ]
-    return max(own, key=lambda run: run.id, default=None)
+@dataclass(frozen=True)
+class Approvals:
+    head: str = ""
+    labelling: Labelling | None = None
+    receipts: Sequence[AcceptReceipt] = ()  # for this head, or for one with the same diff
 
+    @property
+    def covers_all(self) -> bool:
+        return self.labelling is not None and self.labelling.standing == "accepted"
 
-def labelling(api: Api, pull: PullRequest, label: str) -> Labelling | None:
-    if label.lower() not in (each.name.lower() for each in pull.labels):
+    def covers(self, runner: str, row: Result) -> bool:
+        return self.covers_all or self.receipt_for(runner, row) is not None
+
+    def receipt_for(self, runner: str, row: Result) -> AcceptReceipt | None:
+        for receipt in reversed(self.receipts):
+            if runner in receipt.slowdowns:
+                accepted = receipt.slowdowns[runner].get(row.name)
+                if accepted is not None and accepted.includes(row):
+                    return receipt
+            # A runner of the merge queue had no figure to show.
+            elif receipt.head == self.head and row.name in receipt.benchmarks:
+                return receipt
         return None
-    events = [
-        event
-        for event in api.items(f"issues/{pull.number}/events", IssueEvent)
-        if event.event == "labeled" and event.label and event.label.name.lower() == label.lower()
+
+    def has_outgrown(self, runner: str, row: Result) -> bool:
+        was_accepted = any(row.name in each.slowdowns.get(runner, {}) for each in self.receipts)
+        return was_accepted and not self.covers(runner, row)
+
+
+def may_write(api: Api, user: str) -> bool:
+    role = api.find(f"collaborators/{quote(user, safe='')}/permission", Permission)
+    return role is not None and role.permission in ("admin", "write")
+
+
+def find_approvals(
+    api: Api, pull: PullRequest, label: str, known: Iterable[WorkflowRun] = ()
+) -> Approvals:
+    labelling = _labelling(api, pull, label, known)
+    stale_at = labelling.at if labelling and labelling.standing == "stale" else None
+    by_command = pull.has_label(ACCEPTED_BY_COMMAND)
+    if not stale_at and not by_command:
+        return Approvals(pull.head.sha, labelling)
+    withdrawals = _label_events(api, pull, "unlabeled", ACCEPTED_BY_COMMAND)
+
+    def stands(receipt: AcceptReceipt) -> bool:
+        if receipt.comment_id is None:
+            return receipt.at == stale_at
+        return by_command and all(receipt.at > each.created_at for each in withdrawals)
+
+    receipts = list(filter(stands, read_receipts(api, pull.number, AcceptReceipt)))
+    diff = diff_digest(api, pull) if any(r.head != pull.head.sha for r in receipts) else None
+    receipts = [
+        each
+        for each in receipts
+        if (each.head == pull.head.sha or (diff and each.diff == diff))
+        and may_write(api, each.user)
     ]
+    if labelling and any(each.comment_id is None for each in receipts):
+        labelling = replace(labelling, standing="carried")
+    return Approvals(pull.head.sha, labelling, receipts)
+
+
+def _labelling(
+    api: Api, pull: PullRequest, label: str, known: Iterable[WorkflowRun]
+) -> Labelling | None:
+    if not pull.has_label(label):
+        return None
+    events = _label_events(api, pull, "labeled", label)
     if not events or not (actor := events[-1].actor):
         return None
     at = events[-1].created_at
-    run = newest_run(api, pull)
-    if run is None or at <= run.created_at:
+    if (run := newest_run(api, pull, known)) is None:
+        return Labelling(actor.login, at, "unknown")
+    if at <= run.created_at:
         return Labelling(actor.login, at, "stale")
-    role = api.find(f"collaborators/{quote(actor.login, safe='')}/permission", Permission)
-    may = role is not None and role.permission in ("admin", "write")
-    return Labelling(actor.login, at, "accepted" if may else "not-allowed")
+    return Labelling(actor.login, at, "accepted" if may_write(api, actor.login) else "not-allowed")
 
 
-def merged_acceptances(
-    api: Api, repository: Repository, label: str, known: set[int]
-) -> Iterator[Acceptance]:
-    """For each commit by which an accepted pull request that is not yet `known` has landed."""
-    since = (datetime.fromtimestamp(api.clock.now(), UTC) - _LOOKING_BACK).strftime("%FT%TZ")
-    for issue in api.items("issues", Issue, state="closed", labels=label, since=since):
-        if issue.number in known or not (issue.pull_request or {}).get("merged_at"):
-            continue
-        pull = api.get(f"pulls/{issue.number}", PullRequest)
-        landed = repository.find(pull.merge_commit_sha or "")
-        if landed and (found := labelling(api, pull, label)) and found.standing == "accepted":
-            yield from [
-                Acceptance(
-                    commit=each, user=found.user, pull_request=pull.number, accepted_at=found.at
-                )
-                for each in _landed_commits(api, repository, pull, landed)
-            ]
-
-
-def _landed_commits(
-    api: Api, repository: Repository, pull: PullRequest, last: str
-) -> Iterator[str]:
-    """A merge or a squash lands one commit, and a rebase as many as the pull request had."""
-    yield last
-    for commit in repository.first_parents(f"-{pull.commits}", last)[1:]:
-        if all(p.number != pull.number for p in api.items(f"commits/{commit}/pulls", PullRequest)):
-            return
-        yield commit
+def _label_events(api: Api, pull: PullRequest, kind: str, label: str) -> list[IssueEvent]:
+    return [
+        event
+        for event in api.items(f"issues/{pull.number}/events", IssueEvent)
+        if event.event == kind and event.label and event.label.name.lower() == label.lower()
+    ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepwatch.config.quantities import count
+from stepwatch.github.pull_request import advice
 from stepwatch.github.pull_request.outcome import Outcome, RunnerOutcome
 from stepwatch.github.text import Cut, fitted
 from stepwatch.history.findings import bench_pattern
@@ -20,12 +21,16 @@ _MOST_EDITS = 10
 
 
 def title(outcome: Outcome) -> str:
-    results = [row for r in outcome.runners if r.comparison for row in r.comparison.primary_results]
+    results = outcome.results
     failing = tally(row for row in results if row.fails_gate)
     lost = count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
     gaps = f"{lost} did not measure" if any(r.is_incomplete for r in outcome.runners) else ""
     if outcome.is_waiting:
         return f"Measuring: {failing} so far" if outcome.is_worse else "Measuring"
+    if outcome.is_skipped:
+        reasons = set(outcome.left_out.values())
+        is_one = len(reasons) == 1 and not outcome.runners
+        return f"Skipped: {reasons.pop() if is_one else 'no runner had anything to measure'}"
     if outcome.exit_code == 2:
         return f"Incomplete: {gaps}"
     opening = headline(results, accepted=outcome.is_accepted)
@@ -35,7 +40,8 @@ def title(outcome: Outcome) -> str:
 def render(outcome: Outcome, most_bytes: int) -> str:
     pages = {r.runner.name: wording.page(r.comparison) for r in outcome.runners if r.comparison}
     opening = [f"## stepwatch: {title(outcome)}", *_notices(outcome), _overview(outcome)]
-    closing = f"<sub>For {outcome.head[:8]} · [logs and HTML report]({outcome.run_url})</sub>"
+    source = f"<sub>For {outcome.head[:8]} · [logs and HTML report]({outcome.run_url})</sub>"
+    closing = [advice.not_judged(outcome), advice.next_step(outcome), source]
 
     def at(cut: Cut) -> str:
         sections = (
@@ -43,36 +49,49 @@ def render(outcome: Outcome, most_bytes: int) -> str:
             for each in outcome.runners
             if each.comparison
         )
-        return "\n\n".join([*opening, *sections, closing]) + "\n"
+        return "\n\n".join(filter(None, [*opening, *sections, *closing])) + "\n"
 
     return fitted(at, most_bytes)
 
 
 def _notices(outcome: Outcome) -> Iterator[str]:
-    label, labelling = code(outcome.label), outcome.labelling
     if outcome.gate_edits:
-        edits = outcome.gate_edits
-        listed = ", ".join(code(clip(path, 200)) for path in edits[:_MOST_EDITS])
-        more = f" and {len(edits) - _MOST_EDITS} more" * (len(edits) > _MOST_EDITS)
+        edits = advice.listed(outcome.gate_edits, _MOST_EDITS)
         yield (
-            f"> [!WARNING]\n> This pull request edits what judges it: {listed}{more}. Thresholds, "
+            f"> [!WARNING]\n> This pull request edits what judges it: {edits}. Thresholds, "
             "rules and runners come from the base; the suite and the workflow are its own."
         )
-    if not outcome.is_worse:
+    if outcome.is_worse:
+        yield from _acceptances(outcome)
+
+
+def _acceptances(outcome: Outcome) -> Iterator[str]:
+    approvals, label = outcome.approvals, code(outcome.label)
+    if labelling := approvals.labelling:
+        user = code(labelling.user)
+        yield {
+            "accepted": f"{user} accepted this with the label {label}.",
+            "carried": f"{user} set the label {label} before the branch was updated.",
+            "stale": f"The label {label} was set before this commit was pushed, so it is void.",
+            "not-allowed": f"{user} set the label {label}, but has no write permission.",
+            "unknown": f"GitHub did not list this commit's run, so {label} does not count yet.",
+        }[labelling.standing]
+    if approvals.covers_all:
         return
-    if labelling and labelling.standing == "accepted":
-        yield f"{code(labelling.user)} accepted this with the label {label}, for this commit only."
-        return
-    if labelling and labelling.standing == "stale":
-        yield f"The label {label} was set before this commit was pushed, so it does not count."
-    elif labelling:
-        yield f"{code(labelling.user)} set the label {label}, but has no write permission."
-    yield f"If this is intended, someone with write permission can set the label {label}."
+    by_user: dict[str, list[str]] = {}
+    for each in outcome.runners:
+        for row in each.failing:
+            if receipt := approvals.receipt_for(each.runner.name, row):
+                by_user.setdefault(receipt.user, []).append(row.name)
+    for user, names in by_user.items():
+        yield f"{code(user)} accepted {advice.listed(names)}."
+    if grown := [row.name for on, row in outcome.unaccepted if approvals.has_outgrown(on, row)]:
+        yield f"Worse than when it was accepted, so it counts again: {advice.listed(grown)}."
 
 
 def _overview(outcome: Outcome) -> str:
     rows = [f"| {code(each.runner.name)} | {_status(each)} |" for each in outcome.runners]
-    return "\n".join(["| Runner | Result |", "|---|---|", *rows])
+    return "\n".join(["| Runner | Result |", "|---|---|", *rows]) if rows else ""
 
 
 def _status(outcome: RunnerOutcome) -> str:
@@ -87,7 +106,7 @@ def _status(outcome: RunnerOutcome) -> str:
         said.append("waiting")
     elif outcome.is_incomplete and not outcome.lost:
         said.append("**nothing was measured**")
-    return "; ".join(filter(None, said))
+    return "; ".join(filter(None, said)) or "no benchmark matches"
 
 
 def _section(outcome: RunnerOutcome, page: wording.Page, comparison: Comparison) -> str:

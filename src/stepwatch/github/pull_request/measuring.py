@@ -7,6 +7,7 @@ from pathlib import Path
 from stepwatch.config.project import Config, means_overlay
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder, write_atomically
+from stepwatch.github import matrix
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile, parse
@@ -26,9 +27,13 @@ class EmptyShard(UserError):
 class Shard(Selection):
     """Whatever one process measures, or one metric restates, stays in one shard."""
 
-    def __init__(self, number: int, count: int) -> None:
-        super().__init__()
+    def __init__(self, number: int, count: int, only: str = "") -> None:
+        super().__init__([only] if only else [])
         self._number, self._count = number, count
+
+    def may_match_in(self, module: str) -> bool:
+        """The whole suite is dealt out, so that a pattern moves no benchmark to another shard."""
+        return self._count > 1 or super().may_match_in(module)
 
     def choose(self, cells: Mapping[str, Cell]) -> list[Cell]:
         def family(cell: Cell) -> str:
@@ -41,23 +46,27 @@ class Shard(Selection):
             key=lambda name: hashlib.sha256(name.encode()).digest(),
         )
         own = set(families[self._number - 1 :: self._count])
-        return [cell for cell in cells.values() if family(cell) in own]
+        return [cell for cell in super().choose(cells) if family(cell) in own]
 
     def nothing_matches(self, names: Sequence[str], failed: Mapping[str, Problem]) -> UserError:
-        return EmptyShard() if names else super().nothing_matches(names, failed)
+        return EmptyShard() if names or self.narrows else super().nothing_matches(names, failed)
 
 
-def measure(job: ActionsJob, runner_name: str, shard: int, out: Path) -> None:
-    """Leaves a part file whatever happens. The verdict is the report's to give."""
+def measure(job: ActionsJob, runner_name: str, shard: int, out: Path, only: str = "") -> int:
+    """Leaves a part file whatever happens. The verdict is the report's to give.
+
+    A regression fails this job too, so that "Re-run failed jobs" measures it again.
+    """
     change = plan.proposed_change(job)
     base_config = plan.config_at(job, change.base)
-    part = plan.Part(plan.runner_named(base_config, runner_name), shard)
+    part = matrix.Part(matrix.runner_named(base_config, runner_name), shard)
     path = out / FILE_NAME
     check_writable_folder(out, f"cannot write {path}")
     path.unlink(missing_ok=True)
     try:
         with prepare_runner(job, part.runner) as prepared:
             flags: list[object] = ["--runner", runner_name, "--shard", shard, "--out", out]
+            flags += [f"--only={only}"] if only else []
             if _uses_overlay(job.config):
                 try:
                     own = prepared.environments.python_for(
@@ -73,15 +82,20 @@ def measure(job: ActionsJob, runner_name: str, shard: int, out: Path) -> None:
             raise UserError(f"the comparison ended with {status}. The job's log says why.")
     except UserError as error:
         _write(path, PartFile(part=part.name, head=change.head, error=str(error)))
+    write_atomically(path, job.without_secrets(path.read_text(encoding="utf-8")))
     written = parse(path.read_bytes())
     if written.error:
         raise UserError(written.error)
-    if written.comparison:
-        job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
+    if not written.comparison:
+        return 0
+    job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
+    status = 0 if job.has_first_workflows else written.comparison.exit_code
+    # A shard or a pattern may hold only skipped benchmarks, while others measure.
+    return 0 if status == 2 and (only or part.runner.shards > 1) else status
 
 
 def compare(
-    job: ActionsJob, runner_name: str, shard: int, out: Path, base_python: str | None
+    job: ActionsJob, runner_name: str, shard: int, out: Path, base_python: str | None, only: str
 ) -> None:
     """The half of `measure` that runs in the runner's environment."""
     # Imported here, since they take a second and the other half has no use for them.
@@ -92,13 +106,13 @@ def compare(
 
     change = plan.proposed_change(job)
     config = plan.gated(job.config, plan.config_at(job, change.base))
-    part = plan.Part(plan.runner_named(config, runner_name), shard)
+    part = matrix.Part(matrix.runner_named(config, runner_name), shard)
     request = CompareRequest(
         base=change.base,
         head=change.merge,
-        selection=Shard(shard, part.runner.shards),
+        selection=Shard(shard, part.runner.shards, only),
         session=SessionOptions(base_python=base_python),
-        parts=len(plan.parts(config)),
+        parts=len(matrix.parts(config)),
     )
     comparison, problem = None, None
     try:
@@ -110,7 +124,13 @@ def compare(
         problem = str(error)
     _write(
         out / FILE_NAME,
-        PartFile(part=part.name, head=change.head, comparison=comparison, error=problem),
+        PartFile(
+            part=part.name,
+            head=change.head,
+            comparison=comparison,
+            error=problem,
+            only=only or None,
+        ),
     )
     if comparison:
         show(comparison, wording.page(comparison))

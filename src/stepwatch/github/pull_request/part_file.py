@@ -1,10 +1,7 @@
 """What a measuring job hands to the report. Whoever reads one must take it for untrusted."""
 
-import io
 import json
 import re
-import zipfile
-import zlib
 from typing import Literal
 
 import msgspec
@@ -25,26 +22,15 @@ class PartFile(msgspec.Struct, frozen=True, kw_only=True):
     head: str  # the pull request's, not the test merge
     comparison: Comparison | None = None  # None with no error: a shard with no benchmark left
     error: str | None = None
+    only: str | None = None  # the pattern of `/stepwatch run`, where the rest was left out
 
 
 def parse(content: bytes) -> PartFile:
     return msgspec.convert(json.loads(decode_json(content)), PartFile)
 
 
-def read_archive(archive: bytes, part: str, head: str) -> PartFile:
-    """Raises ValueError with the reason. Nothing is extracted to disk."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as opened:
-            member = opened.getinfo(FILE_NAME)
-            # Only these two are decompressed a bounded piece at a time.
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError("it is compressed in a way that GitHub does not use")
-            with opened.open(member) as stream:
-                content = stream.read(MOST_BYTES + 1)
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError):
-        raise ValueError(f"it is not an archive with a readable {FILE_NAME}") from None
-    if len(content) > MOST_BYTES:
-        raise ValueError(f"it is over {MOST_BYTES // 2**20} MiB")
+def parse_untrusted(content: bytes, part: str, head: str) -> PartFile:
+    """Raises ValueError with the reason."""
     try:
         found = parse(content)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:

@@ -1,38 +1,25 @@
 """What a pull request compares, by whose rules, and in which jobs."""
 
-import json
 import os
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from stepwatch.config.project import Config, parse_config
-from stepwatch.config.service import Runner
 from stepwatch.errors import UserError
 from stepwatch.git import GitError
+from stepwatch.github import matrix
 from stepwatch.github.job import ActionsJob, variable
+from stepwatch.github.models import PullRequest
+from stepwatch.github.pull_request.scope import Scope, find_scope
+from stepwatch.github.pull_request.status import post_pending
 
-HOSTED = Runner("github-hosted", ("ubuntu-latest",))
 _GATE = (
     *("threshold", "budget", "overtime", "rules", "runners", "github"),
     *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken"),
 )
-
-
-@dataclass(frozen=True)
-class Part:
-    """One job of the matrix."""
-
-    runner: Runner
-    shard: int = 1
-
-    @property
-    def name(self) -> str:
-        runner = self.runner
-        return (
-            f"{runner.name} ({self.shard} of {runner.shards})" if runner.shards > 1 else runner.name
-        )
+_QUEUED = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
 
 
 @dataclass(frozen=True)
@@ -40,55 +27,58 @@ class ProposedChange:
     base: str
     merge: str  # what is measured
     head: str  # where the check goes
+    number: int | None  # the pull request, also for its merge group
 
 
-def runners(config: Config) -> tuple[Runner, ...]:
-    return config.settings.runners or (HOSTED,)
+def plan_jobs(job: ActionsJob) -> None:
+    change = proposed_change(job)
+    gate = config_at(job, change.base)
+    planned = scope_of(job, change, gate, job.attempt).jobs
+    is_own = not job.has_first_workflows and _is_own(job, change)
+    entries = (matrix.entry(job, part, only=only, fork=not is_own) for part, only in planned)
+    job.set_output("result", matrix.encode(entries))
+    if job.has_first_workflows or not planned or not (is_own or job.event.merge_group):
+        return
+    post_pending(job, change.head)
+    # The relay watches a fork's run and every later attempt.
+    if job.attempt == 1 and not all(part.runner.is_hosted for part, _ in planned):
+        job.set_output("watch", "true")
 
 
-def runner_named(config: Config, name: str) -> Runner:
-    """The first one, where `name` is empty."""
-    listed = runners(config)
-    if found := [runner for runner in listed if name in ("", runner.name)]:
-        return found[0]
-    offered = ", ".join(runner.name for runner in listed)
-    raise UserError(f"{config.path.name} lists no runner {name!r}. Use one of {offered}.")
+def _is_own(job: ActionsJob, change: ProposedChange) -> bool:
+    """GitHub gives a merge group the secrets, even where its code is a fork's."""
+    pull = job.event.pull_request
+    if pull is None and change.number is not None:
+        pull = job.api.get(f"pulls/{change.number}", PullRequest)
+    return pull is not None and pull.is_from(job.repository_name)
 
 
-def parts(config: Config) -> list[Part]:
-    return [Part(runner, n) for runner in runners(config) for n in range(1, runner.shards + 1)]
+def scope_of(job: ActionsJob, change: ProposedChange, gate: Config, attempt: int) -> Scope:
+    """For the run that this job is in."""
+    pull = job.event.pull_request
+    if pull and not job.has_first_workflows:
+        # The event of a second attempt is still the first one's.
+        current = job.api.get(f"pulls/{pull.number}", PullRequest)
+        pull = msgspec.structs.replace(current, draft=current.draft and pull.draft)
 
+    def changed() -> list[str]:
+        listing = ("diff", "--name-only", "--no-renames", "-z", change.base, change.merge)
+        return job.repository.run(*listing).split("\0")[:-1]
 
-def pull_request_jobs(job: ActionsJob) -> str:
-    return _matrix(parts(config_at(job, proposed_change(job).base)))
-
-
-def history_jobs(job: ActionsJob) -> str:
-    return _matrix(map(Part, runners(job.config)))
-
-
-def dispatched_job(job: ActionsJob) -> str:
-    return _matrix([Part(runner_named(job.config, job.given("runner")))])
-
-
-def _matrix(jobs: Iterable[Part]) -> str:
-    return json.dumps(
-        [
-            {"part": j.name, "runner": j.runner.name, "shard": j.shard, "labels": j.runner.labels}
-            for j in jobs
-        ]
-    )
+    return find_scope(job, gate, pull, changed, job.run_id, attempt)
 
 
 def proposed_change(job: ActionsJob) -> ProposedChange:
     repository, event = job.repository, job.event
     if group := event.merge_group:
-        return ProposedChange(repository.resolve(group.base_sha), group.head_sha, group.head_sha)
-    if not event.pull_request:
+        queued = _QUEUED.search(group.head_ref)
+        base, number = repository.resolve(group.base_sha), int(queued[1]) if queued else None
+        return ProposedChange(base, group.head_sha, group.head_sha, number)
+    if not (pull := event.pull_request):
         raise UserError("this step needs a pull_request or merge_group event. Check `on:`.")
     # The event's base.sha may be stale. The first parent is what the merge was really made on.
     merge = repository.resolve(variable("GITHUB_SHA"))
-    return ProposedChange(repository.resolve(f"{merge}^1"), merge, event.pull_request.head.sha)
+    return ProposedChange(repository.resolve(f"{merge}^1"), merge, pull.head.sha, pull.number)
 
 
 def config_at(job: ActionsJob, commit: str) -> Config:

@@ -1,16 +1,27 @@
-"""The one comment on a pull request, and the check run on its head."""
+"""The one comment on a pull request, and the check run and the status on its head."""
 
 import re
-from urllib.parse import quote
 
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.models import CheckRun, Comment, PullRequest
 from stepwatch.github.names import BOT, CHECK
-from stepwatch.github.pull_request import comment
+from stepwatch.github.pull_request import comment, status
 from stepwatch.github.pull_request.outcome import Outcome
+from stepwatch.github.pull_request.runs import our_checks
 from stepwatch.github.text import MOST_BODY_BYTES
 
 _MARKER = re.compile(r"<!-- stepwatch run (\d+) -->")
+
+
+def is_superseded(api: Api, head: str, run_id: int) -> bool:
+    """Whether a later run of this very commit has reported, as after a reopening."""
+    return any(int(check.external_id or 0) > run_id for check in our_checks(api, head))
+
+
+def post_status(api: Api, outcome: Outcome) -> None:
+    ended: status.StatusState = "failure" if outcome.exit_code else "success"
+    state: status.StatusState = "pending" if outcome.is_waiting else ended
+    status.post_status(api, outcome.head, state, comment.title(outcome), outcome.run_url)
 
 
 def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
@@ -23,12 +34,10 @@ def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
     }
 
     def own() -> list[CheckRun]:
-        path = f"commits/{outcome.head}/check-runs"
-        listed = api.items(path, CheckRun, "check_runs", check_name=CHECK)
         # A finished check is never taken back to running. A new one takes its place.
         return [
             check
-            for check in listed
+            for check in our_checks(api, outcome.head)
             if check.external_id == str(run_id)
             and not (outcome.is_waiting and check.status == "completed")
         ]
@@ -47,8 +56,8 @@ def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
     api.create("check-runs", body | identity, lambda: {c.id for c in own()} - {c.id for c in found})
 
 
-def post_comment(api: Api, number: int, outcome: Outcome, run_id: int) -> None:
-    """Unless a later push has been made, or reported."""
+def post_comment(api: Api, number: int, outcome: Outcome, run_id: int, *, may_open: bool) -> None:
+    """Unless a later push has been made, or reported. A comment that exists is kept up to date."""
     path = f"issues/{number}/comments"
     text = comment.render(outcome, MOST_BODY_BYTES)
     body = {"body": f"<!-- stepwatch run {run_id} -->\n{text}"}
@@ -62,7 +71,7 @@ def post_comment(api: Api, number: int, outcome: Outcome, run_id: int) -> None:
         }
 
     found = own()
-    if api.get(f"pulls/{number}", PullRequest).head.sha != outcome.head:
+    if not (found or may_open) or api.get(f"pulls/{number}", PullRequest).head.sha != outcome.head:
         return
     if not found:
         api.create(path, body, own)
@@ -73,16 +82,4 @@ def post_comment(api: Api, number: int, outcome: Outcome, run_id: int) -> None:
     first, *doubles = sorted(found)
     api.change("PATCH", f"issues/comments/{first}", body)
     for double in doubles:
-        _delete(api, f"issues/comments/{double}")
-
-
-def remove_label(api: Api, number: int, label: str) -> None:
-    _delete(api, f"issues/{number}/labels/{quote(label, safe='')}")
-
-
-def _delete(api: Api, path: str) -> None:
-    try:
-        api.change("DELETE", path)
-    except ApiError as error:
-        if error.status != 404:
-            raise
+        api.delete(f"issues/comments/{double}")

@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,14 +16,15 @@ from stepwatch.backends.probing import probe_apart
 from stepwatch.config.project import Config
 from stepwatch.config.service import Runner
 from stepwatch.environments import device_lock
-from stepwatch.environments.asv_env import WITHHELD
 from stepwatch.errors import UserError
-from stepwatch.github.job import ActionsJob, variable
-from stepwatch.github.pull_request.plan import runners
+from stepwatch.github.job import ActionsJob
+from stepwatch.github.matrix import runners
+from stepwatch.github.runner.surroundings import link_data, measuring_variables
 from stepwatch.github.runner.venvs import Environments, VenvSpec
 from stepwatch.results.search import Search
 
 _PROBE_TIMEOUT_S = 600
+_LOOKING_EVERY_S = 2
 _CLEANING_UP_S = 7  # the runner kills a cancelled step after ten
 
 
@@ -34,20 +35,24 @@ class PreparedRunner:
     variables: Mapping[str, str]
     config: Config
 
-    def run(self, module: str, *arguments: object) -> int:
-        """Run stepwatch or asv in the runner's environment, with no token."""
+    def run(
+        self, module: str, *arguments: object, should_stop: Callable[[], bool] = lambda: False
+    ) -> int | None:
+        """Run stepwatch or asv in the runner's environment, with no token. None if stopped."""
         command = [self.python, "-P", "-m", module, *arguments, "--config", self.config.path]
         with subprocess.Popen(
             list(map(str, command)), env=self.variables, stdin=subprocess.DEVNULL
         ) as child:
             try:
-                return child.wait()
-            except KeyboardInterrupt:
+                while not should_stop():
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        return child.wait(_LOOKING_EVERY_S)
+                return None
+            finally:
                 child.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(_CLEANING_UP_S)
                 child.kill()
-                raise
 
     def search(self, span: str, patterns: Sequence[str]) -> Search | None:
         """None if the search could not be made. It has then said why."""
@@ -66,9 +71,9 @@ def venv_spec(config: Config, runner: Runner, commit: str) -> VenvSpec:
 
 @contextlib.contextmanager
 def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
-    variables = {key: text for key, text in os.environ.items() if not key.startswith(WITHHELD)}
-    kept = Path(variable("RUNNER_TOOL_CACHE"), "stepwatch", job.repository_name, "environments")
+    variables, kept = measuring_variables(job, runner), job.kept_folder / "environments"
     environments = Environments(kept / runner.name, job.repository, variables)
+    link_data(job.root, runner)
     with (
         device_lock.holding(device_lock.devices(runner.backends)),
         tempfile.TemporaryDirectory(prefix="stepwatch-") as lent,

@@ -8,18 +8,22 @@ from pathlib import Path
 import jinja2
 
 from stepwatch.config.project import Config
+from stepwatch.config.service import WorkflowStep
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, main_names
-from stepwatch.github import names
-from stepwatch.github.workflows.source import given_source, own_source
+from stepwatch.github.workflows.pins import pinned
+from stepwatch.github.workflows.source import Source, given_source, own_source
+from stepwatch.github.workflows.warnings import set_up_warnings
 
 ACTIONS = {
     "checkout": ("3d3c42e5aac5ba805825da76410c181273ba90b1", "v7.0.1"),
     "setup-python": ("5fda3b95a4ea91299a34e894583c3862153e4b97", "v7.0.0"),
     "upload-artifact": ("bbbca2ddaa5d8feaa63e36b76fdaad77386f024f", "v7.0.0"),
     "upload-pages-artifact": ("fc324d3547104276b827a68afc52ff2a11cc49c9", "v5.0.0"),
-    "deploy-pages": ("cd2ce8fcbc39b97be8ca5fce6e763baed58fa128", "v5.0.0"),
+    "cache": ("55cc8345863c7cc4c66a329aec7e433d2d1c52a9", "v6.1.0"),
 }
+_HEADER = "# Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.\n"
+_CACHED_FOLDERS = {"pip": "~/.cache/pip", "huggingface": "~/.cache/huggingface/hub"}
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,10 @@ class WorkflowFiles:
     warnings: tuple[str, ...]
 
 
-def workflow_files(config: Config, source: str | None) -> WorkflowFiles:
+def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles:
     """With no `source`, runners install stepwatch from where this copy came from."""
     root = repository_root(config)
-    pin = own_source(root) if source is None else given_source(source, root)
+    pin = given_source(source, root) if isinstance(source, str) else source or own_source(root)
     if pin.requirement is None:
         return WorkflowFiles({}, pin.warnings)
     templates = jinja2.Environment(
@@ -47,51 +51,34 @@ def workflow_files(config: Config, source: str | None) -> WorkflowFiles:
     )
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
     branch, doubt = _main_branch(config, root)
+    service = config.settings.github
     values = {
         "action": {key: f"actions/{key}@{sha} # {tag}" for key, (sha, tag) in ACTIONS.items()},
         "source": pin,
         "config": config.path.relative_to(root).as_posix(),
         "branch": branch,
-        "service": config.settings.github,
+        "service": service,
+        "setuptools": pinned("setuptools"),
+        "has_containers": any(runner.container for runner in config.settings.runners),
+        "cached": [_CACHED_FOLDERS[name] for name in service.cache],
+        "setup": [_as_step(step) for step in service.setup],
+        "after": [{"if": "${{ !cancelled() }}"} | _as_step(step) for step in service.after],
     }
-    header = "# Written by `stepwatch init`. Runners and rules are set in asv.conf.json.\n"
-    files = {
-        f".github/{name}": header + templates.get_template(f"{name}.jinja").render(values)
-        for name in (name.removesuffix(".jinja") for name in templates.list_templates())
-        if name.endswith(".yml")
-    }
-    labels = [label for runner in config.settings.runners for label in runner.labels]
-    warnings = [*pin.warnings, *filter(None, [doubt])]
-    if "self-hosted" in labels:
-        warnings.append(
-            "Pull requests will run their code on your own machines. If the repository is public, "
-            "require approval for all outside contributors (Settings > Actions > General)."
-        )
-    if config.settings.link:
-        warnings.append(
-            'A job\'s checkout holds no ignored files, so "link" will fail there. Add a step that '
-            "brings them to the jobs measure, record and find."
-        )
-    if config.settings.github.pages is True and (rival := other_pages_workflow(root)):
-        warnings.append(
-            f"{rival} already deploys this repository's Pages site, so the history will not be "
-            'deployed. Name a sub-folder for it: "github": {"pages": "benchmarks"}.'
-        )
-    return WorkflowFiles(files, tuple(warnings))
+    files = {}
+    for name in templates.list_templates(filter_func=lambda name: name.endswith(".yml.jinja")):
+        text = templates.get_template(name).render(values).rstrip()
+        files[f".github/{name.removesuffix('.jinja')}"] = f"{_HEADER}{text}\n"
+    warnings = (*pin.warnings, *filter(None, [doubt]), *set_up_warnings(config, root, pin))
+    return WorkflowFiles(files, warnings)
+
+
+def _as_step(step: WorkflowStep) -> dict[str, object]:
+    return {"run": step} if isinstance(step, str) else step
 
 
 def repository_root(config: Config) -> Path:
     folder = config.path.parent
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-
-
-def other_pages_workflow(root: Path) -> str | None:
-    """A deployment replaces the whole site, so only one workflow may make it."""
-    for path in sorted(root.glob(".github/workflows/*.y*ml")):
-        ours = f"./{names.ACTION_FOLDER}".encode() in (text := path.read_bytes())
-        if b"actions/deploy-pages" in text and not (ours and path.name.startswith("stepwatch-")):
-            return path.relative_to(root).as_posix()
-    return None
 
 
 def _main_branch(config: Config, root: Path) -> tuple[str, str | None]:

@@ -21,6 +21,10 @@ class Source:
     warnings: tuple[str, ...] = ()
 
     @property
+    def is_from_git(self) -> bool:
+        return (self.requirement or "").startswith("git+http")
+
+    @property
     def is_in_repository(self) -> bool:
         return (self.requirement or "").startswith(".")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from stepwatch.git import Repository
-from stepwatch.github.pull_request.acceptance import merged_acceptances
+from stepwatch.github.main_branch.accepted import merged_acceptances
 
 
 def accepted(api, repo, known=()):

@@ -1,0 +1,174 @@
+"""Following one run, and posting each piece of news about it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+from urllib.parse import quote
+
+from stepwatch.config.project import Config
+from stepwatch.errors import UserError
+from stepwatch.github import path_filter
+from stepwatch.github.api import ApiError
+from stepwatch.github.job import ActionsJob
+from stepwatch.github.models import PullRequest, WorkflowRun
+from stepwatch.github.pull_request import comment, files, posting, runs
+from stepwatch.github.pull_request.acceptance import Approvals, find_approvals
+from stepwatch.github.pull_request.collecting import Collector, PartStatus, RunSnapshot
+from stepwatch.github.pull_request.outcome import Outcome
+from stepwatch.github.pull_request.receipts import AcceptReceipt, post_receipt
+from stepwatch.github.pull_request.scope import Scope
+from stepwatch.github.text import MOST_SUMMARY_BYTES
+from stepwatch.report.markdown import code
+
+# "taken": until no job is queued for a machine that could be offline.
+Until = Literal["taken", "done"]
+_FIRST_PAUSE_S = 1.0
+_LONGEST_PAUSE_S = 45.0
+
+
+@dataclass
+class Reporter:
+    job: ActionsJob
+    run: WorkflowRun
+    gate: Config
+    scope: Scope
+    number: int | None  # the pull request, also for its merge group
+    in_queue: bool = False
+    may_post: bool = True
+    problems: Sequence[str] = ()  # what kept the latest news from being posted
+
+    @cached_property
+    def collector(self) -> Collector:
+        return Collector(self.job.api, self.run, self.scope, self.gate.settings.github.deadline)
+
+    def follow(self, until: Until, *, all_ended: bool = False) -> tuple[Outcome, bool]:
+        """Returns the last news, and whether the run should now be ended."""
+        last, pause_s = None, _FIRST_PAUSE_S
+        while True:
+            snapshot = self.collector.snapshot(all_ended=all_ended)
+            if last is None or snapshot.statuses != last.statuses:
+                self.post(last := self.outcome(snapshot.statuses))
+            if not snapshot.is_waiting:
+                return last, snapshot.needs_watching
+            if self._is_obsolete(snapshot):
+                return last, True
+            # Nothing else would notice that a merge group has become obsolete.
+            if until == "taken" and not snapshot.needs_watching and not self.in_queue:
+                return last, False
+            self.job.api.clock.sleep(pause_s)
+            pause_s = min(pause_s * 1.2, _LONGEST_PAUSE_S)
+
+    def outcome(self, statuses: Sequence[PartStatus]) -> Outcome:
+        run, label = self.run, self.gate.settings.github.accept_label
+        return Outcome(
+            run.head_sha,
+            run.html_url,
+            statuses,
+            label,
+            self._approvals(),
+            self._gate_edits,
+            self.scope.left_out,
+            has_commands=not (self.in_queue or self.job.has_first_workflows),
+        )
+
+    def post(self, outcome: Outcome) -> None:
+        """Each form is tried, whatever becomes of the others."""
+        print(comment.title(outcome), flush=True)
+        api, problems = self.job.api, list[str]()
+
+        @contextlib.contextmanager
+        def noting_problems() -> Iterator[None]:
+            try:
+                yield
+            except ApiError as error:
+                problems.append(str(error))
+
+        self.problems = problems
+        if not self.may_post:
+            return
+        with contextlib.suppress(ApiError):
+            if posting.is_superseded(api, outcome.head, self.run.id):
+                return
+        if not self.job.has_first_workflows:  # their token may not
+            with noting_problems():
+                posting.post_status(api, outcome)
+        with noting_problems():
+            posting.post_check(api, outcome, self.run.id)
+        if self.number is not None and not self.in_queue:
+            is_quiet = self.gate.settings.github.quiet
+            may_open = not outcome.is_skipped and (outcome.is_news or not is_quiet)
+            with noting_problems():
+                posting.post_comment(api, self.number, outcome, self.run.id, may_open=may_open)
+                self._settle_label(self.number, outcome)
+
+    def finish(self, outcome: Outcome, end_run: bool = False) -> None:
+        job = self.job
+        job.summarize(comment.render(outcome, MOST_SUMMARY_BYTES))
+        job.set_output("verdict", outcome.verdict)
+        for problem in self.problems:
+            job.warn(f"the report is in this job's summary, but could not be posted: {problem}")
+        # Last, since it may be our own. An open run cannot be run again.
+        if end_run and not job.has_first_workflows:
+            runs.cancel(job.api, self.run)
+
+    def _is_obsolete(self, snapshot: RunSnapshot) -> bool:
+        if self.job.has_first_workflows:
+            return False
+        if self.in_queue:
+            return runs.is_obsolete_group(self.job.api, snapshot.run)
+        pull = self.job.api.get(f"pulls/{self.number}", PullRequest)
+        return pull.state == "closed" or pull.head.sha != self.run.head_sha
+
+    def _settle_label(self, number: int, outcome: Outcome) -> None:
+        """At the end, so that the last report says why a label went."""
+        api, labelling = self.job.api, outcome.approvals.labelling
+        if labelling is None or outcome.is_waiting:
+            return
+        is_outgrown = labelling.standing == "carried" and bool(outcome.unaccepted)
+        if labelling.standing in ("stale", "not-allowed") or is_outgrown:
+            api.delete(f"issues/{number}/labels/{quote(outcome.label, safe='')}")
+        elif labelling.standing == "accepted" and outcome.is_worse and outcome.has_commands:
+            pull = api.get(f"pulls/{number}", PullRequest)
+            if pull.head.sha != outcome.head or not (diff := files.diff_digest(api, pull)):
+                return
+            receipt = AcceptReceipt(
+                user=labelling.user,
+                at=labelling.at,
+                head=outcome.head,
+                diff=diff,
+                slowdowns=outcome.slowdowns(lambda name: True),
+            )
+            text = f"{code(labelling.user)} accepted the slowdowns of {outcome.head[:8]}."
+            try:
+                post_receipt(api, number, receipt, text)
+            except UserError as error:
+                self.job.warn(f"the acceptance will not survive an update of the branch: {error}")
+
+    def _approvals(self) -> Approvals:
+        if self.number is None:
+            return Approvals()
+        api, label = self.job.api, self.gate.settings.github.accept_label
+        try:
+            pull = api.get(f"pulls/{self.number}", PullRequest)
+            if not self.in_queue:
+                is_current = pull.head.sha == self.run.head_sha
+                return find_approvals(api, pull, label, [self.run]) if is_current else Approvals()
+            # A push takes a pull request out of the queue, so there its head is the queued one.
+            known = [runs.find_run(api, pull)] if pull.has_label(label) else []
+            return find_approvals(api, pull, label, filter(None, known))
+        except ApiError as error:
+            self.job.warn(f"could not see whether someone has accepted this: {error}")
+            return Approvals()
+
+    @cached_property
+    def _gate_edits(self) -> list[str]:
+        if self.number is None:
+            return []
+        try:
+            changed = files.paths_of(files.changed_files(self.job.api, self.number))
+        except ApiError as error:
+            self.job.warn(f"could not see whether the suite or the workflows were edited: {error}")
+            return []
+        return path_filter.gate_edits(self.gate, self.job.root, changed)

@@ -1,0 +1,33 @@
+"""The commit status. A check run can vanish from the merge box, and a status cannot.
+
+Both have one name. Where that name is required, GitHub requires each of the two that it shows.
+"""
+
+from typing import Literal
+
+from stepwatch.github.api import Api, ApiError
+from stepwatch.github.job import ActionsJob, variable
+from stepwatch.github.models import CommitStatus
+from stepwatch.github.names import CHECK
+from stepwatch.text import clip
+
+StatusState = Literal["pending", "success", "failure"]
+
+
+def post_status(api: Api, commit: str, state: StatusState, description: str, url: str) -> None:
+    body = {"context": CHECK, "state": state, "description": clip(description, 130)}
+    api.change("POST", f"statuses/{commit}", body | {"target_url": url})
+
+
+def post_pending(job: ActionsJob, commit: str) -> None:
+    """An earlier run, such as a draft's, may have left this commit green."""
+    url = f"{variable('GITHUB_SERVER_URL')}/{job.repository_name}/actions/runs/{job.run_id}"
+    try:
+        post_status(job.api, commit, "pending", "Measuring", url)
+    except ApiError as error:
+        job.warn(f"could not mark the commit as being measured: {error}")
+
+
+def has_passed(api: Api, commit: str) -> bool:
+    newest_first = api.items(f"commits/{commit}/statuses", CommitStatus)
+    return next((each.state == "success" for each in newest_first if each.context == CHECK), False)
