@@ -33,13 +33,15 @@ def lacking_results(
     store: ResultStore, commits: Sequence[str], revisit: Collection[str], known: Sequence[Cell]
 ) -> list[str]:
     """Only the commits to `revisit` are held to every one of the `known` cells."""
-    return [
-        commit
-        for commit in commits
-        if not store.has(commit)
-        or store.is_damaged(commit)
-        or (commit in revisit and _missing(store, commit, known))
-    ]
+
+    def lacks(commit: str) -> bool:
+        if not store.has(commit):
+            return True
+        if commit in revisit and not _missing(store, commit, known):
+            return False
+        return store.is_damaged(commit) or commit in revisit
+
+    return list(filter(lacks, commits))
 
 
 def missing_cells(
