@@ -152,3 +152,11 @@ def test_a_projects_own_tensor_parallelism_counts_one_ranks_share():
     split = counted(Split, world_size=4, clip_norm=None)
     assert split["flops"] == counted(Split)["flops"] / 4
     assert split["collective_bytes"] == 4 * (4 * 8) * (32 + 16)  # the output, and its gradient
+
+
+def test_a_twin_is_not_skipped_for_want_of_a_gpu():
+    class OnGpus(Train):
+        def skip_reason(self):
+            return None if self.backend == "cuda" else "too large for a CPU"
+
+    assert counted(type("Twin", (SimulatedStep, OnGpus), {}))["flops"]

@@ -104,7 +104,8 @@ class Workload(ABC):
         self._configure(chosen)
         if reason := self.skip_reason():
             raise Absent(reason)
-        self.runtime = self._open_runtime()
+        named = self._overrides.get("backend", "auto") != "auto"
+        self.runtime = open_backend(self.backend) if named else open_selected(self.backend)
         self._configure(chosen | {"backend": self.runtime.name})
         self._computed = {}
         self._require_positive("iterations")
@@ -126,10 +127,6 @@ class Workload(ABC):
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         return True
-
-    def _open_runtime(self) -> Backend:
-        named = self._overrides.get("backend", "auto") != "auto"
-        return open_backend(self.backend) if named else open_selected(self.backend)
 
     def _discard(self) -> None:
         """Drop what `build` made."""

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable
 from typing import TYPE_CHECKING, Any
 
-from stepwatch.backends import Absent, Backend, Unknown, open_backend, parse_dtype
+from stepwatch.backends import Absent, Backend, Unknown, parse_dtype
 from stepwatch.backends.base import Trainer
 from stepwatch.backends.cards import Card, find_card
 from stepwatch.backends.peaks import listed_peak_flops_per_s
@@ -59,7 +59,10 @@ class SimulatedStep(TrainStep, Parallel):
         cell = dict(zip(self.param_names, params, strict=False))
         if (cell | self._overrides).get("backend", type(self).backend) == "mlx":
             raise Absent("a simulated step needs a torch model")
-        self._overrides = self._overrides | {"backend": "cuda"}  # whatever this machine has
+        self._close()
+        vars(self).pop("runtime", None)
+        self._overrides = self._overrides | {"backend": "cpu"}  # whatever else this machine has
+        vars(self)["skip_reason"] = self._skip_reason_on_cuda
         super().setup(*params)
 
     def teardown(self, *params: Any) -> None:
@@ -120,17 +123,29 @@ class SimulatedStep(TrainStep, Parallel):
             model = self.parallelize(model) or model
         return super()._train(model, **options | {"compile": False})
 
-    def _open_runtime(self) -> Backend:
+    def _skip_reason_on_cuda(self) -> str | None:
+        """A timed parent may skip its full size on a CPU."""
+        self.backend = "cuda"
+        reason = type(self).skip_reason(self)
+        self.backend = "cpu"
+        return reason
+
+    def _configure(self, chosen: dict[str, Any]) -> None:
+        """`setup` calls this again once torch is known to run, which is when to replace it."""
+        if "runtime" in vars(self):
+            self.runtime = self._start_simulator()
+            chosen = chosen | {"backend": self.runtime.name}
+        super()._configure(chosen)
+
+    def _start_simulator(self) -> Backend:
+        from stepwatch.counting import Simulator
+
         self._check_ranks()
         self._require_not_negative("device_memory_bytes")
         card = self._card()
         has_bfloat16 = not card or bool(listed_peak_flops_per_s(card.name, "bfloat16"))
         if parse_dtype(self.dtype) == "bfloat16" and not has_bfloat16:
             raise UserError(f'{self.device_name} has no bfloat16 units. Set dtype = "float16".')
-        open_backend("cpu")  # which skips where torch is missing
-        from stepwatch.counting import Simulator
-
-        self._close()
         self._simulator = Simulator(self.device_name != "cpu", has_bfloat16, self.world_size)
         return self._simulator.backend
 
