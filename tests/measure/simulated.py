@@ -4,6 +4,8 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.settings import Settings
 from stepwatch.environments.revisions import Revision
@@ -12,7 +14,7 @@ from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.jobs import plan_jobs
 from stepwatch.measure.pool import Lease
-from stepwatch.measure.replies import Prepared, Reading, Sampled, Usage
+from stepwatch.measure.replies import Finished, Prepared, Reading, Sampled, Usage
 from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
 from stepwatch.progress import Progress
@@ -29,39 +31,71 @@ class Program:
     problem: callable = lambda worker: None  # what its set-up ends with
     prepared: Prepared = field(default_factory=Prepared)
     fits_twice: bool = True
+    redoes_set_up: bool = False  # before each call, as asv does for a plain benchmark
+    finished: callable = lambda worker: Finished()
 
 
 class Worker:
-    def __init__(self, world, name, side, job, together):
+    def __init__(self, world, name, side, job, together, patience):
         self.world, self.name, self.side, self.together = world, name, side, together
         self.program = world.programs[name]
         self.forked = world.forks(job)
         self.pair = job.pairs
         self.is_head = side.label == HEAD
         self.own_suite = job.strategy.cells[side.label].suite.name == "own"
-        self.calls = 0
+        self.patience = patience
+        self.calls = self.calls_since_set_up = 0
 
-    def prepare(self, timeout_s):
+    def begin_set_up(self, keys, again=False):
+        self.began, self.calls_since_set_up = self.world.now, 0
+
+    def wait_for_set_up(self, timeout_s):
         problem = self.program.problem(self)
-        self.world.now += timeout_s if problem and problem.timed_out else self.program.set_up_s
+        took_s = timeout_s if problem and problem.timed_out else self.program.set_up_s
+        self._wait("prepare", max(self.began + took_s - self.world.now, 0))
         if problem:
             raise SideError(self.side, problem)
-        return self.program.prepared
+        known = {"usage": Usage(took_s), "may_keep_set_up": self.program.redoes_set_up}
+        return msgspec.structs.replace(self.program.prepared, **known)
 
     def sample(self, request, timeout_s):
-        took_s = 0.0
+        took_s = around_s = 0.0
         for _ in range(count := request.number * request.repeat):
+            if self.program.redoes_set_up and self.calls_since_set_up and not request.keeps_set_up:
+                around_s += self.program.set_up_s
+                self.calls_since_set_up = 0
             self.calls += 1
+            self.calls_since_set_up += 1
             took_s += self.program.call_s(self)
-        self.world.now += took_s
-        return Sampled({"": Reading(took_s / count)}, Usage(took_s))
+        self._wait("sample", took_s + around_s)
+        return Sampled({"": Reading(took_s / count)}, Usage(took_s + around_s))
+
+    def _wait(self, request, seconds):
+        for tick in range(1, int(seconds * 4) + 1):
+            self.world.now += 0.25
+            self.patience.check(request, tick / 4)
+        self.world.now += seconds % 0.25
+        self.patience.note(request, seconds)
 
     def leaves_room_for_twin(self):
         return self.program.fits_twice
 
 
+class NoFiles:
+    def written(self, observed):
+        return set()
+
+    def remember(self, written):
+        pass
+
+    def read_by_both(self, observed):
+        return []
+
+
 class World:
     """The clock and the pool."""
+
+    shared_files = NoFiles()
 
     def __init__(self, one_at_a_time=False, base_has_its_own=False, **programs):
         self.now = 0.0
@@ -74,20 +108,25 @@ class World:
         self.jobs = dict(zip(programs, jobs, strict=True))
         self.judge = Judge(jobs, Settings())
 
-    def run(self, budget_s=120, goal=None):
+    def run(self, budget_s=120, goal=None, overtime_s=0):
         """Each benchmark's result."""
-        budget = Budget(budget_s, clock=lambda: self.now)
-        scheduler = Scheduler(self, SIDES, goal or Goal(self.judge.need), budget)
+        budget = Budget(budget_s, overtime_s, clock=lambda: self.now)
+        goal = goal or Goal(self.judge.need, looks_worse=self.judge.looks_worse)
+        scheduler = Scheduler(self, SIDES, goal, budget)
         scheduler.run(list(self.jobs.values()), Progress())
         return {name: self.judge.result(job.metrics[0]) for name, job in self.jobs.items()}
 
     @contextlib.contextmanager
-    def lease(self, job, sides):
-        workers = [Worker(self, job.cell.name, side, job, len(sides) == 2) for side in sides]
+    def lease(self, job, sides, patience):
+        workers = [
+            Worker(self, job.cell.name, side, job, len(sides) == 2, patience) for side in sides
+        ]
         self.workers += workers
-        yield Lease(workers)
+        yield (lease := Lease(workers))
+        if lease.finished:
+            lease.replies = {worker.side: worker.program.finished(worker) for worker in workers}
 
-    def timeout_s(self, cell):
+    def timeout_s(self, cell, set_up_s=0):
         return 60.0
 
     def forks(self, job):

@@ -3,7 +3,7 @@
 import pytest
 
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.replies import Prepared
+from stepwatch.measure.replies import Finished, Prepared
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.side import Problem
 from tests.measure.simulated import Program, World
@@ -124,3 +124,20 @@ def test_what_is_excused_counts_against_no_part_of_a_budget():
     part.excuse(12)
     assert (whole.spent_s, whole.left_s) == (13, 87)
     assert (part.spent_s, part.left_s, greedy.left_s) == (3, 17, 87)
+
+
+def on_devices(device_of):
+    return Program(finished=lambda worker: Finished(device=device_of(worker)))
+
+
+def test_a_side_that_found_the_card_taken_gets_it_when_they_run_one_at_a_time():
+    program = on_devices(lambda worker: "cpu" if worker.together and worker.is_head else "cuda")
+    result = World(a=program).run()["a"]
+    assert result.verdict == "unchanged"
+    assert "one side at a time" in result.reason
+
+
+def test_sides_on_different_devices_are_never_unchanged():
+    result = World(a=on_devices(lambda worker: "cpu" if worker.is_head else "cuda")).run()["a"]
+    assert result.verdict == "inconclusive"
+    assert "base ran on cuda, and head on cpu" in result.reason

@@ -57,7 +57,7 @@ def test_sides_make_the_same_calls_though_one_heap_takes_longer_to_settle(repo, 
     repo.write({"lib.py": "GROWING_CALLS = 9"})
     done = repo.compare("HEAD", "--one-at-a-time", "--threshold", "1000%", "--no-explain")
     by_process = dict(line.split() for line in log.read_text().splitlines())
-    calls = list(by_process.values())[2:]  # the first two only find the pace
+    calls = list(by_process.values())
     assert len(calls) == 2 * done.rows["s.time_grows"]["pairs"] > 0
     assert calls[0::2] == calls[1::2]
 
@@ -115,9 +115,11 @@ def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
     suite = f"""
         import os, sys
         def setup():
-            if "SEEN" not in os.environ:
+            if not hasattr(sys, "seen"):
                 open({str(log)!r}, "a").write(f"{{'numpy.polynomial' in sys.modules}} ")
-            os.environ["SEEN"] = os.environ[{"NPY_EARLY" if configures else "OTHER"!r}] = "1"
+            sys.seen = True
+            if {configures}:
+                os.environ["ANY_NAME"] = "1"
             import numpy.polynomial
         def time_sum(): sum(range(100_000))
     """

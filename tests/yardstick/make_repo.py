@@ -58,15 +58,16 @@ def make_repo(
     module: str = "subject",
     operations: Sequence[str] = OPERATIONS,
     threads: int = 1,
+    suite: str = SUITE,
 ) -> list[str]:
     """Create one commit for each entry of `slowdowns` and return their hashes.
 
-    The operations are those of `module`, which is `subject` or `real_work`.
+    The operations are those of `module`, which is `subject`, `real_work` or `awkward`.
     """
     rng = random.Random(seed)
     (repo / "benchmarks").mkdir(parents=True)
     (repo / "benchmarks/__init__.py").touch()
-    (repo / "benchmarks/suite.py").write_text(SUITE.format(module=module, operations=operations))
+    (repo / "benchmarks/suite.py").write_text(suite.format(module=module, operations=operations))
     matrix = {"env_nobuild": {"OMP_NUM_THREADS": [str(threads)]}}
     (repo / "asv.conf.json").write_text(json.dumps(CONFIG | {"matrix": matrix}, indent=2))
     shutil.copy(Path(__file__).with_name(f"{module}.py"), repo)

@@ -2,7 +2,7 @@
 
     python -m tools.side_by_side [SCENARIO ...] [--trials N] [--log FILE]
 
-All scenarios take about two hours, and need the machine to themselves. They take turns, so that
+All scenarios take about five hours, and need the machine to themselves. They take turns, so that
 each meets the same noise. Trials that the log holds for the same committed source are kept.
 """
 

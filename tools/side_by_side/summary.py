@@ -27,7 +27,7 @@ def cells(trials: Sequence[Trial]) -> list[str]:
         if (untouched := [row for row in trial.rows.values() if row.planted == 1])
     )
     # Real work has no exact ratio, unless it is left alone.
-    known = [row for row in rows if scenario.module == "subject" or row.planted == 1]
+    known = [row for row in rows if scenario.exact or row.planted == 1]
     return [
         trials[0].scenario,
         str(len(trials)),

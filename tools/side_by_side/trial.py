@@ -27,6 +27,7 @@ class Row(msgspec.Struct, frozen=True):
     verdict: str
     interval: tuple[float, float] | None = None
     pairs: int = 0
+    causes: int = 0
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -60,7 +61,7 @@ def _run(name: str, scenario: Scenario, seed: int, sampling_s: float) -> Trial:
         repo = Path(folder, "repo")
         slowdowns = [{}, dict.fromkeys(slowed if scenario.slowdown else [], scenario.slowdown)]
         shape = {"module": scenario.module, "operations": operations, "threads": scenario.threads}
-        commits = make_repo(repo, slowdowns, seed, **shape)
+        commits = make_repo(repo, slowdowns, seed, suite=scenario.suite, **shape)
         if scenario.tool != "stepwatch":
             run_module("asv", "machine", "--yes", cwd=repo, env={"HOME": folder})
         with hogs(switching=True) if scenario.hog else contextlib.nullcontext():
@@ -77,7 +78,8 @@ def _stepwatch(
     repo: Path, commits: Sequence[str], planted: dict[str, float], scenario: Scenario
 ) -> dict[str, Row]:
     report = repo.with_name("report.json")
-    flags = ["--budget", scenario.budget_s, "--no-explain", "--json", report, *scenario.flags]
+    limits = ["--budget", scenario.budget_s, "--no-explain"] if scenario.budget_s else []
+    flags = [*limits, "--json", report, *scenario.flags]
     done = run_module("stepwatch", "compare", *commits, *flags, cwd=repo)
     if done.returncode not in (0, 1):
         raise SystemExit(done.stderr)
@@ -87,7 +89,9 @@ def _stepwatch(
     ):
         raise SystemExit(done.stdout)
     return {
-        operation: Row(planted[operation], row["verdict"], row["interval"], row["pairs"])
+        operation: Row(
+            planted[operation], row["verdict"], row["interval"], row["pairs"], len(row["causes"])
+        )
         for operation, row in results.items()
     }
 

@@ -198,6 +198,14 @@ class Backend(ABC):
         """The size of the device's own memory; None where it uses the host's."""
         return None
 
+    def has_own_memory(self) -> bool:
+        """Whether its arrays lie outside the process's heap."""
+        return self.name != "cpu"
+
+    def allocated_bytes(self) -> int:
+        """Held in arrays at this moment; 0 where the library keeps no count."""
+        return 0
+
     def repeatably(self, run: Callable[[], T]) -> T:
         """Run with kernels that give the same bits every time. `run` may be called twice."""
         return run()
@@ -210,7 +218,8 @@ class Backend(ABC):
         kind = "tf32" if tf32 and dtype == "float32" else dtype
         if listed := listed_peak_flops_per_s(self.device_name(), kind):
             return Peak(listed, measured=False)
-        return Peak(self._matmul_ceiling(dtype), measured=True)
+        # Without units for a dtype, other kernels than the square matmul's convert to float32.
+        return Peak(max(map(self._matmul_ceiling, {dtype, "float32"})), measured=True)
 
     def _matmul_ceiling(self, dtype: str) -> float:
         """The best rate of square matmuls, grown until one takes long enough to time."""
@@ -219,9 +228,9 @@ class Backend(ABC):
             matrix = self._square_matrix(size, dtype)
             self.wait(matrix)
             fastest_s = math.inf
-            for _ in range(4):
+            for other in (matrix, matrix.T) * 4:  # a linear layer multiplies by a transpose
                 laps = self.laps()
-                fastest_s = min(fastest_s, laps.stop(matrix @ matrix))
+                fastest_s = min(fastest_s, laps.stop(matrix @ other))
             best = max(best, 2 * size**3 / fastest_s)
             if fastest_s > 0.002:
                 break

@@ -11,9 +11,9 @@ import mlx.optimizers
 import mlx.utils
 
 from stepwatch.backends.base import (
-    Absent,
     Backend,
     Check,
+    DeviceFault,
     Laps,
     Precision,
     Recipe,
@@ -31,8 +31,17 @@ class Mlx(Backend):
     name = "mlx"
 
     def check(self) -> None:
-        if (mx.ones((2, 2)) @ mx.ones((2, 2))).sum().item() != 8:
-            raise Absent("a first matmul on mlx gave a wrong result")
+        try:
+            if (mx.ones((2, 2)) @ mx.ones((2, 2))).sum().item() != 8:
+                raise RuntimeError("a matmul gave a wrong result")
+        except RuntimeError as error:
+            raise DeviceFault(f"a first operation on mlx failed: {error}") from error
+
+    def has_own_memory(self) -> bool:
+        return _on_gpu()
+
+    def allocated_bytes(self) -> int:
+        return mx.get_active_memory()
 
     def device_name(self) -> str:
         if _on_gpu():

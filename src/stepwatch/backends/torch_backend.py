@@ -206,6 +206,9 @@ class Cuda(Torch):
     def wait(self, *outputs: Any) -> None:
         torch.cuda.synchronize()
 
+    def allocated_bytes(self) -> int:
+        return torch.cuda.memory_allocated()
+
     def laps(self) -> Laps:
         return _EventLaps(self)
 
@@ -242,7 +245,15 @@ class Mps(Torch):
     def check(self) -> None:
         if not torch.backends.mps.is_available():
             raise Absent(f"torch {torch.__version__} sees no Metal device")
-        super().check()
+        try:
+            super().check()
+        except RuntimeError as error:
+            if "Paravirtual" in torch.backends.mps.get_name():  # as on GitHub's hosted Macs
+                raise Absent(f"this virtual machine's GPU does not work: {error}") from error
+            raise DeviceFault(f"a first operation on mps failed: {error}") from error
+
+    def allocated_bytes(self) -> int:
+        return torch.mps.current_allocated_memory()
 
     def wait(self, *outputs: Any) -> None:
         torch.mps.synchronize()

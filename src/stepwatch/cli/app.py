@@ -17,6 +17,7 @@ COMMANDS = (
     "demo",
     "init",
     "doctor",
+    "check",
     "calibrate",
     "compare",
     "find",

@@ -1,14 +1,16 @@
 """Why a benchmark regressed: both sides are profiled, once the verdict is in."""
 
 import contextlib
+import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
-from stepwatch.measure.requests import Worker
+from stepwatch.measure.requests import SampleRequest, Worker
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
 from stepwatch.measure.worker.operators import WAITING
 from stepwatch.results.comparison import Cause
@@ -17,10 +19,12 @@ from stepwatch.stats.direction import default_better
 Costs = Mapping[str, Sequence[float]]  # name -> (calls, own seconds, bytes allocated)
 
 MOST_EXPLAINING_S = 60.0
+_ALIVE_S = 3.0  # to spend on a costly pair that is still alive
 _MOST_CAUSES = 5
 _PROFILES = 15
 _SLIGHT = 0.05  # of the largest growth
 _CALLS, _SECONDS, _BYTES = range(3)
+_ROUNDING = 1e-6  # a call in every tenth step counts as one
 _ABSENT = [0.0, 0.0, 0.0]
 
 
@@ -29,6 +33,34 @@ def is_explainable(metric: MeasuredMetric) -> bool:
         return False
     unit = metric.cell.description.unit
     return unit in ("seconds", "s", "ms", "bytes") or default_better(unit) == "higher"
+
+
+class LiveProfiles:
+    """Profiles of costly pairs, taken while they are alive to save setting up another."""
+
+    def __init__(self, suspect: Callable[[MeasuredMetric], bool], budget: Budget) -> None:
+        self._suspect = suspect
+        self._budget = budget
+        self._profiles: dict[tuple[MeasuredMetric, int], dict[str, list[Costs]]] = {}
+
+    def inspect(self, job: Job, workers: Sequence[Worker]) -> bool:
+        for metric in job.metrics if job.is_costly else ():
+            profiles = self._of(job, metric)
+            lacking = [worker for worker in workers if not profiles[worker.side.label]]
+            if lacking and metric.pairs and is_explainable(metric) and self._suspect(metric):
+                budget = self._budget.part(MOST_EXPLAINING_S)
+                try:
+                    _profile(lacking, job, metric, budget.part(_ALIVE_S), budget, profiles)
+                except SideError:
+                    return False
+        return True
+
+    def causes(self, job: Job, metric: MeasuredMetric) -> tuple[Cause, ...]:
+        profiles = self._of(job, metric)
+        return rank_causes(profiles[BASE], profiles[HEAD], metric.cell.description.unit == "bytes")
+
+    def _of(self, job: Job, metric: MeasuredMetric) -> dict[str, list[Costs]]:
+        return self._profiles.setdefault((metric, _calls(job, metric)), {BASE: [], HEAD: []})
 
 
 def find_causes(
@@ -43,12 +75,15 @@ def find_causes(
     profiles: dict[str, list[Costs]] = {BASE: [], HEAD: []}
     both = list(sides.values())
     groups = [[side] for side in both] if job.strategy.one_at_a_time else [both]
-    with contextlib.suppress(SideError):
+    with contextlib.suppress(SideError, GaveUp):
         for group in groups:
             aim = budget.part(aim_s / len(groups))
-            with pool.lease(job, group) as lease:
+            with pool.lease(job, group, Patience(budget)) as lease:
                 for worker in lease.workers:
-                    worker.prepare(max(budget.left_s, 0.01))
+                    worker.begin_set_up([])
+                    worker.wait_for_set_up(max(budget.left_s, 0.01))
+                    if job.pace and job.pace.keeps_set_up:
+                        worker.sample(SampleRequest(1, 1, True), max(budget.left_s, 0.01))
                 _profile(lease.workers, job, metric, aim, budget, profiles)
                 lease.finish()
     pool.dismiss()
@@ -72,9 +107,16 @@ def _profile(
         for worker in workers:
             label = worker.side.label
             roots = [str(worker.side.checkout), str(job.strategy.cells[label].suite.parent)]
-            reply = worker.profile(keys, memory, roots, max(budget.left_s, 0.01))
+            reply = worker.profile(
+                keys, memory, roots, _calls(job, metric), max(budget.left_s, 0.01)
+            )
             if turn:  # the first call warms up both the benchmark and the profiler
                 profiles[label].append(reply.costs)
+
+
+def _calls(job: Job, metric: MeasuredMetric) -> int:
+    """In one profile, which has to cover a period."""
+    return max(job.pace.longest_period, 1) if job.pace and metric.stalls.counts_stalls else 1
 
 
 def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> tuple[Cause, ...]:
@@ -90,8 +132,8 @@ def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> t
         old, new = ([statistics.median(c) for c in zip(*s, strict=True)] for s in (before, after))
         cause = Cause(
             name,
-            round(old[_CALLS]),
-            round(new[_CALLS]),
+            math.ceil(old[_CALLS] - _ROUNDING),
+            math.ceil(new[_CALLS] - _ROUNDING),
             old[_SECONDS],
             new[_SECONDS],
             *((round(old[_BYTES]), round(new[_BYTES])) if memory else ()),

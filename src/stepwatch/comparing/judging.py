@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stepwatch.config.quantities import count
+from stepwatch.comparing import remarks
 from stepwatch.config.settings import Settings
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.results.comparison import Interval, Result
 from stepwatch.stats.paired.estimate import Estimate
+from stepwatch.stats.paired.luck import Timed
 from stepwatch.stats.paired.verdict import (
     Criteria,
     Judgement,
@@ -34,8 +35,12 @@ class Judge:
 
     def criteria(self, metric: MeasuredMetric) -> Criteria:
         rule = self._rules[metric]
-        deterministic = metric.cell.description.deterministic
-        return Criteria(rule.better, rule.threshold, rule.tolerance, deterministic)
+        description = metric.cell.description
+        timed: Timed | None = None
+        if description.is_time or description.is_rate:
+            timed = "apart" if self._jobs[metric].strategy.one_at_a_time else "in turns"
+        limits = (rule.threshold, rule.tolerance)
+        return Criteria(rule.better, *limits, description.deterministic, timed)
 
     def judgement(self, metric: MeasuredMetric) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.
@@ -43,7 +48,12 @@ class Judge:
         return judge(metric.pairs, self.criteria(metric), tested * self._parts)
 
     def need(self, metric: MeasuredMetric) -> float:
-        return self.judgement(metric).need
+        judgement = self.judgement(metric)
+        # More pairs would only sharpen the ratio.
+        return 0.0 if judgement.by_size and self._jobs[metric].is_costly else judgement.need
+
+    def looks_worse(self, metric: MeasuredMetric) -> bool:
+        return self.judgement(metric).looks_worse and not self._rules[metric].report_only
 
     def result(self, metric: MeasuredMetric) -> Result:
         rule, settings = self._rules[metric], self._settings
@@ -74,9 +84,12 @@ class Judge:
         judgement = self.judgement(metric)
         estimate = judgement.estimate
         ratio, interval, difference_interval = describe_estimate(estimate)
+        job, verdict = self._jobs[metric], judgement.verdict
+        doubt = None if verdict is Verdict.REGRESSED else remarks.doubt(job, metric)
+        undecided = remarks.undecided(job, judgement) if verdict is Verdict.INCONCLUSIVE else None
         return Result(
             name=metric.name,
-            verdict=judgement.verdict,
+            verdict=Verdict.INCONCLUSIVE if doubt else verdict,
             ratio=ratio,
             interval=interval,
             base=estimate.base,
@@ -84,14 +97,9 @@ class Judge:
             difference_interval=difference_interval,
             pairs=estimate.pairs,
             looks_worse=judgement.looks_worse,
-            reason=self._jobs[metric].strategy.note or self._too_few_pairs(judgement),
+            reason="; ".join(filter(None, (doubt, undecided, *remarks.method(job, metric))))
+            or None,
         )
-
-    def _too_few_pairs(self, judgement: Judgement) -> str | None:
-        if not judgement.looks_worse:
-            return None
-        pairs = judgement.estimate.pairs
-        return f"it looks worse, but cannot be called so on {count(pairs, 'pair')}"
 
     def _incomplete(self, metric: MeasuredMetric) -> Result:
         base, head = metric.problems.get(BASE), metric.problems.get(HEAD)
@@ -101,7 +109,7 @@ class Judge:
         unheard = metric.lacks(HEAD) or (metric.lacks(BASE) and _status(head) is Status.SKIP)
         if verdict is None or shown is None or unheard:
             verdict, shown = Verdict.INCONCLUSIVE, None
-            reason = "the budget ran out before it was measured"
+            reason = remarks.unmeasured(self._jobs[metric])
         elif verdict is Verdict.SKIPPED:
             reason = shown.reason
         elif verdict is Verdict.NO_BASELINE:

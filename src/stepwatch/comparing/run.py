@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from stepwatch.comparing.causes import MOST_EXPLAINING_S, find_causes, is_explainable
+from stepwatch.comparing.causes import MOST_EXPLAINING_S, LiveProfiles, find_causes, is_explainable
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import some_of
@@ -42,7 +42,7 @@ class CompareRequest:
 
 
 def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
-    began, budget = time.monotonic(), Budget(config.settings.budget_s)
+    began, budget = time.monotonic(), Budget(config.settings.budget_s, config.settings.overtime_s)
     repository = open_repository(config)
     base, head = _revisions(config, repository, request)
     with open_session(
@@ -69,6 +69,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             head_versions=pairing.catalogs[HEAD].versions,
             launch_method="fork" if session.launcher.forks else "spawn",
             budget_s=config.settings.budget_s,
+            overtime_s=config.settings.overtime_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
             notes=tuple(_notes(pairing, request.session)),
         )
@@ -97,16 +98,23 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
         wanted = request.explain and is_explainable(metric)
         return explaining_s * (wanted and judge.judgement(metric).verdict is Verdict.REGRESSED)
 
+    def suspect(metric: MeasuredMetric) -> bool:
+        judgement = judge.judgement(metric)
+        return request.explain and (judgement.suspect or judgement.verdict is Verdict.REGRESSED)
+
+    live = LiveProfiles(suspect, session.budget)
+    goal = Goal(judge.need, wants_afterwards_s, judge.looks_worse, live.inspect)
     with session.pool() as pool:
-        pairing.sample(jobs, Goal(judge.need, wants_afterwards_s), session.budget, pool)
+        pairing.sample(jobs, goal, session.budget, pool)
         results = {metric: judge.result(metric) for job in jobs for metric in job.metrics}
         budget = session.budget.part(MOST_EXPLAINING_S)
         regressed = _regressed(jobs, results) if request.explain else []
         for position, (job, metric) in enumerate(regressed):
             session.progress.stage(f"Looking for the cause in {metric.name}")
-            if (aim_s := budget.left_s / (len(regressed) - position)) > 0:
+            causes = live.causes(job, metric)
+            if not causes and (aim_s := budget.left_s / (len(regressed) - position)) > 0:
                 causes = find_causes(pool, pairing.sides, job, metric, aim_s, budget)
-                results[metric] = msgspec.structs.replace(results[metric], causes=causes)
+            results[metric] = msgspec.structs.replace(results[metric], causes=causes)
     return list(results.values())
 
 

@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True):
     one_at_a_time: bool = False
     environment: str | None = None
     link: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
     build: bool | None = None
     rules: tuple[Override, ...] = ()
     machine: str | None = None

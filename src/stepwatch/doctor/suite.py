@@ -8,19 +8,22 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from stepwatch.check.run import refuse_broken_build, run_once
 from stepwatch.config.project import Config
-from stepwatch.config.quantities import count
+from stepwatch.config.quantities import count, some_of
 from stepwatch.doctor.checks import Check
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import working_tree
 from stepwatch.errors import UserError
 from stepwatch.git import git
 from stepwatch.init.survey import imported_names, parse_python, survey
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, module_label, python_files
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem, Side
 from stepwatch.progress import Progress
 
+_RUNNING_S = 30.0
 _FIND_ORIGINS = """
 import importlib.util, json, sys
 specs = {name: importlib.util.find_spec(name) for name in sys.argv[1:]}
@@ -34,12 +37,11 @@ def check_suite(config: Config, options: SessionOptions, progress: Progress) -> 
     revision = working_tree(repository, config.generated_paths)
     with open_session(config, repository, options, progress) as session:
         side = session.install(HEAD, revision)
-        if side.build_problem:
-            fix = 'Fix the build, or set "build": false under "stepwatch" to import the sources.'
-            raise UserError(f"the working tree does not build. {fix}\n{side.build_problem.output}")
+        refuse_broken_build(side)
         progress.stage("Finding benchmarks")
         checks = [
             *_benchmarks(config, session.catalog(side), session.environments[HEAD].spec.name),
+            *_runs(session, side),
             *_imports(session, side),
             *(Check("warning", str(gap)) for gap in side.gaps),
         ]
@@ -70,6 +72,27 @@ def _benchmarks(config: Config, catalog: Catalog, environment: str) -> Iterator[
         if rule.match not in matched:
             fix = "Correct its regular expression. Brackets in a name need a backslash."
             yield Check("warning", f"The rule for {rule.match!r} matches no benchmark.", fix)
+
+
+def _runs(session: Session, side: Side) -> Iterator[Check]:
+    cells = list(session.catalog(side).cells.values())
+    results = list(run_once(session, side, cells, Budget(_RUNNING_S)))
+    failures: dict[str | None, list[str]] = {}
+    for result in results:
+        if result.status == "failed":
+            failures.setdefault(result.error, []).append(result.name)
+    for error, names in failures.items():
+        fix = "`stepwatch check` shows its traceback."
+        yield Check("fault", f"{some_of(names)} failed: {error}", fix)
+    statuses = [result.status for result in results]
+    if "ok" in statuses:
+        yield Check("fine", f"{count(statuses.count('ok'), 'benchmark')} gave a value")
+    if late := statuses.count("not-run"):
+        text = f"{count(late, 'benchmark')} did not run in the first {_RUNNING_S:g} s."
+        yield Check("warning", text, "`stepwatch check` runs them all.")
+    elif set(statuses) == {"skipped"}:
+        text = f"Every benchmark is skipped here: {results[0].error}"
+        yield Check("warning", text, "`stepwatch check` gives each reason.")
 
 
 def _remedy(problem: Problem) -> str:

@@ -21,6 +21,7 @@ from asv.plugins.git import Git
 
 from stepwatch.config.project import Config, means_overlay
 from stepwatch.disk import DiskFullError, needing_room, refuse_full_disk
+from stepwatch.environments.caches import compile_caches
 from stepwatch.environments.checkouts import symlinks
 from stepwatch.environments.checkouts.gaps import Gap
 from stepwatch.environments.checkouts.mirror import update_mirror
@@ -213,8 +214,7 @@ class AsvEnvironment:
             variables["PYTHONPATH"] = variables.pop("ASV_PYTHONPATH")
         folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
         variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
-        variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._compile_cache)
-        return variables
+        return variables | compile_caches(self._compile_cache, variables)
 
 
 def _asv_config(config: Config, label: str, choice: str | None, host_python: str | None) -> Any:

@@ -11,7 +11,8 @@ from asv import environment, util
 from asv.console import log
 
 from stepwatch.config.settings import read_settings
-from stepwatch.environments import build_detection
+from stepwatch.environments import build_detection, scripts
+from stepwatch.environments.caches import compile_caches
 from stepwatch.environments.checkouts.links import link_ignored_paths
 from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter, shared_packages
 from stepwatch.errors import UserError
@@ -73,7 +74,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
             executable, args = "python", ["-m", "pip", *args]
         variables = dict(kwargs.pop("env", os.environ))
         variables["PATH"] = os.pathsep.join([self._host_bin(), variables.get("PATH", "")])
-        variables["TORCHINDUCTOR_CACHE_DIR"] = str(Path(self._path, "compile-cache"))
+        variables |= compile_caches(Path(self._path, "compile-cache"), variables)
         return super().run_executable(executable, args, env=variables, **kwargs)
 
     def find_executable(self, executable: str) -> Any:
@@ -94,6 +95,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         self._write_layout(
             [self._site] if built else build_detection.source_roots(self._project_dir)
         )
+        scripts.redirect(Path(self._path, "bin"), Path(self._host_bin()), self._project_dir)
 
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
         # The checkout is the installed code. Cut short, it must not pass for the previous commit.
@@ -106,6 +108,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
     def _uninstall_project(self) -> None:
         self._set_installed_commit_hash(None)
         shutil.rmtree(Path(self._path, "compile-cache"), ignore_errors=True)
+        scripts.remove(Path(self._path, "bin"))
         shutil.rmtree(self._site)
         self._site.mkdir()
         self._write_layout([])

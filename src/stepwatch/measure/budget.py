@@ -15,11 +15,17 @@ class _Excused:
 class Budget:
     """Counts down from when it is made. Builds, time-outs and waiting for the lock are excused."""
 
-    def __init__(self, seconds: float = math.inf, clock: Callable[[], float] = time.monotonic):
+    def __init__(
+        self,
+        seconds: float = math.inf,
+        overtime_s: float = 0.0,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.overtime_s = overtime_s  # the end of `left_s`, which only some work may use
         self.clock = clock
         self._excused = _Excused()
         self._began = self._now()
-        self._end = self._began + seconds
+        self._end = self._began + seconds + overtime_s
 
     @property
     def spent_s(self) -> float:
@@ -36,6 +42,7 @@ class Budget:
     def part(self, seconds: float) -> "Budget":
         """The next `seconds` of this budget, or all that is left of it."""
         part = copy.copy(self)
+        part.overtime_s = 0.0
         part._began = self._now()
         part._end = min(self._end, part._began + seconds)
         return part

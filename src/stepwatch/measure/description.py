@@ -42,6 +42,16 @@ class Description:
         )
 
     @property
+    def is_time(self) -> bool:
+        """Whether it is known to be a duration. What a `track_` function returns is not."""
+        return self.kind == "timing" or (self.kind == "workload" and self.unit == "seconds")
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether it is a workload's amount of work, divided by a time."""
+        return self.kind == "workload" and (self.unit.endswith("/s") or self.unit == "of peak")
+
+    @property
     def timeout_s(self) -> float | None:
         return self._duration_s("timeout")
 

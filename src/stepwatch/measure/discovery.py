@@ -12,6 +12,7 @@ from pathlib import Path
 from stepwatch.errors import UserError
 from stepwatch.measure.description import Description
 from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher
+from stepwatch.measure.replies import Listed
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.results.derived import source_names
@@ -32,6 +33,8 @@ class Cell:
     index: int | None
     arguments: str  # "('train', 2)", or nothing
     one_at_a_time: bool
+    cache_owner: str = ""
+    cold: bool = False
 
     @property
     def function(self) -> str:
@@ -103,9 +106,7 @@ def discover(
                 catalog.import_s[module] = time.monotonic() - began
             libraries = reply.libraries
             for found in reply.benchmarks:
-                for cell in _cells(
-                    suite, module, Description.decode(found.asv), found.one_at_a_time
-                ):
+                for cell in _cells(suite, module, found):
                     catalog.cells[cell.name] = cell
     finally:
         if worker:
@@ -145,9 +146,11 @@ def _modules(folder: Path, name: str) -> Iterator[str]:
             yield module.name
 
 
-def _cells(suite: Path, module: str, entry: Description, solitary: bool) -> Iterator[Cell]:
+def _cells(suite: Path, module: str, found: Listed) -> Iterator[Cell]:
+    entry = Description.decode(found.asv)
+    traits = (found.one_at_a_time, found.cache_owner, found.cold)
     if not entry.params:
-        yield Cell(suite, module, entry, None, "", solitary)
+        yield Cell(suite, module, entry, None, "", *traits)
         return
     if (count := math.prod(map(len, entry.params))) > MAX_COMBINATIONS:
         raise UserError(
@@ -155,4 +158,4 @@ def _cells(suite: Path, module: str, entry: Description, solitary: bool) -> Iter
             f"{MAX_COMBINATIONS:,}. List fewer."
         )
     for index, values in enumerate(itertools.product(*entry.params)):
-        yield Cell(suite, module, entry, index, f"({', '.join(values)})", solitary)
+        yield Cell(suite, module, entry, index, f"({', '.join(values)})", *traits)

@@ -1,14 +1,18 @@
 """The metrics that one pair of processes measures together, and what is known about doing so."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Completed, Declined, Failed, Setback
+from stepwatch.measure.outcomes import Completed, Declined, Doubt, Failed, OutOfTime, Setback
 from stepwatch.measure.pace import Pace
-from stepwatch.measure.replies import Usage
+from stepwatch.measure.patience import Delay
+from stepwatch.measure.replies import Prepared, Usage
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.measure.strategy import Strategy
+
+COSTLY_S = 3.0  # for one side's import, set-up or sample
 
 
 class Job:
@@ -20,6 +24,10 @@ class Job:
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
         self.durations_s: list[float] = []  # of each completed pair
+        self.prepared: Mapping[str, Prepared] = {}
+        self.delay = Delay()
+        self.doubt: Doubt | None = None
+        self._lost_s = 0.0  # in pairs that were given up
 
     @property
     def cell(self) -> Cell:
@@ -31,27 +39,40 @@ class Job:
 
     @property
     def spent_s(self) -> float:
-        return sum(self.durations_s)
+        return sum(self.durations_s) + self._lost_s
+
+    @property
+    def is_costly(self) -> bool:
+        return self.delay.seconds >= COSTLY_S
 
     @property
     def next_pair_s(self) -> float:
         """The first pair is no guide: it also pays for `setup_cache`, compilation and the pace."""
+        if self.is_costly:  # it is worth beginning, since an unfinished pair keeps its samples
+            return self.delay.seconds * (2 if self.strategy.one_at_a_time or not self.pairs else 1)
         return self.durations_s[-1] if self.pairs > 1 else 0.0
 
     @property
     def must_spawn(self) -> bool:
-        # A fork would count the parent's libraries towards its own peak memory.
-        return self.strategy.unforkable or self.cell.description.kind == "peak"
+        # A fork counts the parent's libraries in its peak memory, and its first call finds them.
+        return self.strategy.unforkable or self.cell.description.kind == "peak" or self.cell.cold
 
     def complete(self, pair: Completed, metrics: Sequence[MeasuredMetric]) -> None:
-        self.pace, self.usage = pair.pace, pair.usage
+        self.pace, self.usage, self.prepared = pair.pace, pair.usage, pair.prepared
+        self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
+        if pair.writes_files:
+            self._adopt(replace(self.strategy, overlaps=False))
         self.durations_s.append(pair.took_s)
-        for metric in metrics:
-            metric.add(pair.samples)
+        for metric in sorted(metrics, key=lambda metric: metric.source is not None):
+            metric.add(pair)
         problems = (metric.problems.get(BASE) for metric in metrics)
         failed = BASE in pair.samples and any(p and not p.skipped for p in problems)
         if failed and (strategy := self.strategy.on_base_suite()):
             self._adopt(strategy)
+
+    def interrupt(self, pair: OutOfTime) -> None:
+        self._lost_s += pair.took_s
+        self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
 
     def set_back(self, setback: Setback) -> None:
         if strategy := self.strategy.after(setback, self.pairs):
@@ -68,7 +89,11 @@ class Job:
             metric.problems.setdefault(label, problem)
 
     def _adopt(self, strategy: Strategy) -> None:
-        if strategy.base_suite != self.strategy.base_suite:
+        if strategy.may_keep_set_up != self.strategy.may_keep_set_up:
+            self.pace = None
+        # What was measured in a way that could hide a change must not dilute what follows.
+        respawned = strategy.unforkable != self.strategy.unforkable
+        if strategy.base_suite != self.strategy.base_suite or respawned:
             self.pace = None
             for metric in self.metrics:
                 metric.forget_base()

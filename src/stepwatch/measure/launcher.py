@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import shared_packages
 from stepwatch.measure.processes import Parent, WorkerProcess
 from stepwatch.measure.requests import Worker
@@ -56,6 +57,7 @@ class Launcher:
         with contextlib.ExitStack() as on_error:
             workers = {}
             for side, suite in suites.items():
+                remove_stale_locks(side.variables)
                 workers[side] = Worker(WorkerProcess(parent, side, self._scratch, forked))
                 on_error.callback(workers[side].close)
                 layout_file = side.layout_file and str(side.layout_file)

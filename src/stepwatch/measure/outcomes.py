@@ -4,16 +4,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwatch.measure.pace import Pace
-from stepwatch.measure.replies import Sampled, Usage
+from stepwatch.measure.patience import Delay
+from stepwatch.measure.replies import Prepared, Sampled, Usage
 from stepwatch.measure.side import Problem
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """The samples count, but they cannot show that nothing got worse."""
+
+    why: str
 
 
 @dataclass(frozen=True)
 class Completed:
     samples: Mapping[str, Sequence[Sampled]]  # by side, the one that led first
+    first_turn: int  # how many came before these
     pace: Pace
     usage: Mapping[str, Usage]
+    prepared: Mapping[str, Prepared]
     took_s: float
+    delay: Delay
+    writes_files: bool  # where the other side can see them
+    doubt: Doubt | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Failed:
     together: bool = False  # the other side was in memory too
     forked: bool = False
     reused: bool = False  # its process had run another benchmark
+    overlapping: bool = False  # both sides were being set up
+    kept_set_up: bool = False  # it was called again without asv's new set-up
 
 
 @dataclass(frozen=True)
@@ -41,12 +56,17 @@ class NeedsSpawn:
 
 @dataclass(frozen=True)
 class NeedsRoom:
-    """A second side would not fit in memory."""
+    """The sides cannot be alive together."""
+
+    why: str
 
 
 @dataclass(frozen=True)
 class OutOfTime:
-    """The budget ended first."""
+    """The budget ended first, or other jobs could not wait any longer."""
+
+    took_s: float
+    delay: Delay
 
 
 Setback = Failed | Declined | NeedsSpawn | NeedsRoom

@@ -13,6 +13,7 @@ _SAMPLE_S = 0.004
 _WARM_UP_S = 0.005
 QUICK_S, _SLOW_S = 0.1, 0.5
 _MOST_REPEATS = 1000
+_USUAL_PERIOD, _SHORT_CALL_S = 20, 0.15
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,21 @@ class Pace:
     sample_s: float
     warm_up_samples: int
     settles: bool = False  # whether warming up also waits for the heap to stop growing
+    keeps_set_up: bool = False  # one set-up serves all calls, where asv would repeat it
+    stated_period: int = 0
+
+    @property
+    def calls(self) -> int:
+        return self.number * self.repeat
 
     @property
     def call_s(self) -> float:
-        return self.sample_s / (self.number * self.repeat)
+        return self.sample_s / self.calls
+
+    @property
+    def longest_period(self) -> int:
+        """Of the periodic costs that a pair has to cover, in calls."""
+        return self.stated_period or (_USUAL_PERIOD if self.call_s < _SHORT_CALL_S else 0)
 
 
 ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
@@ -43,6 +55,8 @@ def find_pace(kind: Kind, prepared: Prepared, time_turn: Callable[[int, int], fl
     while True:
         number, repeat = (fixed, count) if fixed else (count, 1)
         sample_s = time_turn(number, repeat)
+        if count == 1:  # one of the two may have met a periodic cost
+            sample_s = min(sample_s, first_s)
         if kind == "workload":  # it warms itself up, and chooses the size of its own sample
             return Pace(1, 1, sample_s, 0)
         if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:

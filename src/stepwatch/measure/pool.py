@@ -1,7 +1,7 @@
 """Getting workers that hold a job's benchmark, and disposing of them."""
 
 import contextlib
-import dataclasses
+import functools
 import shutil
 import time
 from collections import defaultdict
@@ -12,9 +12,16 @@ from pathlib import Path
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.replies import Finished
+from stepwatch.measure.patience import Patience
+from stepwatch.measure.replies import Finished, Observations
 from stepwatch.measure.requests import Worker
-from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.measure.setup_caches import FilledCache, SetupCaches
+from stepwatch.measure.shared_files import SharedFiles
+from stepwatch.measure.side import Side
+
+DEFAULT_TIMEOUT_S = 60.0  # asv's
+_FIRST_SET_UP_TIMEOUT_S = 300.0
+_WATCHED_PAIRS = 2  # by the second, the parent has preloaded all that the first imported
 
 
 @dataclass
@@ -40,7 +47,11 @@ class Lease:
     workers: Sequence[Worker]
     reused: bool = False  # they have run another benchmark before
     shared_start_s: float = 0.0  # how long they took to start, if other jobs can use them too
+    caches: dict[Side, FilledCache] = field(default_factory=dict)
+    overwritten: Sequence[Path] = ()  # files of one side's cache that now hold the other's
+    late_settings: Sequence[str] = ()  # see Observations
     finished: bool = False
+    replies: dict[Side, Finished] = field(default_factory=dict)  # once they are torn down
 
     def finish(self) -> None:
         """Have them torn down in good order. Otherwise they are killed as they are."""
@@ -49,26 +60,32 @@ class Lease:
 
 @dataclass
 class _Imports:
-    """The libraries that the spawned workers of one suite module came to import."""
+    """The libraries that one side's spawned workers of one suite module came to import."""
 
     names: dict[str, None] = field(default_factory=dict)  # in order
-    configured: bool = False  # it sets variables that must be there before they are imported
+    configured: bool = False  # it sets variables, which they may read as they are imported
 
     def note(self, reply: Finished) -> None:
         self.names |= dict.fromkeys(reply.libraries)
-        self.configured |= bool(reply.late_settings)
+        self.configured |= bool(reply.observed.settings)
 
 
 class Pool:
-    def __init__(self, launcher: Launcher, default_timeout_s: float) -> None:
+    def __init__(
+        self, launcher: Launcher, shared_files: SharedFiles, configured_timeout_s: float | None
+    ) -> None:
+        self.shared_files = shared_files
         self._launcher = launcher
-        self._default_timeout_s = default_timeout_s
-        self._caches: dict[tuple[Side, Path, str], Path | Problem] = {}
+        self._configured_timeout_s = configured_timeout_s
+        self._caches = SetupCaches(shared_files)
         self._idle: _Started | None = None
-        self._imports: defaultdict[str, _Imports] = defaultdict(_Imports)  # by module
+        self._imports: defaultdict[tuple[Side, str], _Imports] = defaultdict(_Imports)
 
-    def timeout_s(self, cell: Cell) -> float:
-        return cell.description.timeout_s or self._default_timeout_s
+    def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
+        """Unless the user has set one, it makes room for a set-up. None: its time is unknown."""
+        if stated_s := cell.description.timeout_s or self._configured_timeout_s:
+            return stated_s
+        return _FIRST_SET_UP_TIMEOUT_S if set_up_s is None else max(DEFAULT_TIMEOUT_S, 3 * set_up_s)
 
     def forks(self, job: Job) -> bool:
         return self._launcher.forks and not job.must_spawn
@@ -80,7 +97,7 @@ class Pool:
         return job.cell.module == idle.module and self._may_share(job)
 
     @contextlib.contextmanager
-    def lease(self, job: Job, sides: Sequence[Side]) -> Iterator[Lease]:
+    def lease(self, job: Job, sides: Sequence[Side], patience: Patience) -> Iterator[Lease]:
         """Its workers are in the order of `sides`."""
         started = self._idle if self.has_idle_workers_for(job) else None
         if reused := started is not None:
@@ -91,7 +108,11 @@ class Pool:
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as closing:
             if started:
                 closing.callback(started.close)
-            folders = {side: self._folder(job, side, cleanup) for side in sides}
+            caches = self._fill_caches(job, sides, patience)
+            folders = {
+                side: caches[side].folder if side in caches else self._new_folder(side, cleanup)
+                for side in sides
+            }
             began = time.monotonic()
             if started is None:
                 suites = {side: cell.suite for side, cell in cells.items()}
@@ -101,15 +122,18 @@ class Pool:
                 closing.callback(started.close)
             workers = [started.workers[side] for side in sides]
             for worker in workers:
-                _begin_loading(worker, cells[worker.side], folders[worker.side])
-            for worker in workers:
-                worker.wait(self._import_timeout_s(job.cell))
+                worker.wait_with(patience)
+                watch = job.pairs < _WATCHED_PAIRS
+                _begin_loading(worker, cells[worker.side], folders[worker.side], watch)
+            loaded = [worker.wait(self._import_timeout_s(job.cell)) for worker in workers]
             if not reused and self._may_share(job):
                 self._import_together(job, workers)
                 started.start_s = time.monotonic() - began
-            yield (lease := Lease(workers, reused, started.start_s))
+            overwritten = [path for c in caches.values() for path in self._caches.overwritten(c)]
+            late = [name for reply in loaded for name in reply.late_settings]
+            yield (lease := Lease(workers, reused, started.start_s, caches, overwritten, late))
             if lease.finished:
-                libraries = self._tear_down(job, workers)
+                libraries = self._tear_down(job, lease)
                 if self._may_share(job) and len(workers) == 2:
                     started.served.add(job)
                     self._idle = started
@@ -123,34 +147,32 @@ class Pool:
 
     def close(self) -> None:
         self.dismiss()
-        for cache in self._caches.values():
-            if isinstance(cache, Path):
-                shutil.rmtree(cache, ignore_errors=True)
+        self._caches.close()
 
-    def _tear_down(self, job: Job, workers: Sequence[Worker]) -> list[str]:
+    def _tear_down(self, job: Job, lease: Lease) -> list[str]:
         """The libraries that forked workers had to import for themselves."""
         libraries: list[str] = []
-        for worker in workers:
-            reply = worker.finish(self.timeout_s(job.cell))
+        for worker in lease.workers:
+            reply = lease.replies[worker.side] = worker.finish(self.timeout_s(job.cell))
             if worker.forked:
                 libraries += reply.libraries
             elif self._may_share(job):
-                self._imports[job.cell.module].note(reply)
+                self._imports[worker.side, job.cell.module].note(reply)
         return libraries
 
     def _import_together(self, job: Job, workers: Sequence[Worker]) -> None:
         """Set-ups run one after the other, and an optimizer's imports alone take seconds."""
-        imports = self._imports[job.cell.module]
+        imports = {worker: self._imports[worker.side, job.cell.module] for worker in workers}
         warmed = job.pace and job.pace.warm_up_samples  # or else it may be timing an import
-        if imports.names and not imports.configured and warmed:
-            for worker in workers:
-                worker.begin_importing(list(imports.names))
+        if warmed and not any(own.configured for own in imports.values()):
+            for worker, own in imports.items():
+                worker.begin_importing(list(own.names))
             for worker in workers:
                 worker.wait(self._import_timeout_s(job.cell))
 
     def _import_timeout_s(self, cell: Cell) -> float:
         """A tight time-out is meant for the benchmark, not for importing torch."""
-        return max(self.timeout_s(cell), self._default_timeout_s)
+        return max(self.timeout_s(cell), self._configured_timeout_s or DEFAULT_TIMEOUT_S)
 
     def _may_share(self, job: Job) -> bool:
         """A spawn costs seconds, so one pair times a whole module. No job gets a pair twice."""
@@ -158,45 +180,43 @@ class Pool:
             not self.forks(job)
             and job.cell.description.kind == "timing"
             and job.strategy.shares_process
+            and not job.strategy.unforkable  # others' imports would hide what the parent's did
+            and not job.cell.cold
             and not job.strategy.one_at_a_time
             and not job.strategy.base_suite
             and len(job.strategy.cells) == 2
             and not any(metric.problems for metric in job.metrics)
         )
 
-    def _folder(self, job: Job, side: Side, cleanup: contextlib.ExitStack) -> Path:
-        """As in asv, a benchmark runs in its `setup_cache`'s folder, or else in an empty one."""
-        cell = job.strategy.cells[side.label]
-        if (cache_key := cell.description.cache_key) is None:
-            folder = self._launcher.new_folder(side)
-            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            return folder
-        key = (side, cell.suite, cache_key)
-        if key not in self._caches:
-            self._caches[key] = self._fill_cache(job, side)
-        cache = self._caches[key]
-        if isinstance(cache, Problem):
-            raise SideError(side, cache)
-        return cache
-
-    def _fill_cache(self, job: Job, side: Side) -> Path | Problem:
-        cell = job.strategy.cells[side.label]
+    def _new_folder(self, side: Side, cleanup: contextlib.ExitStack) -> Path:
         folder = self._launcher.new_folder(side)
-        timeout_s = cell.description.cache_timeout_s or self._import_timeout_s(cell)
-        worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
-        try:
-            _begin_loading(worker, cell, folder)
-            worker.wait(self._import_timeout_s(cell))
-            worker.fill_cache(timeout_s)
-        except SideError as error:
-            if error.problem.skipped:
-                return error.problem
-            return dataclasses.replace(error.problem, reason=f"setup_cache: {error}")
-        finally:
-            worker.close()
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
+    def _fill_caches(
+        self, job: Job, sides: Sequence[Side], patience: Patience
+    ) -> dict[Side, FilledCache]:
+        caches = {}
+        for side in sides:
+            cell = job.strategy.cells[side.label]
+            if cell.description.cache_key is not None:
+                fill = functools.partial(self._fill_cache, job, side, patience)
+                caches[side] = self._caches.get(side, cell, fill, refresh=len(sides) == 1)
+        return caches
 
-def _begin_loading(worker: Worker, cell: Cell, folder: Path) -> None:
+    def _fill_cache(self, job: Job, side: Side, patience: Patience) -> tuple[Path, Observations]:
+        cell = job.strategy.cells[side.label]
+        folder = self._launcher.new_folder(side)
+        usual_s = max(self.timeout_s(cell, None), self._import_timeout_s(cell))
+        worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
+        with contextlib.closing(worker):
+            worker.wait_with(patience)
+            _begin_loading(worker, cell, folder, watch_imports=False)
+            worker.wait(self._import_timeout_s(cell))
+            return folder, worker.fill_cache(cell.description.cache_timeout_s or usual_s)
+
+
+def _begin_loading(worker: Worker, cell: Cell, folder: Path, watch_imports: bool) -> None:
     place = {"module": cell.module, "name": cell.function, "index": cell.index}
-    worker.begin_loading(folder, kind=cell.description.kind, arguments=cell.arguments, **place)
+    kind = cell.description.kind
+    worker.begin_loading(folder, kind, watch_imports, arguments=cell.arguments, **place)

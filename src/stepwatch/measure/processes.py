@@ -16,6 +16,7 @@ import msgspec
 
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.errors import UserError
+from stepwatch.measure.patience import Patience
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
 from stepwatch.text import decode_json
@@ -75,6 +76,8 @@ class WorkerProcess:
     def __init__(self, parent: Parent, side: Side, cwd: Path, forked: bool) -> None:
         self.side = side
         self.forked = forked
+        self.patience: Patience | None = None
+        self._request = ""
         self._parent = parent
         self._tail = b""
         self._received = bytearray()
@@ -97,6 +100,7 @@ class WorkerProcess:
     def send(
         self, do: str, descriptors: Sequence[int] = (), wake: bool = True, /, **arguments: Any
     ) -> None:
+        self._request = do
         if wake:
             self._signal(signal.SIGCONT)
         _send(self._channel, {"do": do, **arguments}, descriptors)
@@ -161,6 +165,10 @@ class WorkerProcess:
             if now - start > timeout_s:
                 reason = f"timed out after {timeout_s:g} s"
                 raise SideError(self.side, Problem(reason, self._printed(), timed_out=True))
+            if self.patience:
+                self.patience.check(self._request, now - start)
+        if self.patience:
+            self.patience.note(self._request, time.monotonic() - start)
         line, _, self._received = self._received.partition(b"\n")
         return bytes(line)
 

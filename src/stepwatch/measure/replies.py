@@ -9,8 +9,8 @@ from stepwatch.measure.side import Problem
 _PAGE_FAULT_S = 2e-6  # in a virtual machine; less on bare metal
 
 
-class Done(msgspec.Struct, frozen=True):
-    """There is nothing to tell."""
+class Started(msgspec.Struct, frozen=True):
+    late_settings: tuple[str, ...] = ()  # see Observations
 
 
 class Versions(msgspec.Struct, frozen=True):
@@ -20,18 +20,13 @@ class Versions(msgspec.Struct, frozen=True):
 class Listed(msgspec.Struct, frozen=True):
     asv: dict[str, Any]
     one_at_a_time: bool
+    cache_owner: str  # the class whose `setup_cache` it uses, inherited or not
+    cold: bool  # it times the first call of a process
 
 
 class Discovered(msgspec.Struct, frozen=True):
     benchmarks: list[Listed]
     libraries: list[str]
-
-
-class Prepared(msgspec.Struct, frozen=True):
-    late_settings: tuple[str, ...] = ()
-    number: int = 0  # the calls in one of asv's samples; 0 where we may choose
-    warmup_s: float = -1.0  # negative where we may choose
-    cold: bool = False  # it times the first call of a process
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -74,6 +69,19 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
         return self.main_thread_s > 0.5 * self.wall_s and self.elsewhere_s < 0.02 * self.wall_s
 
 
+class Prepared(msgspec.Struct, frozen=True):
+    """A set-up has ended."""
+
+    usage: Usage = Usage()
+    peak_bytes: int = 0
+    late_settings: tuple[str, ...] = ()  # see Observations
+    longest_period: int = 0  # in calls, where the benchmark states it
+    number: int = 0  # the calls in one of asv's samples; 0 where we may choose
+    warmup_s: float = -1.0  # negative where we may choose
+    cold: bool = False  # it times the first call of a process
+    may_keep_set_up: bool = False  # asv would set it up before each call, without being asked to
+
+
 class Sampled(msgspec.Struct, frozen=True):
     readings: dict[str, Reading]  # by sample key
     usage: Usage
@@ -83,6 +91,19 @@ class Profiled(msgspec.Struct, frozen=True):
     costs: dict[str, tuple[float, float, float]]  # name -> calls, own seconds, bytes allocated
 
 
+class Observations(msgspec.Struct, frozen=True):
+    """What a benchmark did up to the end of its first sample."""
+
+    settings: tuple[str, ...] = ()  # the environment variables that it changed
+    late_settings: tuple[str, ...] = ()  # those changed before it imported a preloaded module
+    preloaded: int = 0  # how many of the preloaded modules a new interpreter would hold
+    imports: tuple[str, ...] = ()  # the imports that brought many of those
+    late_import: str | None = None  # one of them that came during the sample
+    read: dict[str, int] = {}  # each file, with its time of change in nanoseconds
+    written: tuple[str, ...] = ()
+
+
 class Finished(msgspec.Struct, frozen=True):
-    libraries: tuple[str, ...] = ()
-    late_settings: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # that it imported, and that could be preloaded
+    device: str = ""
+    observed: Observations = Observations()

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from stepwatch.measure.patience import Patience
 from stepwatch.measure.processes import WorkerProcess
 from stepwatch.measure.replies import (
     Discovered,
-    Done,
     Finished,
+    Observations,
     Prepared,
     Profiled,
     Sampled,
+    Started,
     Versions,
 )
 
@@ -25,14 +27,14 @@ from stepwatch.measure.replies import (
 class SampleRequest(NamedTuple):
     number: int
     repeat: int
-    metrics: Sequence[str]  # their sample keys
+    keeps_set_up: bool = False  # whether to leave out asv's set-up before each call
 
 
 class Worker:
     """One side, running. Nothing above this class knows that a side is a single process.
 
     A request that gets no answer raises SideError. `begin_…` lets both sides work at once, until
-    `wait`.
+    `wait…`.
     """
 
     def __init__(self, process: WorkerProcess) -> None:
@@ -40,17 +42,21 @@ class Worker:
         self.side = process.side
         self.forked = process.forked
 
+    def wait_with(self, patience: Patience | None) -> None:
+        self._process.patience = patience
+
     def begin_entering(self, **place: Any) -> None:
         self._process.send("enter", **place)
 
-    def begin_loading(self, cwd: Path, **benchmark: Any) -> None:
-        self._process.send("load", cwd=str(cwd), kind=benchmark.pop("kind"), benchmark=benchmark)
+    def begin_loading(self, cwd: Path, kind: str, watch_imports: bool, **benchmark: Any) -> None:
+        options = {"kind": kind, "watch_imports": watch_imports and self.forked}
+        self._process.send("load", cwd=str(cwd), benchmark=benchmark, **options)
 
     def begin_importing(self, modules: Sequence[str]) -> None:
         self._process.send("preload", modules=modules)
 
-    def wait(self, timeout_s: float) -> None:
-        self._process.reply(Done, timeout_s)
+    def wait(self, timeout_s: float) -> Started:
+        return self._process.reply(Started, timeout_s)
 
     def versions(self, timeout_s: float) -> dict[str, str]:
         return self._process.ask("versions", Versions, timeout_s).versions
@@ -58,13 +64,17 @@ class Worker:
     def discover(self, module: str, timeout_s: float) -> Discovered:
         return self._process.ask("discover", Discovered, timeout_s, module=module)
 
-    def fill_cache(self, timeout_s: float) -> None:
-        self._process.ask("cache", Done, timeout_s)
+    def fill_cache(self, timeout_s: float) -> Observations:
+        return self._process.ask("cache", Observations, timeout_s)
 
-    def prepare(self, timeout_s: float) -> Prepared:
-        return self._process.ask("prepare", Prepared, timeout_s)
+    def begin_set_up(self, keys: Sequence[str], again: bool = False) -> None:
+        self._process.send("set_up_again" if again else "prepare", metrics=keys)
+
+    def wait_for_set_up(self, timeout_s: float) -> Prepared:
+        return self._process.reply(Prepared, timeout_s)
 
     def sample(self, request: SampleRequest, timeout_s: float) -> Sampled:
+        """Of the metrics that it was set up for."""
         return self._process.ask("sample", Sampled, timeout_s, **request._asdict())
 
     def begin_relay(
@@ -78,9 +88,9 @@ class Worker:
         return self._process.reply(Sampled, timeout_s, peer._process)
 
     def profile(
-        self, keys: Sequence[str], memory: bool, roots: Sequence[str], timeout_s: float
+        self, keys: Sequence[str], memory: bool, roots: Sequence[str], calls: int, timeout_s: float
     ) -> Profiled:
-        options = {"metrics": keys, "memory": memory, "roots": roots}
+        options = {"metrics": keys, "memory": memory, "roots": roots, "calls": calls}
         return self._process.ask("profile", Profiled, timeout_s, **options)
 
     def finish(self, timeout_s: float) -> Finished:

@@ -15,6 +15,7 @@ import filelock
 from stepwatch.config.project import Config
 from stepwatch.environments import build_detection
 from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
+from stepwatch.environments.caches import own_temporary_folder, temporary_root
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
@@ -24,14 +25,14 @@ from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, discover, python_files
 from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.pool import Pool
+from stepwatch.measure.pool import DEFAULT_TIMEOUT_S, Pool
 from stepwatch.measure.selection import Selection
+from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.progress import Progress
 
 # Whether to fork; None is "where it is safe". One asv.conf.json serves Linux and macOS runners.
 _LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": False}
-_DEFAULT_TIMEOUT_S = 60.0  # asv's
 # A guess that lets imports start before discovery. Workers report what it missed.
 _LIBRARY_HINTS = {
     "torch": r"^\s*(import|from) torch",
@@ -57,6 +58,7 @@ class Session:
         options: SessionOptions,
         progress: Progress,
         budget: Budget,
+        temporary: Path,
     ) -> None:
         self.config = config
         self.repository = repository
@@ -66,7 +68,9 @@ class Session:
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
         self.budget = budget
         self.selection = Selection()
-        self._timeout_s = config.asv.default_benchmark_timeout or _DEFAULT_TIMEOUT_S
+        self._timeout_s = config.asv.default_benchmark_timeout or DEFAULT_TIMEOUT_S
+        self._temporary = temporary
+        self._shared_files = SharedFiles(config, repository.path, temporary)
         self._sides: dict[str, Side] = {}
         self._gaps_said: set[tuple[str, ...]] = set()
         self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
@@ -88,7 +92,7 @@ class Session:
             self.launcher.keep_out([*provided, *overlay["installed_names"]])
         place = (
             environment.python,
-            environment.variables(),
+            environment.variables() | own_temporary_folder(self._temporary / label),
             environment.layout_file,
             environment.checkout,
         )
@@ -109,7 +113,7 @@ class Session:
         if key not in self._catalogs:
             current = {(s.label, s.revision.key) for s in self._sides.values()}
             self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
-            timeout_s = max(self._timeout_s, _DEFAULT_TIMEOUT_S)
+            timeout_s = max(self._timeout_s, DEFAULT_TIMEOUT_S)
             wanted = self.selection.may_match_in
             found = self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
             self.budget.excuse(timeout_s * sum(p.timed_out for p in found.failed_modules.values()))
@@ -123,7 +127,8 @@ class Session:
         return suite if (suite / "__init__.py").is_file() else None
 
     def pool(self) -> contextlib.closing[Pool]:
-        return contextlib.closing(Pool(self.launcher, self._timeout_s))
+        configured_s = self.config.asv.default_benchmark_timeout
+        return contextlib.closing(Pool(self.launcher, self._shared_files, configured_s))
 
 
 @contextlib.contextmanager
@@ -145,7 +150,11 @@ def open_session(
     }
     fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
     budget, asked = budget or Budget(), time.monotonic()
-    with explaining_errors(), _exclusive(config.work_dir, progress):
+    with (
+        explaining_errors(),
+        _exclusive(config.work_dir, progress),
+        temporary_root(config.work_dir) as temporary,
+    ):
         budget.excuse(time.monotonic() - asked)
         scratch = config.work_dir / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
@@ -153,7 +162,9 @@ def open_session(
         libraries = _likely_libraries(config, repository) if fork else []
         launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
         try:
-            session = Session(config, repository, environments, launcher, options, progress, budget)
+            session = Session(
+                config, repository, environments, launcher, options, progress, budget, temporary
+            )
             session.selection = selection or session.selection
             yield session
         finally:

@@ -21,6 +21,8 @@ class Strategy:
     crowded: bool = False  # it failed, or would not fit, beside the other side
     unforkable: bool = False
     shares_process: bool = True
+    overlaps: bool = True  # both sides may be set up at once
+    may_keep_set_up: bool = True
     base_retries: int = 3
     note: str | None = None  # for the report, where this is not the usual way
 
@@ -33,8 +35,8 @@ class Strategy:
         match setback:
             case NeedsSpawn(why):
                 return replace(self, unforkable=True, note=f"spawned, because {why}")
-            case NeedsRoom():
-                note = "measured one side at a time, because two do not fit in memory"
+            case NeedsRoom(why):
+                note = f"measured one side at a time, because {why}"
                 return replace(self, crowded=True, note=note)
             case Declined():
                 return None
@@ -59,6 +61,10 @@ class Strategy:
         said = f"{label}: {problem.reason}"
         if failed.reused and not problem.skipped:
             return replace(self, shares_process=False)
+        if failed.overlapping:
+            return replace(self, overlaps=False)
+        if failed.kept_set_up and not problem.timed_out:
+            return replace(self, may_keep_set_up=False)
         if failed.together and (first_try or out_of_memory):
             note = f"measured one side at a time; beside the other, {said}"
             return replace(self, crowded=True, note=note)

@@ -94,7 +94,12 @@ def _print_details(line: Line, console: Console, shown: set[str]) -> None:
         console.print(f"{_INDENT}{'     ' if position else 'why: '}{cause}")
     if line.output and line.output not in shown:
         shown.add(line.output)
-        tail = "\n".join(text[:300] for text in line.output.splitlines()[-_OUTPUT_LINES:])
+        print_output(line.output, console)
+
+
+def print_output(output: str, console: Console) -> None:
+    """The end of what a benchmark printed."""
+    if tail := "\n".join(text[:300] for text in output.splitlines()[-_OUTPUT_LINES:]):
         console.print(textwrap.indent(tail, f"{_INDENT}│ ", bool), style="dim")
 
 

@@ -128,6 +128,10 @@ class Workload(ABC):
     def _offers(cls, metric: Metric) -> bool:
         return True
 
+    def _warm_up_for(self, wanted: Collection[str]) -> None:
+        """Warm up, before any sample of these metrics."""
+        self.warm_up()
+
     def _discard(self) -> None:
         """Drop what `build` made."""
         return
@@ -179,7 +183,7 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
     """The method that stock asv calls, with the attributes that `stepwatch compare` reads."""
 
     def track(self: Workload, *params: Any) -> Any:
-        self._once("warm", self.warm_up)
+        self._once("warm", lambda: self._warm_up_for({metric.name}))
         values = []
         for _ in range(1 if metric.deterministic else self.iterations):
             value = self.sample({metric.name})[metric.name]

@@ -11,6 +11,7 @@ from typing import Any
 from stepwatch.backends import Unknown, parse_dtype
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample, Workload
+from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 from stepwatch.workloads.training import logits_of
 
 _CACHE_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.25, "float16": 0.05}
@@ -35,6 +36,7 @@ class Generation(Workload):
         Metric("time_per_token", "seconds", derived_from="generation_time"),
         Metric("tokens_per_s", "tokens/s", better="higher", derived_from="generation_time"),
         Metric("peak_memory", "bytes", deterministic=True),
+        MEMORY_GROWTH,
         # Harmless edits move rounding errors freely, so `cache_tolerance` is the gate that matters.
         Metric("cache_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
     )
@@ -100,7 +102,11 @@ class Generation(Workload):
         self._iteration = 0
 
     def sample(self, wanted: Collection[str]) -> Sample:
-        costly = {"peak_memory": self._peak_memory, "cache_error": self._checked_cache_error}
+        costly = {
+            "peak_memory": self._peak_memory,
+            "memory_growth": lambda: growth_per_step(self.runtime, lambda: self._generate(0), 1),
+            "cache_error": self._checked_cache_error,
+        }
         sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
         if wanted and set(wanted) <= set(costly):
             return sample

@@ -9,10 +9,13 @@ from stepwatch.backends import Unknown
 from stepwatch.backends.base import Laps, Peak
 from stepwatch.workloads.base import Metric, Sample
 from stepwatch.workloads.flops import mfu
+from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 from stepwatch.workloads.training import Training
 
 _PARTS = ("forward", "backward", "optimizer")
 _LOSSES_AVERAGED = 5
+_STEPS_FOR_A_PEAK = 4
+_STEPS_IN_A_WINDOW = 2
 
 
 class TrainStep(Training):
@@ -24,6 +27,7 @@ class TrainStep(Training):
         Metric("tokens_per_s", "tokens/s", better="higher", derived_from="step_time"),
         Metric("mfu", "of peak", better="higher", derived_from="step_time"),
         Metric("peak_memory", "bytes", deterministic=True),
+        MEMORY_GROWTH,
         Metric("parameters", "parameters", deterministic=True),
         Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
     )
@@ -55,6 +59,7 @@ class TrainStep(Training):
         costly = {
             "loss": self._seeded_loss,
             "peak_memory": self._peak_memory,
+            "memory_growth": self._memory_growth,
             "parameters": lambda: self.runtime.parameter_count(self._trainer.model),
         }
         sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
@@ -92,6 +97,11 @@ class TrainStep(Training):
     def _offers(cls, metric: Metric) -> bool:
         return metric.name != "mfu" or cls.flops_per_token.__module__ != __name__
 
+    def _warm_up_for(self, wanted: Collection[str]) -> None:
+        if "loss" in wanted:  # first, so that the model that was just built can serve
+            self._once("loss", self._seeded_loss)
+        self.warm_up()
+
     def _start_afresh(self) -> None:
         self._discard()  # first, because two models may not fit
         self.runtime.release()
@@ -120,12 +130,21 @@ class TrainStep(Training):
 
     def _train_afresh(self) -> float:
         """Trains a fresh model, which is then warm and takes over the timed steps."""
-        self._start_afresh()
+        if self._steps_taken:
+            self._start_afresh()
         losses = [self._step()[2] for _ in range(self.loss_steps)]
         return statistics.fmean(losses[-_LOSSES_AVERAGED:])
 
     def _peak_memory(self) -> int | Unknown:
         batches = self._next_batches()
-        return self.runtime.peak_memory_bytes(
-            lambda: self._trainer.step(batches, self.runtime.laps()), self._trainer.held()
-        )
+
+        def run() -> None:
+            """Several steps, so that the peak holds what the earlier ones kept."""
+            for _ in range(max(_STEPS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
+                self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
+
+        return self.runtime.peak_memory_bytes(run, self._trainer.held())
+
+    def _memory_growth(self) -> int:
+        window = max(_STEPS_IN_A_WINDOW, getattr(self, "longest_period", 0))
+        return growth_per_step(self.runtime, self._step, window)

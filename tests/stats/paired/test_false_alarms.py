@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 
 from stepwatch.stats.paired.estimate import summarize_turns
+from stepwatch.stats.paired.luck import CHANCES, LUCK, sure_ratio
 from stepwatch.stats.paired.verdict import Criteria, Verdict, judge
 
 TURNS = 8
 
 
-def process_pair(rng, ratio):
+def process_pair(rng, ratio, bad_state=0.1, bad_share=0.1):
     drift = np.cumsum(rng.normal(0.005, 0.03, 2 * TURNS))
     stalls = (rng.random(2 * TURNS) < 0.05) * rng.exponential(0.5, 2 * TURNS)
     jitter = rng.normal(0, 0.02 * rng.lognormal(0, 0.7), 2 * TURNS)  # calm and stormy spells
     times = (drift + stalls + jitter).reshape(TURNS, 2)
-    bias = rng.normal(0, 0.02, 2) + (rng.random(2) < 0.1) * 0.1
+    bias = rng.normal(0, 0.02, 2) + (rng.random(2) < bad_share) * bad_state
     leader, follower = np.exp(times + bias).T
     if rng.random() < 0.5:
         return summarize_turns(leader, follower * ratio, base_leads=True)
@@ -65,6 +66,32 @@ def test_at_most_one_comparison_in_a_hundred_raises_a_false_alarm(
             for pairs in could_raise_an_alarm(drawn)
         )
     assert alarms <= comparisons / 100
+
+
+@pytest.fixture(scope="module")
+def pairs_in_two_states():
+    """The worst case: each process is a coin toss between states as far apart as is assumed."""
+    rng = np.random.default_rng(3)
+    return [process_pair(rng, 1.0, np.log(LUCK), 0.5) for _ in range(20_000)]
+
+
+def test_processes_in_two_states_seldom_pass_for_a_large_change(pairs_in_two_states):
+    slower = np.array([sure_ratio(p) if p.head > p.base else 1 for p in pairs_in_two_states])
+    for ratio, chance in CHANCES["in turns"].items():
+        assert np.mean(slower >= ratio) <= chance
+
+
+@pytest.mark.parametrize("benchmarks", [1, 10])
+def test_processes_in_two_states_raise_few_alarms_in_times(pairs_in_two_states, benchmarks):
+    """Any verdict counts, though a cheap benchmark would go on to more pairs."""
+    rng, criteria = np.random.default_rng(benchmarks), Criteria(timed="in turns")
+    drawn = rng.choice(np.array(pairs_in_two_states), (20_000, 10))
+    leaning = drawn[(drawn[:, :2, 1] > drawn[:, :2, 0]).all(axis=1)]  # only these are called early
+    alarms = sum(
+        any(judge(pairs[:n], criteria, benchmarks).verdict is Verdict.REGRESSED for n in (2, 3, 4))
+        for pairs in leaning
+    )
+    assert alarms <= len(drawn) / 100 / benchmarks
 
 
 def test_the_same_machine_still_shows_a_real_slowdown():

@@ -39,6 +39,24 @@ def test_noise_wider_than_the_threshold_is_inconclusive_and_asks_for_more():
     assert judgement.need > 0
 
 
+@pytest.mark.parametrize(
+    ("ratio", "timed", "benchmarks", "needed"),
+    [
+        (2, "in turns", 10, 2),
+        (1.5, "in turns", 10, 3),
+        (2, "in turns", 200, 3),
+        (2, "apart", 10, 3),
+        (1.5, "apart", 10, 4),
+        (1.2, "in turns", 10, 5),
+        (2, None, 10, 5),
+    ],
+)
+def test_a_large_change_in_a_time_needs_fewer_pairs(ratio, timed, benchmarks, needed):
+    pairs = [Pair(1, ratio + n / 1000, 0.001) for n in range(needed)]
+    verdicts = [judge(p, Criteria(timed=timed), benchmarks).verdict for p in (pairs[:-1], pairs)]
+    assert verdicts == [Verdict.INCONCLUSIVE, Verdict.REGRESSED]
+
+
 def test_one_pair_decides_nothing():
     assert judge([(1.0, 9.0)], Criteria()).verdict is Verdict.INCONCLUSIVE
     assert judge([(1.0, 1.0)], Criteria()).verdict is Verdict.INCONCLUSIVE

@@ -1,22 +1,46 @@
-"""Waiting for the work that a benchmark has queued on a GPU."""
+"""Waiting for the work that a benchmark has begun and not finished."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 Clock = Callable[[], float]
 
+_DEEPEST = 4  # levels of containers in a result
+
+
+def may_use_a_device() -> bool:
+    return "torch" in sys.modules or "mlx.core" in sys.modules
+
 
 def drain_devices() -> None:
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is None or not cuda.is_initialized():
-        return
-    for index in range(cuda.device_count()):
-        # Waiting for a card that is not in use would start it, and take its memory.
-        if sys.modules["torch"]._C._cuda_hasPrimaryContext(index):
-            cuda.synchronize(index)
+    if mlx := sys.modules.get("mlx.core"):
+        mlx.synchronize()
+    torch: Any = sys.modules.get("torch")
+    if _has_metal(torch):
+        torch.mps.synchronize()
+    if _has_started_cuda(torch):
+        for index in range(torch.cuda.device_count()):
+            # Waiting for a card that is not in use would start it, and take its memory.
+            if torch._C._cuda_hasPrimaryContext(index):
+                torch.cuda.synchronize(index)
+
+
+def device_in_use() -> str:
+    """Of a plain benchmark, which does not say."""
+    torch: Any = sys.modules.get("torch")
+    if _has_started_cuda(torch):
+        return "cuda"
+    if _has_metal(torch) and torch.mps.current_allocated_memory():
+        return "mps"
+    mlx = sys.modules.get("mlx.core")
+    return "mlx's GPU" if mlx and mlx.default_device() == mlx.gpu else "cpu"
 
 
 def waiting_for_devices(clock: Clock) -> Clock:
@@ -29,3 +53,57 @@ def waiting_for_devices(clock: Clock) -> Clock:
         return clock()
 
     return read
+
+
+def finish(result: Any) -> bool:
+    """Compute or await whatever a call returned unfinished. Says whether there was any."""
+    mlx = sys.modules.get("mlx.core")
+    futures = sys.modules.get("concurrent.futures")
+    arrays, waited = [], False
+    for part in _parts(result, _DEEPEST):
+        kind = type(part)
+        if mlx and isinstance(part, mlx.array):
+            arrays.append(part)
+        elif inspect.isawaitable(part):
+            finish(_event_loop().run_until_complete(part))
+        elif futures and isinstance(part, futures.Future):
+            finish(part.result())
+        elif isinstance(part, threading.Thread) and not part.daemon and part.ident:
+            part.join()
+        elif hasattr(kind, "block_until_ready"):  # JAX
+            part.block_until_ready()
+        elif kind.__module__.startswith("torch") and kind.__name__ in ("Future", "Work"):
+            part.wait()
+        else:
+            continue
+        waited = True
+    if mlx and arrays:
+        mlx.eval(arrays)
+    return waited
+
+
+def _parts(result: Any, depth: int) -> Iterator[Any]:
+    if hasattr(type(result), "__dataclass_fields__") and hasattr(result, "__dict__"):
+        result = vars(result)
+    if not isinstance(result, (list, tuple, dict)):
+        yield result
+    elif depth:
+        for member in result.values() if isinstance(result, dict) else result:
+            yield from _parts(member, depth - 1)
+
+
+@functools.cache
+def _event_loop() -> Any:
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop
+
+
+def _has_started_cuda(torch: Any) -> bool:
+    return hasattr(torch, "cuda") and bool(torch.cuda.is_initialized())
+
+
+def _has_metal(torch: Any) -> bool:
+    return sys.platform == "darwin" and hasattr(torch, "mps") and torch.backends.mps.is_available()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import random
 import sys
@@ -20,6 +21,11 @@ def shuffle_heap() -> None:
     blocks = [bytes(size) for size in range(8, 480, 16) for _ in range(rng.randrange(64))]
     blocks += [bytes(int(2 ** rng.uniform(9, 15))) for _ in range(rng.randrange(16, 96))]
     _ballast.extend(block for block in blocks if rng.random() < 0.7)
+    # Or the collector would pause at the same calls in all of a side's workers, as code does.
+    for generation in (1, 0):
+        for _ in range(rng.randrange(10)):
+            gc.collect(generation)
+    _ballast.append([[] for _ in range(rng.randrange(700))])
 
 
 def age_allocator() -> None:

@@ -12,7 +12,7 @@ import threading
 import traceback
 from typing import NoReturn
 
-from . import linux
+from . import import_graph, linux
 from .preloading import import_all
 from .wire import Message, encode, receive
 
@@ -51,8 +51,10 @@ def _preload(modules: list[str], own: list[str]) -> Message:
     """Import libraries once for all workers, and say whether forking is still sound."""
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    failed = import_all(modules)
-    gc.freeze()  # or each child's first collection would copy every page
+    with import_graph.recording():
+        failed = import_all(modules)
+    # All is then old, so a child seldom looks at it. Freezing it would hide a collection's cost.
+    gc.collect()
     linux.make_forks_cheap()
     unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}
@@ -100,6 +102,8 @@ def _become_worker(request: Message, channel: int, output: int) -> NoReturn:
             command = [*request["command"], str(channel)]
             os.execve(command[0], command, request["variables"])
         os.environ.update(request["variables"])
+        if "tempfile" in sys.modules:
+            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
         from . import worker
 
         worker.main(channel)

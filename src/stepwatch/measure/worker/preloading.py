@@ -1,20 +1,15 @@
-"""What a worker can tell its parent about preloading: what would help, and what it spoiled."""
+"""What a worker can tell its parent about preloading: what would help."""
 
 from __future__ import annotations
 
 import gc
 import importlib
 import itertools
-import os
-import re
 import sys
 
 # Slow to import, and known to start neither a device nor a thread pool by being imported.
-_SAFE_LIBRARIES = ("numpy", "scipy", "pandas", "sympy", "torch", "transformers")
+SAFE_LIBRARIES = ("numpy", "scipy", "pandas", "sympy", "torch", "transformers")
 _STARTS_A_POOL = "torch._inductor"
-_READ_ON_IMPORT = re.compile(
-    r"_NUM_THREADS$|^(OMP|GOMP|MKL|OPENBLAS|ATEN|DNNL|ONEDNN|NPY|HF|TRANSFORMERS)_|^(PY)?TORCH"
-)
 
 
 def import_all(modules: list[str]) -> list[str]:
@@ -37,7 +32,6 @@ class Inherited:
 
     def __init__(self) -> None:
         self._module_count = len(sys.modules)  # touching each name would copy its page
-        self._variables = dict(os.environ)
 
     def new_libraries(self) -> list[str]:
         added = max(len(sys.modules) - self._module_count, 0)
@@ -45,13 +39,5 @@ class Inherited:
         return [
             name
             for name in reversed(newest_first)
-            if name.partition(".")[0] in _SAFE_LIBRARIES and not name.startswith(_STARTS_A_POOL)
-        ]
-
-    def late_settings(self) -> list[str]:
-        """Variables that the code set too late for libraries that were preloaded."""
-        return [
-            key
-            for key, value in os.environ.items()
-            if _READ_ON_IMPORT.search(key) and self._variables.get(key) != value
+            if name.partition(".")[0] in SAFE_LIBRARIES and not name.startswith(_STARTS_A_POOL)
         ]

@@ -23,10 +23,18 @@ _STOPWATCH = Path(__file__).parents[2]
 def profile_once(subject: Subject, request: Message) -> Costs:
     """The two profilers take a call each, since each would distort the other."""
     costs: Costs = {}
-    if "torch" in sys.modules:
-        costs |= _operators(subject.next_call(request["metrics"]), request["memory"])
-    if not request["memory"]:
-        costs |= _functions(subject.next_call(request["metrics"]), request["roots"])
+    calls = range(request["calls"])  # several, where some costs are periodic
+
+    def add(found: Costs) -> None:
+        for name, figures in found.items():
+            total = costs.setdefault(name, [0, 0.0, 0])
+            for column, figure in enumerate(figures):
+                total[column] += figure / len(calls)
+
+    for _ in calls if "torch" in sys.modules else ():
+        add(_operators(subject.next_call(request["metrics"]), request["memory"]))
+    for _ in () if request["memory"] else calls:
+        add(_functions(subject.next_call(request["metrics"]), request["roots"]))
     return costs
 
 

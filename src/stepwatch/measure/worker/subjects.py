@@ -6,11 +6,10 @@ import functools
 import math
 import numbers
 import statistics
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from .devices import waiting_for_devices
+from .devices import device_in_use, finish, may_use_a_device, waiting_for_devices
 from .wire import Message
 
 
@@ -20,7 +19,7 @@ class Subject:
     def __init__(self, benchmark: Any) -> None:
         self.benchmark = benchmark
 
-    def prepare(self) -> None:
+    def prepare(self, metrics: list[str]) -> None:
         """Run the set-ups. Raises Skipped where asv would skip."""
         reasons: list[str] = []
         setups = self.benchmark._setups
@@ -40,6 +39,9 @@ class Subject:
             return {"": failed[0] if failed else reading(statistics.median(values))}
         return {"": reading(value)}
 
+    def device(self) -> str:
+        return device_in_use()
+
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         """The benchmark's own work, once, with everything around it already done."""
         self.benchmark.redo_setup()
@@ -47,12 +49,30 @@ class Subject:
 
 
 class TimingSubject(Subject):
-    """A `time_` or `timeraw_` benchmark. One of our samples is the median of `repeat` of asv's."""
+    """A `time_` or `timeraw_` benchmark. One of our samples is the mean of `repeat` of asv's."""
 
     def __init__(self, benchmark: Any) -> None:
         super().__init__(benchmark)
         self._timers: dict[bool, Any] = {}  # kept, because making one compiles code
         self._waits = False
+        self._function = benchmark.func
+        self._keeps_set_up = False
+        self._finishes = False  # it has returned work that was not done yet
+        if benchmark._setup_isolates_timed_calls:  # `timeraw_` returns code, to be run elsewhere
+            benchmark.func = self._call_to_the_end
+
+    def prepare(self, metrics: list[str]) -> None:
+        super().prepare(metrics)
+        self._clock = self.benchmark.timer  # asv reads it anew after each set-up
+
+    def may_keep_set_up(self) -> bool:
+        """With a `number` of its own, a benchmark has said how often it may be called."""
+        return self._isolated() and not self.benchmark.number
+
+    def set_up_again(self) -> None:
+        self.benchmark._redo_setup_next = True
+        self.benchmark.redo_setup()
+        self.benchmark._redo_setup_next = False
 
     def fixed_number(self) -> int:
         """The calls in one of asv's samples, or 0 where we are free to choose."""
@@ -61,16 +81,33 @@ class TimingSubject(Subject):
     def sample(self, request: Message) -> dict[str, Message]:
         number = request["number"]
         timer = self._timer(self._isolated() and number > 1)
-        times = [timer.timeit(number) / number for _ in range(request["repeat"])]
-        return {"": reading(statistics.median(times))}
+        self._keeps_set_up = request["keeps_set_up"]
+        times = []
+        for _ in range(request["repeat"]):
+            self.benchmark._redo_setup_next &= not self._keeps_set_up
+            times.append(timer.timeit(number) / number)
+        if not self._finishes and self.benchmark.func is not self._function:
+            self.benchmark.func = self._function  # so that no later call pays for looking
+            self._timers.clear()
+        return {"": reading(statistics.fmean(times))}
+
+    def next_call(self, metrics: list[str]) -> Callable[[], object]:
+        self.benchmark._redo_setup_next &= not self._keeps_set_up
+        return super().next_call(metrics)
+
+    def _call_to_the_end(self, *arguments: object) -> object:
+        result = self._function(*arguments)
+        self._finishes |= finish(result)
+        return result
 
     def _timer(self, interleaved: bool) -> Any:
         benchmark = self.benchmark
         # Looking for a device takes a moment, which only code that may use one should pay.
-        if not self._waits and "torch" in sys.modules:
-            self._waits, benchmark.timer = True, waiting_for_devices(benchmark.timer)
+        if not self._waits and may_use_a_device():
+            self._waits = True
             self._timers.clear()
         if interleaved not in self._timers:
+            benchmark.timer = waiting_for_devices(self._clock) if self._waits else self._clock
             make = benchmark._get_interleaved_timer if interleaved else benchmark._get_timer
             self._timers[interleaved] = make(*benchmark._build_params())
         return self._timers[interleaved]
@@ -82,13 +119,22 @@ class TimingSubject(Subject):
 class WorkloadSubject(Subject):
     """A `stepwatch.workloads` class: built once, warmed once, and one sample feeds every metric."""
 
-    def prepare(self) -> None:
-        super().prepare()
-        self.benchmark.func.__self__.warm_up()
+    def prepare(self, metrics: list[str]) -> None:
+        super().prepare(metrics)
+        self._metrics = metrics
+        workload = self.benchmark.func.__self__
+        if hasattr(workload, "_warm_up_for"):
+            workload._warm_up_for(frozenset(metrics))
+        else:  # it follows the protocol without our base class
+            workload.warm_up()
+
+    def device(self) -> str:
+        runtime = getattr(self.benchmark.func.__self__, "runtime", None)
+        return f"{runtime.name} ({runtime.device_name()})" if runtime else device_in_use()
 
     def sample(self, request: Message) -> dict[str, Message]:
-        values = self.benchmark.func.__self__.sample(frozenset(request["metrics"]))
-        return {metric: reading(values.get(metric)) for metric in request["metrics"]}
+        values = self.benchmark.func.__self__.sample(frozenset(self._metrics))
+        return {metric: reading(values.get(metric)) for metric in self._metrics}
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         return functools.partial(self.benchmark.func.__self__.sample, frozenset(metrics))

@@ -36,7 +36,14 @@ class Suite:
             if better := next((word for word in said if isinstance(word, str)), None):
                 fields["better"] = better
             solitary = any(getattr(s, "one_at_a_time", False) for s in benchmark._attr_sources)
-            described.append({"asv": fields, "one_at_a_time": solitary})
+            owner = getattr(benchmark._setup_cache, "__self__", None)
+            cache_owner = (
+                "" if owner is None else getattr(owner, "__qualname__", type(owner).__qualname__)
+            )
+            cold = (fields.get("warmup_time"), fields.get("repeat")) == (0, 1)
+            described.append(
+                {"asv": fields, "one_at_a_time": solitary, "cache_owner": cache_owner, "cold": cold}
+            )
         return described
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, preloading, relay
 from .devices import drain_devices
+from .observer import Observer
 from .wire import Message, encode, receive
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Requests:
         bytecode.keep(request["suite"], request["checkout"], request["scratch"])
         self._suite = Suite(request["suite"])
         self._inherited = preloading.Inherited()
+        self._observer = Observer()
         return {}
 
     def discover(self, request: Message) -> Message:
@@ -64,9 +66,11 @@ class Requests:
         from .subjects import make_subject
 
         os.chdir(request["cwd"])
-        benchmark = self._suite.load(**request["benchmark"])
+        self._watches_imports, self._sampled = request["watch_imports"], False
+        with self._observer.watching(self._watches_imports):
+            benchmark = self._suite.load(**request["benchmark"])
         self.subject = make_subject(request["kind"], benchmark)
-        return {}
+        return {"late_settings": self._observer.report()["late_settings"]}
 
     def preload(self, request: Message) -> Message:
         preloading.import_all(request["modules"])
@@ -75,32 +79,42 @@ class Requests:
     def cache(self, request: Message) -> Message:
         from .suite import write_cache
 
-        write_cache(self.subject.benchmark)
-        return {}
+        with self._observer.watching(imports=False):
+            write_cache(self.subject.benchmark)
+        return self._observer.report()
 
     def prepare(self, request: Message) -> Message:
         from .subjects import TimingSubject
         from .suite import read_cache
 
-        read_cache(self.subject.benchmark)
-        self.subject.prepare()
-        drain_devices()
-        reply: Message = {"late_settings": self._inherited.late_settings()}
+        before = _usage()
+        with self._observer.watching(self._watches_imports):
+            read_cache(self.subject.benchmark)
+            self.subject.prepare(request["metrics"])
+        reply = _set_up_since(before) | {"late_settings": self._observer.report()["late_settings"]}
+        sources = self.subject.benchmark._attr_sources
+        periods = (getattr(source, "longest_period", None) for source in sources)
+        reply["longest_period"] = int(next(filter(None, periods), 0))
         if isinstance(self.subject, TimingSubject):
             benchmark = self.subject.benchmark
-            reply |= {
-                "number": self.subject.fixed_number(),
-                "warmup_s": float(benchmark.warmup_time),
-            }
+            reply["number"] = self.subject.fixed_number()
+            reply["warmup_s"] = float(benchmark.warmup_time)
             reply["cold"] = benchmark.warmup_time == 0 and benchmark.repeat == 1
+            reply["may_keep_set_up"] = self.subject.may_keep_set_up()
         return reply
 
-    def sample(self, request: Message) -> Message:
+    def set_up_again(self, request: Message) -> Message:
         before = _usage()
-        readings = self.subject.sample(request)
-        drain_devices()  # or what it left queued would run during the other side's sample
-        usage = [now - before[index] for index, now in enumerate(_usage())]
-        return {"readings": readings, "usage": usage}
+        self.subject.set_up_again()  # type: ignore[attr-defined]
+        return _set_up_since(before)
+
+    def sample(self, request: Message) -> Message:
+        first, self._sampled = not self._sampled, True
+        watching = self._observer.watching(self._watches_imports, sampling=True)
+        with watching if first else contextlib.nullcontext():
+            before = _usage()
+            readings = self.subject.sample(request)
+            return {"readings": readings, "usage": _usage_since(before)}
 
     def profile(self, request: Message) -> Message:
         from .profiling import profile_once
@@ -108,10 +122,11 @@ class Requests:
         return {"costs": profile_once(self.subject, request)}
 
     def finish(self, request: Message) -> Message:
+        device = self.subject.device()
         self.subject.benchmark.do_teardown()
         del self.subject
-        inherited = self._inherited
-        return {"libraries": inherited.new_libraries(), "late_settings": inherited.late_settings()}
+        libraries = self._inherited.new_libraries()
+        return {"libraries": libraries, "device": device, "observed": self._observer.report()}
 
 
 def main(descriptor: int) -> NoReturn:
@@ -145,6 +160,19 @@ def _usage() -> tuple[float, float, float, int]:
     own = time.thread_time()
     elsewhere = time.process_time() - own + children.ru_utime + children.ru_stime
     return time.perf_counter(), own, elsewhere, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def _usage_since(before: tuple[float, ...]) -> list[float]:
+    drain_devices()  # or what it left queued would run during the other side's sample
+    return [now - before[index] for index, now in enumerate(_usage())]
+
+
+def _set_up_since(before: tuple[float, ...]) -> Message:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "usage": _usage_since(before),
+        "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+    }
 
 
 def _explain(error: BaseException) -> Message:

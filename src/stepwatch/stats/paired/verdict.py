@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from stepwatch.stats.direction import Better
 from stepwatch.stats.paired.estimate import Estimate, Pair, estimate_change
+from stepwatch.stats.paired.luck import Timed, beyond_luck
 from stepwatch.stats.paired.sequential import evidence_above_zero, fewest_pairs
 
 FALSE_ALARM_RATE = 0.01  # for a whole comparison
+_LUCK_SHARE = 0.1  # of that rate, for times that are called on their size alone
 _LEANING = 0.8  # the confidence at which an undecided change is said to look worse
 _CLEARLY = 1.5  # times the threshold: no longer a change that may go either way
 _ROUNDING = 1e-9  # 100 to 102 reaches a threshold of 2%, whatever the logarithm's last bit says
@@ -43,6 +45,7 @@ class Criteria:
     threshold: float = 0.02
     tolerance: float = 0.0
     deterministic: bool = False
+    timed: Timed | None = None  # how its sides were run, if it is known to be a time
 
 
 class Margin(NamedTuple):
@@ -66,6 +69,7 @@ class Judgement:
     margin: float  # the smallest change that matters, on the estimate's scale
     settled: bool  # whether more measuring would be wasted
     suspect: bool = False  # undecided, but so far it looks like a regression
+    by_size: bool = False  # called on few pairs, because it is larger than luck
 
     @property
     def looks_worse(self) -> bool:
@@ -105,12 +109,16 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
     worse = {"lower": estimate.change > 0, "higher": estimate.change < 0, "same": True}[
         criteria.better
     ]
-    if matters and surely_moved(estimate, criteria, FALSE_ALARM_RATE / max(benchmarks, 1)):
-        verdict = Verdict.REGRESSED if worse else Verdict.IMPROVED
+    alpha = FALSE_ALARM_RATE / max(benchmarks, 1)
+    verdict = Verdict.REGRESSED if worse else Verdict.IMPROVED
+    if matters and surely_moved(estimate, criteria, alpha):
         # A small real change can pass the threshold by luck early on, so pin its size down too.
         half_width = estimate.bounds()[1] - estimate.change
         pinned = half_width <= max(distance - margin, margin / 2)
         return Judgement(verdict, estimate, margin, settled=pinned)
+    luck_alpha = alpha * _LUCK_SHARE / (2 if criteria.better == "same" else 1)
+    if matters and criteria.timed and beyond_luck(pairs, criteria.timed, luck_alpha):
+        return Judgement(verdict, estimate, margin, settled=False, by_size=True)
 
     def within(limit: float, confidence: float) -> bool:
         return max(map(abs, estimate.bounds(confidence))) <= limit * (1 + _ROUNDING)
@@ -131,6 +139,8 @@ def surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
         alpha /= 2  # either direction raises the alarm
     if estimate.kept_pairs < fewest_pairs(alpha):
         return False
+    if criteria.timed:
+        alpha *= 1 - _LUCK_SHARE
     error = estimate.standard_error
     t = abs(estimate.change) / error if error else math.inf
     return estimate.constant or evidence_above_zero(t, estimate.kept_pairs) >= 1 / alpha

@@ -1,0 +1,65 @@
+"""The folders in which code keeps things: its own for each side, but for downloads."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+_COMPILERS = ("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
+# Unless these are set, one keeps its cache beside the source, and the other keeps none.
+_COMPILERS_IF_SET = ("NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
+_DOWNLOAD_VARIABLES = (
+    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HUGGINGFACE_HUB_CACHE", "TORCH_HOME"),
+    *("TIKTOKEN_CACHE_DIR", "SCIKIT_LEARN_DATA", "NLTK_DATA", "KERAS_HOME"),
+)
+_DOWNLOADS_IN_CACHE = ("huggingface", "torch/hub", "whisper", "clip", "kagglehub", "pip", "uv")
+_DOWNLOADS_AT_HOME = ("scikit_learn_data", "nltk_data", "tensorflow_datasets", ".keras")
+
+
+def compile_caches(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """torch finds a built extension by its name alone, so the other side's would be run."""
+    names = (*_COMPILERS, *(name for name in _COMPILERS_IF_SET if name in variables))
+    own = {name: str(folder / name.lower()) for name in names}
+    return own | {"TORCHINDUCTOR_CACHE_DIR": str(folder)}
+
+
+def remove_stale_locks(variables: Mapping[str, str]) -> None:
+    """A build that was killed leaves a lock, on which the next one would wait for ever."""
+    if folder := variables.get("TORCH_EXTENSIONS_DIR"):
+        for lock in Path(folder).glob("*/lock"):
+            lock.unlink(missing_ok=True)
+
+
+def download_caches() -> list[Path]:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folders = [
+        *(Path(os.environ[name]) for name in _DOWNLOAD_VARIABLES if os.environ.get(name)),
+        *(cache / name for name in _DOWNLOADS_IN_CACHE),
+        *(Path("~", name) for name in _DOWNLOADS_AT_HOME),
+        _tiktoken_cache(),
+    ]
+    return [folder.expanduser().resolve() for folder in folders]
+
+
+@contextlib.contextmanager
+def temporary_root(work_dir: Path) -> Iterator[Path]:
+    """Not in `work_dir`, since a socket's path must be short. The caller holds its lock."""
+    prefix = f"stepwatch-{hashlib.sha256(os.fsencode(work_dir)).hexdigest()[:8]}-"
+    for left_by_a_kill in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def own_temporary_folder(folder: Path) -> dict[str, str]:
+    """Empty the folder, and return the variables that make a side use it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
+    return {"TMPDIR": str(folder), "DATA_GYM_CACHE_DIR": str(_tiktoken_cache())}
+
+
+def _tiktoken_cache() -> Path:
+    return Path(os.environ.get("DATA_GYM_CACHE_DIR") or f"{tempfile.gettempdir()}/data-gym-cache")

@@ -1,0 +1,56 @@
+"""Console scripts for an overlay. The host's would start the host's Python, on the working tree."""
+
+import contextlib
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+_HEADER = b"#!/bin/sh\n# Written by stepwatch\n"
+_ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
+_CALL = "import sys, {module} as m; sys.argv[0] = {name!r}; sys.exit(m.{function}())"
+
+
+def redirect(bin_dir: Path, host_bin: Path, project: Path) -> None:
+    """What a build installed stays. Then come the commit's own entry points, and the host's."""
+    remove(bin_dir)
+    for name, arguments in (*_entry_points(project), *_host_scripts(host_bin)):
+        if not os.path.lexists(path := bin_dir / name):
+            command = shlex.join([str(bin_dir / "python"), *arguments])
+            path.write_bytes(_HEADER + os.fsencode(f'exec {command} "$@"\n'))
+            path.chmod(0o755)
+
+
+def remove(bin_dir: Path) -> None:
+    for path in bin_dir.iterdir():
+        if _opening(path).startswith(_HEADER):
+            path.unlink()
+
+
+def _entry_points(project: Path) -> Iterator[tuple[str, list[str]]]:
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # a build would report it
+        document = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        for name, target in document.get("project", {}).get("scripts", {}).items():
+            if (found := _ENTRY_POINT.match(str(target))) and re.fullmatch(r"\w[\w.-]*", name):
+                yield (
+                    name,
+                    ["-P", "-c", _CALL.format(name=name, module=found[1], function=found[2])],
+                )
+
+
+def _host_scripts(host_bin: Path) -> Iterator[tuple[str, list[str]]]:
+    python = os.fsencode(host_bin / "python")
+    for folder in (host_bin, Path("~/.local/bin").expanduser()):
+        for path in sorted(folder.glob("*")):
+            # For a long path, installers name the interpreter on a second line, for `sh`.
+            lines = _opening(path).split(b"\n")[:2]
+            if lines[0].startswith(b"#!") and any(python in line for line in lines):
+                yield path.name, [str(path)]
+
+
+def _opening(path: Path) -> bytes:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(1024)
+    return b""

@@ -1,0 +1,82 @@
+"""Ways in which a pair that ran well may still have hidden a change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepwatch.config.quantities import some_of
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.outcomes import Doubt, Failed, NeedsRoom, NeedsSpawn, Setback
+from stepwatch.measure.replies import Finished, Observations, Sampled
+from stepwatch.measure.setup_caches import FilledCache
+from stepwatch.measure.shared_files import SharedFiles
+from stepwatch.measure.side import BASE, HEAD, Problem, Side
+from stepwatch.text import well_formed
+
+_MANY_MODULES = 10
+
+
+@dataclass
+class Evidence:
+    """What the workers of one pair were seen to do."""
+
+    finished: dict[Side, Finished] = field(default_factory=dict)
+    caches: dict[Side, FilledCache] = field(default_factory=dict)
+    samples: dict[str, Sequence[Sampled]] = field(default_factory=dict)
+
+
+def hidden_by_fork(job: Job, evidence: Evidence) -> NeedsSpawn | None:
+    observed = [reply.observed for reply in evidence.finished.values()]
+    if late := [name for each in observed for name in each.late_settings]:
+        return NeedsSpawn(f"it sets {late[0]} for its libraries")
+    if len(observed) < 2:
+        return None
+    fewer, more = sorted(observed, key=lambda each: each.preloaded)
+    if more.preloaded - fewer.preloaded >= _MANY_MODULES:
+        extra = [name for name in more.imports if name not in fewer.imports]
+        return NeedsSpawn(f"only one side imports {extra[0] if extra else 'some libraries'}")
+    late_import = fewer.late_import or more.late_import
+    if late_import and job.cell.description.kind == "value" and _values_differ(evidence.samples):
+        return NeedsSpawn(f"it imports {late_import} while it is measured")  # and may time that
+    return None
+
+
+def different_devices(job: Job, evidence: Evidence) -> Setback | Doubt | None:
+    devices = {side.label: reply.device for side, reply in evidence.finished.items()}
+    if len(set(devices.values())) < 2:
+        return None
+    said = f"base ran on {devices[BASE]}, and head on {devices[HEAD]}"
+    if not job.strategy.one_at_a_time:
+        return NeedsRoom(f"together, {said}")  # one may have found the card taken
+    return Failed(HEAD, Problem(said)) if job.cell.description.kind == "workload" else Doubt(said)
+
+
+def shared_between(job: Job, evidence: Evidence, files: SharedFiles) -> Setback | Doubt | None:
+    if len(evidence.finished) < 2:
+        return None
+    observed = {side: reply.observed for side, reply in evidence.finished.items()}
+    caches = list(evidence.caches.values())
+    read = files.read_by_both(observed)
+    if len(caches) == 2:
+        read += files.read_by_both({side: c.observed for side, c in evidence.caches.items()})
+        # What both caches wrote is either the same for both, or has been written again in time.
+        read = [path for path in read if not all(path in c.elsewhere for c in caches)]
+    if not read:
+        return None
+    names = well_formed(some_of([files.label(path) for path in dict.fromkeys(read)]))
+    if not job.strategy.one_at_a_time and _both_write(read, observed, files):
+        return NeedsRoom(f"both write {names}")
+    return Doubt(
+        f"both sides read the same {names}, which could hide a change. Give each its own, or "
+        'list it under "shared" if the commit cannot affect it'
+    )
+
+
+def _values_differ(samples: Mapping[str, Sequence[Sampled]]) -> bool:
+    return samples[BASE][0].readings != samples[HEAD][0].readings
+
+
+def _both_write(
+    paths: Sequence[Path], observed: Mapping[Side, Observations], files: SharedFiles
+) -> bool:
+    return bool(set(paths).intersection(*map(files.written, observed.values())))

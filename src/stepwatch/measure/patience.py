@@ -1,0 +1,55 @@
+"""How long to wait for a worker, short of its time-out."""
+
+import math
+from dataclasses import dataclass
+
+from stepwatch.measure.budget import Budget
+
+_STEPS = {
+    "load": "its import",
+    "cache": "its setup_cache",
+    "prepare": "its set-up",
+    "set_up_again": "its set-up",
+    "sample": "one sample",
+}
+
+
+class GaveUp(Exception):
+    """The worker is still busy, and can only be killed."""
+
+
+@dataclass(frozen=True)
+class Delay:
+    """The slowest step of a pair."""
+
+    step: str = ""
+    seconds: float = 0.0
+    ended: bool = True
+
+
+class Patience:
+    """Serves both sides of one pair, so what one took says what to expect of the other."""
+
+    def __init__(self, budget: Budget, longest_wait_s: float = math.inf) -> None:
+        self.delay = Delay()
+        self._budget = budget
+        self._longest_wait_s = longest_wait_s
+        self._took_s: dict[str, float] = {}
+
+    def took_s(self, request: str) -> float:
+        return self._took_s.get(request, 0.0)
+
+    def note(self, request: str, took_s: float, ended: bool = True) -> None:
+        self._took_s[request] = max(took_s, self.took_s(request))
+        paid_once = request == "cache" and ended
+        if request in _STEPS and took_s > self.delay.seconds and not paid_once:
+            self.delay = Delay(_STEPS[request], took_s, ended)
+
+    def check(self, request: str, waited_s: float) -> None:
+        """Raises GaveUp. What looks like a hang is left to the time-out, which fails the gate."""
+        usual_s = self._took_s.get(request)
+        if request not in _STEPS or (usual_s is not None and waited_s > 5 * usual_s + 1):
+            return
+        if self._budget.is_spent or (usual_s is None and waited_s > self._longest_wait_s):
+            self.note(request, waited_s, ended=False)
+            raise GaveUp

@@ -1,0 +1,85 @@
+"""Files through which one side's code may reach the other side."""
+
+import contextlib
+import filecmp
+import hashlib
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from stepwatch.config.project import Config
+from stepwatch.environments.caches import download_caches
+from stepwatch.measure.replies import Observations
+from stepwatch.measure.side import Side
+
+_CLOCK_SLACK_NS = 20_000_000  # a file's time of change comes from a coarser clock
+
+
+class SharedFiles:
+    def __init__(self, config: Config, repository: Path, temporary: Path) -> None:
+        self._began_ns = time.time_ns() + _CLOCK_SLACK_NS
+        self._repository = repository.resolve()
+        self._suite = config.suite_dir.resolve()
+        # A model that an earlier command saved is as stale as one that the other side did.
+        self._marks = config.work_dir / "written"
+        listed = (*config.settings.link, *config.settings.shared)
+        ours = (config.work_dir, temporary)
+        folders = (*ours, *(repository / Path(entry).expanduser() for entry in listed))
+        self._harmless = [*(folder.resolve() for folder in folders), *download_caches()]
+
+    def written(self, observed: Observations) -> set[Path]:
+        """What it wrote where the other side can see it."""
+        return set(self._exposed(observed.written))
+
+    def beside_suite(self) -> dict[Path, int]:
+        """Times of change, which also show what compiled code has written."""
+        found = {}
+        for path in self._exposed(self._suite.rglob("*")):
+            with contextlib.suppress(OSError):
+                if path.is_file() and "__pycache__" not in path.parts:
+                    found[path] = path.stat().st_mtime_ns
+        return found
+
+    def remember(self, written: Iterable[Path]) -> None:
+        for path in written:
+            with contextlib.suppress(OSError):  # it was a temporary file
+                changed_ns = path.stat().st_mtime_ns
+                self._marks.mkdir(exist_ok=True)
+                self._mark(path).write_text(str(changed_ns))
+
+    def read_by_both(self, observed: Mapping[Side, Observations]) -> list[Path]:
+        """Those of which both sides got one version, where each should have had its own."""
+        (one, first), (other, second) = observed.items()
+        same = dict(first.read.items() & second.read.items())
+        return sorted(
+            path
+            for path in self._exposed(same)
+            if self._was_generated(path, same[str(path)]) or self._differs(path, one, other)
+        )
+
+    def label(self, path: Path) -> str:
+        for root, prefix in ((self._repository, ""), (Path.home(), "~/")):
+            if path.is_relative_to(root):
+                return f"{prefix}{path.relative_to(root)}"
+        return str(path)
+
+    def _exposed(self, paths: Iterable[str | Path]) -> list[Path]:
+        return [p for p in map(Path, paths) if not any(map(p.is_relative_to, self._harmless))]
+
+    def _was_generated(self, path: Path, changed_ns: int) -> bool:
+        if path.suffix in (".py", ".pyc"):
+            return False
+        mark = self._mark(path)
+        return changed_ns > self._began_ns or (
+            mark.exists() and mark.read_text() == str(changed_ns)
+        )
+
+    def _differs(self, path: Path, one: Side, other: Side) -> bool:
+        """A file of the working tree, which the suite finds by its own `__file__`."""
+        if not path.is_relative_to(self._repository) or path.is_relative_to(self._suite):
+            return False
+        old, new = (side.checkout / path.relative_to(self._repository) for side in (one, other))
+        return old.is_file() and new.is_file() and not filecmp.cmp(old, new, shallow=False)
+
+    def _mark(self, path: Path) -> Path:
+        return self._marks / hashlib.sha256(bytes(path)).hexdigest()[:32]

@@ -1,0 +1,110 @@
+"""Watches a benchmark up to its first sample, for whatever could hide a change between sides."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import io
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .import_graph import hearing_imports, newly_reached
+from .preloading import SAFE_LIBRARIES
+from .wire import Message
+
+_MOST_FILES = 2000
+_MANY_MODULES = 10  # an import that costs enough to matter
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+
+
+class Observer:
+    def __init__(self) -> None:
+        self._settings: list[str] = []  # the environment variables that the code has changed
+        self._late_settings: list[str] = []
+        self._reached: set[str] = set()
+        self._imports: list[str] = []
+        self._late_import: str | None = None
+        self._sampling = False
+        self._read: dict[str, int] = {}  # with the time at which each had last been changed
+        self._written: set[str] = set()
+
+    @contextlib.contextmanager
+    def watching(self, imports: bool, sampling: bool = False) -> Iterator[None]:
+        self._sampling = sampling
+        with contextlib.ExitStack() as hooks:
+            hooks.enter_context(_before(self._note_file, (builtins, "open"), (io, "open")))
+            hooks.enter_context(_before(self._note_setting, (os, "putenv"), (os, "unsetenv")))
+            if imports:
+                hooks.enter_context(hearing_imports(self._note_import))
+            yield
+
+    def report(self) -> Message:
+        return {
+            "settings": self._settings,
+            "late_settings": self._late_settings,
+            "preloaded": len(self._reached),
+            "imports": self._imports,
+            "late_import": self._late_import,
+            "read": self._read,
+            "written": sorted(self._written),
+        }
+
+    def _note_import(self, names: list[str]) -> None:
+        if new := newly_reached(reversed(names), self._reached):
+            self._late_settings = list(self._settings)  # the parent imported these without them
+            if len(new) >= _MANY_MODULES:
+                self._imports.append(new[0])
+                self._late_import = self._late_import or (new[0] if self._sampling else None)
+
+    def _note_setting(self, key: Any, value: Any = None) -> None:
+        frame: Any = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+            frame = frame.f_back
+        author = str(frame.f_globals.get("__name__")).partition(".")[0]
+        name, text = os.fsdecode(key), None if value is None else os.fsdecode(value)
+        if author not in ("stepwatch", *SAFE_LIBRARIES) and os.environ.get(name) != text:
+            self._settings = list(dict.fromkeys([*self._settings, name]))
+
+    def _note_file(self, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
+        if isinstance(file, int) or len(self._read) + len(self._written) >= _MOST_FILES:
+            return
+        path = os.path.realpath(os.fsdecode(file))
+        if path.startswith(_NOT_FILES) or "-packages/" in path:
+            return
+        if "r" not in mode:
+            self._written.add(path)
+        elif stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
+            self._read[path] = status.st_mtime_ns
+
+
+class _Hook:
+    """Not a function, which a class that keeps `open` as an attribute would bind."""
+
+    def __init__(self, real: Any, note: Callable[..., None] | None) -> None:
+        self.__wrapped__, self.note = real, note
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if self.note:
+            with contextlib.suppress(OSError, TypeError, ValueError):  # the real call reports it
+                self.note(*arguments, **options)
+        return self.__wrapped__(*arguments, **options)
+
+
+@contextlib.contextmanager
+def _before(note: Callable[..., None], *places: tuple[object, str]) -> Iterator[None]:
+    hooks = {(owner, name): _Hook(getattr(owner, name), note) for owner, name in places}
+    for (owner, name), hook in hooks.items():
+        setattr(owner, name, hook)
+    try:
+        yield
+    finally:
+        for (owner, name), hook in hooks.items():
+            hook.note = None  # a module may have kept it
+            if getattr(owner, name) is hook:
+                setattr(owner, name, hook.__wrapped__)

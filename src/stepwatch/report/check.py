@@ -1,0 +1,53 @@
+"""The result of `stepwatch check`, for a terminal."""
+
+from collections import Counter
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+
+from stepwatch.config.quantities import count
+from stepwatch.report.terminal import print_output
+from stepwatch.report.units import format_value
+from stepwatch.report.wording import one_line, printable
+from stepwatch.results.check import CheckedBenchmark, SuiteCheck
+
+_HEADINGS = ("benchmark", "value", "set-up", "sample")
+
+
+def print_check(check: SuiteCheck, console: Console) -> None:
+    passed = [result for result in check.results if result.status == "ok"]
+    rows = [_HEADINGS, *map(_cells, passed)] if passed else []
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        figures = (cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))
+        text = "  ".join([set_cell_size(row[0], widths[0]), *figures])
+        console.print(
+            f"  {text}" if row is _HEADINGS else f"✓ {text}", style="dim" * (row is _HEADINGS)
+        )
+    for (status, error, output), names in _alike(check).items():
+        if status == "skipped":
+            what = names[0] if len(names) == 1 else count(len(names), "benchmark")
+            console.print(f"– {what} skipped: {error}", style="dim")
+            continue
+        for name in names:
+            console.print(f"✗ {name}", style="bold red")
+        console.print(f"    {error}")
+        print_output(output, console)
+    counts = Counter(result.status for result in check.results)
+    said = ", ".join(f"{counts[s]:,} {s}" for s in ("failed", "ok", "skipped") if counts[s])
+    console.print(f"\n{said}", style="bold red" if counts["failed"] else "bold")
+
+
+def _cells(result: CheckedBenchmark) -> tuple[str, ...]:
+    times = (format_value(seconds, "seconds") for seconds in (result.setup_s, result.sample_s))
+    return one_line(result.name), one_line(format_value(result.value, result.unit)), *times
+
+
+def _alike(check: SuiteCheck) -> dict[tuple[str, str, str], list[str]]:
+    """The names of those without a value, by what went wrong. Failures come last."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for result in sorted(check.results, key=lambda result: result.status == "failed"):
+        if result.status != "ok":
+            key = (result.status, one_line(result.error or ""), printable(result.output or ""))
+            groups.setdefault(key, []).append(one_line(result.name))
+    return groups

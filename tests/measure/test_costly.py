@@ -1,0 +1,103 @@
+"""Benchmarks that take long to set up, on a simulated pool and clock."""
+
+import random
+import re
+
+import pytest
+
+from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.side import Problem
+from tests.measure.simulated import Program, World
+
+
+def noisy(ratio=1.0, noise=0.03, luck=0.01, seed=0, **more):
+    rng, lucks = random.Random(seed), {}
+
+    def call_s(worker):
+        own = lucks.setdefault(worker, rng.lognormvariate(0, luck))
+        return 0.01 * own * rng.lognormvariate(0, noise) * (ratio if worker.is_head else 1)
+
+    return Program(call_s, **more)
+
+
+@pytest.mark.parametrize("redoes_set_up", [False, True])
+@pytest.mark.parametrize(
+    ("set_up_s", "ratio", "apart", "within_s"),
+    [(15, 2, False, 85), (15, 1.1, False, 240), (60, 1.5, False, 450), (60, 1.5, True, 850)],
+)
+def test_a_slowdown_behind_a_slow_set_up_is_found(set_up_s, ratio, apart, within_s, redoes_set_up):
+    world = World(apart, a=noisy(ratio, set_up_s=set_up_s, redoes_set_up=redoes_set_up))
+    result = world.run(overtime_s=780)["a"]
+    assert (result.verdict, result.ratio) == ("regressed", pytest.approx(ratio, rel=0.03))
+    assert world.now < within_s
+    assert ("one served all calls" in (result.reason or "")) == redoes_set_up
+
+
+def test_a_call_that_uses_up_its_set_up_gets_a_new_one_each_time():
+    def sorts_in_place(worker):
+        return (0.2 if worker.is_head else 0.1) if worker.calls_since_set_up == 1 else 0.001
+
+    result = World(a=Program(sorts_in_place, set_up_s=2, redoes_set_up=True)).run(300)["a"]
+    assert (result.verdict, result.ratio, result.reason) == ("regressed", pytest.approx(2), None)
+
+
+def test_sides_that_fail_when_set_up_at_once_are_set_up_in_turn():
+    def clashes(worker):
+        twin = next(w for w in world.workers[-2:] if w is not worker)
+        return Problem("out of memory") if getattr(twin, "began", None) == worker.began else None
+
+    world = World(a=noisy(1.1, set_up_s=1, problem=clashes))
+    result = world.run()["a"]
+    assert (result.verdict, result.reason) == ("regressed", None)
+    assert not world.jobs["a"].strategy.overlaps
+
+
+def test_one_at_a_time_sets_up_no_process_just_to_find_the_pace():
+    world = World(True, a=Program(lambda worker: 1e-4 * (3 if worker.is_head else 1)))
+    result = world.run()["a"]
+    calls = [worker.calls for worker in world.workers]
+    assert len(calls) == 2 * result.pairs
+    assert calls[0::2] == calls[1::2]
+
+
+@pytest.mark.parametrize("set_up_s", [40, 500])
+def test_a_set_budget_is_hard_and_a_slow_benchmark_starves_no_other(set_up_s):
+    world = World(slow=noisy(set_up_s=set_up_s), worse=noisy(1.1), same=noisy(luck=0.001))
+    results = world.run(60)
+    assert world.now < 60.5
+    assert [row.verdict for row in results.values()] == ["inconclusive", "regressed", "unchanged"]
+    assert re.search(r"its set-up takes over \d+ s, so it needs at least", results["slow"].reason)
+
+
+def test_the_budget_that_it_names_would_do():
+    reason = World(a=noisy(1.1, set_up_s=20)).run(60)["a"].reason
+    assert "its set-up takes 20 s" in reason
+    minutes = int(reason.partition("needs about ")[2].split()[0])
+    assert World(a=noisy(1.1, set_up_s=20)).run(60 * minutes)["a"].verdict == "regressed"
+
+
+def test_a_pair_that_the_budget_ends_keeps_what_it_has_measured():
+    result = World(a=noisy(2, set_up_s=10)).run(22)["a"]
+    assert (result.pairs, result.looks_worse) == (1, True)
+
+
+def test_a_hang_on_head_is_broken_even_if_the_budget_ends_first():
+    def hangs(worker):
+        return Problem("timed out", timed_out=True) if worker.is_head else None
+
+    assert World(a=Program(problem=hangs)).run(5)["a"].verdict == "broken"
+
+
+def test_overtime_goes_to_what_looks_worse_and_not_to_what_is_merely_undecided():
+    world = World(worse=Program(), vague=Program())
+    goal = Goal(lambda metric: 1.0, looks_worse=lambda metric: metric.name == "worse")
+    world.run(20, goal, overtime_s=50)
+    assert world.jobs["vague"].spent_s == pytest.approx(10, abs=1)
+    assert 69 < world.now <= 70
+
+
+def test_overtime_spares_the_others_the_cost_of_a_slow_set_up():
+    world = World(slow=Program(set_up_s=20), quick=Program())
+    world.run(30, Goal(lambda m: float(m.name == "quick" or len(m.pairs) < 4)), overtime_s=500)
+    assert world.jobs["slow"].pairs == 4
+    assert world.jobs["quick"].spent_s == pytest.approx(30, abs=1)
