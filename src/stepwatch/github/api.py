@@ -1,7 +1,9 @@
 """A client for GitHub's REST API, within one repository."""
 
 import contextlib
+import functools
 import json
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -54,6 +56,7 @@ class Api:
             base_url=f"{url.rstrip('/')}/repos/{repository}/",
             headers=_HEADERS | {"Authorization": f"Bearer {token}"},
             timeout=30,
+            verify=_trusted_certificates(),
             follow_redirects=True,  # httpx keeps the token from another host
         )
         self._seen: dict[httpx.URL, httpx.Response] = {}
@@ -172,6 +175,12 @@ class Api:
             return max(float(reset) - self.clock.now(), 0) + 1
         limited = response.status_code == 429 or "rate limit" in response.text.lower()
         return _UNSTATED_LIMIT_S if limited else None
+
+
+@functools.cache
+def _trusted_certificates() -> ssl.SSLContext:
+    """Loading them takes longer than most requests."""
+    return httpx.create_ssl_context()
 
 
 def _refusal(what: str, response: httpx.Response) -> ApiError:

@@ -1,6 +1,7 @@
 """A comparison as one self-contained HTML file, each interval drawn against its threshold."""
 
 import base64
+import functools
 import hashlib
 import math
 from collections.abc import Sequence
@@ -28,14 +29,20 @@ class Gauge:
     label: str
 
 
-def render_page(page: wording.Page) -> str:
-    environment = jinja2.Environment(
+@functools.cache
+def _templates() -> jinja2.Environment:
+    """Compiling them costs far more than drawing, and a run may have hundreds of parts."""
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("stepwatch.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render_page(page: wording.Page) -> str:
+    environment = _templates()
     drawn = gauges([line.result for line in page.lines])
     gauge_of = {id(line): gauge for line, gauge in zip(page.lines, drawn, strict=True)}
     news, calm = (

@@ -82,6 +82,38 @@ def test_an_issue_gives_the_commit_the_size_the_causes_and_the_page(workspace, g
         assert wanted in issue["body"]
 
 
+@pytest.mark.parametrize(("author", "named"), [("ada", "@org/ml, @ada."), ("a[bot]", "@org/ml.")])
+def test_an_issue_gets_a_label_and_mentions_who_is_asked_for(
+    workspace, github, folder, author, named
+):
+    service = {"issue_label": "speed", "mention": ["org/ml"], "mention_author": True}
+    workspace.repo.configure(stepwatch={"github": service})
+    github.authors[folder.hashes[20]] = author
+    searched(folder)
+    update_issues(workspace.job())
+    (issue,) = github.issues.values()
+    assert issue["labels"] == [{"name": "speed"}] and f"For {named}" in issue["body"]
+
+
+def test_a_drift_since_the_service_began_has_one_issue_until_it_is_undone(workspace, github):
+    folder = Folder(workspace.repo.path, commits=50)
+    ramp = [value * 1.005 ** min(max(n - 10, 0), 20) for n, value in enumerate(levels((40, 1.0)))]
+    folder.add_anchored(NAME, ramp, 1.0)
+    for began, issues in ((39, 0), (5, 1), (5, 1)):
+        start = ServiceStart(commit=folder.hashes[began], machine="runner")
+        investigations.store(folder.results, start)
+        update_issues(workspace.job())
+        assert len(github.issues) == issues
+    (issue,) = github.issues.values()
+    assert "drifted (+" in issue["title"] and "stepwatch compare" in issue["body"]
+    assert issue["state"] == "open"
+    folder.add(NAME, [1.0] * 10, start=40)
+    for index, ratio in enumerate(levels((10, 1.0)), 40):
+        folder.anchor(index, {NAME: ratio / ramp[0]})
+    update_issues(workspace.job())
+    assert issue["state"] == "closed"
+
+
 def test_it_is_never_duplicated(workspace, github, folder):
     searched(folder)
     github.faults.append(Fault("POST issues", Reply(b"", 502), after=True))

@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
 
 from stepwatch.errors import UserError
-from stepwatch.github.main_branch import pages, recording, storing
+from stepwatch.github.main_branch import deployment, pages, recording, storing
+from tests.github.stand_in.server import Fault, Reply
+from tests.github.workspace import zipped
 from tests.history.folders import Folder, levels
 
 FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": "/docs"}}
@@ -44,6 +47,40 @@ def test_the_site_is_deployed_only_where_it_replaces_no_other(workspace, github,
     assert publish(True) == "keep"
     github.pages = None
     assert publish(True) == "keep"
+
+
+def deploy(workspace, machine):
+    """The job's last step, for a site that says whose it is."""
+    github = workspace.github
+    run = next(iter(github.runs.values()), None) or github.start_own_run("1" * 40)
+    workspace.enter("machine", "deploy", run)
+    os.environ |= github.identity_variables
+    storing.fetch(workspace.job())
+    github.add_artifact(run["id"], f"stepwatch-pages-{machine}-1", zipped({"by": machine}))
+    deployment.deploy(workspace.job(), machine)
+    return github.site["by"].decode()
+
+
+def test_each_machines_results_are_deployed_though_they_share_an_event(workspace, github, publish):
+    assert deploy(workspace, "first") == "first"
+    workspace.enter("machine", "publish")
+    results = workspace.repo.path / ".asv/results"
+    shutil.copytree(results / "runner", results / "second")
+    storing.push(workspace.job(), "second")
+    assert deploy(workspace, "second") == "second"
+
+
+def test_a_refused_version_falls_back_on_the_event_and_a_failure_is_an_error(
+    workspace, github, publish
+):
+    os.environ["GITHUB_SHA"] = workspace.repo.git("rev-parse", "main")
+    workspace.repo.git("push", github.bare, "main")
+    github.faults.append(Fault("POST pages/deployments", Reply({"message": "Invalid"}, 422)))
+    deploy(workspace, "first")
+    assert list(github.deployments) == [os.environ["GITHUB_SHA"]]
+    github.faults.append(Fault("GET pages/deployments", Reply({"status": "deployment_failed"})))
+    with pytest.raises(UserError, match="deployment_failed"):
+        deploy(workspace, "second")
 
 
 def test_a_sub_folder_of_a_branchs_site_is_replaced_and_the_rest_is_kept(

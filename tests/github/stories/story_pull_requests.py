@@ -27,9 +27,9 @@ def merge_ref(pull):
     return f"refs/pull/{pull['number']}/merge"
 
 
-def check(hub, pull, run=None):
+def check(hub, pull, run=None, job=None):
     event, ref = {"action": "opened", "pull_request": pull}, merge_ref(pull)
-    return hub.act(run or hub.start_run(pull["head"]), event, hub.tip(ref), ref)
+    return hub.act(run or hub.start_run(pull["head"]), event, hub.tip(ref), ref, job)
 
 
 def relay(hub, run, name):
@@ -131,3 +131,13 @@ def test_a_merge_group_whose_runner_is_offline_is_failed_and_ended(hub):
     hub.act(run, {"merge_group": group}, sha, group["head_ref"], job="watch")
     assert run["conclusion"] == "cancelled" and hub.merge_box(sha) == "fails"
     assert "| `gpu` | **missing**" in hub.check_on(sha)["output"]["summary"]
+
+
+def test_the_first_releases_workflows_still_gate(hub):
+    hub.set_up(COUNT)
+    hub.go_back_to_the_first_workflows()
+    pull = propose(hub, model(cost=150))
+    # One job after the other, since the stand-in has one token for all.
+    measured = check(hub, pull, job="measure")
+    assert measured.passed and not check(hub, pull, measured.run, job="report").passed
+    assert gate(hub, pull) == "fails" and "| 100 | 150 | +50.0%" in shown(hub, pull)[1]
