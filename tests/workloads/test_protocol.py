@@ -141,7 +141,7 @@ def test_an_absent_backend_skips_unless_the_environment_names_it(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
-    names, ran = {metric.name for metric in suite.metrics}, set()
+    names, ran = {metric.name for metric in suite.metrics if suite._offers(metric)}, set()
     for cell in itertools.product(*suite.params):
         try:
             workload = ready(suite, *cell)
@@ -208,7 +208,7 @@ def test_the_version_follows_a_setting_that_is_computed(wrap):
     assert One.track_cost.version != Two.track_cost.version
 
 
-@pytest.mark.parametrize("kind", [train_step.Train, dtype_parity.Parity, generation.Generate])
+@pytest.mark.parametrize("kind", [dtype_parity.Parity, generation.Generate])
 def test_a_model_that_turns_tf32_on_is_still_measured_in_float32(kind):
     class Eager(kind):
         def make_model(self):

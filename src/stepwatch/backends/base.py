@@ -58,7 +58,25 @@ class Recipe:
     loss: Callable[[Any, Any], Any]  # (model, batch)
     make_optimizer: Callable[[Any], Any] | None  # None: forward and backward alone
     clip_norm: float | None = None
-    compile: bool = False
+    compile: bool | str = False  # or one of torch.compile's modes
+    run_step: Callable[[Any, Any, Any], Any] | None = None  # the user's own, in place of ours
+    parallelize: Callable[[Any], Any] | None = None
+
+    def own_step(self, model: Any, optimizer: Any, batches: Sequence[Any]) -> Any:
+        assert self.run_step
+        loss = self.run_step(model, optimizer, list(batches) if len(batches) > 1 else batches[0])
+        if not hasattr(loss, "__float__") or math.prod(getattr(loss, "shape", ())) != 1:
+            raise UserError(
+                f"run_training_step must return the loss as one number, not {loss!r:.60}."
+            )
+        return loss
+
+
+def optimizers_in(made: Any) -> list[Any]:
+    """`make_optimizer` may return one, or several in a list, a tuple or a dict."""
+    if isinstance(made, Mapping):
+        return list(made.values())
+    return list(made) if isinstance(made, list | tuple) else [] if made is None else [made]
 
 
 class Laps:
@@ -129,8 +147,11 @@ class Backend(ABC):
         """The most memory in use during `run`, counting the arrays `held` beforehand."""
 
     @abstractmethod
-    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
-        """Resolve `auto` and put the policy in force. Raises `Absent` for an unsupported dtype."""
+    def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
+        """Resolve `auto` and put the policy in force. Raises `Absent` for an unsupported dtype.
+
+        A `tf32` of None leaves that as the measured code has set it.
+        """
 
     @abstractmethod
     def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:

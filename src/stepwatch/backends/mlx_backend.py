@@ -18,8 +18,10 @@ from stepwatch.backends.base import (
     Precision,
     Recipe,
     Trainer,
+    optimizers_in,
     processor_name,
 )
+from stepwatch.errors import UserError
 
 # These three re-export their names without declaring them.
 nn: Any = mlx.nn
@@ -74,7 +76,7 @@ class Mlx(Backend):
             mx.set_memory_limit(memory_limit)
             mx.set_cache_limit(cache_limit)
 
-    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+    def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
         if dtype == "auto":
             dtype = "bfloat16" if _on_gpu() else "float32"
         return Precision(dtype, autocast=autocast and dtype != "float32")
@@ -164,12 +166,28 @@ class MlxTrainer(Trainer):
         model.train()
         self.model, self._precision, self._recipe = model, precision, recipe
         self._optimizer = recipe.make_optimizer(model) if recipe.make_optimizer else None
+        if not recipe.run_step and (made := optimizers_in(self._optimizer)):
+            if len(made) > 1:
+                raise UserError(
+                    "an MLX optimizer does not know which weights are its own. Join them in "
+                    "mlx.optimizers.MultiOptimizer, or define run_training_step."
+                )
+            self._optimizer = made[0]
+        if recipe.run_step and recipe.compile:
+            raise UserError(
+                "on MLX, compile applies to the built-in step. Drop it, and call mx.compile in "
+                "your own code."
+            )
         self._loss_and_gradients = mx.value_and_grad(self._loss)
         if recipe.compile:
             state = [getattr(mx.random, "state")]  # noqa: B009 - missing from MLX's type stubs
             self._loss_and_gradients = mx.compile(self._loss_and_gradients, state, state)
 
     def step(self, batches: Sequence[Any], laps: Laps, check: Check | None = None) -> Any:
+        if self._recipe.run_step:
+            loss = self._recipe.own_step(self.model, self._optimizer, batches)
+            laps.lap("step", loss, self.held())  # whatever it left to be evaluated later
+            return loss
         losses, total = [], None
         for batch in batches:
             loss, gradients = self._loss_and_gradients(self.model.trainable_parameters(), batch)
@@ -196,7 +214,8 @@ class MlxTrainer(Trainer):
         return self._loss(self.model.trainable_parameters(), batch)
 
     def held(self) -> list[Any]:
-        return [self.model.parameters(), getattr(self._optimizer, "state", {})]
+        states = [getattr(each, "state", {}) for each in optimizers_in(self._optimizer)]
+        return [self.model.parameters(), *states]
 
     def _loss(self, weights: Any, batch: Any) -> Any:
         """MLX has no autocast; the same effect comes from casting float32 weights in each pass."""

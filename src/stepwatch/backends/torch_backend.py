@@ -26,6 +26,11 @@ from stepwatch.backends.base import (
 from stepwatch.backends.torch_trainer import TorchTrainer
 
 
+def matmuls_may_use_tf32() -> bool:
+    """Of torch's several switches, this one reflects all the others."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
 class Torch(Backend):
     def check(self) -> None:
         ones = torch.ones(2, 2, device=self.name)
@@ -38,10 +43,11 @@ class Torch(Backend):
     def versions(self) -> dict[str, str]:
         return {"torch": str(torch.__version__)}
 
-    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+    def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
         dtype = "float32" if dtype == "auto" else dtype
         autocast = autocast and dtype != "float32"
-        torch.set_float32_matmul_precision("highest")
+        if tf32 is not None:
+            torch.set_float32_matmul_precision("highest")
         return Precision(dtype, autocast, loss_scaler=autocast and dtype == "float16")
 
     def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
@@ -216,13 +222,16 @@ class Cuda(Torch):
         gc.collect()
         torch.cuda.empty_cache()
 
-    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
+    def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         if dtype == "auto":
             dtype = "bfloat16" if has_bfloat16 else "float16"
         if dtype == "bfloat16" and not has_bfloat16:
             raise Absent(f"{self.device_name()} has no bfloat16 units; use float16")
-        plain = super().precision(dtype, autocast)
+        plain = super().precision(dtype, autocast, tf32)
+        if tf32 is None:
+            chosen = matmuls_may_use_tf32() and torch.cuda.is_tf32_supported()
+            return Precision(dtype, plain.autocast, plain.loss_scaler, chosen)
         tf32 = tf32 and torch.cuda.is_tf32_supported()
         torch.set_float32_matmul_precision("high" if tf32 else "highest")
         torch.backends.cudnn.allow_tf32 = tf32  # on by default, for convolutions

@@ -1,7 +1,7 @@
 """What a workload sees in place of a device."""
 
 from stepwatch.backends.base import Precision
-from stepwatch.backends.torch_backend import Cpu
+from stepwatch.backends.torch_backend import Cpu, matmuls_may_use_tf32
 
 
 class SimulatedCuda(Cpu):
@@ -12,6 +12,7 @@ class SimulatedCuda(Cpu):
     def __init__(self, has_bfloat16: bool) -> None:
         self._auto = "bfloat16" if has_bfloat16 else "float16"
 
-    def precision(self, dtype: str, autocast: bool, tf32: bool = False) -> Precision:
-        plain = super().precision(self._auto if dtype == "auto" else dtype, autocast)
+    def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
+        plain = super().precision(self._auto if dtype == "auto" else dtype, autocast, tf32)
+        tf32 = matmuls_may_use_tf32() if tf32 is None else tf32
         return Precision(plain.dtype, plain.autocast, plain.loss_scaler, tf32)

@@ -31,6 +31,12 @@ class Metric:
     deterministic: bool = False  # seeded or counted, so it repeats exactly
 
 
+class _NotOffered:
+    """Hides a parent's metric from asv. Unlike None, it lets a subclass offer it again."""
+
+    workload_metric = None
+
+
 class Workload(ABC):
     """An asv benchmark class with a `track_` method for each of its `metrics`.
 
@@ -71,6 +77,8 @@ class Workload(ABC):
                     threshold = cls.thresholds[metric.name]
                     metric = replace(metric, threshold=threshold, derived_from=None)
                 setattr(cls, name, _track(metric, version))
+            elif ours and inherited is not _track:
+                setattr(cls, name, _NotOffered())
 
     def __init__(self, **settings: Any) -> None:
         if settings and (unknown := set(settings) - set(settings_of(type(self)))):
@@ -127,6 +135,18 @@ class Workload(ABC):
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         return True
+
+    @classmethod
+    def _may_set(cls, name: str) -> bool:
+        """Whether the setting is on, or may be in some cell."""
+        varied = any(name in names for names in (cls.param_names, *cls.presets.values()))
+        return varied or bool(getattr(cls, name))
+
+    @classmethod
+    def _users_own(cls, name: str) -> bool:
+        """Whether a class other than ours gives this setting or method."""
+        owner = next(owner for owner in cls.__mro__ if name in vars(owner))
+        return not owner.__module__.startswith("stepwatch.")
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
         """Warm up, before any sample of these metrics."""

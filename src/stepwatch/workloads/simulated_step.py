@@ -111,17 +111,13 @@ class SimulatedStep(TrainStep, Parallel):
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
-        if metric.name not in _NEEDS:
-            return True
-        varied = {*cls.param_names, *(name for preset in cls.presets.values() for name in preset)}
-        return any(name in varied or getattr(cls, name) for name in _NEEDS[metric.name])
+        return metric.name not in _NEEDS or any(map(cls._may_set, _NEEDS[metric.name]))
 
     def _train(self, model: Any, **options: Any) -> Trainer:
         self._simulator.adopt(model)
-        model = self.runtime.place(model, self.precision.weights_dtype)
-        if self.world_size > 1:
-            model = self.parallelize(model) or model
-        return super()._train(model, **options | {"compile": False})
+        parallelize = self.parallelize if self.world_size > 1 else None
+        options |= {"compile": False, "parallelize": parallelize}
+        return super()._train(model, **options)
 
     def _skip_reason_on_cuda(self) -> str | None:
         """A timed parent may skip its full size on a CPU."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from stepwatch.backends import Unknown
 from stepwatch.backends.base import Laps, Peak
+from stepwatch.errors import UserError
 from stepwatch.workloads.base import Metric, Sample
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
@@ -16,6 +17,11 @@ _PARTS = ("forward", "backward", "optimizer")
 _LOSSES_AVERAGED = 5
 _STEPS_FOR_A_PEAK = 4
 _STEPS_IN_A_WINDOW = 2
+_PART_TIMES = tuple(Metric(f"{part}_time", "seconds", derived_from="step_time") for part in _PARTS)
+_RATES = {
+    unit: Metric(f"{unit}_per_s", f"{unit}/s", better="higher", derived_from="step_time")
+    for unit in ("tokens", "samples")
+}
 
 
 class TrainStep(Training):
@@ -23,8 +29,8 @@ class TrainStep(Training):
 
     metrics = (
         Metric("step_time", "seconds"),
-        *(Metric(f"{part}_time", "seconds", derived_from="step_time") for part in _PARTS),
-        Metric("tokens_per_s", "tokens/s", better="higher", derived_from="step_time"),
+        *_PART_TIMES,
+        *_RATES.values(),
         Metric("mfu", "of peak", better="higher", derived_from="step_time"),
         Metric("peak_memory", "bytes", deterministic=True),
         MEMORY_GROWTH,
@@ -34,8 +40,17 @@ class TrainStep(Training):
 
     accumulation_steps = 1
     forward_backward_only = False
-    compile = False
+    compile: bool | str = False  # or one of torch.compile's modes
     loss_steps = 30
+    throughput_unit = "tokens"  # or "samples"
+
+    def run_training_step(self, model: Any, optimizer: Any, batch: Any) -> Any:
+        """Define this to take the step with your own code, and return its loss.
+
+        `optimizer` is what `make_optimizer` returned. With `accumulation_steps` above 1, `batch`
+        is a list of that many. Autocast and clipping are then up to you.
+        """
+        raise NotImplementedError
 
     def flops_per_token(self, model: Any) -> float | Unknown:
         """Define this to get MFU; see `training_flops_per_token`."""
@@ -44,8 +59,19 @@ class TrainStep(Training):
     def tokens_per_batch(self) -> int:
         return self.batch_size * self.sequence_length
 
+    def flops_per_sample(self, model: Any) -> float | Unknown:
+        """Define this to get MFU where `throughput_unit` is "samples"."""
+        return Unknown(f"{type(self).__name__} does not define `flops_per_sample`")
+
+    def samples_per_batch(self) -> int:
+        return self.batch_size
+
     def build(self) -> None:
         self._require_positive("accumulation_steps", "loss_steps")
+        if self.throughput_unit not in _RATES:
+            raise UserError(
+                f'throughput_unit cannot be {self.throughput_unit!r}. Use "tokens" or "samples".'
+            )
         self._apply_precision()
         self._start_afresh()
 
@@ -69,9 +95,12 @@ class TrainStep(Training):
         if not math.isfinite(loss):
             # Arithmetic on NaN runs at another speed, so this is no time for a training step.
             raise FloatingPointError(f"the loss is {loss} at step {self._steps_taken}")
-        tokens_per_s = self.tokens_per_batch() * self.accumulation_steps / step_s
-        sample |= {"step_time": step_s, "tokens_per_s": tokens_per_s}
-        sample |= {f"{part}_time": laps.parts_s[part] for part in _PARTS}
+        rate = self._units_per_step() / step_s
+        uncounted = Unknown(f"this cell counts {self.throughput_unit}")
+        sample |= {metric.name: uncounted for metric in _RATES.values()}
+        sample |= {"step_time": step_s, f"{self.throughput_unit}_per_s": rate}
+        undivided = Unknown("run_training_step is timed as a whole")
+        sample |= {f"{part}_time": laps.parts_s.get(part, undivided) for part in _PARTS}
         if self.forward_backward_only:
             sample["optimizer_time"] = Unknown("only forward and backward were run")
         if "mfu" in wanted:
@@ -79,23 +108,52 @@ class TrainStep(Training):
             if isinstance(flops, Unknown):
                 sample["mfu"] = flops
             else:
-                sample["mfu"] = mfu(tokens_per_s, flops, self.peak().flops_per_s)
+                sample["mfu"] = mfu(rate, flops, self.peak().flops_per_s)
         return sample
 
     def counted_flops_per_token(self) -> float | Unknown:
-        return self._once("flops", lambda: self.flops_per_token(self._trainer.model))
+        """Or of a sample, where those are counted."""
+        count = self.flops_per_token if self.throughput_unit == "tokens" else self.flops_per_sample
+        return self._once("flops", lambda: count(self._trainer.model))
 
     def dtype_in_use(self) -> str:
-        return self._once("dtype", lambda: self._dtype_in_use(self._trainer, self._batch(0)))
+        return self._once("dtype", self._find_dtype)
 
     def peak(self) -> Peak:
         """What MFU is relative to."""
-        tf32 = self.precision.tf32
-        return self._once("peak", lambda: self.runtime.peak(self.dtype_in_use(), tf32))
+        return self._once("peak", self._find_peak)
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
-        return metric.name != "mfu" or cls.flops_per_token.__module__ != __name__
+        if any(metric is part for part in _PART_TIMES):
+            return not cls._users_own("run_training_step")
+        varied = any("throughput_unit" in each for each in (cls.param_names, *cls.presets.values()))
+        units = list(_RATES) if varied else [cls.throughput_unit]
+        if any(metric is rate for rate in _RATES.values()):
+            return metric.name.removesuffix("_per_s") in units
+        counters = {"tokens": cls.flops_per_token, "samples": cls.flops_per_sample}
+        defined = (unit for unit in counters if counters[unit].__module__ != __name__)
+        return metric.name != "mfu" or any(unit in units for unit in defined)
+
+    def _forced_tf32(self) -> bool | None:
+        """Unless the suite says, a commit that turns TF32 on or off has to show."""
+        return self.tf32 if "tf32" in vars(self) or self._users_own("tf32") else None
+
+    def _units_per_step(self) -> int:
+        in_tokens = self.throughput_unit == "tokens"
+        per_batch = self.tokens_per_batch() if in_tokens else self.samples_per_batch()
+        return per_batch * self.accumulation_steps
+
+    def _find_dtype(self) -> str:
+        if self._users_own("run_training_step"):  # `loss` may not suit its batches
+            found = self.runtime.dtype_in_use(self._trainer.model, self._step)
+            return found or self.precision.dtype
+        return self._dtype_in_use(self._trainer, self._batch(0))
+
+    def _find_peak(self) -> Peak:
+        dtype = self.dtype_in_use()
+        self._apply_precision()  # a step may have chosen TF32
+        return self.runtime.peak(dtype, self.precision.tf32)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
         if "loss" in wanted:  # first, so that the model that was just built can serve
@@ -106,8 +164,12 @@ class TrainStep(Training):
         self._discard()  # first, because two models may not fit
         self.runtime.release()
         self.runtime.seed(self.seed)
-        update = not self.forward_backward_only
-        self._trainer = self._train(self.make_model(), update=update, compile=self.compile)
+        self._trainer = self._train(
+            self.make_model(),
+            update=not self.forward_backward_only,
+            compile=self.compile,
+            run_step=self.run_training_step if self._users_own("run_training_step") else None,
+        )
         self._steps_taken = 0
 
     def _discard(self) -> None:

@@ -53,15 +53,21 @@ class Training(Workload):
     def _apply_precision(self) -> None:
         self._require_positive("batch_size", "sequence_length", "learning_rate")
         self._require_not_negative("clip_norm")
-        self.precision = self.runtime.precision(parse_dtype(self.dtype), self.autocast, self.tf32)
+        dtype = parse_dtype(self.dtype)
+        self.precision = self.runtime.precision(dtype, self.autocast, self._forced_tf32())
+
+    def _forced_tf32(self) -> bool | None:
+        """None leaves the choice to the measured code."""
+        return self.tf32
 
     def _batch(self, index: int) -> Any:
         self.runtime.seed(self.seed + 1 + index)  # for a `make_batch` that draws at random
         return self.runtime.to_device(self.make_batch(index))
 
-    def _train(self, model: Any, *, update: bool = True, compile: bool = False) -> Trainer:
+    def _train(self, model: Any, *, update: bool = True, **options: Any) -> Trainer:
         self._apply_precision()  # again, since importing a model's code may have turned TF32 on
-        recipe = Recipe(self.loss, self.make_optimizer if update else None, self.clip_norm, compile)
+        make_optimizer = self.make_optimizer if update else None
+        recipe = Recipe(self.loss, make_optimizer, self.clip_norm, **options)
         return self.runtime.trainer(model, self.precision, recipe)
 
     def _dtype_in_use(self, trainer: Trainer, batch: Any) -> str:
