@@ -1,8 +1,10 @@
 """Why a benchmark regressed. The slowdowns are many-fold, so no verdict hangs on the clock."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from stepwatch.comparing.causes import rank_causes
 from tests.repos import Repo
 
 LIBRARY = """
@@ -75,8 +77,10 @@ def test_the_true_cause_is_among_the_first_three(project):
     assert (memory["name"], memory["head_bytes"]) == ("aten::repeat", 300 * 100_000 * 4)
     assert done.rows["s.time_unprofilable"]["causes"] == []
 
-
-def test_noise_and_crumbs_are_not_causes():
-    base = [{"noisy": [1, t, 0], "real": [1, 1.0, 0], "crumb": [1, 0.01, 0]} for t in (1, 5, 9)]
-    head = [{"noisy": [1, t, 0], "real": [1, 2.0, 0], "crumb": [2, 0.02, 0]} for t in (2, 7, 8)]
-    assert [cause.name for cause in rank_causes(base, head, memory=False)] == ["real"]
+    assert (item["file"], item["line"], item["changed"]) == ("lib.py", 8, False)
+    assert "│ return sum(value.item() for value in x) if SLOW else x.sum()" in done.stdout
+    assert done.rows["s.time_log"]["work"]["host_syncs"] == {"base": 0, "head": 300}
+    flops = 4 * 8 * 512 * 512 * 8
+    assert attention["work"]["flops"] == {"base": flops, "head": flops}
+    trace = json.loads(Path(attention["profiles"]["head"]).read_text())["traceEvents"]
+    assert {"lib.py:14 attend", "aten::softmax"} <= {event["name"] for event in trace}

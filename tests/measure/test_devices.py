@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepwatch.comparing.causes import rank_causes
 from stepwatch.measure.worker.operators import operator_costs
+from stepwatch.measure.worker.sites import CallSite
 
 TWO_OF_THREE_CARDS = """
     import torch, lib
@@ -47,6 +47,7 @@ def test_a_fork_that_another_library_spoiled_for_cuda_is_spawned(repo):
 def on_host(name, microseconds, parent=None, id=0):
     memory = {"self_cpu_memory_usage": 0, "self_device_memory_usage": 0}
     times = {"self_cpu_time_total": microseconds, "cpu_parent": parent}
+    times |= {"time_range": SimpleNamespace(start=id, end=id), "sequence_nr": -1}
     kind = SimpleNamespace(name="CPU")
     return SimpleNamespace(name=name, id=id, device_type=kind, **times, **memory)
 
@@ -76,7 +77,9 @@ def test_operators_cost_their_kernels_time_and_waits_stand_apart():
         on_gpu("Optimizer.step#AdamW.step", 900, id=9, annotation=True),
         on_host("cudaDeviceSynchronize", 70, id=6),
     ]
-    costs = {name: (calls, s * 1e6) for name, (calls, s, _) in operator_costs(events).items()}
+    found = operator_costs(events, lambda time_us: CallSite((("lib.py", int(time_us), "step"),)))
+    costs = {name: (cost.calls, cost.seconds * 1e6) for (_, name), cost in found.items()}
+    assert {name: site.stack[0][1] for site, name in found}["at::native::fill"] == 5  # its launch
     assert costs == {
         "aten::mm": (1, pytest.approx(350)),
         "aten::item": (1, pytest.approx(20)),
@@ -85,10 +88,3 @@ def test_operators_cost_their_kernels_time_and_waits_stand_apart():
         "waiting for the GPU in aten::item": (1, pytest.approx(420)),
         "waiting for the GPU": (1, pytest.approx(70)),
     }
-
-
-def test_only_a_new_wait_is_a_cause_and_it_comes_after_the_work():
-    old, new = "waiting for the GPU", "waiting for the GPU in aten::item"
-    base = {"aten::mm": [1, 1.0, 0], old: [1, 1.0, 0]}
-    head = {"aten::mm": [2, 2.0, 0], old: [1, 50.0, 0], new: [1, 90.0, 0]}
-    assert [cause.name for cause in rank_causes([base], [head], False)] == ["aten::mm", new]

@@ -1,11 +1,13 @@
 """`stepwatch compare`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stepwatch.cli import options
 from stepwatch.errors import UserError
+from stepwatch.files import check_writable_folder
 from stepwatch.outputs import check_outputs
 
 
@@ -36,6 +38,10 @@ def compare(
     json_file: options.JsonFile = None,
     markdown: options.MarkdownFile = None,
     html: options.HtmlFile = None,
+    profiles: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep both sides' profiles here, for Perfetto."),
+    ] = None,
     base_python: Annotated[
         str | None,
         typer.Option(metavar="PYTHON", help="Give base the packages of another Python."),
@@ -55,6 +61,8 @@ def compare(
     """
     config = options.overridden_config(config_file, threshold, budget, overtime)
     check_outputs(json_file, markdown, html)
+    if profiles:
+        check_writable_folder(profiles, f"cannot keep profiles in {profiles}")
 
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.measure.selection import Selection
@@ -64,7 +72,9 @@ def compare(
     from stepwatch.report.wording import page, why_nothing_was_measured
 
     session = SessionOptions(environment, base_python, launch_method, one_at_a_time)
-    request = CompareRequest(base, head, Selection(bench or ()), explain, session)
+    request = CompareRequest(
+        base, head, Selection(bench or ()), explain, session, profiles=profiles
+    )
     with progress_on_stderr() as progress:
         comparison = run_comparison(config, request, progress)
     commits = [comparison.base[:12], *[comparison.head[:12]] * (not comparison.uncommitted)]

@@ -12,7 +12,7 @@ from stepwatch.text import well_formed
 if TYPE_CHECKING:
     from stepwatch.config.project import Config
 
-_OUTPUTS = ("--json", "--markdown", "--html")
+_OUTPUTS = ("--json", "--markdown", "--html", "--profiles")
 
 ConfigFile = Annotated[
     Path | None,

@@ -1,157 +1,184 @@
-"""Why a benchmark regressed: both sides are profiled, once the verdict is in."""
+"""Ranks what grew between two sides' profiles, by the line that is responsible."""
 
-import contextlib
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.patience import GaveUp, Patience
-from stepwatch.measure.pool import Pool
-from stepwatch.measure.requests import SampleRequest, Worker
-from stepwatch.measure.side import BASE, HEAD, Side, SideError
+import numpy as np
+
+from stepwatch.comparing.blame import Blame, Location
+from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.operators import WAITING
 from stepwatch.results.comparison import Cause
-from stepwatch.stats.direction import default_better
+from stepwatch.stats.paired.estimate import Floats
+from stepwatch.text import clip
 
-Costs = Mapping[str, Sequence[float]]  # name -> (calls, own seconds, bytes allocated)
+SECONDS = "seconds"
 
-MOST_EXPLAINING_S = 60.0
-_ALIVE_S = 3.0  # to spend on a costly pair that is still alive
-_MOST_CAUSES = 5
-_PROFILES = 15
-_SLIGHT = 0.05  # of the largest growth
-_CALLS, _SECONDS, _BYTES = range(3)
+_MOST_LINES, _MOST_IN_A_LINE, _MOST_GONE = 5, 3, 2
+_SLIGHT, _LARGE = 0.1, 0.4  # of the largest growth
+_SLIGHT_IF_CHANGED = 0.03
+_ENOUGH = 0.85  # of the measured change
+_SURE = 0.8  # the share of pairs of profiles in which head must be the costlier
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
-_ABSENT = [0.0, 0.0, 0.0]
+_MOST_SOURCE_CHARACTERS = 160
 
 
-def is_explainable(metric: MeasuredMetric) -> bool:
-    if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
-        return False
-    unit = metric.cell.description.unit
-    return unit in ("seconds", "s", "ms", "bytes") or default_better(unit) == "higher"
+@dataclass(eq=False)
+class _Entry:
+    """An operator or a function at one line, with a figure for each profile of each side."""
+
+    location: Location
+    name: str
+    amounts: dict[str, Floats]
+    calls: dict[str, Floats]
+    modules: set[str] = field(default_factory=set)
+
+    def amount(self, side: str) -> float:
+        return float(np.median(self.amounts[side]))
+
+    def call_count(self, side: str) -> int:
+        return math.ceil(np.median(self.calls[side]) - _ROUNDING)
+
+    @property
+    def growth(self) -> float:
+        return self.amount(HEAD) - self.amount(BASE)
+
+    @property
+    def is_gone(self) -> bool:
+        return not self.call_count(HEAD) and not self.amount(HEAD)
 
 
-class LiveProfiles:
-    """Profiles of costly pairs, taken while they are alive to save setting up another."""
-
-    def __init__(self, suspect: Callable[[MeasuredMetric], bool], budget: Budget) -> None:
-        self._suspect = suspect
-        self._budget = budget
-        self._profiles: dict[tuple[MeasuredMetric, int], dict[str, list[Costs]]] = {}
-
-    def inspect(self, job: Job, workers: Sequence[Worker]) -> bool:
-        for metric in job.metrics if job.is_costly else ():
-            profiles = self._of(job, metric)
-            lacking = [worker for worker in workers if not profiles[worker.side.label]]
-            if lacking and metric.pairs and is_explainable(metric) and self._suspect(metric):
-                budget = self._budget.part(MOST_EXPLAINING_S)
-                try:
-                    _profile(lacking, job, metric, budget.part(_ALIVE_S), budget, profiles)
-                except SideError:
-                    return False
-        return True
-
-    def causes(self, job: Job, metric: MeasuredMetric) -> tuple[Cause, ...]:
-        profiles = self._of(job, metric)
-        return rank_causes(profiles[BASE], profiles[HEAD], metric.cell.description.unit == "bytes")
-
-    def _of(self, job: Job, metric: MeasuredMetric) -> dict[str, list[Costs]]:
-        return self._profiles.setdefault((metric, _calls(job, metric)), {BASE: [], HEAD: []})
-
-
-def find_causes(
-    pool: Pool,
-    sides: Mapping[str, Side],
-    job: Job,
-    metric: MeasuredMetric,
-    aim_s: float,
-    budget: Budget,
+def rank_causes(
+    profiles: Mapping[str, Sequence[Profiled]],
+    blame: Blame,
+    column: str = SECONDS,
+    unit: str = SECONDS,
+    change: float | None = None,
 ) -> tuple[Cause, ...]:
-    """Aims to take `aim_s`, and gives up with the budget. A failure costs only the causes."""
-    profiles: dict[str, list[Costs]] = {BASE: [], HEAD: []}
-    both = list(sides.values())
-    groups = [[side] for side in both] if job.strategy.one_at_a_time else [both]
-    with contextlib.suppress(SideError, GaveUp):
-        for group in groups:
-            aim = budget.part(aim_s / len(groups))
-            with pool.lease(job, group, Patience(budget)) as lease:
-                for worker in lease.workers:
-                    worker.begin_set_up([])
-                    worker.wait_for_set_up(max(budget.left_s, 0.01))
-                    if job.pace and job.pace.keeps_set_up:
-                        worker.sample(SampleRequest(1, 1, True), max(budget.left_s, 0.01))
-                _profile(lease.workers, job, metric, aim, budget, profiles)
-                lease.finish()
-    pool.dismiss()
-    return rank_causes(profiles[BASE], profiles[HEAD], metric.cell.description.unit == "bytes")
+    """What grew, line by line; then any new wait for the GPU, and the operators that are gone.
 
-
-def _profile(
-    workers: Sequence[Worker],
-    job: Job,
-    metric: MeasuredMetric,
-    aim: Budget,
-    budget: Budget,
-    profiles: dict[str, list[Costs]],
-) -> None:
-    memory = metric.cell.description.unit == "bytes"
-    # A workload computes its memory figures once, so ask it for a plain step instead.
-    keys = [] if memory else [metric.cell.description.sample_key]
-    for turn in range(3 if memory else _PROFILES):
-        if turn >= 2 and aim.is_spent:
-            break
-        for worker in workers:
-            label = worker.side.label
-            roots = [str(worker.side.checkout), str(job.strategy.cells[label].suite.parent)]
-            reply = worker.profile(
-                keys, memory, roots, _calls(job, metric), max(budget.left_s, 0.01)
-            )
-            if turn:  # the first call warms up both the benchmark and the profiler
-                profiles[label].append(reply.costs)
-
-
-def _calls(job: Job, metric: MeasuredMetric) -> int:
-    """In one profile, which has to cover a period."""
-    return max(job.pace.longest_period, 1) if job.pace and metric.stalls.counts_stalls else 1
-
-
-def rank_causes(base: Sequence[Costs], head: Sequence[Costs], memory: bool) -> tuple[Cause, ...]:
-    """What grew, largest first; then any new wait for the GPU, and an operator that is gone."""
-    if not base or not head:
+    `change` is what was measured, in the unit of `column`.
+    """
+    if not profiles[BASE] or not profiles[HEAD]:
         return ()
-    column = _BYTES if memory else _SECONDS
-    grown: list[tuple[float, Cause]] = []
-    waits: list[tuple[float, Cause]] = []
-    gone: list[tuple[float, Cause]] = []
-    for name in sorted({name for profile in (*base, *head) for name in profile}):
-        before, after = ([p.get(name, _ABSENT) for p in side] for side in (base, head))
-        old, new = ([statistics.median(c) for c in zip(*s, strict=True)] for s in (before, after))
-        cause = Cause(
-            name,
-            math.ceil(old[_CALLS] - _ROUNDING),
-            math.ceil(new[_CALLS] - _ROUNDING),
-            old[_SECONDS],
-            new[_SECONDS],
-            *((round(old[_BYTES]), round(new[_BYTES])) if memory else ()),
-        )
-        growth = new[column] - old[column]
-        wins = statistics.fmean(b[column] < a[column] for b in before for a in after)
-        if name.startswith(WAITING):  # an old one grows with whatever it waits for
-            if cause.head_calls > cause.base_calls and not memory:
-                waits.append((growth, cause))
-        elif growth > 0 and (cause.head_calls > cause.base_calls or wins >= 0.8):
-            grown.append((growth, cause))
-        elif cause.head_calls == 0 and name.startswith("aten::"):
-            gone.append((-growth, cause))
-    least = _SLIGHT * max((growth for growth, _ in grown), default=float("inf"))
-    new_waits = [cause for _, cause in sorted(waits, key=lambda item: -item[0])[:1]]
+    entries = _entries(profiles, blame, column)
+    waits = [entry for entry in entries if entry.name.startswith(WAITING)]
+    work = [entry for entry in entries if not entry.name.startswith(WAITING)]
+    lines: defaultdict[Location, list[_Entry]] = defaultdict(list)
+    for entry in work:
+        lines[entry.location].append(entry)
+    growths = _growth_by_line(lines)
+    shown = [entry for line in _telling(growths, change) for entry in _largest(lines[line])]
+    # An old wait grows with whatever it waits for.
+    waits = [entry for entry in waits if entry.call_count(HEAD) > entry.call_count(BASE)]
+    shown += sorted(waits, key=lambda entry: -entry.growth)[:1]
+    least = _SLIGHT * max(growths.values(), default=math.inf)
+    gone = [e for e in work if e.is_gone and "::" in e.name and e.amount(BASE) >= least]
+    shown += sorted(gone, key=lambda entry: entry.growth)[:_MOST_GONE]
+    return tuple(_cause(entry, blame, unit) for entry in shown)
 
-    def largest(found: list[tuple[float, Cause]], count: int) -> list[Cause]:
-        found.sort(key=lambda item: -item[0])
-        return [cause for size, cause in found[:count] if size >= least]
 
-    return (*largest(grown, _MOST_CAUSES), *new_waits, *largest(gone, 1))
+def _entries(profiles: Mapping[str, Sequence[Profiled]], blame: Blame, column: str) -> list[_Entry]:
+    entries: dict[tuple[Location, str], _Entry] = {}
+    lines_of: defaultdict[str, list[Location]] = defaultdict(list)  # in head, by name
+
+    def entry_for(side: str, cost: SiteCost) -> _Entry:
+        location = blame.of(side, cost.stack)
+        if location.only_in_base:
+            location = blame.successor(location, lines_of[cost.name]) or location
+        if (location, cost.name) not in entries:
+            amounts, calls = ({s: np.zeros(len(profiles[s])) for s in profiles} for _ in range(2))
+            entries[location, cost.name] = _Entry(location, cost.name, amounts, calls)
+            lines_of[cost.name] += [location] * (side == HEAD)
+        return entries[location, cost.name]
+
+    for side in (HEAD, BASE):
+        known: dict[object, _Entry] = {}
+        for index, profile in enumerate(profiles[side]):
+            for cost in profile.costs:
+                if (key := (cost.stack, cost.name)) not in known:
+                    known[key] = entry_for(side, cost)
+                entry, amount = known[key], cost.amounts.get(column, 0)
+                entry.amounts[side][index] += amount
+                calls = entry.calls[side]
+                if cost.stack and cost.name == f"{cost.stack[-1][0]}:{cost.stack[-1][2]}":
+                    calls[index] = max(calls[index], cost.calls)  # each line reports the same calls
+                else:
+                    calls[index] += cost.calls
+                if side == HEAD and amount:
+                    entry.modules.add(cost.module)
+    return list(entries.values())
+
+
+def _growth_by_line(lines: Mapping[Location, Sequence[_Entry]]) -> dict[Location, float]:
+    """A hunk is judged whole, since its new lines must first make up for those it replaced."""
+    groups: defaultdict[object, list[Location]] = defaultdict(list)
+    for line in lines:
+        groups[(line.file, line.hunk) if line.hunk else line].append(line)
+    growths: dict[Location, float] = {}
+    for members in groups.values():
+        net = _sure_growth([entry for line in members for entry in lines[line]])
+        own = {line: sum(entry.growth for entry in _largest(lines[line])) for line in members}
+        if net > 0 and (total := sum(own.values())):
+            growths |= {line: net * growth / total for line, growth in own.items() if growth}
+    return growths
+
+
+def _sure_growth(entries: Sequence[_Entry]) -> float:
+    """0 where the profiles' own scatter could explain it."""
+    base, head = (np.sum([e.amounts[side] for e in entries], axis=0) for side in (BASE, HEAD))
+    wins = statistics.fmean(np.less.outer(base, head).flat)
+    return float(np.median(head) - np.median(base)) if wins >= _SURE else 0.0
+
+
+def _largest(entries: Sequence[_Entry]) -> list[_Entry]:
+    grown = sorted((entry for entry in entries if entry.growth > 0), key=lambda e: -e.growth)
+    kept = [entry for entry in grown if entry.growth >= _SLIGHT * grown[0].growth]
+    return kept[:_MOST_IN_A_LINE]
+
+
+def _telling(growths: Mapping[Location, float], change: float | None) -> list[Location]:
+    """The lines of the diff first. A small line is left out once the change is accounted for."""
+    largest = max(growths.values(), default=0.0)
+    left = _ENOUGH * change if change and change > 0 else math.inf
+    chosen: list[Location] = []
+    for line in sorted(growths, key=lambda line: (not line.hunk, -growths[line])):
+        least = _SLIGHT_IF_CHANGED if line.hunk and not chosen else _SLIGHT
+        if growths[line] >= largest * (least if left > 0 else _LARGE):
+            chosen.append(line)
+            left -= growths[line]
+    return chosen[:_MOST_LINES]
+
+
+def _cause(entry: _Entry, blame: Blame, unit: str) -> Cause:
+    base, head = entry.amount(BASE), entry.amount(HEAD)
+    counts = {} if unit == SECONDS else {BASE: round(base), HEAD: round(head)}
+    sizes, others = (counts, {}) if unit == "bytes" else ({}, counts)
+    location = entry.location
+    in_head = bool(location.file) and not location.only_in_base
+    return Cause(
+        entry.name,
+        entry.call_count(BASE),
+        entry.call_count(HEAD),
+        *((0.0, 0.0) if counts else (base, head)),
+        base_bytes=sizes.get(BASE),
+        head_bytes=sizes.get(HEAD),
+        base_count=others.get(BASE),
+        head_count=others.get(HEAD),
+        file=location.file if in_head else None,
+        line=location.line if in_head else None,
+        changed=bool(location.hunk) if in_head else None,
+        source=clip(blame.text(location), _MOST_SOURCE_CHARACTERS) if in_head else None,
+        module=_common_module(entry.modules) or None,
+    )
+
+
+def _common_module(paths: Iterable[str]) -> str:
+    levels = zip(*(path.split(".") for path in paths), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return ".".join(names[0] for names in shared)

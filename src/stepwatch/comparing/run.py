@@ -1,12 +1,12 @@
 """The verdict on two revisions."""
 
+import functools
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-import msgspec
-
-from stepwatch.comparing.causes import MOST_EXPLAINING_S, LiveProfiles, find_causes, is_explainable
+from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import some_of
@@ -29,6 +29,7 @@ from stepwatch.results.machine import describe_machine
 from stepwatch.stats.paired.verdict import Verdict
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
+_COUNTING_S = 5.0  # set aside once a timing looks worse
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class CompareRequest:
     explain: bool = True
     session: SessionOptions = field(default_factory=SessionOptions)
     parts: int = 1  # how many comparisons like this one share a false-alarm rate
+    profiles: Path | None = None  # the folder for trace files; by default one in the work folder
 
 
 def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
@@ -93,42 +95,42 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
     session = pairing.session
     judge = Judge(jobs, session.config.settings, request.parts)
     explaining_s = min(MOST_EXPLAINING_S, session.config.settings.budget_s * _EXPLAINING_SHARE)
+    has_torch = "torch" in pairing.catalogs[HEAD].versions
+
+    def has_work(metric: MeasuredMetric) -> bool:
+        return has_torch and is_timed(metric)
 
     def wants_afterwards_s(metric: MeasuredMetric) -> float:
-        wanted = request.explain and is_explainable(metric)
-        return explaining_s * (wanted and judge.judgement(metric).verdict is Verdict.REGRESSED)
+        if not (request.explain and is_explainable(metric)):
+            return 0.0
+        judgement = judge.judgement(metric)
+        if judgement.verdict is Verdict.REGRESSED:
+            return explaining_s
+        return min(explaining_s, _COUNTING_S) * (judgement.looks_worse and has_work(metric))
 
     def suspect(metric: MeasuredMetric) -> bool:
         judgement = judge.judgement(metric)
         return request.explain and (judgement.suspect or judgement.verdict is Verdict.REGRESSED)
 
-    live = LiveProfiles(suspect, session.budget)
-    goal = Goal(judge.need, wants_afterwards_s, judge.looks_worse, live.inspect)
+    def is_worth_explaining(metric: MeasuredMetric, result: Result) -> bool:
+        regressed = result.verdict is Verdict.REGRESSED and is_explainable(metric)
+        return request.explain and (regressed or (result.looks_worse and has_work(metric)))
+
+    explainer = Explainer(pairing, request.profiles)
+    inspect = functools.partial(explainer.inspect, suspect)
+    goal = Goal(judge.need, wants_afterwards_s, judge.looks_worse, inspect)
     with session.pool() as pool:
         pairing.sample(jobs, goal, session.budget, pool)
-        results = {metric: judge.result(metric) for job in jobs for metric in job.metrics}
+        metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
+        results = {name: judge.result(metric) for name, (_, metric) in metrics.items()}
         budget = session.budget.part(MOST_EXPLAINING_S)
-        regressed = _regressed(jobs, results) if request.explain else []
-        for position, (job, metric) in enumerate(regressed):
-            session.progress.stage(f"Looking for the cause in {metric.name}")
-            causes = live.causes(job, metric)
-            if not causes and (aim_s := budget.left_s / (len(regressed) - position)) > 0:
-                causes = find_causes(pool, pairing.sides, job, metric, aim_s, budget)
-            results[metric] = msgspec.structs.replace(results[metric], causes=causes)
+        ranked = worst_first(list(results.values()))
+        chosen = [row for row in ranked if is_worth_explaining(metrics[row.name][1], row)]
+        for position, row in enumerate(chosen):
+            session.progress.stage(f"Looking for the cause in {row.name}")
+            aim_s = budget.left_s / (len(chosen) - position)
+            results[row.name] = explainer.explain(pool, *metrics[row.name], row, aim_s, budget)
     return list(results.values())
-
-
-def _regressed(
-    jobs: Iterable[Job], results: dict[MeasuredMetric, Result]
-) -> list[tuple[Job, MeasuredMetric]]:
-    """What is worth profiling, worst first."""
-    found = {
-        metric.name: (job, metric)
-        for job in jobs
-        for metric in job.metrics
-        if results[metric].verdict is Verdict.REGRESSED and is_explainable(metric)
-    }
-    return [found[row.name] for row in worst_first(list(results.values())) if row.name in found]
 
 
 def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Result]:

@@ -4,7 +4,8 @@ This is the only way in. It imports torch, so import it inside the function that
 """
 
 from stepwatch.counting.counter import WorkCounter
+from stepwatch.counting.real import counting_real_work
 from stepwatch.counting.records import Count, Work
 from stepwatch.counting.simulator import Simulator
 
-__all__ = ["Count", "Simulator", "Work", "WorkCounter"]
+__all__ = ["Count", "Simulator", "Work", "WorkCounter", "counting_real_work"]

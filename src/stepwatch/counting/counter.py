@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from stepwatch.counting.records import Count, Kernel, Origin, Work
 from stepwatch.counting.tensors import by_name, holds_wrappers, name_of, tensors_in
 
 _DEVICE = torch.ops.prim.device.default
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 Locate = Callable[[], Hashable]
 
 
@@ -55,6 +57,9 @@ class WorkCounter(TorchDispatchMode):
         kwargs = kwargs or {}
         if holds_wrappers(types):
             return NotImplemented
+        if torch.is_inference_mode_enabled() and _is_composite(func):
+            with self:  # autograd, which is off, would have taken `linear` apart into a matmul
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         result = func(*args, **kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):
             self._without_formula.add(func.__name__)
@@ -65,9 +70,11 @@ class WorkCounter(TorchDispatchMode):
     def _add(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         name = name_of(operator)
         origin = self.origin("aten::item" if name == "aten::_local_scalar_dense" else name)
-        if self._memory:
-            self._memory.note(tensors_in(result), origin)
         named = by_name(operator, args, kwargs)
+        if self._memory:
+            if name != "aten::lift_fresh":  # whose input `torch.tensor` has just made
+                self._memory.note_inputs(tensors_in(list(named.values())))
+            self._memory.note(tensors_in(result), origin)
         if syncs.waits_for_device(operator, named, result):
             self._work[origin] += Work(host_syncs=1)
         if not traffic.launches_kernel(operator):
@@ -81,3 +88,11 @@ class WorkCounter(TorchDispatchMode):
         if not sent:  # a collective runs beside the other kernels
             dtype = str(tensors_in(args)[0].dtype).removeprefix("torch.") if counted else ""
             self._kernels[Kernel(flops.least_flops(counted or 0, named), dtype, moved)] += 1
+
+
+@functools.cache
+def _is_composite(operator: Any) -> bool:
+    is_operator = isinstance(operator, torch._ops.OpOverload) and operator.namespace != "prim"
+    return is_operator and torch._C._dispatch_has_kernel_for_dispatch_key(
+        operator.name(), _COMPOSITE
+    )

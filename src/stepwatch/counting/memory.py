@@ -22,9 +22,17 @@ class _Allocation:
 class MemoryLedger:
     """It keeps every change, since a gradient is known as one only after it was allocated."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignores_older: bool = False) -> None:
+        self._older: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._ignores_older = ignores_older
         self._live: dict[int, _Allocation] = {}
         self._changes: list[tuple[_Allocation, int]] = []
+
+    def note_inputs(self, tensors: Iterable[torch.Tensor]) -> None:
+        """One that is unknown is older than the ledger, and a view of it allocates nothing."""
+        for tensor in filter(has_storage, tensors) if self._ignores_older else ():
+            if id(storage := tensor.untyped_storage()) not in self._live:
+                self._older.add(storage)
 
     def note(self, tensors: Iterable[torch.Tensor], origin: Origin) -> None:
         for tensor in filter(has_storage, tensors):
@@ -33,6 +41,8 @@ class MemoryLedger:
 
     def note_storage(self, storage: torch.UntypedStorage, origin: Origin) -> None:
         key = id(storage)  # torch keeps this object for as long as the storage lives
+        if storage in self._older:
+            return
         if key not in self._live:
             watcher = weakref.ref(storage, lambda _: self._resize(self._live.pop(key), 0))
             self._live[key] = _Allocation(origin, watcher=watcher)
@@ -46,6 +56,10 @@ class MemoryLedger:
     def start_afresh(self) -> None:
         """Look for a new peak, from what is in use now."""
         self._changes = [(each, each.size_bytes) for each in list(self._live.values())]
+
+    def in_use(self) -> tuple[Held, ...]:
+        live = list(self._live.values())
+        return tuple(Held(each.origin, each.kind, each.size_bytes) for each in live)
 
     def at_peak(self) -> tuple[Held, ...]:
         total = peak = end = 0

@@ -31,7 +31,7 @@ class Kernel(NamedTuple):
 
 
 class Held(NamedTuple):
-    """Memory that is in use at the peak."""
+    """Memory that is in use."""
 
     origin: Origin
     kind: str  # one of MEMORY_KINDS
@@ -47,6 +47,7 @@ class Count:
     kernels: Mapping[Kernel, int]  # with the number of calls
     without_formula: tuple[str, ...]  # operators whose FLOPs are missing from the total
     at_peak: tuple[Held, ...] = ()
+    kept: tuple[Held, ...] = ()  # made during the count, and still in use at its end
     stand_ins: tuple[str, ...] = ()  # what was assumed for a value that Python read, and where
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from stepwatch.comparing.causes import MOST_EXPLAINING_S, find_causes, is_explainable
+from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
@@ -175,8 +175,9 @@ class _Finder:
             return result
         self._session.progress.stage(f"Looking for the cause in {step.suspects[0][:8]}")
         with self._session.pool() as pool:
-            causes = find_causes(pool, pairing.sides, job, metric, budget.left_s / 2, budget)
-        return msgspec.structs.replace(result, causes=causes)
+            traces = self._session.config.work_dir / "profiles" / step.suspects[0][:12]
+            explainer = Explainer(pairing, traces)
+            return explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
 
     def _report(
         self,

@@ -52,7 +52,7 @@ class Cut:
             change=clip(line.change, 60),
             interval=clip(line.interval, 120),
             remarks=tuple(clip(text, 400) for text in line.remarks[:most]),
-            causes=tuple(clip(text, 300) for text in line.causes[:most]),
+            causes=tuple(why.clipped(300) for why in line.causes[:most]),
             output=line.output[-2000:] if place < self.outputs else "",
         )
 

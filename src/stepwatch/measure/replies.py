@@ -87,8 +87,23 @@ class Sampled(msgspec.Struct, frozen=True):
     usage: Usage
 
 
+class SiteCost(msgspec.Struct, frozen=True):
+    """What an operator or a function costs under one call stack, less what it calls."""
+
+    name: str
+    calls: float
+    amounts: dict[str, float]  # "seconds", or counts by their metric's name, such as "flops"
+    # The project's own frames, outermost first: the file in the repository, line and function.
+    stack: tuple[tuple[str, int, str], ...] = ()
+    module: str = ""  # the path of the innermost `nn.Module`
+
+
 class Profiled(msgspec.Struct, frozen=True):
-    costs: dict[str, tuple[float, float, float]]  # name -> calls, own seconds, bytes allocated
+    """One call of a benchmark."""
+
+    costs: list[SiteCost]
+    uncounted: tuple[str, ...] = ()  # operators that have no FLOP formula
+    timeline: tuple[tuple[str, str, float, float], ...] = ()  # track, name, start and length in µs
 
 
 class Observations(msgspec.Struct, frozen=True):

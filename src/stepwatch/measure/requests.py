@@ -30,6 +30,15 @@ class SampleRequest(NamedTuple):
     keeps_set_up: bool = False  # whether to leave out asv's set-up before each call
 
 
+class ProfileRequest(NamedTuple):
+    kind: str  # "time", or "count" for the work and the memory
+    metrics: Sequence[str]  # for a workload's sample
+    roots: Sequence[tuple[str, str]]  # the project's folders, each with its path in the repository
+    sources: Sequence[str]  # where the files of a built project come from
+    calls: int = 1  # to average over
+    timeline: bool = False
+
+
 class Worker:
     """One side, running. Nothing above this class knows that a side is a single process.
 
@@ -87,11 +96,8 @@ class Worker:
     def relayed_sample(self, timeout_s: float, peer: "Worker") -> Sampled:
         return self._process.reply(Sampled, timeout_s, peer._process)
 
-    def profile(
-        self, keys: Sequence[str], memory: bool, roots: Sequence[str], calls: int, timeout_s: float
-    ) -> Profiled:
-        options = {"metrics": keys, "memory": memory, "roots": roots, "calls": calls}
-        return self._process.ask("profile", Profiled, timeout_s, **options)
+    def profile(self, request: ProfileRequest, timeout_s: float) -> Profiled:
+        return self._process.ask("profile", Profiled, timeout_s, **request._asdict())
 
     def finish(self, timeout_s: float) -> Finished:
         return self._process.ask("finish", Finished, timeout_s)

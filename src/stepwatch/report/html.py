@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import jinja2
 
-from stepwatch.report import wording
+from stepwatch.report import flame, wording
 from stepwatch.report.units import format_value
 from stepwatch.results.comparison import Result
 
@@ -56,6 +56,8 @@ def render_page(page: wording.Page) -> str:
         calm=calm,
         folded=len(calm) > _MOST_UNFOLDED,
         gate_mark=wording.GATE_MARK,
+        boxes=flame.boxes,
+        one_line=wording.one_line,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

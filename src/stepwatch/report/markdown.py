@@ -6,7 +6,9 @@ nowhere and break no table.
 
 import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import quote
 
+from stepwatch.report.causes import Why
 from stepwatch.report.wording import GATE_MARK, Line, Page, one_line
 
 _HEADINGS = (
@@ -32,7 +34,7 @@ def folded(summary: str, body: str) -> str:
 
 def render_page(page: Page) -> str:
     news, calm = page.split()
-    blocks = [f"### {page.headline}", table(news), *details(news)]
+    blocks = [f"### {page.headline}", table(news), *details(news, page.source_url)]
     blocks += [f"> **Note:** {code(note)}" for note in page.notes]
     if calm:
         unchanged = sum(not line.derived for line in calm)
@@ -54,19 +56,33 @@ def table(lines: Sequence[Line]) -> str:
     return "\n".join([_HEADINGS, *map(_row, lines)]) if lines else ""
 
 
-def details(lines: Iterable[Line]) -> list[str]:
+def details(lines: Iterable[Line], source_url: str = "") -> list[str]:
     """The reasons, causes and errors that do not fit in the table."""
     blocks = []
     shown: set[str] = set()
     for line in lines:
         items = [f"- {code(remark)}" for remark in line.remarks]
-        items += [f"- why: {code(cause)}" for cause in line.causes]
+        items += [_why(why, source_url) for why in line.causes]
         if items:
             blocks.append("\n".join([f"**{code(line.name)}**", "", *items]))
         if line.output and line.output not in shown:
             shown.add(line.output)
             blocks.append(folded("Output", code_block(line.output)))
     return blocks
+
+
+def _why(why: Why, source_url: str) -> str:
+    if not why.heading:
+        return "\n".join(f"- why: {code(item)}" for item in why.items)
+    place = code(why.place) if why.place else ""
+    if place and source_url and ".." not in why.file.split("/"):
+        # A bracket would end the link's text early in some renderers, even inside code.
+        text = "the line" if re.search(r"[][]", why.place) else place
+        place = f"[{text}]({source_url}/{quote(why.file, errors='replace')}#L{why.line})"
+    module = f"in {code(why.module)}" if why.module else ""
+    heading = ", ".join(filter(None, (place, "**changed**" * why.changed, module)))
+    source = f": {code(why.source)}" if why.source else ""
+    return "\n".join([f"- why: {heading}{source}", *(f"  - {code(item)}" for item in why.items)])
 
 
 def _row(line: Line) -> str:

@@ -1,7 +1,9 @@
 """A comparison as a terminal table."""
 
+import os
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -9,7 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from stepwatch.config.quantities import count
-from stepwatch.report.wording import GATE_MARK, Line, Page
+from stepwatch.report.causes import Why
+from stepwatch.report.wording import GATE_MARK, Line, Page, one_line
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -47,6 +50,9 @@ def print_page(page: Page, console: Console) -> None:
         what = names[0] if len(names) == 1 else count(len(names), "benchmark")
         console.print(f"– skipped  {what}: {reason}", style="dim")
     console.print()
+    if traces := [path for line in page.lines for path in (line.result.profiles or {}).values()]:
+        folder = one_line(os.path.commonpath([Path(path).parent for path in traces]))
+        console.print(f"Both sides' profiles, for Perfetto, are in {folder}", style="dim")
     for note in page.notes:
         console.print(f"Note: {note}", style="yellow")
     style = {"neutral": "bold", "bad": "bold red", "unsure": "bold yellow"}[page.tone]
@@ -90,11 +96,18 @@ def print_table(lines: Sequence[Line], console: Console) -> None:
 def _print_details(line: Line, console: Console, shown: set[str]) -> None:
     for remark in line.remarks:
         console.print(_INDENT + remark)
-    for position, cause in enumerate(line.causes):
-        console.print(f"{_INDENT}{'     ' if position else 'why: '}{cause}")
+    for position, text in enumerate(text for why in line.causes for text in _why_rows(why)):
+        console.print(Text.assemble(_INDENT, "     " if position else "why: ", text))
     if line.output and line.output not in shown:
         shown.add(line.output)
         print_output(line.output, console)
+
+
+def _why_rows(why: Why) -> list[Text]:
+    if not why.heading:
+        return [Text(item) for item in why.items]
+    source = [Text(f"│ {why.source}", "cyan")] if why.source else []
+    return [Text(why.heading, "bold" * why.changed), *source, *(Text(f"  {i}") for i in why.items)]
 
 
 def print_output(output: str, console: Console) -> None:

@@ -1,15 +1,16 @@
 """What every form of a comparison's report says, as plain text."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwatch.config.quantities import count
+from stepwatch.report.causes import Why, describe_work, whys
 from stepwatch.report.headline import headline, tally, verdict_word
+from stepwatch.report.plain_text import one_line as one_line
+from stepwatch.report.plain_text import printable as printable
 from stepwatch.report.units import format_apart, format_change, format_value
-from stepwatch.results.comparison import Cause, Comparison, Machine, Result
+from stepwatch.results.comparison import Comparison, Machine, Result
 from stepwatch.stats.paired.verdict import Verdict
 
 Tone = Literal["neutral", "bad", "unsure"]
@@ -24,7 +25,6 @@ _SYMBOLS = {  # a row that fails the gate has a cross instead
     Verdict.UNCHANGED: "=",
     Verdict.SKIPPED: "–",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Line:
     change: str
     interval: str
     remarks: tuple[str, ...]
-    causes: tuple[str, ...]
+    causes: tuple[Why, ...]
     output: str
 
     @property
@@ -61,6 +61,7 @@ class Page:
     skips: Mapping[str, Sequence[str]]
     notes: Sequence[str]
     reproduce: str = ""  # the command that gives this report again
+    source_url: str = ""  # under which head's files can be read, for links to their lines
 
     def split(self) -> tuple[list[Line], list[Line]]:
         """The news, and the unchanged rows. Each takes its derived rows along."""
@@ -84,15 +85,6 @@ def page(comparison: Comparison, reproduce: str = "") -> Page:
         notes(comparison),
         one_line(reproduce),
     )
-
-
-def printable(text: str) -> str:
-    """Control characters are shown, not obeyed."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    return printable(text.replace("\n", " ").replace("\t", " "))
 
 
 def _headline(comparison: Comparison) -> str:
@@ -158,6 +150,7 @@ def line(result: Result, derived: bool = False) -> Line:
         remarks.append("base ran its own version of this benchmark")
     if result.report_only and result.verdict in (Verdict.REGRESSED, Verdict.BROKEN):
         remarks.append("report only: it does not fail the comparison")
+    remarks += filter(None, [describe_work(result)])
     name = result.name
     if derived and result.derived_from:
         name = _without_shared_parts(name, result.derived_from)
@@ -168,7 +161,7 @@ def line(result: Result, derived: bool = False) -> Line:
         *_values(result),
         *_change(result),
         tuple(remarks),
-        tuple(map(describe_cause, result.causes)),
+        whys(result),
         printable(result.output or "").strip(),
     )
 
@@ -176,20 +169,6 @@ def line(result: Result, derived: bool = False) -> Line:
 def is_absolute(result: Result) -> bool:
     """Whether a percentage would mislead: near zero, across it, or below it."""
     return result.base is not None and result.head is not None and not result.margin.relative
-
-
-def describe_cause(cause: Cause) -> str:
-    if cause.base_bytes is None:
-        cost = [format_value(s, "seconds") for s in (cause.base_seconds, cause.head_seconds)]
-    else:
-        cost = [format_value(size, "bytes") for size in (cause.base_bytes, cause.head_bytes)]
-    name = one_line(cause.name)
-    if cause.base_calls == cause.head_calls:
-        return f"{name}  {cost[0]} → {cost[1]} in {count(cause.head_calls, 'call')}"
-    calls = f"{name}  {cause.base_calls:,} → {cause.head_calls:,} calls"
-    if not cause.head_calls:
-        return f"{calls}, which took {cost[0]}"
-    return f"{calls}, {cost[0]} → {cost[1]}" if cause.base_calls else f"{calls}, {cost[1]}"
 
 
 def facts(comparison: Comparison) -> list[tuple[str, str]]:

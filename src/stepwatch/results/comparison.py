@@ -13,7 +13,10 @@ Interval = tuple[float, float]
 
 
 class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An operator or a function, over one call of the benchmark. Times are its own."""
+    """An operator or a function at one line, over one call of the benchmark.
+
+    Times are its own, and are 0 for a metric that is counted.
+    """
 
     name: str
     base_calls: int
@@ -22,6 +25,33 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     head_seconds: float
     base_bytes: int | None = None
     head_bytes: int | None = None
+    base_count: int | None = None  # in the result's unit, where that is neither a time nor bytes
+    head_count: int | None = None
+    file: str | None = None  # from the repository's root
+    line: int | None = None  # in head
+    changed: bool | None = None  # whether the diff touched that line
+    source: str | None = None  # the line's text
+    module: str | None = None  # the path of the `nn.Module` that it ran in
+
+
+class Sides(msgspec.Struct, frozen=True):
+    base: int
+    head: int
+
+
+class FlameFrame(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A frame of a flame graph, with all that it calls. Those follow it, one level deeper."""
+
+    depth: int
+    name: str
+    base: float
+    head: float
+    changed: bool = False
+
+
+class FlameGraph(msgspec.Struct, frozen=True):
+    unit: str
+    frames: tuple[FlameFrame, ...]
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,6 +76,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     causes: tuple[Cause, ...] = ()
     looks_worse: bool = False  # inconclusive, with an estimate beyond the threshold
     fixed: bool = False  # no-baseline, because base fails and head repairs it
+    work: dict[str, Sides] | None = None  # of one call of a torch timing
+    uncounted: tuple[str, ...] = ()  # operators whose FLOPs are missing from the work
+    flame: FlameGraph | None = None
+    profiles: dict[str, str] | None = None  # each side's trace file
 
     @property
     def is_bad_news(self) -> bool:

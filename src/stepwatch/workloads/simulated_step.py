@@ -113,6 +113,13 @@ class SimulatedStep(TrainStep, Parallel):
     def _offers(cls, metric: Metric) -> bool:
         return metric.name not in _NEEDS or any(map(cls._may_set, _NEEDS[metric.name]))
 
+    def _count_by_site(self, locate: Callable[[], Hashable]) -> "Count":
+        return self.count_step(locate)
+
+    def _warm_up_for(self, wanted: Collection[str]) -> None:
+        if wanted:  # a worker that only looks for causes takes a count of its own
+            self.warm_up()
+
     def _train(self, model: Any, **options: Any) -> Trainer:
         self._simulator.adopt(model)
         parallelize = self.parallelize if self.world_size > 1 else None

@@ -119,7 +119,7 @@ class Requests:
     def profile(self, request: Message) -> Message:
         from .profiling import profile_once
 
-        return {"costs": profile_once(self.subject, request)}
+        return profile_once(self.subject, request)
 
     def finish(self, request: Message) -> Message:
         device = self.subject.device()

@@ -1,0 +1,223 @@
+"""Why a benchmark got worse: both sides are profiled and counted, outside the timed samples."""
+
+import contextlib
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from stepwatch.comparing.blame import Blame, Roots
+from stepwatch.comparing.causes import SECONDS, rank_causes
+from stepwatch.comparing.flame import flame_graph
+from stepwatch.comparing.traces import keep_traces
+from stepwatch.environments.build_detection import source_roots
+from stepwatch.errors import UserError
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.patience import GaveUp, Patience
+from stepwatch.measure.pool import Pool
+from stepwatch.measure.replies import Profiled
+from stepwatch.measure.requests import ProfileRequest, SampleRequest, Worker
+from stepwatch.measure.side import BASE, HEAD, SideError
+from stepwatch.results.comparison import Result, Sides
+from stepwatch.stats.direction import default_better
+from stepwatch.stats.paired.verdict import Verdict
+
+Profiles = dict[str, list[Profiled]]
+
+MOST_EXPLAINING_S = 60.0
+_ALIVE_S = 3.0  # to spend on a costly pair that is still alive
+_TIMED_PROFILES = 15
+_WORK = ("flops", "bytes_moved", "operator_calls", "host_syncs")
+# For a workload's metric that is not timed: the kind of profile, and which of its amounts.
+_EXPLAINED_BY = {
+    **{name: ("count", name) for name in (*_WORK, "collective_bytes", "memory_growth")},
+    "roofline_time": ("count", "bytes_moved"),
+}
+
+
+class _Need(NamedTuple):
+    """Profiles that several metrics of a job can share."""
+
+    job: Job
+    kind: str
+    keys: tuple[str, ...]
+    calls: int  # in one profile, which has to cover a period
+
+
+def is_explainable(metric: MeasuredMetric) -> bool:
+    if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
+        return False
+    unit = metric.cell.description.unit
+    timed = unit in ("seconds", "s", "ms") or default_better(unit) == "higher"
+    return timed or _method(metric)[0] != "time"
+
+
+def is_timed(metric: MeasuredMetric) -> bool:
+    return is_explainable(metric) and _method(metric)[0] == "time"
+
+
+class Explainer:
+    """A failure to profile costs only the explanation."""
+
+    def __init__(self, pairing: Pairing, traces: Path | None = None) -> None:
+        self._pairing = pairing
+        self._traces = traces or pairing.session.config.work_dir / "profiles"
+        self._keeps_older_traces = traces is not None
+        self._profiles: defaultdict[_Need, Profiles] = defaultdict(lambda: {BASE: [], HEAD: []})
+        self._tried: set[tuple[_Need, str]] = set()
+
+    def inspect(
+        self, suspect: Callable[[MeasuredMetric], bool], job: Job, workers: Sequence[Worker]
+    ) -> bool:
+        """Profile a costly pair while it is alive, to save setting up another."""
+        for metric in job.metrics if job.is_costly else ():
+            if metric.pairs and is_explainable(metric) and suspect(metric):
+                budget = self._pairing.session.budget.part(MOST_EXPLAINING_S)
+                try:
+                    for need in _needs(job, metric):
+                        self._take(need, workers, budget.part(_ALIVE_S), budget)
+                except SideError:
+                    return False
+        return True
+
+    def explain(
+        self,
+        pool: Pool,
+        job: Job,
+        metric: MeasuredMetric,
+        result: Result,
+        aim_s: float,
+        budget: Budget,
+    ) -> Result:
+        """Aims to take `aim_s`, within the budget. What only looks worse gets its work alone."""
+        needs = _needs(job, metric)
+        regressed = result.verdict is Verdict.REGRESSED
+        wanted = needs if regressed else needs[1:]
+        if aim_s > 0 and (lacking := [n for n in wanted if not all(self._profiles[n].values())]):
+            self._take_afresh(pool, job, lacking, aim_s, budget)
+        if len(needs) > 1:
+            result = _with_work(result, self._profiles[needs[1]])
+        return self._with_causes(job, metric, result, needs[0]) if regressed else result
+
+    def _with_causes(self, job: Job, metric: MeasuredMetric, result: Result, need: _Need) -> Result:
+        profiles, column = self._profiles[need], _method(metric)[1]
+        if not all(profiles.values()):
+            return result
+        files = {
+            side: {frame[0] for profile in own for cost in profile.costs for frame in cost.stack}
+            for side, own in profiles.items()
+        }
+        blame = Blame({side: self._roots(job, side) for side in profiles}, files)
+        unit = SECONDS if column == SECONDS else "bytes" if "bytes" in column else result.unit
+        change = (result.head or 0) - (result.base or 0) if unit == result.unit else None
+        return msgspec.structs.replace(
+            result,
+            causes=rank_causes(profiles, blame, column, unit, change),
+            flame=flame_graph(profiles, blame, column, unit),
+            profiles=self._keep(metric.name, profiles),
+        )
+
+    def _keep(self, name: str, profiles: Profiles) -> dict[str, str] | None:
+        if not self._keeps_older_traces:
+            self._keeps_older_traces = True
+            shutil.rmtree(self._traces, ignore_errors=True)
+        with contextlib.suppress(UserError):
+            return keep_traces(self._traces, name, profiles)
+        return None
+
+    def _take_afresh(
+        self, pool: Pool, job: Job, needs: Sequence[_Need], aim_s: float, budget: Budget
+    ) -> None:
+        both = list(self._pairing.sides.values())
+        groups = [[side] for side in both] if job.strategy.one_at_a_time else [both]
+        self._tried -= {(need, side.label) for need in needs for side in both}
+        for group in groups:
+            aim = budget.part(aim_s / len(groups))
+            with (
+                contextlib.suppress(SideError, GaveUp),
+                pool.lease(job, group, Patience(budget)) as lease,
+            ):
+                for worker in lease.workers:
+                    worker.begin_set_up([])
+                    worker.wait_for_set_up(_left_s(budget))
+                    if job.pace and job.pace.keeps_set_up:
+                        worker.sample(SampleRequest(1, 1, True), _left_s(budget))
+                for need in needs:
+                    self._take(need, lease.workers, aim.part(aim.left_s / len(needs)), budget)
+                lease.finish()
+        pool.dismiss()
+
+    def _take(self, need: _Need, workers: Sequence[Worker], aim: Budget, budget: Budget) -> None:
+        profiles = self._profiles[need]
+        workers = [
+            worker
+            for worker in workers
+            if not profiles[worker.side.label] and (need, worker.side.label) not in self._tried
+        ]
+        self._tried |= {(need, worker.side.label) for worker in workers}
+        # The first call warms up both the benchmark and the profiler. A workload is warm already.
+        warm = need.kind != "time" and need.job.cell.description.kind == "workload"
+        for turn in range(warm, _TIMED_PROFILES if need.kind == "time" else 2):
+            if turn >= 2 and aim.is_spent:
+                break
+            for worker in workers:
+                side = worker.side
+                roots = [(str(folder), name) for folder, name in self._roots(need.job, side.label)]
+                sources = list(map(str, source_roots(self._project_folder(side.checkout))))
+                request = ProfileRequest(
+                    need.kind, need.keys, roots, sources, need.calls, turn == 1
+                )
+                reply = worker.profile(request, _left_s(budget))
+                if turn:
+                    profiles[side.label].append(reply)
+
+    def _roots(self, job: Job, label: str) -> Roots:
+        """Both sides run the working tree's suite, unless base needs its own."""
+        checkout, suite = self._pairing.sides[label].checkout, job.strategy.cells[label].suite
+        repository = self._pairing.session.repository.path
+        if suite.is_relative_to(checkout):
+            return [(checkout, ".")]
+        name = suite.relative_to(repository if suite.is_relative_to(repository) else suite.parent)
+        return [(suite, str(name)), (checkout, ".")]
+
+    def _project_folder(self, checkout: Path) -> Path:
+        return checkout / (self._pairing.session.config.asv.repo_subdir or "")
+
+
+def _method(metric: MeasuredMetric) -> tuple[str, str]:
+    description = metric.cell.description
+    usual = ("count", "peak_memory") if description.unit == "bytes" else ("time", SECONDS)
+    return _EXPLAINED_BY.get(description.sample_key, usual)
+
+
+def _needs(job: Job, metric: MeasuredMetric) -> list[_Need]:
+    """The profiles that give its causes, and for a timing then those that give its work."""
+    calls = max(job.pace.longest_period, 1) if job.pace and metric.stalls.counts_stalls else 1
+    kind, key = _method(metric)[0], metric.cell.description.sample_key
+    if kind != "time":  # a workload computes these once, so ask it for a plain step instead
+        return [_Need(job, kind, (), calls)]
+    return [_Need(job, "time", (key,), calls), _Need(job, "count", (key,), calls)]
+
+
+def _with_work(result: Result, profiles: Mapping[str, Sequence[Profiled]]) -> Result:
+    if not all(profiles.values()):
+        return result
+    counts = [profiles[side][0] for side in (BASE, HEAD)]
+    if not any("flops" in cost.amounts for count in counts for cost in count.costs):
+        return result  # it ran no torch operator, or they cannot be counted there
+    work = {
+        name: Sides(*(round(sum(c.amounts.get(name, 0) for c in count.costs)) for count in counts))
+        for name in _WORK
+    }
+    uncounted = tuple(sorted({name for count in counts for name in count.uncounted}))
+    return msgspec.structs.replace(result, work=work, uncounted=uncounted)
+
+
+def _left_s(budget: Budget) -> float:
+    return max(budget.left_s, 0.01)

@@ -1,0 +1,150 @@
+"""Records a profile of whatever this thread runs between `start` and `stop`.
+
+    recording = start(request)
+    ...
+    profile = recording.stop()
+
+Both may be called at any depth of the stack, as from a hook. `request` is a `ProfileRequest` of
+measure/requests.py, as a dict. The profile is plain JSON data, which `Profiled` in
+measure/replies.py describes.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import gc
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from .devices import drain_devices
+from .line_timer import LineTimer, Place
+from .operators import operator_costs
+from .sites import CallSite, Locator, ProjectFiles
+from .timeline import timeline
+from .wire import Message
+
+
+class ProfileRecording:
+    """Of nothing: where there is no torch, there is no work to count."""
+
+    def __init__(self, request: Message) -> None:
+        self._request = request
+        self._files = ProjectFiles(request)
+        self._undo = contextlib.ExitStack()
+
+    def start(self) -> None:
+        drain_devices()
+        if gc.isenabled():
+            gc.disable()  # as when timing; a collection would be charged to whoever was running
+            self._undo.callback(gc.enable)
+
+    def stop(self) -> Message:
+        self._undo.close()
+        return {"costs": []}
+
+
+class TimeRecording(ProfileRecording):
+    """Lines are timed while torch's profiler runs, and the two are joined by their clock."""
+
+    def start(self) -> None:
+        super().start()
+        self._profiler = None
+        if torch := sys.modules.get("torch"):
+            kinds = torch.profiler.ProfilerActivity
+            used = [kinds.CPU, kinds.CUDA] if torch.cuda.is_initialized() else [kinds.CPU]
+            memory = self._request["kind"] == "count"
+            profiler = torch.profiler.profile(activities=used, profile_memory=memory)
+            self._profiler = self._undo.enter_context(profiler)
+        self._timer = LineTimer(self._files)
+        self._timer.start()
+
+    def stop(self) -> Message:
+        self._timer.stop()
+        with self._undo:
+            drain_devices()
+        spans, events = self._timer.spans, []
+        origin_ns = spans[0][0] if spans else 0
+        if self._profiler:
+            events = self._profiler.events()
+            origin_ns = _trace_start_ns(self._profiler.profiler.kineto_results)
+        starts_us = [(start - origin_ns) / 1e3 for start, _, _ in spans]
+
+        def place_at(time_us: float) -> Place:
+            position = bisect.bisect(starts_us, time_us)
+            return spans[position - 1][2] if position else Place(CallSite(), "")
+
+        def claim(event: Any) -> None:
+            middle_us = (event.time_range.start + event.time_range.end) / 2
+            place_at(middle_us).ns -= round(event.self_cpu_time_total * 1e3)
+
+        operators = operator_costs(events, lambda time_us: place_at(time_us).site, claim)
+        if self._request["kind"] == "count":
+            sizes = [(*key, each.calls, each.allocated_bytes) for key, each in operators.items()]
+            return {"costs": [cost(*row[:3], {"peak_memory": row[3]}) for row in sizes]}
+        times = [(*key, each.calls, each.seconds) for key, each in operators.items()]
+        times += [(each.site, each.name, each.calls, each.seconds) for each in self._timer.places]
+        return {
+            "costs": [cost(*row[:3], {"seconds": row[3]}) for row in times],
+            "timeline": timeline(spans, events, origin_ns) if self._request["timeline"] else [],
+        }
+
+
+class CountRecording(ProfileRecording):
+    def start(self) -> None:
+        super().start()
+        counting = importlib.import_module("stepwatch.counting")
+        self._counted = self._undo.enter_context(counting.counting_real_work(Locator(self._files)))
+
+    def stop(self) -> Message:
+        with self._undo:
+            count = self._counted()
+        return profile_of_count(count)
+
+
+def start(request: Message) -> ProfileRecording:
+    if request["kind"] == "time":
+        recording: ProfileRecording = TimeRecording(request)
+    elif request["kind"] != "count" or "torch" not in sys.modules:
+        recording = ProfileRecording(request)
+    else:  # torch's profiler can still say what each operator allocates
+        recording = CountRecording(request) if _can_count() else TimeRecording(request)
+    recording.start()
+    return recording
+
+
+def cost(site: CallSite | None, name: str, calls: float, amounts: Mapping[str, float]) -> Message:
+    """One entry of a profile's `costs`."""
+    stack, module = site or CallSite()
+    return {"stack": stack, "module": module, "name": name, "calls": calls, "amounts": amounts}
+
+
+def profile_of_count(count: Any) -> Message:
+    """From a `stepwatch.counting.Count`, whose sites came from a `Locator`."""
+    amounts = {origin: dict(vars(work)) for origin, work in count.by_origin.items()}
+    for key, blocks in (("peak_memory", count.at_peak), ("memory_growth", count.kept)):
+        for held in blocks:
+            own = amounts.setdefault(held.origin, {})
+            own[key] = own.get(key, 0) + held.size_bytes
+    costs = [
+        cost(site, name, own.get("operator_calls") or own.get("host_syncs", 0), own)
+        for (site, name), own in amounts.items()
+    ]
+    return {"costs": costs, "uncounted": list(count.without_formula)}
+
+
+def _can_count() -> bool:
+    """The measured environment's Python or torch may be too old."""
+    try:
+        importlib.import_module("stepwatch.counting")
+    except Exception:
+        return False
+    return True
+
+
+def _trace_start_ns(results: Any) -> int:
+    if hasattr(results, "trace_start_ns"):
+        return int(results.trace_start_ns())
+    return int(results.trace_start_us() * 1000)  # before torch 2.4

@@ -1,0 +1,14 @@
+"""Text from a repository or a benchmark, made safe to print."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Control characters are shown, not obeyed."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text.replace("\n", " ").replace("\t", " "))

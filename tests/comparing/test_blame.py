@@ -1,0 +1,110 @@
+"""Which line is blamed, and what is left out, for profiles that are written down here."""
+
+import pytest
+
+from stepwatch.comparing.causes import rank_causes
+from stepwatch.comparing.flame import flame_graph
+from stepwatch.measure.replies import Profiled, SiteCost
+from tests.comparing.profiled import blame_of
+
+ENGINE = """\
+def run(model, x):
+    for _ in range(1):
+        x = model(
+            x,
+            cache=True,
+        )
+    return x
+"""
+MODEL = "def forward(x):\n    x = norm(x)\n    return attend(x)\n"
+BASE = {"engine.py": ENGINE, "gpt.py": MODEL}
+
+
+def cost(name, seconds, *frames, calls=1):
+    return SiteCost(name, calls, {"seconds": seconds}, tuple((*frame, "f") for frame in frames))
+
+
+def ranked(blame, base, head, **options):
+    causes = rank_causes({"base": [Profiled(base)], "head": [Profiled(head)]}, blame, **options)
+    return [(cause.name, cause.line) for cause in causes]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "blamed"),
+    [
+        ("engine.py", "model(", "model.slow(", ("engine.py", 3, True)),
+        ("engine.py", "True", "False", ("engine.py", 5, True)),
+        ("engine.py", "range(1)", "range(2)", ("engine.py", 2, True)),
+        ("engine.py", "model(", "model(  # a remark", ("gpt.py", 3, False)),
+        ("engine.py", "return x", "return -x", ("gpt.py", 3, False)),
+        ("gpt.py", "attend", "attend_slowly", ("gpt.py", 3, True)),
+    ],
+)
+def test_the_innermost_line_of_the_diff_or_else_the_innermost(tmp_path, file, old, new, blamed):
+    blame = blame_of(tmp_path, BASE, BASE | {file: BASE[file].replace(old, new)})
+    stack = ("engine.py", 3), ("gpt.py", 3)
+    sides = {side: [Profiled([cost("mm", s, *stack)])] for side, s in (("base", 1), ("head", 2))}
+    (cause,) = rank_causes(sides, blame)
+    assert (cause.file, cause.line, cause.changed) == blamed
+    assert (cause.base_seconds, cause.head_seconds) == (1, 2)
+
+
+def test_lines_that_shift_move_or_change_their_file_are_no_causes(tmp_path):
+    head = "def forward(x):\n    x = slow(x)\n    return attend(x)\ndef new(x):\n    x = norm(x)\n"
+    blame = blame_of(tmp_path, BASE, {"loop.py": "\n\n" + "import a\n" + ENGINE, "gpt.py": head})
+    base = [cost("norm", 5, ("gpt.py", 2)), cost("add", 5, ("engine.py", 7))]
+    after = [cost("norm", 5, ("gpt.py", 5)), cost("add", 5, ("loop.py", 8))]
+    assert ranked(blame, base, [*after, cost("slow", 1, ("gpt.py", 2))]) == [("slow", 2)]
+
+
+def test_a_hunk_must_outweigh_what_it_replaced(tmp_path):
+    blame = blame_of(tmp_path, BASE, BASE | {"gpt.py": MODEL.replace("attend", "by_hand")})
+    base = [cost("aten::fused", 8, ("gpt.py", 3)), cost("norm", 1, ("gpt.py", 2))]
+
+    def head(attention_s, norm_s):
+        return [cost("aten::bmm", attention_s, ("gpt.py", 3)), cost("norm", norm_s, ("gpt.py", 2))]
+
+    assert ranked(blame, base, head(8, 3))[0] == ("norm", 2)
+    assert ranked(blame, base, head(10, 1)) == [("aten::bmm", 3), ("aten::fused", None)]
+
+
+def test_the_diff_leads_and_small_lines_go_once_the_change_is_accounted_for(tmp_path):
+    blame = blame_of(tmp_path, BASE, BASE | {"gpt.py": MODEL.replace("norm", "upcast")})
+    places = {"cast": ("gpt.py", 2), "mm": ("gpt.py", 3), "luck": ("engine.py", 7)}
+    base = [cost(name, 10, place) for name, place in places.items()]
+    head = [cost(name, s, places[name]) for name, s in (("cast", 11), ("mm", 20), ("luck", 12))]
+    assert ranked(blame, base, head, change=11) == [("cast", 2), ("mm", 3)]
+    assert ranked(blame, base, head, change=20) == [("cast", 2), ("mm", 3), ("luck", 7)]
+
+
+def test_noise_and_crumbs_are_not_causes(tmp_path):
+    def side(noisy, real_s, crumb_s):
+        steady = [cost("real", real_s, ("gpt.py", 2)), cost("crumb", crumb_s, ("gpt.py", 3))]
+        return [Profiled([cost("noisy", s, ("engine.py", 7)), *steady]) for s in noisy]
+
+    sides = {"base": side((1, 5, 9), 1, 0.01), "head": side((2, 7, 8), 2, 0.02)}
+    assert [cause.name for cause in rank_causes(sides, blame_of(tmp_path, BASE, BASE))] == ["real"]
+
+
+def test_only_a_new_wait_is_a_cause_and_it_comes_after_the_work(tmp_path):
+    old, new = "waiting for the GPU", "waiting for the GPU in aten::item"
+    base = [cost("aten::mm", 1), cost(old, 1)]
+    head = [cost("aten::mm", 2, calls=2), cost(old, 50), cost(new, 90, ("gpt.py", 2))]
+    assert ranked(blame_of(tmp_path, BASE, BASE), base, head) == [("aten::mm", None), (new, 2)]
+
+
+def test_the_flame_graph_joins_the_sides_line_by_line(tmp_path):
+    head = "import a\n" + MODEL.replace("attend(x)", "attend(x, 2)")
+    blame = blame_of(tmp_path, BASE, BASE | {"gpt.py": head})
+    sides = {
+        "base": [Profiled([cost("norm", 1, ("gpt.py", 2)), cost("mm", 2, ("gpt.py", 3))])],
+        "head": [Profiled([cost("norm", 1, ("gpt.py", 3)), cost("mm", 6, ("gpt.py", 4))])],
+    }
+    frames = flame_graph(sides, blame, "seconds", "seconds").frames
+    assert [(f.depth, f.name, f.base, f.head, f.changed) for f in frames] == [
+        (0, "all", 3, 7, False),
+        (1, "gpt.py:3  x = norm(x)", 1, 1, False),
+        (2, "norm", 1, 1, False),
+        (1, "gpt.py:4  return attend(x, 2)", 2, 6, True),
+        (2, "mm", 2, 6, False),
+    ]
