@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from stepwatch.api import Cause, Comparison, Result, Verdict, compare, load_history
     from stepwatch.errors import UserError
-    from stepwatch.workloads import DtypeParity, Generation, GuardCost, SimulatedStep, TrainStep
+    from stepwatch.workloads import (
+        DtypeParity,
+        Generation,
+        GuardCost,
+        Script,
+        SimulatedStep,
+        TrainStep,
+    )
 
 __all__ = [
     "Cause",
@@ -16,6 +23,7 @@ __all__ = [
     "Generation",
     "GuardCost",
     "Result",
+    "Script",
     "SimulatedStep",
     "TrainStep",
     "UserError",
@@ -29,7 +37,14 @@ if not TYPE_CHECKING:  # a checker would take any misspelt name for an attribute
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
-        if name in ("DtypeParity", "Generation", "GuardCost", "SimulatedStep", "TrainStep"):
+        if name in (
+            "DtypeParity",
+            "Generation",
+            "GuardCost",
+            "Script",
+            "SimulatedStep",
+            "TrainStep",
+        ):
             home = "workloads"
         else:
             home = "errors" if name == "UserError" else "api"

@@ -26,15 +26,21 @@ def compare(
     base_python: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
     overtime: float | str | None = None,
+    script: str | None = None,
+    link: str | Iterable[str] = (),
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
+    from stepwatch.environments.script_suite import ScriptRequest, script_config
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.progress import Progress
     from stepwatch.report.wording import why_nothing_was_measured
 
-    project = load_config(None if config is None else Path(config)).overriding(
+    place = None if config is None else Path(config)
+    project = load_config(place) if script is None else script_config(ScriptRequest(script), place)
+    project = project.overriding(
+        link=[link] if isinstance(link, str) else link,
         threshold=read_option("threshold", threshold, parse_fraction),
         budget_s=read_option("budget", budget, parse_duration_s),
         overtime_s=read_option("overtime", overtime, parse_duration_s),

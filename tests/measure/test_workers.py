@@ -58,7 +58,8 @@ def test_sides_make_the_same_calls_though_one_heap_takes_longer_to_settle(repo, 
     done = repo.compare("HEAD", "--one-at-a-time", "--threshold", "1000%", "--no-explain")
     by_process = dict(line.split() for line in log.read_text().splitlines())
     calls = list(by_process.values())
-    assert len(calls) == 2 * done.rows["s.time_grows"]["pairs"] > 0
+    # Once stalls are suspected, the pairs that were too short for them are left out of the row.
+    assert len(calls) >= 2 * done.rows["s.time_grows"]["pairs"] > 0
     assert calls[0::2] == calls[1::2]
 
 

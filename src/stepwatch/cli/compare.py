@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stepwatch.cli import options
+from stepwatch.cli import options, script_options
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
 from stepwatch.outputs import check_outputs
@@ -21,6 +21,11 @@ def compare(
         str | None, typer.Argument(help="Default: the merge base with the main branch.")
     ] = None,
     head: options.CommitOrWorkingTree = None,
+    script: script_options.Command = None,
+    link: script_options.Links = None,
+    printed: script_options.Figures = None,
+    step_line: script_options.StepLine = None,
+    script_timeout: script_options.Timeout = None,
     bench: options.Bench = None,
     threshold: options.Threshold = None,
     budget: Annotated[
@@ -57,9 +62,13 @@ def compare(
     Examples:
       stepwatch compare                  your work against the main branch
       stepwatch compare HEAD             only what is uncommitted
+      stepwatch compare --script "train.py --device=cpu" --link data
       stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
     """
-    config = options.overridden_config(config_file, threshold, budget, overtime)
+    config = script_options.chosen_config(
+        config_file, script, link, printed, step_line, script_timeout
+    )
+    config = options.override(config, threshold, budget, overtime)
     check_outputs(json_file, markdown, html)
     if profiles:
         check_writable_folder(profiles, f"cannot keep profiles in {profiles}")

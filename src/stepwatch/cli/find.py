@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stepwatch.cli import options
+from stepwatch.cli import options, script_options
 from stepwatch.outputs import check_outputs
 
 
@@ -17,6 +17,11 @@ def find(
     span: Annotated[
         str, typer.Argument(metavar="GOOD..BAD", help="The older commit, then the newer one.")
     ],
+    script: script_options.Command = None,
+    link: script_options.Links = None,
+    printed: script_options.Figures = None,
+    step_line: script_options.StepLine = None,
+    script_timeout: script_options.Timeout = None,
     bench: options.Bench = None,
     threshold: options.Threshold = None,
     budget: Annotated[
@@ -39,11 +44,12 @@ def find(
     \b
     Examples:
       stepwatch find v1.2..main --bench step_time
+      stepwatch find v1.2..main --script "train.py --device=cpu"
       stepwatch find HEAD~50..HEAD --bench 'track_loss.*gpt' --budget 1h --json found.json
     """
-    from stepwatch.config.project import load_config
-
-    config = load_config(config_file)
+    config = script_options.chosen_config(
+        config_file, script, link, printed, step_line, script_timeout
+    )
     config = config.overriding(threshold=options.fraction("--threshold", threshold))
     budget_s = options.seconds("--budget", budget)
     check_outputs(json_file, markdown, html)

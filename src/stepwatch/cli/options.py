@@ -88,7 +88,13 @@ def overridden_config(
 ) -> "Config":
     from stepwatch.config.project import load_config
 
-    return load_config(path).overriding(
+    return override(load_config(path), threshold, budget, overtime)
+
+
+def override(
+    config: "Config", threshold: str | None, budget: str | None, overtime: str | None = None
+) -> "Config":
+    return config.overriding(
         threshold=fraction("--threshold", threshold),
         budget_s=seconds("--budget", budget),
         overtime_s=seconds("--overtime", overtime),

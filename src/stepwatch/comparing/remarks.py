@@ -46,6 +46,12 @@ def undecided(job: Job, judgement: Judgement) -> str | None:
 
 def unmeasured(job: Job) -> str:
     said = "the budget ran out before it was measured"
+    if job.cell.description.is_script and not job.delay.ended:
+        return (
+            f"{said}; after {job.delay.seconds:.0f} s the script had not taken its first steps. "
+            "Raise --budget, or, if it has no optimizer, name the line that ends a step with "
+            "--step-line or `step_line`"
+        )
     return f"{said}; {_cost(job)}" if job.is_costly else said
 
 

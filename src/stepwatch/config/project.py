@@ -1,10 +1,11 @@
 """Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
 
 import difflib
+import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -109,15 +110,32 @@ class Config:
         threshold: float | None = None,
         budget_s: float | None = None,
         overtime_s: float | None = None,
+        link: Iterable[str] = (),
     ) -> Self:
         """This configuration, with what was given on the command line."""
+        links = (*self.settings.link, *map(self._from_root, link))
+        document = dict(self.document)
+        if links:  # an overlay reads them from there
+            document["stepwatch"] = {**document.get("stepwatch", {}), "link": list(links)}
         settings = msgspec.structs.replace(
             self.settings,
             threshold=self.settings.threshold if threshold is None else Fraction(threshold),
             budget=self.settings.budget if budget_s is None else Seconds(budget_s),
             overtime=self.settings.overtime if overtime_s is None else SecondsOrZero(overtime_s),
+            link=links,
         )
-        return replace(self, settings=settings)
+        return replace(self, document=document, settings=settings)
+
+    def _from_root(self, typed: str) -> str:
+        """A path as typed in the current folder, or else as from the repository's root."""
+        root = self.locate(self.asv.repo)
+        for start in (Path.cwd(), root):
+            path = start / Path(typed).expanduser()
+            path = Path(os.path.normpath(path.parent.resolve() / path.name))
+            inside = root in path.parents and ".git" not in path.relative_to(root).parts
+            if inside and path.exists():
+                return str(path.relative_to(root))
+        raise UserError(f"--link takes a file or folder inside {root}, and there is no {typed}.")
 
 
 def means_overlay(environment_type: str | None, choice: str | None = None) -> bool:

@@ -228,6 +228,7 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
     if means_overlay(conf.environment_type, choice):
         conf.environment_type = "overlay"
         conf.overlay_host = host_python
+        conf.overlay_work_dir = str(config.work_dir)
         conf.pythons = [describe_interpreter(host_python or sys.executable).version]
         conf.include = []
     elif host_python:

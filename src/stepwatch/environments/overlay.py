@@ -46,6 +46,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         self._suite = Path(conf.benchmark_dir).resolve()
         self._requirements: dict[str, str] = {}  # asv reads this before it sets it
         super().__init__(conf, python, {}, tagged_env_vars)
+        self._own_folder = Path(getattr(conf, "overlay_work_dir", None) or self._path)
         self._site = Path(self._path, "lib", f"python{self.host.version}", "site-packages")
         self.layout_file = Path(self._path, "overlay.json")
 
@@ -155,7 +156,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         # These may lie inside the working tree without being the project's code.
         foreign = [
             self._suite,
-            Path(self._path),
+            self._own_folder,
             Path(self.host.prefix),
             *map(Path, self.host.sites),
         ]

@@ -25,6 +25,8 @@ class Description:
     derived_from: str | None
     deterministic: bool
     cache_key: str | None  # where its `setup_cache` is defined
+    is_script: bool
+    must_repeat: bool  # it means something only if the user's code is seeded
 
     @classmethod
     def decode(cls, entry: Mapping[str, Any]) -> "Description":
@@ -39,6 +41,8 @@ class Description:
             derived_from=str(entry.get("derived_from") or "") or None,
             deterministic=bool(entry.get("deterministic")),
             cache_key=entry.get("setup_cache_key"),
+            is_script=entry.get("script") is True,
+            must_repeat=entry.get("must_repeat") is True,
         )
 
     @property

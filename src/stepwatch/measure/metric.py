@@ -14,6 +14,8 @@ from stepwatch.measure.stall_search import StallSearch
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pair, summarize_turns
 from stepwatch.stats.paired.stalls import Series, long_run_mean
 
+_ROUNDING = 1e-3  # what kernels that add in any order may leave in a seeded loss
+
 
 @dataclass(eq=False)
 class MeasuredMetric:
@@ -67,6 +69,9 @@ class MeasuredMetric:
         base_leads = next(iter(series)) == BASE
         pair = summarize_turns(series[BASE], series[HEAD], base_leads=base_leads)
         self._append(pair)
+        if self.cell.description.must_repeat and _wanders(self.values[BASE]):
+            unseeded = Problem("it differs from run to run; seed the script", skipped=True)
+            self.problems |= {BASE: unseeded, HEAD: unseeded}
         readings_by_side = np.array([series[BASE], series[HEAD]])
         if self._power and readings_by_side.min() > 0:
             self._follow_stalls(readings_by_side**self._power, pair, completed)
@@ -113,3 +118,7 @@ class MeasuredMetric:
         self.values = {BASE: [], HEAD: []}
         for pair in pairs:
             self._append(pair)
+
+
+def _wanders(values: list[float]) -> bool:
+    return max(values) - min(values) > _ROUNDING * abs(values[0])

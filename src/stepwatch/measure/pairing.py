@@ -41,7 +41,7 @@ class Pairing:
         """Whether the working tree's suite, which is the one that runs, differs from base's."""
         own = self.session.own_suite(self.sides[BASE])
         if own is None:
-            return self.session.config.suite_dir.is_relative_to(self.session.repository.path)
+            return self.session.suite_is_tracked
         return suite_sources(own) != suite_sources(self.session.config.suite_dir)
 
     @cached_property

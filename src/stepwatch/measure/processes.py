@@ -119,7 +119,8 @@ class WorkerProcess:
             raise SideError(self.side, Problem(reply["skip"], skipped=True))
         if "failure" in reply:
             output = self._printed() + reply["traceback"][-_OUTPUT_KEPT_BYTES:]
-            raise SideError(self.side, Problem(reply["failure"][:500], output))
+            problem = Problem(reply["failure"][:500], output, timed_out=reply["timed_out"])
+            raise SideError(self.side, problem)
         return msgspec.convert(reply, kind)
 
     def ask(self, do: str, kind: type[Reply], timeout_s: float, /, **arguments: Any) -> Reply:

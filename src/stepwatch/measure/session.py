@@ -119,9 +119,15 @@ class Session:
             self.budget.excuse(timeout_s * sum(p.timed_out for p in found.failed_modules.values()))
         return self._catalogs[key]
 
+    @property
+    def suite_is_tracked(self) -> bool:
+        """Whether the suite lies where commits can change it. One that we wrote does not."""
+        within = self.config.suite_dir.is_relative_to
+        return within(self.repository.path) and not within(self.config.work_dir)
+
     def own_suite(self, side: Side) -> Path | None:
         """The side's own copy of the suite, where the suite is part of the repository."""
-        if not self.config.suite_dir.is_relative_to(self.repository.path):
+        if not self.suite_is_tracked:
             return None
         suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
         return suite if (suite / "__init__.py").is_file() else None

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from stepwatch.report.causes import Why, describe_work, whys
@@ -25,6 +25,7 @@ _SYMBOLS = {  # a row that fails the gate has a cross instead
     Verdict.UNCHANGED: "=",
     Verdict.SKIPPED: "–",
 }
+_LONG_REASON = 80  # characters
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,21 @@ def notes(comparison: Comparison) -> list[str]:
 def lines(comparison: Comparison) -> list[Line]:
     """Every row but the skipped ones, and derived ones that only repeat their source's failure."""
     primary = {result.name for result in comparison.primary_results}
-    return [
+    shown = [
         line(result, derived=result.name not in primary)
         for result in comparison.results
         if result.verdict is not Verdict.SKIPPED
         and (result.name in primary or result.head is not None)
     ]
+    return shown[:1] + list(map(_unless_repeated, shown, shown[1:]))
+
+
+def _unless_repeated(above: Line, row: Line) -> Line:
+    """All metrics of a workload fail together, and a long reason is worth reading only once."""
+    same_class = above.name.rpartition(".track_")[0] == row.name.rpartition(".track_")[0] != ""
+    if same_class and row.remarks == above.remarks and len("".join(row.remarks)) > _LONG_REASON:
+        return replace(row, remarks=("as above",), output="")
+    return row
 
 
 def skips(comparison: Comparison) -> dict[str, list[str]]:

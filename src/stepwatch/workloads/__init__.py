@@ -6,6 +6,7 @@ from stepwatch.workloads.dtype_parity import DtypeParity
 from stepwatch.workloads.flops import training_flops_per_token, transformers_flops_per_token
 from stepwatch.workloads.generation import Generation
 from stepwatch.workloads.guard_cost import GuardCost
+from stepwatch.workloads.script.workload import Script
 from stepwatch.workloads.simulated_step import SimulatedStep
 from stepwatch.workloads.train_step import TrainStep
 
@@ -15,6 +16,7 @@ __all__ = [
     "Generation",
     "GuardCost",
     "Metric",
+    "Script",
     "SimulatedStep",
     "TrainStep",
     "Unknown",

@@ -152,6 +152,9 @@ class Workload(ABC):
         """Warm up, before any sample of these metrics."""
         self.warm_up()
 
+    def _sample_for_asv(self, wanted: Collection[str]) -> Sample:
+        return self.sample(wanted)
+
     def _discard(self) -> None:
         """Drop what `build` made."""
         return
@@ -206,7 +209,7 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
         self._once("warm", lambda: self._warm_up_for({metric.name}))
         values = []
         for _ in range(1 if metric.deterministic else self.iterations):
-            value = self.sample({metric.name})[metric.name]
+            value = self._sample_for_asv({metric.name})[metric.name]
             if isinstance(value, Unknown):
                 print(f"{metric.name} is unknown: {value.reason}")
                 return math.nan  # asv's word for a skip

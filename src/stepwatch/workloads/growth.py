@@ -45,7 +45,7 @@ def growth_per_step(runtime: Backend, step: Callable[[], object], window: int) -
     gc.freeze()  # so that each collection looks only at what these steps make
     try:
         host, objects, device = least_growth(
-            _native_bytes, sys.getallocatedblocks, runtime.allocated_bytes
+            native_bytes, sys.getallocatedblocks, runtime.allocated_bytes
         )
         # Small objects are not on the C heap, and tracing them is too slow to do without cause.
         if objects >= _FEW_OBJECTS:
@@ -73,7 +73,7 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
-def _native_bytes() -> int:
+def native_bytes() -> int:
     """In use on the C heap, which holds CPU tensors and autograd's graphs."""
     libc = _libc()
     if sys.platform == "darwin":

@@ -42,6 +42,10 @@ class Subject:
     def device(self) -> str:
         return device_in_use()
 
+    def observed_elsewhere(self) -> Message:
+        """What an observer saw in another process, if the benchmark's code runs there."""
+        return {}
+
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         """The benchmark's own work, once, with everything around it already done."""
         self.benchmark.redo_setup()
@@ -63,7 +67,8 @@ class TimingSubject(Subject):
 
     def prepare(self, metrics: list[str]) -> None:
         super().prepare(metrics)
-        self._clock = self.benchmark.timer  # asv reads it anew after each set-up
+        # asv reads it anew after each set-up. `timeraw_` has none.
+        self._clock: Any = getattr(self.benchmark, "timer", None)
 
     def may_keep_set_up(self) -> bool:
         """With a `number` of its own, a benchmark has said how often it may be called."""
@@ -129,8 +134,13 @@ class WorkloadSubject(Subject):
             workload.warm_up()
 
     def device(self) -> str:
-        runtime = getattr(self.benchmark.func.__self__, "runtime", None)
-        return f"{runtime.name} ({runtime.device_name()})" if runtime else device_in_use()
+        workload = self.benchmark.func.__self__
+        if runtime := getattr(workload, "runtime", None):
+            return f"{runtime.name} ({runtime.device_name()})"
+        return getattr(workload, "_script_device", device_in_use)()
+
+    def observed_elsewhere(self) -> Message:
+        return getattr(self.benchmark.func.__self__, "_script_observed", dict)()
 
     def sample(self, request: Message) -> dict[str, Message]:
         values = self.benchmark.func.__self__.sample(frozenset(self._metrics))

@@ -123,10 +123,11 @@ class Requests:
 
     def finish(self, request: Message) -> Message:
         device = self.subject.device()
+        observed = self.subject.observed_elsewhere() or self._observer.report()
         self.subject.benchmark.do_teardown()
         del self.subject
         libraries = self._inherited.new_libraries()
-        return {"libraries": libraries, "device": device, "observed": self._observer.report()}
+        return {"libraries": libraries, "device": device, "observed": observed}
 
 
 def main(descriptor: int) -> NoReturn:
@@ -177,12 +178,15 @@ def _set_up_since(before: tuple[float, ...]) -> Message:
 
 def _explain(error: BaseException) -> Message:
     # By name, since the error may be that asv_runner cannot be imported.
-    if {"Skipped", "SkipNotImplemented"} & {kind.__name__ for kind in type(error).__mro__}:
+    names = {kind.__name__ for kind in type(error).__mro__}
+    if {"Skipped", "SkipNotImplemented"} & names:
         return {"skip": str(error) or "raised SkipNotImplemented"}
+    if "ScriptError" in names:  # it has printed the script's own traceback
+        return {"failure": str(error), "traceback": "", "timed_out": "ScriptTimeout" in names}
     report: Any = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not _is_machinery(frame.filename)]
     summary = f"{type(error).__name__}: {error}".strip().removesuffix(":")
-    return {"failure": summary, "traceback": "".join(report.format())}
+    return {"failure": summary, "traceback": "".join(report.format()), "timed_out": False}
 
 
 def _is_machinery(filename: str) -> bool:

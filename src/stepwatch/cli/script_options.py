@@ -1,0 +1,74 @@
+"""The flags that measure a script, with no suite and no configuration."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stepwatch.cli import options
+from stepwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from stepwatch.config.project import Config
+
+Command = Annotated[
+    str | None,
+    typer.Option(
+        "--script",
+        metavar="COMMAND",
+        help='Measure this script\'s own loop, and no suite: "train.py ARGS" or "-m MODULE ARGS".',
+    ),
+]
+Links = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--link",
+        metavar="PATH",
+        help="Let both commits see a path that git ignores, such as data. May be repeated.",
+    ),
+]
+Figures = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--printed",
+        metavar="NAME=REGEX",
+        help="A figure that the script prints. NAME:higher, :lower or :same gives its direction.",
+    ),
+]
+StepLine = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="The line that ends a step, in place of an optimizer."),
+]
+Timeout = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="How long the script may take to warm up. Default: 5m."),
+]
+
+
+def chosen_config(
+    path: Path | None,
+    command: str | None,
+    links: Sequence[str] | None,
+    printed: Sequence[str] | None,
+    step_line: str | None,
+    timeout: str | None,
+) -> "Config":
+    from stepwatch.config.project import load_config
+    from stepwatch.environments.script_suite import ScriptRequest, script_config
+
+    if command is not None:
+        timeout_s = options.seconds("--script-timeout", timeout)
+        request = ScriptRequest(command, dict(map(_figure, printed or ())), step_line, timeout_s)
+        return script_config(request, path).overriding(link=links or ())
+    if printed or step_line or timeout:
+        raise UserError("--printed, --step-line and --script-timeout need --script. Add it.")
+    return load_config(path).overriding(link=links or ())
+
+
+def _figure(text: str) -> tuple[str, str | tuple[str, str]]:
+    label, equals, pattern = text.partition("=")
+    if not equals:
+        raise UserError(rf"--printed {text!r} has no name. Write it as 'tokens_per_s=(\d+) tok/s'.")
+    name, colon, better = label.strip().partition(":")
+    return name, (pattern, better) if colon else pattern

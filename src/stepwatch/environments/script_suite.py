@@ -1,0 +1,85 @@
+"""The configuration and the suite that `--script` stands for."""
+
+import hashlib
+import json
+import keyword
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+
+import msgspec
+
+from stepwatch.config.project import Config, find_config, load_config, parse_config
+from stepwatch.errors import UserError
+from stepwatch.files import explaining_errors, write_atomically
+from stepwatch.git import GitError, Repository, git
+from stepwatch.workloads.script.command import ScriptCommand, parse_command
+from stepwatch.workloads.script.printed import compile_pattern, printed_metrics
+
+
+@dataclass(frozen=True)
+class ScriptRequest:
+    command: str
+    printed: Mapping[str, str | tuple[str, str]] = field(default_factory=dict)
+    step_line: str | None = None
+    timeout_s: float | None = None
+
+
+def script_config(request: ScriptRequest, place: Path | None) -> Config:
+    """The project's configuration if it has one, with a suite of this script alone."""
+    command = parse_command(request.command)
+    printed_metrics(request.printed)
+    compile_pattern(request.step_line or "", "--step-line")
+    here = (place if place and place.is_dir() else Path.cwd()).resolve()
+    configured = (place and not place.is_dir()) or find_config(here)
+    config = load_config(place) if configured else _default_config(here)
+    root = config.locate(config.asv.repo)
+    folder = here.relative_to(root) if here.is_relative_to(root) else Path()
+    settings = {
+        "command": request.command,
+        "working_directory": str(folder),
+        "printed": dict(request.printed),
+        "step_line": request.step_line,
+        "timeout": request.timeout_s,
+    }
+    lines = [f"    {name} = {value!a}\n" for name, value in settings.items() if value is not None]
+    source = f"from stepwatch import Script\n\n\nclass {_class_name(command)}(Script):\n"
+    source += "".join(lines)
+    # A folder for each, since another command may be measuring another script.
+    digest = hashlib.sha256(source.encode()).hexdigest()[:12]
+    suite = config.work_dir / "scripts" / digest / "stepwatch_script"
+    with explaining_errors():
+        suite.mkdir(parents=True, exist_ok=True)
+        write_atomically(suite / "__init__.py", "")
+        write_atomically(suite / "script.py", source)
+    # The script gets a new interpreter anyway, so a parent with torch loaded would be wasted.
+    keys = {"benchmark_dir": str(suite), "launch_method": "spawn"}
+    asv = msgspec.structs.replace(config.asv, **keys)
+    return replace(config, document={**config.document, **keys}, asv=asv)
+
+
+def _default_config(here: Path) -> Config:
+    try:
+        root = Path(git(here, "rev-parse", "--show-toplevel").strip())
+    except GitError:
+        raise UserError(f"{here} is not in a git repository. Run this in one.") from None
+    # In git's own folder, so that a project which has not chosen stepwatch gets no file from it.
+    work = Repository(root).common_dir().resolve()
+    document = {
+        "version": 1,
+        "project": root.name,
+        "repo": ".",
+        "plugins": [".stepwatch.asv_plugin"],
+        "environment_type": "overlay",
+        "env_dir": str(work),
+        "results_dir": str(work / "stepwatch/results"),
+        "html_dir": str(work / "stepwatch/html"),
+    }
+    return parse_config(json.dumps(document).encode(), root / "asv.conf.json")
+
+
+def _class_name(command: ScriptCommand) -> str:
+    stem = command.target.rpartition(".")[2] if command.is_module else PurePath(command.target).stem
+    name = "".join(map(str.capitalize, re.findall("[A-Za-z0-9]+", stem)))
+    return name if name.isidentifier() and not keyword.iskeyword(name) else "Main"

@@ -1,0 +1,38 @@
+"""The script's clocks stand still while it waits, or its own figures would time the other side."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from time import perf_counter_ns as real_ns
+
+_CLOCKS = ("time", "perf_counter", "monotonic")
+
+
+class PausingClocks:
+    def __init__(self) -> None:
+        self.paused_ns = 0
+        for name in (*_CLOCKS, *(f"{clock}_ns" for clock in _CLOCKS)):
+            setattr(time, name, _PausingClock(self, getattr(time, name)))
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        began = real_ns()
+        try:
+            yield
+        finally:
+            self.paused_ns += real_ns() - began
+
+
+class _PausingClock:
+    """Not a function, which a class that keeps a clock as an attribute would bind."""
+
+    def __init__(self, clocks: PausingClocks, real: Callable[[], float]) -> None:
+        self._clocks, self._real = clocks, real
+        self.__name__, self.__module__ = real.__name__, "time"
+        self._per_ns = 1 if real.__name__.endswith("_ns") else 1e-9
+
+    def __call__(self) -> float:
+        return self._real() - self._clocks.paused_ns * self._per_ns
+
+    def __reduce__(self) -> str:
+        return self.__name__  # a checkpoint may hold one

@@ -1,0 +1,58 @@
+"""Becomes the script, as `python SCRIPT` or `python -m MODULE` would."""
+
+import faulthandler
+import os
+import runpy
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from stepwatch.measure.worker import entropy
+from stepwatch.script_host import mlx_steps, torch_steps
+from stepwatch.script_host.import_hook import after_import
+from stepwatch.script_host.printing import hear_lines
+from stepwatch.script_host.stepper import Stepper
+from stepwatch.workloads.script.protocol import SHOW_STACK, Launch
+
+
+def main(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    channel: Connection = Connection(descriptor)
+    launch: Launch = channel.recv()
+    faulthandler.register(SHOW_STACK, Path(launch.stack_file).open("w"), all_threads=False)  # noqa: SIM115
+    entropy.age_allocator()
+    entropy.shuffle_heap()
+    stepper = Stepper(channel, launch)
+    after_import("torch", lambda torch: torch_steps.hook(torch, stepper))
+    after_import("mlx.core", lambda core: mlx_steps.hook_transforms(core, stepper))
+    after_import("mlx.optimizers", lambda module: mlx_steps.hook_optimizers(module, stepper))
+    if launch.printed or launch.step_line is not None:
+        hear_lines(stepper.line_printed)
+    stepper.script_ended(_run(launch))
+
+
+def _run(launch: Launch) -> str | None:
+    """Why it failed, if it did."""
+    sys.argv = [launch.target, *launch.arguments]
+    try:
+        if launch.is_module:
+            sys.path.insert(0, str(Path.cwd()))
+            runpy.run_module(launch.target, run_name="__main__", alter_sys=True)
+        else:
+            script = Path(launch.target).resolve()
+            sys.path.insert(0, str(script.parent))
+            runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            return f"exit status {stop.code}" if isinstance(stop.code, int) else str(stop.code)
+    except BaseException as error:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [frame for frame in report.stack if not _is_ours(frame.filename)]
+        print("".join(report.format()), file=sys.__stderr__)
+        return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+    return None
+
+
+def _is_ours(filename: str) -> bool:
+    return filename.startswith(("<frozen", str(Path(__file__).parents[1]) + os.sep))

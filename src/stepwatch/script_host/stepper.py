@@ -1,0 +1,132 @@
+"""Where one step ends and the next begins. The script waits there for its next turn."""
+
+import contextlib
+import multiprocessing
+import os
+import re
+import threading
+from collections.abc import Callable, Hashable
+from multiprocessing.connection import Connection
+from time import perf_counter
+from typing import Any, NoReturn
+
+from stepwatch.measure.worker.devices import device_in_use, drain_devices
+from stepwatch.measure.worker.observer import Observer
+from stepwatch.script_host import memory
+from stepwatch.script_host.clocks import PausingClocks
+from stepwatch.workloads.script.protocol import Ended, Launch, Order, Stepped
+
+
+class Rhythm:
+    """Of several optimizers or lines, one ends the steps: the first, unless another outruns it."""
+
+    def __init__(self) -> None:
+        self._leader: Hashable | None = None
+        self._since: set[Hashable] = set()
+
+    def ends_step(self, source: Hashable) -> bool:
+        if self._leader not in (None, source) and source not in self._since:
+            self._since.add(source)
+            return False
+        self._leader = source
+        self._since.clear()
+        return True
+
+
+class Stepper:
+    def __init__(self, channel: Connection, launch: Launch) -> None:
+        self.has_optimizer = False
+        self._channel = channel
+        self._pid = os.getpid()  # a DataLoader's workers inherit our hooks
+        self._lock = threading.RLock()
+        self._patterns = {name: re.compile(pattern) for name, pattern in launch.printed.items()}
+        self._step_line = None if launch.step_line is None else re.compile(launch.step_line)
+        self._optimizers, self._lines = Rhythm(), Rhythm()
+        self._figures: dict[str, str] = {}
+        self._losses: list[Any] = []
+        self._order = Order(warming_up=True)
+        self._steps = 0  # of this order
+        self._clocks = PausingClocks()
+        self._observer = Observer()
+        self._watching = contextlib.ExitStack()
+        self._watching.enter_context(self._observer.watching(imports=False))
+        self._began = perf_counter()
+
+    @property
+    def follows_loss(self) -> bool:
+        return self._order.warming_up
+
+    def loss_found(self, loss: Any) -> None:
+        if self.follows_loss:
+            self._losses.append(loss)
+
+    def optimizer_stepped(self, optimizer: Hashable, finish: Callable[[], None] | None) -> None:
+        """`finish` computes what a lazy library has only promised."""
+        self.has_optimizer = True
+        if self._step_line is None and self._optimizers.ends_step(optimizer):
+            self._step_ended(by_optimizer=True, finish=finish)
+
+    def line_printed(self, line: str) -> None:
+        found = {name: pattern.search(line) for name, pattern in self._patterns.items()}
+        figures = {name: match[1] or "" for name, match in found.items() if match}
+        self._figures |= figures
+        if self._step_line is not None:
+            ends_step = bool(self._step_line.search(line))
+        else:
+            ends_step = bool(figures) and not self.has_optimizer
+            ends_step = ends_step and self._lines.ends_step(min(figures))
+        if ends_step:
+            self._step_ended(by_optimizer=False)
+
+    def script_ended(self, error: str | None) -> NoReturn:
+        if os.getpid() == self._pid:
+            with contextlib.suppress(OSError):
+                self._channel.send(Ended(self._figures, error, self.has_optimizer))
+        self._exit()
+
+    def _step_ended(self, by_optimizer: bool, finish: Callable[[], None] | None = None) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            self._steps += 1
+            if self._steps < self._order.steps:
+                return
+            if finish:
+                finish()
+            drain_devices()
+            step_s = (perf_counter() - self._began) / self._steps
+            with self._clocks.paused():
+                self._await_order(self._report(step_s, by_optimizer))
+            self._steps, self._began = 0, perf_counter()
+
+    def _report(self, step_s: float, by_optimizer: bool) -> Stepped:
+        self._watching.close()
+        losses, self._losses = self._losses, []
+        figures, self._figures = self._figures, {}
+        device = device_in_use()
+        return Stepped(
+            step_s=step_s,
+            by_optimizer=by_optimizer,
+            figures=figures,
+            loss=sum(map(float, losses)) if losses else None,
+            peak_bytes=memory.peak_bytes(device),
+            held_bytes=memory.held_bytes(device) if self._order.weigh else None,
+            device=device,
+            observed=self._observer.report() if self._order.warming_up else {},
+        )
+
+    def _await_order(self, report: Stepped) -> None:
+        try:
+            self._channel.send(report)
+            order = self._channel.recv()
+        except (EOFError, OSError):
+            order = None
+        if order is None:
+            self._exit()
+        self._order = order
+
+    def _exit(self) -> NoReturn:
+        """At once: no handler of the script gets to save a checkpoint or upload a log."""
+        for child in multiprocessing.active_children():
+            child.kill()
+        os._exit(0)

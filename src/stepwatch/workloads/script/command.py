@@ -1,0 +1,61 @@
+"""A script's command line, as people type it."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from stepwatch.errors import UserError
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
+_PYTHON = re.compile(r"python[\d.]*")
+_SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+_LAUNCHERS = {"torchrun", "accelerate", "deepspeed", "uv", "poetry", "bash", "sh", "srun"}
+_EXAMPLE = 'as in "train.py --steps 100" or "-m package.train"'
+
+
+@dataclass(frozen=True)
+class ScriptCommand:
+    target: str  # a file, or a module's name
+    is_module: bool
+    arguments: tuple[str, ...]
+    variables: Mapping[str, str]
+
+
+def parse_command(command: str | Sequence[str]) -> ScriptCommand:
+    words = _split(command)
+    variables = {}
+    while words and _ASSIGNMENT.fullmatch(words[0]):
+        name, _, value = words.pop(0).partition("=")
+        variables[name] = value
+    if words and _PYTHON.fullmatch(PurePath(words[0]).name):
+        del words[0]
+    if words[:1] == ["-u"]:  # its output is unbuffered anyway
+        del words[0]
+    if is_module := words[:1] == ["-m"]:
+        del words[0]
+    if not words:
+        raise UserError(f"the command names no script. Write it {_EXAMPLE}.")
+    target, *arguments = words
+    if target.startswith("-") or target in _LAUNCHERS or target.endswith(".sh"):
+        raise UserError(
+            f"stepwatch starts the script with Python itself, so it cannot take {target}. "
+            f"Give only the Python script and its arguments, {_EXAMPLE}."
+        )
+    return ScriptCommand(target, is_module, tuple(arguments), variables)
+
+
+def _split(command: str | Sequence[str]) -> list[str]:
+    if not isinstance(command, str):
+        return list(map(str, command))
+    try:
+        words = shlex.split(re.sub(r"\\\r?\n", " ", command))
+    except ValueError as error:
+        raise UserError(
+            f"cannot read the command {command!r}: {error}. Check its quotes."
+        ) from None
+    if operator := next((word for word in words if word in _SHELL_WORDS), None):
+        raise UserError(f"no shell runs the command, so {operator} has no meaning. Take it out.")
+    return list(map(os.path.expanduser, words))

@@ -1,0 +1,50 @@
+"""What `Script` and the process that runs the script say to each other."""
+
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+SHOW_STACK = signal.SIGURG  # no script takes it for itself, and it is harmless until we have
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The first message. The script then runs to the end of its first step."""
+
+    target: str  # a file, or a module's name
+    is_module: bool
+    arguments: tuple[str, ...]
+    printed: Mapping[str, str]  # a pattern for each figure
+    step_line: str | None
+    stack_file: str
+
+
+@dataclass(frozen=True)
+class Order:
+    steps: int = 1
+    warming_up: bool = False  # the loss is followed only until this is first false
+    weigh: bool = False  # collect garbage afterwards, and report the memory that is left
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """The script has done what was ordered, and waits."""
+
+    step_s: float  # the mean
+    by_optimizer: bool  # or else a printed line ended the step
+    figures: Mapping[str, str]  # the latest of each that was printed meanwhile
+    loss: float | None
+    peak_bytes: int
+    held_bytes: int | None
+    device: str
+    observed: Mapping[str, Any] = field(default_factory=dict)  # files, up to the first step
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The script is over."""
+
+    figures: Mapping[str, str] = field(default_factory=dict)
+    error: str | None = None
+    had_optimizer: bool = False

@@ -1,0 +1,75 @@
+"""A copy of the measured commit for one run of a script, so that what it writes goes nowhere."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from stepwatch.files import copy_file
+
+_NOT_DATA = re.compile(r"(^|/)(\.[^/]*|__pycache__|[^/]*\.egg-info|venv)(/|$)")
+_MOST_NAMED = 4
+
+
+class WorkingCopy:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        configured_in = Path(os.environ.get("ASV_CONF_DIR", "."))
+        self._tree = Path(_git(configured_in, "rev-parse", "--show-toplevel").strip() or ".")
+        self._tree = self._tree.resolve()
+        checkout = Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")
+        if checkout.is_dir():
+            self._copy_checkout(checkout)
+        else:  # asv's `existing` environment, which has none
+            self._copy_tree()
+
+    def relocate(self, word: str) -> str:
+        """A path into the user's working tree means the same path of the commit."""
+        tree = re.escape(str(self._tree))
+        return re.sub(rf"(?:^|(?<=[=:,])){tree}(?=/|$)", lambda _: str(self.path), word)
+
+    def shorten(self, text: str) -> str:
+        return text.replace(f"{self.path}/", "")
+
+    def advice_on_links(self, error: str, started: bool) -> str:
+        """What to add to an error that may come from the files which git ignores."""
+        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        ignored = [name.rstrip("/") for name in _git(self._tree, *listing).split("\0")[:-1]]
+        absent = [name for name in ignored if not os.path.lexists(self.path / name)]
+        if named := [n for n in absent if re.search(rf"(?<![\w.-]){re.escape(n)}(?![\w-])", error)]:
+            path = Path(max(named, key=len))
+            # The whole folder, since a script may only look whether the files beside it exist.
+            whole = path.parent if (self._tree / path).is_file() and path.parent.name else path
+            return (
+                f" Git ignores {path}, so no commit has it. Pass --link {whole}, or list that "
+                'under "link" in asv.conf.json.'
+            )
+        if started or not (data := [name for name in absent if not _NOT_DATA.search(name)]):
+            return ""
+        return (
+            f" If it needs files that git ignores ({', '.join(data[:_MOST_NAMED])}), pass --link "
+            'PATH, or list them under "link" in asv.conf.json.'
+        )
+
+    def _copy_checkout(self, checkout: Path) -> None:
+        def left_out(folder: str, names: list[str]) -> list[str]:
+            return [".git", "__pycache__"]
+
+        shutil.copytree(checkout, self.path, True, left_out, copy_function=copy_file)
+        if (checkout / ".git").exists():  # scripts like to log their commit
+            (self.path / ".git").symlink_to(checkout / ".git")
+
+    def _copy_tree(self) -> None:
+        self.path.mkdir()
+        listing = _git(self._tree, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        for name in listing.split("\0")[:-1]:
+            if (self._tree / name).is_file():
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                copy_file(self._tree / name, self.path / name)
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Nothing, outside a repository."""
+    done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=False)
+    return os.fsdecode(done.stdout)

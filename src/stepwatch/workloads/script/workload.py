@@ -1,0 +1,240 @@
+"""A training or benchmark script as it is: each sample is one step of its own loop."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+from stepwatch.backends import Absent, Unknown
+from stepwatch.errors import UserError
+from stepwatch.workloads.base import CheckFailed, Metric, Workload
+from stepwatch.workloads.script.command import parse_command
+from stepwatch.workloads.script.printed import (
+    Printed,
+    compile_pattern,
+    patterns_of,
+    printed_metrics,
+    read_figure,
+)
+from stepwatch.workloads.script.process import ScriptError, ScriptRun
+from stepwatch.workloads.script.protocol import Order, Stepped
+
+_SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under this
+_OWN_METRICS = (
+    Metric("step_time", "seconds"),
+    Metric("startup_time", "seconds", threshold=0.2, tolerance=0.5),
+    Metric("peak_memory", "bytes", threshold=0.05),
+    Metric(
+        "memory_growth",
+        "bytes",
+        threshold=0.1,
+        tolerance=_SMALLEST_GROWTH_BYTES,
+        deterministic=True,
+    ),
+    Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
+)
+_TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
+_COLD_STEPS = 3  # after a restart
+_LOSSES_AVERAGED = 5
+_WEIGHINGS, _STEPS_BETWEEN_WEIGHINGS = 4, 2
+_MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-out
+_USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
+# Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
+_STEPS_ON_A_DEVICE = 4
+
+
+class Script(Workload):
+    """Set `command`. A step ends at an optimizer's step, or at a line that the script prints."""
+
+    metrics: ClassVar[tuple[Metric, ...]] = _OWN_METRICS
+
+    command: str | Sequence[str] = ""
+    working_directory = "."  # from the repository's root
+    printed: ClassVar[Printed] = {}
+    step_line: str | None = None
+    warmup_steps = 10
+    iterations = 3
+
+    _run: ScriptRun | None = None
+
+    def __init_subclass__(cls) -> None:
+        inherited = {metric.name for metric in cls.metrics}
+        metrics = {m.name: m for m in (*_OWN_METRICS, *printed_metrics(cls.printed))}
+        cls.metrics = tuple(metrics.values())
+        for name in inherited - metrics.keys():
+            setattr(cls, f"track_{name}", None)
+        super().__init_subclass__()
+        for name in metrics:
+            if hasattr(track := getattr(cls, f"track_{name}"), "workload_metric"):
+                track.script = True
+                track.must_repeat = name == "loss" and name not in cls.printed
+
+    @property
+    def timeout(self) -> float:
+        return float(self.presets.get(self._selected_preset(), {}).get("timeout", _TIMEOUT_S))
+
+    def setup(self, *params: Any) -> None:
+        """It opens no backend: the script chooses its own device, in its own process."""
+        cell = dict(zip(self.param_names, params, strict=False))
+        if "preset" in cell:
+            self._skip_unless_selected(cell["preset"])
+        self._configure({"preset": self._selected_preset()} | cell | self._overrides)
+        if reason := self.skip_reason():
+            raise Absent(reason)
+        self._computed = {}
+        self._require_positive("iterations", "warmup_steps")
+        self.build()
+
+    def build(self) -> None:
+        if not self.command:
+            raise UserError(f'{type(self).__name__} needs a command, such as "train.py --small".')
+        if self.step_line is not None:
+            compile_pattern(self.step_line, "step_line")
+        self._allow_time()
+        self._figures: dict[str, str] = {}
+        self._figure_steps: dict[str, int] = {}  # when each was last printed
+        self._peak_bytes = 0
+        self._length: int | None = None  # in steps, once the script has ended by itself
+        self._first = self._start()
+        self._startup_s = time.perf_counter() - self._running.began
+
+    def warm_up(self) -> None:
+        self._warm_up_for({metric.name for metric in self.metrics})
+
+    def sample(self, wanted: Collection[str]) -> dict[str, Any]:
+        return self._sample(wanted, 1 if self._first.device == "cpu" else _STEPS_ON_A_DEVICE)
+
+    @classmethod
+    def _offers(cls, metric: Metric) -> bool:
+        return cls.__module__ != __name__  # asv would run this class too, where a suite imports it
+
+    def _sample_for_asv(self, wanted: Collection[str]) -> dict[str, Any]:
+        """asv takes the median of its samples, so each has to hold the periodic costs."""
+        return self._sample(wanted, getattr(self, "longest_period", 1))
+
+    def _script_device(self) -> str:
+        return self._first.device
+
+    def _script_observed(self) -> Mapping[str, Any]:
+        return self._first.observed
+
+    def _discard(self) -> None:
+        run, self._run = self._run, None
+        if run:
+            run.close()
+
+    @property
+    def _running(self) -> ScriptRun:
+        assert self._run
+        return self._run
+
+    def _allow_time(self) -> None:
+        self._deadline = time.monotonic() + _OWN_SHARE * self.timeout
+
+    def _start(self) -> Stepped:
+        self._discard()
+        command, patterns = parse_command(self.command), patterns_of(self.printed)
+        self._run = ScriptRun(command, self.working_directory, patterns, self.step_line)
+        first = self._finish(steps=1)
+        assert first, "a script that ends before its first step is an error"
+        return first
+
+    def _take(self, order: Order) -> Stepped | None:
+        """None if the script has ended instead."""
+        self._running.begin(order)
+        return self._finish(order.steps)
+
+    def _finish(self, steps: int) -> Stepped | None:
+        run = self._running
+        try:
+            reply = run.wait(self._deadline, steps)
+        except BaseException:
+            self._discard()  # asv tears nothing down after a failed set-up
+            raise
+        self._figures |= reply.figures
+        self._figure_steps |= dict.fromkeys(reply.figures, run.steps)
+        if isinstance(reply, Stepped):
+            self._peak_bytes = max(self._peak_bytes, reply.peak_bytes)
+            return reply
+        self._length = run.steps
+        self._discard()
+        return None
+
+    def _warm_up_for(self, wanted: Collection[str]) -> None:
+        steps = self._early = [self._first]
+        while len(steps) < self.warmup_steps and self._run:
+            to_come = self.warmup_steps - len(steps) - 1
+            weighing, between = divmod(to_come, _STEPS_BETWEEN_WEIGHINGS)
+            weigh = "memory_growth" in wanted and weighing < _WEIGHINGS and not between
+            if not (step := self._take(Order(warming_up=True, weigh=weigh))):
+                break
+            if step.by_optimizer and not steps[-1].by_optimizer:  # those lines were no steps
+                steps.clear()
+                self._startup_s = time.perf_counter() - self._running.began
+            steps.append(step)
+        usual_s = min(step.step_s for step in steps[1:] or steps)
+        if usual_s < _SLOW_STEP_S and not hasattr(self, "longest_period"):
+            self.longest_period = _USUAL_PERIOD
+        self._await_figures()
+
+    def _await_figures(self) -> None:
+        """Until each has been printed by a warm step, as far as that can be afforded."""
+        give_up = min(time.monotonic() + _FIGURE_SHARE * self.timeout, self._deadline - 1)
+        while self._run and self._run.steps < _MOST_STEPS_FOR_A_FIGURE:
+            warm = all(self._figure_steps.get(name, 0) > _COLD_STEPS for name in self.printed)
+            if warm or time.monotonic() > give_up:
+                return
+            self._take(Order())
+
+    def _sample(self, wanted: Collection[str], steps: int) -> dict[str, Any]:
+        self._allow_time()
+        fresh = not wanted or {"step_time", *self.printed} & set(wanted)
+        step_s = self._timed_steps(steps) if fresh else None
+        own = {
+            "step_time": step_s,
+            "startup_time": self._startup_s,
+            "peak_memory": self._peak_bytes,
+            "memory_growth": self._memory_growth(),
+            "loss": self._loss(),
+        }
+        return own | {name: self._figure(name) for name in self.printed}
+
+    def _timed_steps(self, count: int) -> float | Unknown | CheckFailed:
+        """A script that ends is started again. Its end and its cold steps are not timed."""
+        for _ in range(2):
+            if self._length == 1:
+                if self.printed:  # a benchmark that prints its result once
+                    return Unknown("the script takes only one step")
+                return CheckFailed("the script ends after one step. Give it more steps to take")
+            if not self._run:
+                self._restart()
+            left = (self._length or 0) - self._running.steps if self._run else 0
+            if self._run and (step := self._take(Order(min(count, left) if left > 0 else count))):
+                return step.step_s
+        raise ScriptError("started again, the script ended sooner. Give it more steps to take.")
+
+    def _restart(self) -> None:
+        self._start()
+        length = self._length or 0
+        if (cold := min(_COLD_STEPS, length // 2) - 1) > 0:
+            self._take(Order(cold))
+
+    def _figure(self, name: str) -> float | CheckFailed:
+        if name in self._figures:
+            return read_figure(self._figures[name])
+        steps = self._length or self._running.steps
+        pattern = patterns_of(self.printed)[name]
+        return CheckFailed(f"no line in {steps} steps matched {pattern}. Check the pattern")
+
+    def _loss(self) -> float | Unknown:
+        losses = [step.loss for step in self._early[-_LOSSES_AVERAGED:] if step.loss is not None]
+        return statistics.fmean(losses) if losses else Unknown("the script differentiates no loss")
+
+    def _memory_growth(self) -> int | Unknown:
+        """The least of several windows, since a cache grows in only some of them."""
+        levels = [step.held_bytes for step in self._early if step.held_bytes is not None]
+        if len(levels) < _WEIGHINGS:
+            return Unknown("the script took too few steps to tell")
+        growth = min(b - a for a, b in itertools.pairwise(levels)) // _STEPS_BETWEEN_WEIGHINGS
+        return growth if growth > _SMALLEST_GROWTH_BYTES else 0
