@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from stepwatch.config.project import parse_config
+from stepwatch.diff.run import diff_history
 from stepwatch.history.acceptances import Acceptance, write_acceptance
 from stepwatch.history.findings import find_command, find_findings
 from tests.history.folders import Folder, levels
@@ -54,6 +55,8 @@ def test_a_metric_is_left_to_its_source_where_that_exists(folder, stated, source
     folder.add("s.track_rate", [[value, value] for value in STEP])
     assert [series.derived_from for series in folder.read().series] == sources
     assert len(folder.changes()) == sources.count(None)
+    results = sorted(diff_history(folder.read(), 0, len(STEP) - 1).results, key=lambda r: r.name)
+    assert [(r.derived_from, r.fails_gate) for r in results] == [(s, not s) for s in sources]
 
 
 @pytest.mark.parametrize(("low", "expected"), [(3.0, [("regression", 1)]), (2.5, [])])

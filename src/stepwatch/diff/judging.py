@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwatch.config.settings import MetricRule
 from stepwatch.diff.points import Points
-from stepwatch.history.series import NO_PIECE, Series, full_name
+from stepwatch.history.series import NO_PIECE, Series
 from stepwatch.results.comparison import Interval
 from stepwatch.results.diff import RecordedResult
 from stepwatch.stats.paired.verdict import Status, Verdict, judge_statuses
@@ -29,7 +29,6 @@ def judge_series(points: Points, base: int, head: int, sigmas: float) -> Recorde
     old, new = _entry_at(series, base), _entry_at(series, head)
     if old is None and new is None:
         return None
-    source = series.benchmark.derived_from
     result = RecordedResult(
         name=series.name,
         machine=series.machine,
@@ -42,7 +41,7 @@ def judge_series(points: Points, base: int, head: int, sigmas: float) -> Recorde
         threshold=rule.threshold,
         tolerance=rule.tolerance,
         report_only=rule.report_only,
-        derived_from=source and full_name(source, series.params),
+        derived_from=series.derived_from,
     )
     statuses = _status(series, old), _status(series, new)
     if new is None:
@@ -53,7 +52,7 @@ def judge_series(points: Points, base: int, head: int, sigmas: float) -> Recorde
     elif old is not None:
         result = _between_values(result, points, old, new, sigmas)
     is_news = result.verdict in (Verdict.REGRESSED, Verdict.BROKEN)
-    is_excused = statuses[0] is Status.FAILURE or rule.report_only or bool(source)
+    is_excused = statuses[0] is Status.FAILURE or rule.report_only or bool(series.derived_from)
     return msgspec.structs.replace(result, fails_gate=is_news and not is_excused)
 
 

@@ -35,7 +35,7 @@ class PointMaker:
         kinds: dict[object, int] = {}
         described = ((file.environment, *file.facts.items()) for file in history.files)
         self._kinds = np.array([kinds.setdefault(each, len(kinds)) for each in described])
-        tested = sum(not series.benchmark.derived_from for series in history.series)
+        tested = sum(not series.derived_from for series in history.series)
         # How many standard errors a change must span. All series share one false-alarm rate.
         self.sigmas = NormalDist().inv_cdf(1 - FALSE_ALARM_RATE / 2 / max(tested, 1))
 

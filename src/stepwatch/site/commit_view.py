@@ -104,7 +104,7 @@ def _largest_moves(site: Site) -> Iterator[tuple[int, ResultDifference]]:
             series.rule.threshold * before, series.rule.tolerance
         )
         shown = moved & (before > 0) & (after > 0) & ~np.isin(new, known)
-        if not series.benchmark.derived_from:
+        if not series.derived_from:
             columns = (series.positions[new], np.full(len(new), number), before, after)
             tables.append(np.column_stack(columns)[shown])
     table = np.concatenate(tables)

@@ -22,10 +22,10 @@ class DiffData:
 
         def row(points: Points) -> list[int]:
             series, rule = points.series, points.series.rule
-            gates = not (rule.report_only or series.benchmark.derived_from)
+            gates = not (rule.report_only or series.derived_from)
             cells = (
                 (series.benchmark.unit, rule.better, rule.threshold, rule.tolerance, gates),
-                series.benchmark.derived_from,
+                series.derived_from and series.benchmark.derived_from,
                 _runs(series.positions, series.versions),
                 _runs(series.positions, series.pieces),
                 tuple(points.upgrades.tolist()),

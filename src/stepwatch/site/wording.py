@@ -81,7 +81,7 @@ def news(line: SeriesView) -> News:
         return News("unsure", "may be worse", "")
     if change := line.latest_change:
         return News(f"delta {tone(change)}", f"{glyph(change)} {size(change)}", verdict(change))
-    if series.benchmark.derived_from:
+    if series.derived_from:
         return News("", "", "derived")
     return News("", "", next(reversed(series.breaks.values()), ""))
 
