@@ -5,7 +5,6 @@ from typing import Any
 
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.site import urls, wording
-from stepwatch.site.change_text import change_text
 from stepwatch.site.embedding import Numbering
 from stepwatch.site.model import Site
 from stepwatch.site.series_view import SeriesView
@@ -63,7 +62,7 @@ def changes_data(site: Site, lists: Iterable[Iterable[SeriesChange]]) -> dict[st
     words = Numbering[object]()
 
     def row(change: SeriesChange) -> list[int]:
-        text = change_text(change)
+        text = site.text_of(change)
         # The range repeats within a finding, and the pattern within a series.
         span, flag, pattern = text.command.partition(" --bench ")
         cells = (change.kind, _states(change), *text._replace(command=span), flag + pattern)

@@ -12,6 +12,7 @@ from stepwatch.history.investigations import Investigation
 from stepwatch.history.series import History, Series
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.history.storage.benchmarks import Benchmark
+from stepwatch.site.change_text import ChangeText, change_text
 from stepwatch.site.searches import searches_by_finding
 from stepwatch.site.series_view import SeriesView
 from stepwatch.site.tags import Tag, last_release
@@ -81,6 +82,14 @@ class Site:
             )
             for benchmark, members in lines.items()
         }
+
+    def text_of(self, change: SeriesChange) -> ChangeText:
+        return self._texts[id(change)]
+
+    @cached_property
+    def _texts(self) -> dict[int, ChangeText]:
+        """Three pages show each change. Hashing one would hash all its suspects."""
+        return {id(c): change_text(c) for finding in self.findings for c in finding.changes}
 
     @cached_property
     def machines(self) -> list[str]:

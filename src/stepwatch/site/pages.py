@@ -3,30 +3,31 @@
 import hashlib
 import importlib.util
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jinja2
 
 from stepwatch.errors import UserError
+from stepwatch.forking import map_batches
 from stepwatch.history.findings import find_command
 from stepwatch.report.units import format_value
 from stepwatch.report.wording import line as describe_result
 from stepwatch.site import list_data, names, urls, wording
 from stepwatch.site.badge import badge_of
-from stepwatch.site.change_text import change_text
 from stepwatch.site.changes_json import changes_json
 from stepwatch.site.chart_data import ChartData
 from stepwatch.site.commit_view import commit_views, runs_by_machine
 from stepwatch.site.diff_data import DiffData
 from stepwatch.site.embedding import data_script, digest_of, script_json
-from stepwatch.site.model import Site
+from stepwatch.site.model import Group, Site
 from stepwatch.site.parity import parity_grids
 from stepwatch.stats.paired.verdict import Verdict
 
 File = tuple[str, bytes]  # Its path within the site, and its content.
 
 _HERE = Path(__file__).parent
+_MANY_RESULTS, _PAGES_IN_A_BATCH = 200_000, 8
 
 
 def render(site: Site) -> Iterator[File]:
@@ -42,17 +43,23 @@ def render(site: Site) -> Iterator[File]:
     yield ".nojekyll", b""
     yield "changes.json", changes_json(site.findings).encode()
     pages = _Pages(site, assets)
-    for part in (pages.lists, pages.benchmarks, pages.diff):
-        yield from part()
+    yield from pages.lists()
+    yield from pages.diff()
+    is_large = sum(len(series.values) for series in site.history.series) > _MANY_RESULTS
+    for part, count in ((pages.commits, len(pages.views)), (pages.benchmarks, len(site.groups))):
+        for files in map_batches(part, range(count), _PAGES_IN_A_BATCH, is_large=is_large):
+            yield from files
 
 
 class _Pages:
     def __init__(self, site: Site, assets: dict[str, str]) -> None:
         self._site, self._assets = site, assets
         self._templates = _templates(site, assets)
+        self._charts, self._groups = ChartData(site), list(site.groups.values())
+        self.views = commit_views(site)
 
     def lists(self) -> Iterator[File]:
-        site, views = self._site, commit_views(self._site)
+        site, views = self._site, self.views
         changes = list_data.changes_data(site, (finding.changes for finding in site.findings))
         yield self._page("index.html", data=script_json(list_data.overview_data(site)))
         yield self._page("changes.html", data=script_json(changes))
@@ -61,24 +68,32 @@ class _Pages:
         yield self._page("commits.html", views=views)
         yield self._page("machines.html", machines=runs_by_machine(views))
         yield self._page("parity.html", grids=parity_grids(site))
-        for older, view, newer in zip([None, *views], views, [*views[1:], None], strict=False):
-            path = urls.commit_url(view.commit)
-            yield self._page("commit.html", path, view=view, older=older, newer=newer)
 
-    def benchmarks(self) -> Iterator[File]:
-        charts = ChartData(self._site)
-        for name, group in self._site.groups.items():
-            parts = list(charts.parts(group))
-            data, paths = charts.outline(group, parts), []
-            for lines in parts:
-                results = charts.part(group, lines)
-                if len(parts) == 1:
-                    data["only"] = results
-                    continue
-                paths.append(part := f"data/results/{digest_of(results)}")
-                yield f"{part}.js", data_script(part, results)
-            text = script_json(data | {"parts": paths})
-            yield self._page("benchmark.html", urls.benchmark_url(name), group=group, data=text)
+    def commits(self, positions: Sequence[int]) -> list[File]:
+        return [self._commit(position) for position in positions]
+
+    def _commit(self, position: int) -> File:
+        view = self.views[position]
+        older = self.views[position - 1] if position else None
+        newer = self.views[position + 1] if position + 1 < len(self.views) else None
+        path = urls.commit_url(view.commit)
+        return self._page("commit.html", path, view=view, older=older, newer=newer)
+
+    def benchmarks(self, numbers: Sequence[int]) -> list[File]:
+        return [file for number in numbers for file in self._benchmark(self._groups[number])]
+
+    def _benchmark(self, group: Group) -> Iterator[File]:
+        parts = list(self._charts.parts(group))
+        data, paths = self._charts.outline(group, parts), []
+        for lines in parts:
+            results = self._charts.part(group, lines)
+            if len(parts) == 1:
+                data["only"] = results
+                continue
+            paths.append(part := f"data/results/{digest_of(results)}")
+            yield f"{part}.js", data_script(part, results)
+        path, text = urls.benchmark_url(group.benchmark.name), script_json(data | {"parts": paths})
+        yield self._page("benchmark.html", path, group=group, data=text)
 
     def diff(self) -> Iterator[File]:
         history = self._site.history
@@ -126,7 +141,7 @@ def _templates(site: Site, assets: dict[str, str]) -> jinja2.Environment:
         "names": names,
         "urls": urls,
         "words": wording,
-        "change_text": change_text,
+        "change_text": site.text_of,
         "describe_result": describe_result,
         "find_command": find_command,
         "format_value": format_value,

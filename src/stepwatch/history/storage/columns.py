@@ -1,22 +1,32 @@
 """Every result of a folder in a few long arrays, from which the series are cut."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.errors import UserError
+from stepwatch.forking import map_batches
 from stepwatch.history.storage.benchmarks import Benchmark
-from stepwatch.history.storage.reader import ResultFile, ResultRow, combinations, read_result_files
+from stepwatch.history.storage.reader import (
+    ResultFile,
+    ResultRow,
+    combinations,
+    read_result_files,
+    result_paths,
+)
 from stepwatch.history.storage.records import Warn
 
 Case = tuple[str, tuple[str, ...]]  # a benchmark and its parameters
 
 FAILED = math.inf
 UNVERSIONED = 0
+_MANY_BYTES, _FILES_IN_A_BATCH = 20 * 2**20, 50
 
 
 @dataclass(frozen=True)
@@ -54,25 +64,39 @@ class _Numbering:
         return numbers
 
 
+class _FileBatch(NamedTuple):
+    """Some files, whose results are numbered by this batch's own `keys`."""
+
+    keys: list[tuple[Case, str | None]]
+    files: list[tuple[ResultFile, NDArray[np.intp], NDArray[np.float64]]]
+    warnings: list[str]
+
+
 def read_columns(
     results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn, machine: str | None = None
 ) -> ResultColumns:
-    numbering = _Numbering(benchmarks)
+    paths = result_paths(results_dir, machine)
+    is_large = sum(path.stat().st_size for path in paths if path.is_file()) > _MANY_BYTES
+    read = partial(_read_batch, benchmarks=benchmarks)
+    keys: dict[tuple[Case, str | None], int] = {}
     files, key_ids, numbers = [], [], []
-    for file, rows in read_result_files(results_dir, warn, machine):
-        files.append(file)
-        file_keys, file_numbers = _flatten(rows, numbering)
-        key_ids.append(file_keys)
-        numbers.append(file_numbers)
-    if not numbering.keys:
+    for batch in map_batches(read, paths, _FILES_IN_A_BATCH, is_large=is_large):
+        for warning in batch.warnings:
+            warn(warning)
+        renumbered = np.array([keys.setdefault(key, len(keys)) for key in batch.keys], np.intp)
+        for file, file_keys, file_numbers in batch.files:
+            files.append(file)
+            key_ids.append(renumbered[file_keys])
+            numbers.append(file_numbers)
+    if not keys:
         raise UserError(
             f"{results_dir} holds no results. Record some with `stepwatch run`, or pass --results "
             "the folder that has benchmarks.json and a folder for each machine."
         )
     cases: dict[Case, int] = {}
     versions: dict[str | None, int] = {None: UNVERSIONED}
-    case_of = np.array([cases.setdefault(case, len(cases)) for case, _ in numbering.keys])
-    version_of = np.array([versions.setdefault(each, len(versions)) for _, each in numbering.keys])
+    case_of = np.array([cases.setdefault(case, len(cases)) for case, _ in keys])
+    version_of = np.array([versions.setdefault(each, len(versions)) for _, each in keys])
     ids = np.concatenate(key_ids)
     file_ids = np.repeat(np.arange(len(files)), [len(each) for each in key_ids])
     return ResultColumns(
@@ -84,6 +108,14 @@ def read_columns(
         version_of[ids],
         np.concatenate(numbers),
     )
+
+
+def _read_batch(paths: Sequence[Path], benchmarks: Mapping[str, Benchmark]) -> _FileBatch:
+    numbering = _Numbering(benchmarks)
+    warnings: list[str] = []
+    read = read_result_files(paths, warnings.append)
+    files = [(file, *_flatten(rows, numbering)) for file, rows in read]
+    return _FileBatch(list(numbering.keys), files, warnings)
 
 
 def _flatten(

@@ -138,14 +138,16 @@ def parse_result(stored: bytes, name: str) -> ResultContent:
     return ResultContent(header, rows)
 
 
+def result_paths(results_dir: Path, machine: str | None = None) -> list[Path]:
+    paths = (results_dir / machine).glob("*.json") if machine else results_dir.glob("*/*.json")
+    return sorted(p for p in paths if p.name != "machine.json" and not p.name.startswith("."))
+
+
 def read_result_files(
-    results_dir: Path, warn: Warn, machine: str | None = None
+    paths: Sequence[Path], warn: Warn
 ) -> Iterator[tuple[ResultFile, dict[str, ResultRow]]]:
     """Each file in turn, so that a long history's samples are never all in memory."""
-    paths = (results_dir / machine).glob("*.json") if machine else results_dir.glob("*/*.json")
-    for path in sorted(paths):
-        if path.name == "machine.json" or path.name.startswith("."):
-            continue
+    for path in paths:
         try:
             content = parse_result(path.read_bytes(), "it")
         except (OSError, DamagedError, UserError) as error:
