@@ -213,7 +213,7 @@ def test_the_workload_examples_give_values(repo):
     files = {f"benchmarks/example{n}.py": text for n, text in enumerate(examples)}
     repo.commit({"model.py": model, **files})
     repo.configure(stepwatch={"threshold": "90%"})
-    bench = "track_(loss$|guard_time|cache_error|curve_error)"
+    bench = "track_(loss$|output$|guard_time|cache_error|curve_error)"
     results = stepwatch.compare(bench=bench, config=repo.path).results
     measured = {r.name.partition(".")[0] for r in results if r.head is not None}
     assert len(measured) == len(examples) > 0

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         Generation,
         GuardCost,
         Script,
+        Inference,
         SimulatedStep,
         TrainStep,
     )
@@ -22,6 +23,7 @@ __all__ = [
     "DtypeParity",
     "Generation",
     "GuardCost",
+    "Inference",
     "Result",
     "Script",
     "SimulatedStep",
@@ -42,6 +44,7 @@ if not TYPE_CHECKING:  # a checker would take any misspelt name for an attribute
             "Generation",
             "GuardCost",
             "Script",
+            "Inference",
             "SimulatedStep",
             "TrainStep",
         ):

@@ -3,7 +3,7 @@ import torch
 
 from benchmarks.generation import GrowingCache
 from stepwatch.errors import UserError
-from stepwatch.workloads import CheckFailed, Unknown
+from stepwatch.workloads import CheckFailed, Generation, Unknown
 from stepwatch.workloads.reference.generate import Generate
 from stepwatch.workloads.reference.train import Train
 from stepwatch_reference import gpt
@@ -117,3 +117,102 @@ def test_random_weights_take_only_the_shape_of_a_gpt_checkpoint(tmp_path):
     saved, drawn = (ready(Generate, random_weights=on, **settings)._model for on in (False, True))
     assert saved.config == drawn.config
     assert not torch.equal(saved.tokens.weight, drawn.tokens.weight)
+
+
+def engine(step):
+    """A workload whose own engine yields what `step(count)` does."""
+
+    class Streams(Generate):
+        def stream_tokens(self, model, prompt, count):
+            assert prompt == self.encoded_prompt and not torch.is_inference_mode_enabled()
+            yield from step(count)
+
+    return Streams
+
+
+@pytest.mark.parametrize(
+    ("token", "sequences"),
+    [(7, 1), (torch.tensor(7), 1), ([7, 8, 9], 3), (torch.tensor([[7], [8]]), 2)],
+)
+def test_the_users_own_engine_is_what_is_timed(monkeypatch, token, sequences):
+    def step(count):
+        clock.tick(10)
+        for _ in range(count):
+            yield token
+            clock.tick(2)  # also after the last token, which a caller waits for as well
+
+    with work_clock(monkeypatch) as clock:
+        workload = ready(engine(step), new_tokens=4, generation_batch_size=sequences)
+        sample = workload.sample({"generation_time"})
+    assert (sample["first_token_time"], sample["generation_time"]) == (10, 18)
+    assert sample["tokens_per_s"] == 4 * sequences / 18
+    assert workload.last_tokens == [7] * 4
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda count: [1] * (count - 1), "yielded 3 tokens where 4 were asked for"),
+        (lambda count: iter(int, 1), "yielded more tokens where 4 were asked for"),
+        (lambda count: [([1], [0])] * count, r"yielded \(\[1\], \[0\]\). Yield a token's id"),
+        (lambda count: [[1, 2]] * count, r"set `generation_batch_size` \(now 1\)"),
+        (lambda count: ["word"] * count, "yielded 'word'"),
+    ],
+)
+def test_an_engine_that_does_other_work_than_was_asked_is_an_error(step, message):
+    with pytest.raises(UserError, match=message):
+        ready(engine(step), new_tokens=4)
+
+
+def test_an_engine_need_not_be_a_module_and_its_memory_counts():
+    class Serve(Generation):
+        def make_model(self):
+            return lambda: torch.zeros(2**18).argmax()
+
+        def stream_tokens(self, model, prompt, count):
+            return (model() for _ in range(count))
+
+    class Checked(Generate):
+        stream_tokens = Serve.stream_tokens
+
+        def forward(self, model, tokens, cache): ...
+
+    assert measured(Serve, "peak_memory") == pytest.approx(2**20, abs=64)
+    assert Serve.track_cache_error is None
+    assert Checked.track_cache_error.workload_metric == "cache_error"
+
+
+@pytest.mark.parametrize("backend", ["cpu", "mlx"])
+def test_a_batch_counts_every_sequence_and_the_check_sees_them_mixed_up(backend):
+    class MixesUp(Generate):
+        def forward(self, model, tokens, cache):
+            first = self.runtime.tokens([tokens[0].tolist()] * 3)
+            return super().forward(model, tokens if cache else first, cache)
+
+    needs(backend)
+    settings = {"backend": backend, "generation_batch_size": 3, "new_tokens": 3, "prompt": "abc"}
+    sound = ready(Generate, **settings)
+    sample = sound.sample({"generation_time"})
+    assert sample["tokens_per_s"] == 9 / sample["generation_time"]
+    assert (sound.problem(), sound.cache_check().agreeing_tokens) == (None, 9)
+    failed = ready(MixesUp, **settings).sample({"generation_time", "cache_error"})
+    assert "disagree" in str(failed["cache_error"]) and failed["generation_time"] > 0
+
+
+def with_logits(change):
+    class Changed(Generate):
+        def make_model(self):
+            model = super().make_model()
+            model.register_forward_hook(lambda module, inputs, logits: change(logits))
+            return model
+
+    return ready(Changed, new_tokens=3).sample({"generation_time", "cache_error"})
+
+
+def test_logits_that_are_zero_or_masked_are_finite_and_keep_their_timings():
+    zero = with_logits(torch.zeros_like)
+    assert "all zero" in zero["cache_error"].reason and zero["generation_time"] > 0
+    masked = with_logits(lambda logits: logits.index_fill(-1, torch.tensor([5]), -torch.inf))
+    assert masked["cache_error"] < 1e-5
+    last_only = with_logits(lambda logits: logits[:, -1:])
+    assert "every position" in str(last_only["cache_error"]) and last_only["generation_time"] > 0

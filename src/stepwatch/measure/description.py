@@ -48,7 +48,14 @@ class Description:
     @property
     def is_time(self) -> bool:
         """Whether it is known to be a duration. What a `track_` function returns is not."""
+        if self.percentile:  # what is known about the noise of a typical time does not hold for it
+            return False
         return self.kind == "timing" or (self.kind == "workload" and self.unit == "seconds")
+
+    @property
+    def percentile(self) -> float | None:
+        """Of a pair's samples, where a workload's metric asks for one."""
+        return self.entry.get("percentile") if self.kind == "workload" else None
 
     @property
     def is_rate(self) -> bool:

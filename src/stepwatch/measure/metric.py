@@ -15,6 +15,7 @@ from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pa
 from stepwatch.stats.paired.stalls import Series, long_run_mean
 
 _ROUNDING = 1e-3  # what kernels that add in any order may leave in a seeded loss
+_TURNS_FOR_A_PERCENTILE, _QUICK_ENOUGH_S = 100, 0.005
 
 
 @dataclass(eq=False)
@@ -48,6 +49,8 @@ class MeasuredMetric:
         return bool(changes) and self.stalls.share > statistics.median(changes) / 2
 
     def fewest_turns(self, pace: Pace) -> int:
+        if self.cell.description.percentile:  # many turns are worth it where it gates
+            return _TURNS_FOR_A_PERCENTILE * (not self.source or pace.sample_s < _QUICK_ENOUGH_S)
         return self.stalls.fewest_turns(pace) if self._power and not self.problems else 0
 
     def lacks(self, label: str) -> bool:
@@ -62,6 +65,8 @@ class MeasuredMetric:
                 self.problems.setdefault(label, problem)
             else:
                 series[label] = [r.value for r in readings if r.value is not None]
+        if percentile := self.cell.description.percentile:
+            series = {k: [float(np.percentile(own, percentile))] for k, own in series.items()}
         if len(series) < 2:
             for label, values in series.items():
                 self.values[label].append(statistics.median(values))

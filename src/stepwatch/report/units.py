@@ -7,7 +7,7 @@ _SCALES = {
     "FLOPs": tuple((1e3**power, f"{' kMGTP'[power].strip()}FLOP") for power in range(5, -1, -1)),
     "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
 }
-_UNNAMED = ("", "unit", "loss", "relative")  # "unit" is asv's word for none
+_UNNAMED = ("", "unit", "loss", "relative", "fingerprint")  # "unit" is asv's word for none
 
 
 def format_value(value: float | None, unit: str, digits: int = 3) -> str:

@@ -7,6 +7,7 @@ from stepwatch.workloads.flops import training_flops_per_token, transformers_flo
 from stepwatch.workloads.generation import Generation
 from stepwatch.workloads.guard_cost import GuardCost
 from stepwatch.workloads.script.workload import Script
+from stepwatch.workloads.inference import Inference
 from stepwatch.workloads.simulated_step import SimulatedStep
 from stepwatch.workloads.train_step import TrainStep
 
@@ -15,6 +16,7 @@ __all__ = [
     "DtypeParity",
     "Generation",
     "GuardCost",
+    "Inference",
     "Metric",
     "Script",
     "SimulatedStep",

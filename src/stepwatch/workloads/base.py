@@ -1,6 +1,7 @@
 """The workload protocol: build, warm up, and take one short sample that returns named metrics."""
 
 import math
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ class Metric:
     tolerance: float | None = None
     derived_from: str | None = None  # the metric that this one restates; it then never gates
     deterministic: bool = False  # seeded or counted, so it repeats exactly
+    percentile: int | None = None  # it is this percentile of the samples, and not their middle
 
 
 class _NotOffered:
@@ -218,6 +220,8 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
             if not math.isfinite(value):
                 raise FloatingPointError(f"{metric.name} is {value}")
             values.append(value)
+        if metric.percentile and len(values) > 1:
+            return statistics.quantiles(values, n=100, method="inclusive")[metric.percentile - 1]
         return values[0] if metric.deterministic else {"samples": values, "number": 1}
 
     attributes = {
@@ -228,6 +232,7 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
         "tolerance": metric.tolerance,
         "derived_from": metric.derived_from and f"track_{metric.derived_from}",
         "deterministic": metric.deterministic or None,
+        "percentile": metric.percentile,
         "version": version,
     }
     vars(track).update({name: value for name, value in attributes.items() if value is not None})

@@ -4,14 +4,15 @@ import inspect
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwatch.backends import Unknown, parse_dtype
+from stepwatch.backends import Unknown, arrays, parse_dtype
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample, Workload
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
+from stepwatch.workloads.outputs import relative_distance
 from stepwatch.workloads.training import logits_of
 
 _CACHE_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.25, "float16": 0.05}
@@ -25,10 +26,11 @@ class CacheCheck:
     tokens: int
     agreeing_tokens: int  # a near tie may fall either way, so `logits_error` decides
     logits_error: float  # the largest relative distance at any position
+    all_zero: bool = False  # such logits agree whatever the cache does
 
 
 class Generation(Workload):
-    """Define `make_model`. For a cache of your own design, define `forward` too."""
+    """Define `make_model`. To measure your own engine, define `stream_tokens` too."""
 
     metrics = (
         Metric("generation_time", "seconds"),
@@ -45,11 +47,19 @@ class Generation(Workload):
     prompt = "The quickest way to learn why a model is slow is"
     prompt_tokens: int | None = None  # repeat or cut the prompt to this many tokens
     new_tokens = 24
+    generation_batch_size = 1  # users' classes may have a `batch_size` that means something else
     temperature = 0.6
     top_k = 50
     warmup_steps = 1
     iterations = 5
     cache_tolerance: float | None = None  # by default, that of the dtype
+
+    def __init_subclass__(cls) -> None:
+        # An engine shows no logits, so its cache can be checked only through the user's `forward`.
+        unchecked = cls._streams() and cls.forward.__module__ == __name__
+        if unchecked and hasattr(getattr(cls, "track_cache_error", None), "workload_metric"):
+            setattr(cls, "track_cache_error", None)  # noqa: B010
+        super().__init_subclass__()
 
     @abstractmethod
     def make_model(self) -> Any:
@@ -73,6 +83,13 @@ class Generation(Workload):
         output = model(tokens, use_cache=True, **{cache_name: cache}, **options)
         return output.logits, next((output[n] for n in _CACHE_NAMES if n in output), None)
 
+    def stream_tokens(self, model: Any, prompt: list[int], count: int) -> Iterable[Any]:
+        """Define this to time your own engine. Yield `count` times, each as soon as it can be.
+
+        What is yielded is a token's id, or a list or an array with one for each sequence.
+        """
+        raise NotImplementedError
+
     def encode(self, text: str) -> list[int]:
         """By default, UTF-8 bytes."""
         return list(text.encode(errors="replace"))
@@ -82,11 +99,14 @@ class Generation(Workload):
         return b"".join(pieces).decode(errors="replace")
 
     def build(self) -> None:
-        self._require_positive("new_tokens")
+        self._require_positive("new_tokens", "generation_batch_size")
         self._require_not_negative("temperature", "top_k", "prompt_tokens")
         self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=False)
-        self._model = self.runtime.place(self.make_model(), self.precision.dtype)
-        self._model.eval()
+        self._model = self.make_model()
+        self._is_module = not self._streams() or hasattr(self._model, "parameters")
+        if self._is_module:  # or else it is an engine, which places its own weights
+            self._model = self.runtime.place(self._model, self.precision.dtype)
+            self._model.eval()
         # Again, since importing a model's code may have turned TF32 on.
         self.runtime.precision(self.precision.dtype, autocast=False)
         tokens = self.encode(self.prompt)
@@ -102,12 +122,14 @@ class Generation(Workload):
         self._iteration = 0
 
     def sample(self, wanted: Collection[str]) -> Sample:
-        costly = {
+        costly: dict[str, Callable[[], Any]] = {
             "peak_memory": self._peak_memory,
             "memory_growth": lambda: growth_per_step(self.runtime, lambda: self._generate(0), 1),
             "cache_error": self._checked_cache_error,
         }
         sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
+        if set(wanted) == {"cache_error"} and isinstance(sample["cache_error"], CheckFailed):
+            raise sample["cache_error"]  # beside others it is only returned, so they keep theirs
         if wanted and set(wanted) <= set(costly):
             return sample
         first_s, total_s = self._generate(self._iteration % self.iterations)
@@ -118,7 +140,7 @@ class Generation(Workload):
             "generation_time": total_s,
             "first_token_time": first_s,
             "time_per_token": (total_s - first_s) / (count - 1) if count > 1 else only_one,
-            "tokens_per_s": count / total_s,
+            "tokens_per_s": count * self.generation_batch_size / total_s,
         }
 
     def cache_check(self) -> CacheCheck:
@@ -144,58 +166,117 @@ class Generation(Workload):
             )
         return found or self.precision.dtype
 
-    def _decoding(self, prompt: Any, temperature: float) -> Iterator[tuple[int, Any]]:
+    @classmethod
+    def _streams(cls) -> bool:
+        return callable(cls.stream_tokens) and cls.stream_tokens.__module__ != __name__
+
+    def _prompts(self) -> list[list[int]]:
+        """Each sequence starts at another token, so that mixing them up shows."""
+        prompt = self.encoded_prompt
+        starts = (row % len(prompt) for row in range(self.generation_batch_size))
+        return [prompt[start:] + prompt[:start] for start in starts]
+
+    def _decoding(self, prompts: Any, temperature: float) -> Iterator[tuple[list[int], Any]]:
         """Never stops at an end-of-text token, so that every commit does the same work."""
-        tokens, cache = prompt, None
+        tokens, cache = prompts, None
         for _ in range(self.new_tokens):
             logits, cache = self.forward(self._model, tokens, cache)
             tokens = self.runtime.next_token(logits, temperature, self.top_k)
-            yield tokens.item(), logits  # reading the token waits for it, as streaming does
+            # Reading the tokens waits for them, as streaming does.
+            yield [token for (token,) in tokens.tolist()], logits
 
     def _generate(self, iteration: int) -> tuple[float, float]:
         """The seconds to the first token and to the last."""
         self.runtime.seed(self.seed + iteration)
-        prompt = self.runtime.to_device(self.runtime.tokens([self.encoded_prompt]))
         self.last_tokens = []
+        return self._time_their_engine() if self._streams() else self._time_our_loop()
+
+    def _time_our_loop(self) -> tuple[float, float]:
+        prompts = self.runtime.to_device(self.runtime.tokens(self._prompts()))
         with self.runtime.inference():
             laps = self.runtime.laps()
-            for token, logits in self._decoding(prompt, self.temperature):
+            for tokens, logits in self._decoding(prompts, self.temperature):
                 if not self.last_tokens:
                     laps.lap("first", logits)
-                self.last_tokens.append(token)
+                self.last_tokens.append(tokens[0])
             total_s = laps.stop()
-            if not math.isfinite(logits[0, -1].max().item()):
+            if not math.isfinite(logits[:, -1].max().item()):
                 raise FloatingPointError(f"the logits are not finite in {self.precision.dtype}")
         return laps.parts_s["first"], total_s
+
+    def _time_their_engine(self) -> tuple[float, float]:
+        """Outside inference mode, which would hide an engine that has lost its own."""
+        prompt, count = list(self.encoded_prompt), self.new_tokens
+        laps = self.runtime.laps()
+        for yielded in itertools.islice(self.stream_tokens(self._model, prompt, count), count + 1):
+            token = self._read_tokens(yielded)[0]
+            if not self.last_tokens:
+                laps.lap("first")
+            self.last_tokens.append(token)
+        total_s = laps.stop()
+        if (made := len(self.last_tokens)) != count:
+            raise UserError(
+                f"{type(self).__name__}.stream_tokens yielded {made if made < count else 'more'} "
+                f"tokens where {count} were asked for. Every commit has to do the same work, so "
+                "pass `count` on to the engine, and keep it from stopping at an end-of-text token."
+            )
+        return laps.parts_s["first"], total_s
+
+    def _read_tokens(self, yielded: Any) -> list[int]:
+        if hasattr(yielded, "tolist"):
+            yielded = yielded.reshape(-1).tolist()
+        tokens = list(yielded) if isinstance(yielded, list | tuple) else [yielded]
+        if len(tokens) != self.generation_batch_size or not all(
+            hasattr(token, "__index__") for token in tokens
+        ):
+            raise UserError(
+                f"{type(self).__name__}.stream_tokens yielded {yielded!r:.80}. Yield a token's id, "
+                "or a list with one for each sequence, and set `generation_batch_size` (now "
+                f"{self.generation_batch_size}) to their number."
+            )
+        return [int(token) for token in tokens]
 
     def _peak_memory(self) -> int | Unknown:
         return self.runtime.peak_memory_bytes(
             lambda: [self._generate(iteration) for iteration in range(self.iterations)],
-            self.runtime.weights(self._model),
+            self.runtime.weights(self._model) if self._is_module else [],
         )
 
     def _check_cache(self) -> CacheCheck:
+        prompts = self._prompts()
         with self.runtime.inference():
-            prompt = self.runtime.tokens([self.encoded_prompt])
-            steps = [(token, logits[0, -1]) for token, logits in self._decoding(prompt, 0)]
+            decoding = self._decoding(self.runtime.tokens(prompts), 0)
+            steps = [(tokens, logits[:, -1]) for tokens, logits in decoding]
+            made = [list(row) for row in zip(*(tokens for tokens, _ in steps), strict=True)]
             # A causal model gives in one pass what uncached decoding gives token by token.
-            text = self.runtime.tokens([self.encoded_prompt + [token for token, _ in steps[:-1]]])
-            uncached = logits_of(self._model(text))[0, -len(steps) :]
-            if uncached.shape[0] != len(steps):
-                raise UserError("the cache check needs `model(tokens)` to give every position.")
+            texts = [prompt + row[:-1] for prompt, row in zip(prompts, made, strict=True)]
+            uncached = logits_of(self._model(self.runtime.tokens(texts)))[:, -len(steps) :]
+            if uncached.shape[1] != len(steps):
+                raise UserError(
+                    "the cache check needs `model(tokens)` to give every position. To do without "
+                    "it, set `track_cache_error = None`."
+                )
             errors = [
-                self.runtime.relative_error(logits, uncached[at])
+                relative_distance(logits[row], uncached[row, at])
                 for at, (_, logits) in enumerate(steps)
+                for row in range(len(prompts))
             ]
             if not all(map(math.isfinite, errors)):
                 raise FloatingPointError(f"the logits are not finite in {self.precision.dtype}")
-            greedy = uncached.argmax(-1).tolist()
-        agreeing = sum(token == other for (token, _), other in zip(steps, greedy, strict=True))
-        return CacheCheck(len(steps), agreeing, max(errors))
+            greedy = uncached.argmax(-1).reshape(-1).tolist()
+            all_zero = not arrays.norm(arrays.flat_floats(uncached))
+        cached = itertools.chain.from_iterable(made)
+        agreeing = sum(token == other for token, other in zip(cached, greedy, strict=True))
+        return CacheCheck(len(greedy), agreeing, max(errors), all_zero)
 
-    def _checked_cache_error(self) -> float:
-        if problem := self.problem():
-            raise CheckFailed(problem)
+    def _checked_cache_error(self) -> float | Unknown | CheckFailed:
+        try:
+            if problem := self.problem():
+                return CheckFailed(problem)
+        except (UserError, FloatingPointError) as error:
+            return CheckFailed(str(error))
+        if self.cache_check().all_zero:
+            return Unknown("the logits are all zero, so they say nothing about the cache")
         return self.cache_check().logits_error
 
     def _discard(self) -> None:

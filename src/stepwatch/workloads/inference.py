@@ -1,0 +1,186 @@
+"""One call of a model on a fixed batch: its latency, its memory, and what it computes."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from stepwatch.backends import Unknown, arrays, parse_dtype
+from stepwatch.errors import UserError
+from stepwatch.workloads import outputs
+from stepwatch.workloads.base import CheckFailed, Metric, Sample, Workload
+from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
+
+_CALLS_FOR_A_PEAK = 3
+_CALLS_IN_A_WINDOW = 2
+# One direction may happen to lie across a change. Two hardly ever do.
+_FINGERPRINTS = ("output", "output_crosscheck")
+_NUMERICAL = (*_FINGERPRINTS, "dtype_error")
+
+_of_latency = functools.partial(Metric, derived_from="latency")
+
+
+class Inference(Workload):
+    """Define `make_model` and `make_inputs`. For another call than the model's, `predict` too."""
+
+    metrics = (
+        Metric("latency", "seconds"),
+        _of_latency("median_latency", "seconds", percentile=50),
+        _of_latency("p99_latency", "seconds", percentile=99),
+        _of_latency("samples_per_s", "samples/s", better="higher"),
+        Metric("peak_memory", "bytes", deterministic=True),
+        MEMORY_GROWTH,
+        *(Metric(name, "fingerprint", "same", 1e-4, deterministic=True) for name in _FINGERPRINTS),
+        # Harmless edits move rounding errors freely, so only a large step counts.
+        Metric("dtype_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
+    )
+
+    dtype = "float32"
+    tf32 = False
+    output_dtype = "float32"  # 16 bits round more than most faults change
+    perturb_constants = True
+    iterations = 100
+
+    def __init_subclass__(cls) -> None:
+        if "output" in cls.thresholds:
+            cls.thresholds = {"output_crosscheck": cls.thresholds["output"], **cls.thresholds}
+        if vars(cls).get("track_output", True) is None:
+            setattr(cls, "track_output_crosscheck", None)  # noqa: B010
+        super().__init_subclass__()
+
+    @abstractmethod
+    def make_model(self) -> Any:
+        """A new model. The random seed is set beforehand; it is moved and cast afterwards."""
+
+    @abstractmethod
+    def make_inputs(self) -> Any:
+        """One batch: an array, a tuple of arguments or a dict of keywords. Seeded as well."""
+
+    def predict(self, model: Any, inputs: Any) -> Any:
+        """The work that is timed. What it returns is what `output` watches."""
+        if isinstance(inputs, Mapping):
+            return model(**inputs)
+        return model(*inputs) if isinstance(inputs, tuple) else model(inputs)
+
+    def samples_per_batch(self, inputs: Any) -> int | Unknown:
+        """By default the length of a list, or else the first axis of the first array."""
+        if isinstance(inputs, list):
+            return len(inputs)
+        given = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+        sizes = (a.shape[0] for a in arrays.leaves(given) if arrays.is_array(a) and a.ndim)
+        return next(sizes, Unknown("the inputs hold no array, so define `samples_per_batch`"))
+
+    def build(self) -> None:
+        self._load(self.dtype, self.tf32)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        # Arithmetic on NaN runs at another speed, so such a model has no latency either.
+        self._outputs()
+
+    def sample(self, wanted: Collection[str]) -> Sample:
+        costly: dict[str, Callable[[], Any]] = {
+            "peak_memory": self._peak_memory,
+            "memory_growth": self._memory_growth,
+        }
+        sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
+        sample |= {name: self._numerical()[name] for name in _NUMERICAL if name in wanted}
+        if wanted and set(wanted) <= set(sample):
+            return sample
+        latency_s = self._call()[0]
+        count = self.samples_per_batch(self._inputs)
+        sample |= dict.fromkeys(("latency", "median_latency", "p99_latency"), latency_s)
+        sample["samples_per_s"] = count if isinstance(count, Unknown) else count / latency_s
+        return sample
+
+    @classmethod
+    def _offers(cls, metric: Metric) -> bool:
+        varies = any("dtype" in each for each in (cls.param_names, *cls.presets.values()))
+        return metric.name != "dtype_error" or varies or cls.dtype != cls.output_dtype
+
+    def _warm_up_for(self, wanted: Collection[str]) -> None:
+        if set(_NUMERICAL) & set(wanted):  # first, since it may replace the model
+            self._numerical()
+        self.warm_up()
+
+    def _load(self, dtype: str, tf32: bool) -> None:
+        self._discard()  # first, because two models may not fit
+        self.runtime.release()
+        self.precision = self.runtime.precision(parse_dtype(dtype), False, tf32)
+        self.runtime.seed(self.seed)
+        model = self.make_model()
+        if not hasattr(model, "parameters"):
+            raise UserError(
+                f"{type(self).__name__}.make_model returned a {type(model).__name__}. Return a "
+                "torch or MLX module, and call anything around it in `predict`."
+            )
+        if self.perturb_constants:
+            outputs.perturb_constant_parameters(model)
+        self._model = self.runtime.place(model, self.precision.dtype)
+        self._model.eval()
+        # Again, since importing a model's code may have turned TF32 on.
+        self.runtime.precision(self.precision.dtype, False, tf32)
+        self.runtime.seed(self.seed + 1)  # the same inputs, however many numbers the model drew
+        inputs = arrays.cast_floats(self.make_inputs(), self.precision.dtype)
+        self._inputs = self.runtime.to_device(inputs)
+
+    def _discard(self) -> None:
+        vars(self).pop("_model", None)
+        vars(self).pop("_inputs", None)
+
+    def _call(self) -> tuple[float, Any]:
+        with self.runtime.inference():
+            laps = self.runtime.laps()
+            output = self.predict(self._model, self._inputs)
+            # Only MLX has to be told what to compute, and a cache may hold many arrays.
+            lazy = arrays.leaves(output) if self.runtime.name == "mlx" else ()
+            return laps.stop(*filter(arrays.is_array, lazy)), output
+
+    def _outputs(self) -> list[Any]:
+        self.runtime.seed(self.seed + 2)  # for a model that samples
+        try:
+            return outputs.flat_outputs(self._call()[1], self.runtime.tokens([[0]]))
+        except FloatingPointError as error:
+            raise FloatingPointError(f"{error} in {self.precision.dtype}") from None
+
+    def _numerical(self) -> dict[str, Any]:
+        return self._once("numerical", lambda: self.runtime.repeatably(self._judge_outputs))
+
+    def _judge_outputs(self) -> dict[str, Any]:
+        timed = exact = self._outputs()
+        same_dtype = self.precision.dtype == parse_dtype(self.output_dtype)
+        if not same_dtype or self.precision.tf32:
+            try:
+                self._load(self.output_dtype, tf32=False)
+                exact = self._outputs()
+            except (RuntimeError, MemoryError) as error:
+                if "deterministic" in str(error):
+                    raise  # for `repeatably`
+                failure = CheckFailed(
+                    f"the model does not run in {self.output_dtype}: {error}. Set `output_dtype` "
+                    'to its dtype, and loosen `thresholds = {"output": …}` to match.'
+                )
+                return dict.fromkeys(_NUMERICAL, failure)
+            finally:
+                self._load(self.dtype, self.tf32)
+        blind = Unknown("the outputs are all zero" if exact else "the outputs hold no numbers")
+        found: dict[str, Any] = {n: outputs.fingerprint(exact, n) or blind for n in _FINGERPRINTS}
+        if same_dtype:
+            found["dtype_error"] = Unknown(f"it runs in {self.output_dtype} already")
+        elif [part.shape for part in timed] != [part.shape for part in exact]:
+            found["dtype_error"] = Unknown("the sizes of the outputs depend on the dtype")
+        else:
+            found["dtype_error"] = max(map(outputs.relative_distance, timed, exact), default=blind)
+        return found
+
+    def _peak_memory(self) -> int | Unknown:
+        def run() -> None:
+            for _ in range(max(_CALLS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
+                self._call()
+
+        inputs = filter(arrays.is_array, arrays.leaves(self._inputs))
+        return self.runtime.peak_memory_bytes(run, [*self.runtime.weights(self._model), *inputs])
+
+    def _memory_growth(self) -> int:
+        window = max(_CALLS_IN_A_WINDOW, getattr(self, "longest_period", 0))
+        return growth_per_step(self.runtime, self._call, window)
