@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 
@@ -31,6 +32,7 @@ def test_the_starter_suite_trains_the_repositorys_own_model_and_runs_no_script(t
     assert "a training step of a small Net" in said
     assert said.endswith("stepwatch compare\n")
     assert not mark.exists()
+    assert "leaves out" not in said
     assert load_config(repo.path).settings.github.install == "pip install torch"
 
     repo.write({"model.py": LANGUAGE_MODEL.replace("torch.relu(", "3 * torch.relu(")})
@@ -172,3 +174,21 @@ def test_outside_a_repository_it_says_so(tmp_path):
     done = run_module("stepwatch", "init", "--yes", cwd=tmp_path, env=ceiling)
     assert (done.returncode, "`git init`" in done.stderr) == (2, True)
     assert not list(tmp_path.iterdir())
+
+
+def test_pytest_benchmarks_become_the_suite_and_scripts_are_offered(tmp_path):
+    files = {
+        "tests/perf/test_speed.py": "import kit\ndef test_it(benchmark): benchmark(kit.double, 2)",
+        "tests/test_unit.py": "def test_it(): pass",
+        "my train.py": "for batch in data:\n    optimizer.step()",
+    }
+    repo = new_project(tmp_path / "project", LIBRARY | files)
+    said = init(repo, "--yes", "--no-workflows")
+    (offer,) = [shlex.split(line) for line in said.splitlines() if "--script" in line]
+    assert shlex.split(offer[-1]) == ["my train.py"]
+    assert load_config(repo.path).settings.pytest == ("tests/perf",)
+    assert not (repo.path / "benchmarks").exists()
+    assert "tests.perf.test_speed.test_it" in repo.stepwatch("check").stdout
+
+    repo.configure(stepwatch={})
+    assert 'add "pytest": ["tests/perf"]' in init(repo, "--yes", "--no-workflows")

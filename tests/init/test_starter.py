@@ -65,6 +65,10 @@ def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
     assert "return Classifier(num_classes=10)" in starter.source
     assert "torch.randn(4, 1, 28, 28)" in starter.source
     assert not mark.exists()
+    assert starter.warnings == (
+        "The starter suite leaves out nets.vision.Pretrained (it may load or download weights).",
+        "The starter suite leaves out nets.vision.Huge (it has over 30,000,000 parameters).",
+    )
     offer = starter.source[starter.source.index("# class Full") : starter.source.index("# Any asv")]
     assert "return Classifier(num_classes=10)" in offer
     compile(re.sub(r"(?m)^# ?", "", offer), "offer", "exec")
@@ -104,3 +108,29 @@ def test_adding_our_section_keeps_every_character(text):
     remaining = iter(added)
     assert all(character in remaining for character in text)
     assert added.count("\r\n") in (0, added.count("\n"))
+
+
+def test_a_packages_own_modules_are_imported_and_never_just_an_empty_file(tmp_path):
+    files = {
+        "kit/__init__.py": '"""A kit."""\n__version__ = "1"',
+        "kit/common.py": "def detect(): ...\nDTYPE = detect()",
+        "kit/engine.py": "from kit.common import DTYPE",
+        "kit/job.py": "from torch import nn  # nn.Module\nmain()",
+        "kit/resume.py": "from kit import job",
+    }
+    starter = starter_suite(survey(new_project(tmp_path, files).path), ["-m kit.job"])
+    assert starter.measures == "the time to import kit.common, kit.engine"
+    assert "leaves out kit.job (importing it would run" in starter.warnings[0]
+    offer = starter.source[starter.source.index("# from stepwatch.workloads") :]
+    example = {}
+    exec(re.sub(r"(?m)^# ?", "", offer.partition("# Any asv")[0]), example)
+    assert example["Loop"].command == "-m kit.job"
+
+
+@pytest.mark.parametrize(
+    ("call", "ended"), [("time.sleep(600)", "ran out of time"), ("os._exit(1)", "crash or an exit")]
+)
+def test_it_says_where_the_search_ended(tmp_path, call, ended):
+    files = {"kit/__init__.py": f"import os, time\n{call}"}
+    starter = starter_suite(survey(new_project(tmp_path, files).path), timeout_s=3)
+    assert starter.warnings[0].endswith(f"{ended} while it was importing kit.")

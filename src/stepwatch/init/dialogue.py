@@ -1,32 +1,58 @@
 """Carrying out the plan: what `stepwatch init` asks, writes and says."""
 
+import json
 import os
+import shlex
 import sys
+import time
 from pathlib import Path
 
+from stepwatch.config.quantities import some_of
 from stepwatch.files import write_atomically
 from stepwatch.github.workflows.render import workflow_files
 from stepwatch.init import plan
+from stepwatch.init.offers import find_offers
+from stepwatch.init.starter import TRYING_S
 from stepwatch.init.survey import survey
+
+_MOST_SCRIPTS = 4
+_LEAST_TRYING_S = 5.0
 
 
 def set_up(
     config_file: Path | None, source: str | None, *, workflows: bool, ask: bool, force: bool
 ) -> None:
+    began = time.monotonic()
     repository = plan.find_repository(Path.cwd())
-    config, config_change = plan.plan_config(repository, config_file)
+    offers = find_offers(repository.path)
+    config, config_change = plan.plan_config(repository, config_file, offers.pytest_paths)
     generated = workflow_files(config, source) if workflows else None
     found = survey(repository.path / config.asv.repo_subdir)
     uses = f", using {' and '.join(found.frameworks)}" if found.frameworks else ""
     print(f"Found {found.layout}{uses}.", flush=True)
 
-    changes = [config_change, plan.plan_ignore_rules(config, repository)]
     warnings: list[str] = []
+    if config_change and offers.pytest_paths:
+        print(f"Found pytest benchmarks in {some_of(offers.pytest_paths)}.", flush=True)
+        asked = time.monotonic()
+        if ask and not _confirm("Measure them?", default=True):
+            config, config_change = plan.plan_config(repository, config_file)
+        began += time.monotonic() - asked
+    if offers.pytest_paths and not config.settings.pytest:
+        setting = f'"pytest": {json.dumps(offers.pytest_paths, ensure_ascii=False)}'
+        warnings.append(f'To measure your pytest benchmarks, add {setting} under "stepwatch".')
+    elif config_change and config.settings.pytest and workflows:
+        warnings.append('Runners need pytest. If "install" does not bring it, add it there.')
+
+    changes = [config_change, plan.plan_ignore_rules(config, repository)]
     if plan.has_suite(config):
         print(f"The suite in {os.path.relpath(config.suite_dir)} stays as it is.")
+    elif config.settings.pytest:
+        print("The pytest benchmarks are the suite. `stepwatch check` runs each of them once.")
     else:
         print("Trying your modules, to write a suite that runs", file=sys.stderr, flush=True)
-        suite, problems = plan.plan_suite(config, found)
+        left_s = max(TRYING_S - (time.monotonic() - began), _LEAST_TRYING_S)
+        suite, problems = plan.plan_suite(config, found, offers.scripts, left_s)
         changes += suite
         warnings += problems
     if generated:
@@ -38,6 +64,12 @@ def set_up(
     warnings += plan.obstacles(config, repository, (change.path for change in changes if change))
     for warning in warnings:
         print(f"Note: {warning}")
+    if offers.scripts:
+        print("\nYour training scripts can be measured as they are. Add their arguments to\n")
+        for command in offers.scripts[:_MOST_SCRIPTS]:
+            print(f"  stepwatch compare --script {shlex.quote(command)}")
+        if len(offers.scripts) > _MOST_SCRIPTS:
+            print(f"  (and {len(offers.scripts) - _MOST_SCRIPTS} more scripts)")
     commit_first = "" if repository.find("HEAD") else "make a first commit, "
     flag = "" if config_file is None else f" --config {config_file}"
     print(f"\nNext: {commit_first}change your code, and get a verdict with\n")

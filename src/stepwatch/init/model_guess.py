@@ -5,9 +5,11 @@ Everything is guessed from common names. A guess counts only once its source has
 
 import contextlib
 import inspect
+import math
 import re
 import sys
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +27,7 @@ _SIZES = {
     r"(n|num)_classes": 10,
 }
 _MOST_PARAMETERS = 30_000_000
-_LONGEST_STEP_S = 1.0
+_LONGEST_STEP_S, _TRAINING_S = 1.0, 2.0
 _READS_WEIGHTS = re.compile(r"pretrained(\(|\s*(:\s*\w+\s*)?=\s*True)|\bload\w*\(|download")
 _SQUARE = ".float().square().mean()"
 
@@ -37,32 +39,86 @@ class _Built:
     model: Any
 
 
-def guess_train_step(own_modules: list[str]) -> dict[str, str] | None:
-    """The model's `name` and `call`, and the `imports` and `source` of a `TrainStep` for it."""
-    classes = [
-        member
+class _Unsuitable(Exception):
+    """Why a model will not do, however it is called."""
+
+
+def guess_train_step(
+    own_modules: list[str], rejected: dict[str, str], begin: Callable[[str], None]
+) -> dict[str, str] | None:
+    """The model's `name` and `call`, and the `imports` and `source` of a `TrainStep` for it.
+
+    `rejected` gets the reason for each model that was tried before that one.
+    """
+    classes = {
+        member: None
         for name in own_modules
-        for member in list(vars(sys.modules[name]).values())
-        if inspect.isclass(member) and issubclass(member, torch.nn.Module)
+        for member in list(getattr(sys.modules[name], "__dict__", {}).values())
+        if isinstance(member, type) and issubclass(member, torch.nn.Module)
         if member.__module__ == name and member.__name__ in vars(sys.modules[name])
-    ]
-    built = [model for kind in dict.fromkeys(classes) if (model := _build(kind))]
-
-    def completeness(candidate: _Built) -> tuple[int, int]:
-        parts = list(candidate.model.modules())
-        return len({type(part) for part in parts} & set(classes)), len(parts)
-
-    for candidate in sorted(built, key=completeness, reverse=True):
-        name = type(candidate.model).__name__
-        for settings, methods in _bodies(candidate.model):
-            imports = _import_lines(candidate.imports, "torch." in methods)
-            source = (
-                f"class Train(TrainStep):\n    {settings}\n\n    def make_model(self):\n"
-                f"        return {candidate.call}\n{methods}"
-            )
-            if _trains(f"{imports}\n{source}"):
-                return {"name": name, "imports": imports, "source": source, "call": candidate.call}
+    }
+    for kind in _most_complete_first(list(classes)):
+        name = f"{kind.__module__}.{kind.__name__}"
+        begin(f"trying {name}")
+        try:
+            return _train_step(_build(kind))
+        except _Unsuitable as reason:
+            rejected[name] = str(reason)
     return None
+
+
+def _most_complete_first(classes: list[type]) -> list[type]:
+    """By how many of the others each is made of. Building them all would take minutes."""
+    known = set(classes)
+
+    def named_by(kind: type) -> set[type]:
+        code = getattr(inspect.unwrap(vars(kind).get("__init__", len)), "__code__", None)
+        nearby = vars(sys.modules[kind.__module__])
+        members = (nearby.get(name) for name in _names_in(code))
+        return {m for m in (*members, *kind.__bases__) if isinstance(m, type) and m in known}
+
+    direct = {kind: named_by(kind) for kind in classes}
+
+    def parts(kind: type) -> int:
+        found, waiting = {kind}, [kind]
+        while waiting:
+            new = direct[waiting.pop()] - found
+            found |= new
+            waiting += new
+        return len(found)
+
+    return sorted(classes, key=parts, reverse=True)
+
+
+def _names_in(code: object) -> Iterator[str]:
+    if isinstance(code, types.CodeType):
+        yield from code.co_names
+        for inner in code.co_consts:  # comprehensions
+            yield from _names_in(inner)
+
+
+def _train_step(candidate: _Built) -> dict[str, str]:
+    errors = []
+    for settings, methods in _bodies(candidate.model):
+        imports = _import_lines(candidate.imports, "torch." in methods)
+        source = (
+            f"class Train(TrainStep):\n    {settings}\n\n    def make_model(self):\n"
+            f"        return {candidate.call}\n{methods}"
+        )
+        try:
+            _train(f"{imports}\n{source}")
+        except _Unsuitable:
+            raise
+        except Exception as error:
+            errors.append(_in_brief(error))
+        else:
+            name = type(candidate.model).__name__
+            return {"name": name, "imports": imports, "source": source, "call": candidate.call}
+    raise _Unsuitable(f"it trains on none of the guessed inputs; the first gave {errors[0]}")
+
+
+def _in_brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")[:160]
 
 
 def _import_lines(names: dict[str, str], with_torch: bool) -> str:
@@ -73,18 +129,26 @@ def _import_lines(names: dict[str, str], with_torch: bool) -> str:
     return "\n".join(lines)
 
 
-def _build(kind: type) -> _Built | None:
+def _build(kind: type) -> _Built:
     with contextlib.suppress(TypeError, OSError):
         if _READS_WEIGHTS.search(inspect.getsource(kind.__init__)):  # type: ignore[misc]
-            return None
+            raise _Unsuitable("it may load or download weights")
+    errors = []
     for shrink in (True, False):
-        with contextlib.suppress(Exception), _size_limit():
-            names = {kind.__name__: kind}
-            call = _call(kind, names, shrink)
-            model = eval(call, dict(names))
-            if any(parameter.requires_grad for parameter in model.parameters()):
-                return _Built({name: each.__module__ for name, each in names.items()}, call, model)
-    return None
+        try:
+            with _size_limit():
+                names = {kind.__name__: kind}
+                call = _call(kind, names, shrink)
+                model = eval(call, dict(names))
+        except _Unsuitable:
+            raise
+        except Exception as error:
+            errors.append(_in_brief(error))
+            continue
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise _Unsuitable("it has no parameters to train")
+        return _Built({name: each.__module__ for name, each in names.items()}, call, model)
+    raise _Unsuitable(f"building it with guessed sizes gave {errors[0]}")
 
 
 def _call(kind: type, names: dict[str, type], shrink: bool) -> str:
@@ -105,8 +169,9 @@ def _call(kind: type, names: dict[str, type], shrink: bool) -> str:
 
 
 def _settings_class(kind: type, parameter: inspect.Parameter) -> type:
+    no_guess = _Unsuitable(f"there is no guess for the argument `{parameter.name}`")
     if parameter.name not in ("config", "cfg", "args", "params"):
-        raise LookupError(parameter.name)
+        raise no_guess
     nearby = {
         name: member
         for name, member in vars(sys.modules[kind.__module__]).items()
@@ -118,7 +183,9 @@ def _settings_class(kind: type, parameter: inspect.Parameter) -> type:
         nearby.get(f"{kind.__name__}Config"),
         *nearby.values(),
     )
-    return next(option for option in options if inspect.isclass(option))
+    if found := next((option for option in options if inspect.isclass(option)), None):
+        return found
+    raise no_guess
 
 
 @contextlib.contextmanager
@@ -130,7 +197,7 @@ def _size_limit() -> Iterator[None]:
         nonlocal count
         count += parameter.numel()
         if count > _MOST_PARAMETERS:
-            raise MemoryError
+            raise _Unsuitable(f"it has over {_MOST_PARAMETERS:,} parameters")
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(add):
         yield
@@ -172,16 +239,14 @@ def _input_shapes(layers: list[Any]) -> Iterator[tuple[int, ...]]:
     yield from ((64, _WIDTH), (4, 64, _WIDTH))
 
 
-def _trains(source: str) -> bool:
+def _train(source: str) -> None:
     namespace: dict[str, Any] = {"__name__": "starter"}
-    try:
-        exec(source, namespace)
-        workload = namespace["Train"](backend="cpu")
-        workload.setup()
-        workload.sample(())
-        if workload.sample(())["step_time"] > _LONGEST_STEP_S:
-            return False
-        loss: float = workload.sample({"loss"})["loss"]
-    except Exception:
-        return False
-    return abs(loss) < float("inf")
+    exec(source, namespace)
+    workload = namespace["Train"](backend="cpu")
+    workload.setup()
+    workload.sample(())
+    if (step_s := workload.sample(())["step_time"]) > _LONGEST_STEP_S:
+        raise _Unsuitable(f"a step takes {step_s:.1f} s even with small sizes")
+    workload.loss_steps = min(workload.loss_steps, math.ceil(_TRAINING_S / step_s))
+    if not math.isfinite(loss := workload.sample({"loss"})["loss"]):
+        raise FloatingPointError(f"the loss is {loss}")

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,13 +42,18 @@ def find_repository(folder: Path) -> Repository:
         ) from None
 
 
-def plan_config(repository: Repository, path: Path | None) -> tuple[Config, FileChange | None]:
+def plan_config(
+    repository: Repository, path: Path | None, pytest_paths: Sequence[str] = ()
+) -> tuple[Config, FileChange | None]:
     """The configuration as it will be, and the change that makes it so."""
     path = path or find_config(Path.cwd())
+    tests: dict[str, object] = {"pytest": list(pytest_paths)} if pytest_paths else {}
     if path is None:
         path, branch = repository.path / "asv.conf.json", likely_main_branch(repository)
         suite = _free_suite_folder(repository.path)
-        settings = _start(repository, branch) | _runner_install(repository.path)
+        settings = (
+            _start(repository, branch) | _runner_install(repository.path, bool(tests)) | tests
+        )
         settings["fail_on_broken"] = True
         text = new_config(well_formed(_project_name(repository)), branch, suite, settings)
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
@@ -61,7 +66,7 @@ def plan_config(repository: Repository, path: Path | None) -> tuple[Config, File
     if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
         remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
-    settings["fail_on_broken"] = True
+    settings |= {"fail_on_broken": True} | tests
     text = with_settings(decode_json(config.path.read_bytes()), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
     return parse_config(text.encode(), config.path), change
@@ -71,8 +76,10 @@ def has_suite(config: Config) -> bool:
     return any(path.stat().st_size for path in python_files(config.suite_dir))
 
 
-def plan_suite(config: Config, found: Survey) -> tuple[list[FileChange], tuple[str, ...]]:
-    starter = starter_suite(found)
+def plan_suite(
+    config: Config, found: Survey, scripts: Sequence[str], timeout_s: float
+) -> tuple[list[FileChange], tuple[str, ...]]:
+    starter = starter_suite(found, scripts, timeout_s)
     changes = [FileChange(config.suite_dir / "starter.py", starter.source, starter.measures)]
     if not (marker := config.suite_dir / "__init__.py").exists():
         changes.insert(0, FileChange(marker, ""))
@@ -134,7 +141,7 @@ def _start(repository: Repository, branch: str | None) -> dict[str, object]:
         return {}
 
 
-def _runner_install(root: Path) -> dict[str, object]:
+def _runner_install(root: Path, with_pytest: bool) -> dict[str, object]:
     """Scripts that list no dependencies would leave a runner without their framework."""
 
     def read(name: str) -> str | None:
@@ -143,6 +150,7 @@ def _runner_install(root: Path) -> dict[str, object]:
     if usual_install(read):
         return {}
     packages = ["'mlx[cpu]'" if name == "mlx" else name for name in survey(root).frameworks]
+    packages += ["pytest"] * with_pytest
     return {"github": {"install": f"pip install {' '.join(packages)}"}} if packages else {}
 
 

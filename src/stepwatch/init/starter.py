@@ -1,13 +1,18 @@
 """The first suite: the most telling thing that the repository can be seen to do, as it stands."""
 
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import jinja2
 
+from stepwatch.config.quantities import count
 from stepwatch.init.survey import Survey
-from stepwatch.init.trial import try_modules
+from stepwatch.init.trial import ModelTrial, try_modules
 
+TRYING_S = 25.0  # from the start of `init`, which should end within 30
 _MOST_IMPORTS = 8
+_MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -17,13 +22,16 @@ class Starter:
     warnings: tuple[str, ...]
 
 
-def starter_suite(survey: Survey) -> Starter:
+def starter_suite(
+    survey: Survey, scripts: Sequence[str] = (), timeout_s: float = TRYING_S
+) -> Starter:
     """A training step if a model can be made to take one, or else the time to import."""
-    trial = try_modules(survey.roots, survey.modules)
-    # What has to be built cannot be tried from its sources; `compare` will build it.
-    modules = trial.imported or (list(survey.packages) if survey.is_built else [])
+    trial = try_modules(survey.roots, survey.modules, timeout_s)
+    modules = [name for name in trial.imported if name not in survey.empty]
+    if survey.is_built and not modules:  # it cannot be tried from its sources; `compare` builds it
+        modules = list(survey.packages)
     modules = ([name for name in modules if "." not in name] or modules)[:_MOST_IMPORTS]
-    warnings = []
+    warnings = list(_what_was_tried(survey, trial))
     if trial.train_step:
         measures = f"a training step of a small {trial.train_step['name']}"
     elif modules:
@@ -31,14 +39,8 @@ def starter_suite(survey: Survey) -> Starter:
     else:
         measures = "the size of the checkout"
         warnings.append(
-            "Found no module that imports here and is not a script, so the starter suite only "
-            "reports the checkout's size. Its comments show how to measure your code."
-        )
-    if trial.failed and not trial.train_step and not survey.is_built:
-        name, reason = next(iter(trial.failed.items()))
-        warnings.append(
-            f"The starter suite leaves out {name} ({reason}). stepwatch must be installed beside "
-            "your project's dependencies. For another try, delete the suite and run init again."
+            "Found no module that has code, imports here and is not a script, so the starter suite "
+            "only reports the checkout's size. Its comments show how to measure your code."
         )
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("stepwatch.init"),
@@ -47,6 +49,31 @@ def starter_suite(survey: Survey) -> Starter:
         keep_trailing_newline=True,
     )
     source = templates.get_template("starter.jinja").render(
-        train_step=trial.train_step, modules=modules, frameworks=survey.frameworks
+        train_step=trial.train_step,
+        modules=modules,
+        frameworks=survey.frameworks,
+        script=scripts and json.dumps(scripts[0], ensure_ascii=False),
     )
     return Starter(source, measures, tuple(warnings))
+
+
+def _what_was_tried(survey: Survey, trial: ModelTrial) -> Iterator[str]:
+    failed = {} if survey.is_built else trial.failed
+    left_out = dict.fromkeys(survey.passed_over, "importing it would run more than definitions")
+    if trial.train_step:  # only better models matter then
+        left_out, failed = {}, {name: failed[name] for name in survey.with_models if name in failed}
+    for reasons, what in ((failed, "module"), (left_out, "module"), (trial.rejected, "model")):
+        for name, reason in list(reasons.items())[:_MOST_REASONS]:
+            yield f"The starter suite leaves out {name} ({' '.join(reason.split()):.200})."
+        if (more := len(reasons) - _MOST_REASONS) > 0:
+            yield f"It also leaves out {count(more, f'more {what}')}."
+    if any(reason.startswith("ModuleNotFoundError") for reason in failed.values()):
+        yield (
+            "stepwatch must be installed beside your project's dependencies. For another try, "
+            "delete the suite and run init again."
+        )
+    if trial.unfinished:
+        ended = "ran out of time" if trial.timed_out else "ended in a crash or an exit"
+        yield f"The search for a model {ended} while it was {trial.unfinished}."
+    elif survey.frameworks and not (trial.train_step or trial.rejected or failed or left_out):
+        yield "Found no subclass of torch.nn.Module to train in the modules that were imported."

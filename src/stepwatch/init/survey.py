@@ -1,10 +1,11 @@
 """What a repository holds, learned without running any of it."""
 
 import ast
+import functools
 import keyword
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,9 @@ _HARMLESS_CALL = re.compile(
     r"|dict|list|set|frozenset|tuple|int|float|str|len|range|hasattr|getattr|sqrt|log|append|insert"
     r"|extend|update"
 )
+# A package's module that others import may call what it likes, unless it plainly is a script.
+_PLAINLY_A_SCRIPT = re.compile(rb"(?m)^(for |while |with |(main|train|run)\(|\S.*parse_args\()")
+_IMPORT_LINE = re.compile(rb"(?m)^[ \t]*(?:from|import) (.*)")
 _LARGEST_MODULE_BYTES = 2**20
 _MOST_MODULES = 40
 
@@ -35,6 +39,9 @@ class Survey:
     frameworks: tuple[str, ...]
     packages: tuple[str, ...]
     modules: tuple[str, ...]  # worth importing, and with no script's work at their top level
+    empty: frozenset[str]  # modules with no statement
+    with_models: tuple[str, ...]
+    passed_over: tuple[str, ...]  # they define models, but look like scripts
 
 
 def survey(project: Path) -> Survey:
@@ -43,9 +50,17 @@ def survey(project: Path) -> Survey:
     texts = {name: path.read_bytes() for name, path in files.items()}
     packages = [n for n, path in files.items() if "." not in n and path.name == "__init__.py"]
     with_models = [name for name, text in texts.items() if b"nn.Module" in text]
+    empty = frozenset(name for name, text in texts.items() if _is_empty(files[name], text))
     outermost = packages or [name for name in files if "." not in name]
-    wanted = list(dict.fromkeys([*outermost, *sorted(with_models, key=lambda n: n.count("."))]))
-    inert = (name for name in wanted or files if _is_inert(name, files, set()))
+    inside = [name for name in files if name.rpartition(".")[0] in empty.intersection(packages)]
+    with_models.sort(key=lambda name: name.count("."))
+    wanted = list(dict.fromkeys([*outermost, *with_models, *inside]))
+    libraries = _library_modules(files, texts)
+    parse = functools.cache(parse_python)
+    inert = {
+        name: _is_inert(name, files, set(libraries), parse)
+        for name in (wanted or list(files))[:_MOST_MODULES]
+    }
     is_built = build_detection.must_be_built(project)
     return Survey(
         roots=tuple(roots),
@@ -59,7 +74,10 @@ def survey(project: Path) -> Survey:
             )
         ),
         packages=tuple(packages),
-        modules=tuple(name for _, name in zip(range(_MOST_MODULES), inert, strict=False)),
+        modules=tuple(filter(inert.get, inert)),
+        empty=empty,
+        with_models=tuple(with_models),
+        passed_over=tuple(name for name in with_models if inert.get(name) is False),
     )
 
 
@@ -109,16 +127,39 @@ def _source_files(project: Path, roots: list[Path]) -> Iterator[tuple[str, Path]
             yield ".".join(parts), path
 
 
-def _is_inert(name: str, files: Mapping[str, Path], seen: set[str]) -> bool:
+def _is_empty(path: Path, text: bytes) -> bool:
+    """Of anything that takes time to import. A version number and a docstring do not."""
+    tree = None if re.search(rb"(?m)^\s*(import|from|def|class) ", text) else parse_python(path)
+    return tree is not None and not any(isinstance(node, ast.Call) for node in ast.walk(tree))
+
+
+def _library_modules(files: Mapping[str, Path], texts: Mapping[str, bytes]) -> list[str]:
+    lines = b" ".join(line for text in texts.values() for line in _IMPORT_LINE.findall(text))
+    imported = set(re.findall(r"\w+", lines.decode(errors="replace")))
+    return [
+        name
+        for name, path in files.items()
+        if path.stem in imported
+        and path.with_name("__init__.py").is_file()
+        and not _PLAINLY_A_SCRIPT.search(texts[name])
+    ]
+
+
+def _is_inert(
+    name: str,
+    files: Mapping[str, Path],
+    seen: set[str],
+    parse: Callable[[Path], ast.Module | None],
+) -> bool:
     """Whether importing it only defines things. A package is made to be imported."""
     if name in seen or name not in files or files[name].name == "__init__.py":
         return True
     seen.add(name)
-    tree = parse_python(files[name])
+    tree = parse(files[name])
     if tree is None or any(map(_does_work, tree.body)):
         return False
     imported = imported_names(tree, name.rpartition(".")[0])
-    return all(_is_inert(other, files, seen) for other in imported)
+    return all(_is_inert(other, files, seen, parse) for other in imported)
 
 
 def _does_work(node: ast.AST) -> bool:

@@ -1,6 +1,5 @@
 """Tries the repository's code in another process, so that the starter suite is known to run."""
 
-import contextlib
 import importlib
 import json
 import os
@@ -13,7 +12,6 @@ from typing import Any
 
 from stepwatch.text import decode_json
 
-_TIMEOUT_S = 120
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -21,14 +19,18 @@ _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 class ModelTrial:
     imported: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)  # why, by module
+    rejected: dict[str, str] = field(default_factory=dict)  # why, by model
+    unfinished: str | None = None  # what it was doing when it ran out of time or ended
+    timed_out: bool = False
     train_step: dict[str, str] | None = None
 
 
-def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> ModelTrial:
+def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: float) -> ModelTrial:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "trial.json")
         request = json.dumps([list(map(str, roots)), modules, str(report)])
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        timed_out = False
+        try:
             subprocess.run(
                 [sys.executable, "-B", "-P", "-m", __name__, request],
                 cwd=scratch,
@@ -36,28 +38,29 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...]) -> ModelTrial
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                timeout=_TIMEOUT_S,
+                timeout=timeout_s,
             )
-        return (
-            ModelTrial(**json.loads(decode_json(report.read_bytes())))
-            if report.exists()
-            else ModelTrial()
+        except subprocess.TimeoutExpired:
+            timed_out = True
+        saved = (
+            decode_json(report.read_bytes()) if report.exists() else '{"unfinished": "starting"}'
         )
+        return ModelTrial(**json.loads(saved), timed_out=timed_out)
 
 
 def _main(roots: list[str], modules: list[str], report: str) -> None:
     """Saves as it goes, because any import may hang or end the process."""
-    found: dict[str, Any] = {"imported": [], "failed": {}}
+    found: dict[str, Any] = {"imported": [], "failed": {}, "rejected": {}}
 
-    def save() -> None:
+    def save(doing: str | None = None) -> None:
+        found["unfinished"] = doing
         Path(f"{report}.new").write_text(json.dumps(found))
         Path(f"{report}.new").replace(report)
 
     first_site = next((i for i, p in enumerate(sys.path) if "-packages" in p), len(sys.path))
     sys.path[first_site:first_site] = roots  # as in an overlay
     for name in modules:
-        found["failed"][name] = "importing it hung, or ended the process"
-        save()
+        save(f"importing {name}")
         try:
             origin = Path(importlib.import_module(name).__file__ or "")
             if not any(origin.is_relative_to(root) for root in roots):
@@ -65,7 +68,6 @@ def _main(roots: list[str], modules: list[str], report: str) -> None:
         except BaseException as error:
             found["failed"][name] = f"{type(error).__name__}: {error}"
         else:
-            del found["failed"][name]
             found["imported"].append(name)
     save()
     if "torch" in sys.modules:
@@ -73,7 +75,7 @@ def _main(roots: list[str], modules: list[str], report: str) -> None:
 
         tops = {name.partition(".")[0] for name in found["imported"]}
         own = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
-        found["train_step"] = guess_train_step(own)
+        found["train_step"] = guess_train_step(own, found["rejected"], save)
         save()
 
 
