@@ -208,6 +208,7 @@ def test_a_comparison_finds_changed_outputs_and_a_slow_tail(repo):
         from stepwatch import Inference
 
         class Net(Inference):
+            thresholds = {"p99_latency": 0.5}
             make_model = lambda self: torch.nn.Linear(8, 8)
             make_inputs = lambda self: torch.randn(4, 8)
             predict = lambda self, layer, x: model.run(layer, x)
@@ -217,7 +218,7 @@ def test_a_comparison_finds_changed_outputs_and_a_slow_tail(repo):
         calls = itertools.count()
         def run(layer, x):
             if next(calls) % 20 == 0:
-                time.sleep(0.1)
+                time.sleep(0.03)
             return layer(x) * 1.01
     """
     repo.commit({"benchmarks/nets.py": suite, "model.py": "def run(layer, x): return layer(x)"})
@@ -226,4 +227,5 @@ def test_a_comparison_finds_changed_outputs_and_a_slow_tail(repo):
     rows = {name.rpartition("track_")[2]: row for name, row in done.rows.items()}
     assert rows["output"]["verdict"] == "regressed"
     assert rows["output"]["ratio"] == pytest.approx(1.01, abs=1e-5)
-    assert rows["p99_latency"]["head"] >= 0.1 > 10 * rows["median_latency"]["head"]
+    assert rows["p99_latency"]["head"] >= 0.03 > 10 * rows["median_latency"]["head"]
+    assert rows["p99_latency"]["fails_gate"]

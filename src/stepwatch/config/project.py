@@ -22,7 +22,15 @@ FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 24
 # No asv plugin is likely to own these, and outside "stepwatch" they would be ignored in silence.
-_OFTEN_MISPLACED = ("threshold", "budget", "rules", "runners", "link", "fail_on_inconclusive")
+_OFTEN_MISPLACED = (
+    "threshold",
+    "budget",
+    "rules",
+    "runners",
+    "link",
+    "fail_on_inconclusive",
+    "pytest",
+)
 _TOKEN = re.compile(
     r"""(?P<comment>//[^\r\n]*|/\*.*?(?:\*/|\Z))|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|\S""",
     re.DOTALL,

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
+from stepwatch.config.pytest_paths import PytestPaths
 from stepwatch.config.quantities import Fraction as Fraction
 from stepwatch.config.quantities import Seconds as Seconds
 from stepwatch.config.quantities import SecondsOrZero, parse_duration_s, parse_fraction
@@ -69,6 +70,7 @@ class Settings(msgspec.Struct, frozen=True):
     link: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     build: bool | None = None
+    pytest: tuple[str, ...] = ()
     rules: tuple[Override, ...] = ()
     machine: str | None = None
     start: str | None = None
@@ -81,6 +83,7 @@ class Settings(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         check_runners(self.runners)
+        PytestPaths.read(self.pytest)
         for entry in self.link:
             path = PurePosixPath(entry)
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):

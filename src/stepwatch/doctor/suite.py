@@ -51,7 +51,9 @@ def check_suite(config: Config, options: SessionOptions, progress: Progress) -> 
 def _benchmarks(config: Config, catalog: Catalog, environment: str) -> Iterator[Check]:
     if catalog.cells:
         found = count(len(catalog.cells), "benchmark")
-        yield Check("fine", f"{found} in {os.path.relpath(config.suite_dir)}, on {environment}")
+        places = [os.path.relpath(config.suite_dir)] if config.suite_dir.is_dir() else []
+        places += [entry for entry in config.settings.pytest if not entry.startswith("-")]
+        yield Check("fine", f"{found} in {some_of(places)}, on {environment}")
     elif not catalog.failed_modules:
         fix = "Add a time_ function or a workload class, or run `stepwatch init`."
         yield Check("fault", f"{config.suite_dir} has no benchmarks.", fix)

@@ -97,9 +97,12 @@ def check_work_dir(config: Config) -> None:
 
 def check_suite(config: Config) -> None:
     if not (config.suite_dir / "__init__.py").is_file():
+        if config.settings.pytest:
+            return
         raise UserError(
             f"there is no suite at {config.suite_dir}: it needs an __init__.py and a module with a "
-            'time_ function. Run `stepwatch init`, or set "benchmark_dir" in asv.conf.json.'
+            'time_ function. Run `stepwatch init`, or set "benchmark_dir" in asv.conf.json. '
+            'For pytest benchmarks, list their folder under "pytest".'
         )
     with _calling_asv(config):
         Benchmarks.check_tree(str(config.suite_dir))

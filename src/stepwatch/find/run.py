@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
@@ -66,7 +67,8 @@ class _Finder:
             session.config.work_dir / "searches",
             (chain[0], chain[-1], [cell.name for cell in self._cells]),
             (
-                suite_sources(session.config.suite_dir),
+                suite_sources(session.config.suite_dir)
+                | {Path(f): t for f, t in session.tests.sources().items()},
                 session.environments[HEAD].spec,
                 self._versions,
             ),

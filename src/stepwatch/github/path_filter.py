@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from stepwatch.config.project import FILE_NAMES, Config
+from stepwatch.config.pytest_paths import SETTINGS_FILES, PytestPaths
 from stepwatch.github import names
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -28,7 +29,16 @@ def gate_edits(config: Config, root: Path, changed: Iterable[str]) -> list[str]:
     if config.suite_dir.is_relative_to(root):
         guarded.append(f"{config.suite_dir.relative_to(root).as_posix()}/")
     configs = (*FILE_NAMES, config.path.name)
-    return sorted(p for p in changed if p.startswith(tuple(guarded)) or Path(p).name in configs)
+    tests = PytestPaths.read(config.settings.pytest)
+
+    def is_test(path: PurePosixPath) -> bool:
+        return path.name not in SETTINGS_FILES and tests.belongs_to_suite(path)
+
+    return sorted(
+        p
+        for p in changed
+        if p.startswith(tuple(guarded)) or Path(p).name in configs or is_test(PurePosixPath(p))
+    )
 
 
 def _matches(path: str, patterns: Iterable[str]) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from stepwatch.errors import UserError
 from stepwatch.measure.description import Description
 from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher
+from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.replies import Listed
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
@@ -64,6 +65,14 @@ class Catalog:
     versions: dict[str, str] = field(default_factory=dict)
     import_s: dict[str, float] = field(default_factory=dict)  # by module
 
+    def __or__(self, other: "Catalog") -> "Catalog":
+        return Catalog(
+            self.cells | other.cells,
+            self.failed_modules | other.failed_modules,
+            self.versions or other.versions,
+            self.import_s | other.import_s,
+        )
+
     def slow_imports(self) -> Iterator[str]:
         for module, took_s in self.import_s.items():
             if took_s > SLOW_IMPORT_S:
@@ -80,11 +89,37 @@ class Catalog:
 def discover(
     launcher: Launcher, side: Side, suite: Path, timeout_s: float, wanted: Callable[[str], bool]
 ) -> Catalog:
-    catalog = Catalog()
+    if not (suite / "__init__.py").is_file():  # there are only pytest benchmarks
+        return Catalog()
     renames = any(_RENAMES.search(path.read_bytes()) for path in python_files(suite))
     modules = [
         name for name in _modules(suite, "") if not name or renames or wanted(well_formed(name))
     ]
+    return _ask_worker(launcher, side, suite, timeout_s, modules)
+
+
+def discover_tests(
+    launcher: Launcher,
+    side: Side,
+    files: PytestFiles,
+    folder_name: str,
+    timeout_s: float,
+    wanted: Callable[[str], bool],
+) -> Catalog:
+    modules = {name: file for name, file in files.modules.items() if wanted(well_formed(name))}
+    if not modules:
+        return Catalog()
+    catalog = _ask_worker(launcher, side, files.lay_over(side, folder_name), timeout_s, [*modules])
+    for name in list(catalog.failed_modules):
+        if not files.mentions_benchmarks(modules[name]):  # a unit test is not ours to judge
+            del catalog.failed_modules[name]
+    return catalog
+
+
+def _ask_worker(
+    launcher: Launcher, side: Side, suite: Path, timeout_s: float, modules: list[str]
+) -> Catalog:
+    catalog = Catalog()
     if side.build_problem:
         catalog.failed_modules = dict.fromkeys(modules, side.build_problem)
         return catalog

@@ -13,7 +13,9 @@ from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Side
 
 START_TIMEOUT_S = 300.0  # a first import of torch from a network disk
-_WORKER_MODULES = [f"_stepwatch_worker.{name}" for name in ("worker", "suite", "subjects")]
+_WORKER_MODULES = [
+    f"_stepwatch_worker.{name}" for name in ("worker", "suite", "subjects", "pytest_suite")
+]
 
 
 class Launcher:

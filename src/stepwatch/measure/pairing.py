@@ -15,6 +15,7 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, python_files
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.pool import Pool
+from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
@@ -39,6 +40,9 @@ class Pairing:
     @cached_property
     def suite_edited(self) -> bool:
         """Whether the working tree's suite, which is the one that runs, differs from base's."""
+        own_tests = PytestFiles(self.session.config, self.sides[BASE].checkout)
+        if own_tests.sources() != self.session.tests.sources():
+            return True
         own = self.session.own_suite(self.sides[BASE])
         if own is None:
             return self.session.suite_is_tracked

@@ -23,9 +23,10 @@ from stepwatch.files import explaining_errors
 from stepwatch.git import GitError, Repository
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, discover, python_files
+from stepwatch.measure.discovery import Catalog, discover, discover_tests, python_files
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.pool import DEFAULT_TIMEOUT_S, Pool
+from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
@@ -68,6 +69,7 @@ class Session:
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
         self.budget = budget
         self.selection = Selection()
+        self.tests = PytestFiles.of_working_tree(config, repository)
         self._timeout_s = config.asv.default_benchmark_timeout or DEFAULT_TIMEOUT_S
         self._temporary = temporary
         self._shared_files = SharedFiles(config, repository.path, temporary)
@@ -107,7 +109,9 @@ class Session:
         return side
 
     def catalog(self, side: Side, suite: Path | None = None) -> Catalog:
-        """What the working tree's suite, or another, offers on a side."""
+        """What the working tree's suite, or the side's own, offers on a side."""
+        tests = PytestFiles(self.config, side.checkout) if suite else self.tests
+        folder = "own-tests" if suite else "pytest-tree"
         suite = suite or self.config.suite_dir
         key = (side.label, side.revision.key, suite)
         if key not in self._catalogs:
@@ -115,7 +119,9 @@ class Session:
             self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
             timeout_s = max(self._timeout_s, DEFAULT_TIMEOUT_S)
             wanted = self.selection.may_match_in
-            found = self._catalogs[key] = discover(self.launcher, side, suite, timeout_s, wanted)
+            found = discover(self.launcher, side, suite, timeout_s, wanted)
+            found |= discover_tests(self.launcher, side, tests, folder, timeout_s, wanted)
+            self._catalogs[key] = found
             self.budget.excuse(timeout_s * sum(p.timed_out for p in found.failed_modules.values()))
         return self._catalogs[key]
 
@@ -130,7 +136,7 @@ class Session:
         if not self.suite_is_tracked:
             return None
         suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
-        return suite if (suite / "__init__.py").is_file() else None
+        return suite if (suite / "__init__.py").is_file() or self.config.settings.pytest else None
 
     def pool(self) -> contextlib.closing[Pool]:
         configured_s = self.config.asv.default_benchmark_timeout
@@ -224,4 +230,5 @@ def _likely_libraries(config: Config, repository: Repository) -> Sequence[str]:
             return False
         return True
 
-    return [library for library, pattern in _LIBRARY_HINTS.items() if mentioned(pattern)]
+    hinted = [library for library, pattern in _LIBRARY_HINTS.items() if mentioned(pattern)]
+    return [*hinted, "pytest"] if config.settings.pytest else hinted

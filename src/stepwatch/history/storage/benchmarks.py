@@ -11,7 +11,13 @@ from stepwatch.history.storage.reader import Axes, DamagedError, as_axes, combin
 from stepwatch.history.storage.records import Warn
 from stepwatch.results.derived import source_names
 
-_UNIT_BY_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+_UNIT_BY_PREFIX = {
+    "time": "seconds",
+    "timeraw": "seconds",
+    "mem": "bytes",
+    "peakmem": "bytes",
+    "test": "seconds",
+}
 
 
 @dataclass(frozen=True, eq=False)

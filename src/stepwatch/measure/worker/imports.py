@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-_LOADERS = (
+LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
     (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
@@ -31,7 +31,7 @@ class _Pinned:
         if name not in self._parents:
             return None
         # Not through PathFinder: the overlay would send a folder of the working tree to the commit.
-        return machinery.FileFinder(self._parents[name], *_LOADERS).find_spec(name)
+        return machinery.FileFinder(self._parents[name], *LOADERS).find_spec(name)
 
 
 def pin(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
@@ -120,14 +120,14 @@ class Redirector:
 
 class _Folder(machinery.FileFinder):
     def __init__(self, overlay: Redirector, entry: str, real: str, hidden: frozenset[str]) -> None:
-        super().__init__(real, *_LOADERS)
+        super().__init__(real, *LOADERS)
         self._entry = Path(entry or ".").resolve()
         self._suite = overlay.suite
         self._hidden = hidden
 
     def find_spec(self, fullname: str, target: Any = None) -> machinery.ModuleSpec | None:
         if fullname.rpartition(".")[2] == self._suite.name and self._entry == self._suite.parent:
-            return machinery.FileFinder(str(self._entry), *_LOADERS).find_spec(fullname, target)
+            return machinery.FileFinder(str(self._entry), *LOADERS).find_spec(fullname, target)
         return None if fullname in self._hidden else super().find_spec(fullname, target)
 
 

@@ -65,7 +65,8 @@ class Observer:
             frame = frame.f_back
         author = str(frame.f_globals.get("__name__")).partition(".")[0]
         name, text = os.fsdecode(key), None if value is None else os.fsdecode(value)
-        if author not in ("stepwatch", *SAFE_LIBRARIES) and os.environ.get(name) != text:
+        ours = author in ("stepwatch", *SAFE_LIBRARIES) or name.startswith("PYTEST_")
+        if not ours and os.environ.get(name) != text:
             self._settings = list(dict.fromkeys([*self._settings, name]))
 
     def _note_file(self, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:

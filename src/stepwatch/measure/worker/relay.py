@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Generator
 
 
-def own_turns(baton: int, count: int, leads: bool, peer: int) -> Iterator[None]:
+def own_turns(baton: int, count: int, leads: bool, peer: int) -> Generator[None, None, None]:
     """Yield once for each turn of this worker, with the peer frozen. Ends early if it has gone.
 
     Whoever takes the turn freezes the other. A worker that froze itself could miss its waking.

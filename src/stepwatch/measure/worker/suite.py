@@ -48,14 +48,14 @@ class Suite:
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:
         found = self._benchmarks(module, name)
-        benchmark = next((b for b in found if _as_received(b.name) == name), None)
+        benchmark = next((b for b in found if as_received(b.name) == name), None)
         if benchmark is None:
             raise LookupError(f"{name} was discovered, but is gone from a new process")
         if index is not None:
             # By name where possible: a list made from a set has another order in each process.
             spelled = (f"({', '.join(values)})" for values in itertools.product(*benchmark.params))
             benchmark.set_param_idx(
-                next((i for i, s in enumerate(spelled) if _as_received(s) == arguments), index)
+                next((i for i, s in enumerate(spelled) if as_received(s) == arguments), index)
             )
         return benchmark
 
@@ -67,7 +67,7 @@ class Suite:
             # Making one hashes its source, which is slow enough to matter in a large module.
             plain = attribute if owner else function.__name__
             name = getattr(function, "benchmark_name", plain).rpartition(".")[2]
-            wanted = only is None or _as_received(name) == only.rpartition(".")[2]
+            wanted = only is None or as_received(name) == only.rpartition(".")[2]
             return make(attribute, module, owner, function) if wanted else None
 
         discovery.disc_modules = lambda *_, **__: [imported]
@@ -81,7 +81,7 @@ class Suite:
         return benchmarks
 
 
-def _as_received(name: str) -> str:
+def as_received(name: str) -> str:
     """The controller spells out what is not UTF-8; see `stepwatch.text`."""
     return name.encode(errors="backslashreplace").decode()
 

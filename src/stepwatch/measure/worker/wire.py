@@ -9,6 +9,19 @@ from typing import Any
 
 Message = dict[str, Any]
 
+PYTEST_MANIFEST = ".stepwatch-pytest.json"  # marks a folder of pytest benchmarks
+
+
+class Refusal(Exception):
+    """A skip or a failure that is worded already. Its keywords are the reply."""
+
+    def __init__(self, **reply: str) -> None:
+        self.reply: Message = reply
+
+
+class Escape(BaseException):
+    """Leaves a request unanswered, to carry its cause to the code that is serving requests."""
+
 
 def encode(message: Mapping[str, Any]) -> bytes:
     return json.dumps(message, default=repr, skipkeys=True).encode() + b"\n"

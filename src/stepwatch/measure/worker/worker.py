@@ -6,17 +6,18 @@ import contextlib
 import os
 import platform
 import resource
-import socket
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import bytecode, entropy, imports, preloading, relay
+from . import bytecode, entropy, imports, preloading
 from .devices import drain_devices
+from .line import Line
 from .observer import Observer
-from .wire import Message, encode, receive
+from .wire import PYTEST_MANIFEST, Escape, Message, Refusal
 
 if TYPE_CHECKING:
     from .subjects import Subject
@@ -28,6 +29,39 @@ class Requests:
     """Each public method is a request."""
 
     subject: Subject
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._interrupted: tuple[float, ...] | None = None  # the usage when the request came
+
+    def _serve(self, can_answer: Callable[[Message], bool]) -> None:
+        while can_answer(request := self._line.request):
+            try:
+                reply = getattr(self, request["do"])(request)
+            except Escape:
+                raise
+            except BaseException as error:
+                reply = _explain(error)
+            self._line.answer(reply)
+
+    def _run_test(self, subject: Any) -> Message:
+        """Requests are served from inside a pytest test. This answers the last of them."""
+        with contextlib.ExitStack() as setting_up:
+            self._interrupted = _usage()
+            setting_up.enter_context(self._observer.watching(self._watches_imports))
+
+            def serve(can_answer: Callable[[Message], bool]) -> None:
+                setting_up.close()
+                self._serve(can_answer)
+                self._interrupted = _usage()  # running the test again is part of the next request
+
+            subject.run(serve)
+        self._interrupted = None
+        return self.finish(self._line.request)
+
+    def _usage_at_request(self) -> tuple[float, ...]:
+        before, self._interrupted = self._interrupted, None
+        return before or _usage()
 
     def enter(self, request: Message) -> Message:
         """Become one side. A forked worker starts as neither."""
@@ -43,8 +77,14 @@ class Requests:
         imports.pin(request["pinned"], request["fallbacks"])
         from .suite import Suite  # asv_runner may exist only now
 
-        bytecode.keep(request["suite"], request["checkout"], request["scratch"])
-        self._suite = Suite(request["suite"])
+        if Path(request["suite"], PYTEST_MANIFEST).is_file():
+            from .pytest_suite import PytestSuite
+
+            bytecode.keep(os.devnull, request["checkout"], request["scratch"])  # they are copies
+            self._suite: Suite | PytestSuite = PytestSuite(request["suite"], request["checkout"])
+        else:
+            bytecode.keep(request["suite"], request["checkout"], request["scratch"])
+            self._suite = Suite(request["suite"])
         self._inherited = preloading.Inherited()
         self._observer = Observer()
         return {}
@@ -63,13 +103,16 @@ class Requests:
         return {"versions": found}
 
     def load(self, request: Message) -> Message:
+        from .pytest_subject import PytestCase, PytestSubject
         from .subjects import make_subject
 
         os.chdir(request["cwd"])
         self._watches_imports, self._sampled = request["watch_imports"], False
         with self._observer.watching(self._watches_imports):
             benchmark = self._suite.load(**request["benchmark"])
-        self.subject = make_subject(request["kind"], benchmark)
+        is_test = isinstance(benchmark, PytestCase)
+        kind = request["kind"]
+        self.subject = PytestSubject(benchmark) if is_test else make_subject(kind, benchmark)
         return {"late_settings": self._observer.report()["late_settings"]}
 
     def preload(self, request: Message) -> Message:
@@ -84,10 +127,13 @@ class Requests:
         return self._observer.report()
 
     def prepare(self, request: Message) -> Message:
+        from .pytest_subject import PytestSubject
         from .subjects import TimingSubject
         from .suite import read_cache
 
-        before = _usage()
+        if isinstance(self.subject, PytestSubject) and not self.subject.is_running:
+            return self._run_test(self.subject)
+        before = self._usage_at_request()
         with self._observer.watching(self._watches_imports):
             read_cache(self.subject.benchmark)
             self.subject.prepare(request["metrics"])
@@ -95,6 +141,8 @@ class Requests:
         sources = self.subject.benchmark._attr_sources
         periods = (getattr(source, "longest_period", None) for source in sources)
         reply["longest_period"] = int(next(filter(None, periods), 0))
+        if isinstance(self.subject, PytestSubject):
+            reply |= self.subject.pace()
         if isinstance(self.subject, TimingSubject):
             benchmark = self.subject.benchmark
             reply["number"] = self.subject.fixed_number()
@@ -104,7 +152,7 @@ class Requests:
         return reply
 
     def set_up_again(self, request: Message) -> Message:
-        before = _usage()
+        before = self._usage_at_request()
         self.subject.set_up_again()  # type: ignore[attr-defined]
         return _set_up_since(before)
 
@@ -112,7 +160,7 @@ class Requests:
         first, self._sampled = not self._sampled, True
         watching = self._observer.watching(self._watches_imports, sampling=True)
         with watching if first else contextlib.nullcontext():
-            before = _usage()
+            before = self._usage_at_request()
             readings = self.subject.sample(request)
             return {"readings": readings, "usage": _usage_since(before)}
 
@@ -131,28 +179,8 @@ class Requests:
 
 
 def main(descriptor: int) -> NoReturn:
-    os.set_inheritable(descriptor, False)
-    channel = socket.socket(fileno=descriptor)
-    requests = Requests()
-    pid = os.getpid()
-    while True:
-        request, descriptors = receive(channel)
-        if request is None:
-            os._exit(0)
-        plan = request.get("relay")
-        for _ in relay.own_turns(descriptors[0], **plan) if plan else [None]:
-            try:
-                reply = getattr(requests, request["do"])(request)
-            except BaseException as error:
-                reply = _explain(error)
-            if os.getpid() != pid:
-                os._exit(0)  # the benchmark forked, and its child must not answer too
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            channel.sendall(encode(reply))
-            if "failure" in reply or "skip" in reply:
-                break
+    Requests(Line(descriptor))._serve(lambda request: True)
+    os._exit(0)
 
 
 def _usage() -> tuple[float, float, float, int]:
@@ -177,6 +205,8 @@ def _set_up_since(before: tuple[float, ...]) -> Message:
 
 
 def _explain(error: BaseException) -> Message:
+    if isinstance(error, Refusal):
+        return error.reply
     # By name, since the error may be that asv_runner cannot be imported.
     names = {kind.__name__ for kind in type(error).__mro__}
     if {"Skipped", "SkipNotImplemented"} & names:
