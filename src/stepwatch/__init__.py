@@ -11,8 +11,8 @@ if TYPE_CHECKING:
         DtypeParity,
         Generation,
         GuardCost,
-        Script,
         Inference,
+        Script,
         SimulatedStep,
         TrainStep,
     )

@@ -116,7 +116,7 @@ def test_an_asv_project_keeps_its_suite_settings_and_comments(tmp_path):
 def test_it_says_which_of_its_files_git_ignores(tmp_path):
     repo = new_project(tmp_path / "project", LIBRARY | {".gitignore": "*.json"})
     assert "Run `git add --force asv.conf.json`" in init(repo, "--yes")
-    assert "Note" not in init(repo, "--yes")
+    assert "git add" not in init(repo, "--yes")
 
 
 def test_it_says_when_the_configuration_measures_another_copy(tmp_path):
@@ -144,7 +144,10 @@ def test_on_a_feature_branch_of_a_worktree_it_finds_the_default_branch(tmp_path)
 
     written = json.loads((tmp_path / "idea/asv.conf.json").read_text())
     assert (written["project"], written["branches"]) == ("kit", ["trunk"])
-    assert written["stepwatch"] == {"start": origin.git("rev-parse", "trunk")}
+    assert written["stepwatch"] == {
+        "start": origin.git("rev-parse", "trunk"),
+        "fail_on_broken": True,
+    }
 
 
 def test_a_repository_with_no_commit_is_told_to_make_one(tmp_path):

@@ -58,7 +58,7 @@ def _sources(root: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
 
 def _trains(file: PurePosixPath, text: bytes) -> bool:
     """By its name alone where the loop lies in another module."""
-    named = re.fullmatch(r"(\w+_)?(pre)?train|finetune", file.stem)
+    named = file.stem in ("train", "pretrain", "finetune")
     return bool(_RUNS.search(text) and (named or _TRAINS.search(text)))
 
 

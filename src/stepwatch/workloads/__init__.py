@@ -6,8 +6,8 @@ from stepwatch.workloads.dtype_parity import DtypeParity
 from stepwatch.workloads.flops import training_flops_per_token, transformers_flops_per_token
 from stepwatch.workloads.generation import Generation
 from stepwatch.workloads.guard_cost import GuardCost
-from stepwatch.workloads.script.workload import Script
 from stepwatch.workloads.inference import Inference
+from stepwatch.workloads.script.workload import Script
 from stepwatch.workloads.simulated_step import SimulatedStep
 from stepwatch.workloads.train_step import TrainStep
 

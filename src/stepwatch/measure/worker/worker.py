@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, preloading
+from .conversation import Conversation
 from .devices import drain_devices
-from .line import Line
 from .observer import Observer
 from .wire import PYTEST_MANIFEST, Escape, Message, Refusal
 
@@ -30,19 +30,19 @@ class Requests:
 
     subject: Subject
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
         self._interrupted: tuple[float, ...] | None = None  # the usage when the request came
 
     def _serve(self, can_answer: Callable[[Message], bool]) -> None:
-        while can_answer(request := self._line.request):
+        while can_answer(request := self._conversation.request):
             try:
                 reply = getattr(self, request["do"])(request)
             except Escape:
                 raise
             except BaseException as error:
                 reply = _explain(error)
-            self._line.answer(reply)
+            self._conversation.answer(reply)
 
     def _run_test(self, subject: Any) -> Message:
         """Requests are served from inside a pytest test. This answers the last of them."""
@@ -57,7 +57,7 @@ class Requests:
 
             subject.run(serve)
         self._interrupted = None
-        return self.finish(self._line.request)
+        return self.finish(self._conversation.request)
 
     def _usage_at_request(self) -> tuple[float, ...]:
         before, self._interrupted = self._interrupted, None
@@ -179,7 +179,7 @@ class Requests:
 
 
 def main(descriptor: int) -> NoReturn:
-    Requests(Line(descriptor))._serve(lambda request: True)
+    Requests(Conversation(descriptor))._serve(lambda request: True)
     os._exit(0)
 
 

@@ -11,7 +11,7 @@ from . import relay
 from .wire import Message, encode, receive
 
 
-class Line:
+class Conversation:
     """A request for several turns counts as one request for each."""
 
     def __init__(self, descriptor: int) -> None:
