@@ -206,7 +206,7 @@ def _set_up_since(before: tuple[float, ...]) -> Message:
 
 def _explain(error: BaseException) -> Message:
     if isinstance(error, Refusal):
-        return error.reply
+        return {"timed_out": False, **error.reply}
     # By name, since the error may be that asv_runner cannot be imported.
     names = {kind.__name__ for kind in type(error).__mro__}
     if {"Skipped", "SkipNotImplemented"} & names:
