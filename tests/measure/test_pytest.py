@@ -9,6 +9,7 @@ import pytest
 import stepwatch
 from stepwatch.config.project import load_config
 from stepwatch.config.pytest_paths import PytestPaths
+from stepwatch.environments.script_suite import ScriptRequest, script_config
 from stepwatch.errors import UserError
 from stepwatch.github.path_filter import gate_edits
 
@@ -167,8 +168,8 @@ def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(re
         name("answer"): "broken",
     }
     assert done.rows[name("answer")]["reason"] == "AssertionError: assert 1 == 2"
-    cause = done.rows[name("work")]["causes"][0]
-    assert (cause["name"], cause["file"]) == ("time.sleep", "kit/__init__.py")
+    for cause in (done.rows[name(test)]["causes"][0] for test in ("work", "once")):
+        assert (cause["name"], cause["file"]) == ("time.sleep", "kit/__init__.py")
     assert "The suite differs" in done.report["notes"][0]
 
     found = repo.find(f"{first}..HEAD", "--bench", "test_work")
@@ -203,6 +204,11 @@ def test_base_falls_back_on_its_own_test_and_the_asv_suite_runs_too(repo):
 def test_what_stops_pytest_itself_is_named(repo, files, entries, message):
     with_tests(repo, {"tests/test_it.py": "def test_it(benchmark): 0", **files}, "tests", *entries)
     assert message in check(repo)["test_it"]["error"]
+
+
+def test_a_script_is_measured_without_them(repo):
+    with_tests(repo, {"train.py": ""})
+    assert script_config(ScriptRequest("train.py"), repo.path).settings.pytest == ()
 
 
 def test_a_path_without_tests_is_an_error(repo):

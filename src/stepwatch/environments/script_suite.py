@@ -56,7 +56,8 @@ def script_config(request: ScriptRequest, place: Path | None) -> Config:
     # The script gets a new interpreter anyway, so a parent with torch loaded would be wasted.
     keys = {"benchmark_dir": str(suite), "launch_method": "spawn"}
     asv = msgspec.structs.replace(config.asv, **keys)
-    return replace(config, document={**config.document, **keys}, asv=asv)
+    alone = msgspec.structs.replace(config.settings, pytest=())
+    return replace(config, document={**config.document, **keys}, asv=asv, settings=alone)
 
 
 def _default_config(here: Path) -> Config:

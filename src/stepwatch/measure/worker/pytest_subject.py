@@ -23,7 +23,7 @@ Serve = Callable[[Callable[[Message], bool]], None]  # answers requests while th
 class PytestCase:
     """Stands where an asv benchmark would. pytest does its set-up and its teardown."""
 
-    setup_cache_key = None
+    func = setup_cache_key = None
     _attr_sources = ()
 
     def __init__(self, with_item: Callable[[Callable[[Any], None]], None]) -> None:
@@ -38,7 +38,7 @@ class PytestSubject(Subject):
 
     def __init__(self, benchmark: PytestCase) -> None:
         super().__init__(benchmark)
-        self.is_running = False
+        self.is_running = self._keeps_set_up = False
         self._finishes = True  # until a call has returned nothing unfinished
 
     def run(self, serve: Serve) -> None:
@@ -58,7 +58,7 @@ class PytestSubject(Subject):
 
     def sample(self, request: Message) -> dict[str, Message]:
         target, count = self._target, request["repeat"]
-        if target.rounds and not request["keeps_set_up"]:
+        if target.rounds and not self._keeps_set_up:
             count = min(count, self._rounds_left)
         try:
             times_s = [self._round(request["number"]) for _ in range(count)]
@@ -67,9 +67,16 @@ class PytestSubject(Subject):
         return {"": reading(statistics.fmean(times_s))}
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
-        self._departed = True
-        args, kwargs = self._target.arguments()
-        return functools.partial(self._target.function, *args, **kwargs)
+        target, self._departed = self._target, True  # a profile leaves out the teardown
+        args, kwargs = target.arguments()
+
+        def call() -> object:
+            began = target.clock()
+            target.result = target.function(*args, **kwargs)
+            target.times_s.append(target.clock() - began)
+            return target.result
+
+        return call
 
     @property
     def _rounds_left(self) -> int:
@@ -125,8 +132,8 @@ class PytestSubject(Subject):
         if request["do"] == "set_up_again":
             answerable, self._wants_fresh = not self._wants_fresh, False
             return answerable
-        used_up = self._target.rounds and self._rounds_left <= 0
-        return not (request["do"] == "sample" and used_up and not request["keeps_set_up"])
+        self._keeps_set_up = request.get("keeps_set_up", self._keeps_set_up)
+        return not self._target.rounds or self._rounds_left > 0 or self._keeps_set_up
 
     def _round(self, number: int) -> float:
         """The time of one call."""
