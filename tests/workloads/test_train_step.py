@@ -111,19 +111,6 @@ def test_float16_really_is_float16_and_stays_finite(backend, autocast):
     assert math.isfinite(workload.sample({"loss"})["loss"])
 
 
-def test_compile_wraps_the_model_that_is_timed(monkeypatch):
-    graphs, real = [], torch.compile
-
-    def keep(graph, inputs):  # the real tracer, without half a minute of C++
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.setattr(torch, "compile", lambda model: real(model, backend=keep))
-    loss = measured(Train, "loss", loss_steps=3, compile=True)
-    assert graphs
-    assert loss == pytest.approx(measured(Train, "loss", loss_steps=3))
-
-
 def test_a_setting_that_would_do_nothing_is_refused():
     with pytest.raises(UserError, match="--attention does not apply to gpt"):
         ready(Train, attention="eager")

@@ -151,7 +151,8 @@ class Cpu(Torch):
 
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
         """Tensor bytes, from the allocator's own events: exact, unlike the resident size."""
-        storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in held}
+        local = [getattr(tensor, "_local_tensor", tensor) for tensor in held]  # of a DTensor
+        storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in local}
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             # A generation makes millions of operator events, and only allocations matter here.

@@ -75,7 +75,14 @@ class TorchTrainer(Trainer):
     def held(self) -> list[Any]:
         states = [s for each in self._optimizers for s in getattr(each, "state", {}).values()]
         moments = [value for state in states for value in state.values() if torch.is_tensor(value)]
-        return [*self.model.parameters(), *self.model.buffers(), *moments]
+        return [*self.model.parameters(), *self.model.buffers(), *moments, *self._buckets()]
+
+    def _buckets(self) -> list[Any]:
+        """Tensors as large as DDP's own, which it does not show. A GPU's allocator counts those."""
+        is_ddp = isinstance(self._wrapped, DistributedDataParallel)
+        if not is_ddp or torch.distributed.get_backend() != "gloo":
+            return []
+        return [each.buffer() for each in self._wrapped.reducer._get_zeros_like_grad_buckets()]
 
     @contextlib.contextmanager
     def _unsynchronized(self) -> Iterator[None]:

@@ -10,6 +10,8 @@ from stepwatch.backends import Absent, Unknown
 from stepwatch.backends.base import Precision
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
+from stepwatch.workloads.compiling.meter import COMPILE_NAMES
+from stepwatch.workloads.ranks.figures import COLLECTIVE_NAMES
 from stepwatch.workloads.dtype_parity import TrainingRun
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.guard_cost import below_the_floor
@@ -30,13 +32,21 @@ def train_row(settings: dict[str, Any]) -> Row:
     if save and settings["backend"] == "mlx":
         raise UserError("--save needs a torch backend. Its checkpoint also loads on mlx.")
     workload = Train(**settings)
-    workload.setup()
+    try:
+        workload.setup()
+        return _train_figures(workload, save)
+    finally:
+        workload.teardown()
+
+
+def _train_figures(workload: Train, save: Path | None) -> Row:
     if save:
         workload.prepare_to_save(save)
+    compiled = workload.sample(COMPILE_NAMES) if workload.compile else {}
     workload.warm_up()
     samples = _samples(workload, ["step_time"])
     step_s = _median(samples, "step_time")
-    tokens_per_step = workload.tokens_per_batch() * workload.accumulation_steps
+    tokens_per_step = workload.tokens_per_batch() * workload.accumulation_steps * workload.world_size
     tokens_per_s = tokens_per_step / step_s
     once = workload.sample(["peak_memory", "parameters"])
     flops, peak = workload.counted_flops_per_token(), workload.peak()
@@ -55,13 +65,23 @@ def train_row(settings: dict[str, Any]) -> Row:
         "parameters": once["parameters"],
         "loss": workload.sample(["loss"])["loss"],
     }
-    if workload.compile:
+    if workload.compile and workload.backend == "mlx":
         row["compile_s"] = max(workload.first_step_s - step_s, 0.0)
+    elif workload.compile:
+        row["compile_s"] = compiled.pop("compile_time")
+        row |= _plain_counts(compiled)
+    if workload.world_size > 1:
+        row |= {"world_size": workload.world_size, "parallel": workload.parallel}
+        row |= _plain_counts(workload.sample(COLLECTIVE_NAMES))
     if not math.isfinite(row["loss"]):
         row["failure"] = f"the seeded loss is {row['loss']}"
     elif save:
         row["checkpoint"] = str(workload.save(save))
     return row
+
+
+def _plain_counts(sample: Row) -> Row:
+    return {name: int(count) for name, count in sample.items()}
 
 
 def simulate_row(settings: dict[str, Any]) -> Row:

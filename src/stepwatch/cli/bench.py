@@ -40,10 +40,16 @@ def train(**flags: Any) -> None:
     \b
     stepwatch bench train
     stepwatch bench train --preset full --backend cuda --dtype bf16 --compile
+    stepwatch bench train --world-size 2 --parallel fsdp
     stepwatch bench train --model distilbert/distilgpt2 --json train.json
     """
     if flags["autocast"] and not flags["dtype"]:
         flags["dtype"] = ["bfloat16"]  # in float32 there would be nothing to cast
+    _require_world_size(flags)
+    if flags["world_size"] and flags["parallel"] is None:
+        flags["parallel"] = "ddp"
+    if (mode := flags.pop("compile_mode")) is not None:
+        flags["compile"] = mode
     _run("train", flags)
 
 
@@ -98,8 +104,7 @@ def simulate(**flags: Any) -> None:
     stepwatch bench simulate --model qwen3 --device-name "NVIDIA H200"
     stepwatch bench simulate --model qwen3 --world-size 64 --parallel fsdp
     """
-    if flags["parallel"] and not flags["world_size"]:
-        raise UserError("--parallel needs the number of ranks. Give --world-size too.")
+    _require_world_size(flags)
     _run("simulate", flags | {"backend": ["cpu"]})
 
 
@@ -112,6 +117,11 @@ def show(files: Annotated[list[Path], typer.Argument(help="Written by --json.")]
     from stepwatch.bench import report, run_file
 
     report.print_runs([run_file.read_run(file) for file in files], sys.stdout)
+
+
+def _require_world_size(flags: dict[str, Any]) -> None:
+    if flags["parallel"] and not flags["world_size"]:
+        raise UserError("--parallel needs the number of ranks. Give --world-size too.")
 
 
 def _read_tolerances(entries: list[str]) -> dict[str, tuple[float, float]] | None:

@@ -130,6 +130,11 @@ class Qwen3Flags:
 class TrainFlags:
     accumulation_steps: _Accumulation
     compile: Annotated[bool | None, Option("--compile", help="Its time is shown apart.")]
+    compile_mode: Annotated[
+        str | None, Option(metavar="NAME", help="Compile in this mode, such as max-autotune.")
+    ]
+    world_size: Annotated[int | None, Option(min=1, help="Train on this many ranks.")]
+    parallel: Annotated[str | None, Option(metavar="NAME", help="ddp (the default) or fsdp.")]
     gradient_checkpointing: _Checkpointing
     forward_backward_only: _NoOptimizer
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the trained model.")]

@@ -38,9 +38,10 @@ class Judge:
         description = metric.cell.description
         timed: Timed | None = None
         if description.is_time or description.is_rate:
-            timed = "apart" if self._jobs[metric].strategy.one_at_a_time else "in turns"
+            apart = self._jobs[metric].strategy.one_at_a_time or description.costly
+            timed = "apart" if apart else "in turns"
         limits = (rule.threshold, rule.tolerance)
-        return Criteria(rule.better, *limits, description.deterministic, timed)
+        return Criteria(rule.better, *limits, description.deterministic, timed, description.costly)
 
     def judgement(self, metric: MeasuredMetric) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.

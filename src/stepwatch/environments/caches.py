@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from stepwatch.workloads.compiling.tuning import share_tuning
+
 _COMPILERS = ("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 # Unless these are set, one keeps its cache beside the source, and the other keeps none.
 _COMPILERS_IF_SET = ("NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
@@ -24,6 +26,12 @@ def compile_caches(folder: Path, variables: Mapping[str, str]) -> dict[str, str]
     names = (*_COMPILERS, *(name for name in _COMPILERS_IF_SET if name in variables))
     own = {name: str(folder / name.lower()) for name in names}
     return own | {"TORCHINDUCTOR_CACHE_DIR": str(folder)}
+
+
+def share_autotuning(base: Mapping[str, str], head: Mapping[str, str]) -> None:
+    """Takes each side's variables. Their graphs and kernels stay apart."""
+    if all(folders := [side.get("TORCHINDUCTOR_CACHE_DIR", "") for side in (base, head)]):
+        share_tuning(*map(Path, folders))
 
 
 def remove_stale_locks(variables: Mapping[str, str]) -> None:

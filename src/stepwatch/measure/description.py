@@ -58,6 +58,11 @@ class Description:
         return self.entry.get("percentile") if self.kind == "workload" else None
 
     @property
+    def costly(self) -> bool:
+        """Whether each value takes work that later pairs are spared, as a cold compilation does."""
+        return bool(self.entry.get("costly"))
+
+    @property
     def is_rate(self) -> bool:
         """Whether it is a workload's amount of work, divided by a time."""
         return self.kind == "workload" and (self.unit.endswith("/s") or self.unit == "of peak")

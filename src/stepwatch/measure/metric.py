@@ -9,6 +9,7 @@ import numpy as np
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.outcomes import Completed
 from stepwatch.measure.pace import Pace
+from stepwatch.measure.replies import Site
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.measure.stall_search import StallSearch
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pair, summarize_turns
@@ -27,6 +28,7 @@ class MeasuredMetric:
     pairs: list[Pair] = field(default_factory=list)
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)
+    sites: dict[str, tuple[Site, ...]] = field(default_factory=dict)
     new: bool = False  # base has a suite of its own, without this benchmark
     _stalls: StallSearch = field(default_factory=StallSearch)
     _timings: list[tuple[Floats, Pair]] = field(default_factory=list)  # each with its trimmed pair
@@ -65,6 +67,7 @@ class MeasuredMetric:
                 self.problems.setdefault(label, problem)
             else:
                 series[label] = [r.value for r in readings if r.value is not None]
+                self.sites[label] = readings[-1].sites
         if percentile := self.cell.description.percentile:
             series = {k: [float(np.percentile(own, percentile))] for k, own in series.items()}
         if len(series) < 2:
@@ -93,6 +96,8 @@ class MeasuredMetric:
     def _power(self) -> int:
         """What turns a reading into a time: 1, −1 for a rate, and 0 where nothing does."""
         description = self.cell.description
+        if description.costly:  # it is the same in each of a pair's samples
+            return 0
         return 1 if description.is_time else -1 if description.is_rate else 0
 
     def _append(self, pair: Pair) -> None:

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
+from stepwatch.environments.caches import share_autotuning
 from stepwatch.measure import blind_spots
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
@@ -57,6 +58,8 @@ class PairRun:
         self._evidence = blind_spots.Evidence()
 
     def run(self, sides: Sequence[Side]) -> PairOutcome:
+        if len(sides) == 2:
+            share_autotuning(*(s.variables for s in sorted(sides, key=lambda s: s.label != BASE)))
         sides = self._rng.sample(sides, len(sides))
         if not self._job.pairs:  # base then shows how long a step may take before it is a hang
             sides.sort(key=lambda side: side.label != BASE)

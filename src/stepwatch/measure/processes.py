@@ -16,6 +16,7 @@ import msgspec
 
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.errors import UserError
+from stepwatch.measure.last_words import LastWords
 from stepwatch.measure.patience import Patience
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
@@ -80,6 +81,7 @@ class WorkerProcess:
         self._request = ""
         self._parent = parent
         self._tail = b""
+        self._last_words = LastWords()
         self._received = bytearray()
         self._exit_code: int | None = None
         self._channel, theirs = socket.socketpair()
@@ -164,12 +166,14 @@ class WorkerProcess:
                 if peer:
                     peer._raise_if_dead()
             if now - start > timeout_s:
-                reason = f"timed out after {timeout_s:g} s"
-                raise SideError(self.side, Problem(reason, self._printed(), timed_out=True))
+                output = self._printed()
+                reason = self._last_words.on_timeout(f"timed out after {timeout_s:g} s")
+                raise SideError(self.side, Problem(reason, output, timed_out=True))
             if self.patience:
                 self.patience.check(self._request, now - start)
         if self.patience:
             self.patience.note(self._request, time.monotonic() - start)
+        self._last_words.answered()
         line, _, self._received = self._received.partition(b"\n")
         return bytes(line)
 
@@ -191,11 +195,14 @@ class WorkerProcess:
             reason = f"crashed: {signal.strsignal(-code)} (signal {-code})"
         else:
             reason = f"exited with status {code} before it gave a value"
-        raise SideError(self.side, Problem(reason, self._printed(), killed=code < 0))
+        output = self._printed()
+        reason = self._last_words.on_death(reason, code)
+        raise SideError(self.side, Problem(reason, output, killed=code < 0))
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             if chunk := os.read(self._output, 1 << 16):
+                self._last_words.hear(chunk)
                 self._tail = (self._tail + chunk)[-_OUTPUT_KEPT_BYTES:]
             elif self._output in self._selector.get_map():
                 self._selector.unregister(self._output)

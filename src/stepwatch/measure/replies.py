@@ -29,12 +29,21 @@ class Discovered(msgspec.Struct, frozen=True):
     libraries: list[str]
 
 
+class Site(msgspec.Struct, frozen=True, array_like=True):
+    """Where some of a count comes from, such as a graph break."""
+
+    what: str
+    stack: tuple[tuple[str, int], ...]  # files and lines, outermost first
+    count: int
+
+
 class Reading(msgspec.Struct, frozen=True):
     """One metric in one sample: a value, or why there is none."""
 
     value: float | None = None
     skip: str | None = None
     failure: str | None = None
+    sites: tuple[Site, ...] = ()
 
     @property
     def problem(self) -> Problem | None:

@@ -104,7 +104,8 @@ class Worker:
 
     def leaves_room_for_twin(self) -> bool:
         with contextlib.suppress(psutil.Error):
-            used = psutil.Process(self._process.pid).memory_info().rss
+            process = psutil.Process(self._process.pid)
+            used = sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
             return used <= psutil.virtual_memory().available
         return True
 

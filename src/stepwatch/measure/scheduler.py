@@ -141,5 +141,6 @@ class Scheduler:
 def _alongside(job: Job, metrics: Sequence[MeasuredMetric]) -> Sequence[MeasuredMetric]:
     """A workload takes extra steps for some metrics, so leaving one out would move the stalls."""
     if any(metric.stalls.share and not metric.stalls.counts_stalls for metric in metrics):
-        return [metric for metric in job.metrics if metric in metrics or not metric.problems]
+        free = [m for m in job.metrics if not m.problems and not m.cell.description.costly]
+        return [metric for metric in job.metrics if metric in metrics or metric in free]
     return metrics

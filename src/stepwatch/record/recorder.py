@@ -140,6 +140,8 @@ class Recorder:
         }
 
     def _need(self, metric: MeasuredMetric) -> float:
+        if metric.cell.description.costly:  # it gets the two pairs that every metric does
+            return 0.0
         settings = self._session.config.settings
         rule = settings.rule_for(metric.name, metric.cell.description.entry)
         return need_for_precision(metric.pairs, settings.precision, rule.tolerance)
@@ -150,6 +152,8 @@ class Recorder:
         return not metric.pairs or (len(metric.pairs) < fewest_pairs and bool(self._need(metric)))
 
     def _is_vague(self, metric: MeasuredMetric, row: AnchorRow) -> bool:
+        if metric.cell.description.costly:
+            return False
         if not (self._anchors and row.log_error and row.commit_value) or metric.source:
             return False
         settings = self._session.config.settings

@@ -31,6 +31,7 @@ class Metric:
     derived_from: str | None = None  # the metric that this one restates; it then never gates
     deterministic: bool = False  # seeded or counted, so it repeats exactly
     percentile: int | None = None  # it is this percentile of the samples, and not their middle
+    costly: bool = False  # a process gives one value, and it is worth repeating only if it moved
 
 
 class _NotOffered:
@@ -132,17 +133,23 @@ class Workload(ABC):
     @property
     def timeout(self) -> float:
         """asv has one time-out for all cells, so it is that of the preset that will run."""
-        return float(self.presets.get(self._selected_preset(), {}).get("timeout", 120))
+        return float(self.presets.get(self._selected_preset(), {}).get("timeout", self._default_timeout_s()))
+
+    def _default_timeout_s(self) -> float:
+        return 120.0
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         return True
 
     @classmethod
+    def _may_vary(cls, name: str) -> bool:
+        return any(name in names for names in (cls.param_names, *cls.presets.values()))
+
+    @classmethod
     def _may_set(cls, name: str) -> bool:
         """Whether the setting is on, or may be in some cell."""
-        varied = any(name in names for names in (cls.param_names, *cls.presets.values()))
-        return varied or bool(getattr(cls, name))
+        return cls._may_vary(name) or bool(getattr(cls, name))
 
     @classmethod
     def _users_own(cls, name: str) -> bool:
@@ -210,7 +217,7 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
     def track(self: Workload, *params: Any) -> Any:
         self._once("warm", lambda: self._warm_up_for({metric.name}))
         values = []
-        for _ in range(1 if metric.deterministic else self.iterations):
+        for _ in range(1 if metric.deterministic or metric.costly else self.iterations):
             value = self._sample_for_asv({metric.name})[metric.name]
             if isinstance(value, Unknown):
                 print(f"{metric.name} is unknown: {value.reason}")
@@ -233,6 +240,7 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
         "derived_from": metric.derived_from and f"track_{metric.derived_from}",
         "deterministic": metric.deterministic or None,
         "percentile": metric.percentile,
+        "costly": metric.costly or None,
         "version": version,
     }
     vars(track).update({name: value for name, value in attributes.items() if value is not None})

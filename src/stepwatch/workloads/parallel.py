@@ -1,19 +1,40 @@
-"""The settings of a training step that runs on several ranks."""
+"""A training step that runs on several ranks."""
 
 import collections
-from typing import Any
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from stepwatch.backends import open_backend
 from stepwatch.errors import UserError
+from stepwatch.workloads.base import Workload
+from stepwatch.workloads.ranks import rendezvous
+from stepwatch.workloads.ranks.group import RankGroup
+
+T = TypeVar("T")
 
 
-class Parallel:
+class Parallel(Workload):
+    """`world_size` alone starts nothing: a user's class may have had a setting of that name."""
+
     world_size = 1
-    parallel = "ddp"  # or "fsdp"
+    parallel: str | None = None  # "ddp" or "fsdp"
+    ranks_per_batch = 1  # above 1 where `parallelize` splits the model and not the data
+
+    _group: RankGroup | None = None  # on rank 0
+    _rank, _rank_count = 0, 1
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in ("world_size", "parallel"):  # ours must not hide those of a later mixin
+            later = [vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)][1:]
+            if later and not cls._users_own(name) and isinstance(later[0], int | str):
+                setattr(cls, name, later[0])
 
     def parallelize(self, model: Any) -> Any:
         """The model as one rank holds it. It is called once the process group exists."""
         device = next(model.parameters()).device
-        if self.parallel == "ddp":
+        if self.parallel != "fsdp":
             from torch.nn.parallel import DistributedDataParallel
 
             return DistributedDataParallel(model)
@@ -25,14 +46,72 @@ class Parallel:
             fully_shard(block, mesh=mesh)
         return fully_shard(model, mesh=mesh)
 
+    def teardown(self, *params: Any) -> None:
+        super().teardown(*params)
+        self._leave_ranks()
+
+    def _names_a_scheme(self) -> bool:
+        return isinstance(self.parallel, str) or self._users_own("parallelize")
+
     def _check_ranks(self) -> None:
         if type(self.world_size) is not int or self.world_size < 1:
             raise UserError(f"world_size must be a whole number above 0, not {self.world_size!r}.")
-        if self.parallel not in ("ddp", "fsdp"):
+        if self.parallel not in (None, "ddp", "fsdp") and not self._users_own("parallelize"):
             raise UserError(
                 f'parallel cannot be {self.parallel!r}. Use "ddp" or "fsdp", or define '
                 "parallelize(model)."
             )
+        sharing = self.ranks_per_batch
+        divides = type(sharing) is int and sharing > 0 and not self.world_size % sharing
+        if self.world_size > 1 and not divides:
+            raise UserError(f"ranks_per_batch must divide world_size, and {sharing!r} does not.")
+
+    def _build_on_each_rank(self, build_here: Callable[[], None]) -> None:
+        """The other ranks run the whole of `build`, which a user's class may have added to."""
+        if not self._rank:
+            self._leave_ranks()
+        if self._rank or not self._names_a_scheme() or self.world_size == 1:
+            build_here()
+            return
+        self._check_ranks()
+        rendezvous.require_devices(self.runtime.name, self.world_size)
+        self._discard()
+        self._group = RankGroup(self, self.world_size, self.runtime.name, float(self.timeout))
+        self._on_each_rank(self._join_ranks)
+        self._group.call("build", (), build_here)
+
+    def _on_each_rank(self, method: Callable[..., T], *arguments: Any) -> list[T]:
+        """Its results, by rank. Inside such a call, every rank is already in step."""
+        if self._group is None or self._group.in_call:
+            return [method(*arguments)]
+        return self._group.call(method.__name__, arguments, lambda: method(*arguments))
+
+    def _join_ranks(self) -> None:
+        self._rank, self._rank_count = int(os.environ["RANK"]), self.world_size
+        self.runtime = open_backend(self.backend)
+        self._threads_before = self.runtime.threads()
+        self.runtime.threads(self.threads or int(os.environ["OMP_NUM_THREADS"].partition(",")[0]))
+        rendezvous.join(self.runtime.name)
+        self.runtime.seed(self.seed)
+
+    def _leave_ranks(self) -> None:
+        if self._rank:
+            rendezvous.leave(in_good_order=True)
+        elif group := vars(self).pop("_group", None):
+            group.close()
+            self.runtime.threads(vars(self).pop("_threads_before", None))
+            self._rank_count = 1
+
+    def _line_up(self) -> None:
+        """So that a step's time holds no wait for a rank that was still making its batch."""
+        if self._rank_count > 1:
+            import torch.distributed
+
+            torch.distributed.barrier()
+
+    def _data_share(self) -> tuple[int, int]:
+        """Which of how many streams of batches this rank takes."""
+        return self._rank // self.ranks_per_batch, max(self._rank_count // self.ranks_per_batch, 1)
 
 
 def _blocks(model: Any) -> list[Any]:

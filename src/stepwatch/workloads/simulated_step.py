@@ -10,7 +10,6 @@ from stepwatch.backends.cards import Card, find_card
 from stepwatch.backends.peaks import listed_peak_flops_per_s
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
-from stepwatch.workloads.parallel import Parallel
 from stepwatch.workloads.train_step import TrainStep
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ _NEEDS = {
 }
 
 
-class SimulatedStep(TrainStep, Parallel):
+class SimulatedStep(TrainStep):
     """`class Full(SimulatedStep, Train)` counts the step that your `Train` times."""
 
     metrics = (
@@ -125,6 +124,13 @@ class SimulatedStep(TrainStep, Parallel):
         parallelize = self.parallelize if self.world_size > 1 else None
         options |= {"compile": False, "parallelize": parallelize}
         return super()._train(model, **options)
+
+    def _names_a_scheme(self) -> bool:
+        """The other ranks are the simulator's fakes, so none is started."""
+        return False
+
+    def _compiles(self) -> bool:
+        return False
 
     def _skip_reason_on_cuda(self) -> str | None:
         """A timed parent may skip its full size on a CPU."""

@@ -9,6 +9,12 @@ from stepwatch.backends import Unknown
 from stepwatch.backends.base import Laps, Peak
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Metric, Sample
+from stepwatch.workloads.compiling.causal import keep_causal_attention
+from stepwatch.workloads.compiling.meter import COMPILE_METRICS
+from stepwatch.workloads.compiling.mixin import Compiling
+from stepwatch.workloads.parallel import Parallel
+from stepwatch.workloads.ranks.figures import (
+    COLLECTIVE_METRICS, COLLECTIVE_NAMES, collective_figures, of_the_job)
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 from stepwatch.workloads.training import Training
@@ -17,14 +23,16 @@ _PARTS = ("forward", "backward", "optimizer")
 _LOSSES_AVERAGED = 5
 _STEPS_FOR_A_PEAK = 4
 _STEPS_IN_A_WINDOW = 2
+_STEPS_TO_SETTLE = 2  # in its second step, DDP sends the order of its buckets
 _PART_TIMES = tuple(Metric(f"{part}_time", "seconds", derived_from="step_time") for part in _PARTS)
+_PART_NAMES = tuple(metric.name for metric in _PART_TIMES)
 _RATES = {
     unit: Metric(f"{unit}_per_s", f"{unit}/s", better="higher", derived_from="step_time")
     for unit in ("tokens", "samples")
 }
 
 
-class TrainStep(Training):
+class TrainStep(Training, Compiling, Parallel):
     """Define `make_model`, and either `vocab_size` or your own `make_batch` and `loss`."""
 
     metrics = (
@@ -36,6 +44,8 @@ class TrainStep(Training):
         MEMORY_GROWTH,
         Metric("parameters", "parameters", deterministic=True),
         Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
+        *COMPILE_METRICS,
+        *COLLECTIVE_METRICS,
     )
 
     accumulation_steps = 1
@@ -72,35 +82,24 @@ class TrainStep(Training):
             raise UserError(
                 f'throughput_unit cannot be {self.throughput_unit!r}. Use "tokens" or "samples".'
             )
-        self._apply_precision()
-        self._start_afresh()
+        self._build_on_each_rank(self._build_here)
 
     def warm_up(self) -> None:
-        # The first step compiles and allocates the optimizer's state, so it is never a sample.
-        self.first_step_s = self._step()[0]
-        for _ in range(self.warmup_steps - 1):
-            self._step()
+        self._on_each_rank(self._warm_up_here)
 
     def sample(self, wanted: Collection[str]) -> Sample:
-        costly = {
-            "loss": self._seeded_loss,
-            "peak_memory": self._peak_memory,
-            "memory_growth": self._memory_growth,
-            "parameters": lambda: self.runtime.parameter_count(self._trainer.model),
-        }
-        sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
-        if wanted and set(wanted) <= set(costly):
+        sample = of_the_job(self._on_each_rank(self._sample_here, frozenset(wanted)), _PART_NAMES)
+        if "step_time" not in sample:
             return sample
-        step_s, laps, loss = self._step()
+        figures: dict[str, Any] = sample
+        step_s, loss = figures["step_time"], figures.pop("step_loss")
         if not math.isfinite(loss):
             # Arithmetic on NaN runs at another speed, so this is no time for a training step.
             raise FloatingPointError(f"the loss is {loss} at step {self._steps_taken}")
         rate = self._units_per_step() / step_s
         uncounted = Unknown(f"this cell counts {self.throughput_unit}")
         sample |= {metric.name: uncounted for metric in _RATES.values()}
-        sample |= {"step_time": step_s, f"{self.throughput_unit}_per_s": rate}
-        undivided = Unknown("run_training_step is timed as a whole")
-        sample |= {f"{part}_time": laps.parts_s.get(part, undivided) for part in _PARTS}
+        sample[f"{self.throughput_unit}_per_s"] = rate
         if self.forward_backward_only:
             sample["optimizer_time"] = Unknown("only forward and backward were run")
         if "mfu" in wanted:
@@ -117,23 +116,73 @@ class TrainStep(Training):
         return self._once("flops", lambda: count(self._trainer.model))
 
     def dtype_in_use(self) -> str:
-        return self._once("dtype", self._find_dtype)
+        return self._once("dtype", lambda: self._on_each_rank(self._find_dtype)[0])
 
     def peak(self) -> Peak:
-        """What MFU is relative to."""
+        """What MFU is relative to, for all ranks together."""
         return self._once("peak", self._find_peak)
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
+        if any(metric is each for each in COLLECTIVE_METRICS):
+            return cls._may_vary("world_size") or (type(cls.world_size) is int and cls.world_size > 1)
         if any(metric is part for part in _PART_TIMES):
             return not cls._users_own("run_training_step")
-        varied = any("throughput_unit" in each for each in (cls.param_names, *cls.presets.values()))
-        units = list(_RATES) if varied else [cls.throughput_unit]
+        units = list(_RATES) if cls._may_vary("throughput_unit") else [cls.throughput_unit]
         if any(metric is rate for rate in _RATES.values()):
             return metric.name.removesuffix("_per_s") in units
         counters = {"tokens": cls.flops_per_token, "samples": cls.flops_per_sample}
         defined = (unit for unit in counters if counters[unit].__module__ != __name__)
-        return metric.name != "mfu" or any(unit in units for unit in defined)
+        if metric.name == "mfu":
+            return any(unit in units for unit in defined)
+        return super()._offers(metric)
+
+    def _build_here(self) -> None:
+        self._apply_precision()
+        self._watch_compiling()
+        self._start_afresh()
+
+    def _warm_up_here(self) -> None:
+        # The first step compiles and allocates the optimizer's state, so it is never a sample.
+        self.first_step_s = self._step()[0]
+        for _ in range(self.warmup_steps - 1):
+            self._step()
+
+    def _sample_here(self, wanted: frozenset[str]) -> Sample:
+        """This rank's figures."""
+        costly = {
+            "loss": self._seeded_loss,
+            "peak_memory": self._peak_memory,
+            "memory_growth": self._memory_growth,
+            "parameters": lambda: self.runtime.parameter_count(self._trainer.model),
+        }
+        sample = self._compile_figures(wanted, self._step, self._start_afresh)
+        sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
+        if wanted & COLLECTIVE_NAMES:
+            sample |= self._once("collectives", self._count_collectives)
+        if wanted and wanted <= set(sample):
+            return sample
+        step_s, laps, loss = self._step()
+        undivided = Unknown("run_training_step is timed as a whole")
+        sample |= {f"{part}_time": laps.parts_s.get(part, undivided) for part in _PARTS}
+        return sample | {"step_time": step_s, "step_loss": loss}
+
+    def _count_collectives(self) -> Sample:
+        if self._rank_count == 1:
+            unused = f'world_size is {self.world_size}, but nothing sets parallel = "ddp" or "fsdp"'
+            reason = "it runs on one rank" + f": {unused}" * (self.world_size != 1)
+            return dict.fromkeys(COLLECTIVE_NAMES, Unknown(reason))
+        from stepwatch.counting import recording_collectives
+
+        while self._steps_taken < _STEPS_TO_SETTLE:
+            self._step()
+        seen = []
+        for _ in range(getattr(self, "longest_period", 0) or 1):
+            batches = self._next_batches()
+            with recording_collectives() as in_this_step:
+                self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
+            seen += in_this_step
+        return collective_figures(seen)
 
     def _forced_tf32(self) -> bool | None:
         """Unless the suite says, a commit that turns TF32 on or off has to show."""
@@ -142,7 +191,7 @@ class TrainStep(Training):
     def _units_per_step(self) -> int:
         in_tokens = self.throughput_unit == "tokens"
         per_batch = self.tokens_per_batch() if in_tokens else self.samples_per_batch()
-        return per_batch * self.accumulation_steps
+        return per_batch * self.accumulation_steps * self._data_share()[1]
 
     def _find_dtype(self) -> str:
         if self._users_own("run_training_step"):  # `loss` may not suit its batches
@@ -153,19 +202,29 @@ class TrainStep(Training):
     def _find_peak(self) -> Peak:
         dtype = self.dtype_in_use()
         self._apply_precision()  # a step may have chosen TF32
-        return self.runtime.peak(dtype, self.precision.tf32)
+        one = self.runtime.peak(dtype, self.precision.tf32)
+        return Peak(one.flops_per_s * self._rank_count, one.measured)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
+        self._on_each_rank(self._begin_with, frozenset(wanted))
+        self.warm_up()
+
+    def _begin_with(self, wanted: frozenset[str]) -> None:
+        self._go_cold_for(wanted, self._start_afresh)
         if "loss" in wanted:  # first, so that the model that was just built can serve
             self._once("loss", self._seeded_loss)
-        self.warm_up()
+        self._compile_figures(wanted, self._step, self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._discard()  # first, because two models may not fit
         self.runtime.release()
         self.runtime.seed(self.seed)
+        model = self.make_model()
+        if self.compile and not any(map(self._users_own, ("loss", "run_training_step"))):
+            keep_causal_attention(model)
         self._trainer = self._train(
-            self.make_model(),
+            model,
+            parallelize=self.parallelize if self._rank_count > 1 else None,
             update=not self.forward_backward_only,
             compile=self.compile,
             run_step=self.run_training_step if self._users_own("run_training_step") else None,
@@ -176,19 +235,26 @@ class TrainStep(Training):
         vars(self).pop("_trainer", None)
 
     def _next_batches(self) -> list[Any]:
-        first = self._steps_taken * self.accumulation_steps
+        """Together, the ranks take those that one rank would take by accumulating."""
+        share, shares = self._data_share()
+        first = (self._steps_taken * shares + share) * self.accumulation_steps
         self._steps_taken += 1
         return [self._batch(first + offset) for offset in range(self.accumulation_steps)]
 
     def _step(self) -> tuple[float, Laps, float]:
         batches = self._next_batches()
+        self._line_up()
         laps = self.runtime.laps()
         loss = self._trainer.step(batches, laps)
-        return laps.stop(loss), laps, float(loss)
+        step_s = laps.stop(loss)
+        self._note_step()
+        return step_s, laps, float(loss)
 
     def _seeded_loss(self) -> float:
         # Other kernels would mean compiling again, and judging a graph that nobody runs.
-        return self._train_afresh() if self.compile else self.runtime.repeatably(self._train_afresh)
+        if self._compiles():
+            return self._train_afresh()
+        return self.runtime.repeatably(self._train_afresh)
 
     def _train_afresh(self) -> float:
         """Trains a fresh model, which is then warm and takes over the timed steps."""

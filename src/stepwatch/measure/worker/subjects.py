@@ -169,6 +169,8 @@ def reading(value: Any) -> Message:
     number = float(value.detach() if hasattr(value, "detach") else value)
     if not math.isfinite(number):
         return {"failure": f"gave a value that is not finite: {number}".replace("nan", "NaN")}
+    if sites := getattr(value, "sites", None):  # a workload's `Counted`
+        return {"value": number, "sites": [[*site, count] for site, count in sites.items()]}
     return {"value": number}
 
 

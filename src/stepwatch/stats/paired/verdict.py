@@ -46,6 +46,7 @@ class Criteria:
     tolerance: float = 0.0
     deterministic: bool = False
     timed: Timed | None = None  # how its sides were run, if it is known to be a time
+    costly: bool = False  # only a change that seems to matter is worth another pair
 
 
 class Margin(NamedTuple):
@@ -123,6 +124,8 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
     def within(limit: float, confidence: float) -> bool:
         return max(map(abs, estimate.bounds(confidence))) <= limit * (1 + _ROUNDING)
 
+    if not matters and criteria.costly:
+        return Judgement(Verdict.UNCHANGED, estimate, margin, settled=True)
     if not matters and within(margin, 0.95) and (estimate.constant or estimate.pairs >= 3):
         # The interval of a few pairs can fit by luck, and hide a clear regression.
         settled = estimate.constant or (estimate.pairs >= 4 and within(_CLEARLY * margin, 0.99))

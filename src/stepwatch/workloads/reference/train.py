@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwatch.backends import Absent, Unknown
+from stepwatch.errors import UserError
 from stepwatch.workloads.flops import transformers_flops_per_token
 from stepwatch.workloads.reference.checkpoints import new_checkpoint
 from stepwatch.workloads.reference.models import SHAPES, LanguageModel, with_shapes
@@ -50,6 +51,7 @@ class Train(LanguageModel, TrainStep):
         preset = Train.presets["full"] | Train.presets["qwen3/full"]
         sizes = (*SHAPES["qwen3/full"], "batch_size", "sequence_length")
         saving = self.gradient_checkpointing or self.compile or self.forward_backward_only
+        saving = saving or (self.world_size > 1 and self.parallel == "fsdp")
         built_in = self.model == "qwen3" and not self.checkpoint
         return built_in and not saving and all(getattr(self, n) == preset[n] for n in sizes)
 
@@ -73,6 +75,8 @@ class Train(LanguageModel, TrainStep):
 
     def prepare_to_save(self, folder: Path) -> None:
         """Refuse a folder now, and not once the measurement would be lost with it."""
+        if self.world_size > 1 and self.parallel == "fsdp":
+            raise UserError("--save needs the whole model on one rank. Use --parallel ddp.")
         new_checkpoint(folder, self.loss_steps, self._trainer.model)
 
     def save(self, folder: Path) -> Path:

@@ -1,0 +1,66 @@
+"""An empty cache for a compilation that is timed. Later processes get what it has built."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from stepwatch.workloads.compiling.tuning import GRAPH_CACHES, adopt_tuning
+
+_INDUCTOR, _TRITON = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
+
+
+class ColdCache:
+    def __init__(self) -> None:
+        from torch._inductor import cpu_vec_isa, utils
+        from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+        self._kept = Path(cache_dir())
+        self._fresh = Path(tempfile.mkdtemp(prefix="cold-", dir=self._kept))
+        self._in_force = contextlib.ExitStack()
+        self._in_force.callback(_set, {name: os.environ.get(name) for name in (_INDUCTOR, _TRITON)})
+        _set({_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")})
+        utils.clear_caches()
+        probe = cpu_vec_isa.VecISA.check_build
+
+        def probe_from_the_kept_cache(*arguments: Any) -> bool:
+            _set({_INDUCTOR: str(self._kept)})
+            try:
+                return probe(*arguments)
+            finally:
+                _set({_INDUCTOR: str(self._fresh)})
+
+        patch = mock.patch.object(cpu_vec_isa.VecISA, "check_build", probe_from_the_kept_cache)
+        self._in_force.enter_context(patch)
+
+    def hand_on(self) -> None:
+        """Go back to the usual cache, and add to it what was compiled."""
+        self._in_force.close()
+        outdated = adopt_tuning(self._kept, self._fresh)
+        adopt_tuning(self._fresh, self._kept)
+        # Triton's files name their own folder. A cached graph brings them along by itself.
+        left_out = {"locks", "triton", *(GRAPH_CACHES if outdated else ())}
+        for path in self._fresh.rglob("*"):
+            place = path.relative_to(self._fresh)
+            if path.is_file() and place.parts[0] not in left_out:
+                (self._kept / place).parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(OSError):  # it is there already, or links are refused
+                    (self._kept / place).hardlink_to(path)
+
+    def close(self) -> None:
+        from torch._inductor import utils
+
+        self._in_force.close()
+        utils.clear_caches()
+        shutil.rmtree(self._fresh, ignore_errors=True)
+
+
+def _set(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

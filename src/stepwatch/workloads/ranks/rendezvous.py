@@ -1,0 +1,95 @@
+"""How ranks find each other: torchrun's variables, and a store on a port that nobody else has."""
+
+import os
+import socket
+import sys
+from typing import Any
+
+from stepwatch.backends import Absent
+
+_HOST = "127.0.0.1"
+_MOST_RANKS_A_CORE = 2
+
+
+class Rendezvous:
+    """The port is bound from the start, so two comparisons can never choose the same one."""
+
+    def __init__(self, world_size: int) -> None:
+        self.world_size = world_size
+        self._listener = socket.create_server((_HOST, 0), backlog=max(world_size, 128))
+        self._port = self._listener.getsockname()[1]
+        self._store: Any = None
+
+    def variables(self, rank: int) -> dict[str, str]:
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        defaults = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+        defaults["OMP_NUM_THREADS"] = "1"  # as torchrun does
+        # The flight recorder keeps each collective, which would read as a leak.
+        defaults["TORCH_FR_BUFFER_SIZE"] = "0"
+        place = dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), rank) | {"GROUP_RANK": 0}
+        sizes = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE")
+        place |= dict.fromkeys(sizes, self.world_size) | {"GROUP_WORLD_SIZE": 1}
+        return (
+            {name: os.environ.get(name, value) for name, value in defaults.items()}
+            | {name: str(value) for name, value in place.items()}
+            | {"MASTER_ADDR": _HOST, "MASTER_PORT": str(self._port)}
+            | {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RESTART_COUNT": "0"}
+            | {"TORCHELASTIC_RUN_ID": f"stepwatch-{self._port}"}
+        )
+
+    def serve(self) -> None:
+        """This starts a thread, so fork first."""
+        from torch.distributed import TCPStore
+
+        self._store = TCPStore(
+            _HOST,
+            self._port,
+            is_master=True,
+            wait_for_workers=False,
+            master_listen_fd=self._listener.detach(),
+        )
+
+    def close(self) -> None:
+        self._listener.close()
+        self._store = None
+
+
+def require_devices(backend: str, world_size: int) -> None:
+    """Raises `Absent` where this machine cannot hold that many ranks."""
+    if backend not in ("cpu", "cuda"):
+        raise Absent(f'{backend} has no collectives. Set backend = "cpu" to run ranks here')
+    import torch
+
+    if not torch.distributed.is_available():
+        raise Absent(f"torch {torch.__version__} was built without torch.distributed")
+    if backend == "cuda":
+        if (count := torch.cuda.device_count()) < world_size:
+            raise Absent(f"{world_size} ranks need {world_size} GPUs, and torch sees {count}")
+        return
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if world_size > _MOST_RANKS_A_CORE * cores:
+        needed = -(-world_size // _MOST_RANKS_A_CORE)
+        raise Absent(f"{world_size} ranks need at least {needed} cores, and there are {cores}")
+
+
+def join(backend: str) -> None:
+    """As a script for torchrun begins."""
+    import torch
+
+    if backend == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+        torch.distributed.init_process_group("nccl", device_id=device)
+    else:
+        torch.distributed.init_process_group("gloo")
+
+
+def leave(in_good_order: bool) -> None:
+    import torch.distributed as dist
+
+    if not dist.is_initialized():
+        return
+    if not in_good_order and dist.get_backend() == "nccl":  # it would wait for the dead
+        dist.distributed_c10d._abort_process_group()
+    else:
+        dist.destroy_process_group()

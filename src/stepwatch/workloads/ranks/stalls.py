@@ -1,0 +1,142 @@
+"""Finds the rank that the others are waiting for, and says so on standard error.
+
+It stops nothing, since only the caller's time-out knows how long is too long. `compare` puts the
+last of these lines into its reason; see `measure/last_words.py`.
+"""
+
+import contextlib
+import re
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple
+
+_ANSWER_S = 1.0
+_OURS = str(Path(__file__).parents[2])
+_LIBRARY = re.compile(r"-packages/|/lib/python3|^<")
+
+
+class Position(NamedTuple):
+    collectives: int  # that it has begun
+    line: str  # the innermost one of the user's
+    innermost: str
+    waits_for_us: bool  # it has done what was asked
+
+
+def say(text: str) -> None:
+    print(f"[stepwatch] {text}", file=sys.stderr, flush=True)
+
+
+def how_it_ended(exit_code: int) -> str:
+    if exit_code == -signal.SIGKILL:
+        return "was killed (SIGKILL), most likely for running out of memory"
+    if exit_code < 0:
+        return f"crashed: {signal.strsignal(-exit_code)} (signal {-exit_code})"
+    return f"exited with status {exit_code}"
+
+
+def position() -> Position:
+    """Of this process's main thread."""
+    stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    outside = [frame for frame in stack if not frame.filename.startswith(_OURS)]
+    own = [frame for frame in outside if not _LIBRARY.search(frame.filename)]
+    ours_at = max((i for i, frame in enumerate(stack) if frame not in outside), default=0)
+    # The user's frames that lie outside ours, such as a test's, say nothing about a wait in ours.
+    line = own[-1] if own and stack.index(own[-1]) > ours_at else stack[-1]
+    idle = any(frame.name == "_await_orders" for frame in stack)
+    return Position(_collectives_begun(), _name(line), _name(stack[-1]), idle)
+
+
+def answer_probes(channel: Connection, on_hang_up: Callable[[], object]) -> None:
+    """In a rank. The other end closes when whoever started it has gone."""
+
+    def answer() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                channel.send((channel.recv(), position()))
+        on_hang_up()
+
+    threading.Thread(target=answer, daemon=True).start()
+
+
+def probe(channel: Connection) -> Position | None:
+    """None from a rank that is stopped, or holds the interpreter's lock."""
+    asked = time.monotonic()
+    with contextlib.suppress(EOFError, OSError):
+        channel.send(asked)
+        while channel.poll(_ANSWER_S):
+            answered, found = channel.recv()
+            if answered == asked:
+                return Position(*found)
+    return None
+
+
+def blame(positions: Sequence[Position | None]) -> str:
+    """The rank that has begun the fewest collectives is the one that the others wait for."""
+    known = {rank: each for rank, each in enumerate(positions) if each}
+    if silent := [rank for rank in range(len(positions)) if rank not in known]:
+        return f"rank {silent[0]} does not answer"
+    busy = {rank: each for rank, each in known.items() if not each.waits_for_us} or known
+    fewest = min(each.collectives for each in known.values())
+    behind = {rank: each for rank, each in busy.items() if each.collectives == fewest}
+    if not behind:
+        rank = min(known, key=lambda rank: known[rank].collectives)
+        waiting = next(iter(busy))
+        return f"rank {rank} left out a collective that rank {waiting} awaits at {busy[waiting].line}"
+    if len(behind) == len(positions):  # those that are inside torch may only be waiting
+        behind = {r: each for r, each in behind.items() if each.line == each.innermost} or behind
+    return ", and ".join(f"rank {rank} is stuck at {each.line}" for rank, each in behind.items())
+
+
+class StallWatch:
+    """Looks at the ranks while `busy` is set, and speaks when two looks find them unmoved."""
+
+    def __init__(
+        self,
+        look: Callable[[], Sequence[Position | None]],
+        timeout_s: float,
+        also: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.busy_since: float | None = None
+        self._look, self._also = look, also
+        self._interval_s = min(max(timeout_s / 8, 0.25), 30.0)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        before, said = None, None
+        while not self._closed.wait(self._interval_s):
+            since = self.busy_since
+            if since is None or time.monotonic() - since < self._interval_s:
+                continue
+            self._also()
+            # A loop that never ends moves from line to line, so only collectives show progress.
+            positions = self._look()
+            now = (since, [each and each.collectives for each in positions])
+            if now == before and said != (finding := (since, blame(positions))):
+                say(finding[1])
+                said = finding
+            before = now
+
+
+def _collectives_begun() -> int:
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    total = 0
+    for group in list(c10d._world.pg_map) if c10d and hasattr(c10d, "_world") else ():
+        with contextlib.suppress(RuntimeError):  # not every backend counts
+            total += group._get_sequence_number_for_group()
+    return total
+
+
+def _name(frame: traceback.FrameSummary) -> str:
+    return f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"

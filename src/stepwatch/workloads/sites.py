@@ -1,0 +1,28 @@
+"""A count that knows the lines which it comes from, so that a rise in it can be explained."""
+
+import collections
+import traceback
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Frame = tuple[str, int]  # a file and a line
+
+
+class Site(NamedTuple):
+    what: str
+    stack: tuple[Frame, ...]  # outermost first
+
+
+class Counted(int):
+    sites: dict[Site, int]
+
+    @classmethod
+    def of(cls, sites: Iterable[Site], total: int | None = None) -> "Counted":
+        tally = collections.Counter(sites)
+        counted = cls(tally.total() if total is None else total)
+        counted.sites = dict(tally)
+        return counted
+
+
+def frames_of(stack: Iterable[traceback.FrameSummary]) -> tuple[Frame, ...]:
+    return tuple((frame.filename, frame.lineno or 0) for frame in stack)
