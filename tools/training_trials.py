@@ -104,7 +104,9 @@ def trial(scenario):
 
 
 def summarize(trials):
-    print("| Scenario | Comparisons | Step time rightly decided | With a false alarm | Median time |")
+    print(
+        "| Scenario | Comparisons | Step time rightly decided | With a false alarm | Median time |"
+    )
     print("|---|---|---|---|---|")
     for scenario, (_, slow_rank, _) in SCENARIOS.items():
         if own := [each for each in trials if each["scenario"] == scenario]:

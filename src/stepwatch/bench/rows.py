@@ -11,10 +11,10 @@ from stepwatch.backends.base import Precision
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
 from stepwatch.workloads.compiling.meter import COMPILE_NAMES
-from stepwatch.workloads.ranks.figures import COLLECTIVE_NAMES
 from stepwatch.workloads.dtype_parity import TrainingRun
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.guard_cost import below_the_floor
+from stepwatch.workloads.ranks.figures import COLLECTIVE_NAMES
 from stepwatch.workloads.reference.generate import Generate
 from stepwatch.workloads.reference.guards import FiniteGradients, ShardLayout
 from stepwatch.workloads.reference.parity import Parity
@@ -46,7 +46,9 @@ def _train_figures(workload: Train, save: Path | None) -> Row:
     workload.warm_up()
     samples = _samples(workload, ["step_time"])
     step_s = _median(samples, "step_time")
-    tokens_per_step = workload.tokens_per_batch() * workload.accumulation_steps * workload.world_size
+    tokens_per_step = (
+        workload.tokens_per_batch() * workload.accumulation_steps * workload.world_size
+    )
     tokens_per_s = tokens_per_step / step_s
     once = workload.sample(["peak_memory", "parameters"])
     flops, peak = workload.counted_flops_per_token(), workload.peak()

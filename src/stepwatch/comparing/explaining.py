@@ -12,6 +12,7 @@ import msgspec
 from stepwatch.comparing.blame import Blame, Roots
 from stepwatch.comparing.causes import SECONDS, rank_causes
 from stepwatch.comparing.flame import flame_graph
+from stepwatch.comparing.site_causes import site_causes
 from stepwatch.comparing.traces import keep_traces
 from stepwatch.environments.build_detection import source_roots
 from stepwatch.errors import UserError
@@ -24,7 +25,8 @@ from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Profiled
 from stepwatch.measure.requests import ProfileRequest, SampleRequest, Worker
 from stepwatch.measure.side import BASE, HEAD, SideError
-from stepwatch.results.comparison import Result, Sides
+from stepwatch.measure.worker.sites import ProjectFiles
+from stepwatch.results.comparison import Cause, Result, Sides
 from stepwatch.stats.direction import default_better
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -52,6 +54,8 @@ class _Need(NamedTuple):
 
 def is_explainable(metric: MeasuredMetric) -> bool:
     if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
+        return False
+    if metric.cell.description.costly:  # it is over before a profile could begin
         return False
     unit = metric.cell.description.unit
     timed = unit in ("seconds", "s", "ms") or default_better(unit) == "higher"
@@ -105,6 +109,21 @@ class Explainer:
             result = _with_work(result, self._profiles[needs[1]])
         return self._with_causes(job, metric, result, needs[0]) if regressed else result
 
+    def with_sites(self, job: Job, metric: MeasuredMetric, result: Result) -> Result:
+        """A count is explained by its own sites, and a time first by those of the job's counts."""
+        found: dict[tuple[object, ...], Cause] = {}
+        for each in job.metrics if metric.cell.description.is_time else [metric]:
+            if each.sites.get(HEAD) and BASE in each.sites:
+                roots = {side: self._roots(job, side) for side in (BASE, HEAD)}
+                files = {side: self._project_files(side, roots[side]) for side in roots}
+                for cause in site_causes(each.sites, roots, files):
+                    found.setdefault((cause.name, cause.file, cause.line), cause)
+        return msgspec.structs.replace(result, causes=(*found.values(), *result.causes))
+
+    def _project_files(self, label: str, roots: Roots) -> ProjectFiles:
+        project = self._project_folder(self._pairing.sides[label].checkout)
+        return ProjectFiles({"roots": roots, "sources": source_roots(project)})
+
     def _with_causes(self, job: Job, metric: MeasuredMetric, result: Result, need: _Need) -> Result:
         profiles, column = self._profiles[need], _method(metric)[1]
         if not all(profiles.values()):
@@ -118,7 +137,7 @@ class Explainer:
         change = (result.head or 0) - (result.base or 0) if unit == result.unit else None
         return msgspec.structs.replace(
             result,
-            causes=rank_causes(profiles, blame, column, unit, change),
+            causes=(*result.causes, *rank_causes(profiles, blame, column, unit, change)),
             flame=flame_graph(profiles, blame, column, unit),
             profiles=self._keep(metric.name, profiles),
         )

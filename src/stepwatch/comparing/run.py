@@ -114,6 +114,8 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
 
     def is_worth_explaining(metric: MeasuredMetric, result: Result) -> bool:
         regressed = result.verdict is Verdict.REGRESSED and is_explainable(metric)
+        if result.causes and not is_timed(metric):  # its sites have said it all
+            return False
         return request.explain and (regressed or (result.looks_worse and has_work(metric)))
 
     explainer = Explainer(pairing, request.profiles)
@@ -123,6 +125,9 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
         pairing.sample(jobs, goal, session.budget, pool)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
         results = {name: judge.result(metric) for name, (_, metric) in metrics.items()}
+        for name, row in results.items() if request.explain else ():
+            if row.verdict is Verdict.REGRESSED and not row.derived_from:
+                results[name] = explainer.with_sites(*metrics[name], row)
         budget = session.budget.part(MOST_EXPLAINING_S)
         ranked = worst_first(list(results.values()))
         chosen = [row for row in ranked if is_worth_explaining(metrics[row.name][1], row)]

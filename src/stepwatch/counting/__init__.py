@@ -9,4 +9,12 @@ from stepwatch.counting.real import counting_real_work
 from stepwatch.counting.records import Count, Work
 from stepwatch.counting.simulator import Simulator
 
-__all__ = ["Collective", "Count", "Simulator", "Work", "WorkCounter", "counting_real_work", "recording_collectives"]
+__all__ = [
+    "Collective",
+    "Count",
+    "Simulator",
+    "Work",
+    "WorkCounter",
+    "counting_real_work",
+    "recording_collectives",
+]

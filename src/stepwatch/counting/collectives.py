@@ -38,5 +38,7 @@ def recording_collectives() -> Iterator[list[Collective]]:
             if name.startswith("c10d::") and name not in _CALLS_NOBODY:
                 packet, _, overload = name.removeprefix("c10d::").partition(".")
                 operator = getattr(getattr(torch.ops.c10d, packet), overload or "default")
-                library.impl(operator, functools.partial(note, operator), _KEY.name, with_keyset=True)
+                library.impl(
+                    operator, functools.partial(note, operator), _KEY.name, with_keyset=True
+                )
         yield seen

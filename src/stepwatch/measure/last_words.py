@@ -33,5 +33,7 @@ class LastWords:
         return f"{self._own_rank} {reason}".lstrip()
 
     def on_death(self, reason: str, exit_code: int) -> str:
-        gave_up = exit_code == 1 and re.match(r"rank \d+ (exited|crashed|was killed)", self._finding)
+        gave_up = exit_code == 1 and re.match(
+            r"rank \d+ (exited|crashed|was killed)", self._finding
+        )
         return self._finding if gave_up else f"{self._own_rank} {reason}".lstrip()

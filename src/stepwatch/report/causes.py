@@ -69,6 +69,8 @@ def describe_cause(cause: Cause, unit: str = "") -> str:
         cost = format_apart(cause.base_seconds, cause.head_seconds, "seconds")
     name = one_line(cause.name)
     calls = f"{name}  {cause.base_calls:,} → {cause.head_calls:,} calls"
+    if name.startswith(("graph break: ", "recompiled, ")):  # these are no calls
+        return calls.removesuffix(" calls")
     if (cause.base_count, cause.head_count) == (cause.base_calls, cause.head_calls):
         return calls
     if cause.base_calls == cause.head_calls:

@@ -133,7 +133,9 @@ class Workload(ABC):
     @property
     def timeout(self) -> float:
         """asv has one time-out for all cells, so it is that of the preset that will run."""
-        return float(self.presets.get(self._selected_preset(), {}).get("timeout", self._default_timeout_s()))
+        return float(
+            self.presets.get(self._selected_preset(), {}).get("timeout", self._default_timeout_s())
+        )
 
     def _default_timeout_s(self) -> float:
         return 120.0

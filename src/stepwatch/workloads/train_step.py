@@ -12,11 +12,15 @@ from stepwatch.workloads.base import Metric, Sample
 from stepwatch.workloads.compiling.causal import keep_causal_attention
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
 from stepwatch.workloads.compiling.mixin import Compiling
-from stepwatch.workloads.parallel import Parallel
-from stepwatch.workloads.ranks.figures import (
-    COLLECTIVE_METRICS, COLLECTIVE_NAMES, collective_figures, of_the_job)
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
+from stepwatch.workloads.parallel import Parallel
+from stepwatch.workloads.ranks.figures import (
+    COLLECTIVE_METRICS,
+    COLLECTIVE_NAMES,
+    collective_figures,
+    of_the_job,
+)
 from stepwatch.workloads.training import Training
 
 _PARTS = ("forward", "backward", "optimizer")
@@ -125,7 +129,9 @@ class TrainStep(Training, Compiling, Parallel):
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         if any(metric is each for each in COLLECTIVE_METRICS):
-            return cls._may_vary("world_size") or (type(cls.world_size) is int and cls.world_size > 1)
+            return cls._may_vary("world_size") or (
+                type(cls.world_size) is int and cls.world_size > 1
+            )
         if any(metric is part for part in _PART_TIMES):
             return not cls._users_own("run_training_step")
         units = list(_RATES) if cls._may_vary("throughput_unit") else [cls.throughput_unit]

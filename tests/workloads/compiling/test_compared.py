@@ -53,4 +53,7 @@ def test_a_graph_break_is_named_and_each_side_compiles_cold_once(repo, tmp_path)
         "train.Step.track_recompiles": "unchanged",
         "train.Step.track_loss": "unchanged",
     }, done.stdout
+    (cause,) = done.rows["train.Step.track_graph_breaks"]["causes"]
+    assert (cause["file"], cause["line"], cause["changed"]) == ("model.py", 6, True)
+    assert "graph break: branch on a tensor's value  0 → 1\n" in done.stdout
     assert log.read_text().split() == ["cold", "cold", "warm", "warm"]

@@ -31,15 +31,15 @@ def branch(x):
 
 
 class Network(torch.nn.Linear):
-    kind, label = "plain", ""
+    variant, label = "plain", ""
 
     def forward(self, x):
         x = x @ self.weight.T
-        if self.kind == "breaks":
+        if self.variant == "breaks":
             return branch(x)
-        if self.kind == "breaks deeper":
+        if self.variant == "breaks deeper":
             return self.through_layers(x)
-        return x * len(self.label) if self.kind == "recompiles" else x
+        return x * len(self.label) if self.variant == "recompiles" else x
 
     def through_layers(self, x):
         for _ in range(2):
@@ -48,16 +48,16 @@ class Network(torch.nn.Linear):
 
 
 class Compiled(TrainStep):
-    compile, kind, loss_steps = True, "plain", 3
+    compile, variant, loss_steps = True, "plain", 3
 
     def make_model(self):
         self.network = Network(8, 8, bias=False)
-        self.network.kind = self.kind
+        self.network.variant = self.variant
         return self.network
 
     def make_batch(self, index):
         self.network.label = "x" * index
-        return torch.randn(2 + index % 3 if self.kind == "ragged" else 2, 8)
+        return torch.randn(2 + index % 3 if self.variant == "ragged" else 2, 8)
 
     def loss(self, model, batch):
         return model(batch).square().mean()
@@ -96,9 +96,9 @@ def test_the_compiled_model_is_the_one_that_trains(graphs):
     assert found["graph_breaks"] == found["recompiles"] == 0 < found["compile_time"]
 
 
-@pytest.mark.parametrize("kind", ["breaks", "breaks deeper"])
-def test_a_graph_break_counts_once_however_deep_it_lies(graphs, kind):
-    breaks = figures(Compiled, kind=kind)["graph_breaks"]
+@pytest.mark.parametrize("variant", ["breaks", "breaks deeper"])
+def test_a_graph_break_counts_once_however_deep_it_lies(graphs, variant):
+    breaks = figures(Compiled, variant=variant)["graph_breaks"]
     assert breaks == 2
     assert {site.what: site.stack[-1] for site in breaks.sites} == {
         "graph break: branch on a tensor's value": line_of(branch, "if x.sum()"),
@@ -107,14 +107,14 @@ def test_a_graph_break_counts_once_however_deep_it_lies(graphs, kind):
 
 
 def test_a_size_that_varies_is_no_recompilation_after_warm_up(graphs):
-    assert figures(Compiled, kind="ragged", warmup_steps=1)["recompiles"] == 0
+    assert figures(Compiled, variant="ragged", warmup_steps=1)["recompiles"] == 0
     assert len(graphs) == 2
 
 
 @pytest.mark.parametrize(("warmup_steps", "count"), [(2, 2), (6, 1)])
 def test_recompiling_in_every_step_shows_even_once_dynamo_has_given_up(graphs, warmup_steps, count):
     with torch._dynamo.config.patch(recompile_limit=3):
-        found = figures(Compiled, kind="recompiles", warmup_steps=warmup_steps)["recompiles"]
+        found = figures(Compiled, variant="recompiles", warmup_steps=warmup_steps)["recompiles"]
     assert found == count
     for site in found.sites:
         assert site.what.startswith("recompiled, as this guard failed: self.label == 'x")
@@ -134,7 +134,7 @@ def test_the_metrics_are_offered_wherever_something_compiles(graphs):
 
     assert not callable(Eager.track_graph_breaks)
     assert callable(InTheProject.track_recompiles) and callable(ByHand.track_compile_time)
-    assert figures(ByHand, kind="breaks")["graph_breaks"] == 2
+    assert figures(ByHand, variant="breaks")["graph_breaks"] == 2
 
 
 def test_an_unknown_mode_is_refused():

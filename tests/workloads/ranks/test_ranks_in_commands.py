@@ -53,6 +53,8 @@ def test_a_fault_on_a_rank_is_named_and_costs_only_its_benchmark(repo):
     assert rows["sound"]["verdict"] == "unchanged", done.stdout
     extra = rows["extra collective"]
     assert (extra["verdict"], extra["base"], extra["head"]) == ("regressed", 36, 100)
+    (cause,) = extra["causes"]
+    assert (cause["name"], cause["file"], cause["line"]) == ("collective: allreduce", "model.py", 5)
     assert rows["rank 0 exits"]["reason"].startswith("rank 0 exited with status 3")
     assert rows["rank 1 exits"]["reason"] == "RankFailed: rank 1 exited with status 3"
     hang = "timed out after 12 s: rank 1 is stuck at model.py:9 in after_forward"

@@ -22,7 +22,7 @@ _LONGEST = 120
 
 def graph_break_site(error: Any) -> Site:
     """The same for one break at each level of calls, although Dynamo reports it at every level."""
-    # Its `gb_type` may only be a consequence, such as a frame that is skipped for a break in a loop.
+    # Its `gb_type` may be only a consequence, such as a frame skipped for a break in a loop.
     kind = str(error).strip().partition("\n")[0]
     stack: list[traceback.FrameSummary] = []
     for frame in (*_inside_compiled_code(), *(getattr(error, "real_stack", None) or ())):

@@ -21,7 +21,10 @@ COLLECTIVE_NAMES = frozenset(metric.name for metric in COLLECTIVE_METRICS)
 def collective_figures(seen: Sequence["Collective"]) -> Sample:
     sites = [Site(f"collective: {each.name}", frames_of(each.stack)) for each in seen]
     total_bytes = sum(each.size_bytes for each in seen)
-    return {"collective_calls": Counted.of(sites), "collective_bytes": Counted.of(sites, total_bytes)}
+    return {
+        "collective_calls": Counted.of(sites),
+        "collective_bytes": Counted.of(sites, total_bytes),
+    }
 
 
 def of_the_job(samples: Sequence[Sample], parts: Sequence[str] = ()) -> Sample:

@@ -87,7 +87,9 @@ def blame(positions: Sequence[Position | None]) -> str:
     if not behind:
         rank = min(known, key=lambda rank: known[rank].collectives)
         waiting = next(iter(busy))
-        return f"rank {rank} left out a collective that rank {waiting} awaits at {busy[waiting].line}"
+        return (
+            f"rank {rank} left out a collective that rank {waiting} awaits at {busy[waiting].line}"
+        )
     if len(behind) == len(positions):  # those that are inside torch may only be waiting
         behind = {r: each for r, each in behind.items() if each.line == each.innermost} or behind
     return ", and ".join(f"rank {rank} is stuck at {each.line}" for rank, each in behind.items())

@@ -1,0 +1,76 @@
+"""Causes that need no profile: the graph breaks, recompilations and collectives that are new."""
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+
+from stepwatch.comparing.blame import Blame, Location, Roots
+from stepwatch.measure.replies import Site
+from stepwatch.measure.side import BASE, HEAD
+from stepwatch.measure.worker.sites import ProjectFiles
+from stepwatch.results.comparison import Cause
+from stepwatch.text import clip
+
+_MOST_CAUSES, _MOST_SOURCE_CHARACTERS = 5, 160
+_VALUE = re.compile(r"'[^']*'|\b\d[\d.e+-]*")  # a guard that fails in every step has a new one
+
+_Key = tuple[Location, str]
+
+
+def site_causes(
+    sites: Mapping[str, Sequence[Site]],
+    roots: Mapping[str, Roots],
+    project_files: Mapping[str, ProjectFiles],
+) -> tuple[Cause, ...]:
+    """Each is keyed by side. The lines that the diff touched come first."""
+    stacks = {
+        side: [
+            [(name, line, "") for file, line in site.stack if (name := project_files[side][file])]
+            for site in sites.get(side, ())
+        ]
+        for side in (BASE, HEAD)
+    }
+    files = {side: {frame[0] for stack in own for frame in stack} for side, own in stacks.items()}
+    blame = Blame(roots, files)
+    counts = {side: collections.Counter[_Key]() for side in stacks}
+    names: dict[_Key, str] = {}
+    for side in (HEAD, BASE):
+        for site, stack in zip(sites.get(side, ()), stacks[side], strict=True):
+            key = (blame.of(side, stack), _VALUE.sub("", site.what))
+            counts[side][key] += site.count
+            names.setdefault(key, site.what)
+    _follow_moved_lines(counts[BASE], counts[HEAD], blame)
+    grown = counts[HEAD] - counts[BASE]
+    ranked = sorted(grown, key=lambda key: (not key[0].hunk, -grown[key], key))
+    return tuple(
+        _cause(names[key], key[0], counts[BASE][key], counts[HEAD][key], blame)
+        for key in ranked[:_MOST_CAUSES]
+    )
+
+
+def _follow_moved_lines(
+    base: collections.Counter[_Key], head: collections.Counter[_Key], blame: Blame
+) -> None:
+    """An old break is not new because its line, or one that calls it, was edited."""
+    for (old, what), count in (base - head).items():
+        grown = [new for new, kind in head - base if kind == what]
+        if grown:
+            base[blame.successor(old, grown) or min(grown, key=lambda new: new.hunk), what] += count
+            base[old, what] -= count
+
+
+def _cause(name: str, location: Location, base: int, head: int, blame: Blame) -> Cause:
+    known = bool(location.file)
+    return Cause(
+        name,
+        base,
+        head,
+        0.0,
+        0.0,
+        base_count=base,
+        head_count=head,
+        file=location.file if known else None,
+        line=location.line if known else None,
+        changed=bool(location.hunk) if known else None,
+        source=clip(blame.text(location), _MOST_SOURCE_CHARACTERS) if known else None,
+    )
