@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from stepwatch.counting.tensors import by_name, name_of
 # Every operator passes this key. A dispatch mode would make Dynamo run compiled code eagerly.
 _KEY = torch._C.DispatchKey.BackendSelect
 _CALLS_NOBODY = ("c10d::check_for_nan",)
+_NEEDS_ITS_MATE = ("send", "recv", "recv_any_source")  # waiting for one alone could last for ever
+_LETTING_GO_S = 0.003  # for gloo's thread, once it has finished
 
 
 class Collective(NamedTuple):
@@ -23,7 +26,8 @@ class Collective(NamedTuple):
 
 
 @contextlib.contextmanager
-def recording_collectives() -> Iterator[list[Collective]]:
+def recording_collectives(one_by_one: bool = False) -> Iterator[list[Collective]]:
+    """`one_by_one` waits for each, so that the caller's thread is the last to hold its tensors."""
     seen: list[Collective] = []
     below = torch._C._dispatch_keyset_full_after(_KEY)
 
@@ -31,7 +35,12 @@ def recording_collectives() -> Iterator[list[Collective]]:
         size_bytes = traffic.collective_bytes(operator, by_name(operator, args, kwargs), None)
         name = name_of(operator).removeprefix("c10d::").strip("_")
         seen.append(Collective(name, size_bytes, traceback.extract_stack()))
-        return operator.redispatch(keys & below, *args, **kwargs)
+        result = operator.redispatch(keys & below, *args, **kwargs)
+        work = result[-1] if isinstance(result, tuple) else result
+        if one_by_one and work is not None and name not in _NEEDS_ITS_MATE:
+            torch.distributed.Work.unbox(work).wait()
+            time.sleep(_LETTING_GO_S)
+        return result
 
     with torch.library._scoped_library("c10d", "IMPL") as library:
         for name in torch._C._dispatch_get_all_op_names():

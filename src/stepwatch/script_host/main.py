@@ -13,7 +13,11 @@ from stepwatch.script_host import mlx_steps, torch_steps
 from stepwatch.script_host.import_hook import after_import
 from stepwatch.script_host.printing import hear_lines
 from stepwatch.script_host.stepper import Stepper
+from stepwatch.workloads.ranks.peer import end_with_parent
+from stepwatch.workloads.ranks.rendezvous import serve_store
 from stepwatch.workloads.script.protocol import SHOW_STACK, Launch
+
+_stores: list[object] = []  # one serves for as long as it is kept
 
 
 def main(descriptor: int) -> None:
@@ -23,6 +27,8 @@ def main(descriptor: int) -> None:
     faulthandler.register(SHOW_STACK, Path(launch.stack_file).open("w"), all_threads=False)  # noqa: SIM115
     entropy.age_allocator()
     entropy.shuffle_heap()
+    if launch.probes is not None:
+        _become_a_rank(launch.probes, launch.store_listener)
     stepper = Stepper(channel, launch)
     after_import("torch", lambda torch: torch_steps.hook(torch, stepper))
     after_import("mlx.core", lambda core: mlx_steps.hook_transforms(core, stepper))
@@ -30,6 +36,15 @@ def main(descriptor: int) -> None:
     if launch.printed or launch.step_line is not None:
         hear_lines(stepper.line_printed)
     stepper.script_ended(_run(launch))
+
+
+def _become_a_rank(probes: int, store_listener: int | None) -> None:
+    os.set_inheritable(probes, False)
+    end_with_parent(Connection(probes))
+    if store_listener is not None:
+        os.set_inheritable(store_listener, False)
+        port = int(os.environ["MASTER_PORT"])
+        after_import("torch", lambda _: _stores.append(serve_store(store_listener, port)))
 
 
 def _run(launch: Launch) -> str | None:

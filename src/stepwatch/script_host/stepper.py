@@ -14,6 +14,7 @@ from stepwatch.measure.worker.devices import device_in_use, drain_devices
 from stepwatch.measure.worker.observer import Observer
 from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
+from stepwatch.script_host.counts import Counts
 from stepwatch.workloads.script.protocol import Ended, Launch, Order, Stepped
 
 
@@ -46,6 +47,7 @@ class Stepper:
         self._losses: list[Any] = []
         self._order = Order(warming_up=True)
         self._steps = 0  # of this order
+        self._counts = Counts(launch)
         self._clocks = PausingClocks()
         self._observer = Observer()
         self._watching = contextlib.ExitStack()
@@ -89,6 +91,7 @@ class Stepper:
             return
         with self._lock:
             self._steps += 1
+            self._counts.stepped()
             if self._steps < self._order.steps:
                 return
             if finish:
@@ -113,6 +116,8 @@ class Stepper:
             held_bytes=memory.held_bytes(device) if self._order.weigh else None,
             device=device,
             observed=self._observer.report() if self._order.warming_up else {},
+            counts=self._counts.figures(),
+            steps_to_count=self._counts.steps_left,
         )
 
     def _await_order(self, report: Stepped) -> None:
@@ -124,6 +129,7 @@ class Stepper:
         if order is None:
             self._exit()
         self._order = order
+        self._counts.begin(order)
 
     def _exit(self) -> NoReturn:
         """At once: no handler of the script gets to save a checkpoint or upload a log."""

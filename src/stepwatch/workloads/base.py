@@ -61,6 +61,7 @@ class Workload(ABC):
     iterations = 10  # samples for stock asv and `stepwatch bench`; `compare` chooses its own
 
     runtime: Backend
+    _expected_metrics: frozenset[str] = frozenset()  # known before `setup`, except under stock asv
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

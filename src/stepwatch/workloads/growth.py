@@ -29,7 +29,14 @@ class _DarwinHeap(ctypes.Structure):
     _fields_ = [("sizes", ctypes.c_size_t * 5)]  # struct mstats
 
 
-def growth_per_step(runtime: Backend, step: Callable[[], object], window: int) -> int:
+def growth_per_step(
+    runtime: Backend,
+    step: Callable[[], object],
+    window: int,
+    on_any_rank: Callable[[bool], bool] = bool,
+) -> int:
+    """`on_any_rank` keeps ranks in step, since what one finds decides how many more are taken."""
+
     def least_growth(*gauges: Callable[[], int]) -> list[int]:
         """Of several windows of steps, since a cache grows in only some of them."""
         levels = []
@@ -48,7 +55,7 @@ def growth_per_step(runtime: Backend, step: Callable[[], object], window: int) -
             native_bytes, sys.getallocatedblocks, runtime.allocated_bytes
         )
         # Small objects are not on the C heap, and tracing them is too slow to do without cause.
-        if objects >= _FEW_OBJECTS:
+        if on_any_rank(objects >= _FEW_OBJECTS):
             with _tracing():
                 host = max(host, *least_growth(lambda: tracemalloc.get_traced_memory()[0]))
     finally:

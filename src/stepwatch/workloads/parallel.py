@@ -109,6 +109,15 @@ class Parallel(Workload):
 
             torch.distributed.barrier()
 
+    def _on_any_rank(self, holds: bool) -> bool:
+        if self._rank_count == 1:
+            return holds
+        import torch
+
+        count = torch.tensor(int(holds), device=self.runtime.name)
+        torch.distributed.all_reduce(count)
+        return bool(count)
+
     def _data_share(self) -> tuple[int, int]:
         """Which of how many streams of batches this rank takes."""
         return self._rank // self.ranks_per_batch, max(self._rank_count // self.ranks_per_batch, 1)

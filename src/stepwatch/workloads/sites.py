@@ -2,7 +2,7 @@
 
 import collections
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 Frame = tuple[str, int]  # a file and a line
@@ -22,6 +22,14 @@ class Counted(int):
         counted = cls(tally.total() if total is None else total)
         counted.sites = dict(tally)
         return counted
+
+    def with_files(self, rename: Callable[[str], str]) -> "Counted":
+        moved = Counted(self)
+        moved.sites = {
+            Site(site.what, tuple((rename(file), line) for file, line in site.stack)): count
+            for site, count in self.sites.items()
+        }
+        return moved
 
 
 def frames_of(stack: Iterable[traceback.FrameSummary]) -> tuple[Frame, ...]:

@@ -27,6 +27,7 @@ _PARTS = ("forward", "backward", "optimizer")
 _LOSSES_AVERAGED = 5
 _STEPS_FOR_A_PEAK = 4
 _STEPS_IN_A_WINDOW = 2
+_LEAST_GROWTH_ON_RANKS = 16 * 1024  # FSDP on gloo keeps a kilobyte or two, and never the same
 _STEPS_TO_SETTLE = 2  # in its second step, DDP sends the order of its buckets
 _PART_TIMES = tuple(Metric(f"{part}_time", "seconds", derived_from="step_time") for part in _PARTS)
 _PART_NAMES = tuple(metric.name for metric in _PART_TIMES)
@@ -277,8 +278,16 @@ class TrainStep(Training, Compiling, Parallel):
             for _ in range(max(_STEPS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
                 self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
 
-        return self.runtime.peak_memory_bytes(run, self._trainer.held())
+        if self._rank_count == 1 or self.runtime.name != "cpu":
+            return self.runtime.peak_memory_bytes(run, self._trainer.held())
+        from stepwatch.counting import recording_collectives
+
+        # The profiler misses a tensor that gloo's thread frees, which only ever adds to the peak.
+        with recording_collectives(one_by_one=True):
+            peaks = [self.runtime.peak_memory_bytes(run, self._trainer.held()) for _ in range(3)]
+        return min((peak for peak in peaks if isinstance(peak, int)), default=peaks[0])
 
     def _memory_growth(self) -> int:
         window = max(_STEPS_IN_A_WINDOW, getattr(self, "longest_period", 0))
-        return growth_per_step(self.runtime, self._step, window)
+        growth = growth_per_step(self.runtime, self._step, window, self._on_any_rank)
+        return 0 if self._rank_count > 1 and growth <= _LEAST_GROWTH_ON_RANKS else growth

@@ -45,6 +45,9 @@ class Small(TrainStep):
         time.sleep(NAP_S)
         torch.empty(2**20, dtype=torch.uint8)
 
+    def leaks(self):
+        vars(self).setdefault("kept", []).append([str(n) * 99 for n in range(300)])
+
     def raises(self):
         raise ValueError("no such shard")
 
@@ -74,18 +77,19 @@ def run(kind, figures=FIGURES, **settings):
     return sample | {"left": any(left.values()) or "RANK" in os.environ}
 
 
-def ranked(parallel, **settings):
-    return lambda: run(Train, world_size=2, parallel=parallel, **TINY | settings)
+def ranked(parallel, figures=FIGURES, **settings):
+    return lambda: run(Train, figures, world_size=2, parallel=parallel, **TINY | settings)
 
 
 JOBS = {
     "one rank": lambda: run(Train, accumulation_steps=2, **TINY),
     "one rank, 4 batches": lambda: run(Train, ["loss"], accumulation_steps=4, **TINY),
     **{parallel: ranked(parallel) for parallel in ("ddp", "fsdp")},
-    **{f"{p}, accumulating": ranked(p, accumulation_steps=2) for p in ("ddp", "fsdp")},
+    **{f"{p}, accumulating": ranked(p, FIGURES[:4], accumulation_steps=2) for p in ("ddp", "fsdp")},
     "simulated ddp": lambda: run(Counted, ["collective_bytes"], world_size=2, **TINY),
     "own scheme": lambda: run(OwnScheme, FIGURES[:3] + FIGURES[6:9]),
     "slow rank": lambda: run(Small, FIGURES[:-1], fault="naps_and_hoards"),
+    "leaking rank": lambda: run(Small, ["memory_growth"], fault="leaks"),
     "rank 0 raises": lambda: run(Small, fault="raises", faulty_rank=0),
     "rank 1 raises": lambda: run(Small, fault="raises"),
     "rank 1 dies": lambda: run(Small, fault="dies"),

@@ -61,7 +61,8 @@ def test_memory_is_that_of_one_rank(jobs):
     assert ddp["peak_memory"] - one["peak_memory"] == ddp["collective_bytes"]  # DDP's buckets
     assert fsdp["peak_memory"] < jobs["ddp"]["peak_memory"]
     assert fsdp["parameters"] == one["parameters"]
-    assert ddp["memory_growth"] == fsdp["memory_growth"] == 0
+    assert jobs["ddp"]["memory_growth"] == fsdp["memory_growth"] == 0
+    assert jobs["leaking rank"]["memory_growth"] > 300 * 99
 
 
 def test_throughput_and_mfu_are_those_of_the_whole_job(jobs):
@@ -138,15 +139,15 @@ def test_two_jobs_hold_different_ports_from_the_start():
     second.close()
 
 
-def at(collectives, line="a.py:1", innermost=None, done=False):
-    return Position(collectives, line, innermost or line, done)
+def at(collectives, line="a.py:1", in_torch=False, done=False):
+    return Position(collectives, line, in_torch, done)
 
 
 @pytest.mark.parametrize(
     ("positions", "said"),
     [
         ([at(5), at(4, "data.py:9")], "rank 1 is stuck at data.py:9"),
-        ([at(4, innermost="c10d.py:7"), at(4, "data.py:9")], "rank 1 is stuck at data.py:9"),
+        ([at(4, in_torch=True), at(4, "data.py:9")], "rank 1 is stuck at data.py:9"),
         ([at(4), at(4, done=True)], "rank 0 is stuck at a.py:1"),
         ([at(5), at(4, done=True)], "rank 1 left out a collective that rank 0 awaits at a.py:1"),
         ([at(5), None], "rank 1 does not answer"),

@@ -125,9 +125,10 @@ class WorkloadSubject(Subject):
     """A `stepwatch.workloads` class: built once, warmed once, and one sample feeds every metric."""
 
     def prepare(self, metrics: list[str]) -> None:
+        workload = self.benchmark.func.__self__
+        workload._expected_metrics = frozenset(metrics)
         super().prepare(metrics)
         self._metrics = metrics
-        workload = self.benchmark.func.__self__
         if hasattr(workload, "_warm_up_for"):
             workload._warm_up_for(frozenset(metrics))
         else:  # it follows the protocol without our base class

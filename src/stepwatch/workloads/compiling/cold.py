@@ -19,7 +19,8 @@ class ColdCache:
         from torch._inductor.runtime.cache_dir_utils import cache_dir
 
         self._kept = Path(cache_dir())
-        self._fresh = Path(tempfile.mkdtemp(prefix="cold-", dir=self._kept))
+        _remove_abandoned(self._kept)
+        self._fresh = Path(tempfile.mkdtemp(prefix=f"cold-{os.getpid()}-", dir=self._kept))
         self._in_force = contextlib.ExitStack()
         self._in_force.callback(_set, {name: os.environ.get(name) for name in (_INDUCTOR, _TRITON)})
         _set({_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")})
@@ -36,9 +37,10 @@ class ColdCache:
         patch = mock.patch.object(cpu_vec_isa.VecISA, "check_build", probe_from_the_kept_cache)
         self._in_force.enter_context(patch)
 
-    def hand_on(self) -> None:
-        """Go back to the usual cache, and add to it what was compiled."""
-        self._in_force.close()
+    def hand_on(self, finished: bool = True) -> None:
+        """Add what was compiled to the usual cache, and go back to that one if `finished`."""
+        if finished:
+            self._in_force.close()
         outdated = adopt_tuning(self._kept, self._fresh)
         adopt_tuning(self._fresh, self._kept)
         # Triton's files name their own folder. A cached graph brings them along by itself.
@@ -56,6 +58,21 @@ class ColdCache:
         self._in_force.close()
         utils.clear_caches()
         shutil.rmtree(self._fresh, ignore_errors=True)
+
+
+def _remove_abandoned(cache: Path) -> None:
+    """A process that is killed, as a script always is, cannot remove its own."""
+    for folder in cache.glob("cold-[0-9]*-*"):
+        if not _is_alive(int(folder.name.split("-")[1])):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def _set(variables: dict[str, str | None]) -> None:

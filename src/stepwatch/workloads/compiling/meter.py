@@ -21,15 +21,19 @@ _WINDOW = 10
 
 
 class CompileMeter:
-    """Make it before anything is compiled, and tell it of each step."""
+    """Have it `listen` before anything is compiled, and tell it of each step."""
 
     def __init__(self, warmup_steps: int, longest_period: int = 0, cold: bool = False) -> None:
-        self._cache = ColdCache() if cold else None
-        self._watch = CompileWatch()
+        self._cache: ColdCache | None = None
+        self._watch = CompileWatch(self._empty_the_caches)
         self._warm = max(warmup_steps, _LEAST_WARM_UP)
         self._end = self._warm + max(_WINDOW, longest_period)
         self._seconds = 0.0
         self.cold = cold
+
+    def listen(self) -> None:
+        """This imports torch."""
+        self._watch.listen()
 
     @property
     def has_compiled(self) -> bool:
@@ -41,13 +45,13 @@ class CompileMeter:
 
     def stepped(self) -> None:
         self._watch.step += 1
-        if self._watch.step == self._end:
+        if self._watch.step <= self._end:
             self._seconds = self._watch.seconds
-            if self._cache:
-                self._cache.hand_on()
+        if self._cache and self._watch.step in (self._warm, self._end):
+            self._cache.hand_on(finished=self._watch.step == self._end)
 
     def figures(self, wanted: Collection[str]) -> Sample:
-        """Once no steps are left. `compile_time` is there only if the caches were cold."""
+        """Complete once no steps are left. `compile_time` is there only if the caches were cold."""
         watch, end = self._watch, self._end
         late = [site for site, step in watch.recompiles if self._warm <= step < end]
         # Code that reaches Dynamo's limit while it warms up is never compiled again.
@@ -59,9 +63,13 @@ class CompileMeter:
         return {name: value for name, value in found.items() if name in wanted}
 
     def close(self) -> None:
-        self._watch.close()
-        if self._cache:
+        if self._cache:  # first, since its patch lies over the watch's
             self._cache.close()
+        self._watch.close()
+
+    def _empty_the_caches(self) -> None:
+        if self.cold and self.steps_left:
+            self._cache = ColdCache()
 
 
 def calls_compile(workload: type) -> bool:

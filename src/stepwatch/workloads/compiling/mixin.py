@@ -51,6 +51,7 @@ class Compiling(Workload):
 
             torch.compiler.reset()  # or an earlier cell's graphs would serve, and go uncounted
             self._meter = CompileMeter(self.warmup_steps, getattr(self, "longest_period", 0), cold)
+            self._meter.listen()
 
     def _stop_watching(self) -> None:
         if meter := vars(self).pop("_meter", None):

@@ -18,9 +18,8 @@ class CompileWatch:
     count one break again for each function around it.
     """
 
-    def __init__(self) -> None:
-        from torch._dynamo import callback_handler, convert_frame, symbolic_convert
-
+    def __init__(self, before_compiling: Callable[[], object] = lambda: None) -> None:
+        self._before_compiling = before_compiling
         self.step = 0
         self.graph_breaks: dict[Site, int] = {}
         self.recompiles: list[tuple[Site, int]] = []
@@ -29,6 +28,10 @@ class CompileWatch:
         self.has_compiled = False
         self._began: float | None = None
         self._patches = contextlib.ExitStack()
+
+    def listen(self) -> None:
+        from torch._dynamo import callback_handler, convert_frame, symbolic_convert
+
         tracer = symbolic_convert.InstructionTranslatorBase
         self._after(tracer, "log_graph_break", self._note_break)
         self._after(convert_frame, "get_and_maybe_log_recompilation_reasons", self._note_recompile)
@@ -85,6 +88,7 @@ class CompileWatch:
             # A machine pays for these once, whatever it compiles, and they take many seconds.
             self._leave_out(codecache, "_precompile_header")
             self._leave_out(cpu_vec_isa.VecISA, "check_build")
+            self._before_compiling()
         self.has_compiled = True
         self._began = perf_counter()
 

@@ -48,7 +48,7 @@ class RankGroup:
             os.environ.update(own)
             meeting.serve()
             self._watch = stalls.StallWatch(self._look, timeout_s, self._give_up_on_the_dead)
-            self._gather()  # or rank 0 would wait at the rendezvous for one that never started
+            self._await_the_others()  # or the rendezvous could wait for one that never started
         except BaseException:
             self.close()
             raise
@@ -70,7 +70,7 @@ class RankGroup:
             except Exception as error:
                 self._failures[0] = Raised.of(error)
                 raise self._first_failure() from error
-            return [own, *self._gather()]
+            return [own, *self._await_the_others()]
         except BaseException:
             self._sound = False
             self.close()
@@ -106,7 +106,7 @@ class RankGroup:
             else:
                 os.environ[name] = value
 
-    def _gather(self) -> list[Any]:
+    def _await_the_others(self) -> list[Any]:
         results: dict[int, Any] = {}
         while waiting := [rank for rank in self._peers if rank not in results]:
             wait([self._peers[rank].calls for rank in waiting], _POLL_S)

@@ -42,7 +42,7 @@ def serve(subject: Any, calls: Connection, probes: Connection) -> NoReturn:
         end_with_parent(probes)
         subject = subject or _assemble(*calls.recv())
         calls.send(None)
-        while order := _await_orders(calls):
+        while order := _await_order(calls):
             name, arguments = order
             result = getattr(subject, name)(*arguments)
             _flush()
@@ -58,7 +58,7 @@ def serve(subject: Any, calls: Connection, probes: Connection) -> NoReturn:
         os._exit(status)  # a fork must never return to its caller's code
 
 
-def _await_orders(calls: Connection) -> Any:
+def _await_order(calls: Connection) -> Any:
     with contextlib.suppress(EOFError):
         return calls.recv()
     return None

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from stepwatch.backends import Absent
@@ -20,7 +21,8 @@ class Rendezvous:
         self._port = self._listener.getsockname()[1]
         self._store: Any = None
 
-    def variables(self, rank: int) -> dict[str, str]:
+    def variables(self, rank: int, stated: Mapping[str, str] | None = None) -> dict[str, str]:
+        """What is `stated` overrides the defaults, but not the rank's place."""
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         defaults = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
         defaults["OMP_NUM_THREADS"] = "1"  # as torchrun does
@@ -31,6 +33,7 @@ class Rendezvous:
         place |= dict.fromkeys(sizes, self.world_size) | {"GROUP_WORLD_SIZE": 1}
         return (
             {name: os.environ.get(name, value) for name, value in defaults.items()}
+            | dict(stated or {})
             | {name: str(value) for name, value in place.items()}
             | {"MASTER_ADDR": _HOST, "MASTER_PORT": str(self._port)}
             | {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RESTART_COUNT": "0"}
@@ -39,19 +42,22 @@ class Rendezvous:
 
     def serve(self) -> None:
         """This starts a thread, so fork first."""
-        from torch.distributed import TCPStore
+        self._store = serve_store(self._listener.detach(), self._port)
 
-        self._store = TCPStore(
-            _HOST,
-            self._port,
-            is_master=True,
-            wait_for_workers=False,
-            master_listen_fd=self._listener.detach(),
-        )
+    def listener(self) -> int:
+        """For another process to `serve_store` on."""
+        return self._listener.fileno()
 
     def close(self) -> None:
         self._listener.close()
         self._store = None
+
+
+def serve_store(listener: int, port: int) -> Any:
+    """It serves for as long as the result is kept."""
+    from torch.distributed import TCPStore
+
+    return TCPStore(_HOST, port, is_master=True, wait_for_workers=False, master_listen_fd=listener)
 
 
 def require_devices(backend: str, world_size: int) -> None:
@@ -62,10 +68,13 @@ def require_devices(backend: str, world_size: int) -> None:
 
     if not torch.distributed.is_available():
         raise Absent(f"torch {torch.__version__} was built without torch.distributed")
-    if backend == "cuda":
-        if (count := torch.cuda.device_count()) < world_size:
-            raise Absent(f"{world_size} ranks need {world_size} GPUs, and torch sees {count}")
-        return
+    if backend == "cpu":
+        require_cores(world_size)
+    elif (count := torch.cuda.device_count()) < world_size:
+        raise Absent(f"{world_size} ranks need {world_size} GPUs, and torch sees {count}")
+
+
+def require_cores(world_size: int) -> None:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     if world_size > _MOST_RANKS_A_CORE * cores:
         needed = -(-world_size // _MOST_RANKS_A_CORE)

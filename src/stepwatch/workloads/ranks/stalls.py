@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 _ANSWER_S = 1.0
-_OURS = str(Path(__file__).parents[2])
+_OURS = f"{Path(__file__).parents[2]}/"
 _LIBRARY = re.compile(r"-packages/|/lib/python3|^<")
 
 
 class Position(NamedTuple):
     collectives: int  # that it has begun
     line: str  # the innermost one of the user's
-    innermost: str
+    in_torch: bool  # which is where a rank waits for the others
     waits_for_us: bool  # it has done what was asked
 
 
@@ -43,13 +43,10 @@ def how_it_ended(exit_code: int) -> str:
 def position() -> Position:
     """Of this process's main thread."""
     stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
-    outside = [frame for frame in stack if not frame.filename.startswith(_OURS)]
-    own = [frame for frame in outside if not _LIBRARY.search(frame.filename)]
-    ours_at = max((i for i, frame in enumerate(stack) if frame not in outside), default=0)
-    # The user's frames that lie outside ours, such as a test's, say nothing about a wait in ours.
-    line = own[-1] if own and stack.index(own[-1]) > ours_at else stack[-1]
-    idle = any(frame.name == "_await_orders" for frame in stack)
-    return Position(_collectives_begun(), _name(line), _name(stack[-1]), idle)
+    own = [f for f in stack if not f.filename.startswith(_OURS) and not _LIBRARY.search(f.filename)]
+    line = (own or stack)[-1]
+    idle = any(frame.name in ("_await_order", "_await_the_others") for frame in stack)
+    return Position(_collectives_begun(), _name(line), "/torch/" in stack[-1].filename, idle)
 
 
 def answer_probes(channel: Connection, on_hang_up: Callable[[], object]) -> None:
@@ -91,7 +88,7 @@ def blame(positions: Sequence[Position | None]) -> str:
             f"rank {rank} left out a collective that rank {waiting} awaits at {busy[waiting].line}"
         )
     if len(behind) == len(positions):  # those that are inside torch may only be waiting
-        behind = {r: each for r, each in behind.items() if each.line == each.innermost} or behind
+        behind = {r: each for r, each in behind.items() if not each.in_torch} or behind
     return ", and ".join(f"rank {rank} is stuck at {each.line}" for rank, each in behind.items())
 
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from stepwatch.errors import UserError
+from stepwatch.workloads.script.ranks import take_torchrun_options
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
-_LAUNCHERS = {"torchrun", "accelerate", "deepspeed", "uv", "poetry", "bash", "sh", "srun"}
+_LAUNCHERS = {"accelerate", "deepspeed", "uv", "poetry", "bash", "sh", "srun"}
 _EXAMPLE = 'as in "train.py --steps 100" or "-m package.train"'
 
 
@@ -22,6 +23,7 @@ class ScriptCommand:
     is_module: bool
     arguments: tuple[str, ...]
     variables: Mapping[str, str]
+    world_size: int = 1  # as torchrun was told
 
 
 def parse_command(command: str | Sequence[str]) -> ScriptCommand:
@@ -34,6 +36,12 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
         del words[0]
     if words[:1] == ["-u"]:  # its output is unbuffered anyway
         del words[0]
+    world_size = 1
+    if words[:2] == ["-m", "torch.distributed.run"]:
+        words[:2] = ["torchrun"]
+    if words and PurePath(words[0]).name == "torchrun":
+        del words[0]
+        world_size = take_torchrun_options(words)
     if is_module := words[:1] == ["-m"]:
         del words[0]
     if not words:
@@ -44,7 +52,7 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
             f"stepwatch starts the script with Python itself, so it cannot take {target}. "
             f"Give only the Python script and its arguments, {_EXAMPLE}."
         )
-    return ScriptCommand(target, is_module, tuple(arguments), variables)
+    return ScriptCommand(target, is_module, tuple(arguments), variables, world_size)
 
 
 def _split(command: str | Sequence[str]) -> list[str]:

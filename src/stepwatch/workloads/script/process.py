@@ -1,28 +1,30 @@
-"""One run of a script, in a new interpreter that stops after each step."""
+"""One run of a script, in a new interpreter for each rank, which stops after each step."""
 
 import contextlib
-import multiprocessing
 import os
 import re
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from multiprocessing.connection import wait
 from pathlib import Path
 
-import stepwatch
+from stepwatch.backends import Absent
+from stepwatch.workloads.ranks import stalls
+from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_cores
 from stepwatch.workloads.script.command import ScriptCommand
+from stepwatch.workloads.script.host import Host
 from stepwatch.workloads.script.protocol import SHOW_STACK, Ended, Launch, Order, Stepped
+from stepwatch.workloads.script.ranks import (
+    first_to_fail,
+    lacks_a_gpu,
+    lost_a_peer,
+    step_of_the_job,
+)
 from stepwatch.workloads.script.working_copy import WorkingCopy
 
-# It is not imported here, since it lies a layer above and belongs in the other process.
-_BOOT = (
-    "import sys; sys.path[0] = sys.argv[1]; import stepwatch; del sys.path[0]; "
-    "from stepwatch.script_host.main import main; main(int(sys.argv[2]))"
-)
-_LIVENESS_CHECK_S = 0.25
+_LIVENESS_CHECK_S, _LAST_WORDS_S = 0.25, 2.0
 _SHOWN_BYTES = 3000
 _WHAT_A_STEP_IS = (
     "A step ends at a torch or MLX optimizer's step in the script's own process. For any other "
@@ -47,6 +49,8 @@ class ScriptRun:
         folder: str,
         printed: Mapping[str, str],
         step_line: str | None,
+        compile_window: tuple[int, int] = (0, 0),
+        compiles_cold: bool = False,
     ) -> None:
         self.steps = 0
         self._name = command.target
@@ -64,66 +68,84 @@ class ScriptRun:
                 raise ScriptError(
                     f"the commit has no {missing}.{copy.advice_on_links(missing, True)}"
                 )
-            self._channel, theirs = multiprocessing.Pipe()
-            closing.enter_context(self._channel)
             variables = {name: copy.relocate(value) for name, value in command.variables.items()}
-            with theirs, (self._scratch / "output").open("ab") as output:
-                self.began = time.perf_counter()
-                ours = str(Path(stepwatch.__file__).parents[1])
-                self._process = subprocess.Popen(
-                    [sys.executable, "-u", "-c", _BOOT, ours, str(theirs.fileno())],
-                    cwd=cwd,
-                    env=os.environ | {"PWD": str(cwd)} | variables,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    pass_fds=[theirs.fileno()],
-                )
+            launch = Launch(
+                target,
+                command.is_module,
+                tuple(arguments),
+                printed,
+                step_line,
+                str(self._scratch / "stack"),
+                compile_window,
+                compiles_cold,
+                command.world_size,
+            )
+            self._hosts: list[Host] = []
             closing.callback(self._stop)
-            stack = str(self._scratch / "stack")
-            launch = Launch(target, command.is_module, tuple(arguments), printed, step_line, stack)
-            self._channel.send(launch)
+            self.began = time.perf_counter()
+            self._start(launch, cwd, {"PWD": str(cwd)} | variables)
             self._closing = closing.pop_all()
 
     def begin(self, order: Order) -> None:
-        with contextlib.suppress(ConnectionError):  # `wait` reports it
-            self._channel.send(order)
+        for host in self._hosts:
+            if not host.is_running:
+                host.send(order)
 
     def wait(self, deadline: float, steps: int = 1) -> Stepped | Ended:
         """Raises ScriptError, unless it has stepped, or has ended well after a step."""
-        reply = self._receive(deadline)
-        if isinstance(reply, Stepped):
+        replies = self._receive(deadline)
+        if failure := first_to_fail(replies):
+            rank, error = failure
+            if len(self._hosts) > 1 and lacks_a_gpu(error):
+                raise Absent(f"{len(self._hosts)} ranks need a GPU each, and rank {rank} has none")
+            who = f"rank {rank} of " * (len(self._hosts) > 1)
+            raise self._showing_output(ScriptError(who + self._failure(error)))
+        stepped = [reply for _, reply in sorted(replies.items()) if isinstance(reply, Stepped)]
+        if len(stepped) == len(replies):
             self.steps += steps
-        elif reply.error:
-            raise self._showing_output(ScriptError(self._failure(reply.error)))
-        elif not self.steps:
-            said = f"{self._name} ended without a step. {self._why_no_step(reply.had_optimizer)}"
+            return step_of_the_job(stepped)
+        ended = next(reply for _, reply in sorted(replies.items()) if isinstance(reply, Ended))
+        if not self.steps:
+            said = f"{self._name} ended without a step. {self._why_no_step(ended.had_optimizer)}"
             raise self._showing_output(ScriptError(said))
-        return reply
+        return ended
 
     def close(self) -> None:
         self._closing.close()
 
-    def _receive(self, deadline: float) -> Stepped | Ended:
-        # The script's children hold the channel open too, so its end does not always show there.
-        while not self._channel.poll(_LIVENESS_CHECK_S):
-            if self._process.poll() is not None and not self._channel.poll():
-                return self._death()
-            if time.monotonic() > deadline:
-                raise self._showing_output(ScriptTimeout(self._stuck()))
-        try:
-            reply: Stepped | Ended = self._channel.recv()
-        except (EOFError, ConnectionError):
-            return self._death()
-        return reply
+    def _start(self, launch: Launch, cwd: Path, variables: Mapping[str, str]) -> None:
+        output = self._scratch / "output"
+        if launch.world_size == 1:
+            self._hosts.append(Host(launch, cwd, {**os.environ, **variables}, output))
+            return
+        require_cores(launch.world_size)
+        # Only rank 0's lines count, since most scripts print on that one alone.
+        silent = replace(launch, printed={}, step_line=None if launch.step_line is None else "(?!)")
+        with contextlib.closing(Rendezvous(launch.world_size)) as meeting:
+            for rank in range(launch.world_size):
+                own = silent if rank else replace(launch, store_listener=meeting.listener())
+                placed = {**os.environ, **meeting.variables(rank, variables)}
+                self._hosts.append(Host(own, cwd, placed, output))
 
-    def _death(self) -> Ended:
-        code = self._process.wait()
-        if code == -signal.SIGKILL:
-            return Ended(error="it was killed, most likely for running out of memory")
-        if code < 0:
-            return Ended(error=f"{signal.strsignal(-code)} (signal {-code})")
-        return Ended(error=f"exit status {code}" if code else None)
+    def _receive(self, deadline: float) -> dict[int, Stepped | Ended]:
+        """By rank. Where a printed line ends the step, the other ranks just run on."""
+        replies: dict[int, Stepped | Ended] = {}
+        failed_at: float | None = None
+        while True:
+            running = {rank: host for rank, host in enumerate(self._hosts) if host.is_running}
+            wait([host.channel for host in running.values()], _LIVENESS_CHECK_S)
+            replies |= {rank: reply for rank, host in running.items() if (reply := host.reply())}
+            first, failure = replies.get(0), first_to_fail(replies)
+            if not any(host.is_running for host in self._hosts):
+                return replies
+            if failure:  # the rank that caused it may not have been heard yet
+                failed_at = failed_at or time.monotonic()
+                if not lost_a_peer(failure[1]) or time.monotonic() > failed_at + _LAST_WORDS_S:
+                    return replies
+            elif isinstance(first, Stepped) and not first.by_optimizer:
+                return {0: first}
+            elif time.monotonic() > deadline:
+                raise self._showing_output(ScriptTimeout(self._stuck()))
 
     def _failure(self, error: str) -> str:
         when = f"after step {self.steps}" if self.steps else "before its first step"
@@ -146,17 +168,22 @@ class ScriptRun:
         return _WHAT_A_STEP_IS
 
     def _stuck(self) -> str:
-        self._process.send_signal(SHOW_STACK)
-        time.sleep(_LIVENESS_CHECK_S)
-        place = ""
-        with contextlib.suppress(OSError):
-            stack = self.copy.shorten((self._scratch / "stack").read_text())
-            if own := re.search(r'File "([^/<].*)", line (\d+) in (.*)', stack):
-                place = f", at {own[1]}:{own[2]} in {own[3]}"
+        place = self._place()
         return (
             f"{self._name} ran out of time after {self.steps} steps{place}. Give it less work, or "
             f"more time with --script-timeout or `timeout`. {'' if self.steps else _WHAT_A_STEP_IS}"
         )
+
+    def _place(self) -> str:
+        if len(self._hosts) > 1:
+            return f": {stalls.blame([stalls.probe(host.probes) for host in self._hosts])}"
+        self._hosts[0].process.send_signal(SHOW_STACK)
+        time.sleep(_LIVENESS_CHECK_S)
+        with contextlib.suppress(OSError):
+            stack = self.copy.shorten((self._scratch / "stack").read_text())
+            if own := re.search(r'File "([^/<].*)", line (\d+) in (.*)', stack):
+                return f", at {own[1]}:{own[2]} in {own[3]}"
+        return ""
 
     def _output(self) -> str:
         with (self._scratch / "output").open("rb") as output:
@@ -168,9 +195,7 @@ class ScriptRun:
         return error
 
     def _stop(self) -> None:
-        """Asked first, so that it ends its DataLoader's workers."""
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            self._channel.send(None)
-            self._process.wait(timeout=1)
-        self._process.kill()
-        self._process.wait()
+        for host in self._hosts:
+            host.send(None)
+        for host in self._hosts:
+            host.close()

@@ -18,6 +18,11 @@ class Launch:
     printed: Mapping[str, str]  # a pattern for each figure
     step_line: str | None
     stack_file: str
+    compile_window: tuple[int, int] = (0, 0)  # the steps of warm-up, and the longest period
+    compiles_cold: bool = False
+    world_size: int = 1
+    probes: int | None = None  # the descriptor on which a rank says where it is
+    store_listener: int | None = None  # the socket on which rank 0 serves the rendezvous
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Order:
     steps: int = 1
     warming_up: bool = False  # the loss is followed only until this is first false
     weigh: bool = False  # collect garbage afterwards, and report the memory that is left
+    counts_collectives: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Stepped:
     held_bytes: int | None
     device: str
     observed: Mapping[str, Any] = field(default_factory=dict)  # files, up to the first step
+    counts: Mapping[str, Any] = field(default_factory=dict)  # of compiling, and of collectives
+    steps_to_count: int = 0  # until those of compiling are complete
 
 
 @dataclass(frozen=True)

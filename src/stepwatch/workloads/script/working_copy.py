@@ -1,5 +1,6 @@
 """A copy of the measured commit for one run of a script, so that what it writes goes nowhere."""
 
+import functools
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ class WorkingCopy:
         self._tree = Path(_git(configured_in, "rev-parse", "--show-toplevel").strip() or ".")
         self._tree = self._tree.resolve()
         checkout = Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")
+        self._source = checkout if checkout.is_dir() else self._tree
         if checkout.is_dir():
             self._copy_checkout(checkout)
         else:  # asv's `existing` environment, which has none
@@ -28,6 +30,11 @@ class WorkingCopy:
         """A path into the user's working tree means the same path of the commit."""
         tree = re.escape(str(self._tree))
         return re.sub(rf"(?:^|(?<=[=:,])){tree}(?=/|$)", lambda _: str(self.path), word)
+
+    def original(self, file: str) -> str:
+        """The file that this one of the copy was made from."""
+        inside = Path(file).is_relative_to(self.path)
+        return str(self._source / Path(file).relative_to(self.path)) if inside else file
 
     def shorten(self, text: str) -> str:
         return text.replace(f"{self.path}/", "")
@@ -67,6 +74,16 @@ class WorkingCopy:
             if (self._tree / name).is_file():
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 copy_file(self._tree / name, self.path / name)
+
+
+def project_mentions(pattern: str) -> bool:
+    """In the working tree, so that both sides get the same answer."""
+    return _mentions(Path(os.environ.get("ASV_CONF_DIR", ".")).resolve(), pattern)
+
+
+@functools.cache
+def _mentions(folder: Path, pattern: str) -> bool:
+    return bool(_git(folder, "grep", "-lE", "--untracked", pattern, "--", ":/*.py"))
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -1,6 +1,9 @@
 """A training or benchmark script as it is: each sample is one step of its own loop."""
 
+import contextlib
+import dataclasses
 import itertools
+import re
 import statistics
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +12,9 @@ from typing import Any, ClassVar
 from stepwatch.backends import Absent, Unknown
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Workload
-from stepwatch.workloads.script.command import parse_command
+from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
+from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES
+from stepwatch.workloads.script.command import ScriptCommand, parse_command
 from stepwatch.workloads.script.printed import (
     Printed,
     compile_pattern,
@@ -19,6 +24,8 @@ from stepwatch.workloads.script.printed import (
 )
 from stepwatch.workloads.script.process import ScriptError, ScriptRun
 from stepwatch.workloads.script.protocol import Order, Stepped
+from stepwatch.workloads.script.working_copy import project_mentions
+from stepwatch.workloads.sites import Counted
 
 _SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under this
 _OWN_METRICS = (
@@ -33,7 +40,10 @@ _OWN_METRICS = (
         deterministic=True,
     ),
     Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
+    *COMPILE_METRICS,
+    *COLLECTIVE_METRICS,
 )
+_COMPILES = r"torch[._]compile|(model|module|net|block)\w*\.compile\(|import compile"
 _TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
 _COLD_STEPS = 3  # after a restart
 _LOSSES_AVERAGED = 5
@@ -53,6 +63,8 @@ class Script(Workload):
     working_directory = "."  # from the repository's root
     printed: ClassVar[Printed] = {}
     step_line: str | None = None
+    world_size = 1  # for a script that is written for torchrun
+    compiles_itself = False  # it is also found out, where the project's text shows it
     warmup_steps = 10
     iterations = 3
 
@@ -66,7 +78,9 @@ class Script(Workload):
             setattr(cls, f"track_{name}", None)
         super().__init_subclass__()
         for name in metrics:
-            if hasattr(track := getattr(cls, f"track_{name}"), "workload_metric"):
+            if callable(track := getattr(cls, f"track_{name}", None)) and hasattr(
+                track, "workload_metric"
+            ):
                 track.script = True
                 track.must_repeat = name == "loss" and name not in cls.printed
 
@@ -91,7 +105,16 @@ class Script(Workload):
             raise UserError(f'{type(self).__name__} needs a command, such as "train.py --small".')
         if self.step_line is not None:
             compile_pattern(self.step_line, "step_line")
+        if type(self.world_size) is not int or self.world_size < 1:
+            raise UserError(f"world_size must be a whole number above 0, not {self.world_size!r}.")
+        self._begin("compile_time" in self._expected_metrics)
+
+    def _begin(self, compiles_cold: bool) -> None:
         self._allow_time()
+        self._counts: dict[str, Any] = {}
+        self._counting, self._steps_to_count = True, 0
+        self._compiles_cold = compiles_cold
+        self._stated_period = getattr(self, "longest_period", 0)
         self._figures: dict[str, str] = {}
         self._figure_steps: dict[str, int] = {}  # when each was last printed
         self._peak_bytes = 0
@@ -100,14 +123,24 @@ class Script(Workload):
         self._startup_s = time.perf_counter() - self._running.began
 
     def warm_up(self) -> None:
-        self._warm_up_for({metric.name for metric in self.metrics})
+        self._warm_up_for({metric.name for metric in self.metrics if self._offers(metric)})
 
     def sample(self, wanted: Collection[str]) -> dict[str, Any]:
         return self._sample(wanted, 1 if self._first.device == "cpu" else _STEPS_ON_A_DEVICE)
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
-        return cls.__module__ != __name__  # asv would run this class too, where a suite imports it
+        if cls.__module__ == __name__:  # asv would run this class too, where a suite imports it
+            return False
+        if any(metric is each for each in COMPILE_METRICS):
+            named = re.search(r"compile(?!\W(False|false|0)\b)", str(cls.command))
+            return cls._may_set("compiles_itself") or bool(named) or project_mentions(_COMPILES)
+        if any(metric is each for each in COLLECTIVE_METRICS):
+            with contextlib.suppress(UserError, TypeError):  # reported when it runs
+                varied = cls._may_vary("world_size") or cls._may_vary("command")
+                return varied or cls.world_size > 1 or parse_command(cls.command).world_size > 1
+            return False
+        return True
 
     def _sample_for_asv(self, wanted: Collection[str]) -> dict[str, Any]:
         """asv takes the median of its samples, so each has to hold the periodic costs."""
@@ -134,11 +167,23 @@ class Script(Workload):
 
     def _start(self) -> Stepped:
         self._discard()
-        command, patterns = parse_command(self.command), patterns_of(self.printed)
-        self._run = ScriptRun(command, self.working_directory, patterns, self.step_line)
+        self._run = ScriptRun(
+            self._command(),
+            self.working_directory,
+            patterns_of(self.printed),
+            self.step_line,
+            (self.warmup_steps, self._stated_period),
+            self._compiles_cold and self._counting,
+        )
         first = self._finish(steps=1)
         assert first, "a script that ends before its first step is an error"
         return first
+
+    def _command(self) -> ScriptCommand:
+        command = parse_command(self.command)
+        if 1 != self.world_size != command.world_size != 1:
+            raise UserError("world_size and the command's --nproc-per-node differ. Keep one.")
+        return dataclasses.replace(command, world_size=max(self.world_size, command.world_size))
 
     def _take(self, order: Order) -> Stepped | None:
         """None if the script has ended instead."""
@@ -156,12 +201,19 @@ class Script(Workload):
         self._figure_steps |= dict.fromkeys(reply.figures, run.steps)
         if isinstance(reply, Stepped):
             self._peak_bytes = max(self._peak_bytes, reply.peak_bytes)
+            self._steps_to_count = reply.steps_to_count
+            for name, value in reply.counts.items() if self._counting else ():
+                is_count = isinstance(value, Counted)
+                self._counts[name] = value.with_files(run.copy.original) if is_count else value
             return reply
+        self._counting = False
         self._length = run.steps
         self._discard()
         return None
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
+        if "compile_time" in wanted and not self._compiles_cold:
+            self._begin(compiles_cold=True)
         steps = self._early = [self._first]
         while len(steps) < self.warmup_steps and self._run:
             to_come = self.warmup_steps - len(steps) - 1
@@ -173,10 +225,19 @@ class Script(Workload):
                 steps.clear()
                 self._startup_s = time.perf_counter() - self._running.began
             steps.append(step)
+        self._count_for(wanted)
         usual_s = min(step.step_s for step in steps[1:] or steps)
         if usual_s < _SLOW_STEP_S and not hasattr(self, "longest_period"):
             self.longest_period = _USUAL_PERIOD
         self._await_figures()
+
+    def _count_for(self, wanted: Collection[str]) -> None:
+        """Always over the same steps, so that the counts repeat."""
+        if self._run and COLLECTIVE_NAMES & set(wanted) and self._command().world_size > 1:
+            self._take(Order(self._stated_period or 1, counts_collectives=True))
+        while self._run and COMPILE_NAMES & set(wanted) and self._steps_to_count:
+            self._take(Order())
+        self._counting = False
 
     def _await_figures(self) -> None:
         """Until each has been printed by a warm step, as far as that can be afforded."""
@@ -198,7 +259,13 @@ class Script(Workload):
             "memory_growth": self._memory_growth(),
             "loss": self._loss(),
         }
+        own |= dict.fromkeys(COLLECTIVE_NAMES, self._uncounted()) | self._counts
         return own | {name: self._figure(name) for name in self.printed}
+
+    def _uncounted(self) -> Unknown:
+        if self._command().world_size == 1:
+            return Unknown("it runs on one rank")
+        return Unknown("the script took too few steps to tell")
 
     def _timed_steps(self, count: int) -> float | Unknown | CheckFailed:
         """A script that ends is started again. Its end and its cold steps are not timed."""

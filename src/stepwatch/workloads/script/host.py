@@ -1,0 +1,77 @@
+"""One process that runs a script: the only one, or one rank of several."""
+
+import contextlib
+import multiprocessing
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import stepwatch
+from stepwatch.workloads.script.protocol import Ended, Launch, Order, Stepped
+
+# It is not imported here, since it lies a layer above and belongs in the other process.
+_BOOT = (
+    "import sys; sys.path[0] = sys.argv[1]; import stepwatch; del sys.path[0]; "
+    "from stepwatch.script_host.main import main; main(int(sys.argv[2]))"
+)
+
+
+class Host:
+    def __init__(
+        self, launch: Launch, cwd: Path, variables: Mapping[str, str], output: Path
+    ) -> None:
+        self.is_running = True  # or else it has answered, and waits for an order
+        self.channel, theirs = multiprocessing.Pipe()
+        self.probes, their_probes = multiprocessing.Pipe()
+        with theirs, their_probes, output.open("ab") as sink:
+            if launch.world_size > 1:
+                launch = replace(launch, probes=their_probes.fileno())
+            passed = (theirs.fileno(), launch.probes, launch.store_listener)
+            ours = str(Path(stepwatch.__file__).parents[1])
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, ours, str(theirs.fileno())],
+                cwd=cwd,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                pass_fds=[descriptor for descriptor in passed if descriptor is not None],
+            )
+        self.send(launch)
+
+    def send(self, message: Launch | Order | None) -> None:
+        self.is_running = True
+        with contextlib.suppress(OSError):  # `reply` reports it
+            self.channel.send(message)
+
+    def reply(self) -> Stepped | Ended | None:
+        """None while it is at work."""
+        # The script's children hold the channel open too, so its end does not always show there.
+        has_ended = self.process.poll() is not None
+        try:
+            reply = self.channel.recv() if self.channel.poll() else None
+        except (EOFError, ConnectionError):
+            reply, has_ended = None, True
+        reply = reply or (self._death() if has_ended else None)
+        self.is_running = reply is None
+        return reply
+
+    def close(self) -> None:
+        """After `send(None)`, on which it ends its DataLoader's workers."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(timeout=1)
+        self.process.kill()
+        self.process.wait()
+        self.channel.close()
+        self.probes.close()
+
+    def _death(self) -> Ended:
+        code = self.process.wait()
+        if code == -signal.SIGKILL:
+            return Ended(error="it was killed, most likely for running out of memory")
+        if code < 0:
+            return Ended(error=f"{signal.strsignal(-code)} (signal {-code})")
+        return Ended(error=f"exit status {code}" if code else None)
