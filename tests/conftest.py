@@ -6,7 +6,7 @@ from tests import repos
 from tests.fork_server import ForkServer
 from tests.repos import Repo
 
-pytest_plugins = ["tests.lacking", "tests.slow"]
+pytest_plugins = ["tests.backends.cards", "tests.lacking", "tests.slow"]
 
 # First, so that no worker is left alone with a long test at the end. An idle worker takes the
 # last tests of the other, so these also stay together and build their shared fixtures once.
@@ -29,6 +29,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "project")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_device_locks(tmp_path_factory):
+    """Or, on a machine with a GPU, every test's command would wait for all the others."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STEPWATCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

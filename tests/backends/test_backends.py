@@ -102,6 +102,8 @@ def test_float32_on_cuda_is_tf32_only_when_asked(monkeypatch):
     for tf32 in (True, False):
         assert Cuda().precision("float32", autocast=True, tf32=tf32).tf32 == tf32
         assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == tf32
+        assert torch.backends.cudnn.conv.fp32_precision == ("tf32" if tf32 else "ieee")
+        assert torch.backends.mkldnn.conv.fp32_precision == "ieee"
         assert Cuda().peak("float32", tf32) == base.Peak(62.5e12 if tf32 else 31.2e12, False)
     assert Cuda().precision("auto", autocast=True) == base.Precision("float16", True, True)
     with pytest.raises(Absent, match="use float16"):
@@ -169,3 +171,12 @@ def test_names_are_read_as_people_write_them():
     assert parse_backend("CUDA") == "cuda"
     with pytest.raises(UserError, match="cpu, cuda, mps, mlx"):
         parse_backend("tpu")
+
+
+@pytest.mark.parametrize(("stats", "peak"), [({"requested_bytes.all.peak": 900}, 900), ({}, 1024)])
+def test_the_peak_on_cuda_is_what_was_asked_for_and_not_its_blocks(monkeypatch, stats, peak):
+    QueuedDevice(monkeypatch)
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda: stats)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: 1024)
+    assert Cuda().peak_memory_bytes(lambda: None, []) == peak

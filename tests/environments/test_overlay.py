@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from stepwatch.config.project import load_config
+from stepwatch.environments.asv_env import AsvEnvironment
 from tests.repos import Repo, run_module
 
 SUITE = """
@@ -252,3 +254,16 @@ def test_asvs_own_virtualenv_works_too(tmp_path):
     assert done.report["environment"].startswith("virtualenv-")
     assert values(done, "s.track_size") == (1, 2)
     assert values(done, "s.track_isolated") == (1, 1)
+
+
+def test_a_free_threaded_python_gets_its_hook_in_the_folder_that_it_reads(repo, tmp_path):
+    """Only the name of its folders stands in for it."""
+    python = tmp_path / "python3.14t"
+    python.write_text(
+        f"#!{sys.executable}\nimport sys, sysconfig\n"
+        "sysconfig._INSTALL_SCHEMES['posix_prefix']['purelib'] = '{base}/lib/3.14t/site-packages'\n"
+        "exec(sys.argv[-1])"
+    )
+    python.chmod(0o755)
+    overlay = AsvEnvironment(load_config(repo.path), "base", None, str(python))._env
+    assert overlay._site == Path(overlay._path, "lib/3.14t/site-packages")

@@ -12,6 +12,7 @@ from stepwatch.environments.revisions import Revision
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Catalog, Cell
+from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.jobs import plan_jobs
 from stepwatch.measure.pool import Lease
 from stepwatch.measure.replies import Finished, Prepared, Reading, Sampled, Usage
@@ -99,6 +100,7 @@ class World:
 
     def __init__(self, one_at_a_time=False, base_has_its_own=False, **programs):
         self.now = 0.0
+        self.gpus = GpuMonitor(())
         self.programs = programs
         self.workers = []
         catalog = _catalog("suite", programs)

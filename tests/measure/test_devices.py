@@ -4,16 +4,19 @@ from types import SimpleNamespace
 
 import pytest
 
+from stepwatch.measure.replies import Prepared
 from stepwatch.measure.worker.operators import operator_costs
 from stepwatch.measure.worker.sites import CallSite
+from tests.measure.simulated import Program, World
 
 TWO_OF_THREE_CARDS = """
-    import torch, lib
+    import torch, types, lib
     now, queued = [0.0], [0.0, 0.0]
     def synchronize(index):
         now[0], queued[index] = now[0] + queued[index], 0.0
     torch.cuda.is_initialized, torch.cuda.device_count = lambda: True, lambda: 3
     torch.cuda.synchronize, torch._C._cuda_hasPrimaryContext = synchronize, lambda index: index < 2
+    torch.cuda.get_device_properties = lambda index: types.SimpleNamespace(uuid=index)
 
     class Queues:
         timer = staticmethod(lambda: now[0])
@@ -28,7 +31,9 @@ TWO_OF_THREE_CARDS = """
 def test_a_plain_benchmark_pays_for_what_it_queues_on_any_card_and_not_for_its_setup(repo):
     repo.commit({"lib.py": "SECONDS = 1", "benchmarks/s.py": TWO_OF_THREE_CARDS})
     repo.write({"lib.py": "SECONDS = 2"})
-    rows = repo.compare("HEAD", "--no-explain").rows.values()
+    done = repo.compare("HEAD", "--no-explain")
+    assert [gpu["uuid"] for gpu in done.report["machine"]["used_gpus"]] == ["GPU-0", "GPU-1"]
+    rows = done.rows.values()
     assert [(row["base"], row["head"], row["verdict"]) for row in rows] == [(1, 2, "regressed")] * 4
 
 
@@ -88,3 +93,25 @@ def test_operators_cost_their_kernels_time_and_waits_stand_apart():
         "waiting for the GPU in aten::item": (1, pytest.approx(420)),
         "waiting for the GPU": (1, pytest.approx(70)),
     }
+
+
+def test_two_sides_that_would_make_a_mac_swap_take_it_one_at_a_time():
+    world = World(big=Program(prepared=Prepared(metal_bytes=2**50)), small=Program())
+    results = world.run()
+    assert "two do not fit" in results["big"].reason and results["small"].reason is None
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_data_loaders_child_gets_the_working_trees_suite_and_its_sides_code(repo, method):
+    suite = """
+        import multiprocessing, lib
+        def load(): return lib.SIZE * {scale}
+        def track_loaded():
+            with multiprocessing.get_context("{method}").Pool(1) as children:
+                return children.apply(load)
+        track_loaded.deterministic = True
+    """
+    repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": suite.format(scale=1, method=method)})
+    repo.write({"lib.py": "SIZE = 2", "benchmarks/s.py": suite.format(scale=100, method=method)})
+    row = repo.compare("HEAD", "--no-explain").rows["s.track_loaded"]
+    assert (row["base"], row["head"]) == (100, 200)

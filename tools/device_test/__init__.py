@@ -1,1 +1,1 @@
-"""Everything that needs a CUDA device: its tests, the full presets, and real comparisons."""
+"""Everything that needs a CUDA or Apple GPU: its tests, the full presets, and real comparisons."""

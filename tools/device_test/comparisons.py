@@ -71,12 +71,12 @@ EDITS = {
 }
 
 
-def compare_edits(names: Sequence[str]) -> Iterator[Line]:
+def compare_edits(names: Sequence[str], backend: str) -> Iterator[Line]:
     if not names:
         return
     source = (importlib.resources.files("stepwatch_reference") / "gpt.py").read_text()
     sources = {"base": source} | {name: EDITS[name].apply(source) for name in names}
-    truth = _plain_loop(sources)
+    truth = _plain_loop(sources, backend)
     yield table(
         "Comparisons",
         *("Edit", "Step", "Step in a plain loop", "Forward", "Forward in a plain loop"),
@@ -86,7 +86,7 @@ def compare_edits(names: Sequence[str]) -> Iterator[Line]:
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             repo = Repo(Path(folder, "project"))
-            repo.commit({"gpt.py": source, "benchmarks/s.py": _SUITE})
+            repo.commit({"gpt.py": source, "benchmarks/s.py": _SUITE.replace("cuda", backend)})
             repo.commit({"gpt.py": EDITS[name].apply(source)})
             done = repo.compare("HEAD~1", "HEAD")
         if done.returncode > 1:
@@ -110,7 +110,7 @@ def _judged(result: dict[str, Any]) -> str:
     return f"{result['verdict']} {result['ratio'] - 1:+.1%} in {result['pairs']} pairs"
 
 
-def _plain_loop(sources: dict[str, str]) -> dict[str, list[float]]:
+def _plain_loop(sources: dict[str, str], backend: str) -> dict[str, list[float]]:
     """The milliseconds of a step and of a forward pass, taken without stepwatch."""
-    command = [sys.executable, Path(__file__).with_name("plain_loop.py")]
+    command = [sys.executable, Path(__file__).with_name("plain_loop.py"), backend]
     return json.loads(subprocess.check_output(command, input=json.dumps(sources), text=True))

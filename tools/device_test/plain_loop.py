@@ -1,4 +1,4 @@
-"""The truth that comparisons are held against: CUDA events, in one process, without stepwatch.
+"""The truth that comparisons are held against: one process, without stepwatch.
 
 Reads `{name: the model's source}`, and prints `{name: [a step's ms, a forward pass's ms]}`.
 """
@@ -6,11 +6,13 @@ Reads `{name: the model's source}`, and prints `{name: [a step's ms, a forward p
 import json
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+DEVICE = sys.argv[1]
 Work = Callable[[], object]
 
 
@@ -18,13 +20,13 @@ def step_and_forward(source: str) -> list[Work]:
     module: dict[str, Any] = {"__name__": __name__}
     exec(source, module)
     config = module["GPTConfig"](vocab_size=8192, context=1024, layers=4, heads=12, width=768)
-    with torch.device("cuda"):
+    with torch.device(DEVICE):
         trained, served = module["GPT"](config), module["GPT"](config).bfloat16()
         tokens, targets = torch.randint(8192, (2, 16, 1024))
     optimizer = torch.optim.AdamW(trained.parameters(), fused=True)
 
     def step() -> None:
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16):
             logits = trained(tokens).flatten(0, 1).float()
             loss = torch.nn.functional.cross_entropy(logits, targets.flatten())
         loss.backward()
@@ -36,6 +38,11 @@ def step_and_forward(source: str) -> list[Work]:
 
 
 def milliseconds(work: Work) -> float:
+    if DEVICE == "mps":
+        began = time.perf_counter()
+        work()
+        torch.mps.synchronize()
+        return (time.perf_counter() - began) * 1000
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     work()

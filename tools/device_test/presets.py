@@ -22,6 +22,8 @@ _FIGURES = {  # a row's field: its name here, and its unit
     "tokens_per_s": ("", "tokens/s"),
     "mfu": ("MFU", ""),
     "peak_memory_bytes": ("peak", "bytes"),
+    "reserved_memory_bytes": ("reserved", "bytes"),
+    "energy_per_token_j": ("a token", "J"),
     "cache_error": ("cache error", ""),
     "curve_error": ("curve error", ""),
     "gradient_error": ("gradient error", ""),
@@ -30,17 +32,19 @@ _FIGURES = {  # a row's field: its name here, and its unit
 }
 
 
-def run_presets() -> Iterator[Line]:
+def run_presets(backend: str) -> Iterator[Line]:
     yield table("Full presets", "`stepwatch bench`", "dtype", "Figures")
     for command in _COMMANDS:
-        flags = ("--preset", "full", "--backend", "cuda", "--json", "-")
+        if backend != "cuda" and command == "train --model qwen3":
+            continue  # a Mac would swap
+        flags = ("--preset", "full", "--backend", backend, "--json", "-")
         done = run_module("stepwatch", "bench", *command.split(), *flags)
         if not done.stdout:
             said = done.stderr.splitlines()[-1]
             yield row(f"`{command}`", "", said, failed="qwen3 step needs" not in said)
             continue
         for cell in json.loads(done.stdout)["rows"]:
-            if cell["backend"] == "cuda":
+            if cell["backend"] == backend:
                 problem = cell.get("error") or cell.get("failure")
                 said = problem or cell.get("skipped") or _figures(cell)
                 yield row(f"`{command}`", cell["dtype"], said, failed=bool(problem))

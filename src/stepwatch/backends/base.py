@@ -219,6 +219,14 @@ class Backend(ABC):
         """The size of the device's own memory; None where it uses the host's."""
         return None
 
+    def device_uuid(self) -> str | None:
+        """Of a CUDA card, as nvidia-smi spells it."""
+        return None
+
+    def peak_reserved_bytes(self) -> int | None:
+        """What the allocator held during the last `peak_memory_bytes`, with its cache."""
+        return None
+
     def has_own_memory(self) -> bool:
         """Whether its arrays lie outside the process's heap."""
         return self.name != "cpu"

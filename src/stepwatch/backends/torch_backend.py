@@ -48,6 +48,9 @@ class Torch(Backend):
         autocast = autocast and dtype != "float32"
         if tf32 is not None:
             torch.set_float32_matmul_precision("highest")
+            # Or else a CPU with matrix units would follow `torch.backends.fp32_precision` there.
+            mkldnn: Any = torch.backends.mkldnn
+            mkldnn.conv.fp32_precision = mkldnn.rnn.fp32_precision = "ieee"
         return Precision(dtype, autocast, loss_scaler=autocast and dtype == "float16")
 
     def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
@@ -196,6 +199,12 @@ class Cuda(Torch):
     def memory_bytes(self) -> int:
         return torch.cuda.mem_get_info()[1]
 
+    def device_uuid(self) -> str:
+        return f"GPU-{torch.cuda.get_device_properties(None).uuid}"
+
+    def peak_reserved_bytes(self) -> int:
+        return torch.cuda.max_memory_reserved()
+
     def repeatably(self, run: Callable[[], T]) -> T:
         """Fused attention's backward pass adds in any order, and a mere warning leaves it so."""
         enabled = torch.are_deterministic_algorithms_enabled()
@@ -246,7 +255,10 @@ class Cuda(Torch):
         torch.cuda.reset_peak_memory_stats()
         run()
         self.wait()
-        return torch.cuda.max_memory_allocated()
+        # A tensor counts as allocated with all of its block, whose size depends on which were free.
+        # cudaMallocAsync has no blocks of torch's, and counts no requests.
+        requested: int = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0)
+        return requested or torch.cuda.max_memory_allocated()
 
 
 class Mps(Torch):

@@ -40,6 +40,19 @@ def _small(value: float) -> str:
 _seconds, _bytes, _number = _in("seconds"), _in("bytes"), _in("")
 
 
+def _joules(value: float) -> str:
+    return format_value(value, "J") if value >= 1 else format_value(value * 1000, "mJ")
+
+
+def _card_fields(work: str) -> list[Field]:
+    return [
+        Field("reserved_memory_bytes", "  reserved", _bytes),
+        Field(f"energy_per_{work}_j", f"energy a {work}", _joules),
+        Field("energy_per_token_j", "energy a token", _joules),
+        Field("clock_mhz", "clock", lambda value: f"{value:,} MHz"),
+    ]
+
+
 def _guard_fields(prefix: str, name: str, plain: str, cheaper: str) -> list[Field]:
     return [
         Field(f"{prefix}_s", f"{name}: a call, {plain}", _seconds),
@@ -73,6 +86,7 @@ FIELDS = {
         Field("mfu_basis", "  relative to"),
         Field("peak_flops_per_s", "  which is", _flops_per_s),
         Field("peak_memory_bytes", "peak memory", _bytes),
+        *_card_fields("step"),
         Field("parameters", "parameters", _number),
         Field("loss", "seeded loss", _in("", 5)),
         Field("autocast", "autocast", _yes_or_no),
@@ -116,6 +130,7 @@ FIELDS = {
         Field("tokens_per_s_stdev", "  deviation", lambda v: f"± {_number(v)}"),
         Field("tokens_per_s_by_iteration", "  by iteration", lambda v: "  ".join(map(_number, v))),
         Field("peak_memory_bytes", "peak memory", _bytes),
+        *_card_fields("generation"),
         Field("cache_error", "cached vs uncached logits", _small),
         Field("cache_agreeing_tokens", "  greedy tokens that agree", _number),
         Field("threads", "threads"),

@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwatch.backends import Absent, Unknown
 from stepwatch.backends.base import Precision
+from stepwatch.bench.card import card_figures
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
 from stepwatch.workloads.compiling.meter import COMPILE_NAMES
@@ -51,6 +52,7 @@ def _train_figures(workload: Train, save: Path | None) -> Row:
     )
     tokens_per_s = tokens_per_step / step_s
     once = workload.sample(["peak_memory", "parameters"])
+    card = _on_the_card(workload, "step", tokens_per_step)
     flops, peak = workload.counted_flops_per_token(), workload.peak()
     row: Row = _described(workload, workload.precision, workload.dtype_in_use())
     row |= {
@@ -64,6 +66,7 @@ def _train_figures(workload: Train, save: Path | None) -> Row:
         "mfu_basis": "measured matmul ceiling" if peak.measured else "listed peak",
         "peak_flops_per_s": peak.flops_per_s,
         "peak_memory_bytes": once["peak_memory"],
+        **card,
         "parameters": once["parameters"],
         "loss": workload.sample(["loss"])["loss"],
     }
@@ -155,6 +158,7 @@ def generate_row(settings: dict[str, Any]) -> Row:
         "tokens_per_s_stdev": _deviation(samples, "tokens_per_s"),
         "tokens_per_s_by_iteration": rates,
         "peak_memory_bytes": workload.sample(["peak_memory"])["peak_memory"],
+        **_on_the_card(workload, "generation", len(workload.last_tokens)),
         "cache_error": check.logits_error,
         "cache_agreeing_tokens": check.agreeing_tokens,
         "text": text,
@@ -228,6 +232,15 @@ def _guard_figures(workload: Workload, prefix: str, cheaper: str) -> Row:
     return row | {f"{prefix}_reduction": row[f"{prefix}_s"] / row[f"{prefix}_{cheaper}_s"]}
 
 
+def _on_the_card(workload: Workload, work: str, tokens: int) -> Row:
+    """To be asked right after the peak memory."""
+    reserved = workload.runtime.peak_reserved_bytes()
+    figures = card_figures(
+        workload.runtime, lambda: workload.sample([f"{work}_time"]), work, tokens
+    )
+    return figures | ({"reserved_memory_bytes": reserved} if reserved else {})
+
+
 def _warmed(workload: Any) -> Any:
     workload.setup()
     workload.warm_up()
@@ -261,6 +274,7 @@ def _described(workload: Workload, precision: Precision, dtype_in_use: str) -> R
         "tf32": precision.tf32,
         "threads": threads or Unknown(f"{runtime.name} chooses its own threads"),
         "device": runtime.device_name(),
+        **({"device_uuid": uuid} if (uuid := runtime.device_uuid()) else {}),
         "versions": runtime.versions(),
         "settings": {name: getattr(workload, name) for name in sorted(names)},
     }

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import math
+import os
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
@@ -13,6 +14,7 @@ from stepwatch.backends import Absent, Unknown, open_backend
 from stepwatch.backends.base import DeviceFault
 from stepwatch.bench import resources, rows
 from stepwatch.bench.rows import Row
+from stepwatch.environments import device_lock
 from stepwatch.errors import UserError
 from stepwatch.workloads.selection import AUTOMATIC
 
@@ -28,6 +30,14 @@ _REFERENCE_CELL = ("cpu", "float32")
 
 def measure(workload: str, settings: dict[str, Any], say: Callable[[str], None]) -> list[Row]:
     """A row for each cell. One that raises becomes an error row; bad input raises `UserError`."""
+    chosen = set(_listed(settings.get("backend", [])))
+    wanted = [] if chosen & {"all", "auto"} else [backends.parse_backend(name) for name in chosen]
+    # Before a backend is opened, which takes memory on its card.
+    with device_lock.holding(device_lock.accelerators(wanted, os.environ), say):
+        return _measure(workload, settings, say)
+
+
+def _measure(workload: str, settings: dict[str, Any], say: Callable[[str], None]) -> list[Row]:
     chosen, dtypes = _listed(settings.pop("backend", [])), _listed(settings.pop("dtype", []))
     is_parity = workload == "parity"
     named = {backends.parse_backend(name) for name in chosen if name not in ("all", "auto")}

@@ -27,7 +27,7 @@ from stepwatch.results.calibration import (
     Suggestion,
     Trial,
 )
-from stepwatch.results.machine import describe_machine
+from stepwatch.results.machine import describe_machine, gpu_warnings
 from stepwatch.stats.power.forecast import ROUGH_BELOW_PAIRS, Case, Forecast, forecast
 from stepwatch.stats.power.simulation import POWER, Noise, describe_noise
 
@@ -74,7 +74,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         commit=revision.commit,
         subject=repository.subject(revision.commit),
         uncommitted=bool(revision.uncommitted),
-        machine=describe_machine(),
+        machine=describe_machine(list(seen.gpus.values())),
         environment=seen.environment,
         launch_method="fork" if seen.forks else "spawn",
         budget_s=budget_s,
@@ -85,7 +85,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         trials=tuple(seen.trials),
         false_alarms=count_false_alarms(seen.trials),
         suggestion=suggestion,
-        notes=tuple(_notes(request, results)),
+        notes=(*_notes(request, results), *gpu_warnings(seen.gpus.values())),
     )
 
 

@@ -21,6 +21,7 @@ from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem
 from stepwatch.progress import Progress
 from stepwatch.results.calibration import Trial
+from stepwatch.results.comparison import GpuUse
 from stepwatch.stats.paired.estimate import Pair
 from stepwatch.stats.paired.verdict import Criteria, Verdict
 
@@ -75,6 +76,7 @@ class SelfComparisons:
         self.startups_s: list[float] = []
         self.environment = ""
         self.forks = False
+        self.gpus: dict[str, GpuUse] = {}  # by UUID, each from its most disturbed trial
 
     @property
     def can_go_on(self) -> bool:
@@ -146,6 +148,8 @@ class SelfComparisons:
                 jobs.sort(key=lambda job: len(self.observations[job.cell.name].pairs))
             pairing.sample(jobs, Goal(functools.partial(rule, judge)), budget)
             elapsed_s = budget.spent_s
+            uses = sorted([*self.gpus.values(), *session.gpus.used()], key=_disturbance)
+            self.gpus = {use.uuid: use for use in uses}
             self.environment, self.forks = (
                 session.environments[HEAD].spec.name,
                 session.launcher.forks,
@@ -181,3 +185,7 @@ class SelfComparisons:
             pairs = max(len(metric.pairs) for metric in job.metrics)
             total_s = job.spent_s if pairs else 0.0
             yield job, Spending(pairs, total_s, job.durations_s[0] if pairs else 0.0)
+
+
+def _disturbance(use: GpuUse) -> tuple[int, float]:
+    return use.other_processes or 0, use.throttled_share or 0.0

@@ -47,6 +47,7 @@ def run_check(
             uncommitted=bool(revision.uncommitted),
             environment=session.environments[HEAD].spec.name,
             results=tuple(results),
+            gpus=tuple(gpu.uuid for gpu in session.gpus.used()),
         )
 
 

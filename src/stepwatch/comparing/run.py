@@ -25,7 +25,7 @@ from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import Comparison, Result, worst_first
-from stepwatch.results.machine import describe_machine
+from stepwatch.results.machine import describe_machine, gpu_warnings
 from stepwatch.stats.paired.verdict import Verdict
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
@@ -65,7 +65,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             head_subject=repository.subject(head.commit),
             uncommitted=bool(head.uncommitted),
             results=tuple(worst_first([*results, *unloadable])),
-            machine=describe_machine(),
+            machine=describe_machine(session.gpus.used()),
             environment=session.environments[HEAD].spec.name,
             base_versions=pairing.catalogs[BASE].versions,
             head_versions=pairing.catalogs[HEAD].versions,
@@ -172,6 +172,7 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
         yield "Base and head are the same code."
     if base.build_problem:
         yield "Base does not build, so nothing was compared."
+    yield from gpu_warnings(pairing.session.gpus.used())
     yield from pairing.gap_notes()
     yield from pairing.catalogs[HEAD].slow_imports()
     if note := pairing.dependency_note():

@@ -1,6 +1,7 @@
 """Versions and devices."""
 
 import contextlib
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from stepwatch.backends import BACKENDS
 from stepwatch.backends.probing import probe_apart
 from stepwatch.doctor.checks import Check
+from stepwatch.doctor.gpus import check_gpus
 from stepwatch.git import git
 from stepwatch.workloads.selection import selected_backends
 
@@ -38,3 +40,4 @@ def check_devices() -> Iterator[Check]:
             yield Check("fault", f"{probe.backend}: {probe.absent}", fix)
         else:
             yield Check("absent", f"{probe.backend}: {probe.absent}")
+    yield from check_gpus(os.environ)

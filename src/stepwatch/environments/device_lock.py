@@ -1,47 +1,86 @@
-"""One job at a time on each device, across the repositories and users of a machine."""
+"""One command at a time on each device, across the repositories and users of a machine."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import filelock
 
+from stepwatch.backends import BACKENDS
+from stepwatch.backends.gpus import Gpu, installed_gpus, visible_gpus
 from stepwatch.errors import UserError
 
+CPU = "cpu"  # and Apple's GPU, which shares its memory and its cooling
+HELD = "STEPWATCH_HELD_LOCKS"  # the holder's process, then the devices
+_ROCM_DRIVER = Path("/dev/kfd")
 
-def devices(backends: Sequence[str]) -> list[str]:
-    """Sorted, so that two jobs never each hold what the other waits for."""
-    visible = re.findall(r"[\w-]+", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
-    gpus = [f"cuda-{name}" for name in visible]
-    # Apple's GPU shares its memory and its cooling with the CPU.
-    found = {
-        d for name in backends or ("cpu", "cuda") for d in (gpus if name == "cuda" else ["cpu"])
-    }
-    return sorted(found)
+
+def gpus_for(backends: Sequence[str], variables: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """No `backends` means any."""
+    return visible_gpus(variables) if "cuda" in (backends or BACKENDS) else ()
+
+
+def accelerators(backends: Sequence[str], variables: Mapping[str, str]) -> set[str]:
+    wanted = set(backends or BACKENDS)
+    if sys.platform == "darwin":
+        return {CPU} if wanted & {"mps", "mlx"} else set()
+    if "cuda" in wanted and not installed_gpus() and _ROCM_DRIVER.exists():
+        names = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+        listed = next((variables[name] for name in names if name in variables), "0")
+        return {f"rocm-{index}" for index in re.findall(r"[\w-]+", listed)}
+    return {gpu.uuid for gpu in gpus_for(backends, variables)}
+
+
+def job_devices(backends: Sequence[str], variables: Mapping[str, str]) -> set[str]:
+    """A runner's machine is there to measure, so its job takes the CPU too."""
+    return accelerators(backends, variables) | (set() if set(backends) == {"cuda"} else {CPU})
 
 
 @contextlib.contextmanager
-def holding(names: Sequence[str]) -> Iterator[None]:
-    """The kernel holds the locks, so they end with a job that is killed."""
+def holding(names: set[str], say: Callable[[str], None]) -> Iterator[None]:
+    """The kernel holds the locks, so they end with a process that is killed.
+
+    A command that the holder starts inherits them through `HELD`, or it would wait for ever.
+    """
+    holder, *inherited = os.environ.get(HELD, "").split(" ")
+    own = names - set(inherited if holder != str(os.getpid()) else ())
+    with contextlib.ExitStack() as held:
+        for name in sorted(own):  # so that two never each hold what the other waits for
+            held.enter_context(_locked(name, say))
+        if own:
+            held.enter_context(_telling_children(names | set(inherited)))
+        yield
+
+
+def _locked(name: str, say: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
     # Not TMPDIR, which differs from one user or runner to the next.
     folder = Path(os.environ.get("STEPWATCH_LOCK_DIR") or "/tmp/stepwatch-locks")
-    with contextlib.ExitStack() as held:
+    try:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            folder.chmod(0o777)
+        lock = filelock.FileLock(folder / f"{name.replace('/', '-')}.lock", mode=0o666)
         try:
-            with contextlib.suppress(FileExistsError):
-                folder.mkdir(parents=True)
-                folder.chmod(0o777)
-            for name in names:
-                lock = filelock.FileLock(folder / f"{name}.lock", mode=0o666)
-                try:
-                    held.enter_context(lock.acquire(blocking=False))
-                except filelock.Timeout:
-                    print(f"Waiting for another job that is measuring on {name}", flush=True)
-                    held.enter_context(lock.acquire(poll_interval=1))
-        except OSError as error:
-            raise UserError(
-                f"cannot lock the device in {folder}: {error.strerror}. Set STEPWATCH_LOCK_DIR to "
-                "a folder that every runner on this machine may write to."
-            ) from None
+            return lock.acquire(blocking=False)
+        except filelock.Timeout:
+            say(f"Waiting for another stepwatch command that is measuring on {name}")
+            return lock.acquire(poll_interval=0.2)
+    except OSError as error:
+        raise UserError(
+            f"cannot lock the device in {folder}: {error.strerror}. Set STEPWATCH_LOCK_DIR to a "
+            "folder that everyone who measures on this machine may write to."
+        ) from None
+
+
+@contextlib.contextmanager
+def _telling_children(names: set[str]) -> Iterator[None]:
+    before = os.environ.get(HELD)
+    os.environ[HELD] = " ".join([str(os.getpid()), *sorted(names)])
+    try:
         yield
+    finally:
+        os.environ.pop(HELD, None)
+        os.environ.update({HELD: before} if before else {})

@@ -13,10 +13,11 @@ from stepwatch.errors import UserError
 BOOT_SCRIPT = Path(__file__).resolve().parents[1] / "measure" / "worker" / "boot.py"
 
 _DESCRIBE = """
-import json, site, sys
+import json, site, sys, sysconfig
 sites = site.getsitepackages() + [site.getusersitepackages()]
 sites = [path for path in sys.path if path in sites]
-print(json.dumps([sys.prefix, "%d.%d" % sys.version_info[:2], sites]))
+in_venv = sysconfig.get_path("purelib", "posix_prefix", {"base": "."})
+print(json.dumps([sys.prefix, "%d.%d" % sys.version_info[:2], sites, in_venv]))
 """
 
 
@@ -26,6 +27,7 @@ class Interpreter:
     prefix: str
     version: str
     sites: tuple[str, ...]
+    site_in_venv: str  # lib/python3.14t/site-packages, for a free-threaded one
 
 
 @functools.cache
@@ -43,12 +45,12 @@ def describe_interpreter(name: str) -> Interpreter:
             cwd="/",
             timeout=60,
         )
-        prefix, version, sites = json.loads(done.stdout.splitlines()[-1])
+        prefix, version, sites, in_venv = json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise UserError(
             f"{name} is not a Python that runs. Give the path of one, such as .venv/bin/python."
         ) from None
-    return Interpreter(executable, prefix, version, tuple(sites))
+    return Interpreter(executable, prefix, version, tuple(sites), in_venv)
 
 
 def shared_packages() -> dict[str, dict[str, str]]:

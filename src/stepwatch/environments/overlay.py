@@ -47,7 +47,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         self._requirements: dict[str, str] = {}  # asv reads this before it sets it
         super().__init__(conf, python, {}, tagged_env_vars)
         self._own_folder = Path(getattr(conf, "overlay_work_dir", None) or self._path)
-        self._site = Path(self._path, "lib", f"python{self.host.version}", "site-packages")
+        self._site = Path(self._path, self.host.site_in_venv)
         self.layout_file = Path(self._path, "overlay.json")
 
     def check_presence(self) -> bool:

@@ -62,6 +62,7 @@ class AnchorRecord(Record, frozen=True, kw_only=True):
         default_factory=lambda: datetime.now(UTC)
     )
     versions: dict[str, str] = {}  # Of drivers and libraries.
+    gpus: tuple[str, ...] = ()  # The UUIDs of the cards that the run had used.
     rows: tuple[AnchorRow, ...] = ()
     parent: CommitHash | None = None  # The first. It places the commit where a clone lacks it.
 

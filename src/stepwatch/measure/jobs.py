@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Completed, Declined, Doubt, Failed, OutOfTime, Setback
+from stepwatch.measure.outcomes import (
+    Completed,
+    Declined,
+    Discarded,
+    Doubt,
+    Failed,
+    OutOfTime,
+    Setback,
+)
 from stepwatch.measure.pace import Pace
 from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Usage
@@ -70,7 +78,7 @@ class Job:
         if failed and (strategy := self.strategy.on_base_suite()):
             self._adopt(strategy)
 
-    def interrupt(self, pair: OutOfTime) -> None:
+    def interrupt(self, pair: OutOfTime | Discarded) -> None:
         self._lost_s += pair.took_s
         self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
 

@@ -69,5 +69,13 @@ class OutOfTime:
     delay: Delay
 
 
+@dataclass(frozen=True)
+class Discarded:
+    """The card was throttled while one side ran, and not while the other did."""
+
+    took_s: float
+    delay: Delay
+
+
 Setback = Failed | Declined | NeedsSpawn | NeedsRoom
-PairOutcome = Completed | Setback | OutOfTime
+PairOutcome = Completed | Setback | OutOfTime | Discarded

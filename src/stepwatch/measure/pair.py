@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from stepwatch.environments.caches import share_autotuning
 from stepwatch.measure import blind_spots
 from stepwatch.measure.budget import Budget
+from stepwatch.measure.gpu_monitor import Polled, Span
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import (
     Completed,
+    Discarded,
     Doubt,
     Failed,
     NeedsRoom,
@@ -56,6 +58,8 @@ class PairRun:
         self._sampling = Sampling(job, self._set_up, budget, rng)
         self._usage = dict(job.usage)
         self._evidence = blind_spots.Evidence()
+        self._polled = Polled()
+        self._spans: dict[str, Sequence[Span]] = {}  # of the samples that count, by side
 
     def run(self, sides: Sequence[Side]) -> PairOutcome:
         if len(sides) == 2:
@@ -109,12 +113,14 @@ class PairRun:
         """False if the budget ended after enough turns to keep."""
         timeout_s = self._pool.timeout_s(self._job.cell, self._set_up.longest_s)
         turns = Turns(lease.workers, timeout_s, self._budget, self._usage)
-        taken = self._sampling.run(turns, lease)
+        with self._pool.gpus.polling(self._job.cell.group, self._polled):
+            taken = self._sampling.run(turns, lease)
         quick = (self._sampling.pace or ONCE).sample_s < QUICK_S
         if turns.cut_short and len(taken) < (FEWEST_TURNS_FOR_SCATTER if quick else 1):
             raise GaveUp
         for label in (worker.side.label for worker in lease.workers):
             self._evidence.samples[label] = [turn[label] for turn in taken]
+            self._spans[label] = turns.spans[label][-len(taken) :]
         return not turns.cut_short
 
     def _conclude(self) -> PairOutcome:
@@ -130,6 +136,11 @@ class PairRun:
         )
         if found is not None and not isinstance(found, Doubt):
             return found
+        # What a `track_` function returns may be a time too.
+        described = (metric.cell.description for metric in job.metrics)
+        is_timed = any(not each.deterministic and each.kind != "peak" for each in described)
+        if not self._pool.gpus.admit(job.cell.group, self._polled, self._spans, is_timed):
+            return Discarded(self._budget.clock() - self._began, self._patience.delay)
         count = min(map(len, evidence.samples.values()))
         return Completed(
             samples={label: own[:count] for label, own in evidence.samples.items()},

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.measure.discovery import Cell
+from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.patience import Patience
@@ -72,8 +73,13 @@ class _Imports:
 
 class Pool:
     def __init__(
-        self, launcher: Launcher, shared_files: SharedFiles, configured_timeout_s: float | None
+        self,
+        launcher: Launcher,
+        shared_files: SharedFiles,
+        configured_timeout_s: float | None,
+        gpus: GpuMonitor,
     ) -> None:
+        self.gpus = gpus
         self.shared_files = shared_files
         self._launcher = launcher
         self._configured_timeout_s = configured_timeout_s
@@ -103,6 +109,8 @@ class Pool:
         if reused := started is not None:
             self._idle = None
         self.dismiss()
+        if not reused:
+            self.gpus.look_for_others()
         cells = {side: job.strategy.cells[side.label] for side in sides}
         libraries: list[str] = []
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as closing:
@@ -154,6 +162,7 @@ class Pool:
         libraries: list[str] = []
         for worker in lease.workers:
             reply = lease.replies[worker.side] = worker.finish(self.timeout_s(job.cell))
+            self.gpus.note_use(job.cell.group, reply.gpus)
             if worker.forked:
                 libraries += reply.libraries
             elif self._may_share(job):

@@ -83,6 +83,7 @@ class Prepared(msgspec.Struct, frozen=True):
 
     usage: Usage = Usage()
     peak_bytes: int = 0
+    metal_bytes: int = 0  # of the host's memory too, but not in `peak_bytes`
     late_settings: tuple[str, ...] = ()  # see Observations
     longest_period: int = 0  # in calls, where the benchmark states it
     number: int = 0  # the calls in one of asv's samples; 0 where we may choose
@@ -130,4 +131,5 @@ class Observations(msgspec.Struct, frozen=True):
 class Finished(msgspec.Struct, frozen=True):
     libraries: tuple[str, ...] = ()  # that it imported, and that could be preloaded
     device: str = ""
+    gpus: tuple[str, ...] = ()  # the UUIDs of the cards that it started
     observed: Observations = Observations()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Completed, Failed, OutOfTime
+from stepwatch.measure.outcomes import Completed, Discarded, Failed, OutOfTime
 from stepwatch.measure.pair import Inspection, PairRun
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Side
@@ -128,7 +128,7 @@ class Scheduler:
                 job.complete(outcome, metrics)
                 wishes_s = (self._goal.wants_afterwards_s(m) for m in metrics if m.pairs)
                 self._set_aside_s = max([self._set_aside_s, *wishes_s])
-            case OutOfTime():
+            case OutOfTime() | Discarded():
                 job.interrupt(outcome)
             case _:
                 job.set_back(outcome)

@@ -1,4 +1,4 @@
-"""The two environments, the launcher and the lock that every measuring command works with."""
+"""The two environments, the launcher and the locks that every measuring command works with."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 import filelock
 
 from stepwatch.config.project import Config
-from stepwatch.environments import build_detection
+from stepwatch.environments import build_detection, device_lock
 from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
 from stepwatch.environments.caches import own_temporary_folder, temporary_root
 from stepwatch.environments.interpreter import describe_interpreter
@@ -24,6 +24,7 @@ from stepwatch.git import GitError, Repository
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, discover, discover_tests, python_files
+from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.launcher import Launcher
 from stepwatch.measure.pool import DEFAULT_TIMEOUT_S, Pool
 from stepwatch.measure.pytest_tree import PytestFiles
@@ -31,6 +32,7 @@ from stepwatch.measure.selection import Selection
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.progress import Progress
+from stepwatch.workloads.selection import selected_backends
 
 # Whether to fork; None is "where it is safe". One asv.conf.json serves Linux and macOS runners.
 _LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": False}
@@ -60,7 +62,9 @@ class Session:
         progress: Progress,
         budget: Budget,
         temporary: Path,
+        gpus: GpuMonitor,
     ) -> None:
+        self.gpus = gpus
         self.config = config
         self.repository = repository
         self.environments = environments
@@ -140,7 +144,7 @@ class Session:
 
     def pool(self) -> contextlib.closing[Pool]:
         configured_s = self.config.asv.default_benchmark_timeout
-        return contextlib.closing(Pool(self.launcher, self._shared_files, configured_s))
+        return contextlib.closing(Pool(self.launcher, self._shared_files, configured_s, self.gpus))
 
 
 @contextlib.contextmanager
@@ -162,8 +166,11 @@ def open_session(
     }
     fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
     budget, asked = budget or Budget(), time.monotonic()
+    variables = environments[HEAD].variables()
+    backends = _backends_in(variables)
     with (
         explaining_errors(),
+        device_lock.holding(device_lock.accelerators(backends, variables), progress.say),
         _exclusive(config.work_dir, progress),
         temporary_root(config.work_dir) as temporary,
     ):
@@ -174,14 +181,30 @@ def open_session(
         libraries = _likely_libraries(config, repository) if fork else []
         launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
         try:
+            gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
             session = Session(
-                config, repository, environments, launcher, options, progress, budget, temporary
+                config,
+                repository,
+                environments,
+                launcher,
+                options,
+                progress,
+                budget,
+                temporary,
+                gpus,
             )
             session.selection = selection or session.selection
             yield session
         finally:
             launcher.close()
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _backends_in(variables: Mapping[str, str]) -> Sequence[str]:
+    try:
+        return selected_backends(variables)
+    except UserError:  # it is for the workloads to refuse, if the suite has any
+        return ()
 
 
 def _kind_of(options: SessionOptions) -> str | None:

@@ -47,7 +47,7 @@ class SetUp:
             if worker.forked and reply.late_settings:
                 return NeedsSpawn(f"it sets {reply.late_settings[0]} for its libraries")
             twin_to_come = worker is not workers[-1] and not self._job.pairs
-            if twin_to_come and not worker.leaves_room_for_twin():
+            if twin_to_come and not (worker.leaves_room_for_twin() and _metal_fits_again(reply)):
                 return NeedsRoom("two do not fit in memory")
         self.overlapping = False
         return Declined(skips) if skips else None
@@ -76,6 +76,12 @@ class SetUp:
         return worker.wait_for_set_up(self._pool.timeout_s(self._job.cell, self.longest_s))
 
 
+def _metal_fits_again(reply: Prepared) -> bool:
+    """A Mac would swap, where a CUDA card refuses."""
+    needed_bytes = reply.peak_bytes + reply.metal_bytes
+    return not reply.metal_bytes or needed_bytes <= psutil.virtual_memory().available
+
+
 def _gain_by_overlapping(earlier: Sequence[Prepared]) -> bool:
     """Thread pools that have too few cores spin, and take longer together than apart."""
     usages = [reply.usage for reply in earlier]
@@ -83,5 +89,5 @@ def _gain_by_overlapping(earlier: Sequence[Prepared]) -> bool:
         return False
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     busy = sum((usage.main_thread_s + usage.elsewhere_s) / usage.wall_s for usage in usages)
-    needed_bytes = sum(reply.peak_bytes for reply in earlier)
+    needed_bytes = sum(reply.peak_bytes + reply.metal_bytes for reply in earlier)
     return busy <= 1.25 * (cores or 1) and needed_bytes < 0.8 * psutil.virtual_memory().available

@@ -5,9 +5,11 @@ import os
 import random
 import socket
 import sys
+import time
 from collections.abc import Iterator, MutableMapping, Sequence
 
 from stepwatch.measure.budget import Budget
+from stepwatch.measure.gpu_monitor import Span
 from stepwatch.measure.patience import GaveUp
 from stepwatch.measure.replies import Sampled, Usage
 from stepwatch.measure.requests import SampleRequest, Worker
@@ -28,6 +30,7 @@ class Turns:
         self.cut_short = False  # the budget ended, and no more turns can be taken
         self.calls = 0  # that each worker has made
         self.workers = workers
+        self.spans: dict[str, list[Span]] = {worker.side.label: [] for worker in workers}
         self._timeout_s = timeout_s
         self._budget = budget
         self._usage = usage
@@ -94,6 +97,7 @@ class Turns:
                 sample = worker.relayed_sample(self._timeout_s, peer)
             else:
                 sample = worker.sample(request, self._timeout_s)
-            turn[worker.side.label] = sample
+            turn[worker.side.label], now = sample, time.monotonic()
+            self.spans[worker.side.label].append((now - sample.usage.wall_s, now))
             self._usage[worker.side.label] += sample.usage
         return turn

@@ -185,6 +185,7 @@ class Recorder:
             machine=self._store.machine.name,
             environment=self._store.environment.name,
             versions=versions,
+            gpus=tuple(gpu.uuid for gpu in self._session.gpus.used()),
             rows=tuple(rows) if self._anchors else (),
             parent=first_parent(self._session.repository, commit),
         )

@@ -12,6 +12,7 @@ from stepwatch.record.commits import commits_to_record
 from stepwatch.record.outcome import RunSummary
 from stepwatch.record.recording import Recording
 from stepwatch.record.request import RunRequest
+from stepwatch.results.machine import gpu_warnings
 
 
 def record_history(config: Config, request: RunRequest, progress: Progress) -> RunSummary:
@@ -34,6 +35,8 @@ def record_history(config: Config, request: RunRequest, progress: Progress) -> R
             progress.stage(f"Fetching {branch.name}")
             branch.fetch()
         summary = Recording(session, request, commits, budget, branch).finish()
+        for warning in gpu_warnings(session.gpus.used()):
+            progress.say(warning)
         if request.sync:
             branch.push(f"Add results of {summary.machine}")
     return summary

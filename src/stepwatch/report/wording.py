@@ -219,7 +219,12 @@ def describe_machine(machine: Machine) -> str:
         *([f"driver {machine.driver}"] if machine.driver else []),
         machine.os,
     ]
-    return f"{machine.name} ({', '.join(parts)})"
+    used = (
+        gpu.label + (f" at {gpu.clock_mhz:,} MHz" if gpu.clock_mhz else "")
+        for gpu in machine.used_gpus
+    )
+    using = f", using {' and '.join(used)}" * bool(machine.used_gpus)
+    return f"{machine.name} ({', '.join(parts)}){using}"
 
 
 def _values(result: Result) -> tuple[str, str]:

@@ -24,6 +24,7 @@ class SuiteCheck(msgspec.Struct, frozen=True, kw_only=True):
     uncommitted: bool
     environment: str
     results: tuple[CheckedBenchmark, ...]
+    gpus: tuple[str, ...] = ()  # the UUIDs of the cards that were used
 
     @property
     def exit_code(self) -> int:

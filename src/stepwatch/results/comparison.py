@@ -94,6 +94,24 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return margin_at(abs(smaller), self.threshold, self.tolerance, relative=positive)
 
 
+class GpuUse(msgspec.Struct, frozen=True, kw_only=True):
+    """A card that benchmarks ran on, during their samples. None is what NVML did not tell."""
+
+    uuid: str
+    name: str
+    clock_mhz: int | None = None  # the median
+    lowest_clock_mhz: int | None = None
+    highest_temperature_c: int | None = None
+    throttled_share: float | None = None  # of the time, by heat or by the power supply
+    power_capped_share: float | None = None
+    other_processes: int | None = None
+    discarded_pairs: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.uuid[:12]})"
+
+
 class Machine(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     os: str
@@ -102,6 +120,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     memory_bytes: int
     gpus: tuple[str, ...] = ()
     driver: str | None = None
+    used_gpus: tuple[GpuUse, ...] = ()
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,21 +1,20 @@
 """The machine that a comparison ran on."""
 
-import functools
 import os
 import platform
-import subprocess
+from collections.abc import Iterable, Iterator, Sequence
 
 import psutil
 
 from stepwatch.backends.base import processor_name
-from stepwatch.results.comparison import Machine
+from stepwatch.backends.gpus import installed_gpus
+from stepwatch.config.quantities import count
+from stepwatch.results.comparison import GpuUse, Machine
 from stepwatch.text import well_formed
 
 
-@functools.cache
-def describe_machine() -> Machine:
-    listed = _output("nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader")
-    gpus = [line.split(", ", 1) for line in listed.splitlines() if ", " in line]
+def describe_machine(used_gpus: Sequence[GpuUse] = ()) -> Machine:
+    gpus = installed_gpus()
     release = platform.mac_ver()[0] or platform.release()
     return Machine(
         name=well_formed(platform.node()),
@@ -23,14 +22,23 @@ def describe_machine() -> Machine:
         cpu=processor_name(),
         cores=os.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
-        gpus=tuple(name for _, name in gpus),
-        driver=gpus[0][0] if gpus else None,
+        gpus=tuple(gpu.name for gpu in gpus),
+        driver=gpus[0].driver if gpus else None,
+        used_gpus=tuple(used_gpus),
     )
 
 
-def _output(*command: str) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.strip()
+def gpu_warnings(used_gpus: Iterable[GpuUse]) -> Iterator[str]:
+    for gpu in used_gpus:
+        if others := gpu.other_processes:
+            yield (
+                f"{others} other process{'es' * (others > 1)} used {gpu.label}, so timings on it "
+                "may be off. nvidia-smi lists them."
+            )
+        if gpu.throttled_share:
+            clock = f", down to {gpu.lowest_clock_mhz:,} MHz" if gpu.lowest_clock_mhz else ""
+            discarded = f" {count(gpu.discarded_pairs, 'pair')} that it hit on one side only"
+            yield (
+                f"{gpu.label} was throttled for {max(gpu.throttled_share, 0.01):.0%} of the "
+                f"time{clock}. Check its cooling and its power supply."
+            ) + f"{discarded} did not count." * bool(gpu.discarded_pairs)

@@ -1,6 +1,7 @@
 """Which cells of a suite run on this machine, as the environment chooses."""
 
 import os
+from collections.abc import Mapping
 
 from stepwatch.backends import Absent, Backend, open_backend, parse_backend
 from stepwatch.errors import UserError
@@ -12,9 +13,10 @@ def selected_preset(default: str) -> str:
     return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or default
 
 
-def selected_backends() -> tuple[str, ...]:
+def selected_backends(variables: Mapping[str, str] | None = None) -> tuple[str, ...]:
     """Empty when the choice is left to what is present."""
-    names = os.environ.get("STEPWATCH_BACKENDS", "").replace(",", " ").split()
+    variables = os.environ if variables is None else variables
+    names = variables.get("STEPWATCH_BACKENDS", "").replace(",", " ").split()
     try:
         return tuple(map(parse_backend, names))
     except UserError as error:

@@ -10,7 +10,6 @@ import msgspec
 import pytest
 
 from stepwatch.config.project import load_config
-from stepwatch.environments import device_lock
 from stepwatch.git import Repository
 from stepwatch.github import dispatch, matrix
 from stepwatch.github.main_branch.machines import history_jobs
@@ -155,28 +154,6 @@ def test_shards_divide_the_suite_and_keep_a_metric_with_its_source():
     assert sorted(c.name for shard in shards for c in shard) == sorted(c.name for c in cells)
     assert sorted(map(len, shards)) == [6, 6, 8]
     assert all(len({c.index for c in shard}) * 2 == len(shard) for shard in shards)
-
-
-def test_a_second_job_waits_for_the_device(workspace):
-    second = (
-        "from stepwatch.environments.device_lock import holding\nwith holding([{!r}]): print('in')"
-    )
-
-    def start(device):
-        command = [sys.executable, "-c", second.format(device)]
-        return subprocess.Popen(command, env=os.environ, stdout=subprocess.PIPE, text=True)
-
-    with device_lock.holding(["cuda-0"]):
-        same, other = start("cuda-0"), start("cuda-1")
-        assert other.communicate()[0] == "in\n"
-        assert same.stdout.readline().startswith("Waiting") and same.poll() is None
-    assert same.communicate()[0] == "in\n"
-
-
-def test_each_visible_gpu_is_a_device_and_apples_is_the_cpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
-    assert device_lock.devices(["cuda"]) == ["cuda-1", "cuda-3"]
-    assert device_lock.devices(["mps", "mlx"]) == ["cpu"]
 
 
 def test_outside_a_job_it_says_what_to_use_instead(repo):

@@ -1,6 +1,7 @@
 """A runner made ready to measure: its devices locked, its environment built, its backends seen."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import tempfile
@@ -74,8 +75,9 @@ def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
     variables, kept = measuring_variables(job, runner), job.kept_folder / "environments"
     environments = Environments(kept / runner.name, job.repository, variables)
     link_data(job.root, runner)
+    say = functools.partial(print, flush=True)
     with (
-        device_lock.holding(device_lock.devices(runner.backends)),
+        device_lock.holding(device_lock.job_devices(runner.backends, variables), say),
         tempfile.TemporaryDirectory(prefix="stepwatch-") as lent,
     ):
         python = environments.python_for(
@@ -85,6 +87,7 @@ def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
         chosen = {
             "PYTHONPATH": os.pathsep.join(filter(None, [lent, variables.get("PYTHONPATH")])),
             "PYTHONUNBUFFERED": "1",
+            device_lock.HELD: os.environ.get(device_lock.HELD),
             "STEPWATCH_BACKENDS": ",".join(runner.backends),
             "STEPWATCH_PRESET": runner.preset,
         }

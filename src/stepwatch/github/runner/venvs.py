@@ -14,7 +14,9 @@ from importlib import metadata
 from pathlib import Path
 
 import filelock
+from packaging.requirements import Requirement
 
+from stepwatch.backends.gpus import installed_gpus
 from stepwatch.environments.checkouts.tree import check_out
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.errors import UserError
@@ -123,4 +125,11 @@ def prune(folder: Path) -> None:
 
 
 def _own_requirements() -> list[str]:
-    return [text for text in metadata.requires("stepwatch") or () if "extra ==" not in text]
+    """With NVML on a machine that has a card for it to watch."""
+    extras = ["", "nvml"] if installed_gpus() else [""]
+    listed = [Requirement(text) for text in metadata.requires("stepwatch") or ()]
+    return [
+        f"{each.name}{each.specifier}"
+        for each in listed
+        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras)
+    ]

@@ -27,3 +27,5 @@ if __name__ == "__main__":
     if sys.path and os.path.exists(os.path.join(sys.path[0], "boot.py")):  # noqa: PTH110, PTH118
         del sys.path[0]  # our module names must not shadow the user's
     load(sys.argv[1]).main(int(sys.argv[2]))
+elif __name__ == "__mp_main__":  # a spawned child, about to unpickle something of the suite's
+    load("imports").pin_as_the_parent_did()

@@ -25,11 +25,26 @@ def drain_devices() -> None:
     torch: Any = sys.modules.get("torch")
     if _has_metal(torch):
         torch.mps.synchronize()
-    if _has_started_cuda(torch):
-        for index in range(torch.cuda.device_count()):
-            # Waiting for a card that is not in use would start it, and take its memory.
-            if torch._C._cuda_hasPrimaryContext(index):
-                torch.cuda.synchronize(index)
+    # Waiting for a card that is not in use would start it, and take its memory.
+    for index in _started_cards(torch):
+        torch.cuda.synchronize(index)
+
+
+def gpus_in_use() -> list[str]:
+    """Their UUIDs, as nvidia-smi spells them."""
+    torch: Any = sys.modules.get("torch")
+    cards = (torch.cuda.get_device_properties(index) for index in _started_cards(torch))
+    return [f"GPU-{card.uuid}" for card in cards if hasattr(card, "uuid")]  # since torch 2.5
+
+
+def metal_bytes() -> int:
+    """Apple's GPU takes the host's memory, but that is no part of a process's resident size."""
+    torch: Any = sys.modules.get("torch")
+    held = torch.mps.driver_allocated_memory() if _has_metal(torch) else 0
+    mlx = sys.modules.get("mlx.core")
+    if mlx and sys.platform == "darwin" and hasattr(mlx, "get_cache_memory"):
+        held += mlx.get_active_memory() + mlx.get_cache_memory()
+    return int(held)
 
 
 def device_in_use() -> str:
@@ -99,6 +114,11 @@ def _event_loop() -> Any:
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     return loop
+
+
+def _started_cards(torch: Any) -> list[int]:
+    count = torch.cuda.device_count() if _has_started_cuda(torch) else 0
+    return [index for index in range(count) if torch._C._cuda_hasPrimaryContext(index)]
 
 
 def _has_started_cuda(torch: Any) -> bool:

@@ -18,6 +18,7 @@ LOADERS = (
     (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 )
+_PINS = "STEPWATCH_PINS"
 _STANDARD_FINDERS = (machinery.BuiltinImporter, machinery.FrozenImporter, machinery.PathFinder)
 
 
@@ -38,6 +39,16 @@ def pin(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
     """Serve `parents` ahead of everything, and `fallbacks` where the environment lacks them."""
     sys.meta_path.insert(0, _Pinned(parents))
     sys.meta_path.append(_Pinned(fallbacks))
+
+
+def pin_in_children(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
+    """Those that multiprocessing spawns, as a DataLoader does on macOS and from Python 3.14."""
+    os.environ[_PINS] = json.dumps([parents, fallbacks])
+
+
+def pin_as_the_parent_did() -> None:
+    if _PINS in os.environ:
+        pin(*json.loads(os.environ[_PINS]))
 
 
 class Redirector:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, preloading
 from .conversation import Conversation
-from .devices import drain_devices
+from .devices import drain_devices, gpus_in_use, metal_bytes
 from .observer import Observer
 from .wire import PYTEST_MANIFEST, Escape, Message, Refusal
 
@@ -75,6 +75,9 @@ class Requests:
         if request["layout_file"]:
             imports.activate(request["layout_file"], starting=False)
         imports.pin(request["pinned"], request["fallbacks"])
+        suite = Path(request["suite"])
+        own = {suite.name: str(suite.parent)}
+        imports.pin_in_children(request["pinned"] | own, request["fallbacks"])
         from .suite import Suite  # asv_runner may exist only now
 
         if Path(request["suite"], PYTEST_MANIFEST).is_file():
@@ -175,7 +178,8 @@ class Requests:
         self.subject.benchmark.do_teardown()
         del self.subject
         libraries = self._inherited.new_libraries()
-        return {"libraries": libraries, "device": device, "observed": observed}
+        reply = {"libraries": libraries, "device": device, "observed": observed}
+        return reply | {"gpus": gpus_in_use()}
 
 
 def main(descriptor: int) -> NoReturn:
@@ -201,6 +205,7 @@ def _set_up_since(before: tuple[float, ...]) -> Message:
     return {
         "usage": _usage_since(before),
         "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+        "metal_bytes": metal_bytes(),
     }
 
 

@@ -1,0 +1,25 @@
+import sys
+
+from stepwatch.doctor.gpus import check_gpus
+from tests.backends.cards import FIRST
+
+ONE = {"CUDA_VISIBLE_DEVICES": "0"}
+
+
+def warnings(variables):
+    return [check.text for check in check_gpus(variables) if check.level == "warning"]
+
+
+def test_a_healthy_card_is_shown_with_its_state(cards):
+    (check,) = check_gpus(ONE)
+    assert check.text == f"NVIDIA H100 ({FIRST}): driver 580.1, 1,980 MHz, 60 °C"
+    assert check.level == "fine"
+
+
+def test_what_could_disturb_a_timing_is_a_warning(cards, monkeypatch):
+    assert "locks them all" in warnings({})[0]
+    cards.set(reasons=0x8, processes=[7, 12])
+    throttled, shared = warnings(ONE)
+    assert "is throttled" in throttled and "other processes: 7, 12" in shared
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert "pip install nvidia-ml-py" in warnings(ONE)[0]
