@@ -1,0 +1,1 @@
+"""Twenty planted slowdowns, and whether the first cause is the planted line."""
