@@ -4,6 +4,7 @@ import pytest
 
 from stepwatch.comparing.causes import rank_causes
 from stepwatch.comparing.flame import flame_graph
+from stepwatch.comparing.overhead import without_overhead
 from stepwatch.measure.replies import Profiled, SiteCost
 from tests.comparing.profiled import blame_of
 
@@ -91,6 +92,17 @@ def test_only_a_new_wait_is_a_cause_and_it_comes_after_the_work(tmp_path):
     base = [cost("aten::mm", 1), cost(old, 1)]
     head = [cost("aten::mm", 2, calls=2), cost(old, 50), cost(new, 90, ("gpt.py", 2))]
     assert ranked(blame_of(tmp_path, BASE, BASE), base, head) == [("aten::mm", None), (new, 2)]
+
+
+@pytest.mark.parametrize(("events", "loop_s"), [(8000, 0.002), (10, 0.010)])
+def test_what_exceeds_the_measured_change_is_overhead_if_events_explain_it(events, loop_s):
+    matmul = SiteCost("mm", 1, {"seconds": 0.02, "events": 1})
+    loop = SiteCost("loop", 1, {"seconds": 0.010, "events": events})
+    real = without_overhead(
+        {"base": [Profiled([matmul])], "head": [Profiled([matmul, loop])]}, 0.002
+    )
+    found = [each.amounts["seconds"] for each in real["head"][0].costs]
+    assert found == pytest.approx([0.02, loop_s], rel=1e-3)
 
 
 def test_the_flame_graph_joins_the_sides_line_by_line(tmp_path):

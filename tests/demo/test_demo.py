@@ -10,6 +10,10 @@ def test_the_demo_catches_its_regression_and_leaves_a_report_and_a_site(tmp_path
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     verdicts = {row["name"].rpartition(".")[2]: row["verdict"] for row in results}
     assert verdicts["track_peak_memory"] == "regressed"
+    assert verdicts["track_fits_device"] == "broken"
+    (memory,) = (row for row in results if row["name"].endswith("peak_memory"))
+    assert memory["base"] > 10 * 2**30
+    assert memory["causes"][0]["changed"] and "softmax" in memory["causes"][0]["source"]
     assert verdicts["track_loss"] == "unchanged"
     (loss,) = (row["head"] for row in results if row["name"].endswith("loss"))
     assert loss < math.log(64) / 2

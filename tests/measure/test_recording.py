@@ -160,3 +160,27 @@ def test_a_workload_may_supply_its_own_profile_and_a_period_is_averaged(tmp_path
     subject = SimpleNamespace(benchmark=SimpleNamespace(func=Remote()._record_profile))
     (cost,) = received(profile_once(subject, request_for(tmp_path, calls=2))).costs
     assert (cost.name, cost.calls, cost.amounts) == ("far", 1, {"seconds": 2.0})
+
+
+def test_python_inside_an_operator_is_not_counted_twice(tmp_path):
+    source = """
+        import time, torch
+        x = torch.ones(2, requires_grad=True)
+        def step():
+            y = x.tanh()
+            y.register_hook(lambda gradient: time.sleep(0.2))
+            y.sum().backward()
+    """
+    costs = profile(tmp_path, load(tmp_path, source)["step"]).costs
+    assert [cost.name for cost in costs if cost.amounts["seconds"] > 0.19] == ["time.sleep"]
+
+
+@pytest.mark.slow
+def test_compiled_code_is_neither_compiled_again_nor_left_uncounted(tmp_path):
+    project, graphs = load(tmp_path, MODEL), []
+    model = torch.compile(project["model"], backend=lambda graph, _: graphs.append(graph) or graph)
+    model(project["x"])
+    assert calls(profile(tmp_path, lambda: model(project["x"])), "aten::mm")
+    assert calls(profile(tmp_path, lambda: model(project["x"]), "count"), "aten::mm") == {(10,): 2}
+    model(project["x"])
+    assert len(graphs) == 1

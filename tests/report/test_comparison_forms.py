@@ -13,7 +13,15 @@ from markdown_it import MarkdownIt
 from stepwatch.report import html, markdown, terminal, wording
 from stepwatch.report.json_form import render_json
 from stepwatch.report.units import format_value
-from stepwatch.results.comparison import Cause, Comparison, Machine, Result, worst_first
+from stepwatch.results.comparison import (
+    Cause,
+    Comparison,
+    FlameFrame,
+    FlameGraph,
+    Machine,
+    Result,
+    worst_first,
+)
 from stepwatch.stats.paired.verdict import Verdict
 
 
@@ -107,8 +115,18 @@ def test_an_interval_is_drawn_on_the_right_side_of_the_threshold():
 
 
 def hostile(text):
-    cause = Cause(text, 0, 1, 0, 1)
-    row = result(text, Verdict.REGRESSED, 2, unit=text, reason=text, output=text, causes=(cause,))
+    cause = Cause(text, 0, 1, 0, 1, file=text, line=1, source=text, module=text)
+    flame = FlameGraph(text, (FlameFrame(0, text, 1, 2),))
+    row = result(
+        text,
+        Verdict.REGRESSED,
+        2,
+        unit=text,
+        reason=text,
+        output=text,
+        causes=(cause,),
+        flame=flame,
+    )
     skip = Result(name=f"{text}2", verdict=Verdict.SKIPPED, reason=text)
     return comparison(row, skip, subject=text, notes=(text,))
 

@@ -92,7 +92,9 @@ PLANTS = {
     ),
     "attention dropout": Plant("gpt.py", "is_causal=True)", "is_causal=True, dropout_p=0.1)"),
     "another activation": Plant(
-        "gpt.py", "F.gelu(self.up(self.mlp_norm(x)))", "F.mish(F.softplus(self.up(self.mlp_norm(x))))"
+        "gpt.py",
+        "F.gelu(self.up(self.mlp_norm(x)))",
+        "F.mish(F.softplus(self.up(self.mlp_norm(x))))",
     ),
     "a loop over rows": Plant(
         "gpt.py",
@@ -104,7 +106,9 @@ PLANTS = {
         "block(x, cache[index] if cache else None)",
         "checkpoint(block, x, use_reentrant=False)",
     ),
-    "a costly backward": _before("gpt.py", _RETURN, "x = x + 0 * sum(x[0, i, 0] for i in range(64))"),
+    "a costly backward": _before(
+        "gpt.py", _RETURN, "x = x + 0 * sum(x[0, i, 0] for i in range(64))"
+    ),
     "a sort": _before("gpt.py", _MIXED, "self.ranks = y.detach().flatten().sort().indices"),
     "values read one by one": _before(
         "gpt.py", _RETURN, "self.seen = [value.item() for value in x[0, :32].flatten()]"
@@ -128,7 +132,9 @@ PLANTS = {
     "singular values": _before(
         "engine.py", _STEP, "[p.grad.svd() for p in model.blocks[0].parameters() if p.ndim == 2]"
     ),
-    "a sorted corpus": Plant("data.py", "corpus = CORPUS", "corpus = np.sort(CORPUS, kind='stable')"),
+    "a sorted corpus": Plant(
+        "data.py", "corpus = CORPUS", "corpus = np.sort(CORPUS, kind='stable')"
+    ),
     "a Python loop": _before("data.py", _TOKENS, "total = sum(n * n for n in range(50_000))"),
     "logging as JSON": _before("data.py", _TOKENS, "json.dumps(corpus[:30_000].tolist())"),
 }

@@ -69,11 +69,11 @@ def rank_causes(
     entries = _entries(profiles, blame, column)
     waits = [entry for entry in entries if entry.name.startswith(WAITING)]
     work = [entry for entry in entries if not entry.name.startswith(WAITING)]
-    lines: defaultdict[Location, list[_Entry]] = defaultdict(list)
-    for entry in work:
-        lines[entry.location].append(entry)
+    lines = _by_line(work)
     growths = _growth_by_line(lines)
     shown = [entry for line in _telling(growths, change) for entry in _largest(lines[line])]
+    if column == "peak_memory" and shown and not shown[0].location.hunk:
+        shown = _upstream(profiles, blame, _SLIGHT * max(growths.values())) + shown
     # An old wait grows with whatever it waits for.
     waits = [entry for entry in waits if entry.call_count(HEAD) > entry.call_count(BASE)]
     shown += sorted(waits, key=lambda entry: -entry.growth)[:1]
@@ -113,6 +113,23 @@ def _entries(profiles: Mapping[str, Sequence[Profiled]], blame: Blame, column: s
                 if side == HEAD and amount:
                     entry.modules.add(cost.module)
     return list(entries.values())
+
+
+def _by_line(entries: Iterable[_Entry]) -> dict[Location, list[_Entry]]:
+    lines: dict[Location, list[_Entry]] = {}
+    for entry in entries:
+        lines.setdefault(entry.location, []).append(entry)
+    return lines
+
+
+def _upstream(
+    profiles: Mapping[str, Sequence[Profiled]], blame: Blame, least_bytes: float
+) -> list[_Entry]:
+    """A cast's own tensor may be gone by the peak, while all that was made from it is larger."""
+    lines = _by_line(e for e in _entries(profiles, blame, "allocated") if e.location.hunk)
+    growths = _growth_by_line(lines)
+    line = max(growths, key=growths.__getitem__, default=None)
+    return _largest(lines[line]) if line and growths[line] >= least_bytes else []
 
 
 def _growth_by_line(lines: Mapping[Location, Sequence[_Entry]]) -> dict[Location, float]:

@@ -12,6 +12,7 @@ import msgspec
 from stepwatch.comparing.blame import Blame, Roots
 from stepwatch.comparing.causes import SECONDS, rank_causes
 from stepwatch.comparing.flame import flame_graph
+from stepwatch.comparing.overhead import without_overhead
 from stepwatch.comparing.site_causes import site_causes
 from stepwatch.comparing.traces import keep_traces
 from stepwatch.environments.build_detection import source_roots
@@ -135,10 +136,11 @@ class Explainer:
         blame = Blame({side: self._roots(job, side) for side in profiles}, files)
         unit = SECONDS if column == SECONDS else "bytes" if "bytes" in column else result.unit
         change = (result.head or 0) - (result.base or 0) if unit == result.unit else None
+        real = without_overhead(profiles, change) if change and unit == SECONDS else profiles
         return msgspec.structs.replace(
             result,
-            causes=(*result.causes, *rank_causes(profiles, blame, column, unit, change)),
-            flame=flame_graph(profiles, blame, column, unit),
+            causes=(*result.causes, *rank_causes(real, blame, column, unit, change)),
+            flame=flame_graph(real, blame, column, unit),
             profiles=self._keep(metric.name, profiles),
         )
 

@@ -57,6 +57,9 @@ class MemoryLedger:
         """Look for a new peak, from what is in use now."""
         self._changes = [(each, each.size_bytes) for each in list(self._live.values())]
 
+    def allocated(self) -> tuple[Held, ...]:
+        return tuple(Held(each.origin, each.kind, size) for each, size in self._changes if size > 0)
+
     def in_use(self) -> tuple[Held, ...]:
         live = list(self._live.values())
         return tuple(Held(each.origin, each.kind, each.size_bytes) for each in live)

@@ -22,5 +22,8 @@ def counting_real_work(locate: Locate) -> Iterator[Callable[[], Count]]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(counter)
         yield lambda: dataclasses.replace(
-            counter.count(), at_peak=memory.at_peak(), kept=memory.in_use()
+            counter.count(),
+            at_peak=memory.at_peak(),
+            allocated=memory.allocated(),
+            kept=memory.in_use(),
         )

@@ -47,6 +47,7 @@ class Count:
     kernels: Mapping[Kernel, int]  # with the number of calls
     without_formula: tuple[str, ...]  # operators whose FLOPs are missing from the total
     at_peak: tuple[Held, ...] = ()
+    allocated: tuple[Held, ...] = ()  # whether or not it is in use at the peak
     kept: tuple[Held, ...] = ()  # made during the count, and still in use at its end
     stand_ins: tuple[str, ...] = ()  # what was assumed for a value that Python read, and where
 

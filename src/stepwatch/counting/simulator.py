@@ -107,8 +107,10 @@ class Simulator:
             f"{assumption} ({', '.join(list(lines)[:_MOST_LINES])})"
             for assumption, lines in sorted(self._reader.assumed.items())
         )
-        at_peak = self._memory.at_peak()
-        return dataclasses.replace(counter.count(), at_peak=at_peak, stand_ins=stand_ins)
+        at_peak, allocated = self._memory.at_peak(), self._memory.allocated()
+        return dataclasses.replace(
+            counter.count(), at_peak=at_peak, allocated=allocated, stand_ins=stand_ins
+        )
 
     def _twin(self, real: torch.Tensor) -> Any:
         if not isinstance(real, torch.nn.Parameter):

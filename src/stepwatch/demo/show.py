@@ -18,8 +18,8 @@ from stepwatch.site.publish import publish
 
 _MARKER = ".stepwatch-demo"
 _PARTS = ("repository", "site", "report.html", "report.json")
-_METRICS = "step_time|tokens_per_s|peak_memory|loss"
-_HISTORY_METRICS = "step_time|tokens_per_s|peak_memory"
+_METRICS = "step_time|tokens_per_s|loss|FullSize.*(peak_memory|fits)"
+_HISTORY_METRICS = "step_time|tokens_per_s|Train.track_peak_memory"
 _COMPARE_BUDGET_S = 60
 _COMMIT_BUDGET_S = 3
 
@@ -31,7 +31,8 @@ def run_demo(out: Path) -> None:
     config = load_config(repository / "asv.conf.json")
     console = make_console()
 
-    console.print("One commit in a throw-away repository keeps a GPT's attention weights.\n")
+    console.print("One commit in a throw-away repository keeps a GPT's attention weights.")
+    console.print("Train times a tiny GPT. FullSize counts GPT-2's step, with no GPU.\n")
     console.print(
         f"$ stepwatch compare {SLOW_COMMIT}~1 {SLOW_COMMIT} --bench '{_METRICS}'", style="bold"
     )

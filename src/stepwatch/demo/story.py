@@ -11,7 +11,7 @@ SLOW_COMMIT = "slow"  # a tag
 _SETTINGS = {"machine": "demo", "precision": "5%"}
 _SUITE = """\
 from gpt import GPT, GPTConfig
-from stepwatch.workloads import TrainStep
+from stepwatch.workloads import SimulatedStep, TrainStep
 
 
 class Train(TrainStep):
@@ -27,6 +27,17 @@ class Train(TrainStep):
 
     def make_batch(self, index):
         return super().make_batch(0)  # one batch, which so small a model can learn quickly
+
+
+class FullSize(SimulatedStep, Train):
+    vocab_size = 50_257
+    batch_size = 16
+    sequence_length = 1024
+    dtype = "bfloat16"
+    device_name = "NVIDIA L4"
+
+    def make_model(self):
+        return GPT(GPTConfig(vocab_size=50_257, context=1024, layers=12, heads=12, width=768))
 """
 
 _FUSED = "            y = F.scaled_dot_product_attention(q, k, v, is_causal=True)\n"

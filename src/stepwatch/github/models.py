@@ -93,10 +93,15 @@ class Permission(Struct, frozen=True):
     permission: str
 
 
+class CheckOutput(Struct, frozen=True):
+    annotations_count: int = 0
+
+
 class CheckRun(Struct, frozen=True):
     id: int
     status: str
     external_id: str | None
+    output: CheckOutput = CheckOutput()
 
 
 class CommitStatus(Struct, frozen=True):

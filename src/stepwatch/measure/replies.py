@@ -102,7 +102,8 @@ class SiteCost(msgspec.Struct, frozen=True):
 
     name: str
     calls: float
-    amounts: dict[str, float]  # "seconds", or counts by their metric's name, such as "flops"
+    # "seconds" and the profiler's "events", or counts by their metric's name, such as "flops"
+    amounts: dict[str, float]
     # The project's own frames, outermost first: the file in the repository, line and function.
     stack: tuple[tuple[str, int, str], ...] = ()
     module: str = ""  # the path of the innermost `nn.Module`

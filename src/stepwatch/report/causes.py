@@ -10,11 +10,11 @@ from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.results.comparison import Cause, Result
 from stepwatch.text import clip
 
-_WORK = {
-    "flops": ("FLOPs", "FLOPs"),
-    "bytes_moved": ("bytes moved", "bytes"),
-    "operator_calls": ("operator calls", ""),
-    "host_syncs": ("host syncs", ""),
+_WORK = {  # the unit, and the words after a figure
+    "flops": ("FLOPs", ""),
+    "bytes_moved": ("bytes", " moved"),
+    "operator_calls": ("", " operator calls"),
+    "host_syncs": ("", " host syncs"),
 }
 
 
@@ -86,15 +86,16 @@ def describe_work(result: Result) -> str:
     if not result.work:
         return ""
     moved, same = [], []
-    for name, (label, unit) in _WORK.items():
+    for name, (unit, words) in _WORK.items():
         if (sides := result.work.get(name)) is None:
             continue
         if sides.base == sides.head:
-            same.append(f"{label} {format_value(sides.head, unit)}")
+            singular = words.removesuffix("s") if sides.head == 1 else words
+            same.append(format_value(sides.head, unit) + singular)
             continue
         base, head = format_apart(sides.base, sides.head, unit)
         change = f" ({format_change(sides.head / sides.base)})" if sides.base else ""
-        moved.append(f"{label} {base} → {head}{change}")
+        moved.append(f"{base} → {head}{words}{change}")
     parts = [", ".join(moved), f"the same: {', '.join(same)}" * bool(same)]
     if result.uncounted:
         parts.append(f"no FLOP formula for {one_line(some_of(result.uncounted))}")

@@ -34,7 +34,7 @@ def folded(summary: str, body: str) -> str:
 
 def render_page(page: Page) -> str:
     news, calm = page.split()
-    blocks = [f"### {page.headline}", table(news), *details(news, page.source_url)]
+    blocks = [f"### {page.headline}", table(news), *details(news, page.repository_url)]
     blocks += [f"> **Note:** {code(note)}" for note in page.notes]
     if calm:
         unchanged = sum(not line.derived for line in calm)
@@ -56,12 +56,15 @@ def table(lines: Sequence[Line]) -> str:
     return "\n".join([_HEADINGS, *map(_row, lines)]) if lines else ""
 
 
-def details(lines: Iterable[Line], source_url: str = "") -> list[str]:
+def details(lines: Iterable[Line], repository_url: str = "") -> list[str]:
     """The reasons, causes and errors that do not fit in the table."""
     blocks = []
     shown: set[str] = set()
     for line in lines:
         items = [f"- {code(remark)}" for remark in line.remarks]
+        source_url = (
+            repository_url and line.commit and f"{repository_url}/blob/{quote(line.commit)}"
+        )
         items += [_why(why, source_url) for why in line.causes]
         if items:
             blocks.append("\n".join([f"**{code(line.name)}**", "", *items]))

@@ -64,7 +64,7 @@ def _facts(search: Search) -> list[tuple[str, str]]:
 
 
 def _culprit_line(culprit: Culprit) -> Line:
-    plain = line(culprit.result)
+    plain = line(culprit.result, commit=culprit.commit)
     remarks = [f"confirmed against its parent, {culprit.parent[:8]}"]
     if culprit.result.pairs:
         remarks[0] += f": {culprit.share:.0%} of the whole change"

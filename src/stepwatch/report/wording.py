@@ -42,6 +42,7 @@ class Line:
     remarks: tuple[str, ...]
     causes: tuple[Why, ...]
     output: str
+    commit: str = ""  # that holds the lines of its causes
 
     @property
     def verdict(self) -> str:
@@ -62,7 +63,7 @@ class Page:
     skips: Mapping[str, Sequence[str]]
     notes: Sequence[str]
     reproduce: str = ""  # the command that gives this report again
-    source_url: str = ""  # under which head's files can be read, for links to their lines
+    repository_url: str = ""  # on GitHub, for links to the blamed lines
 
     def split(self) -> tuple[list[Line], list[Line]]:
         """The news, and the unchanged rows. Each takes its derived rows along."""
@@ -128,7 +129,7 @@ def lines(comparison: Comparison) -> list[Line]:
     """Every row but the skipped ones, and derived ones that only repeat their source's failure."""
     primary = {result.name for result in comparison.primary_results}
     shown = [
-        line(result, derived=result.name not in primary)
+        line(result, result.name not in primary, comparison.head)
         for result in comparison.results
         if result.verdict is not Verdict.SKIPPED
         and (result.name in primary or result.head is not None)
@@ -154,7 +155,7 @@ def skips(comparison: Comparison) -> dict[str, list[str]]:
     return grouped
 
 
-def line(result: Result, derived: bool = False) -> Line:
+def line(result: Result, derived: bool = False, commit: str = "") -> Line:
     remarks = [] if derived or not result.reason else [one_line(result.reason)]
     if result.base_suite and not derived:
         remarks.append("base ran its own version of this benchmark")
@@ -173,6 +174,7 @@ def line(result: Result, derived: bool = False) -> Line:
         tuple(remarks),
         whys(result),
         printable(result.output or "").strip(),
+        commit,
     )
 
 

@@ -15,7 +15,8 @@ from tests.github.workspace import MACHINE, result
 from tests.history.folders import Folder, levels
 
 NAME = "suite.time_step('@octocat')"
-SLOW = result(NAME, "regressed", causes=(Cause("aten::mm", 9, 9, 0.001, 0.004),))
+CAUSE = Cause("aten::mm", 9, 9, 0.001, 0.004, file="net.py", line=7)
+SLOW = result(NAME, "regressed", causes=(CAUSE,))
 
 
 @pytest.fixture
@@ -80,6 +81,7 @@ def test_an_issue_gives_the_commit_the_size_the_causes_and_the_page(workspace, g
     assert "+50.0%" in issue["title"] and "@" not in issue["title"]
     for wanted in (folder.hashes[20], "+50.0%", "aten::mm", "https://octo.example/subject/bench"):
         assert wanted in issue["body"]
+    assert f"/blob/{folder.hashes[20]}/net.py#L7)" in issue["body"]
 
 
 @pytest.mark.parametrize(("author", "named"), [("ada", "@org/ml, @ada."), ("a[bot]", "@org/ml.")])

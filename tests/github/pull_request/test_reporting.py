@@ -198,7 +198,12 @@ def test_a_benchmarks_text_mentions_nobody_and_breaks_no_table(workspace, github
     text = "@octocat | `` #1\n\n</details><img src=x> ```\n@octocat"
     github.files[pull["number"]] = [f"benchmarks/{text}"]
     row = result(
-        text, "regressed", unit=text, reason=text, output=text, causes=(Cause(text, 1, 1, 1, 2),)
+        text,
+        "regressed",
+        unit=text,
+        reason=text,
+        output=text,
+        causes=(Cause(text, 1, 1, 1, 2, source=text, module=text, file=text, line=1),),
     )
     workspace.deliver(run, "cpu", comparison=comparison(row, notes=(text,), head_subject=text))
     workspace.deliver(run, "gpu", error=text)

@@ -144,6 +144,7 @@ class GitHub(Runs, PagesHost):
     def _create_check(self, **fields):
         _limited(fields["output"]["summary"].encode(), 65_535)
         self.checks.append({"id": next(self.ids), "conclusion": None} | fields)
+        self._annotate(self.checks[-1])
         return Reply(self.checks[-1], 201)
 
     @route("PATCH", "check-runs/{check_run_id}", "checks")
@@ -151,7 +152,15 @@ class GitHub(Runs, PagesHost):
         _limited(fields["output"]["summary"].encode(), 65_535)
         (check,) = [each for each in self.checks if each["id"] == int(number)]
         check |= fields
+        self._annotate(check)
         return check
+
+    def _annotate(self, check):
+        """Each request adds to a check's annotations."""
+        added = check["output"].pop("annotations", [])
+        _limited(added, 50)
+        if marks := [*check.get("annotations", []), *added]:
+            check["annotations"], check["output"]["annotations_count"] = marks, len(marks)
 
     @route("GET", "issues/{issue_number}/events", *TALKING)
     def _events(self, number, **paging):

@@ -24,7 +24,7 @@ class Runs(Server):
             "head_sha": head["sha"],
             "head_branch": head["ref"],
             "head_repository": head["repo"],
-            "html_url": f"{self.url}/runs/{number}",
+            "html_url": f"{self.url}/{REPOSITORY}/actions/runs/{number}",
             "created_at": now,
             "run_started_at": now,
             "run_attempt": 1,

@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from stepwatch.github.job import ActionsJob
+from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.main_branch.drifts import update_drift_issues
 from stepwatch.github.main_branch.investigations import (
     BranchPositions,
@@ -125,6 +125,7 @@ def _title(lead: ConfirmedRegression) -> str:
 
 def _body(job: ActionsJob, tracker: Tracker, group: Sequence[ConfirmedRegression]) -> str:
     lead, site = group[0], site_url(job)
+    home = f"{variable('GITHUB_SERVER_URL')}/{job.repository_name}"
     named = " ".join(commit[:12] for commit in lead.suspects[-_MOST_SUSPECTS:])
     if len(lead.suspects) == 1:
         subject = clip(job.repository.subject(lead.suspects[0]), 200)
@@ -144,7 +145,8 @@ def _body(job: ActionsJob, tracker: Tracker, group: Sequence[ConfirmedRegression
         ]
         for each in group:
             blocks.append(f"## On {code(each.investigation.machine)}")
-            blocks.append(render_page(cut.apply(search_page(each.investigation.search))).rstrip())
+            page = replace(search_page(each.investigation.search), repository_url=home)
+            blocks.append(render_page(cut.apply(page)).rstrip())
             for change in each.changes[:5]:
                 name = code(clip(change.series.name, 300))
                 link = (

@@ -38,7 +38,12 @@ def title(outcome: Outcome) -> str:
 
 
 def render(outcome: Outcome, most_bytes: int) -> str:
-    pages = {r.runner.name: wording.page(r.comparison) for r in outcome.runners if r.comparison}
+    home = outcome.run_url.rpartition("/actions/runs/")[0]
+    pages = {
+        each.runner.name: replace(wording.page(each.comparison), repository_url=home)
+        for each in outcome.runners
+        if each.comparison
+    }
     opening = [f"## stepwatch: {title(outcome)}", *_notices(outcome), _overview(outcome)]
     source = f"<sub>For {outcome.head[:8]} · [logs and HTML report]({outcome.run_url})</sub>"
     closing = [advice.not_judged(outcome), advice.next_step(outcome), source]

@@ -11,6 +11,7 @@ from stepwatch.github import matrix
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import plan
 from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile, parse
+from stepwatch.github.pull_request.profiles import pack_profiles
 from stepwatch.github.runner.prepare import prepare_runner, venv_spec
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.measure.discovery import Cell
@@ -133,6 +134,7 @@ def compare(
         ),
     )
     if comparison:
+        pack_profiles(comparison, out)
         show(comparison, wording.page(comparison))
 
 

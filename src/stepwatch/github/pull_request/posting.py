@@ -1,11 +1,13 @@
 """The one comment on a pull request, and the check run and the status on its head."""
 
 import re
+from collections.abc import Sequence
 
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.models import CheckRun, Comment, PullRequest
 from stepwatch.github.names import BOT, CHECK
 from stepwatch.github.pull_request import comment, status
+from stepwatch.github.pull_request.annotations import Annotation
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.github.pull_request.runs import our_checks
 from stepwatch.github.text import MOST_BODY_BYTES
@@ -24,14 +26,18 @@ def post_status(api: Api, outcome: Outcome) -> None:
     status.post_status(api, outcome.head, state, comment.title(outcome), outcome.run_url)
 
 
-def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
+def post_check(
+    api: Api, outcome: Outcome, run_id: int, annotations: Sequence[Annotation] = ()
+) -> None:
     summary = comment.render(outcome, MOST_BODY_BYTES)
     state = {"status": "completed", "conclusion": outcome.conclusion}
+    output = {"title": comment.title(outcome), "summary": summary}
     body = {
         **({"status": "in_progress"} if outcome.is_waiting else state),
         "details_url": outcome.run_url,
-        "output": {"title": comment.title(outcome), "summary": summary},
+        "output": output,
     }
+    annotated = {**body, "output": {**output, "annotations": annotations}} if annotations else body
 
     def own() -> list[CheckRun]:
         # A finished check is never taken back to running. A new one takes its place.
@@ -45,7 +51,9 @@ def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
     found = own()
     try:
         for check in found:
-            api.change("PATCH", f"check-runs/{check.id}", body)
+            # GitHub adds annotations to those that a check has, and never replaces one.
+            news = body if check.output.annotations_count else annotated
+            api.change("PATCH", f"check-runs/{check.id}", news)
         if found:
             return
     except ApiError as error:
@@ -53,7 +61,9 @@ def post_check(api: Api, outcome: Outcome, run_id: int) -> None:
         if error.status != 403:
             raise
     identity = {"name": CHECK, "head_sha": outcome.head, "external_id": str(run_id)}
-    api.create("check-runs", body | identity, lambda: {c.id for c in own()} - {c.id for c in found})
+    api.create(
+        "check-runs", annotated | identity, lambda: {c.id for c in own()} - {c.id for c in found}
+    )
 
 
 def post_comment(api: Api, number: int, outcome: Outcome, run_id: int, *, may_open: bool) -> None:

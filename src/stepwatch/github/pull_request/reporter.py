@@ -15,6 +15,7 @@ from stepwatch.github.job import ActionsJob
 from stepwatch.github.models import PullRequest, WorkflowRun
 from stepwatch.github.pull_request import comment, files, posting, runs
 from stepwatch.github.pull_request.acceptance import Approvals, find_approvals
+from stepwatch.github.pull_request.annotations import blamed_lines
 from stepwatch.github.pull_request.collecting import Collector, PartStatus, RunSnapshot
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.github.pull_request.receipts import AcceptReceipt, post_receipt
@@ -95,7 +96,8 @@ class Reporter:
             with noting_problems():
                 posting.post_status(api, outcome)
         with noting_problems():
-            posting.post_check(api, outcome, self.run.id)
+            marks = [] if self.in_queue else blamed_lines(api, self.number, outcome)
+            posting.post_check(api, outcome, self.run.id, marks)
         if self.number is not None and not self.in_queue:
             is_quiet = self.gate.settings.github.quiet
             may_open = not outcome.is_skipped and (outcome.is_news or not is_quiet)

@@ -121,7 +121,7 @@ class LineTimer:
                 self._call(
                     frame, COMPILED if kind == "OptimizedModule" else f"{kind}.forward", site
                 )
-        elif (place.is_line or not place.name) and (name := _library_name(code)):
+        elif (place.is_line or not place.name) and (name := _library_name(code.co_filename, code)):
             self._call(frame, name, place.site)
 
     def _call(self, frame: FrameType, name: str, site: CallSite) -> None:
@@ -155,9 +155,8 @@ def _leave_untraced(frame: FrameType, event: str, argument: Any) -> None:
 
 
 @functools.cache
-def _library_name(code: Any) -> str:
+def _library_name(filename: str, code: Any) -> str:
     """The same on both sides, whose packages may lie in different folders. "" for our own."""
-    filename = code.co_filename
     if is_stopwatch(filename):
         return ""
     if "/torch/_dynamo/" in filename or HASH.search(Path(filename).name):

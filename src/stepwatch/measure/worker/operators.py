@@ -22,6 +22,7 @@ _BACKWARD = "autograd::engine::evaluate_function: "
 @dataclass
 class OperatorCost:
     calls: int = 0
+    events: int = 0  # of the profiler
     host_s: float = 0.0
     device_s: float = 0.0
     allocated_bytes: int = 0
@@ -35,9 +36,9 @@ class OperatorCost:
 def operator_costs(
     events: Sequence[Any],
     site_at: Callable[[float], CallSite],
-    claim: Callable[[Any], None] = lambda event: None,
+    claim: Callable[[Any], float] = lambda event: event.self_cpu_time_total / 1e6,
 ) -> dict[tuple[CallSite, str], OperatorCost]:
-    """`site_at` takes the events' microseconds. `claim` gets each whose own time is listed here.
+    """`site_at` takes the events' microseconds. `claim` gives the own seconds of each listed here.
 
     The host's waits are listed apart. They last as long as the work that others queued.
     """
@@ -55,8 +56,8 @@ def operator_costs(
             cost.calls += owner is event
         else:
             continue  # an annotation, whose own time is Python's
-        claim(event)
-        cost.host_s += event.self_cpu_time_total / 1e6
+        cost.events += 1
+        cost.host_s += claim(event)
         cost.allocated_bytes += max(event.self_cpu_memory_usage, 0)
         cost.allocated_bytes += max(event.self_device_memory_usage, 0)
 

@@ -11,7 +11,6 @@ measure/replies.py describes.
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import gc
 import importlib
@@ -21,10 +20,13 @@ from typing import Any
 
 from .devices import drain_devices
 from .line_timer import LineTimer, Place
-from .operators import operator_costs
+from .operators import OperatorCost, operator_costs
 from .sites import CallSite, Locator, ProjectFiles
+from .spans import Spans
 from .timeline import timeline
 from .wire import Message
+
+_MARK = "stepwatch begins"
 
 
 class ProfileRecording:
@@ -58,6 +60,8 @@ class TimeRecording(ProfileRecording):
             memory = self._request["kind"] == "count"
             profiler = torch.profiler.profile(activities=used, profile_memory=memory)
             self._profiler = self._undo.enter_context(profiler)
+            with torch.profiler.record_function(_MARK):  # shows what it calls this thread
+                pass
         self._timer = LineTimer(self._files)
         self._timer.start()
 
@@ -70,24 +74,21 @@ class TimeRecording(ProfileRecording):
         if self._profiler:
             events = self._profiler.events()
             origin_ns = _trace_start_ns(self._profiler.profiler.kineto_results)
-        starts_us = [(start - origin_ns) / 1e3 for start, _, _ in spans]
-
-        def place_at(time_us: float) -> Place:
-            position = bisect.bisect(starts_us, time_us)
-            return spans[position - 1][2] if position else Place(CallSite(), "")
-
-        def claim(event: Any) -> None:
-            middle_us = (event.time_range.start + event.time_range.end) / 2
-            place_at(middle_us).ns -= round(event.self_cpu_time_total * 1e3)
-
-        operators = operator_costs(events, lambda time_us: place_at(time_us).site, claim)
+        thread = next((event.thread for event in events if event.name == _MARK), None)
+        joined = Spans(spans, origin_ns, thread)
+        operators = operator_costs(events, joined.site_at, joined.claim)
         if self._request["kind"] == "count":
             sizes = [(*key, each.calls, each.allocated_bytes) for key, each in operators.items()]
             return {"costs": [cost(*row[:3], {"peak_memory": row[3]}) for row in sizes]}
-        times = [(*key, each.calls, each.seconds) for key, each in operators.items()]
-        times += [(each.site, each.name, each.calls, each.seconds) for each in self._timer.places]
+        timed: list[tuple[CallSite, str, OperatorCost | Place]] = [
+            *((*key, each) for key, each in operators.items()),
+            *((each.site, each.name, each) for each in self._timer.places),
+        ]
         return {
-            "costs": [cost(*row[:3], {"seconds": row[3]}) for row in times],
+            "costs": [
+                cost(site, name, each.calls, {"seconds": each.seconds, "events": each.events})
+                for site, name, each in timed
+            ],
             "timeline": timeline(spans, events, origin_ns) if self._request["timeline"] else [],
         }
 
@@ -124,7 +125,8 @@ def cost(site: CallSite | None, name: str, calls: float, amounts: Mapping[str, f
 def profile_of_count(count: Any) -> Message:
     """From a `stepwatch.counting.Count`, whose sites came from a `Locator`."""
     amounts = {origin: dict(vars(work)) for origin, work in count.by_origin.items()}
-    for key, blocks in (("peak_memory", count.at_peak), ("memory_growth", count.kept)):
+    memory = {"peak_memory": count.at_peak, "memory_growth": count.kept}
+    for key, blocks in (memory | {"allocated": count.allocated}).items():
         for held in blocks:
             own = amounts.setdefault(held.origin, {})
             own[key] = own.get(key, 0) + held.size_bytes

@@ -43,7 +43,6 @@ def _names(place: Place) -> list[str]:
 def _operator(event: Any) -> Slice:
     span = event.time_range
     on_host = event.device_type.name == "CPU"
-    track = (
-        f"torch, thread {event.thread}" if on_host else f"GPU, stream {event.device_resource_id}"
-    )
+    stream = getattr(event, "device_resource_id", event.thread)  # its name before torch 2.4
+    track = f"torch, thread {event.thread}" if on_host else f"GPU, stream {stream}"
     return track, kernel_name(event.name), span.start, span.end - span.start

@@ -1,0 +1,42 @@
+"""Takes the profiler's own cost out of timed profiles, as far as the measured change shows it."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.side import BASE, HEAD
+
+_MOST_EVENT_S = 5e-6  # an excess that needs more has another reason, such as noise
+_LEAST_REAL_SHARE = 0.1
+
+
+def without_overhead(
+    profiles: Mapping[str, Sequence[Profiled]], change_s: float
+) -> Mapping[str, Sequence[Profiled]]:
+    """Each event costs a little, so a change that adds many looks larger than it was measured."""
+
+    def growth(amount: str) -> float:
+        base, head = (
+            statistics.median(
+                sum(c.amounts.get(amount, 0) for c in p.costs) for p in profiles[side]
+            )
+            for side in (BASE, HEAD)
+        )
+        return head - base
+
+    excess_s, events = growth("seconds") - change_s, growth("events")
+    if not 0 < excess_s <= _MOST_EVENT_S * events:
+        return profiles
+
+    def corrected(cost: SiteCost) -> SiteCost:
+        seconds = cost.amounts.get("seconds", 0)
+        real_s = seconds - cost.amounts.get("events", 0) * excess_s / events
+        amounts = {"seconds": max(real_s, _LEAST_REAL_SHARE * seconds)}
+        return msgspec.structs.replace(cost, amounts=amounts)
+
+    return {
+        side: [msgspec.structs.replace(p, costs=list(map(corrected, p.costs))) for p in own]
+        for side, own in profiles.items()
+    }
