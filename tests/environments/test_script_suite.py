@@ -25,13 +25,15 @@ def bare(repo):
 def test_a_new_periodic_cost_and_a_printed_figure_are_judged_and_the_tree_is_untouched(bare):
     bare.write({"sub/model.py": "EVALUATION_S, SCORE = 0.015, 6"})
     before = bare.git("status", "--porcelain", "--ignored")
-    asked = ("--link", "data", "--bench", "step_time|points", "--no-explain")
+    asked = ("--link", "data", "--bench", "step_time|points")
     done = bare.compare(*FLAGS, *asked, cwd=bare.path / "sub")
     assert done.verdicts == {
         "script.Train.track_step_time": "regressed",
         "script.Train.track_points": "improved",
     }
     assert done.rows["script.Train.track_step_time"]["ratio"] > 1.3
+    cause = done.rows["script.Train.track_step_time"]["causes"][0]
+    assert (cause["file"], cause["line"], cause["changed"]) == ("sub/train.py", 7, False)
     assert (done.returncode, done.report["notes"]) == (1, [])
     assert bare.git("status", "--porcelain", "--ignored") == before
 
@@ -43,11 +45,10 @@ def test_missing_data_names_the_link(bare):
 
 
 def test_find_names_the_commit(bare):
-    bare.commit({"README": "one"})
     culprit = bare.commit({"sub/model.py": "EVALUATION_S, SCORE = 0, 4"})
     bare.commit({"README": "two"})
     asked = ("--link", "sub/data", "--bench", "points")
-    done = bare.find("HEAD~3..HEAD", *FLAGS, *asked, cwd=bare.path / "sub")
+    done = bare.find("HEAD~2..HEAD", *FLAGS, *asked, cwd=bare.path / "sub")
     assert done.report["commits"] == [culprit]
 
 

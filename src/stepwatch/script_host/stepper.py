@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from time import perf_counter
 from typing import Any, NoReturn
 
+from stepwatch.measure.worker import recording  # now, so that it gets the real clock
 from stepwatch.measure.worker.devices import device_in_use, drain_devices
 from stepwatch.measure.worker.observer import Observer
 from stepwatch.script_host import memory
@@ -48,6 +49,7 @@ class Stepper:
         self._order = Order(warming_up=True)
         self._steps = 0  # of this order
         self._counts = Counts(launch)
+        self._recording: recording.ProfileRecording | None = None
         self._clocks = PausingClocks()
         self._observer = Observer()
         self._watching = contextlib.ExitStack()
@@ -100,9 +102,12 @@ class Stepper:
             step_s = (perf_counter() - self._began) / self._steps
             with self._clocks.paused():
                 self._await_order(self._report(step_s, by_optimizer))
+            request = self._order.profile
+            self._recording = recording.start(dict(request)) if request else None
             self._steps, self._began = 0, perf_counter()
 
     def _report(self, step_s: float, by_optimizer: bool) -> Stepped:
+        profile = self._recording.stop() if self._recording else None
         self._watching.close()
         losses, self._losses = self._losses, []
         figures, self._figures = self._figures, {}
@@ -118,6 +123,7 @@ class Stepper:
             observed=self._observer.report() if self._order.warming_up else {},
             counts=self._counts.figures(),
             steps_to_count=self._counts.steps_left,
+            profile=profile,
         )
 
     def _await_order(self, report: Stepped) -> None:

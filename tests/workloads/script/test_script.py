@@ -138,7 +138,8 @@ def test_several_optimizers_and_micro_batches_are_one_step_and_nothing_is_left_r
 
 def test_a_transformers_trainer_runs_unedited(start, repo):
     values = sample(start({"train.py": TRAINER}))
-    assert values["loss"] == pytest.approx(4.16, rel=0.05)  # log(64), for an untrained model
+    # An untrained model loses log(64) on each of 7 predictions, and Trainer divides by 8 labels.
+    assert values["loss"] == pytest.approx(3.64, rel=0.05)
     assert not (repo.path / "out").exists()
 
 

@@ -60,9 +60,9 @@ class ScriptRun:
             home = "." if "ASV_ENV_DIR" in os.environ else None
             scratch = tempfile.TemporaryDirectory(dir=home, ignore_cleanup_errors=True)
             self._scratch = Path(closing.enter_context(scratch)).resolve()
-            self.copy = copy = WorkingCopy(self._scratch / "project")
+            self.copy = copy = WorkingCopy(self._scratch / "project", folder)
             target, *arguments = map(copy.relocate, (command.target, *command.arguments))
-            cwd = copy.path / folder
+            cwd = copy.cwd
             if not cwd.is_dir() or not (command.is_module or (cwd / target).exists()):
                 missing = os.path.normpath(Path(folder, command.target))
                 raise ScriptError(

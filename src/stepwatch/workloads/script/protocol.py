@@ -31,6 +31,7 @@ class Order:
     warming_up: bool = False  # the loss is followed only until this is first false
     weigh: bool = False  # collect garbage afterwards, and report the memory that is left
     counts_collectives: bool = False
+    profile: Mapping[str, Any] | None = None  # a request to profile these steps
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Stepped:
     observed: Mapping[str, Any] = field(default_factory=dict)  # files, up to the first step
     counts: Mapping[str, Any] = field(default_factory=dict)  # of compiling, and of collectives
     steps_to_count: int = 0  # until those of compiling are complete
+    profile: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ _MOST_NAMED = 4
 
 
 class WorkingCopy:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, folder: str) -> None:
         self.path = path
+        self.cwd = path / folder
         configured_in = Path(os.environ.get("ASV_CONF_DIR", "."))
         self._tree = Path(_git(configured_in, "rev-parse", "--show-toplevel").strip() or ".")
         self._tree = self._tree.resolve()
@@ -44,7 +45,7 @@ class WorkingCopy:
         listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         ignored = [name.rstrip("/") for name in _git(self._tree, *listing).split("\0")[:-1]]
         absent = [name for name in ignored if not os.path.lexists(self.path / name)]
-        if named := [n for n in absent if re.search(rf"(?<![\w.-]){re.escape(n)}(?![\w-])", error)]:
+        if named := [name for name in absent if self._is_named(name, error)]:
             path = Path(max(named, key=len))
             # The whole folder, since a script may only look whether the files beside it exist.
             whole = path.parent if (self._tree / path).is_file() and path.parent.name else path
@@ -59,10 +60,16 @@ class WorkingCopy:
             'PATH, or list them under "link" in asv.conf.json.'
         )
 
-    def _copy_checkout(self, checkout: Path) -> None:
-        def left_out(folder: str, names: list[str]) -> list[str]:
-            return [".git", "__pycache__"]
+    def _is_named(self, name: str, error: str) -> bool:
+        for spelling in (name, os.path.relpath(self.path / name, self.cwd)):
+            # A folder called `out` is not meant by "out of memory".
+            end = r"['\"/]" if re.fullmatch(r"\w+", spelling) else r"(?![\w-])"
+            if re.search(rf"(?<![\w.-]){re.escape(spelling)}{end}", error):
+                return True
+        return False
 
+    def _copy_checkout(self, checkout: Path) -> None:
+        left_out = shutil.ignore_patterns(".git", "__pycache__")
         shutil.copytree(checkout, self.path, True, left_out, copy_function=copy_file)
         if (checkout / ".git").exists():  # scripts like to log their commit
             (self.path / ".git").symlink_to(checkout / ".git")

@@ -146,6 +146,12 @@ class Script(Workload):
         """asv takes the median of its samples, so each has to hold the periodic costs."""
         return self._sample(wanted, getattr(self, "longest_period", 1))
 
+    def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
+        self._allow_time()
+        about_a_step = "startup_time" not in request["metrics"]
+        step = self._warm_steps(1, request) if about_a_step else None
+        return (isinstance(step, Stepped) and step.profile) or {"costs": []}
+
     def _script_device(self) -> str:
         return self._first.device
 
@@ -251,9 +257,9 @@ class Script(Workload):
     def _sample(self, wanted: Collection[str], steps: int) -> dict[str, Any]:
         self._allow_time()
         fresh = not wanted or {"step_time", *self.printed} & set(wanted)
-        step_s = self._timed_steps(steps) if fresh else None
+        step = self._warm_steps(steps) if fresh else None
         own = {
-            "step_time": step_s,
+            "step_time": step.step_s if isinstance(step, Stepped) else step,
             "startup_time": self._startup_s,
             "peak_memory": self._peak_bytes,
             "memory_growth": self._memory_growth(),
@@ -267,25 +273,32 @@ class Script(Workload):
             return Unknown("it runs on one rank")
         return Unknown("the script took too few steps to tell")
 
-    def _timed_steps(self, count: int) -> float | Unknown | CheckFailed:
+    def _warm_steps(
+        self, count: int, profile: Mapping[str, Any] | None = None
+    ) -> Stepped | Unknown | CheckFailed:
         """A script that ends is started again. Its end and its cold steps are not timed."""
         for _ in range(2):
             if self._length == 1:
                 if self.printed:  # a benchmark that prints its result once
                     return Unknown("the script takes only one step")
                 return CheckFailed("the script ends after one step. Give it more steps to take")
-            if not self._run:
-                self._restart()
-            left = (self._length or 0) - self._running.steps if self._run else 0
-            if self._run and (step := self._take(Order(min(count, left) if left > 0 else count))):
-                return step.step_s
+            if not (run := self._run or self._restart()):
+                break
+            left = (self._length or 0) - run.steps
+            order = Order(min(count, left) if left > 0 else count)
+            if profile:
+                roots = [(str(run.copy.path), "."), *profile["roots"]]
+                order = Order(profile={**profile, "roots": roots})
+            if step := self._take(order):
+                return step
         raise ScriptError("started again, the script ended sooner. Give it more steps to take.")
 
-    def _restart(self) -> None:
+    def _restart(self) -> ScriptRun | None:
         self._start()
         length = self._length or 0
         if (cold := min(_COLD_STEPS, length // 2) - 1) > 0:
             self._take(Order(cold))
+        return self._run
 
     def _figure(self, name: str) -> float | CheckFailed:
         if name in self._figures:
