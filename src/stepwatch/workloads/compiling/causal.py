@@ -15,7 +15,8 @@ def keep_causal_attention(model: Any) -> None:
     if getattr(config, "_attn_implementation", None) == "sdpa" and _is_plainly_causal(model):
         from transformers import AttentionInterface
 
-        AttentionInterface.register(_MASKLESS, AttentionInterface()["sdpa"])
+        known = AttentionInterface()  # type: ignore[no-untyped-call]
+        AttentionInterface.register(_MASKLESS, known["sdpa"])
         model.set_attn_implementation(_MASKLESS)
 
 

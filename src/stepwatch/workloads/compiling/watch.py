@@ -30,7 +30,8 @@ class CompileWatch:
         self._patches = contextlib.ExitStack()
 
     def listen(self) -> None:
-        from torch._dynamo import callback_handler, convert_frame, symbolic_convert
+        from torch._dynamo import convert_frame, symbolic_convert
+        from torch._dynamo.callback import callback_handler
 
         tracer = symbolic_convert.InstructionTranslatorBase
         self._after(tracer, "log_graph_break", self._note_break)

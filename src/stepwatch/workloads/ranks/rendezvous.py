@@ -55,7 +55,7 @@ class Rendezvous:
 
 def serve_store(listener: int, port: int) -> Any:
     """It serves for as long as the result is kept."""
-    from torch.distributed import TCPStore
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     return TCPStore(_HOST, port, is_master=True, wait_for_workers=False, master_listen_fd=listener)
 
