@@ -1,5 +1,5 @@
 from stepwatch.comparing.site_causes import site_causes
-from stepwatch.measure.replies import Site
+from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.worker.sites import ProjectFiles
 
 BREAK = "graph break: Tensor.item()"
@@ -12,7 +12,9 @@ def causes(tmp_path, sources, sites):
         (model := tmp_path / side / "model.py").write_text(source)
         roots[side] = [(tmp_path / side, ".")]
         files[side] = ProjectFiles({"roots": roots[side], "sources": []})
-        found[side] = [Site(what, ((str(model), n), ("/lib/x.py", 1)), 1) for what, n in own]
+        found[side] = [
+            ReportedSite(what, ((str(model), n), ("/lib/x.py", 1)), 1) for what, n in own
+        ]
     return [(c.name, c.line, c.base_calls, c.head_calls) for c in site_causes(found, roots, files)]
 
 

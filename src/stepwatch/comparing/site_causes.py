@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from stepwatch.comparing.blame import Blame, Location, Roots
-from stepwatch.measure.replies import Site
+from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.results.comparison import Cause
@@ -18,7 +18,7 @@ _Key = tuple[Location, str]
 
 
 def site_causes(
-    sites: Mapping[str, Sequence[Site]],
+    sites: Mapping[str, Sequence[ReportedSite]],
     roots: Mapping[str, Roots],
     project_files: Mapping[str, ProjectFiles],
 ) -> tuple[Cause, ...]:

@@ -9,11 +9,11 @@ import numpy as np
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.outcomes import Completed
 from stepwatch.measure.pace import Pace
-from stepwatch.measure.replies import Site
+from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.measure.stall_search import StallSearch
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pair, summarize_turns
-from stepwatch.stats.paired.stalls import Series, long_run_mean
+from stepwatch.stats.paired.stalls import TurnTimes, long_run_mean
 
 _ROUNDING = 1e-3  # what kernels that add in any order may leave in a seeded loss
 _TURNS_FOR_A_PERCENTILE, _QUICK_ENOUGH_S = 100, 0.005
@@ -28,7 +28,7 @@ class MeasuredMetric:
     pairs: list[Pair] = field(default_factory=list)
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)
-    sites: dict[str, tuple[Site, ...]] = field(default_factory=dict)
+    sites: dict[str, tuple[ReportedSite, ...]] = field(default_factory=dict)
     new: bool = False  # base has a suite of its own, without this benchmark
     _stalls: StallSearch = field(default_factory=StallSearch)
     _timings: list[tuple[Floats, Pair]] = field(default_factory=list)  # each with its trimmed pair
@@ -108,7 +108,7 @@ class MeasuredMetric:
     def _follow_stalls(self, times: Floats, trimmed: Pair, completed: Completed) -> None:
         self._timings.append((times, trimmed))
         if self.source is None and times.shape[1] >= FEWEST_TURNS_FOR_SCATTER:
-            self._stalls.add(Series(times, completed.first_turn), completed.pace)
+            self._stalls.add(TurnTimes(times, completed.first_turn), completed.pace)
         if self.stalls.counts_stalls:
             self._replace(self._means(self.stalls.fewest_turns(completed.pace)))
         elif self._holds_means:

@@ -29,7 +29,7 @@ class Discovered(msgspec.Struct, frozen=True):
     libraries: list[str]
 
 
-class Site(msgspec.Struct, frozen=True, array_like=True):
+class ReportedSite(msgspec.Struct, frozen=True, array_like=True):
     """Where some of a count comes from, such as a graph break."""
 
     what: str
@@ -43,7 +43,7 @@ class Reading(msgspec.Struct, frozen=True):
     value: float | None = None
     skip: str | None = None
     failure: str | None = None
-    sites: tuple[Site, ...] = ()
+    sites: tuple[ReportedSite, ...] = ()
 
     @property
     def problem(self) -> Problem | None:

@@ -7,8 +7,8 @@ from typing import Literal
 
 from stepwatch.measure.pace import Pace
 from stepwatch.stats.paired.stalls import (
-    Series,
     Stall,
+    TurnTimes,
     recurring_stalls,
     share_of_stalls,
     share_without,
@@ -25,7 +25,7 @@ class StallSearch:
     stage: Literal["searching", "checking", "periodic", "steady"] = "searching"
     share: float = 0.0  # of the time, in stalls that are suspected and not yet well measured
     lone_stall: Stall | None = None  # it returns in every pair, and only once in each
-    _pairs: list[Series] = field(default_factory=list)
+    _pairs: list[TurnTimes] = field(default_factory=list)
 
     @property
     def counts_stalls(self) -> bool:
@@ -40,7 +40,7 @@ class StallSearch:
             return period
         return max(_PERIODS_IN_A_MEAN * period, _FEWEST_TURNS_IN_A_MEAN)
 
-    def add(self, pair: Series, pace: Pace) -> None:
+    def add(self, pair: TurnTimes, pace: Pace) -> None:
         if self.stage in ("periodic", "steady"):
             return
         self._pairs.append(pair)
@@ -55,7 +55,7 @@ class StallSearch:
             if len(long) >= _LONG_PAIRS_TO_CHECK:
                 self._check(long)
 
-    def _check(self, long: Sequence[Series]) -> None:
+    def _check(self, long: Sequence[TurnTimes]) -> None:
         stalls = recurring_stalls(long)
         largest = max(stalls, key=lambda stall: max(stall.base, stall.head), default=None)
         periodic = share_without(largest, long) if largest else share_of_stalls(long)

@@ -8,16 +8,16 @@ from typing import NamedTuple
 Frame = tuple[str, int]  # a file and a line
 
 
-class Site(NamedTuple):
+class CountSite(NamedTuple):
     what: str
     stack: tuple[Frame, ...]  # outermost first
 
 
 class Counted(int):
-    sites: dict[Site, int]
+    sites: dict[CountSite, int]
 
     @classmethod
-    def of(cls, sites: Iterable[Site], total: int | None = None) -> "Counted":
+    def of(cls, sites: Iterable[CountSite], total: int | None = None) -> "Counted":
         tally = collections.Counter(sites)
         counted = cls(tally.total() if total is None else total)
         counted.sites = dict(tally)
@@ -26,7 +26,7 @@ class Counted(int):
     def with_files(self, rename: Callable[[str], str]) -> "Counted":
         moved = Counted(self)
         moved.sites = {
-            Site(site.what, tuple((rename(file), line) for file, line in site.stack)): count
+            CountSite(site.what, tuple((rename(file), line) for file, line in site.stack)): count
             for site, count in self.sites.items()
         }
         return moved

@@ -18,7 +18,7 @@ _SLIGHT = 0.01  # of the whole time
 _SLIGHT_WANDERING = 0.03
 
 
-class Series(NamedTuple):
+class TurnTimes(NamedTuple):
     """The times of one pair's turns."""
 
     times: Floats  # a row for base, and one for head
@@ -31,7 +31,7 @@ class Stall(NamedTuple):
     head: float
 
 
-def share_of_stalls(pairs: Sequence[Series]) -> float:
+def share_of_stalls(pairs: Sequence[TurnTimes]) -> float:
     """The share of the time that stalls took in every one of two or more pairs; 0 if slight."""
     excess = _excess_by_turn(pairs)
     sizes = _recurring(excess)
@@ -39,7 +39,7 @@ def share_of_stalls(pairs: Sequence[Series]) -> float:
     return max(recurring * (recurring >= _SLIGHT), _one_sided(excess))
 
 
-def recurring_stalls(pairs: Sequence[Series]) -> list[Stall]:
+def recurring_stalls(pairs: Sequence[TurnTimes]) -> list[Stall]:
     """Neighbouring turns count as one stall."""
     sizes = np.nan_to_num(_recurring(_excess_by_turn(pairs)))
     turns = np.flatnonzero(sizes.any(axis=0))
@@ -47,12 +47,12 @@ def recurring_stalls(pairs: Sequence[Series]) -> list[Stall]:
     return [Stall(int(run[0]), *sizes[:, run].sum(axis=1).tolist()) for run in runs]
 
 
-def share_without(stall: Stall, pairs: Sequence[Series]) -> float:
+def share_without(stall: Stall, pairs: Sequence[TurnTimes]) -> float:
     """As `share_of_stalls`, had this stall not happened."""
     smoothed = []
     for times, first_turn in pairs:
         near = abs(np.arange(times.shape[1]) + first_turn - stall.turn - 1) <= 1
-        smoothed.append(Series(np.where(near, _usual(times), times), first_turn))
+        smoothed.append(TurnTimes(np.where(near, _usual(times), times), first_turn))
     return share_of_stalls(smoothed)
 
 
@@ -68,7 +68,7 @@ def _usual(times: Floats) -> Floats:
     return np.sort(windows, axis=2)[..., 1]
 
 
-def _excess_by_turn(pairs: Sequence[Series]) -> Floats:
+def _excess_by_turn(pairs: Sequence[TurnTimes]) -> Floats:
     """By pair, side and turn. NaN for a turn that a pair did not measure."""
     end = max(first_turn + times.shape[1] for times, first_turn in pairs)
     excess = np.full((len(pairs), 2, end), np.nan)

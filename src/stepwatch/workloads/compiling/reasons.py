@@ -5,7 +5,7 @@ import traceback
 from types import CodeType
 from typing import Any
 
-from stepwatch.workloads.sites import Frame, Site, frames_of
+from stepwatch.workloads.sites import CountSite, Frame, frames_of
 
 _PLAINER = {
     "Data-dependent branching": "branch on a tensor's value",
@@ -20,7 +20,7 @@ _GUARD_COMMENT = re.compile(r"\s+# .*")
 _LONGEST = 120
 
 
-def graph_break_site(error: Any) -> Site:
+def graph_break_site(error: Any) -> CountSite:
     """The same for one break at each level of calls, although Dynamo reports it at every level."""
     # Its `gb_type` may be only a consequence, such as a frame skipped for a break in a loop.
     kind = str(error).strip().partition("\n")[0]
@@ -30,10 +30,10 @@ def graph_break_site(error: Any) -> Site:
             stack.pop()  # its part before an earlier break
         if not _IN_TORCH.search(frame.filename):
             stack.append(frame)
-    return Site(f"graph break: {_short(_PLAINER.get(kind, kind))}", frames_of(stack))
+    return CountSite(f"graph break: {_short(_PLAINER.get(kind, kind))}", frames_of(stack))
 
 
-def recompile_site(reason: str, code: CodeType) -> Site:
+def recompile_site(reason: str, code: CodeType) -> CountSite:
     guard, _, trace = reason.partition("\nUser stack trace:")
     guard = _GUARD_COMMENT.sub("", re.sub(r"^[-\d/_]+: ", "", guard).partition("\n")[0])
     # These name an object by its address, which means nothing to a reader.
@@ -41,7 +41,7 @@ def recompile_site(reason: str, code: CodeType) -> Site:
     guard = re.sub(r"another obj$", "another object", guard)
     used_at: list[Frame] = [(file, int(line)) for file, line in _FRAME.findall(trace)]
     stack = tuple(used_at or [(code.co_filename, code.co_firstlineno)])
-    return Site(f"recompiled, as this guard failed: {_short(guard)}", stack)
+    return CountSite(f"recompiled, as this guard failed: {_short(guard)}", stack)
 
 
 def _inside_compiled_code() -> list[traceback.FrameSummary]:

@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 from stepwatch.workloads.compiling.reasons import graph_break_site, recompile_site
-from stepwatch.workloads.sites import Site
+from stepwatch.workloads.sites import CountSite
 
 
 class CompileWatch:
@@ -21,9 +21,9 @@ class CompileWatch:
     def __init__(self, before_compiling: Callable[[], object] = lambda: None) -> None:
         self._before_compiling = before_compiling
         self.step = 0
-        self.graph_breaks: dict[Site, int] = {}
-        self.recompiles: list[tuple[Site, int]] = []
-        self.given_up: dict[Site, int] = {}  # recompiled so often that it now runs uncompiled
+        self.graph_breaks: dict[CountSite, int] = {}
+        self.recompiles: list[tuple[CountSite, int]] = []
+        self.given_up: dict[CountSite, int] = {}  # recompiled so often that it now runs uncompiled
         self.seconds = 0.0
         self.has_compiled = False
         self._began: float | None = None

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 
-class _Pinned:
+class _PinnedForRank:
     def __init__(self, parents: dict[str, str]) -> None:
         self._parents = parents
 
@@ -21,7 +21,7 @@ class _Pinned:
 
 if __name__ == "__main__":
     sys.path[:], pinned, descriptors = json.loads(sys.argv.pop())
-    sys.meta_path.insert(0, _Pinned(pinned))
+    sys.meta_path.insert(0, _PinnedForRank(pinned))
     from stepwatch.workloads.ranks.peer import serve
 
     serve(None, *map(Connection, descriptors))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwatch.backends import Unknown
 from stepwatch.workloads.base import Metric, Sample
-from stepwatch.workloads.sites import Counted, Site, frames_of
+from stepwatch.workloads.sites import Counted, CountSite, frames_of
 
 if TYPE_CHECKING:
     from stepwatch.counting import Collective
@@ -19,7 +19,7 @@ COLLECTIVE_NAMES = frozenset(metric.name for metric in COLLECTIVE_METRICS)
 
 
 def collective_figures(seen: Sequence["Collective"]) -> Sample:
-    sites = [Site(f"collective: {each.name}", frames_of(each.stack)) for each in seen]
+    sites = [CountSite(f"collective: {each.name}", frames_of(each.stack)) for each in seen]
     total_bytes = sum(each.size_bytes for each in seen)
     return {
         "collective_calls": Counted.of(sites),
