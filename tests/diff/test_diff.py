@@ -129,6 +129,17 @@ def test_noise_and_stray_results_raise_no_alarm_but_a_step_does(folder):
         assert [r.name for r in called if r.verdict in ("regressed", "improved")] == ["s.time_step"]
 
 
+def test_the_newest_commit_of_a_wide_suite_is_not_blamed_for_its_strays(folder):
+    random, count = np.random.default_rng(0), 400
+    folder.describe("s.time_noisy", {"n": list(map(str, range(count)))})
+    strays = (random.random((30, count)) < 0.05) * random.uniform(0.05, 0.6, (30, count))
+    folder.add("s.time_noisy", np.exp(random.normal(0, 0.01, (30, count)) + strays).tolist())
+    folder.add("s.time_quiet", levels((29, 1.0), (1, 1.3), noise=0.001))
+    folder.add("s.time_doubled", levels((29, 1.0), (1, 2.2), noise=0.03))
+    called = {r.name for r in diff(folder, 28, 29).results if r.verdict == "regressed"}
+    assert called == {"s.time_quiet", "s.time_doubled"}
+
+
 def test_a_commit_of_another_branch_can_be_compared(folder):
     folder.git("branch", "feature")
     folder.git("update-ref", "refs/heads/main", folder.hashes[27])

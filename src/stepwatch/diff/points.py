@@ -1,12 +1,13 @@
 """What it takes to compare any two results of a series: how sure each is, and what lies between."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch.diff.strays import MachineStrays, stray_sizes, two_largest
 from stepwatch.history.series import Floats, History, Integers, Series, differences
 from stepwatch.stats.change_points.noise import quantile
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
@@ -16,7 +17,6 @@ Errors = NDArray[np.float32]  # As the site stores them, so that its page and th
 _Z_99 = 2.576
 _FEWEST_RESULTS = 9  # Fewer cannot tell noise from steps.
 _MEDIAN_STEP = 0.954  # The median difference of neighbours, in standard deviations.
-_RECENT_RESULTS = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class PointMaker:
         kinds: dict[object, int] = {}
         described = ((file.environment, *file.facts.items()) for file in history.files)
         self._kinds = np.array([kinds.setdefault(each, len(kinds)) for each in described])
+        machines = {file.machine for file in history.files}
+        self._strays = {name: MachineStrays.of(_strays_on(name, history)) for name in machines}
         tested = sum(not series.derived_from for series in history.series)
         # How many standard errors a change must span. All series share one false-alarm rate.
         self.sigmas = NormalDist().inv_cdf(1 - FALSE_ALARM_RATE / 2 / max(tested, 1))
@@ -57,20 +59,35 @@ class PointMaker:
         if len(series.measured) >= _FEWEST_RESULTS:
             levels, sizes = _on_scale(series.values[series.measured])
             sigma = _scatter(levels)
-            noise = np.maximum(sigma, self._stray_errors(levels)) if sigma else 0.0
+            noise = np.maximum(sigma, self._stray_errors(series, levels)) if sigma else 0.0
             errors[series.measured] = np.fmax(errors[series.measured], noise * sizes)
         return errors
 
-    def _stray_errors(self, levels: Floats) -> Floats:
+    def _stray_errors(self, series: Series, levels: Floats) -> Floats:
         """A result that both neighbours contradict proves nothing.
 
-        The two ends have one neighbour, so they must lie beyond every stray result near them.
+        The two ends have one neighbour, so they must lie beyond what a stray result may reach.
         """
-        steps = np.diff(levels)
-        turns = steps[:-1] * steps[1:] < 0
-        strays = np.minimum(np.abs(steps[:-1]), np.abs(steps[1:])) * turns
-        first, last = strays[:_RECENT_RESULTS].max(), strays[-_RECENT_RESULTS:].max()
-        return np.concatenate([[first / self.sigmas], strays / 2, [last / self.sigmas]])
+        strays = stray_sizes(levels)
+        ends = two_largest(strays)[1]
+        if _is_positive(series):
+            ends = self._strays[series.machine].reach(ends)
+        first, last = ends / self.sigmas
+        return np.concatenate([[first], strays / 2, [last]])
+
+
+def _is_positive(series: Series) -> bool:
+    return bool(series.values[series.measured].min() > 0)
+
+
+def _strays_on(machine: str, history: History) -> Iterator[tuple[Floats, float]]:
+    for series in history.series:
+        if series.machine != machine or series.benchmark.attributes.get("deterministic"):
+            continue
+        if len(series.measured) >= _FEWEST_RESULTS and _is_positive(series):
+            levels = np.log(series.values[series.measured])
+            if scatter := _scatter(levels):
+                yield stray_sizes(levels), scatter
 
 
 def _anchored_errors(series: Series) -> Floats:
