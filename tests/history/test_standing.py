@@ -37,6 +37,17 @@ def test_neither_a_benchmark_that_never_ran_nor_an_edited_one_is_fine(folder):
     assert states == {"s.never": "failing", "s.mended": "fine", "s.edited": "maybe-worse"}
 
 
+def test_a_broken_build_does_not_leave_what_is_skipped_failing(folder):
+    skip = float("nan")
+    folder.add("s.unsupported", [None, skip, None, skip])
+    folder.add("s.dropped", [1.0, skip, None, skip])
+    folder.add("s.silenced", [1.0, 1.0, None, skip])
+    folder.add("s.broken", [skip, skip, skip, None])
+    failing = {series.name for series, each in folder.standings().items() if each.is_worse}
+    assert failing == {"s.silenced", "s.broken"}
+    assert [change.series.name for change in folder.changes()] == ["s.silenced"]
+
+
 def test_a_failure_has_the_reason_that_was_stored_for_its_machine(folder):
     for machine in ("runner", "other"):
         folder.add("s.a", [1.0, None, None], machine=machine)

@@ -128,7 +128,7 @@ def _snap(
 
 def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
     """A failure is news where the benchmark last gave a value. Skips in between say nothing."""
-    ran = np.flatnonzero(series.failed | np.isfinite(series.values))
+    ran = np.flatnonzero(series.faults | np.isfinite(series.values))
     for place in np.flatnonzero(series.failed[ran[1:]] & ~series.failed[ran[:-1]]):
         previous, entry = int(ran[place]), int(ran[place + 1])
         before = float(series.values[previous])

@@ -74,6 +74,18 @@ class Series:
         """The entries that hold a value."""
         return np.flatnonzero(np.isfinite(self.values))
 
+    @cached_property
+    def faults(self) -> NDArray[np.bool_]:
+        """`failed`, less the failures of what skips now, and gave no value before them either.
+
+        A commit that does not build fails every case, even one that the machine cannot run.
+        """
+        skipped = np.isnan(self.values) & ~self.failed
+        start = self.measured.max(initial=-1) + 1
+        if skipped[-1] and (start == 0 or skipped[start]):
+            return self.failed & (np.arange(len(skipped)) < start)
+        return self.failed
+
     @property
     def is_anchored(self) -> bool:
         return bool((self.pieces != NO_PIECE).any())

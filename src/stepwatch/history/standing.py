@@ -49,7 +49,7 @@ def standing_of(series: Series, changes: Sequence[SeriesChange], history: Histor
         return Standing("retired")
     if series.derived_from:
         return Standing("fine")
-    failed = np.flatnonzero(series.failed)
+    failed = np.flatnonzero(series.faults)
     if len(failed := failed[failed > series.measured.max(initial=-1)]):
         since = history.timeline.measured[series.positions[failed[0]]]
         failures = tuple(c for c in changes if c.kind == "failure" and c.is_worse_now)

@@ -46,7 +46,7 @@ class SeriesView:
 
     @cached_property
     def has_run(self) -> bool:
-        return bool(len(self.series.measured) or self.series.failed.any())
+        return bool(len(self.series.measured) or self.series.faults.any())
 
     @property
     def is_anchored(self) -> bool:
