@@ -252,4 +252,5 @@ def test_every_page_fits_a_phone_and_shows_markup_as_text(chromium, folder, site
         for path in paths:
             page.goto(f"{site}/{path}")
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+            expect(page.get_by_role("link", name="Parity").first).to_be_in_viewport(ratio=0.99)
             assert page.locator("main img").count() == 0, path

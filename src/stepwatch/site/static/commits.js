@@ -13,7 +13,7 @@ const commits = received.get("commits").commits.map(([hash, time, subject]) => (
 for (const tag of tags) if (tag.isMeasured) commits[tag.position].tags.push(tag.name);
 
 function dayOf({ time }) {
-  return new Date(time).toLocaleDateString("en-GB", { dateStyle: "medium", timeZone: "UTC" });
+  return new Date(time).toUTCString().match(/[1-9]\d? \w+ -?\d+/)[0]; // as the templates write it
 }
 
 // A commit in one line: its link, its tags, its subject and its day.

@@ -95,11 +95,12 @@ const showPaged = (() => {
   const watcher = new IntersectionObserver((entries) => isNear(entries) && addPage(), {
     rootMargin: "400px",
   });
-  return (items, build, pageSize) => {
+  return (items, build, pageSize, sizeOf = () => 1) => {
     const list = byId("list");
     let shown = 0;
     addPage = () => {
-      list.append(...items.slice(shown, (shown += pageSize)).map((item) => build(item)));
+      for (let room = pageSize; room > 0 && shown < items.length; room -= sizeOf(items[shown++]))
+        list.append(build(items[shown]));
       more.hidden = shown >= items.length;
       watcher.unobserve(more);
       watcher.observe(more);

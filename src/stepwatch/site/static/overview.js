@@ -1,7 +1,7 @@
 // The overview's list: every series, grouped by benchmark.
 "use strict";
 (() => {
-  const [FOLDED_ROWS, FILTERED_ROWS, UNFOLDED_ROWS, GROUPS_IN_A_PAGE] = [4, 12, 200, 12];
+  const [FOLDED_ROWS, FILTERED_ROWS, UNFOLDED_ROWS, ROWS_IN_A_PAGE] = [4, 12, 200, 36];
   const { groups: stored, words } = JSON.parse(byId("data").textContent);
   const groups = stored.map((rows) =>
     rows.map(([number, spark, ...cells]) => {
@@ -76,6 +76,7 @@
     const count = matches.reduce((sum, [, rows]) => sum + rows.length, 0);
     if (filter.isActive) unfolded.clear();
     showCount(count, total, "series");
-    showPaged(matches, ([all, rows]) => groupOf(all, rows, folded), GROUPS_IN_A_PAGE);
+    const sizeOf = ([, rows]) => Math.min(rows.length, folded);
+    showPaged(matches, ([all, rows]) => groupOf(all, rows, folded), ROWS_IN_A_PAGE, sizeOf);
   });
 })();
