@@ -37,6 +37,26 @@ def test_a_plain_benchmark_pays_for_what_it_queues_on_any_card_and_not_for_its_s
     assert [(row["base"], row["head"], row["verdict"]) for row in rows] == [(1, 2, "regressed")] * 4
 
 
+def test_the_card_of_a_scripts_own_process_is_recorded(repo):
+    script = """
+        import sys, types
+        from unittest import mock
+        sys.modules["torch"] = torch = mock.MagicMock()
+        torch.cuda.device_count.return_value = torch.cuda.max_memory_allocated.return_value = 1
+        torch.cuda.get_device_properties.return_value = types.SimpleNamespace(uuid="its-own")
+        while True:
+            print("step")
+    """
+    suite = """
+        from stepwatch import Script
+        class Loop(Script):
+            command, step_line = "train.py", "step"
+    """
+    repo.commit({"train.py": script, "benchmarks/s.py": suite})
+    done = repo.compare("HEAD", "--bench", "peak_memory")
+    assert [gpu["uuid"] for gpu in done.report["machine"]["used_gpus"]] == ["GPU-its-own"]
+
+
 def test_a_fork_that_another_library_spoiled_for_cuda_is_spawned(repo):
     suite = """
         import sys
@@ -78,6 +98,7 @@ def test_operators_cost_their_kernels_time_and_waits_stand_apart():
         *(on_gpu("Memcpy DtoH", 2, id=3), on_host("cudaStreamSynchronize", 400, scalar, id=4)),
         *(on_host("cuLaunchKernelEx", 13, id=2), on_gpu("halve", 44, id=2)),
         on_host("cudaGraphLaunch", 33, id=5),
+        on_host("Command Buffer Full", 500, id=6),
         on_gpu("void at::native::(anonymous namespace)::fill<4, float>(int)", 47, id=5),
         on_gpu("Optimizer.step#AdamW.step", 900, id=9, annotation=True),
         on_host("cudaDeviceSynchronize", 70, id=6),
@@ -91,7 +112,7 @@ def test_operators_cost_their_kernels_time_and_waits_stand_apart():
         "halve": (1, pytest.approx(44)),
         "at::native::fill": (1, pytest.approx(47)),
         "waiting for the GPU in aten::item": (1, pytest.approx(420)),
-        "waiting for the GPU": (1, pytest.approx(70)),
+        "waiting for the GPU": (1, pytest.approx(570)),
     }
 
 

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any, NoReturn
 
 from stepwatch.measure.worker import recording  # now, so that it gets the real clock
-from stepwatch.measure.worker.devices import device_in_use, drain_devices
+from stepwatch.measure.worker.devices import device_in_use, drain_devices, gpus_in_use
 from stepwatch.measure.worker.observer import Observer
 from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
@@ -124,6 +124,7 @@ class Stepper:
             counts=self._counts.figures(),
             steps_to_count=self._counts.steps_left,
             profile=profile,
+            gpus=tuple(gpus_in_use()),
         )
 
     def _await_order(self, report: Stepped) -> None:

@@ -88,11 +88,21 @@ class Parallel(Workload):
 
     def _join_ranks(self) -> None:
         self._rank, self._rank_count = int(os.environ["RANK"]), self.world_size
+        rendezvous.take_own_device(self.backend)  # before a first operation starts another's
         self.runtime = open_backend(self.backend)
         self._threads_before = self.runtime.threads()
         self.runtime.threads(self.threads or int(os.environ["OMP_NUM_THREADS"].partition(",")[0]))
         rendezvous.join(self.runtime.name)
         self.runtime.seed(self.seed)
+
+    def _gpus_elsewhere(self) -> list[str]:
+        """The UUIDs of the other ranks' cards. Asking for them starts none."""
+        if self._rank_count == 1 or self.runtime.name != "cuda":
+            return []
+        import torch
+
+        cards = map(torch.cuda.get_device_properties, range(1, self._rank_count))
+        return [f"GPU-{card.uuid}" for card in cards]
 
     def _leave_ranks(self) -> None:
         if self._rank:

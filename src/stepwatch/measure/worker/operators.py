@@ -15,6 +15,7 @@ WAITING = "waiting for the GPU"
 _BOOKKEEPING = re.compile(r"aten::(_|as_strided|empty|resize_|resolve_|result_type)")
 _DRIVER_CALL = re.compile(r"(cuda|cu|hip)[A-Z]")
 _BLOCKS = re.compile(r"Synchronize|Memcpy")  # a copy to pageable memory waits for the queue
+_QUEUE_IS_FULL = "Command Buffer Full"  # a launch then waits for an earlier kernel to end
 _NOT_THE_PROGRAMS = ("[memory]", "Activity Buffer Request")
 _BACKWARD = "autograd::engine::evaluate_function: "
 
@@ -51,6 +52,8 @@ def operator_costs(
         if _DRIVER_CALL.match(event.name) and _BLOCKS.search(event.name):
             cost = costs[sites[id(owner)], f"{WAITING} in {name}" if name else WAITING]
             cost.calls += "Synchronize" in event.name
+        elif event.name == _QUEUE_IS_FULL:
+            cost = costs[sites[id(event)], WAITING]
         elif name:
             cost = costs[sites[id(owner)], name]
             cost.calls += owner is event

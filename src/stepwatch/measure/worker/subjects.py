@@ -42,6 +42,10 @@ class Subject:
     def device(self) -> str:
         return device_in_use()
 
+    def gpus_elsewhere(self) -> list[str]:
+        """The cards of a script's process, or of the other ranks."""
+        return []
+
     def observed_elsewhere(self) -> Message:
         """What an observer saw in another process, if the benchmark's code runs there."""
         return {}
@@ -142,6 +146,9 @@ class WorkloadSubject(Subject):
 
     def observed_elsewhere(self) -> Message:
         return getattr(self.benchmark.func.__self__, "_script_observed", dict)()
+
+    def gpus_elsewhere(self) -> list[str]:
+        return getattr(self.benchmark.func.__self__, "_gpus_elsewhere", list)()
 
     def sample(self, request: Message) -> dict[str, Message]:
         values = self.benchmark.func.__self__.sample(frozenset(self._metrics))

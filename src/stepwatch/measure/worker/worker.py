@@ -173,13 +173,13 @@ class Requests:
         return profile_once(self.subject, request)
 
     def finish(self, request: Message) -> Message:
-        device = self.subject.device()
+        device, elsewhere = self.subject.device(), self.subject.gpus_elsewhere()
         observed = self.subject.observed_elsewhere() or self._observer.report()
         self.subject.benchmark.do_teardown()
         del self.subject
         libraries = self._inherited.new_libraries()
         reply = {"libraries": libraries, "device": device, "observed": observed}
-        return reply | {"gpus": gpus_in_use()}
+        return reply | {"gpus": sorted({*gpus_in_use(), *elsewhere})}
 
 
 def main(descriptor: int) -> NoReturn:

@@ -81,13 +81,19 @@ def require_cores(world_size: int) -> None:
         raise Absent(f"{world_size} ranks need at least {needed} cores, and there are {cores}")
 
 
+def take_own_device(backend: str) -> None:
+    if backend == "cuda":
+        import torch
+
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
 def join(backend: str) -> None:
-    """As a script for torchrun begins."""
+    """As a script for torchrun begins, once it has taken its device."""
     import torch
 
     if backend == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
+        device = torch.device("cuda", torch.cuda.current_device())
         torch.distributed.init_process_group("nccl", device_id=device)
     else:
         torch.distributed.init_process_group("gloo")

@@ -49,6 +49,7 @@ class Stepped:
     counts: Mapping[str, Any] = field(default_factory=dict)  # of compiling, and of collectives
     steps_to_count: int = 0  # until those of compiling are complete
     profile: Mapping[str, Any] | None = None
+    gpus: tuple[str, ...] = ()  # their UUIDs
 
 
 @dataclass(frozen=True)

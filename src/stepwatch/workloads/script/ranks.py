@@ -63,4 +63,5 @@ def step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
         peak_bytes=max(step.peak_bytes for step in steps),
         held_bytes=sum(held) if held else None,  # the largest would hide a leak on another rank
         counts=of_the_job([dict(step.counts) for step in steps]),
+        gpus=tuple(sorted({uuid for step in steps for uuid in step.gpus})),
     )

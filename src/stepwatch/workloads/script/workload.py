@@ -152,6 +152,9 @@ class Script(Workload):
         step = self._warm_steps(1, request) if about_a_step else None
         return (isinstance(step, Stepped) and step.profile) or {"costs": []}
 
+    def _gpus_elsewhere(self) -> list[str]:
+        return list(self._first.gpus)
+
     def _script_device(self) -> str:
         return self._first.device
 
