@@ -1,6 +1,6 @@
 """Try stepwatch on this machine's CUDA or Apple GPU, and write a report. It needs no network.
 
-    python -m tools.device_test [card] [tests] [presets] [simulation] [EDIT ...] [--report FILE]
+    python -m tools.device_test [NAME ...] [--report FILE]
 
 Without names it runs them all. Name an edit several times to repeat it. The card should be idle.
 """
@@ -8,6 +8,8 @@ Without names it runs them all. Name an edit several times to repeat it. The car
 import argparse
 import itertools
 import sys
+import time
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,27 +17,38 @@ from stepwatch.backends.probing import probe_apart
 from tests.repos import run_module
 from tools.device_test.card import try_the_card
 from tools.device_test.comparisons import EDITS, compare_edits
+from tools.device_test.compiled import compare_compiled
 from tools.device_test.presets import run_presets
 from tools.device_test.report import Line
 from tools.device_test.simulation import compare_peaks
 
 _ROOT = Path(__file__).parents[2]
-_CUDA_ONLY = ("card", "simulation")
-_PARTS = ("card", "tests", "presets", "simulation", *EDITS)
+_CUDA_ONLY = ("card", "ranks", "compile", "simulation")
+_PARTS = ("card", "tests", "ranks", "compile", "presets", "simulation", *EDITS)
 
 
-def run_tests(backend: str) -> Iterator[Line]:
+def run_tests(title: str, wanted: str) -> Iterator[Line]:
     folders = ("tests/backends", "tests/workloads")
-    wanted = "cuda" if backend == "cuda" else "mps or mlx"
     done = run_module("pytest", "--quiet", "--tb=short", "-k", wanted, *folders, cwd=_ROOT)
-    shown = done.stdout + done.stderr if done.returncode else done.stdout.splitlines()[-1]
-    yield Line(f"## Tests\n\n```text\n{shown}\n```", failed=bool(done.returncode))
+    summary = done.stdout.rpartition("short test summary info")[2].splitlines()[1:]
+    shown = done.stdout + done.stderr if done.returncode else "\n".join(summary)
+    yield Line(f"\n## {title}\n\n```text\n{shown}\n```", failed=bool(done.returncode))
+
+
+def attempted(part: Iterator[Line]) -> Iterator[Line]:
+    """A part that raises must not cost the others their turn on the device."""
+    began = time.monotonic()
+    try:
+        yield from part
+    except Exception:
+        yield Line(f"\n**Failed:**\n\n```text\n{traceback.format_exc()}```", failed=True)
+    yield Line(f"\nThis part took {time.monotonic() - began:.0f} s.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog=f"Edits: {', '.join(EDITS)}",
+        epilog=f"Names: {', '.join(_PARTS)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="*", metavar="NAME")
@@ -54,14 +67,20 @@ def main() -> None:
         parser.error(f"it needs a CUDA or Apple GPU: {probe.absent}")
 
     versions = ", ".join(f"{name} {version}" for name, version in probe.versions.items())
-    lines = itertools.chain(
-        [Line(f"# stepwatch on {probe.device}\n\n{versions}\n")],
-        try_the_card() if "card" in parts else (),
-        run_tests(backend) if "tests" in parts else (),
-        run_presets(backend) if "presets" in parts else (),
-        compare_peaks(probe.device) if "simulation" in parts else (),
-        compare_edits([part for part in parts if part in EDITS], backend),
-    )
+    own_tests = "cuda and not nccl" if backend == "cuda" else "mps or mlx"
+    runs = {
+        "card": try_the_card(),
+        "tests": run_tests("Tests", own_tests),
+        "ranks": run_tests("Ranks", "nccl"),
+        "compile": compare_compiled(backend),
+        "presets": run_presets(backend),
+        "simulation": compare_peaks(probe.device),
+    }
+    chosen = [run for name, run in runs.items() if name in parts]
+    if edits := [part for part in parts if part in EDITS]:
+        chosen.append(compare_edits(edits, backend))
+    heading = Line(f"# stepwatch on {probe.device}\n\n{versions}")
+    lines = itertools.chain([heading], *map(attempted, chosen))
     failed = False
     options.report.parent.mkdir(parents=True, exist_ok=True)
     with options.report.open("w") as report:

@@ -72,8 +72,6 @@ EDITS = {
 
 
 def compare_edits(names: Sequence[str], backend: str) -> Iterator[Line]:
-    if not names:
-        return
     source = (importlib.resources.files("stepwatch_reference") / "gpt.py").read_text()
     sources = {"base": source} | {name: EDITS[name].apply(source) for name in names}
     truth = _plain_loop(sources, backend)
@@ -90,23 +88,23 @@ def compare_edits(names: Sequence[str], backend: str) -> Iterator[Line]:
             repo.commit({"gpt.py": EDITS[name].apply(source)})
             done = repo.compare("HEAD~1", "HEAD")
         if done.returncode > 1:
-            raise SystemExit(done.stdout + done.stderr)
+            raise RuntimeError(done.stdout + done.stderr)
         step, forward = (new / old - 1 for old, new in zip(truth["base"], truth[name], strict=True))
         worsens = EDITS[name].worsens
         missed = any(done.verdicts[benchmark] != "regressed" for benchmark in worsens)
         yield row(
-            *(name, _judged(done.rows[_STEP]), f"{step:+.1%}"),
-            *(_judged(done.rows[_FORWARD]), f"{forward:+.1%}"),
-            *(_judged(done.rows[_MEMORY]), _judged(done.rows[_LOSS])),
+            *(name, judged(done.rows[_STEP]), f"{step:+.1%}"),
+            *(judged(done.rows[_FORWARD]), f"{forward:+.1%}"),
+            *(judged(done.rows[_MEMORY]), judged(done.rows[_LOSS])),
             ", ".join(cause["name"] for cause in done.rows[_FORWARD]["causes"]),
             f"{done.report['elapsed_s']:.0f} s",
             failed=missed or bool(done.returncode) != bool(worsens),
         )
 
 
-def _judged(result: dict[str, Any]) -> str:
+def judged(result: dict[str, Any]) -> str:
     if result["ratio"] is None:
-        return f"{result['verdict']}: {result['reason']}"
+        return f"{result['verdict']}: {result['reason'] or (result['base'], result['head'])}"
     return f"{result['verdict']} {result['ratio'] - 1:+.1%} in {result['pairs']} pairs"
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from stepwatch.backends.peaks import listed_peak_flops_per_s
@@ -24,8 +25,10 @@ _BRIEFLY = ("--backend", "cuda", "--warmup-steps", "2", "--iterations", "3", "--
 def compare_peaks(device: str) -> Iterator[Line]:
     yield table("Simulated steps", "Flags", "Real peak", "Simulated", "Error", "Step", "Roofline")
     card = ("--device-name", device) if listed_peak_flops_per_s(device, "float32") else ()
-    for flags in _STEPS:
-        real, counted = _bench("train", flags, *_BRIEFLY), _bench("simulate", flags, *card)
+    with ThreadPoolExecutor() as pool:  # these need no card
+        simulated = list(pool.map(lambda flags: _bench("simulate", flags, *card), _STEPS))
+    for flags, counted in zip(_STEPS, simulated, strict=True):
+        real = _bench("train", flags, *_BRIEFLY)
         if problem := real.get("error") or counted.get("error"):
             yield row(f"`{flags}`", problem, failed=not real.get("out_of_memory"))
             continue
