@@ -2,11 +2,15 @@
 
 import pytest
 
+from stepwatch.comparing.blame import Blame
 from stepwatch.comparing.causes import rank_causes
 from stepwatch.comparing.flame import flame_graph
 from stepwatch.comparing.overhead import without_overhead
 from stepwatch.measure.replies import Profiled, SiteCost
-from tests.comparing.profiled import blame_of
+from stepwatch.report.causes import whys
+from stepwatch.results.comparison import Result
+from stepwatch.stats.paired.verdict import Verdict
+from tests.comparing.profiled import blame_of, write
 
 ENGINE = """\
 def run(model, x):
@@ -48,6 +52,56 @@ def test_the_innermost_line_of_the_diff_or_else_the_innermost(tmp_path, file, ol
     (cause,) = rank_causes(sides, blame)
     assert (cause.file, cause.line, cause.changed) == blamed
     assert (cause.base_seconds, cause.head_seconds) == (1, 2)
+
+
+FED = {
+    "settings.py": "BATCH = 4\nSEED = 0\nclass Config:\n    width = 8\n",
+    "engine.py": """\
+from settings import BATCH, SEED, Config
+model = Model(Config())
+def step(repeats=1):
+    x = get_batch(BATCH, repeats)
+    unused = 1
+    y = model(x)
+    x = None
+""",
+    "gpt.py": """\
+class Model:
+    def __init__(self, config):
+        self.up = Linear(config.width, bias=False)
+        self.name = "small"
+    def forward(self, x):
+        return self.up(x)
+""",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "line"),
+    [
+        ("settings.py", "BATCH = 4", "BATCH = 8", 1),
+        ("settings.py", "width = 8", "width = 16", 4),
+        ("engine.py", "repeats=1", "repeats=2", 3),
+        ("engine.py", "repeats)", "repeats).double()", 4),
+        ("gpt.py", "False", "True", 3),
+        ("settings.py", "SEED = 0", "SEED = 1", None),
+        ("engine.py", "unused = 1", "unused = 2", None),
+        ("engine.py", "x = None", "x = 0", None),
+        ("gpt.py", "small", "large", None),
+    ],
+)
+def test_a_changed_line_that_feeds_the_stack_leads_the_report(tmp_path, file, old, new, line):
+    head = FED | {file: FED[file].replace(old, new)}
+    write(tmp_path / "base", FED), write(tmp_path / "head", head)
+    ran = dict.fromkeys(("base", "head"), ("engine.py", "gpt.py"))
+    blame = Blame({side: [(tmp_path / side, ".")] for side in ran}, ran)
+    stack = ("engine.py", 6), ("gpt.py", 6)
+    sides = {side: [Profiled([cost("mm", s, *stack)])] for side, s in (("base", 1), ("head", 2))}
+    causes = rank_causes(sides, blame)
+    assert [(cause.file, cause.line, cause.changed) for cause in causes] == [("gpt.py", 6, False)]
+    shown = whys(Result(name="step", verdict=Verdict.REGRESSED, causes=causes))
+    leads = [f"{file}:{line}, changed"] if line else []
+    assert [why.heading for why in shown] == [*leads, "gpt.py:6"]
 
 
 def test_lines_that_shift_move_or_change_their_file_are_no_causes(tmp_path):

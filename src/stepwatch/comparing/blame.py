@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from stepwatch.comparing.feeding import Feeding
 from stepwatch.comparing.line_diff import LineDiff, SourceFile, likeness
 from stepwatch.measure.side import BASE, HEAD
 
@@ -23,7 +24,7 @@ class Location(NamedTuple):
 class Blame:
     def __init__(self, roots: Mapping[str, Roots], files: Mapping[str, Collection[str]]) -> None:
         """`files` are those that ran on each side."""
-        self._roots = roots
+        self._roots, self._ran = roots, files[HEAD]
         self._diffs: dict[str, LineDiff] = {}  # by the name in head
         gone = [name for name in sorted(files[BASE]) if not self._path(HEAD, name)]
         new = [name for name in sorted(files[HEAD]) if not self._path(BASE, name)]
@@ -45,6 +46,12 @@ class Blame:
 
     def of_frame(self, side: str, file: str, line: int) -> Location:
         return self._locate(side, self._name(side, file), line)
+
+    def feeding(self, stack: Stack) -> Location | None:
+        """A line of the diff whose value reaches this stack of head."""
+        feeding = Feeding(self._ran, lambda file: self._source(HEAD, file))
+        found = feeding.changed_line([(file, line) for file, line, _ in stack])
+        return self._locate(HEAD, *found) if found else None
 
     def text(self, location: Location) -> str:
         side = BASE if location.only_in_base else HEAD

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
-from stepwatch.comparing.blame import Blame, Location
+from stepwatch.comparing.blame import Blame, Location, Stack
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.operators import WAITING
-from stepwatch.results.comparison import Cause
+from stepwatch.results.comparison import Cause, SourceLine
 from stepwatch.stats.paired.estimate import Floats
 from stepwatch.text import clip
 
@@ -37,6 +38,7 @@ class _Entry:
     amounts: dict[str, Floats]
     calls: dict[str, Floats]
     modules: set[str] = field(default_factory=set)
+    stack: Stack = ()  # one of those by which head reaches it
 
     def amount(self, side: str) -> float:
         return float(np.median(self.amounts[side]))
@@ -80,7 +82,12 @@ def rank_causes(
     least = _SLIGHT * max(growths.values(), default=math.inf)
     gone = [e for e in work if e.is_gone and "::" in e.name and e.amount(BASE) >= least]
     shown += sorted(gone, key=lambda entry: entry.growth)[:_MOST_GONE]
-    return tuple(_cause(entry, blame, unit) for entry in shown)
+    causes = [_cause(entry, blame, unit) for entry in shown]
+    if shown and not shown[0].location.hunk and (found := blame.feeding(shown[0].stack)):
+        source = clip(blame.text(found), _MOST_SOURCE_CHARACTERS)
+        fed_by = SourceLine(found.file, found.line, source)
+        causes[0] = msgspec.structs.replace(causes[0], fed_by=fed_by)
+    return tuple(causes)
 
 
 def _entries(profiles: Mapping[str, Sequence[Profiled]], blame: Blame, column: str) -> list[_Entry]:
@@ -112,6 +119,7 @@ def _entries(profiles: Mapping[str, Sequence[Profiled]], blame: Blame, column: s
                     calls[index] += cost.calls
                 if side == HEAD and amount:
                     entry.modules.add(cost.module)
+                    entry.stack = entry.stack or cost.stack
     return list(entries.values())
 
 

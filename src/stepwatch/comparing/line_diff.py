@@ -26,12 +26,14 @@ class SourceFile:
         self.hunks: dict[int, int] = {}  # each touched line, with the line where head's hunk begins
         self._statements: dict[int, range] = {}
         self._headers: dict[int, list[range]] = {}  # of the blocks around it, outermost first
+        self.tree = ast.Module([], [])
         with (
             contextlib.suppress(SyntaxError, ValueError, RecursionError),
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            self._index(ast.parse(text), [])
+            self.tree = ast.parse(text)
+            self._index(self.tree, [])
 
     def text(self, line: int) -> str:
         return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
@@ -44,6 +46,11 @@ class SourceFile:
         """The `for`, `while`, `if` or `with` that decides how this line runs."""
         headers = reversed(self._headers.get(line, []))
         return self._first_touched([each for header in headers for each in header])
+
+    def deciding_lines(self, line: int) -> list[int]:
+        """Those of its statement, and then of the headers around it."""
+        parts = (self._statements.get(line, [line]), *reversed(self._headers.get(line, [])))
+        return [each for part in parts for each in part]
 
     def _first_touched(self, lines: Sequence[int]) -> int | None:
         return next((line for line in lines if line in self.hunks), None)

@@ -10,6 +10,7 @@ from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.results.comparison import Cause, Result
 from stepwatch.text import clip
 
+_FEEDS = "its value seems to reach the lines that grew"
 _WORK = {  # the unit, and the words after a figure
     "flops": ("FLOPs", ""),
     "bytes_moved": ("bytes", " moved"),
@@ -57,7 +58,11 @@ def whys(result: Result) -> tuple[Why, ...]:
         return (None, None) if _is_gone(cause) else (cause.file, cause.line)
 
     groups = (list(causes) for _, causes in itertools.groupby(result.causes, place))
-    return tuple(_why(causes, result.unit) for causes in groups)
+    leads = (cause.fed_by for cause in result.causes if cause.fed_by)
+    return (
+        *(Why((_FEEDS,), lead.file, lead.line, True, one_line(lead.source)) for lead in leads),
+        *(_why(causes, result.unit) for causes in groups),
+    )
 
 
 def describe_cause(cause: Cause, unit: str = "") -> str:

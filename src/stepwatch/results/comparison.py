@@ -12,6 +12,12 @@ from stepwatch.stats.paired.verdict import Margin, Verdict, margin_at
 Interval = tuple[float, float]
 
 
+class SourceLine(msgspec.Struct, frozen=True):
+    file: str
+    line: int
+    source: str
+
+
 class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     """An operator or a function at one line, over one call of the benchmark.
 
@@ -32,6 +38,7 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     changed: bool | None = None  # whether the diff touched that line
     source: str | None = None  # the line's text
     module: str | None = None  # the path of the `nn.Module` that it ran in
+    fed_by: SourceLine | None = None  # a line of the diff, where the first cause is on no such line
 
 
 class Sides(msgspec.Struct, frozen=True):
