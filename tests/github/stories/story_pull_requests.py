@@ -62,7 +62,7 @@ def test_a_slow_change_fails_until_someone_who_may_write_accepts_it(hub):
     assert "the secret has 17 characters" in acted.log and "it regressed" in acted.log
     (comment,) = hub.bodies(pull)
     assert "Failed: 1 regressed" in comment and "edits what judges it: `asv.conf.json`" in comment
-    assert "why: `" in comment and "sleep" in comment
+    assert "why: [`model.py:8`](" in comment and "time.sleep(0.04)" in comment
     assert r"--bench '^suite\.time_step$'" in comment
     assert b"suite.time_step" in hub.artifact(acted.run, "stepwatch-report")["github-hosted.html"]
     assert "stepwatch-results" not in hub.repo.git("ls-remote", "origin")
