@@ -9,7 +9,7 @@ from stepwatch.backends.torch_backend import Cpu
 from stepwatch.bench import card, report
 from stepwatch.bench.run_file import BenchRun
 from stepwatch.bench.table import measure
-from tests.backends.cards import FIRST
+from tests.backends.cards import FIRST, SECOND
 
 RUNTIME = SimpleNamespace(device_uuid=lambda: FIRST, device_name=lambda: "NVIDIA H100")
 
@@ -27,6 +27,8 @@ def test_a_counter_that_moves_in_steps_still_gives_the_energy_of_a_short_call(ca
     assert figures["energy_per_step_j"] == pytest.approx(15, rel=0.05)
     assert figures["energy_per_token_j"] == pytest.approx(0.015, rel=0.05)
     assert not figures["caveats"], "the one process is this one"
+    on_two = card.card_figures(RUNTIME, step, "step", tokens=2000, others=[SECOND])
+    assert on_two["energy_per_token_j"] == pytest.approx(0.015, rel=0.05)
 
 
 @pytest.mark.slow

@@ -42,7 +42,8 @@ def test_the_card_of_a_scripts_own_process_is_recorded(repo):
         import sys, types
         from unittest import mock
         sys.modules["torch"] = torch = mock.MagicMock()
-        torch.cuda.device_count.return_value = torch.cuda.max_memory_allocated.return_value = 1
+        torch.cuda.device_count.return_value = 1
+        torch.cuda.memory_stats.return_value = {"requested_bytes.all.peak": 900}
         torch.cuda.get_device_properties.return_value = types.SimpleNamespace(uuid="its-own")
         while True:
             print("step")
@@ -55,6 +56,7 @@ def test_the_card_of_a_scripts_own_process_is_recorded(repo):
     repo.commit({"train.py": script, "benchmarks/s.py": suite})
     done = repo.compare("HEAD", "--bench", "peak_memory")
     assert [gpu["uuid"] for gpu in done.report["machine"]["used_gpus"]] == ["GPU-its-own"]
+    assert done.rows["s.Loop.track_peak_memory"]["head"] == 900
 
 
 def test_a_fork_that_another_library_spoiled_for_cuda_is_spawned(repo):

@@ -1,7 +1,7 @@
 """What a CUDA card spends, and what state it is in, while it repeats one piece of work."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -17,20 +17,26 @@ _LEAD_IN_S, _COUNTING_S = 0.3, 2.0
 
 
 def card_figures(
-    runtime: Backend, run: Callable[[], object], work: str, tokens: int
+    runtime: Backend, run: Callable[[], object], work: str, tokens: int, others: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """`run` does one `work`, such as a step, of that many tokens, and waits for the device."""
+    """`run` does one `work`, such as a step, of that many tokens, and waits for the device.
+
+    The energy includes that of the `others`, which are the UUIDs of the other ranks' cards.
+    """
     if (uuid := runtime.device_uuid()) is None:
         return {}
     keys = (f"energy_per_{work}_j", "energy_per_token_j")
-    if isinstance(sensors := open_sensors(uuid), Unknown):
-        return dict.fromkeys(keys, sensors)
+    cards = []
+    for sensors in map(open_sensors, (uuid, *others)):
+        if isinstance(sensors, Unknown):
+            return dict.fromkeys(keys, sensors)
+        cards.append(sensors)
     monitor, polled = GpuMonitor([Gpu(uuid, runtime.device_name(), "")]), Polled()
     monitor.note_use(work, [uuid])
     _repeat(run, _LEAD_IN_S)
     began = time.monotonic()
     with monitor.polling(work, polled):
-        joules = _joules_per_call(sensors, run)
+        joules = _joules_per_call(cards, run)
     monitor.admit(work, polled, {work: [(began, time.monotonic())]}, is_timed=False)
     (use,) = monitor.used()
     if use.other_processes:  # this process is one of them
@@ -44,13 +50,15 @@ def card_figures(
     }
 
 
-def _joules_per_call(sensors: Sensors, run: Callable[[], object]) -> float | Unknown:
-    before = sensors.energy_j()
+def _joules_per_call(cards: Sequence[Sensors], run: Callable[[], object]) -> float | Unknown:
+    starts = [card.energy_j() for card in cards]
     calls = _repeat(run, _COUNTING_S)
-    after = sensors.energy_j()
-    if before is None or after is None or after <= before:
-        return Unknown("the card has no energy counter that moves")
-    return (after - before) / calls
+    joules = 0.0
+    for before, after in zip(starts, [card.energy_j() for card in cards], strict=True):
+        if before is None or after is None or after <= before:
+            return Unknown("the card has no energy counter that moves")
+        joules += after - before
+    return joules / calls
 
 
 def _repeat(run: Callable[[], object], seconds: float) -> int:

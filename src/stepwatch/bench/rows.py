@@ -235,8 +235,9 @@ def _guard_figures(workload: Workload, prefix: str, cheaper: str) -> Row:
 def _on_the_card(workload: Workload, work: str, tokens: int) -> Row:
     """To be asked right after the peak memory."""
     reserved = workload.runtime.peak_reserved_bytes()
+    others = workload._gpus_elsewhere() if isinstance(workload, Train) else []
     figures = card_figures(
-        workload.runtime, lambda: workload.sample([f"{work}_time"]), work, tokens
+        workload.runtime, lambda: workload.sample([f"{work}_time"]), work, tokens, others
     )
     return figures | ({"reserved_memory_bytes": reserved} if reserved else {})
 

@@ -14,8 +14,9 @@ _STATUS = Path("/proc/self/status")
 
 def peak_bytes(device: str) -> int:
     torch: Any = sys.modules.get("torch")
-    if device == "cuda":
-        return int(torch.cuda.max_memory_allocated())
+    if device == "cuda":  # as for a workload: what was asked for, since blocks vary in size
+        requested = torch.cuda.memory_stats().get("requested_bytes.all.peak")
+        return int(requested or torch.cuda.max_memory_allocated())
     if device == "mps":  # older torch keeps no peak there, and the pool seldom shrinks
         return int(torch.mps.driver_allocated_memory())
     if device != "cpu":
