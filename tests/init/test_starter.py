@@ -63,7 +63,8 @@ def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
     files = {"nets/vision.py": VISION.replace("MARK", repr(str(mark)))}
     starter = starter_suite(survey(new_project(tmp_path / "project", files).path))
     assert "return Classifier(num_classes=10)" in starter.source
-    assert "torch.randn(4, 1, 28, 28)" in starter.source
+    assert "torch.randn(self.batch_size, 1, 28, 28)" in starter.source
+    assert 'throughput_unit, batch_size = "samples", 4' in starter.source
     assert not mark.exists()
     assert starter.warnings == (
         "The starter suite leaves out nets.vision.Pretrained (it may load or download weights).",
@@ -134,3 +135,13 @@ def test_it_says_where_the_search_ended(tmp_path, call, ended):
     files = {"kit/__init__.py": f"import os, time\n{call}"}
     starter = starter_suite(survey(new_project(tmp_path, files).path), timeout_s=3)
     assert starter.warnings[0].endswith(f"{ended} while it was importing kit.")
+
+
+def test_modules_are_tried_with_the_path_that_benchmarks_get(tmp_path, monkeypatch):
+    found = survey(new_project(tmp_path / "project", {"kit/__init__.py": "import lent"}).path)
+    (folder := tmp_path / "packages").mkdir()
+    (folder / "lent.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    assert f"so set ASV_PYTHONPATH={folder.resolve()})" in starter_suite(found).warnings[0]
+    monkeypatch.setenv("ASV_PYTHONPATH", str(folder))
+    assert starter_suite(found).measures == "the time to import kit"

@@ -29,6 +29,7 @@ from stepwatch.environments.checkouts.tree import check_out
 from stepwatch.environments.cleanup import prune_environments, remove_tree, repairable
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.overlay import Overlay
+from stepwatch.environments.python_path import with_measured_path
 from stepwatch.environments.revisions import Revision, copy_uncommitted
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
@@ -211,10 +212,9 @@ class AsvEnvironment:
         """The environment that asv would give a benchmark."""
         variables = {k: v for k, v in os.environ.items() if not k.startswith(WITHHELD)}
         variables |= self._env.env_vars | self._env._global_env_vars
-        for key in ("PYTHONPATH", "ASV_BUILD_DIR", "ASV_BUILD_CACHE_DIR"):
+        for key in ("ASV_BUILD_DIR", "ASV_BUILD_CACHE_DIR"):
             variables.pop(key, None)
-        if "ASV_PYTHONPATH" in variables:
-            variables["PYTHONPATH"] = variables.pop("ASV_PYTHONPATH")
+        variables = with_measured_path(variables)
         folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
         variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
         return variables | compile_caches(self._compile_cache, variables)

@@ -213,11 +213,12 @@ def _bodies(model: Any) -> Iterator[tuple[str, str]]:
             yield tokens, _loss(f"model(*batch){part}")
         for part in ("", "[0]"):
             yield tokens, _loss(f"model(batch[0]){part}{_SQUARE}")
-    no_tokens = "track_tokens_per_s = None  # these batches hold no tokens"
     for shape in _input_shapes(layers):
-        batch = f"\n    def make_batch(self, index):\n        return torch.randn{shape}\n"
+        samples = f'throughput_unit, batch_size = "samples", {shape[0]}'
+        sizes = ", ".join(["self.batch_size", *map(str, shape[1:])])
+        batch = f"\n    def make_batch(self, index):\n        return torch.randn({sizes})\n"
         for part in ("", "[0]"):
-            yield no_tokens, batch + _loss(f"model(batch){part}{_SQUARE}")
+            yield samples, batch + _loss(f"model(batch){part}{_SQUARE}")
 
 
 def _loss(expression: str) -> str:

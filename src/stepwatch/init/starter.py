@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from stepwatch.config.quantities import count
+from stepwatch.environments.python_path import with_advice
 from stepwatch.init.survey import Survey
 from stepwatch.init.trial import ModelTrial, try_modules
 
@@ -64,7 +65,8 @@ def _what_was_tried(survey: Survey, trial: ModelTrial) -> Iterator[str]:
         left_out, failed = {}, {name: failed[name] for name in survey.with_models if name in failed}
     for reasons, what in ((failed, "module"), (left_out, "module"), (trial.rejected, "model")):
         for name, reason in list(reasons.items())[:_MOST_REASONS]:
-            yield f"The starter suite leaves out {name} ({' '.join(reason.split()):.200})."
+            brief = " ".join(reason.split())[:200]
+            yield f"The starter suite leaves out {name} ({with_advice(brief)})."
         if (more := len(reasons) - _MOST_REASONS) > 0:
             yield f"It also leaves out {count(more, f'more {what}')}."
     if any(reason.startswith("ModuleNotFoundError") for reason in failed.values()):

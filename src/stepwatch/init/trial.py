@@ -10,9 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import stepwatch
+from stepwatch.environments.python_path import with_measured_path
 from stepwatch.text import decode_json
 
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+# stepwatch itself may have come through PYTHONPATH.
+_START = f"""
+import runpy, sys
+sys.path.append({str(Path(stepwatch.__file__).parents[1])!a})
+runpy.run_module("stepwatch.init.trial", run_name="__main__", alter_sys=True)
+"""
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,9 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: fl
         timed_out = False
         try:
             subprocess.run(
-                [sys.executable, "-B", "-P", "-m", __name__, request],
+                [sys.executable, "-B", "-P", "-c", _START, request],
                 cwd=scratch,
-                env=os.environ | _VARIABLES,
+                env=with_measured_path(os.environ) | _VARIABLES,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

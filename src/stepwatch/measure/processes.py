@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from stepwatch.environments.interpreter import BOOT_SCRIPT
+from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
 from stepwatch.measure.last_words import LastWords
 from stepwatch.measure.patience import Patience
@@ -121,7 +122,8 @@ class WorkerProcess:
             raise SideError(self.side, Problem(reply["skip"], skipped=True))
         if "failure" in reply:
             output = self._printed() + reply["traceback"][-_OUTPUT_KEPT_BYTES:]
-            problem = Problem(reply["failure"][:500], output, timed_out=reply["timed_out"])
+            reason = with_advice(reply["failure"][:500])
+            problem = Problem(reason, output, timed_out=reply["timed_out"])
             raise SideError(self.side, problem)
         return msgspec.convert(reply, kind)
 
