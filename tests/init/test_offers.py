@@ -12,6 +12,7 @@ def test_scripts_that_train_are_offered_and_the_likeliest_comes_first(tmp_path):
         "train.py": f"from kit import main{MAIN}",
         "kit/loop.py": "def step(): optimizer.step()",
         "sample.py": MAIN,
+        "kit/printing.py": "for name in names:\n    _OPTIONS.update(name)",
         "tests/helper.py": f"optimizer.step(){MAIN}",
     }
     found = find_offers(new_project(tmp_path, files).path).scripts

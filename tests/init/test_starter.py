@@ -145,3 +145,16 @@ def test_modules_are_tried_with_the_path_that_benchmarks_get(tmp_path, monkeypat
     assert f"so set ASV_PYTHONPATH={folder.resolve()})" in starter_suite(found).warnings[0]
     monkeypatch.setenv("ASV_PYTHONPATH", str(folder))
     assert starter_suite(found).measures == "the time to import kit"
+
+
+def test_what_a_failed_package_leaves_behind_is_not_taken_for_importable(tmp_path):
+    files = {
+        "kit/__init__.py": "from kit import layers\nimport absent",
+        "kit/layers.py": "def block(): 'an nn.Module'",
+        "kit/models.py": "def net(): 'an nn.Module'",
+    }
+    starter = starter_suite(survey(new_project(tmp_path, files).path))
+    assert starter.measures == "the size of the checkout"
+    assert [warning for warning in starter.warnings if "leaves out" in warning] == [
+        "The starter suite leaves out kit (ModuleNotFoundError: No module named 'absent')."
+    ]

@@ -15,7 +15,8 @@ _BENCHMARK = re.compile(
     rb"def test\w*\((?:[^()]|\([^()]*\))*?\b(codspeed_)?benchmark\b|mark\.(codspeed_)?benchmark\b"
 )
 _TRAINS = re.compile(
-    rb"(?i:opt\w*|scaler)\.(step|update)\(|\btrainer\.(train|fit)\(|\bTrainer\(.*\)\.(train|fit)\("
+    rb"(?i:opt(?!ion|s\b)\w*|scaler)\.(step|update)\("
+    rb"|\btrainer\.(train|fit)\(|\bTrainer\(.*\)\.(train|fit)\("
 )
 _RUNS = re.compile(rb"(?m)^(if __name__ == .__main__.|for |while |\w*(main|train)\w*\(|trainer\.)")
 _RELATIVE_IMPORT = re.compile(rb"(?m)^from \.")

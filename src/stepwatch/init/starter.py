@@ -62,7 +62,12 @@ def _what_was_tried(survey: Survey, trial: ModelTrial) -> Iterator[str]:
     failed = {} if survey.is_built else trial.failed
     left_out = dict.fromkeys(survey.passed_over, "importing it would run more than definitions")
     if trial.train_step:  # only better models matter then
-        left_out, failed = {}, {name: failed[name] for name in survey.with_models if name in failed}
+        left_out = {}
+        failed = {
+            name: reason
+            for name, reason in failed.items()
+            if any(f"{module}.".startswith(f"{name}.") for module in survey.with_models)
+        }
     for reasons, what in ((failed, "module"), (left_out, "module"), (trial.rejected, "model")):
         for name, reason in list(reasons.items())[:_MOST_REASONS]:
             brief = " ".join(reason.split())[:200]

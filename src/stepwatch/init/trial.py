@@ -1,6 +1,7 @@
 """Tries the repository's code in another process, so that the starter suite is known to run."""
 
 import importlib
+import itertools
 import json
 import os
 import subprocess
@@ -56,6 +57,11 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: fl
         return ModelTrial(**json.loads(saved), timed_out=timed_out)
 
 
+def _lineage(module: str) -> list[str]:
+    """The packages around it, from the outermost, and then itself."""
+    return list(itertools.accumulate(module.split("."), "{}.{}".format))
+
+
 def _main(roots: list[str], modules: list[str], report: str) -> None:
     """Saves as it goes, because any import may hang or end the process."""
     found: dict[str, Any] = {"imported": [], "failed": {}, "rejected": {}}
@@ -68,13 +74,18 @@ def _main(roots: list[str], modules: list[str], report: str) -> None:
     first_site = next((i for i, p in enumerate(sys.path) if "-packages" in p), len(sys.path))
     sys.path[first_site:first_site] = roots  # as in an overlay
     for name in modules:
+        if any(package in found["failed"] for package in _lineage(name)):
+            continue
         save(f"importing {name}")
         try:
-            origin = Path(importlib.import_module(name).__file__ or "")
+            # A package that fails leaves behind modules that no new process could import.
+            for reached in _lineage(name):
+                module = importlib.import_module(reached)
+            origin = Path(module.__file__ or "")
             if not any(origin.is_relative_to(root) for root in roots):
                 raise ImportError(f"that name belongs to {origin}")
         except BaseException as error:
-            found["failed"][name] = f"{type(error).__name__}: {error}"
+            found["failed"][reached] = f"{type(error).__name__}: {error}"
         else:
             found["imported"].append(name)
     save()
@@ -83,6 +94,7 @@ def _main(roots: list[str], modules: list[str], report: str) -> None:
 
         tops = {name.partition(".")[0] for name in found["imported"]}
         own = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
+        own = [name for name in own if all(map(sys.modules.get, _lineage(name)))]
         found["train_step"] = guess_train_step(own, found["rejected"], save)
         save()
 
