@@ -140,6 +140,22 @@ def test_the_newest_commit_of_a_wide_suite_is_not_blamed_for_its_strays(folder):
     assert called == {"s.time_quiet", "s.time_doubled"}
 
 
+def test_a_regression_that_was_reverted_at_once_hides_no_change_elsewhere(folder):
+    for name in ("s.time_a", "s.time_b"):
+        folder.add(name, levels((12, 1.0), (1, 100.0), (17, 1.0), noise=0.01))
+    folder.add("s.time_slower", levels((29, 1.0), (1, 1.3), noise=0.01))
+    called = {r.name for r in diff(folder, 28, 29).results if r.verdict == "regressed"}
+    assert called == {"s.time_slower"}
+
+
+def test_a_newest_result_that_its_neighbour_confirms_counts_on_a_machine_that_spikes(folder):
+    spikes = levels((8, 1.0), (1, 50.0), (8, 1.0), (1, 50.0), (12, 1.0), noise=0.01)
+    folder.add("s.time_spiky", spikes)
+    folder.add("s.time_slower", levels((4, 1.0), (1, 1.5), (20, 1.0), (5, 1.3), noise=0.01))
+    called = {r.name for r in diff(folder, 20, 29).results if r.verdict == "regressed"}
+    assert called == {"s.time_slower"}
+
+
 def test_a_commit_of_another_branch_can_be_compared(folder):
     folder.git("branch", "feature")
     folder.git("update-ref", "refs/heads/main", folder.hashes[27])

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.diff.strays import MachineStrays, stray_sizes, two_largest
+from stepwatch.diff.strays import ENDS, MachineStrays, SeriesStrays, stray_sizes
 from stepwatch.history.series import Floats, History, Integers, Series, differences
 from stepwatch.stats.change_points.noise import quantile
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
@@ -35,8 +35,10 @@ class PointMaker:
         kinds: dict[object, int] = {}
         described = ((file.environment, *file.facts.items()) for file in history.files)
         self._kinds = np.array([kinds.setdefault(each, len(kinds)) for each in described])
-        machines = {file.machine for file in history.files}
-        self._strays = {name: MachineStrays.of(_strays_on(name, history)) for name in machines}
+        self._strays: dict[str, list[MachineStrays]] = {}
+        for machine in {file.machine for file in history.files}:
+            strays = list(_strays_on(machine, history))
+            self._strays[machine] = [MachineStrays.of(strays, end) for end in ENDS]
         tested = sum(not series.derived_from for series in history.series)
         # How many standard errors a change must span. All series share one false-alarm rate.
         self.sigmas = NormalDist().inv_cdf(1 - FALSE_ALARM_RATE / 2 / max(tested, 1))
@@ -66,13 +68,15 @@ class PointMaker:
     def _stray_errors(self, series: Series, levels: Floats) -> Floats:
         """A result that both neighbours contradict proves nothing.
 
-        The two ends have one neighbour, so they must lie beyond what a stray result may reach.
+        The two ends have one neighbour. As far as it differs they may be strays, unless they lie
+        beyond what a stray result may reach.
         """
         strays = stray_sizes(levels)
-        ends = two_largest(strays)[1]
+        ends = [strays[end].max() for end in ENDS]
         if _is_positive(series):
-            ends = self._strays[series.machine].reach(ends)
-        first, last = ends / self.sigmas
+            ends = list(map(MachineStrays.reach, self._strays[series.machine], ends))
+        unconfirmed = np.abs(levels[[0, -1]] - levels[[1, -2]])
+        first, last = np.minimum(np.divide(ends, self.sigmas), unconfirmed / 2)
         return np.concatenate([[first], strays / 2, [last]])
 
 
@@ -80,14 +84,15 @@ def _is_positive(series: Series) -> bool:
     return bool(series.values[series.measured].min() > 0)
 
 
-def _strays_on(machine: str, history: History) -> Iterator[tuple[Floats, float]]:
+def _strays_on(machine: str, history: History) -> Iterator[SeriesStrays]:
     for series in history.series:
         if series.machine != machine or series.benchmark.attributes.get("deterministic"):
             continue
         if len(series.measured) >= _FEWEST_RESULTS and _is_positive(series):
             levels = np.log(series.values[series.measured])
             if scatter := _scatter(levels):
-                yield stray_sizes(levels), scatter
+                positions = series.positions[series.measured[1:-1]]
+                yield SeriesStrays(stray_sizes(levels), positions, scatter)
 
 
 def _anchored_errors(series: Series) -> Floats:
