@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from stepwatch.history.acceptances import Acceptance, write_acceptance
+from stepwatch.site.list_data import overview_data
 from stepwatch.site.publish import publish
 from tests.history.folders import Folder
 
@@ -48,3 +49,12 @@ def test_the_heading_and_the_badge_say_what_holds_now(tmp_path, story, heading, 
     badge = ElementTree.parse(tmp_path / "site/badge.svg")
     assert [text.text for text in badge.findall(".//{*}text")] == ["stepwatch", message]
     assert badge.find("{*}path").get("fill") == colour
+
+
+def test_a_benchmark_that_is_no_longer_measured_is_listed_last(tmp_path):
+    folder = Folder(tmp_path, commits=30)
+    folder.add("s.time_a", [1.0] * 5)
+    folder.add("s.time_b", [1.0] * 30)
+    site = publish(folder.results, tmp_path / "site", repo=folder.repo)
+    listed = [site.history.series[rows[0][0]].name for rows in overview_data(site)["groups"]]
+    assert listed == ["s.time_b", "s.time_a"]

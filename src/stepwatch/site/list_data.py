@@ -50,10 +50,11 @@ def overview_data(site: Site) -> dict[str, Any]:
     def urgency(line: SeriesView) -> int:
         return ("worse", "maybe-worse", "fine", "retired").index(line.state)
 
-    groups = [
-        [row(line) for line in sorted(group.lines, key=urgency) or group.skipped[:1]]
-        for group in site.groups.values()
+    lists = [
+        sorted(group.lines, key=urgency) or group.skipped[:1] for group in site.groups.values()
     ]
+    lists.sort(key=lambda lines: lines[0].state == "retired")
+    groups = [list(map(row, lines)) for lines in lists]
     return {"groups": groups, "words": words.values}
 
 
