@@ -22,10 +22,15 @@ FLAGS = [
 TIMEOUT_MS = 60_000
 
 
+def find_chromium():
+    """The headless shell has the same engine, but builds no browser window for each test."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
 @pytest.fixture(scope="module")
 def chromium():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser")
-    if executable is None:
+    if (executable := find_chromium()) is None:
         lacking("chromium is not on PATH")
     from playwright.sync_api import expect, sync_playwright
 

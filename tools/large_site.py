@@ -5,7 +5,6 @@ Exits 1 unless the overview loads at most 1.5 MB, is usable in 2 s, and takes 10
 """
 
 import argparse
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tests.browser import FLAGS
+from tests.browser import FLAGS, find_chromium
 
 MAX_MB, MAX_LOAD_S, MAX_KEYSTROKE_MS = 1.5, 2.0, 100.0
 # Types "time_sum" and deletes it again. Reading a height makes the layout count.
@@ -72,7 +71,7 @@ def main() -> int:
     }
     costs = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS)
         for path, ready in pages.items():
             visits = [visit(browser, path, ready) for _ in range(arguments.visits)]
             costs.append(cost := PageCost(*map(statistics.median, zip(*visits, strict=True))))
