@@ -28,6 +28,8 @@ def compare(
     overtime: float | str | None = None,
     script: str | None = None,
     link: str | Iterable[str] = (),
+    affected: bool | None = None,
+    jobs: int | None = None,
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
@@ -44,6 +46,8 @@ def compare(
         threshold=read_option("threshold", threshold, parse_fraction),
         budget_s=read_option("budget", budget, parse_duration_s),
         overtime_s=read_option("overtime", overtime, parse_duration_s),
+        affected=affected,
+        jobs=jobs,
     )
     session = SessionOptions(environment, None if base_python is None else fspath(base_python))
     request = CompareRequest(base, head, Selection(bench), explain, session)

@@ -38,10 +38,10 @@ class Simulation:
     def merged_branches(self, parent, merge):
         return []
 
-    def search(self, whole=None):
+    def search(self, whole=None, odds=None):
         whole = whole or self.levels[CHAIN[-1]] - self.levels[CHAIN[0]]
         ends = estimate_change([(1.0, float(np.exp(whole)))] * 2)
-        return Bisection(self, ends, np.log1p(0.02), Criteria()).run(CHAIN)
+        return Bisection(self, ends, np.log1p(0.02), Criteria(), odds).run(CHAIN)
 
 
 def named(found):
@@ -57,6 +57,14 @@ def test_one_culprit_is_named_wherever_it_is_and_never_wrongly(size):
         assert found in ([(culprit,)], [])
         hits += bool(found)
     assert hits >= 94
+
+
+@pytest.mark.parametrize("lead", ["c7", "c20"])
+def test_a_lead_saves_probes_if_it_is_right_and_is_not_believed_if_it_is_wrong(lead):
+    plain, led = (Simulation(0, {"c7": 0.2}, noise=0.001) for _ in range(2))
+    odds = dict.fromkeys(CHAIN, 0.001) | {lead: 1.0}
+    assert named(plain.search()) == named(led.search(odds=odds)) == [("c7",)]
+    assert (led.measurements <= plain.measurements - 3) == (lead == "c7")
 
 
 @pytest.mark.parametrize("lie_at", [1, 2, 3, 4, 5])

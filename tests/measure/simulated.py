@@ -97,6 +97,7 @@ class World:
     """The clock and the pool."""
 
     shared_files = NoFiles()
+    core = None
 
     def __init__(self, one_at_a_time=False, base_has_its_own=False, **programs):
         self.now = 0.0

@@ -141,3 +141,22 @@ def test_sides_on_different_devices_are_never_unchanged():
     result = World(a=on_devices(lambda worker: "cpu" if worker.is_head else "cuda")).run()["a"]
     assert result.verdict == "inconclusive"
     assert "base ran on cuda, and head on cpu" in result.reason
+
+
+def crowd(**named):
+    world = World(**{f"calm{n}": Program() for n in range(100)}, **named)
+    return world, lambda job: 2 * (job.cell.name in named)
+
+
+def test_what_runs_changed_code_goes_first_and_is_decided_in_a_short_budget():
+    world, priority = crowd(edited=slower(1.1))
+    results = world.run(30, Goal(world.judge.need, priority=priority))
+    assert world.workers[0].name == "edited"
+    assert results["edited"].verdict == "regressed"
+
+
+def test_what_cannot_be_decided_leaves_everything_else_a_first_look():
+    world, priority = crowd(edited=Program())
+    world.run(240, Goal(ENDLESS.need, priority=priority))
+    assert all(job.pairs for job in world.jobs.values())
+    assert world.jobs["edited"].spent_s > 120

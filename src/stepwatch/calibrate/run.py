@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from scipy.special import betaincinv
 
 from stepwatch.calibrate.costs import Cost, affordable_pairs, measured_costs
+from stepwatch.calibrate.sharing import describe_sharing, judge_sharing
 from stepwatch.calibrate.suggestion import suggest
 from stepwatch.calibrate.trials import Observed, SelfComparisons
 from stepwatch.config.project import Config
@@ -52,7 +53,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
     seen = SelfComparisons(
         config, repository, revision, request.selection, request.session, progress
     )
-    most_s = (request.trials + 1) * budget_s
+    most_s = (request.trials + 1 + (config.settings.jobs > 1)) * budget_s
     progress.say(
         f"This may take {f'{most_s:g} s' if most_s < 120 else f'{most_s / 60:.0f} min'}, builds "
         f"aside ({budget_s:g} s for each trial, and once more for the noise), and then some "
@@ -68,6 +69,19 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
     if not seen.knows_the_noise:
         progress.say("Measuring the noise")
         seen.top_up()
+    sharing = None
+    if config.settings.jobs > 1:
+        progress.say("Comparing once more, one pair at a time")
+        alone = SelfComparisons(
+            config.overriding(jobs=1),
+            repository,
+            revision,
+            request.selection,
+            request.session,
+            progress,
+        )
+        alone.run_trial()
+        sharing = judge_sharing(config.settings.jobs, seen, alone)
     progress.stage("Simulating comparisons")
     results, suggestion = analyse(config, seen)
     return Calibration(
@@ -85,7 +99,12 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         trials=tuple(seen.trials),
         false_alarms=count_false_alarms(seen.trials),
         suggestion=suggestion,
-        notes=(*_notes(request, results), *gpu_warnings(seen.gpus.values())),
+        sharing=sharing,
+        notes=(
+            *describe_sharing(sharing),
+            *_notes(request, results),
+            *gpu_warnings(seen.gpus.values()),
+        ),
     )
 
 

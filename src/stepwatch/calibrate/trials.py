@@ -13,6 +13,7 @@ from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
+from stepwatch.measure.lanes import why_alone
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
@@ -73,6 +74,7 @@ class SelfComparisons:
         self.failed_modules: dict[str, Problem] = {}
         self.spent_in_trials: dict[str, list[Spending]] = {}  # by job
         self.spent_on_noise: dict[str, Spending] = {}
+        self.run_alone: dict[str, str] = {}  # by job: why it cannot share the machine
         self.startups_s: list[float] = []
         self.environment = ""
         self.forks = False
@@ -146,15 +148,21 @@ class SelfComparisons:
             if topping_up:  # first those that the trials did not reach
                 jobs = [j for j in jobs if any(self._lacks_pairs(t.name, ()) for t in j.metrics)]
                 jobs.sort(key=lambda job: len(self.observations[job.cell.name].pairs))
-            pairing.sample(jobs, Goal(functools.partial(rule, judge)), budget)
+            before_s = budget.spent_s
+            pairing.sample(
+                jobs, Goal(functools.partial(rule, judge)), budget, at_once=self._settings.jobs
+            )
             elapsed_s = budget.spent_s
+            # Pairs that ran at once are charged only their part of the time.
+            summed_s = sum(job.spent_s for job in jobs)
+            part = min((elapsed_s - before_s) / summed_s, 1.0) if summed_s else 1.0
             uses = sorted([*self.gpus.values(), *session.gpus.used()], key=_disturbance)
             self.gpus = {use.uuid: use for use in uses}
             self.environment, self.forks = (
                 session.environments[HEAD].spec.name,
                 session.launcher.forks,
             )
-        return judge, dict(self._keep(jobs)), elapsed_s
+        return judge, dict(self._keep(jobs, part)), elapsed_s
 
     def _jobs(self, pairing: Pairing) -> list[Job]:
         if problem := pairing.sides[HEAD].build_problem:
@@ -172,7 +180,7 @@ class SelfComparisons:
         # A benchmark that hangs would cost its time-out in every trial.
         return [job for job in jobs if job.cell.group not in self._hopeless]
 
-    def _keep(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Spending]]:
+    def _keep(self, jobs: Sequence[Job], part: float) -> Iterator[tuple[Job, Spending]]:
         for job in jobs:
             observations = [self.observations[metric.name] for metric in job.metrics]
             for metric, observed in zip(job.metrics, observations, strict=True):
@@ -182,9 +190,11 @@ class SelfComparisons:
                         observed.problem = problem
             if all(observed.problem and not observed.pairs for observed in observations):
                 self._hopeless.add(job.cell.group)
+            if job.pairs and (why := why_alone(job)):
+                self.run_alone[job.cell.group] = why
             pairs = max(len(metric.pairs) for metric in job.metrics)
             total_s = job.spent_s if pairs else 0.0
-            yield job, Spending(pairs, total_s, job.durations_s[0] if pairs else 0.0)
+            yield job, Spending(pairs, part * total_s, part * job.durations_s[0] if pairs else 0.0)
 
 
 def _disturbance(use: GpuUse) -> tuple[int, float]:

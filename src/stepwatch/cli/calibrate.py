@@ -27,6 +27,7 @@ def calibrate(
         int,
         typer.Option(min=1, metavar="N", help="How many real comparisons to count alarms in."),
     ] = 3,
+    jobs: options.Jobs = None,
     json_file: options.JsonFile = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
@@ -43,9 +44,10 @@ def calibrate(
     Examples:
       stepwatch calibrate                               the configured budget and thresholds
       stepwatch calibrate --threshold 0.5% --budget 5m  would five minutes do for 0.5%?
+      stepwatch calibrate --jobs 8                      is it safe to run 8 pairs at once?
       stepwatch calibrate main --trials 30 --json calibration.json
     """
-    config = options.overridden_config(config_file, threshold, budget)
+    config = options.overridden_config(config_file, threshold, budget).overriding(jobs=jobs)
     check_outputs(json_file)
 
     from stepwatch.calibrate.run import CalibrateRequest, run_calibration

@@ -27,6 +27,15 @@ def compare(
     step_line: script_options.StepLine = None,
     script_timeout: script_options.Timeout = None,
     bench: options.Bench = None,
+    affected: Annotated[
+        bool | None,
+        typer.Option(
+            "--affected/--no-affected",
+            help="Measure only the benchmarks that the change can reach.",
+            show_default=False,
+        ),
+    ] = None,
+    jobs: options.Jobs = None,
     threshold: options.Threshold = None,
     budget: Annotated[
         str | None,
@@ -62,6 +71,7 @@ def compare(
     Examples:
       stepwatch compare                  your work against the main branch
       stepwatch compare HEAD             only what is uncommitted
+      stepwatch compare --affected       only the benchmarks that run changed code
       stepwatch compare --script "train.py --device=cpu" --link data
       stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
     """
@@ -69,6 +79,7 @@ def compare(
         config_file, script, link, printed, step_line, script_timeout
     )
     config = options.override(config, threshold, budget, overtime)
+    config = config.overriding(affected=affected, jobs=jobs)
     check_outputs(json_file, markdown, html)
     if profiles:
         check_writable_folder(profiles, f"cannot keep profiles in {profiles}")

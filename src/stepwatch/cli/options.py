@@ -70,6 +70,15 @@ LaunchMethod = Annotated[
     str | None,
     typer.Option(metavar="auto|fork|spawn", help="How workers start. Auto forks on Linux."),
 ]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs",
+        min=1,
+        metavar="N",
+        help="How many single-threaded CPU pairs may run at once, each on a core of its own.",
+    ),
+]
 OneAtATime = Annotated[
     bool, typer.Option("--one-at-a-time", help="Never hold both sides in memory at once.")
 ]

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepwatch.affected.difference import Reach
+from stepwatch.affected.survey import Survey, survey
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
@@ -30,6 +32,7 @@ from stepwatch.stats.paired.verdict import Verdict
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
 _COUNTING_S = 5.0  # set aside once a timing looks worse
+_MANY_JOBS = 16  # among more, a suspect's need would not get it enough of the budget
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,11 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         if not jobs and not unloadable:
             failed = pairing.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(pairing.cells), failed)
-        results = _measure(pairing, jobs, request)
+        selecting = config.settings.affected
+        surveyed = survey(pairing, jobs, selecting)
+        left_out = {job for job in jobs if selecting and surveyed.of(job) is Reach.NONE}
+        results = _measure(pairing, [job for job in jobs if job not in left_out], request, surveyed)
+        results += [_untouched(metric) for job in jobs if job in left_out for metric in job.metrics]
         return Comparison(
             base=base.commit,
             head=head.commit,
@@ -73,7 +80,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             budget_s=config.settings.budget_s,
             overtime_s=config.settings.overtime_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
-            notes=tuple(_notes(pairing, request.session)),
+            notes=(*_notes(pairing, request.session), *surveyed.notes * selecting),
         )
 
 
@@ -91,7 +98,9 @@ def _revisions(
     return Revision(base), working_tree(repository, config.generated_paths)
 
 
-def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> list[Result]:
+def _measure(
+    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, surveyed: Survey
+) -> list[Result]:
     session = pairing.session
     judge = Judge(jobs, session.config.settings, request.parts)
     explaining_s = min(MOST_EXPLAINING_S, session.config.settings.budget_s * _EXPLAINING_SHARE)
@@ -118,11 +127,16 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
             return False
         return request.explain and (regressed or (result.looks_worse and has_work(metric)))
 
+    def priority(job: Job) -> int:
+        crowded = len(jobs) > _MANY_JOBS and not job.is_costly
+        worse = crowded and any(m.pairs and judge.looks_worse(m) for m in job.metrics)
+        return Reach.DIRECT if worse else surveyed.of(job)
+
     explainer = Explainer(pairing, request.profiles)
     inspect = functools.partial(explainer.inspect, suspect)
-    goal = Goal(judge.need, wants_afterwards_s, judge.looks_worse, inspect)
+    goal = Goal(judge.need, wants_afterwards_s, judge.looks_worse, inspect, priority)
     with session.pool() as pool:
-        pairing.sample(jobs, goal, session.budget, pool)
+        pairing.sample(jobs, goal, session.budget, pool, session.config.settings.jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
         results = {name: judge.result(metric) for name, (_, metric) in metrics.items()}
         for name, row in results.items() if request.explain else ():
@@ -136,6 +150,17 @@ def _measure(pairing: Pairing, jobs: Sequence[Job], request: CompareRequest) -> 
             aim_s = budget.left_s / (len(chosen) - position)
             results[row.name] = explainer.explain(pool, *metrics[row.name], row, aim_s, budget)
     return list(results.values())
+
+
+def _untouched(metric: MeasuredMetric) -> Result:
+    return Result(
+        name=metric.name,
+        verdict=Verdict.SKIPPED,
+        untouched=True,
+        reason="not measured, since it uses nothing that changed",
+        unit=metric.cell.description.unit,
+        derived_from=metric.source.name if metric.source else None,
+    )
 
 
 def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Result]:

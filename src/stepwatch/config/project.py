@@ -119,6 +119,8 @@ class Config:
         budget_s: float | None = None,
         overtime_s: float | None = None,
         link: Iterable[str] = (),
+        affected: bool | None = None,
+        jobs: int | None = None,
     ) -> Self:
         """This configuration, with what was given on the command line."""
         links = (*self.settings.link, *map(self._from_root, link))
@@ -131,6 +133,8 @@ class Config:
             budget=self.settings.budget if budget_s is None else Seconds(budget_s),
             overtime=self.settings.overtime if overtime_s is None else SecondsOrZero(overtime_s),
             link=links,
+            affected=self.settings.affected if affected is None else affected,
+            jobs=jobs or self.settings.jobs,
         )
         return replace(self, document=document, settings=settings)
 

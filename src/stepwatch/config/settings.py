@@ -66,6 +66,8 @@ class Settings(msgspec.Struct, frozen=True):
     fail_on_looks_worse: bool = False
     fail_on_broken: bool = False  # even where base is broken too
     one_at_a_time: bool = False
+    affected: bool = False
+    jobs: int = 1
     environment: str | None = None
     link: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
@@ -82,6 +84,8 @@ class Settings(msgspec.Struct, frozen=True):
     github: Service = Service()
 
     def __post_init__(self) -> None:
+        if self.jobs < 1:
+            raise ValueError('"jobs" is how many pairs may run at once; give 1 or more')
         check_runners(self.runners)
         PytestPaths.read(self.pytest)
         for entry in self.link:

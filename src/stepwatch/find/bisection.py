@@ -1,6 +1,7 @@
 """The search for the commits behind a change. It measures nothing itself; an oracle does."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -55,8 +56,19 @@ class Located:
 
 
 class Bisection:
-    def __init__(self, oracle: Oracle, ends: Estimate, margin: float, criteria: Criteria) -> None:
-        """`ends` is the whole change, and `margin` the smallest that matters, on its scale."""
+    def __init__(
+        self,
+        oracle: Oracle,
+        ends: Estimate,
+        margin: float,
+        criteria: Criteria,
+        odds: Mapping[str, float] | None = None,
+    ) -> None:
+        """`ends` is the whole change, and `margin` the smallest that matters, on its scale.
+
+        The commits' `odds` of being the culprit decide only which are measured first.
+        """
+        self._odds = odds or {}
         self._oracle = oracle
         self._ends = ends
         self._criteria = criteria
@@ -212,7 +224,10 @@ class Bisection:
 
     def _middle(self, chain: Sequence[str], low: int, high: int) -> int | None:
         between = (i for i in range(low + 1, high) if chain[i] not in self.found.unrunnable)
-        return min(between, key=lambda i: abs(2 * i - low - high), default=None)
+        summed = list(itertools.accumulate(self._odds.get(commit, 1.0) for commit in chain))
+        return min(
+            between, key=lambda i: abs(2 * summed[i] - summed[low] - summed[high]), default=None
+        )
 
     def _leaves_much(self, step: Step, size: float) -> bool:
         """Whether there may be room for a second culprit."""

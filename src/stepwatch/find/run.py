@@ -14,6 +14,7 @@ from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.find.ancestry import chain_of
 from stepwatch.find.bisection import Bisection, Located, Step
+from stepwatch.find.leads import weigh_commits
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
 from stepwatch.measure.metric import MeasuredMetric
@@ -31,6 +32,7 @@ from stepwatch.stats.paired.verdict import Criteria, Verdict
 
 DEFAULT_BUDGET_S = 900.0
 _ENDS_SHARE = 0.4  # of the budget, once there is something to follow
+_LEADS_SHARE, _MOST_LEADS_S = 0.05, 20.0
 _MOST_SUBJECTS = 50
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
 
@@ -63,6 +65,7 @@ class _Finder:
         if not self._cells:
             failed = self._ends.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(self._ends.cells), failed)
+        self._jobs = self._ends.jobs(self._cells, one_suite=True)
         self._saved = SavedSearch(
             session.config.work_dir / "searches",
             (chain[0], chain[-1], [cell.name for cell in self._cells]),
@@ -118,7 +121,7 @@ class _Finder:
         self._session.progress.say(f"Comparing the ends, {good[:8]} and {bad[:8]}")
         if notes.pairs:
             self._session.progress.say("Resuming an earlier search")
-        jobs = self._ends.jobs(self._cells, one_suite=True)
+        jobs = self._jobs
         metrics = [metric for job in jobs for metric in job.metrics]
         for metric in metrics:
             metric.pairs = notes.pairs.setdefault(f"{good} {bad} {metric.name}", [])
@@ -142,7 +145,11 @@ class _Finder:
         setting = (self._session, metric.cell, self._saved, self._budget)
         if not metric.problems:
             probes, ends = ValueProbes(*setting), judge.judgement(metric)
-            return probes, Bisection(probes, ends.estimate, ends.margin, judge.criteria(metric))
+            job = next(job for job in self._jobs if metric in job.metrics)
+            budget = self._budget.part(min(_LEADS_SHARE * self._budget.left_s, _MOST_LEADS_S))
+            odds = weigh_commits(self._ends, job, self._chain, budget)
+            criteria = judge.criteria(metric)
+            return probes, Bisection(probes, ends.estimate, ends.margin, criteria, odds)
         good, bad = (kind_of_failure(metric.problems.get(label)) for label in (BASE, HEAD))
         self._saved.notes.states |= {self._chain[0]: good, self._chain[-1]: bad}
         probes = FailureProbes(*setting, (good, bad))

@@ -23,6 +23,8 @@ _DEFINES_A_BENCHMARK = re.compile(
     rb"def (time|timeraw|track|mem|peakmem)_\w|(from|import) stepwatch\b"
 )
 
+_FOR_PULL_REQUESTS = {"fail_on_broken": True, "affected": True}
+
 
 @dataclass(frozen=True)
 class FileChange:
@@ -54,7 +56,7 @@ def plan_config(
         settings = (
             _start(repository, branch) | _runner_install(repository.path, bool(tests)) | tests
         )
-        settings["fail_on_broken"] = True
+        settings |= _FOR_PULL_REQUESTS
         text = new_config(well_formed(_project_name(repository)), branch, suite, settings)
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
     config = load_config(path)
@@ -66,7 +68,7 @@ def plan_config(
     if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
         remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
-    settings |= {"fail_on_broken": True} | tests
+    settings |= _FOR_PULL_REQUESTS | tests
     text = with_settings(decode_json(config.path.read_bytes()), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
     return parse_config(text.encode(), config.path), change

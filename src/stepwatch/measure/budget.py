@@ -47,6 +47,9 @@ class Budget:
         part._end = min(self._end, part._began + seconds)
         return part
 
+    def end(self) -> None:
+        self._end = -math.inf
+
     def excuse(self, seconds: float) -> None:
         """Give back time that has passed, to the whole and to all of its parts."""
         self._excused.seconds += seconds

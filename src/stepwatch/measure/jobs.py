@@ -35,6 +35,7 @@ class Job:
         self.prepared: Mapping[str, Prepared] = {}
         self.delay = Delay()
         self.doubt: Doubt | None = None
+        self.devices = frozenset[str]()
         self._lost_s = 0.0  # in pairs that were given up
 
     @property
@@ -68,6 +69,7 @@ class Job:
     def complete(self, pair: Completed, metrics: Sequence[MeasuredMetric]) -> None:
         self.pace, self.usage, self.prepared = pair.pace, pair.usage, pair.prepared
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
+        self.devices |= pair.devices
         if pair.writes_files:
             self._adopt(replace(self.strategy, overlaps=False))
         self.durations_s.append(pair.took_s)

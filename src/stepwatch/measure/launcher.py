@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sys
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Launcher:
     ) -> None:
         self.forks = fork
         self._scratch = scratch
+        self._preloading = threading.Lock()
         self._folders = itertools.count()
         self._variables = variables
         self._shared = shared_packages()
@@ -50,10 +52,11 @@ class Launcher:
         self, suites: Mapping[Side, Path], *, spawn: bool = False, shuffle: bool = True
     ) -> dict[Side, Worker]:
         """Start a worker for each side. The caller closes them."""
-        self._finish_preload()
-        if self._own_names != self._checked_names:
-            self._begin_preload([])
+        with self._preloading:
             self._finish_preload()
+            if self._own_names != self._checked_names:
+                self._begin_preload([])
+                self._finish_preload()
         parent = self._bare if spawn or self._warm is None else self._warm
         forked = parent is self._warm
         with contextlib.ExitStack() as on_error:

@@ -27,6 +27,7 @@ class Completed:
     delay: Delay
     writes_files: bool  # where the other side can see them
     doubt: Doubt | None
+    devices: frozenset[str] = frozenset()  # none if it was cut short
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Failed:
     together: bool = False  # the other side was in memory too
     forked: bool = False
     reused: bool = False  # its process had run another benchmark
-    overlapping: bool = False  # both sides were being set up
+    overlapping: bool = False  # both sides were being set up, or other pairs were running
     kept_set_up: bool = False  # it was called again without asv's new set-up
 
 

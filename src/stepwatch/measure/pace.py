@@ -13,7 +13,7 @@ _SAMPLE_S = 0.004
 _WARM_UP_S = 0.005
 QUICK_S, _SLOW_S = 0.1, 0.5
 _MOST_REPEATS = 1000
-_USUAL_PERIOD, _SHORT_CALL_S = 20, 0.15
+USUAL_PERIOD, SHORT_CALL_S = 20, 0.15
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Pace:
     @property
     def longest_period(self) -> int:
         """Of the periodic costs that a pair has to cover, in calls."""
-        return self.stated_period or (_USUAL_PERIOD if self.call_s < _SHORT_CALL_S else 0)
+        return self.stated_period or (USUAL_PERIOD if self.call_s < SHORT_CALL_S else 0)
 
 
 ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)

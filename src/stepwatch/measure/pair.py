@@ -94,7 +94,7 @@ class PairRun:
                 together=len(sides) == 2,
                 forked=self._pool.forks(self._job),
                 reused=reused,
-                overlapping=self._set_up.overlapping,
+                overlapping=self._set_up.overlapping or self._pool.core is not None,
                 kept_set_up=self._sampling.keeps_set_up,
             )
         self._evidence.finished |= lease.replies
@@ -152,4 +152,5 @@ class PairRun:
             delay=self._patience.delay,
             writes_files=bool(written),
             doubt=found,
+            devices=frozenset(reply.device for reply in evidence.finished.values()),
         )

@@ -73,11 +73,16 @@ class Pairing:
         return plan_jobs(cells, self.catalogs, base_own, self.session.one_at_a_time)
 
     def sample(
-        self, jobs: Sequence[Job], goal: Goal, budget: Budget, pool: Pool | None = None
+        self,
+        jobs: Sequence[Job],
+        goal: Goal,
+        budget: Budget,
+        pool: Pool | None = None,
+        at_once: int = 1,
     ) -> None:
         """Pass a `pool` in order to go on using its `setup_cache` results."""
         with contextlib.nullcontext(pool) if pool else self.session.pool() as used:
-            Scheduler(used, self.sides, goal, budget).run(jobs, self.session.progress)
+            Scheduler(used, self.sides, goal, budget, at_once).run(jobs, self.session.progress)
         self._refuse_machine_faults(jobs)
 
     def _refuse_machine_faults(self, jobs: Sequence[Job]) -> None:

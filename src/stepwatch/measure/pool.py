@@ -1,6 +1,7 @@
 """Getting workers that hold a job's benchmark, and disposing of them."""
 
 import contextlib
+import copy
 import functools
 import shutil
 import time
@@ -51,6 +52,7 @@ class Lease:
     caches: dict[Side, FilledCache] = field(default_factory=dict)
     overwritten: Sequence[Path] = ()  # files of one side's cache that now hold the other's
     late_settings: Sequence[str] = ()  # see Observations
+    core: int | None = None  # see Pool
     finished: bool = False
     replies: dict[Side, Finished] = field(default_factory=dict)  # once they are torn down
 
@@ -80,12 +82,19 @@ class Pool:
         gpus: GpuMonitor,
     ) -> None:
         self.gpus = gpus
+        self.core: int | None = None  # its own, while other pools run beside it
         self.shared_files = shared_files
         self._launcher = launcher
         self._configured_timeout_s = configured_timeout_s
         self._caches = SetupCaches(shared_files)
         self._idle: _Started | None = None
         self._imports: defaultdict[tuple[Side, str], _Imports] = defaultdict(_Imports)
+
+    def on_core(self, core: int) -> "Pool":
+        """Another, with the same `setup_cache` results. It needs only to be dismissed."""
+        pool = copy.copy(self)
+        pool.core, pool._idle = core, None
+        return pool
 
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
         """Unless the user has set one, it makes room for a set-up. None: its time is unknown."""
@@ -132,21 +141,23 @@ class Pool:
             for worker in workers:
                 worker.wait_with(patience)
                 watch = job.pairs < _WATCHED_PAIRS
-                _begin_loading(worker, cells[worker.side], folders[worker.side], watch)
+                begin_loading(worker, cells[worker.side], folders[worker.side], watch)
             loaded = [worker.wait(self._import_timeout_s(job.cell)) for worker in workers]
             if not reused and self._may_share(job):
                 self._import_together(job, workers)
                 started.start_s = time.monotonic() - began
             overwritten = [path for c in caches.values() for path in self._caches.overwritten(c)]
             late = [name for reply in loaded for name in reply.late_settings]
-            yield (lease := Lease(workers, reused, started.start_s, caches, overwritten, late))
+            lease = Lease(workers, reused, started.start_s, caches, overwritten, late, self.core)
+            yield lease
             if lease.finished:
                 libraries = self._tear_down(job, lease)
                 if self._may_share(job) and len(workers) == 2:
                     started.served.add(job)
                     self._idle = started
                     closing.pop_all()
-        self._launcher.learn(dict.fromkeys(libraries))
+        if self.core is None:
+            self._launcher.learn(dict.fromkeys(libraries))
 
     def dismiss(self) -> None:
         idle, self._idle = self._idle, None
@@ -220,12 +231,12 @@ class Pool:
         worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
         with contextlib.closing(worker):
             worker.wait_with(patience)
-            _begin_loading(worker, cell, folder, watch_imports=False)
+            begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(self._import_timeout_s(cell))
             return folder, worker.fill_cache(cell.description.cache_timeout_s or usual_s)
 
 
-def _begin_loading(worker: Worker, cell: Cell, folder: Path, watch_imports: bool) -> None:
+def begin_loading(worker: Worker, cell: Cell, folder: Path, watch_imports: bool) -> None:
     place = {"module": cell.module, "name": cell.function, "index": cell.index}
     kind = cell.description.kind
     worker.begin_loading(folder, kind, watch_imports, arguments=cell.arguments, **place)

@@ -7,6 +7,7 @@ import selectors
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,6 +34,7 @@ class Parent:
     """A process that forks workers. It kills them all when this process ends, however it ends."""
 
     def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+        self._asking = threading.Lock()  # pairs that run at once share it
         self._channel, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -53,9 +55,13 @@ class Parent:
         """None if the parent has died."""
         return receive(self._channel)[0]
 
+    def ask_if_alive(self, request: Message, descriptors: Sequence[int] = ()) -> Message | None:
+        with self._asking:
+            self.send(request, descriptors)
+            return self.reply()
+
     def ask(self, request: Message, descriptors: Sequence[int] = ()) -> Message:
-        self.send(request, descriptors)
-        reply = self.reply()
+        reply = self.ask_if_alive(request, descriptors)
         if reply is None:
             raise UserError(
                 "the process that starts workers was killed. If memory ran out, pass "
@@ -146,8 +152,7 @@ class WorkerProcess:
         if self._exit_code is None:
             self.kill()
             self._exit_code = -signal.SIGKILL
-            self._parent.send({"do": "kill", "pid": self.pid})
-            self._parent.reply()
+            self._parent.ask_if_alive({"do": "kill", "pid": self.pid})
 
     def _read_line(self, timeout_s: float, peer: "WorkerProcess | None") -> bytes:
         start = checked = time.monotonic()

@@ -129,6 +129,21 @@ class Observations(msgspec.Struct, frozen=True):
     written: tuple[str, ...] = ()
 
 
+class Traced(msgspec.Struct, frozen=True):
+    """What was used of the project, by real paths."""
+
+    ran: dict[str, list[int]]  # the first line of each function, and 0 for a module's own code
+    read: list[str]
+    listed: list[str]
+    searched: list[str]  # for imports
+    compiled: bool  # it imported an extension module of the project
+    opaque: str  # why it may have used anything else too
+
+
+class Branched(msgspec.Struct, frozen=True):
+    branched: bool
+
+
 class Finished(msgspec.Struct, frozen=True):
     libraries: tuple[str, ...] = ()  # that it imported, and that could be preloaded
     device: str = ""

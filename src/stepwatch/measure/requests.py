@@ -13,6 +13,7 @@ import psutil
 from stepwatch.measure.patience import Patience
 from stepwatch.measure.processes import WorkerProcess
 from stepwatch.measure.replies import (
+    Branched,
     Discovered,
     Finished,
     Observations,
@@ -20,6 +21,7 @@ from stepwatch.measure.replies import (
     Profiled,
     Sampled,
     Started,
+    Traced,
     Versions,
 )
 
@@ -98,6 +100,20 @@ class Worker:
 
     def profile(self, request: ProfileRequest, timeout_s: float) -> Profiled:
         return self._process.ask("profile", Profiled, timeout_s, **request._asdict())
+
+    def begin_tracing(self, roots: Sequence[str], timeout_s: float) -> None:
+        self._process.ask("trace", Started, timeout_s, roots=roots)
+
+    def take_trace(self, timeout_s: float) -> Traced:
+        """Since the last one."""
+        return self._process.ask("take_trace", Traced, timeout_s)
+
+    def branch(self, timeout_s: float) -> bool:
+        """If true, `rejoin` undoes all that it does until then."""
+        return self._process.ask("branch", Branched, timeout_s).branched
+
+    def rejoin(self, timeout_s: float) -> None:
+        self._process.ask("rejoin", Branched, timeout_s)
 
     def finish(self, timeout_s: float) -> Finished:
         return self._process.ask("finish", Finished, timeout_s)

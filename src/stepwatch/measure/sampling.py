@@ -49,7 +49,7 @@ class Sampling:
         request = self._request(pace.number, pace.repeat)
         # A side on its own cannot know how long the other needs, and must make the same calls.
         blind = pace.settles and self._job.strategy.one_at_a_time
-        with turns.on_one_core(self._rng):
+        with turns.on_one_core(self._rng, lease.core):
             # A turn has to be the same calls in every pair, though the first also finds the pace.
             if out_of_step := -turns.calls % pace.calls:
                 rest = (

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
+from stepwatch.measure.lanes import Lanes
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Completed, Discarded, Failed, OutOfTime
+from stepwatch.measure.outcomes import Completed, Discarded, Failed, OutOfTime, PairOutcome
 from stepwatch.measure.pair import Inspection, PairRun
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Side
@@ -18,6 +19,8 @@ _FEW_PAIRS = 4  # a job with fewer can hardly be decided, so it counts as urgent
 _URGENT = 4.0
 _COSTLY_PAIRS = 10  # that overtime pays for
 _WAITING_SHARE, _LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait
+_SHARES = (1.0, 4.0, 12.0)  # of the time, for all the jobs of each priority together
+_WORTH_A_SPAWN_S = 2.0  # by which a priority may run ahead of its share
 
 Needs = Mapping[MeasuredMetric, float]
 
@@ -32,6 +35,16 @@ class Goal:
     wants_afterwards_s: Callable[[MeasuredMetric], float] = lambda metric: 0.0
     looks_worse: Callable[[MeasuredMetric], bool] = lambda metric: False
     inspect: Inspection = lambda job, workers: True
+    priority: Callable[[Job], int] = lambda job: 1  # from 0 to 2
+
+
+@dataclass(frozen=True)
+class _Begun:
+    """A pair that has been given its time."""
+
+    metrics: Sequence[MeasuredMetric]
+    allowed: Budget
+    overtime: bool
 
 
 class Scheduler:
@@ -40,8 +53,14 @@ class Scheduler:
     Overtime goes to jobs that are unmeasured, costly or look worse.
     """
 
-    def __init__(self, pool: Pool, sides: Mapping[str, Side], goal: Goal, budget: Budget) -> None:
+    def __init__(
+        self, pool: Pool, sides: Mapping[str, Side], goal: Goal, budget: Budget, at_once: int = 1
+    ) -> None:
         self._pool = pool
+        self._lanes = Lanes[tuple[Job, PairOutcome]](pool, at_once)
+        self._begun: dict[Job, _Begun] = {}
+        self._priority: dict[Job, int] = {}
+        self._spent_s = [0.0] * len(_SHARES)  # by priority
         self._sides = sides
         self._goal = goal
         self._budget = budget
@@ -56,13 +75,27 @@ class Scheduler:
         for each in jobs:
             self._queue(each, waiting)
         try:
-            while job := self._choose(waiting):
-                decided = total - sum(map(len, waiting.values()))
+            while (job := self._choose(waiting)) or self._lanes.is_busy:
+                shares = job and self._lanes.may_take(job) and len(waiting) + len(self._begun) > 1
+                if job is None or (
+                    self._lanes.is_busy and not (shares and self._lanes.has_room_for(job))
+                ):
+                    self._conclude(*self._lanes.next_ended(), waiting)
+                    continue
+                undecided = [*waiting.values(), *(each.metrics for each in self._begun.values())]
+                decided = total - sum(map(len, undecided))
                 progress.sampling(job.cell.group, decided, total, self._shown_left_s(job))
-                needs = waiting.pop(job)
-                self._run_pair(job, list(needs), others_wait=bool(waiting))
-                self._queue(job, waiting)
+                run = self._begin(job, list(waiting.pop(job)), others_wait=bool(waiting))
+                if shares:
+                    self._pool.dismiss()
+                    self._lanes.start(job, run)
+                else:
+                    self._lanes.dismiss()
+                    self._conclude(*run(self._pool), waiting)
         finally:
+            for begun in self._begun.values():
+                begun.allowed.end()
+            self._lanes.close()
             self._pool.dismiss()
 
     def _left_s(self, overtime: bool) -> float:
@@ -76,6 +109,7 @@ class Scheduler:
         self._earning_overtime.discard(job)
         if needs := self._needs(job):
             waiting[job] = needs
+            self._priority[job] = self._goal.priority(job)
             if self._overtime_s and self._earns_overtime(job, needs):
                 self._earning_overtime.add(job)
 
@@ -101,17 +135,28 @@ class Scheduler:
         return any(m.may_hide_stalls or (m.pairs and self._goal.looks_worse(m)) for m in undecided)
 
     def _choose(self, waiting: Mapping[Job, Needs]) -> Job | None:
-        """Each job gets time in proportion to its need."""
+        """Each priority gets its share of the time, and each of its jobs in proportion to its need.
 
-        def rank(job: Job) -> tuple[bool, float]:
+        So all of one priority get a first look before any of them gets a second.
+        """
+        pools = list(filter(None, [self._pool, self._lanes.next_pool]))
+
+        def rank(job: Job) -> tuple[bool, float, int, float]:
+            priority = self._priority[job]
+            is_first = priority == len(_SHARES) - 1 and not job.spent_s
+            lead_s = _WORTH_A_SPAWN_S * any(pool.has_idle_workers_for(job) for pool in pools)
+            due_s = self._spent_s[priority] / _SHARES[priority] - lead_s
             need = max(*waiting[job].values(), _URGENT * (0 < job.pairs < _FEW_PAIRS))
-            return not self._pool.has_idle_workers_for(job), job.spent_s / need
+            return not is_first, due_s, -priority, job.spent_s / need
 
         left_s = {overtime: self._left_s(overtime) for overtime in (False, True)}
         fitting = (j for j in waiting if j.next_pair_s < left_s[j in self._earning_overtime])
         return min(fitting, key=rank, default=None)
 
-    def _run_pair(self, job: Job, metrics: Sequence[MeasuredMetric], others_wait: bool) -> None:
+    def _begin(
+        self, job: Job, metrics: Sequence[MeasuredMetric], others_wait: bool
+    ) -> Callable[[Pool], tuple[Job, PairOutcome]]:
+        """What it returns runs the pair, and may do so in another thread."""
         sides = [
             side
             for label, side in self._sides.items()
@@ -122,20 +167,30 @@ class Scheduler:
         allowed = self._budget.part(self._left_s(overtime))
         untried = others_wait and not job.spent_s
         wait_s = max(_LEAST_WAIT_S, _WAITING_SHARE * allowed.left_s) if untried else math.inf
-        run = PairRun(self._pool, job, keys, allowed, self._rng, self._goal.inspect, wait_s)
-        match outcome := run.run(sides):
+        self._begun[job] = _Begun(metrics, allowed, overtime)
+        means = (keys, allowed, self._rng, self._goal.inspect, wait_s)
+        return lambda pool: (job, PairRun(pool, job, *means).run(sides))
+
+    def _conclude(self, job: Job, outcome: PairOutcome, waiting: dict[Job, Needs]) -> None:
+        begun = self._begun.pop(job)
+        took_s, priority = begun.allowed.spent_s, self._priority[job]
+        # A first look counts as urgent, whoever gets it.
+        discount = 1.0 if job.spent_s else _SHARES[priority] / _SHARES[-1]
+        self._spent_s[priority] += took_s * discount
+        match outcome:
             case Completed():
-                job.complete(outcome, metrics)
-                wishes_s = (self._goal.wants_afterwards_s(m) for m in metrics if m.pairs)
+                job.complete(outcome, begun.metrics)
+                wishes_s = (self._goal.wants_afterwards_s(m) for m in begun.metrics if m.pairs)
                 self._set_aside_s = max([self._set_aside_s, *wishes_s])
             case OutOfTime() | Discarded():
                 job.interrupt(outcome)
             case _:
                 job.set_back(outcome)
         if isinstance(outcome, Failed) and outcome.problem.timed_out:
-            self._budget.excuse(allowed.spent_s)  # a hang must not cost the others their verdicts
-        elif overtime and job.is_costly:  # nor must a slow set-up
-            self._overtime_s = max(self._overtime_s - allowed.spent_s, 0.0)
+            self._budget.excuse(took_s)  # a hang must not cost the others their verdicts
+        elif begun.overtime and job.is_costly:  # nor must a slow set-up
+            self._overtime_s = max(self._overtime_s - took_s, 0.0)
+        self._queue(job, waiting)
 
 
 def _alongside(job: Job, metrics: Sequence[MeasuredMetric]) -> Sequence[MeasuredMetric]:

@@ -15,7 +15,7 @@ import filelock
 from stepwatch.config.project import Config
 from stepwatch.environments import build_detection, device_lock
 from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
-from stepwatch.environments.caches import own_temporary_folder, temporary_root
+from stepwatch.environments.caches import compile_caches, own_temporary_folder, temporary_root
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
@@ -141,6 +141,12 @@ class Session:
             return None
         suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
         return suite if (suite / "__init__.py").is_file() or self.config.settings.pytest else None
+
+    def with_own_caches(self, side: Side) -> Side:
+        """The side, for a run that must leave nothing ready for those that are measured."""
+        own = own_temporary_folder(folder := self._temporary / "aside")
+        own |= compile_caches(folder / "compile-cache", side.variables)
+        return replace(side, variables={**side.variables, **own})
 
     def pool(self) -> contextlib.closing[Pool]:
         configured_s = self.config.asv.default_benchmark_timeout

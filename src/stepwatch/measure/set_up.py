@@ -63,6 +63,7 @@ class SetUp:
         self, workers: Sequence[Worker], earlier: Mapping[str, Prepared], again: bool
     ) -> bool:
         allowed = len(workers) == len(earlier) == 2 and self._job.strategy.overlaps
+        allowed &= self._pool.core is None
         self.overlapping = allowed and _gain_by_overlapping(list(earlier.values()))
         for worker in workers if self.overlapping else ():
             worker.begin_set_up(self._keys, again)

@@ -21,7 +21,7 @@ class Strategy:
     crowded: bool = False  # it failed, or would not fit, beside the other side
     unforkable: bool = False
     shares_process: bool = True
-    overlaps: bool = True  # both sides may be set up at once
+    overlaps: bool = True  # both sides may be set up at once, and other pairs may run beside it
     may_keep_set_up: bool = True
     base_retries: int = 3
     note: str | None = None  # for the report, where this is not the usual way

@@ -59,19 +59,23 @@ class Turns:
         return max(sample.usage.wall_s for sample in turns[0].values())
 
     @contextlib.contextmanager
-    def on_one_core(self, rng: random.Random) -> Iterator[None]:
-        """Cores differ in speed from moment to moment, so code that needs one shares one."""
+    def on_one_core(self, rng: random.Random, own: int | None = None) -> Iterator[None]:
+        """Cores differ in speed from moment to moment, so code that needs one shares one.
+
+        With a core of its `own`, it leaves all others alone.
+        """
         usages = [self._usage[worker.side.label] for worker in self.workers]
         if sys.platform != "linux" or not all(usage.fits_one_core for usage in usages):
             yield
             return
         allowed = os.sched_getaffinity(0)
-        core = {rng.choice(sorted(allowed))}
+        core = {rng.choice(sorted(allowed)) if own is None else own}
+        spare = allowed - core if own is None else set()
         for worker in self.workers:
             worker.pin(core)
-        os.sched_setaffinity(0, allowed - core or core)  # this process stays out of their caches
+        os.sched_setaffinity(0, spare or core)  # this process stays out of their caches
         # In a relay this process reads one reply during the next sample, and needs its own core.
-        self._relays = len(self.workers) == 2 and allowed != core
+        self._relays = len(self.workers) == 2 and bool(spare)
         try:
             yield
         finally:

@@ -6,8 +6,15 @@ from collections.abc import Iterable, Sequence
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
 
-_LOOKS_WORSE, _FIXED = "looks worse", "fixed"
-_ORDER = (*list(Verdict)[:2], _LOOKS_WORSE, *list(Verdict)[2:4], _FIXED, *list(Verdict)[4:])
+_LOOKS_WORSE, _FIXED, _UNTOUCHED = "looks worse", "fixed", "untouched"
+_ORDER = (
+    *list(Verdict)[:2],
+    _LOOKS_WORSE,
+    *list(Verdict)[2:4],
+    _FIXED,
+    *list(Verdict)[4:],
+    _UNTOUCHED,
+)
 
 
 def headline(results: Sequence[Result], *, accepted: bool = False) -> str:
@@ -20,6 +27,8 @@ def headline(results: Sequence[Result], *, accepted: bool = False) -> str:
         opening = "Needs a look"
     elif any(result.verdict is Verdict.INCONCLUSIVE for result in results):
         opening = "Not everything was decided"
+    elif any(r.untouched for r in results) and all(r.verdict is Verdict.SKIPPED for r in results):
+        opening = "The change touches no benchmark"
     elif all(result.pairs == 0 for result in results):
         opening = "Nothing to compare with"
     else:
@@ -34,4 +43,6 @@ def tally(results: Iterable[Result]) -> str:
 
 
 def verdict_word(result: Result) -> str:
+    if result.untouched:
+        return _UNTOUCHED
     return _FIXED if result.fixed else _LOOKS_WORSE if result.looks_worse else result.verdict

@@ -58,6 +58,18 @@ class Suggestion(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, Any]  # the whole "stepwatch" section, with the above in it
 
 
+class Sharing(msgspec.Struct, frozen=True, kw_only=True):
+    """The trials, in which pairs ran at once, against one in which they did not."""
+
+    jobs: int  # as many as there were cores for
+    safe: bool
+    reason: str
+    noise_ratio: float | None  # of the median benchmark
+    alone_s: float
+    together_s: float
+    run_alone: dict[str, str]  # the benchmarks that never share, each with why
+
+
 class Calibration(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     commit: str
@@ -74,4 +86,5 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
     trials: tuple[Trial, ...]
     false_alarms: FalseAlarms
     suggestion: Suggestion | None  # None where nothing was measured
+    sharing: Sharing | None = None  # with `jobs`
     notes: tuple[str, ...] = ()

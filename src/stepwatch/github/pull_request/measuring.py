@@ -107,6 +107,8 @@ def compare(
 
     change = plan.proposed_change(job)
     config = plan.gated(job.config, plan.config_at(job, change.base))
+    if only:  # someone has asked for these by name
+        config = config.overriding(affected=False)
     part = matrix.Part(matrix.runner_named(config, runner_name), shard)
     request = CompareRequest(
         base=change.base,

@@ -17,7 +17,7 @@ from stepwatch.github.pull_request.status import post_pending
 
 _GATE = (
     *("threshold", "budget", "overtime", "shared", "rules", "runners", "github"),
-    *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken"),
+    *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken", "affected", "jobs"),
 )
 _QUEUED = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
 

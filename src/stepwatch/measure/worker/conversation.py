@@ -20,6 +20,15 @@ class Conversation:
         self._pid = os.getpid()
         self._receive()
 
+    def fork(self) -> bool:
+        """True in the child, which answers until it exits. Only then does the parent return."""
+        if not (child := os.fork()):
+            self._pid = os.getpid()
+            return True
+        if os.waitpid(child, 0)[1]:
+            os._exit(1)
+        return False
+
     def answer(self, reply: Message) -> None:
         """Send the reply, and wait until there is another request."""
         if os.getpid() != self._pid:

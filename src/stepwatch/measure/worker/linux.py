@@ -1,4 +1,4 @@
-"""Two services of Linux that Python does not offer. Where they are refused, nothing happens."""
+"""Services of Linux that Python does not offer. Where they are refused, nothing happens."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ def die_with_parent() -> None:
     """A frozen worker cannot notice that it was orphaned. This holds across `exec`."""
     if libc := _libc():
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def has_one_thread() -> bool:
+    """Native ones count too."""
+    return len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
 def make_forks_cheap() -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import bytecode, entropy, imports, preloading
+from . import bytecode, entropy, imports, linux, preloading
 from .conversation import Conversation
 from .devices import drain_devices, gpus_in_use, metal_bytes
 from .observer import Observer
@@ -171,6 +171,23 @@ class Requests:
         from .profiling import profile_once
 
         return profile_once(self.subject, request)
+
+    def trace(self, request: Message) -> Message:
+        from .tracing import Tracer
+
+        self._tracer = Tracer(request["roots"])
+        return {}
+
+    def take_trace(self, request: Message) -> Message:
+        return self._tracer.take()
+
+    def branch(self, request: Message) -> Message:
+        """Go on in a copy of this process, until `rejoin`. Threads would not survive that."""
+        with self._tracer.deaf():
+            return {"branched": linux.has_one_thread() and self._conversation.fork()}
+
+    def rejoin(self, request: Message) -> Message:
+        os._exit(0)  # the parent answers
 
     def finish(self, request: Message) -> Message:
         device, elsewhere = self.subject.device(), self.subject.gpus_elsewhere()

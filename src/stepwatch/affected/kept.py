@@ -1,0 +1,59 @@
+"""The footprints of earlier commands. One holds for as long as no change reaches it."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from stepwatch.affected.difference import Difference, Reach
+from stepwatch.affected.footprint import Footprint, Usages
+from stepwatch.affected.outline import Outline
+from stepwatch.affected.snapshot import Snapshot
+from stepwatch.files import write_atomically
+
+_FORMAT = 1  # Raise it when a tracer sees more than it did.
+
+
+class _Stored(msgspec.Struct):
+    surroundings: str
+    contents: dict[str, str]
+    outlines: dict[str, Outline]
+    stages: list[Usages]
+    footprints: dict[str, list[int]]  # places in `stages`
+
+
+class KeptFootprints:
+    """Only a cache: whatever is wrong with its file, the benchmarks are traced again."""
+
+    def __init__(self, file: Path, *surroundings: object) -> None:
+        """`surroundings` is whatever decides what a benchmark runs, beside the repository."""
+        self._file = file
+        self._surroundings = hashlib.sha256(ascii((_FORMAT, surroundings)).encode()).hexdigest()
+
+    def load(self, snapshot: Snapshot) -> dict[str, Footprint]:
+        try:
+            stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
+            footprints = {
+                name: tuple(stored.stages[place] for place in places)
+                for name, places in stored.footprints.items()
+            }
+        except (OSError, ValueError, IndexError, msgspec.DecodeError):
+            return {}
+        if stored.surroundings != self._surroundings:
+            return {}
+        snapshot.outlines.update(stored.outlines)
+        since = Difference(Snapshot(stored.contents, lambda _: None, snapshot.outlines), snapshot)
+        return {name: f for name, f in footprints.items() if f and since.reach(f) is Reach.NONE}
+
+    def save(self, snapshot: Snapshot, footprints: Mapping[str, Footprint]) -> None:
+        places: dict[Usages, int] = {}
+        numbered = {
+            name: [places.setdefault(stage, len(places)) for stage in footprint]
+            for name, footprint in footprints.items()
+        }
+        modules = {path for stage in places for path in stage.modules}
+        outlines = {snapshot.contents[p]: found for p in modules if (found := snapshot.outline(p))}
+        stored = _Stored(self._surroundings, dict(snapshot.contents), outlines, [*places], numbered)
+        self._file.parent.mkdir(exist_ok=True)
+        write_atomically(self._file, msgspec.json.encode(stored).decode())

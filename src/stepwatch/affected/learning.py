@@ -1,0 +1,159 @@
+"""Running benchmarks once under a tracer, to learn their footprints."""
+
+import contextlib
+import itertools
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stepwatch.affected.footprint import Footprint, Usages
+from stepwatch.affected.places import Places
+from stepwatch.affected.snapshot import Snapshot
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.discovery import Cell
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.pace import SHORT_CALL_S, USUAL_PERIOD
+from stepwatch.measure.patience import GaveUp, Patience
+from stepwatch.measure.pool import Pool, begin_loading
+from stepwatch.measure.replies import Observations
+from stepwatch.measure.requests import SampleRequest, Worker
+from stepwatch.measure.session import Session
+from stepwatch.measure.side import BASE, Side, SideError
+
+_SLOWED_BY_TRACING = 2
+_FEWEST_CALLS = 2  # the second may find what the first has cached
+
+
+def learn(
+    session: Session,
+    side: Side,
+    snapshot: Snapshot,
+    jobs: Sequence[Job],
+    budget: Budget,
+    longest_wait_s: float,
+) -> Iterator[tuple[Job, Footprint]]:
+    """It leaves out those that fail, and those that `budget` has no time for."""
+    side = session.with_own_caches(side)  # or base would find compiled what head must compile
+    by_module = itertools.groupby(jobs, lambda job: (_cell(job).suite, _cell(job).module))
+    with session.pool() as pool:
+        for _, members in by_module:
+            own = list(members)
+            places = Places(session, side, _cell(own[0]), snapshot)
+            with contextlib.closing(_ModuleTracing(session, pool, side, places)) as module:
+                for job in own:
+                    if why := _known_to_be_opaque(job):
+                        yield job, (Usages(opaque=why),)
+                    elif not budget.is_spent:
+                        try:
+                            footprint = module.trace(job, Patience(budget, longest_wait_s))
+                        except (SideError, GaveUp):
+                            module.close()
+                        else:
+                            yield job, footprint
+
+
+def _cell(job: Job) -> Cell:
+    return job.strategy.cells[BASE]
+
+
+def _known_to_be_opaque(job: Job) -> str:
+    if job.cell.description.is_script:
+        return "it starts another process"
+    return "it is compiled" * any(metric.cell.description.costly for metric in job.metrics)
+
+
+class _ModuleTracing:
+    """Where it can, one worker imports the suite module, and forks for each of its benchmarks."""
+
+    def __init__(self, session: Session, pool: Pool, side: Side, places: Places) -> None:
+        self._launcher = session.launcher
+        self._pool = pool
+        self._side = side
+        self._places = places
+        self._worker: Worker | None = None
+        self._imports = Usages()
+        self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | GaveUp] = {}
+
+    def trace(self, job: Job, patience: Patience) -> Footprint:
+        cell = _cell(job)
+        with contextlib.ExitStack() as cleanup:
+            cached: Footprint = ()
+            if cell.description.cache_key is None:
+                folder = self._launcher.new_folder(self._side)
+                cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            else:
+                folder, cached = self._cache(cell, patience)
+            with self._loaded(cell, folder, patience) as (worker, stages):
+                try:
+                    self._call(worker, job)
+                except SideError as error:
+                    if not error.problem.skipped:
+                        raise
+        return (*cached, *stages)
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
+
+    def _call(self, worker: Worker, job: Job) -> None:
+        """As many calls as a comparison makes in order to see a periodic cost."""
+        timeout_s = self._pool.timeout_s(job.cell, None)
+        worker.begin_set_up([metric.cell.description.sample_key for metric in job.metrics])
+        prepared = worker.wait_for_set_up(timeout_s)
+        repeats = job.cell.description.kind in ("timing", "workload") and not prepared.cold
+        for calls in itertools.count(1):
+            sample = worker.sample(SampleRequest(prepared.number or 1, 1), timeout_s)
+            for reading in sample.readings.values():
+                if reading.problem and not reading.problem.skipped:
+                    raise SideError(self._side, reading.problem)
+            is_short = sample.usage.wall_s < _SLOWED_BY_TRACING * SHORT_CALL_S
+            period = prepared.longest_period or USUAL_PERIOD * is_short
+            if not repeats or calls >= max(period + 1, _FEWEST_CALLS):
+                break
+        self._remember(worker.finish(timeout_s).observed)
+
+    def _cache(self, cell: Cell, patience: Patience) -> tuple[Path, Footprint]:
+        key = (str(cell.description.cache_key), cell.cache_owner)
+        if key not in self._caches:
+            folder = self._launcher.new_folder(self._side)
+            try:
+                with self._loaded(cell, folder, patience) as (worker, stages):
+                    timeout_s = cell.description.cache_timeout_s or self._pool.timeout_s(cell, None)
+                    self._remember(worker.fill_cache(timeout_s))
+                self._caches[key] = (folder, tuple(stages))
+            except (SideError, GaveUp) as error:
+                self._caches[key] = error
+        if isinstance(found := self._caches[key], Exception):
+            raise found
+        return found
+
+    @contextlib.contextmanager
+    def _loaded(
+        self, cell: Cell, folder: Path, patience: Patience
+    ) -> Iterator[tuple[Worker, list[Usages]]]:
+        """The list is complete once the block has ended."""
+        timeout_s = self._pool.timeout_s(cell, None)
+        may_fork = self._launcher.forks and not cell.description.entry.get("pytest")
+        if (worker := self._worker) is None:
+            worker = self._worker = self._launcher.start({self._side: cell.suite})[self._side]
+            worker.begin_tracing(self._places.roots, timeout_s)
+            if may_fork:
+                worker.discover(cell.module, timeout_s)
+            self._imports = self._places.usages(worker.take_trace(timeout_s))
+        worker.wait_with(patience)
+        forked = may_fork and worker.branch(timeout_s)
+        begin_loading(worker, cell, folder, watch_imports=False)
+        worker.wait(timeout_s)
+        stages = [self._imports, self._places.usages(worker.take_trace(timeout_s))]
+        yield worker, stages
+        stages.append(self._places.usages(worker.take_trace(timeout_s)))
+        if forked:
+            worker.rejoin(timeout_s)
+        else:
+            self.close()
+
+    def _remember(self, observed: Observations) -> None:
+        """Both sides may go on to read what base has now written."""
+        files = self._pool.shared_files
+        files.remember(files.written(observed))

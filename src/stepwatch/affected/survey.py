@@ -1,0 +1,97 @@
+"""How far the change between two sides reaches into each benchmark."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from stepwatch.affected.difference import Difference, Reach
+from stepwatch.affected.footprint import Footprint
+from stepwatch.affected.kept import KeptFootprints
+from stepwatch.affected.learning import learn
+from stepwatch.affected.places import suite_files
+from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
+from stepwatch.config.quantities import count, some_of
+from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.side import BASE, HEAD
+
+_FEWEST_JOBS_TO_ORDER = 6  # with fewer, each gets enough of the budget in any order
+_SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget, at most
+_LONGEST_WAIT_TO_ORDER_S = 1.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    reach: dict[Job, Reach] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # on what had to be measured for want of knowing better
+
+    def of(self, job: Job) -> Reach:
+        return self.reach.get(job, Reach.POSSIBLE)
+
+
+def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Survey:
+    """Unless it is `selecting`, the answer only sets an order, and is worth less time."""
+    session = pairing.session
+    if len({environment.host_python for environment in session.environments.values()}) > 1:
+        return Survey(notes=("The sides have different packages, so everything was measured.",))
+    if not selecting and len(jobs) < _FEWEST_JOBS_TO_ORDER:
+        return Survey()
+    jobs = list(filter(is_traceable, jobs))
+    outlines: Outlines = {}
+    base, head = (snapshot_of(session.repository, pairing.sides[s], outlines) for s in (BASE, HEAD))
+    running = base.with_files(suite_files(session))
+    difference = Difference(base, head, running)
+    if not difference.paths:
+        return Survey(dict.fromkeys(jobs, Reach.NONE))
+    may_select = selecting and not difference.untraceable
+    share = _SHARE_TO_SELECT if may_select else _SHARE_TO_ORDER
+    budget = session.budget.part(share * session.config.settings.budget_s)
+    wait_s = math.inf if may_select else _LONGEST_WAIT_TO_ORDER_S
+    footprints = footprints_on_base(pairing, running, jobs, budget, wait_s)
+    reach = {job: difference.reach(footprints.get(job)) for job in jobs}
+    notes = []
+    if difference.untraceable:
+        files = some_of(difference.untraceable)
+        notes.append(f"Any benchmark may depend on {files}, so everything was measured.")
+    elif budget.is_spent and (unknown := len(jobs) - len(footprints)):
+        notes.append(
+            f"There was no time to learn what {count(unknown, 'benchmark')} would run, so none of "
+            "those was left out. The next comparison goes on from here."
+        )
+    return Survey(reach, tuple(notes))
+
+
+def is_traceable(job: Job) -> bool:
+    """Whether both sides have it, from the same suite."""
+    return len(job.strategy.cells) == 2 and not job.strategy.base_suite
+
+
+def footprints_on_base(
+    pairing: Pairing, running: Snapshot, jobs: Sequence[Job], budget: Budget, longest_wait_s: float
+) -> dict[Job, Footprint]:
+    """`running` is base's files, with the suite that runs on it."""
+    session, side = pairing.session, pairing.sides[BASE]
+    environment = session.environments[BASE]
+    sites = describe_interpreter(environment.host_python or side.python).sites
+    kept = KeptFootprints(
+        session.config.work_dir / "footprints" / f"{environment.spec.name}.json",
+        environment.spec,
+        [sorted(os.listdir(site)) for site in sites if os.path.isdir(site)],  # noqa: PTH112, PTH208
+        sorted(item for item in side.variables.items() if item[0].startswith("STEPWATCH_")),
+        session.config.settings.link,
+    )
+    known = kept.load(running)
+    if missing := [job for job in jobs if _key(job) not in known]:
+        session.progress.stage("Learning what each benchmark runs")
+        for job, footprint in learn(session, side, running, missing, budget, longest_wait_s):
+            known[_key(job)] = footprint
+        kept.save(running, known)
+    return {job: known[_key(job)] for job in jobs if _key(job) in known}
+
+
+def _key(job: Job) -> str:
+    """A workload runs more code for more metrics."""
+    return " ".join([job.cell.group, *(m.cell.description.sample_key for m in job.metrics)])

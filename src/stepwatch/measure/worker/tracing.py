@@ -1,0 +1,125 @@
+"""Records which of the project's functions run, and which of its files are read."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.machinery
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from .wire import Message
+
+_STARTS_A_PROCESS = frozenset(
+    ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
+)
+# Libraries run these to learn about the machine.
+_PROBES = frozenset(("ldconfig", "lscpu", "nvidia-smi", "sysctl", "uname"))
+# These look at a function's code for its signature. Any other reader may be a compiler.
+_READ_SIGNATURES = frozenset(("inspect", "typing", "functools", "dataclasses", __name__))
+_IMPORTER = "<frozen importlib._bootstrap"
+_HIDING = {  # functions after which the project's code may run unseen
+    ("multiprocessing/util.py", "spawnv_passfds"): "it starts another process",
+    ("torch/_dynamo/convert_frame.py", "_compile"): "it is compiled",
+}
+
+
+class Tracer:
+    """It cannot be stopped, so a process that has one is never timed."""
+
+    def __init__(self, roots: Sequence[str]) -> None:
+        self._roots = tuple(roots)
+        self._codes: dict[int, CodeType] = {}  # by identity: equal ones may be of other files
+        self._read: set[str] = set()
+        self._imported: set[str] = set()
+        self._listed: set[str] = set()
+        self._opaque = ""
+        self._listens = True
+        self._modules = len(sys.modules)
+        threading.settrace(self._note_call)
+        sys.settrace(self._note_call)
+        sys.addaudithook(self._note_event)
+
+    @contextlib.contextmanager
+    def deaf(self) -> Iterator[None]:
+        self._listens = False
+        try:
+            yield
+        finally:
+            self._listens = True
+
+    def take(self) -> Message:
+        """What has happened since the last call."""
+        with self.deaf():
+            codes, self._codes = list(self._codes.values()), {}
+            lines: dict[str, set[int]] = {}
+            for code in codes:
+                line = 0 if code.co_name == "<module>" else code.co_firstlineno
+                lines.setdefault(code.co_filename, set()).add(line)
+            for (file, name), why in _HIDING.items():
+                if any(c.co_name == name and c.co_filename.endswith(file) for c in codes):
+                    self._opaque = why
+            if sys.gettrace() != self._note_call:
+                self._opaque = "it has a tracer of its own"
+            data = (path for path in self._imported - lines.keys() if ".pyc" not in path)
+            new_modules = list(sys.modules.values())[self._modules :]
+            trace = {
+                "ran": {
+                    real: sorted(own) for file, own in lines.items() for real in self._own([file])
+                },
+                "read": self._own([*self._read, *data]),
+                "listed": self._own(self._listed),
+                "searched": self._own([*sys.path, *sys.path_importer_cache] if new_modules else ()),
+                "compiled": bool(self._own(_extension_files(new_modules))),
+                "opaque": self._opaque,
+            }
+            self._read, self._imported, self._listed = set(), set(), set()
+            self._modules = len(sys.modules)
+        return trace
+
+    def _own(self, paths: Iterable[str]) -> list[str]:
+        real = (os.path.realpath(path) for path in paths if not str(path).startswith("<"))
+        return sorted({path for path in real if f"{path}/".startswith(self._roots)})
+
+    def _note_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        self._codes[id(code)] = code
+
+    def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "object.__getattr__":
+            if arguments[1] == "__code__" and self._listens:
+                self._note_inspection(arguments[0], sys._getframe(1))
+        elif event in ("open", "os.listdir", "os.scandir") and self._listens:
+            with contextlib.suppress(OSError, TypeError, ValueError):  # a descriptor, or no caller
+                self._note_path(event, os.fsdecode(arguments[0] or "."), sys._getframe(1))
+        elif event in _STARTS_A_PROCESS and self._listens:
+            program = str(arguments[0] if arguments else "").rpartition("/")[2]
+            if program not in _PROBES:
+                self._opaque = "it starts another process"
+
+    def _note_inspection(self, function: Any, reader: FrameType) -> None:
+        if (
+            type(function) is FunctionType
+            and reader.f_globals.get("__name__") not in _READ_SIGNATURES
+        ):
+            code = function.__code__
+            self._codes[id(code)] = code
+
+    def _note_path(self, event: str, path: str, caller: FrameType) -> None:
+        path = os.path.abspath(path)  # noqa: PTH100
+        by_importer = caller.f_code.co_filename.startswith(_IMPORTER)
+        if event == "open":
+            (self._imported if by_importer else self._read).add(path)
+        elif not by_importer:
+            self._listed.add(path)
+
+
+def _extension_files(modules: Iterable[object]) -> Iterator[str]:
+    for module in modules:
+        with contextlib.suppress(AttributeError, KeyError):  # `getattr` would wake a lazy module
+            file = object.__getattribute__(module, "__dict__")["__file__"]
+            if file.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES)):
+                yield file
