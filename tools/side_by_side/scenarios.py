@@ -31,7 +31,7 @@ class Fitted:
 @dataclass(frozen=True)
 class Scenario:
     trials: int
-    slowdown: float = 0.0  # of three operations, or of all where there are fewer
+    slowdown: float = 0.0  # of `slowed` operations, or of all where there are fewer
     tool: str = "stepwatch"
     budget_s: float | None = 30.0  # None leaves the default, with its overtime
     flags: tuple[str, ...] = ()
@@ -41,6 +41,7 @@ class Scenario:
     threads: int = 1
     suite: str = SUITE
     exact: bool = True  # the planted ratio is the true one
+    slowed: int = 3
 
 
 _SPAWN = Scenario(10, budget_s=120, flags=("--launch-method", "spawn"))
@@ -58,6 +59,9 @@ SCENARIOS = {
     "5%": Scenario(20, 0.05),
     "3%": Scenario(20, 0.03),
     "1%": Scenario(5, 0.01, budget_s=120, flags=("--threshold", "0.005")),
+    "1%-everywhere": Scenario(3, 0.01, flags=("--threshold", "0.005"), slowed=10),
+    "jobs-harmless": Scenario(50, flags=("--jobs", "2")),
+    "jobs-5%": Scenario(5, 0.05, flags=("--jobs", "2")),
     "tuned-asv-harmless": Scenario(8, tool="tuned asv"),
     "tuned-asv-5%": Scenario(8, 0.05, tool="tuned asv"),
     "default-asv-5%": Scenario(3, 0.05, tool="default asv"),

@@ -55,7 +55,7 @@ def source_hash() -> str:
 
 def _run(name: str, scenario: Scenario, seed: int, sampling_s: float) -> Trial:
     operations = scenario.operations
-    slowed = random.Random(seed).sample(operations, min(3, len(operations)))
+    slowed = random.Random(seed).sample(operations, min(scenario.slowed, len(operations)))
     planted = {operation: 1 + scenario.slowdown * (operation in slowed) for operation in operations}
     with tempfile.TemporaryDirectory() as folder:
         repo = Path(folder, "repo")

@@ -19,7 +19,7 @@ class FunctionOutline(msgspec.Struct, frozen=True, array_like=True):
     name: str  # with its classes
     first_line: int
     last_line: int
-    digest: str  # of its body
+    digest: str  # with its signature and decorators
     mentions: frozenset[str]
 
 
@@ -34,7 +34,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True):
         return next((f.name for f in self.functions if f.first_line <= line <= f.last_line), None)
 
     def edited_in(self, newer: "Outline") -> set[str]:
-        """The functions whose bodies differ. A name may be defined several times."""
+        """The functions that differ. A name may be defined several times."""
         old, new = self._bodies(), newer._bodies()
         return {name for name, bodies in old.items() if new.get(name) != bodies}
 
@@ -71,8 +71,8 @@ def _outline(tree: ast.Module) -> Outline:
         first = min(each.lineno for each in (definition, *definition.decorator_list))
         mentions = _mentions(definition)
         mentions |= {aliases[each] for each in mentions if each in aliases}
-        body, last = _digest(*definition.body), definition.end_lineno or first
-        functions.append(FunctionOutline(name, first, last, body, frozenset(mentions)))
+        digest, last = _digest(definition), definition.end_lineno or first
+        functions.append(FunctionOutline(name, first, last, digest, frozenset(mentions)))
         definition.body = []
     return Outline(_digest(tree), tuple(functions), frozenset(file_names))
 
@@ -104,5 +104,5 @@ def _mentions(definition: Definition) -> set[str]:
     return (names - local) | others
 
 
-def _digest(*nodes: ast.AST) -> str:
-    return hashlib.sha256(ascii(list(map(ast.dump, nodes))).encode()).hexdigest()[:24]
+def _digest(node: ast.AST) -> str:
+    return hashlib.sha256(ascii(ast.dump(node)).encode()).hexdigest()[:24]
