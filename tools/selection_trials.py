@@ -2,8 +2,8 @@
 
     python -m tools.selection_trials [SCENARIO ...] [--trials N]
 
-Each trial is a new repository of 30 modules with ten small torch operations each, and a suite module
-for each. The slowdown is planted in one function, which spins for a tenth of its own time.
+Each trial is a new repository of 30 modules with ten small torch operations each, and a suite
+module for each. The slowdown is planted in one function, which spins for a tenth of its time.
 """
 
 import argparse

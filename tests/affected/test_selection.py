@@ -154,7 +154,9 @@ def test_a_periodic_call_a_thread_a_compiler_and_a_skip_are_seen(repo):
     repo.commit({"lib.py": library, "benchmarks/s.py": suite})
     edited = re.sub(r"return (\d)\b", r"return \g<1>0", library).replace("False", "True")
     repo.write({"lib.py": edited})
-    done = repo.compare("HEAD", "--affected", "--budget", "8", "--threshold", "500%", "--no-explain")
+    done = repo.compare(
+        "HEAD", "--affected", "--budget", "8", "--threshold", "500%", "--no-explain"
+    )
     assert measured(done) == {"s.time_step", "thread", "jit", "off"}
 
 
@@ -205,9 +207,7 @@ def test_no_random_edit_changes_a_benchmark_that_is_left_out(repo, seed):
         files |= (edits := kind(files, rng))
         repo.commit(edits)
         after = values(repo)
-        rows = repo.compare(
-            "HEAD~1", "HEAD", "--affected", "--no-explain"
-        ).rows
+        rows = repo.compare("HEAD~1", "HEAD", "--affected", "--no-explain").rows
         untouched = {name for name, row in rows.items() if row["untouched"]}
         different = {name for name in after if after[name] != before[name]}
         assert set(rows) == set(after)
