@@ -104,6 +104,19 @@ def test_a_changed_line_that_feeds_the_stack_leads_the_report(tmp_path, file, ol
     assert [why.heading for why in shown] == [*leads, "gpt.py:6"]
 
 
+def test_stalls_that_move_between_a_lines_operators_do_not_hide_its_growth(tmp_path):
+    def profiles(seconds):
+        stalled = [[seconds + 50 * (n == turn) for n in range(5)] for turn in range(10)]
+        return [
+            Profiled([cost(f"op{n}", took, ("gpt.py", 3)) for n, took in enumerate(each)])
+            for each in stalled
+        ]
+
+    blame = blame_of(tmp_path, BASE, BASE)
+    assert rank_causes({"base": profiles(1), "head": profiles(3)}, blame)[0].line == 3
+    assert not rank_causes({"base": profiles(1), "head": profiles(1)}, blame)
+
+
 def test_lines_that_shift_move_or_change_their_file_are_no_causes(tmp_path):
     head = "def forward(x):\n    x = slow(x)\n    return attend(x)\ndef new(x):\n    x = norm(x)\n"
     blame = blame_of(tmp_path, BASE, {"loop.py": "\n\n" + "import a\n" + ENGINE, "gpt.py": head})
@@ -174,3 +187,15 @@ def test_the_flame_graph_joins_the_sides_line_by_line(tmp_path):
         (1, "gpt.py:4  return attend(x, 2)", 2, 6, True),
         (2, "mm", 2, 6, False),
     ]
+
+
+def test_stalls_are_not_taken_for_the_profilers_own_cost():
+    def profile(events, seconds, stalled=None):
+        amounts = (
+            {"seconds": seconds + 0.003 * (n == stalled), "events": events} for n in range(5)
+        )
+        return Profiled([SiteCost(f"op{n}", 1, each, ()) for n, each in enumerate(amounts)])
+
+    head = [profile(200, 0.002, turn) for turn in range(5)]
+    profiles = {"base": [profile(0, 0.001)] * 5, "head": head}
+    assert without_overhead(profiles, 0.0051) == profiles

@@ -25,6 +25,7 @@ _SLIGHT, _LARGE = 0.1, 0.4  # of the largest growth
 _SLIGHT_IF_CHANGED = 0.03
 _ENOUGH = 0.85  # of the measured change
 _SURE = 0.8  # the share of pairs of profiles in which head must be the costlier
+_STALL = 2.0  # times an operator's median
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
 _MOST_SOURCE_CHARACTERS = 160
 
@@ -42,6 +43,10 @@ class _Entry:
 
     def amount(self, side: str) -> float:
         return float(np.median(self.amounts[side]))
+
+    def without_stalls(self, side: str) -> Floats:
+        """A busy machine stalls a few operators in every profile, and other ones each time."""
+        return np.minimum(self.amounts[side], _STALL * self.amount(side))
 
     def call_count(self, side: str) -> int:
         return math.ceil(np.median(self.calls[side]) - _ROUNDING)
@@ -156,7 +161,9 @@ def _growth_by_line(lines: Mapping[Location, Sequence[_Entry]]) -> dict[Location
 
 def _sure_growth(entries: Sequence[_Entry]) -> float:
     """0 where the profiles' own scatter could explain it."""
-    base, head = (np.sum([e.amounts[side] for e in entries], axis=0) for side in (BASE, HEAD))
+    base, head = (
+        np.sum([e.without_stalls(side) for e in entries], axis=0) for side in (BASE, HEAD)
+    )
     wins = statistics.fmean(np.less.outer(base, head).flat)
     return float(np.median(head) - np.median(base)) if wins >= _SURE else 0.0
 

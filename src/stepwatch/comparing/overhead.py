@@ -1,6 +1,7 @@
 """Takes the profiler's own cost out of timed profiles, as far as the measured change shows it."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -18,13 +19,7 @@ def without_overhead(
     """Each event costs a little, so a change that adds many looks larger than it was measured."""
 
     def growth(amount: str) -> float:
-        base, head = (
-            statistics.median(
-                sum(c.amounts.get(amount, 0) for c in p.costs) for p in profiles[side]
-            )
-            for side in (BASE, HEAD)
-        )
-        return head - base
+        return _usual_total(profiles[HEAD], amount) - _usual_total(profiles[BASE], amount)
 
     excess_s, events = growth("seconds") - change_s, growth("events")
     if not 0 < excess_s <= _MOST_EVENT_S * events:
@@ -40,3 +35,12 @@ def without_overhead(
         side: [msgspec.structs.replace(p, costs=list(map(corrected, p.costs))) for p in own]
         for side, own in profiles.items()
     }
+
+
+def _usual_total(profiles: Sequence[Profiled], amount: str) -> float:
+    """The sum of medians: on a busy machine every whole profile holds a stall, but few costs do."""
+    amounts: defaultdict[object, list[float]] = defaultdict(lambda: [0.0] * len(profiles))
+    for index, profile in enumerate(profiles):
+        for cost in profile.costs:
+            amounts[cost.stack, cost.name][index] += cost.amounts.get(amount, 0)
+    return sum(map(statistics.median, amounts.values()))
