@@ -74,6 +74,10 @@ def test_dropout_and_rms_norm_are_one_kernel_each_way(plain):
         assert after_a_layer(function)["operator_calls"] == plain["operator_calls"] + 2
 
 
+def test_dropout_that_is_off_costs_nothing(plain):
+    assert after_a_layer(lambda x: F.dropout(F.dropout(x, 0.0), 0.1, training=False)) == plain
+
+
 def test_a_plain_optimizer_takes_its_foreach_kernels():
     class Deep(SimulatedStep):
         vocab_size, layers = 8, 1

@@ -76,6 +76,8 @@ def _dropout(input: Tensor, p: float, train: bool) -> Any:
     """CUDA keeps a mask of bytes, where the CPU keeps one of floats."""
     if train and 0 < p < 1 and input.numel():
         return aten.native_dropout(input, p, train)[0]
+    if p == 0 or (not train and 0 < p <= 1):
+        return input  # torch's decomposition would add a copy that no device makes
     return aten.dropout.default.decompose(input, p, train)
 
 
