@@ -117,6 +117,14 @@ def test_stalls_that_move_between_a_lines_operators_do_not_hide_its_growth(tmp_p
     assert not rank_causes({"base": profiles(1), "head": profiles(1)}, blame)
 
 
+def test_a_librarys_model_is_blamed_on_the_changed_line_that_built_it(tmp_path):
+    blame = blame_of(tmp_path, BASE, BASE | {"engine.py": ENGINE.replace("True", "False")})
+    weights = cost("empty", 0, ("engine.py", 3))
+    sides = {side: [Profiled([weights, cost("mm", s)])] for side, s in (("base", 1), ("head", 2))}
+    (cause,) = rank_causes(sides, blame)
+    assert (cause.file, cause.fed_by.line, cause.fed_by.source) == (None, 5, "cache=False,")
+
+
 def test_lines_that_shift_move_or_change_their_file_are_no_causes(tmp_path):
     head = "def forward(x):\n    x = slow(x)\n    return attend(x)\ndef new(x):\n    x = norm(x)\n"
     blame = blame_of(tmp_path, BASE, {"loop.py": "\n\n" + "import a\n" + ENGINE, "gpt.py": head})

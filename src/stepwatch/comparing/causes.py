@@ -88,7 +88,7 @@ def rank_causes(
     gone = [e for e in work if e.is_gone and "::" in e.name and e.amount(BASE) >= least]
     shown += sorted(gone, key=lambda entry: entry.growth)[:_MOST_GONE]
     causes = [_cause(entry, blame, unit) for entry in shown]
-    if shown and not shown[0].location.hunk and (found := blame.feeding(shown[0].stack)):
+    if shown and not shown[0].location.hunk and (found := _feeding(shown[0], lines, blame)):
         source = clip(blame.text(found), _MOST_SOURCE_CHARACTERS)
         fed_by = SourceLine(found.file, found.line, source)
         causes[0] = msgspec.structs.replace(causes[0], fed_by=fed_by)
@@ -143,6 +143,14 @@ def _upstream(
     growths = _growth_by_line(lines)
     line = max(growths, key=growths.__getitem__, default=None)
     return _largest(lines[line]) if line and growths[line] >= least_bytes else []
+
+
+def _feeding(first: _Entry, lines: Iterable[Location], blame: Blame) -> Location | None:
+    if first.stack:
+        return blame.feeding(first.stack)
+    # A library's model runs no line of the project's, but its weights know the one that built it.
+    changed = [line for line in lines if line.hunk and not line.only_in_base]
+    return changed[0] if len(changed) == 1 else None
 
 
 def _growth_by_line(lines: Mapping[Location, Sequence[_Entry]]) -> dict[Location, float]:
