@@ -2,7 +2,7 @@
 
 python -m tools.public_repositories nanochat|pytorch-image-models|tensordict URL_OR_CLONE NEW_FOLDER
 
-The repository's own dependencies must be installed, or lie on ASV_PYTHONPATH.
+Further flags go to `compare`. The dependencies must be installed, or lie on ASV_PYTHONPATH.
 """
 
 import subprocess
@@ -74,7 +74,7 @@ def stepwatch(folder, *arguments):
     print(f"[exit code {done.returncode} after {time.monotonic() - began:.0f} s]", flush=True)
 
 
-def main(name, source, destination):
+def main(name, source, destination, *flags):
     trial, folder = TRIALS[name], Path(destination)
     subprocess.run(["git", "clone", "-q", source, folder], check=True)
     subprocess.run(["git", "checkout", "-qb", "trial", trial.commit], cwd=folder, check=True)
@@ -84,7 +84,7 @@ def main(name, source, destination):
     print(f"[{len(trial.glue.splitlines())} lines of glue]", flush=True)
     for file, old, new in trial.edits:
         (folder / file).write_text((folder / file).read_text().replace(old, new))
-    stepwatch(folder, "compare", *trial.compare)
+    stepwatch(folder, "compare", *trial.compare, *flags)
 
 
 if __name__ == "__main__":

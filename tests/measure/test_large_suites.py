@@ -20,6 +20,9 @@ from stepwatch.stats.paired.verdict import Verdict
         ([r"^train\.Step"], ["train"]),
         ([r"^train\.gpu\.", "^data"], ["train", "train.gpu", "data"]),
         (["^trainingx?"], ["training"]),
+        (["^train.gpu.time_(a|(b|c))$"], ["train", "train.gpu"]),
+        (["^data[(]|x[)]"], None),
+        ([r"^data\(|x\)"], None),
         *((each, None) for each in ([], ["train"], ["^train|x"], ["^t*"], ["^train", "x"])),
     ],
 )

@@ -67,6 +67,7 @@ def _what_was_tried(survey: Survey, trial: ModelTrial) -> Iterator[str]:
             name: reason
             for name, reason in failed.items()
             if any(f"{module}.".startswith(f"{name}.") for module in survey.with_models)
+            if not survey.packages or name.partition(".")[0] in survey.packages
         }
     for reasons, what in ((failed, "module"), (left_out, "module"), (trial.rejected, "model")):
         for name, reason in list(reasons.items())[:_MOST_REASONS]:

@@ -9,7 +9,9 @@ from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.side import Problem
 from stepwatch.patterns import NOT_A_PATTERN, Patterns
 
-_ANCHORED = re.compile(r"\^((?:\w|\\\.)*)(?![?*{])[^|]*")  # its literal start
+_ANCHORED = re.compile(r"\^((?:\w|\\?\.)*)(?![?*{])")  # its start, of one character at a time
+_LITERALS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]")
+_INNER_GROUP = re.compile(r"\([^()]*\)")
 _PASTED = re.compile(r"[\w.]+\(.*\)")  # a name with its parameters
 
 
@@ -43,10 +45,10 @@ class Selection:
     def may_match_in(self, module: str) -> bool:
         """A name starts with its module's, so filters that start with ^ can rule a module out."""
         for text in self._filters:
-            if not (anchored := _ANCHORED.fullmatch(text)):
+            if not (anchored := _ANCHORED.match(text)) or _has_alternatives(text):
                 return True
-            start, prefix = anchored[1].replace("\\", ""), f"{module}."
-            if prefix.startswith(start) or start.startswith(prefix):
+            start = re.findall(r"\\?.", anchored[1])
+            if all(map(re.fullmatch, start, f"{module}.")):
                 return True
         return not self._filters
 
@@ -67,3 +69,11 @@ class Selection:
         for module, problem in list(failed.items())[:3]:
             message += f"\nSuite module {module_label(module)} failed: {problem.reason}"
         return UserError(message)
+
+
+def _has_alternatives(pattern: str) -> bool:
+    """Outside all groups, where they would escape the ^."""
+    rest, groups = _LITERALS.sub("", pattern), 1
+    while groups:
+        rest, groups = _INNER_GROUP.subn("", rest)
+    return "|" in rest
