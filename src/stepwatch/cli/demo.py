@@ -18,7 +18,7 @@ def demo(
         Path, typer.Option(metavar="DIR", help="Where the repository, report and site go.")
     ] = Path("stepwatch-demo"),
 ) -> None:
-    """Catch a real regression in a throw-away repository, in under a minute.
+    """Catch a real regression in a throw-away repository, in a minute or two.
 
     \b
     Examples:
