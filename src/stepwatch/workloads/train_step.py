@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from stepwatch.backends import Unknown
@@ -21,6 +21,7 @@ from stepwatch.workloads.ranks.figures import (
     collective_figures,
     of_the_job,
 )
+from stepwatch.workloads.ranks.profiles import Profile, profile_of_the_job
 from stepwatch.workloads.training import Training
 
 _PARTS = ("forward", "backward", "optimizer")
@@ -173,6 +174,18 @@ class TrainStep(Training, Compiling, Parallel):
         undivided = Unknown("run_training_step is timed as a whole")
         sample |= {f"{part}_time": laps.parts_s.get(part, undivided) for part in _PARTS}
         return sample | {"step_time": step_s, "step_loss": loss}
+
+    def _profile_ranks(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
+        """`start` begins a recording, and is sent to the other ranks."""
+        return profile_of_the_job(self._on_each_rank(self._profile_here, start, request))
+
+    def _profile_here(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
+        recording = start(request)
+        try:
+            self._sample_here(frozenset(request["metrics"]))
+        finally:
+            profile: Profile = recording.stop()
+        return profile
 
     def _count_collectives(self) -> Sample:
         if self._rank_count == 1:

@@ -3,6 +3,9 @@
 pytest's own process has threads, so there each rank would be spawned, and import torch anew.
 """
 
+import contextlib
+import functools
+import io
 import json
 import os
 import signal
@@ -13,6 +16,8 @@ import psutil
 import torch
 import torch.distributed as dist
 
+from benchmarks.train_ranks import TwoRanks
+from stepwatch.cli import app
 from stepwatch.workloads import SimulatedStep, TrainStep
 from stepwatch.workloads.reference.train import Train
 
@@ -78,7 +83,20 @@ def run(kind, figures=FIGURES, **settings):
 
 
 def ranked(parallel, figures=FIGURES, **settings):
-    return lambda: run(Train, figures, world_size=2, parallel=parallel, **TINY | settings)
+    return lambda: run(TwoRanks, figures, parallel=parallel, **TINY | settings)
+
+
+def compiled():
+    torch.compile = functools.partial(torch.compile, backend="eager")  # each job is a fork
+    return run(Small, (*FIGURES[:3], "recompiles"), compile=True)
+
+
+def bench():
+    flags = "--world-size 2 --backend cpu --iterations 1 --loss-steps 6 --batch-size 2"
+    sys.argv[1:] = f"bench train {flags} --sequence-length 16 --layers 1 --json -".split()
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        app.main()
+    return json.loads(printed.getvalue())["rows"][0] | {"left": bool(psutil.Process().children())}
 
 
 JOBS = {
@@ -87,6 +105,9 @@ JOBS = {
     **{parallel: ranked(parallel) for parallel in ("ddp", "fsdp")},
     **{f"{p}, accumulating": ranked(p, FIGURES[:4], accumulation_steps=2) for p in ("ddp", "fsdp")},
     "simulated ddp": lambda: run(Counted, ["collective_bytes"], world_size=2, **TINY),
+    "small": lambda: run(Small, FIGURES[:3]),
+    "small, compiled": compiled,
+    "bench train": bench,
     "own scheme": lambda: run(OwnScheme, FIGURES[:3] + FIGURES[6:9]),
     "slow rank": lambda: run(Small, FIGURES[:-1], fault="naps_and_hoards"),
     "leaking rank": lambda: run(Small, ["memory_growth"], fault="leaks"),

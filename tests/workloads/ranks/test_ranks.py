@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ import torch
 
 from stepwatch.backends import Absent, Unknown
 from stepwatch.errors import UserError
+from stepwatch.measure.worker.profiling import profile_once
 from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_devices
 from stepwatch.workloads.ranks.stalls import Position, blame
 from tests.workloads.ranks.jobs import NAP_S, Small
@@ -56,6 +58,16 @@ def test_fsdp_gathers_weights_for_each_batch_but_reduces_once(jobs):
     assert more == 2 * block_bytes + root_bytes  # a block is gathered again for its backward pass
 
 
+def test_compiled_ranks_train_and_communicate_as_eager_ones_do(jobs):
+    assert jobs["small, compiled"] == pytest.approx(jobs["small"] | {"recompiles": 0})
+
+
+def test_bench_train_gives_the_figures_of_the_job(jobs):
+    row, ddp = jobs["bench train"], jobs["ddp"]
+    assert (row["world_size"], row["parallel"], row["tokens_per_step"]) == (2, "ddp", 2 * 2 * 16)
+    assert (row["collective_bytes"], row["loss"]) == (ddp["collective_bytes"], ddp["loss"])
+
+
 def test_memory_is_that_of_one_rank(jobs):
     one, ddp, fsdp = (jobs[name] for name in ("one rank", "ddp, accumulating", "fsdp"))
     assert ddp["peak_memory"] - one["peak_memory"] == ddp["collective_bytes"]  # DDP's buckets
@@ -92,14 +104,25 @@ def test_the_rank_that_fails_is_named_and_nothing_is_left(jobs):
 
 
 @pytest.mark.slow
-def test_ranks_are_spawned_from_a_process_that_has_threads(monkeypatch):
+def test_ranks_are_spawned_from_a_process_that_has_threads_and_each_is_profiled(monkeypatch):
     monkeypatch.setattr("stepwatch.workloads.ranks.launch.may_fork", lambda: False)
     before = psutil.Process().children()
+    request = {"roots": [(str(Path(__file__).parent), ".")], "sources": [], "calls": 1}
+    request |= {"metrics": ["step_time"], "timeline": True}
     workload = ready(Small, fault="naps_and_hoards")
     try:
         assert workload.sample({"peak_memory"})["peak_memory"] > 2**20
+        subject = SimpleNamespace(benchmark=SimpleNamespace(func=workload.sample))
+        timed, counted = (profile_once(subject, request | {"kind": k}) for k in ("time", "count"))
     finally:
         workload.teardown()
+    (nap,) = (cost for cost in timed["costs"] if cost["name"] == "time.sleep")  # on rank 1 alone
+    assert nap["amounts"]["seconds"] > 0.9 * NAP_S
+    assert nap["stack"][-1][::2] == ("jobs.py", "Small.naps_and_hoards")
+    assert {track[:6] for track, *_ in timed["timeline"]} == {"rank 0", "rank 1"}
+    amounts = [cost["amounts"] for cost in counted["costs"]]
+    assert max(each.get("allocated", 0) for each in amounts) == 2**20
+    assert sum(each.get("flops", 0) for each in amounts) == 2 * (2 * 4 * 8)  # one rank's
     assert psutil.Process().children() == before
 
 

@@ -66,6 +66,10 @@ def test_a_compiled_ddp_script_is_counted_and_its_hanging_rank_is_named(
     assert [site.stack[-1] for site in sample["graph_breaks"].sites] == [
         (str(repo.path / "train.py"), 10)
     ]
+    request = {"kind": "time", "metrics": ["step_time"], "roots": [], "sources": []}
+    costs = workload._record_profile(request | {"timeline": False})["costs"]
+    (nap,) = (cost for cost in costs if cost["name"] == "time.sleep")  # on rank 1 alone
+    assert nap["stack"][-1][:2] == ("train.py", 18) and nap["amounts"]["seconds"] > 0.045
     hang.touch()
     monkeypatch.setattr(type(workload), "timeout", 2)
     with pytest.raises(ScriptTimeout, match=r"rank 1 is stuck at train\.py:18"):

@@ -5,10 +5,12 @@ A workload whose code does not run inside `sample` supplies its own profile, by 
 - `_record_profile(request)` returns the profile of one call, as from recording.py. It may return
   None for a request that it leaves to us.
 - `_count_by_site(locate)` returns a `stepwatch.counting.Count`, for a request to count.
+- `_profile_ranks(start, request)` records a call on each of its `_rank_count` ranks.
 """
 
 from __future__ import annotations
 
+import importlib
 import json
 
 from . import recording
@@ -29,6 +31,11 @@ def _profile(subject: Subject, request: Message) -> Message:
         return dict(own)
     if request["kind"] == "count" and (count := getattr(owner, "_count_by_site", None)):
         return recording.profile_of_count(count(Locator(ProjectFiles(request))))
+    if getattr(owner, "_rank_count", 1) > 1 and (ranks := getattr(owner, "_profile_ranks", None)):
+        # Under the name by which a rank in a new interpreter can import it.
+        return dict(
+            ranks(importlib.import_module("stepwatch.measure.worker.recording").start, request)
+        )
     call = subject.next_call(request["metrics"])
     started = recording.start(request)
     try:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from stepwatch.errors import UserError
 from stepwatch.workloads.ranks.figures import of_the_job
+from stepwatch.workloads.ranks.profiles import profile_of_the_job
 from stepwatch.workloads.script.protocol import Ended, Stepped
 
 _SWITCHES = ("--standalone",)
@@ -56,6 +57,7 @@ def step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
     """Rank 0's comes first."""
     losses = [step.loss for step in steps if step.loss is not None]
     held = [step.held_bytes for step in steps if step.held_bytes is not None]
+    profiles = [step.profile for step in steps if step.profile]
     return replace(
         steps[0],
         step_s=max(step.step_s for step in steps),
@@ -64,4 +66,5 @@ def step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
         held_bytes=sum(held) if held else None,  # the largest would hide a leak on another rank
         counts=of_the_job([dict(step.counts) for step in steps]),
         gpus=tuple(sorted({uuid for step in steps for uuid in step.gpus})),
+        profile=profile_of_the_job(profiles) if profiles else None,
     )
