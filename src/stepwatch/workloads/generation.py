@@ -10,7 +10,9 @@ from typing import Any
 
 from stepwatch.backends import Unknown, arrays, parse_dtype
 from stepwatch.errors import UserError
-from stepwatch.workloads.base import CheckFailed, Metric, Sample, Workload
+from stepwatch.workloads.base import CheckFailed, Metric, Sample
+from stepwatch.workloads.compiling.meter import COMPILE_METRICS
+from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 from stepwatch.workloads.outputs import relative_distance
 from stepwatch.workloads.training import logits_of
@@ -29,7 +31,7 @@ class CacheCheck:
     all_zero: bool = False  # such logits agree whatever the cache does
 
 
-class Generation(Workload):
+class Generation(Compiling):
     """Define `make_model`. To measure your own engine, define `stream_tokens` too."""
 
     metrics = (
@@ -41,6 +43,7 @@ class Generation(Workload):
         MEMORY_GROWTH,
         # Harmless edits move rounding errors freely, so `cache_tolerance` is the gate that matters.
         Metric("cache_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
+        *COMPILE_METRICS,
     )
 
     dtype = "float32"
@@ -101,14 +104,8 @@ class Generation(Workload):
     def build(self) -> None:
         self._require_positive("new_tokens", "generation_batch_size")
         self._require_not_negative("temperature", "top_k", "prompt_tokens")
-        self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=False)
-        self._model = self.make_model()
-        self._is_module = not self._streams() or hasattr(self._model, "parameters")
-        if self._is_module:  # or else it is an engine, which places its own weights
-            self._model = self.runtime.place(self._model, self.precision.dtype)
-            self._model.eval()
-        # Again, since importing a model's code may have turned TF32 on.
-        self.runtime.precision(self.precision.dtype, autocast=False)
+        self._watch_compiling()
+        self._make_and_place_model()
         tokens = self.encode(self.prompt)
         if not tokens:
             raise UserError("the prompt has no tokens. Give it some text.")
@@ -127,10 +124,11 @@ class Generation(Workload):
             "memory_growth": lambda: growth_per_step(self.runtime, lambda: self._generate(0), 1),
             "cache_error": self._checked_cache_error,
         }
-        sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
+        sample = self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
+        sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         if set(wanted) == {"cache_error"} and isinstance(sample["cache_error"], CheckFailed):
             raise sample["cache_error"]  # beside others it is only returned, so they keep theirs
-        if wanted and set(wanted) <= set(costly):
+        if wanted and set(wanted) <= set(sample):
             return sample
         first_s, total_s = self._generate(self._iteration % self.iterations)
         self._iteration += 1
@@ -170,6 +168,25 @@ class Generation(Workload):
     def _streams(cls) -> bool:
         return callable(cls.stream_tokens) and cls.stream_tokens.__module__ != __name__
 
+    def _make_and_place_model(self) -> None:
+        self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=False)
+        self._model = self.make_model()
+        self._is_module = not self._streams() or hasattr(self._model, "parameters")
+        if self._is_module:  # or else it is an engine, which places its own weights
+            self._model = self.runtime.place(self._model, self.precision.dtype)
+            self._model.eval()
+        # Again, since importing a model's code may have turned TF32 on.
+        self.runtime.precision(self.precision.dtype, autocast=False)
+
+    def _remake_seeded_model(self) -> None:
+        self._discard()  # first, because two models may not fit
+        self.runtime.seed(self.seed)
+        self._make_and_place_model()
+
+    def _warm_up_for(self, wanted: Collection[str]) -> None:
+        self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
+        self.warm_up()
+
     def _prompts(self) -> list[list[int]]:
         """Each sequence starts at another token, so that mixing them up shows."""
         prompt = self.encoded_prompt
@@ -189,7 +206,9 @@ class Generation(Workload):
         """The seconds to the first token and to the last."""
         self.runtime.seed(self.seed + iteration)
         self.last_tokens = []
-        return self._time_their_engine() if self._streams() else self._time_our_loop()
+        times_s = self._time_their_engine() if self._streams() else self._time_our_loop()
+        self._note_step()
+        return times_s
 
     def _time_our_loop(self) -> tuple[float, float]:
         prompts = self.runtime.to_device(self.runtime.tokens(self._prompts()))

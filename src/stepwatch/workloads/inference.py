@@ -8,7 +8,9 @@ from typing import Any
 from stepwatch.backends import Unknown, arrays, parse_dtype
 from stepwatch.errors import UserError
 from stepwatch.workloads import outputs
-from stepwatch.workloads.base import CheckFailed, Metric, Sample, Workload
+from stepwatch.workloads.base import CheckFailed, Metric, Sample
+from stepwatch.workloads.compiling.meter import COMPILE_METRICS
+from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 
 _CALLS_FOR_A_PEAK = 3
@@ -20,7 +22,7 @@ _NUMERICAL = (*_FINGERPRINTS, "dtype_error")
 _of_latency = functools.partial(Metric, derived_from="latency")
 
 
-class Inference(Workload):
+class Inference(Compiling):
     """Define `make_model` and `make_inputs`. For another call than the model's, `predict` too."""
 
     metrics = (
@@ -33,6 +35,7 @@ class Inference(Workload):
         *(Metric(name, "fingerprint", "same", 1e-4, deterministic=True) for name in _FINGERPRINTS),
         # Harmless edits move rounding errors freely, so only a large step counts.
         Metric("dtype_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
+        *COMPILE_METRICS,
     )
 
     dtype = "float32"
@@ -71,7 +74,8 @@ class Inference(Workload):
         return next(sizes, Unknown("the inputs hold no array, so define `samples_per_batch`"))
 
     def build(self) -> None:
-        self._load(self.dtype, self.tf32)
+        self._watch_compiling()
+        self._load_as_timed()
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -83,7 +87,8 @@ class Inference(Workload):
             "peak_memory": self._peak_memory,
             "memory_growth": self._memory_growth,
         }
-        sample: Sample = {name: self._once(name, costly[name]) for name in costly if name in wanted}
+        sample = self._compile_figures(wanted, self._call, self._load_as_timed)
+        sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         sample |= {name: self._numerical()[name] for name in _NUMERICAL if name in wanted}
         if wanted and set(wanted) <= set(sample):
             return sample
@@ -96,12 +101,20 @@ class Inference(Workload):
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         varies = any("dtype" in each for each in (cls.param_names, *cls.presets.values()))
-        return metric.name != "dtype_error" or varies or cls.dtype != cls.output_dtype
+        if metric.name == "dtype_error":
+            return varies or cls.dtype != cls.output_dtype
+        return super()._offers(metric)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
-        if set(_NUMERICAL) & set(wanted):  # first, since it may replace the model
+        self._compile_figures(
+            wanted, self._call, self._load_as_timed
+        )  # another dtype compiles again
+        if set(_NUMERICAL) & set(wanted):  # before the warm-up, since it may replace the model
             self._numerical()
         self.warm_up()
+
+    def _load_as_timed(self) -> None:
+        self._load(self.dtype, self.tf32)
 
     def _load(self, dtype: str, tf32: bool) -> None:
         self._discard()  # first, because two models may not fit
@@ -134,7 +147,9 @@ class Inference(Workload):
             output = self.predict(self._model, self._inputs)
             # Only MLX has to be told what to compute, and a cache may hold many arrays.
             lazy = arrays.leaves(output) if self.runtime.name == "mlx" else ()
-            return laps.stop(*filter(arrays.is_array, lazy)), output
+            latency_s = laps.stop(*filter(arrays.is_array, lazy))
+        self._note_step()
+        return latency_s, output
 
     def _outputs(self) -> list[Any]:
         self.runtime.seed(self.seed + 2)  # for a model that samples
@@ -162,7 +177,7 @@ class Inference(Workload):
                 )
                 return dict.fromkeys(_NUMERICAL, failure)
             finally:
-                self._load(self.dtype, self.tf32)
+                self._load_as_timed()
         blind = Unknown("the outputs are all zero" if exact else "the outputs hold no numbers")
         found: dict[str, Any] = {n: outputs.fingerprint(exact, n) or blind for n in _FINGERPRINTS}
         if same_dtype:

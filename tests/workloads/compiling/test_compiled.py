@@ -15,7 +15,7 @@ from stepwatch.environments.caches import share_autotuning
 from stepwatch.errors import UserError
 from stepwatch.stats.paired.estimate import Pair
 from stepwatch.stats.paired.verdict import Criteria, Verdict, judge
-from stepwatch.workloads import TrainStep
+from stepwatch.workloads import Generation, Inference, TrainStep
 from stepwatch.workloads.compiling.causal import keep_causal_attention
 from stepwatch.workloads.compiling.cold import ColdCache
 from stepwatch.workloads.reference.train import Train
@@ -135,6 +135,48 @@ def test_the_metrics_are_offered_wherever_something_compiles(graphs):
     assert not callable(Eager.track_graph_breaks)
     assert callable(InTheProject.track_recompiles) and callable(ByHand.track_compile_time)
     assert figures(ByHand, variant="breaks")["graph_breaks"] == 2
+
+
+class Classify(Inference):
+    dtype = "bfloat16"  # so that `output` compiles the model again, in float32
+
+    def make_model(self):
+        network = Network(8, 8, bias=False)
+        network.variant = "breaks"
+        return torch.compile(network)
+
+    def make_inputs(self):
+        return torch.randn(2, 8)
+
+
+class Serve(Generation):
+    new_tokens, requests = 1, 0
+
+    def make_model(self):
+        self.network = Network(8, 8, bias=False)
+        self.network.variant = "recompiles"
+        return torch.compile(self.network)
+
+    def stream_tokens(self, model, prompt, count):
+        self.requests += 1
+        self.network.label = "x" * min(self.requests, 4)
+        yield model(torch.ones(1, 8)).argmax()
+
+
+@pytest.mark.parametrize(("kind", "counts"), [(Classify, [2, 0]), (Serve, [0, 2])])
+def test_inference_and_generation_count_what_they_compile(graphs, kind, counts):
+    wanted = {"compile_time", *COUNTS} | ({"output"} if kind is Classify else set())
+    workload = kind(backend="cpu")
+    workload.setup()
+    try:
+        workload._warm_up_for(wanted)
+        found = workload.sample(wanted)
+    finally:
+        workload.teardown()
+    assert [found["graph_breaks"], found["recompiles"]] == counts
+    assert found["compile_time"] > 0
+    assert callable(kind.track_graph_breaks)
+    assert not callable(getattr(kind.__base__, "track_graph_breaks", None))
 
 
 def test_an_unknown_mode_is_refused():
