@@ -4,6 +4,12 @@ import shutil
 
 from tests.lacking import lacking
 
+# Probes of the processor, a pool of compilers and a precompiled header repay only a larger model.
+QUICKER = {
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
+}
 SUITE = """
     import os, torch
     from stepwatch.workloads import TrainStep
@@ -45,9 +51,8 @@ def test_a_graph_break_is_named_and_each_side_compiles_cold_once(repo, tmp_path)
     repo.commit({"model.py": MODEL.format(line="if x[0, 0]: pass")})
     log = tmp_path / "compilations"
     wanted = "graph_breaks|recompiles|loss"
-    done = repo.compare(
-        "HEAD~1", "HEAD", "--bench", wanted, "--budget", "10m", env={"COMPILATIONS": str(log)}
-    )
+    variables = QUICKER | {"COMPILATIONS": str(log)}
+    done = repo.compare("HEAD~1", "HEAD", "--bench", wanted, "--budget", "10m", env=variables)
     assert done.verdicts == {
         "train.Step.track_graph_breaks": "regressed",
         "train.Step.track_recompiles": "unchanged",
