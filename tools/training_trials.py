@@ -4,7 +4,7 @@
     python -m tools.training_trials slow-rank-1 --trials 3
 
 Each trial is a new repository, compared at default settings with all of the workload's metrics.
-Every comparison is appended to the log as it ends, and the summary covers the whole log.
+Every comparison is printed and appended to the log as it ends. The summary covers the whole log.
 """
 
 import argparse
@@ -26,6 +26,8 @@ SCENARIOS = {
     "fsdp-harmless": ('world_size, parallel = 2, "fsdp"', None, 5),
     "compiled-harmless": ("compile = True", None, 20),
 }
+# Inductor's probes of the processor start interpreters of their own, and no metric includes them.
+NO_PROBING = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
 SUITE = """
     from stepwatch.workloads import TrainStep
     import model
@@ -51,8 +53,11 @@ MODEL = """
             self.norm = nn.LayerNorm(128)
             self.up, self.down = nn.Linear(128, 512), nn.Linear(512, 128)
 
+        def widen(self, x):
+            return nn.functional.gelu(self.up(self.norm(x)))
+
         def forward(self, x):
-            {name} = nn.functional.gelu(self.up(self.norm(x)))
+            {name} = {widened}
             return x + self.down({name})
 
     def make():
@@ -78,10 +83,12 @@ MODEL = """
 
 
 def model_text(slow_rank):
-    """With a harmless edit: other names, and the code on other lines."""
+    """With a harmless edit: other names, other lines, and half of the time a helper."""
     helpers = (f"unused_{random.randrange(10**6)} = {i}" for i in range(random.randrange(1, 9)))
     name = f"hidden_{random.randrange(10**6)}"
-    return MODEL.format(padding="\n    ".join(helpers), name=name, slow_rank=slow_rank)
+    widened = random.choice(["self.widen(x)", "nn.functional.gelu(self.up(self.norm(x)))"])
+    padding = "\n    ".join(helpers)
+    return MODEL.format(padding=padding, name=name, widened=widened, slow_rank=slow_rank)
 
 
 def trial(scenario):
@@ -92,7 +99,7 @@ def trial(scenario):
         repo.commit({"benchmarks/train.py": suite, "model.py": model_text(None)})
         repo.commit({"model.py": model_text(slow_rank)})
         began = time.monotonic()
-        done = repo.compare("HEAD~1", "HEAD", "--no-explain")
+        done = repo.compare("HEAD~1", "HEAD", "--no-explain", env=NO_PROBING)
     fields = ("verdict", "base", "head", "pairs", "fails_gate", "reason")
     rows = {
         name.partition("track_")[2]: {field: row[field] for field in fields}
@@ -101,6 +108,18 @@ def trial(scenario):
     }
     assert rows, done.stderr
     return {"scenario": scenario, "took_s": time.monotonic() - began, "rows": rows}
+
+
+def describe(done):
+    rows = done["rows"]
+    step = rows["step_time"]
+    ratio = f"{step['head'] / step['base']:.3f}" if step["base"] and step["head"] else "no"
+    others = {name: row["verdict"] for name, row in rows.items() if row["verdict"] != "unchanged"}
+    others.pop("step_time", None)
+    return (
+        f"{done['scenario']}: {done['took_s']:.0f} s, step_time {step['verdict']} "
+        f"({ratio} ratio, {step['pairs']} pairs), the others {others or 'unchanged'}"
+    )
 
 
 def summarize(trials):
@@ -134,7 +153,8 @@ def main():
     with options.log.open("a", buffering=1) as log:
         for number in range(max(counts.values())):
             for scenario in (name for name, count in counts.items() if number < count):
-                print(json.dumps(trial(scenario)), file=log)
+                print(json.dumps(done := trial(scenario)), file=log)
+                print(describe(done), flush=True)
     summarize(list(map(json.loads, options.log.read_text().splitlines())))
 
 
