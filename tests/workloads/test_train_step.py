@@ -101,6 +101,17 @@ def test_peak_memory_repeats_and_counts_the_optimizers_state():
     assert full["peak_memory"] - alone["peak_memory"] == pytest.approx(moments, rel=0.01)
 
 
+def test_peak_memory_counts_tensors_in_plain_attributes():
+    class Keeps(Train):
+        def make_model(self):
+            model = super().make_model()
+            model.masks = {"causal": torch.ones(2**18), "planned": torch.ones(9, device="meta")}
+            self.average = [torch.ones(2**18), model.masks["causal"][:5]]
+            return model
+
+    assert measured(Keeps, "peak_memory") - measured(Train, "peak_memory") == 2 * 4 * 2**18
+
+
 @pytest.mark.parametrize("backend", ["cpu", "cuda", "mps", "mlx"])
 @pytest.mark.parametrize("autocast", [True, False])
 def test_float16_really_is_float16_and_stays_finite(backend, autocast):

@@ -144,7 +144,7 @@ class Backend(ABC):
 
     @abstractmethod
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
-        """The most memory in use during `run`, counting the arrays `held` beforehand."""
+        """The most memory in use during `run`, counting the arrays `held`, or their owners."""
 
     @abstractmethod
     def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:

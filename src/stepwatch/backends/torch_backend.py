@@ -4,6 +4,7 @@ import collections
 import gc
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -23,6 +24,7 @@ from stepwatch.backends.base import (
     Unknown,
     processor_name,
 )
+from stepwatch.backends.torch_attributes import tensors_kept_by
 from stepwatch.backends.torch_trainer import TorchTrainer
 
 
@@ -154,8 +156,12 @@ class Cpu(Torch):
 
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
         """Tensor bytes, from the allocator's own events: exact, unlike the resident size."""
-        local = [getattr(tensor, "_local_tensor", tensor) for tensor in held]  # of a DTensor
-        storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in local}
+        # A DTensor has only its own part here.
+        local = [
+            getattr(tensor, "_local_tensor", tensor) for tensor in filter(torch.is_tensor, held)
+        ]
+        storages = dict(map(_extent, local))
+        kept = [(weakref.ref(tensor), _extent(tensor)) for tensor in tensors_kept_by(held)]
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             # A generation makes millions of operator events, and only allocations matter here.
@@ -169,7 +175,13 @@ class Cpu(Torch):
             return Unknown("torch's profiler reported no allocation")
         events.sort(key=lambda event: event.start_ns())
         growth: int = max(itertools.accumulate((event.nbytes() for event in events), initial=0))
-        return int(sum(storages.values())) + growth
+        # One that has been replaced since is among the events.
+        storages |= dict(extent for tensor, extent in kept if tensor() is not None)
+        return sum(storages.values()) + growth
+
+
+def _extent(tensor: Any) -> tuple[int, int]:
+    return tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
 
 
 class Cuda(Torch):

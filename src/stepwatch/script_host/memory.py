@@ -1,6 +1,8 @@
 """The memory of the script's process: its device's where it has one, and otherwise the host's."""
 
+import contextlib
 import gc
+import multiprocessing
 import re
 import resource
 import sys
@@ -26,6 +28,16 @@ def peak_bytes(device: str) -> int:
         return int(peak[1]) * 1024
     scale = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale
+
+
+def children_bytes() -> int:
+    """What a DataLoader's workers hold now, and do not share with the script. Linux only."""
+    total = 0
+    for child in multiprocessing.active_children():
+        with contextlib.suppress(OSError):
+            sizes = Path(f"/proc/{child.pid}/smaps_rollup").read_bytes()
+            total += 1024 * sum(map(int, re.findall(rb"Private_Dirty:\s*(\d+)", sizes)))
+    return total
 
 
 def held_bytes(device: str) -> int:

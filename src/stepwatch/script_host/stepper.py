@@ -49,6 +49,7 @@ class Stepper:
         self._order = Order(warming_up=True)
         self._steps = 0  # of this order
         self._counts = Counts(launch)
+        self._children_bytes = 0
         self._recording: recording.ProfileRecording | None = None
         self._clocks = PausingClocks()
         self._observer = Observer()
@@ -112,12 +113,14 @@ class Stepper:
         losses, self._losses = self._losses, []
         figures, self._figures = self._figures, {}
         device = device_in_use()
+        if self._order.warming_up and device == "cpu":  # too slow to ask between timed steps
+            self._children_bytes = max(self._children_bytes, memory.children_bytes())
         return Stepped(
             step_s=step_s,
             by_optimizer=by_optimizer,
             figures=figures,
             loss=sum(map(float, losses)) if losses else None,
-            peak_bytes=memory.peak_bytes(device),
+            peak_bytes=memory.peak_bytes(device) + self._children_bytes,
             held_bytes=memory.held_bytes(device) if self._order.weigh else None,
             device=device,
             observed=self._observer.report() if self._order.warming_up else {},

@@ -258,7 +258,7 @@ class Generation(Compiling):
     def _peak_memory(self) -> int | Unknown:
         return self.runtime.peak_memory_bytes(
             lambda: [self._generate(iteration) for iteration in range(self.iterations)],
-            self.runtime.weights(self._model) if self._is_module else [],
+            [*self.runtime.weights(self._model), self._model] if self._is_module else [],
         )
 
     def _check_cache(self) -> CacheCheck:

@@ -194,7 +194,8 @@ class Inference(Compiling):
                 self._call()
 
         inputs = filter(arrays.is_array, arrays.leaves(self._inputs))
-        return self.runtime.peak_memory_bytes(run, [*self.runtime.weights(self._model), *inputs])
+        held = [*self.runtime.weights(self._model), self._model, *inputs]
+        return self.runtime.peak_memory_bytes(run, held)
 
     def _memory_growth(self) -> int:
         window = max(_CALLS_IN_A_WINDOW, getattr(self, "longest_period", 0))

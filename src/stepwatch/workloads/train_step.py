@@ -292,7 +292,9 @@ class TrainStep(Training, Compiling, Parallel):
                 self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
 
         if self._rank_count == 1 or self.runtime.name != "cpu":
-            return self.runtime.peak_memory_bytes(run, self._trainer.held())
+            own = [value for name, value in vars(self).items() if not name.startswith("_")]
+            held = [*self._trainer.held(), self._trainer.model, *own]  # which may hold an EMA
+            return self.runtime.peak_memory_bytes(run, held)
         from stepwatch.counting import recording_collectives
 
         # The profiler misses a tensor that gloo's thread frees, which only ever adds to the peak.

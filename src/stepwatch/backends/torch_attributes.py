@@ -1,0 +1,32 @@
+"""Tensors that are kept in plain attributes, where `parameters()` and `buffers()` do not look."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)  # a subclass may have no storage of its own
+_DEPTH = 2  # of objects that are no modules; any deeper, and a logger leads to everything
+
+
+def tensors_kept_by(owners: Iterable[object]) -> Iterator[Any]:
+    """On the CPU: masks, caches and copies of the model, also in lists and in helper objects."""
+    seen: set[int] = set()
+    waiting = collections.deque((owner, 0) for owner in owners)
+    while waiting:
+        item, depth = waiting.popleft()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, torch.Tensor):
+            if type(item) in _PLAIN and item.is_cpu and item.layout == torch.strided:
+                yield item
+        elif isinstance(item, torch.nn.Module):
+            waiting.extend((value, 0) for value in vars(item).values())
+        elif isinstance(item, dict):
+            waiting.extend((value, depth) for value in dict.values(item))
+        elif isinstance(item, list | tuple | collections.deque):
+            waiting.extend((value, depth) for value in item)
+        elif depth < _DEPTH and type(item).__module__ != "builtins":
+            waiting.extend((value, depth + 1) for value in getattr(item, "__dict__", {}).values())
