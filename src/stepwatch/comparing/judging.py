@@ -56,12 +56,13 @@ class Judge:
     def looks_worse(self, metric: MeasuredMetric) -> bool:
         return self.judgement(metric).looks_worse and not self._rules[metric].report_only
 
-    def result(self, metric: MeasuredMetric) -> Result:
+    def result(self, metric: MeasuredMetric, hidden: str | None = None) -> Result:
+        """`hidden` is a sign of a slowdown that the samples could not show."""
         rule, settings = self._rules[metric], self._settings
         found = (
             self._incomplete(metric)
             if metric.problems or not metric.pairs
-            else self._paired(metric)
+            else self._paired(metric, hidden)
         )
         gating = {
             Verdict.REGRESSED: True,
@@ -81,12 +82,12 @@ class Judge:
             base_suite=self._jobs[metric].strategy.base_suite,
         )
 
-    def _paired(self, metric: MeasuredMetric) -> Result:
+    def _paired(self, metric: MeasuredMetric, hidden: str | None) -> Result:
         judgement = self.judgement(metric)
         estimate = judgement.estimate
         ratio, interval, difference_interval = describe_estimate(estimate)
         job, verdict = self._jobs[metric], judgement.verdict
-        doubt = None if verdict is Verdict.REGRESSED else remarks.doubt(job, metric)
+        doubt = None if verdict is Verdict.REGRESSED else hidden or remarks.doubt(job, metric)
         undecided = remarks.undecided(job, judgement) if verdict is Verdict.INCONCLUSIVE else None
         return Result(
             name=metric.name,
@@ -97,7 +98,7 @@ class Judge:
             head=estimate.head,
             difference_interval=difference_interval,
             pairs=estimate.pairs,
-            looks_worse=judgement.looks_worse,
+            looks_worse=judgement.looks_worse or bool(doubt and hidden),
             reason="; ".join(filter(None, (doubt, undecided, *remarks.method(job, metric))))
             or None,
         )

@@ -1,6 +1,5 @@
 """The verdict on two revisions."""
 
-import functools
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 from stepwatch.affected.difference import Reach
 from stepwatch.affected.survey import Survey, survey
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
+from stepwatch.comparing.free_runs import FreeRuns
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.config.quantities import some_of
@@ -21,6 +21,7 @@ from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.requests import Worker
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions, open_session
@@ -133,12 +134,16 @@ def _measure(
         return Reach.DIRECT if worse else surveyed.of(job)
 
     explainer = Explainer(pairing, request.profiles)
-    inspect = functools.partial(explainer.inspect, suspect)
-    goal = Goal(judge.need, wants_afterwards_s, judge.looks_worse, inspect, priority)
+    free_runs = FreeRuns(jobs, judge, session.budget, session.config.settings)
+
+    def inspect(job: Job, workers: Sequence[Worker]) -> bool:
+        return explainer.inspect(suspect, job, workers) and free_runs.inspect(job, workers)
+
+    goal = Goal(free_runs.need, wants_afterwards_s, judge.looks_worse, inspect, priority)
     with session.pool() as pool:
         pairing.sample(jobs, goal, session.budget, pool, session.config.settings.jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
-        results = {name: judge.result(metric) for name, (_, metric) in metrics.items()}
+        results = {name: free_runs.result(metric) for name, (_, metric) in metrics.items()}
         for name, row in results.items() if request.explain else ():
             if row.verdict is Verdict.REGRESSED and not row.derived_from:
                 results[name] = explainer.with_sites(*metrics[name], row)

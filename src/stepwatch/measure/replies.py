@@ -1,6 +1,6 @@
 """What a worker answers. `worker/worker.py` writes these, and `processes.py` decodes them."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -95,6 +95,20 @@ class Prepared(msgspec.Struct, frozen=True):
 class Sampled(msgspec.Struct, frozen=True):
     readings: dict[str, Reading]  # by sample key
     usage: Usage
+
+
+class FreeRun(msgspec.Struct, frozen=True):
+    """A side has run on by itself. There are no marks if its kind of benchmark cannot."""
+
+    marks_s: tuple[float, ...] = ()  # the time so far, after ever longer stretches of calls
+    ending: Literal["ended", "stopped"] | None = None  # of a script, within its last stretch
+    failure: str | None = None
+    calls: int = 0  # in the first stretch of a `time_` benchmark
+    first_call_s: float = 0.0  # the first of the process
+    collecting_s: float = 0.0
+    new_memory_s: float = 0.0  # one call, after the allocator has given back all free memory
+    new_memory_bytes: int = 0  # what that call fetched again
+    has_helpers: bool = False  # other Python threads, or child processes
 
 
 class SiteCost(msgspec.Struct, frozen=True):

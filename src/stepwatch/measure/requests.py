@@ -16,6 +16,7 @@ from stepwatch.measure.replies import (
     Branched,
     Discovered,
     Finished,
+    FreeRun,
     Observations,
     Prepared,
     Profiled,
@@ -97,6 +98,10 @@ class Worker:
 
     def relayed_sample(self, timeout_s: float, peer: "Worker") -> Sampled:
         return self._process.reply(Sampled, timeout_s, peer._process)
+
+    def run_freely(self, calls: int, seconds: float, timeout_s: float) -> FreeRun:
+        """It can give no samples afterwards, since the sides get unequally far."""
+        return self._process.ask("run_freely", FreeRun, timeout_s, calls=calls, seconds=seconds)
 
     def profile(self, request: ProfileRequest, timeout_s: float) -> Profiled:
         return self._process.ask("profile", Profiled, timeout_s, **request._asdict())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 import signal
 import sys
 from pathlib import Path
@@ -36,6 +37,19 @@ def die_with_parent() -> None:
 def has_one_thread() -> bool:
     """Native ones count too."""
     return len(list(Path("/proc/self/task").glob("*"))) == 1
+
+
+def return_free_memory() -> bool:
+    """Give the system what glibc keeps for later. False with any other C library."""
+    if trim := getattr(_libc(), "malloc_trim", None):
+        trim(0)
+    return bool(trim)
+
+
+def resident_bytes() -> int:
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return 0
 
 
 def make_forks_cheap() -> None:

@@ -6,10 +6,13 @@ import functools
 import math
 import numbers
 import statistics
+import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
 from .devices import device_in_use, finish, may_use_a_device, waiting_for_devices
+from .free_run import run_freely
 from .wire import Message
 
 
@@ -50,6 +53,9 @@ class Subject:
         """What an observer saw in another process, if the benchmark's code runs there."""
         return {}
 
+    def run_freely(self, calls: int, seconds: float) -> Message:
+        return {}
+
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         """The benchmark's own work, once, with everything around it already done."""
         self.benchmark.redo_setup()
@@ -66,6 +72,7 @@ class TimingSubject(Subject):
         self._function = benchmark.func
         self._keeps_set_up = False
         self._finishes = False  # it has returned work that was not done yet
+        self._first_call_s = 0.0
         if benchmark._setup_isolates_timed_calls:  # `timeraw_` returns code, to be run elsewhere
             benchmark.func = self._call_to_the_end
 
@@ -104,8 +111,16 @@ class TimingSubject(Subject):
         self.benchmark._redo_setup_next &= not self._keeps_set_up
         return super().next_call(metrics)
 
+    def run_freely(self, calls: int, seconds: float) -> Message:
+        if self._clock is not timeit.default_timer:  # it does not ask for the time that passes
+            return {}
+        reply = run_freely(functools.partial(self.next_call, []), calls, seconds)
+        return {**reply, "first_call_s": self._first_call_s}
+
     def _call_to_the_end(self, *arguments: object) -> object:
+        began = time.perf_counter()
         result = self._function(*arguments)
+        self._first_call_s = self._first_call_s or time.perf_counter() - began
         self._finishes |= finish(result)
         return result
 
@@ -149,6 +164,10 @@ class WorkloadSubject(Subject):
 
     def gpus_elsewhere(self) -> list[str]:
         return getattr(self.benchmark.func.__self__, "_gpus_elsewhere", list)()
+
+    def run_freely(self, calls: int, seconds: float) -> Message:
+        run = getattr(self.benchmark.func.__self__, "_script_run_freely", None)
+        return run(seconds) if run else {}
 
     def sample(self, request: Message) -> dict[str, Message]:
         values = self.benchmark.func.__self__.sample(frozenset(self._metrics))

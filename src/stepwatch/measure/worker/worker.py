@@ -167,6 +167,9 @@ class Requests:
             readings = self.subject.sample(request)
             return {"readings": readings, "usage": _usage_since(before)}
 
+    def run_freely(self, request: Message) -> Message:
+        return self.subject.run_freely(request["calls"], request["seconds"])
+
     def profile(self, request: Message) -> Message:
         from .profiling import profile_once
 

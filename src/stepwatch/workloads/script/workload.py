@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import re
 import statistics
 import time
@@ -22,7 +23,7 @@ from stepwatch.workloads.script.printed import (
     printed_metrics,
     read_figure,
 )
-from stepwatch.workloads.script.process import ScriptError, ScriptRun
+from stepwatch.workloads.script.process import ScriptError, ScriptRun, ScriptTimeout
 from stepwatch.workloads.script.protocol import Order, Stepped
 from stepwatch.workloads.script.working_copy import project_mentions
 from stepwatch.workloads.sites import Counted
@@ -52,6 +53,7 @@ _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-ou
 _USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
 # Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
 _STEPS_ON_A_DEVICE = 4
+_STRETCH_GROWTH, _OVERRUN, _MOST_FREE_STEPS = 1.25, 1.5, 5000
 
 
 class Script(Workload):
@@ -154,6 +156,27 @@ class Script(Workload):
 
     def _gpus_elsewhere(self) -> list[str]:
         return list(self._first.gpus)
+
+    def _script_run_freely(self, seconds: float) -> dict[str, Any]:
+        """Both sides mark the time after the same steps, however far each of them gets."""
+        marks_s: list[float] = []
+        self._allow_time()
+        if not (run := self._run or self._restart()):
+            return {}
+        began, steps = time.monotonic(), _STEPS_ON_A_DEVICE
+        while time.monotonic() < began + seconds and run.steps < _MOST_FREE_STEPS:
+            run.begin(Order(steps))
+            try:
+                reply = run.wait(began + _OVERRUN * seconds, steps)
+            except ScriptTimeout:
+                return {"marks_s": [*marks_s, _OVERRUN * seconds], "ending": "stopped"}
+            except ScriptError as error:
+                return {"marks_s": marks_s, "failure": str(error).rstrip(".")}
+            marks_s.append(time.monotonic() - began)
+            if not isinstance(reply, Stepped):
+                return {"marks_s": marks_s, "ending": "ended"}
+            steps = math.ceil(steps * _STRETCH_GROWTH)
+        return {"marks_s": marks_s}
 
     def _script_device(self) -> str:
         return self._first.device

@@ -1,0 +1,100 @@
+"""Slowdowns that samples taken in turns cannot show."""
+
+import platform
+import sys
+
+import pytest
+
+from stepwatch.comparing.free_runs import what_turns_hid
+from stepwatch.measure.replies import FreeRun
+
+PLAIN = """
+    import functools, gc, time, lib
+    gc.callbacks.append(lambda phase, _: time.sleep(0.002))  # as in a process with a large heap
+
+    def time_collected():
+        gc.set_threshold(700 if lib.HEAD else 10**6)
+        time.sleep(0.004)
+        return [[] for _ in range(2000)]
+
+    encode = functools.cache(lambda: time.sleep(0.06 if lib.HEAD else 0.01))
+    def time_cached(): encode()
+"""
+ALLOCATES = """
+    import time, lib, numpy
+    kept = [numpy.ones(2**18) for _ in range(20)]
+    def time_it():
+        began = time.perf_counter()
+        blocks = [numpy.empty(2**18) for _ in kept] if lib.HEAD else kept
+        for block in blocks:
+            block[::512] = 1
+        time.sleep(max(began + 0.002 - time.perf_counter(), 0))
+"""
+LATE = """
+    import multiprocessing, time, lib
+
+    def load(ready):
+        buffer = b"x" * (100 * 2**20 if lib.HEAD else 1)
+        ready.set()
+        time.sleep(600)
+
+    if __name__ == "__main__":
+        ready = multiprocessing.Event()
+        multiprocessing.Process(target=load, args=[ready], daemon=True).start()
+        ready.wait()
+        for step in range(160):
+            time.sleep(0.002)
+            print("step")
+        time.sleep(0.5 * lib.HEAD)
+"""
+WIDE = {"threshold": 0.5}  # so that the samples decide quickly
+
+
+def test_the_collector_and_a_cache_hide_nothing(repo):
+    repo.configure(stepwatch=WIDE)
+    repo.commit({"benchmarks/s.py": PLAIN, "lib.py": "HEAD = False"})
+    repo.write({"lib.py": "HEAD = True"})
+    done = repo.compare("--no-explain")
+    assert set(done.verdicts.values()) == {"inconclusive"}
+    assert all(row["looks_worse"] for row in done.rows.values())
+    assert "garbage collector" in done.rows["s.time_collected"]["reason"]
+    assert "from a cache" in done.rows["s.time_cached"]["reason"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to trim")
+def test_memory_that_workers_keep_hides_nothing(repo):
+    repo.configure(stepwatch=WIDE)
+    repo.commit({"benchmarks/s.py": ALLOCATES, "lib.py": "HEAD = False"})
+    repo.write({"lib.py": "HEAD = True"})
+    row = repo.compare("--no-explain").rows["s.time_it"]
+    assert row["verdict"] == "inconclusive"
+    assert "takes and frees" in row["reason"]
+
+
+@pytest.mark.slow
+def test_a_scripts_ending_and_its_workers_memory_count(repo):
+    repo.configure(stepwatch=WIDE)
+    repo.commit({"train.py": LATE, "lib.py": "HEAD = False"})
+    repo.write({"lib.py": "HEAD = True"})
+    done = repo.compare("--no-explain", "--script", "train.py", "--step-line", "step")
+    rows = {name.rpartition("track_")[2]: row for name, row in done.rows.items()}
+    assert rows["step_time"]["verdict"] == "inconclusive"
+    assert "left to run on" in rows["step_time"]["reason"]
+    assert rows["peak_memory"]["verdict"] == "regressed" or sys.platform != "linux"
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "is_slower"),
+    [
+        (FreeRun((1, 2, 3)), FreeRun((1, 3)), True),
+        (FreeRun((1, 2)), FreeRun((0.5, 1, 9), "ended"), False),  # head got as far as its ending
+        (FreeRun((1, 1.1), "ended"), FreeRun((1, 2, 3)), False),  # head has more steps
+        (FreeRun((1, 1.1), "ended"), FreeRun((1, 6), "stopped"), True),
+        (FreeRun((1, 6), "stopped"), FreeRun((1, 8)), False),
+        (FreeRun((1, 2)), FreeRun((1,), failure="it failed"), True),
+        (FreeRun((1,), failure="it failed"), FreeRun((1,), failure="it failed"), False),
+        (FreeRun(), FreeRun(), False),
+    ],
+)
+def test_only_the_same_work_is_compared(base, head, is_slower):
+    assert bool(what_turns_hid({"base": base, "head": head})) == is_slower
