@@ -83,7 +83,7 @@ class Series:
         skipped = np.isnan(self.values) & ~self.failed
         start = self.measured.max(initial=-1) + 1
         if skipped[-1] and (start == 0 or skipped[start]):
-            return self.failed & (np.arange(len(skipped)) < start)
+            return np.where(np.arange(len(skipped)) < start, self.failed, False)
         return self.failed
 
     @property
