@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
+PINS := constraints.txt src/stepwatch/github/workflows/pins.txt
+INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) $(PINS:%=--constraint %) --editable
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo environment quick test lint device-test
@@ -25,12 +26,12 @@ lint: environment
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/.runtime: pyproject.toml constraints.txt
+.venv/.runtime: pyproject.toml $(PINS)
 	$(PYTHON) -m venv .venv
 	$(INSTALL) '.[torch]'
 	touch $@
 
-.venv/.development: pyproject.toml constraints.txt
+.venv/.development: pyproject.toml $(PINS)
 	$(PYTHON) -m venv .venv
 	$(INSTALL) '.[torch,transformers,mlx,dev]'
 	touch .venv/.runtime $@
