@@ -83,6 +83,9 @@ class PairRun:
         reused = self._pool.has_idle_workers_for(self._job)
         try:
             with self._pool.lease(self._job, sides, self._patience) as lease:
+                if lease.core is not None:
+                    for worker in lease.workers:
+                        worker.pin({lease.core})
                 if setback := self._refuse(lease) or self._set_up.run(lease.workers):
                     return setback
                 if self._sample(lease) and self._inspect(self._job, lease.workers):

@@ -82,7 +82,7 @@ class Turns:
             self._relays = False
             os.sched_setaffinity(0, allowed)
         for worker in self.workers:
-            worker.pin(allowed)
+            worker.pin(allowed if own is None else core)
 
     def _begin_relay(self, count: int, request: SampleRequest) -> None:
         leader, follower = self.workers
