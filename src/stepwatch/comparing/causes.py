@@ -28,6 +28,7 @@ _SURE = 0.8  # the share of pairs of profiles in which head must be the costlier
 _STALL = 2.0  # times an operator's median
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
 _MOST_SOURCE_CHARACTERS = 160
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 @dataclass(eq=False)
@@ -179,7 +180,8 @@ def _sure_growth(entries: Sequence[_Entry]) -> float:
 def _largest(entries: Sequence[_Entry]) -> list[_Entry]:
     grown = sorted((entry for entry in entries if entry.growth > 0), key=lambda e: -e.growth)
     kept = [entry for entry in grown if entry.growth >= _SLIGHT * grown[0].growth]
-    return kept[:_MOST_IN_A_LINE]
+    # A comprehension is only the line itself, and says less than what it calls.
+    return sorted(kept, key=lambda entry: entry.name.endswith(_COMPREHENSIONS))[:_MOST_IN_A_LINE]
 
 
 def _telling(growths: Mapping[Location, float], change: float | None) -> list[Location]:

@@ -82,6 +82,7 @@ class LineTimer:
     def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
         self._charge(_now_ns())
         if event == "call":
+            self._place.events += 1  # the caller also pays for a frame that we can look at
             self._enter(frame)
         elif frame is not self._open[-1][0]:
             pass
