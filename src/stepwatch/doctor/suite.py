@@ -26,6 +26,7 @@ from stepwatch.progress import Progress
 _RUNNING_S = 30.0
 _FIND_ORIGINS = """
 import importlib.util, json, sys
+sys.path[:] = filter(None, sys.path)  # or a folder such as /lib would pass for a package
 specs = {name: importlib.util.find_spec(name) for name in sys.argv[1:]}
 places = {n: s.origin or list(s.submodule_search_locations)[0] for n, s in specs.items() if s}
 print("\\n" + json.dumps(places))
