@@ -44,7 +44,7 @@ def pytest_says(folder, files, *flags, **variables):
     for name, text in files.items():
         (folder / "tests" / name).write_text(text)
     (folder / "tests/conftest.py").write_text('pytest_plugins = ["tests.lacking", "tests.slow"]')
-    variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    variables |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     return run_module("pytest", "--quiet", *flags, cwd=folder, env=variables).stdout
 
 

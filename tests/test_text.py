@@ -71,7 +71,7 @@ def test_names_that_are_not_utf_8_go_through_every_command(tmp_path):
     for words in ("run --sync", "publish", "init --yes", "calibrate --trials 1 --json -"):
         done = repo.stepwatch(*words.split())
         assert done.returncode == 0, done.stderr
-    assert "1 fault" in repo.stepwatch("doctor").stdout
+    assert "2 faults" in repo.stepwatch("doctor").stdout
     assert "already has results" in repo.stepwatch("run").stdout
     assert [r["value"] for r in load_history(repo=repo.path) if r["name"] == name] == [2, 2, 6]
     assert f"🤗 {SPELLED}" in (repo.path / ".asv/html/index.html").read_text()

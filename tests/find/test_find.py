@@ -101,7 +101,8 @@ def test_a_branch_that_merged_main_brings_no_older_commit_under_suspicion(repo):
 
 
 def test_it_resumes_after_being_killed(repo, tmp_path):
-    commits = history(repo, [100, 100, 100, 99, 150, 150, 150, 150, 150])
+    sizes = [100, 100, 100, 99, 150, 150, 150, 150, 150]
+    commits = history(repo, [f"SIZE = {size} + 0 * {i}" for i, size in enumerate(sizes)])
     (tmp_path / "flag").touch()
     killed = search(repo, commits, env={"INTERRUPT": str(tmp_path / "flag")})
     assert killed.returncode == -signal.SIGKILL

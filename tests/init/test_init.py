@@ -147,6 +147,7 @@ def test_on_a_feature_branch_of_a_worktree_it_finds_the_default_branch(tmp_path)
     assert written["stepwatch"] == {
         "start": origin.git("rev-parse", "trunk"),
         "fail_on_broken": True,
+        "affected": True,
     }
 
 

@@ -42,7 +42,7 @@ class Echo(Workload):
 
 def test_importing_workloads_needs_only_the_standard_library():
     code = (
-        "import sys; before = set(sys.modules); import stepwatch.bench.rows; "
+        "import sys, multiprocessing; before = set(sys.modules); import stepwatch.bench.rows; "
         "print(*{m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["stepwatch"]

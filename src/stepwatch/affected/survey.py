@@ -24,7 +24,7 @@ _LONGEST_WAIT_TO_ORDER_S = 1.0
 
 
 @dataclass(frozen=True)
-class Survey:
+class Reaches:
     reach: dict[Job, Reach] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # on what had to be measured for want of knowing better
 
@@ -32,20 +32,20 @@ class Survey:
         return self.reach.get(job, Reach.POSSIBLE)
 
 
-def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Survey:
+def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     """Unless it is `selecting`, the answer only sets an order, and is worth less time."""
     session = pairing.session
     if len({environment.host_python for environment in session.environments.values()}) > 1:
-        return Survey(notes=("The sides have different packages, so everything was measured.",))
+        return Reaches(notes=("The sides have different packages, so everything was measured.",))
     if not selecting and len(jobs) < _FEWEST_JOBS_TO_ORDER:
-        return Survey()
+        return Reaches()
     jobs = list(filter(is_traceable, jobs))
     outlines: Outlines = {}
     base, head = (snapshot_of(session.repository, pairing.sides[s], outlines) for s in (BASE, HEAD))
     running = base.with_files(suite_files(session))
     difference = Difference(base, head, running)
     if not difference.paths:
-        return Survey(dict.fromkeys(jobs, Reach.NONE))
+        return Reaches(dict.fromkeys(jobs, Reach.NONE))
     may_select = selecting and not difference.untraceable
     share = _SHARE_TO_SELECT if may_select else _SHARE_TO_ORDER
     budget = session.budget.part(share * session.config.settings.budget_s)
@@ -61,7 +61,7 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Survey:
             f"There was no time to learn what {count(unknown, 'benchmark')} would run, so none of "
             "those was left out. The next comparison goes on from here."
         )
-    return Survey(reach, tuple(notes))
+    return Reaches(reach, tuple(notes))
 
 
 def is_traceable(job: Job) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 from stepwatch.backends import Absent, Unknown
 from stepwatch.backends.base import Precision
-from stepwatch.bench.card import card_figures
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
 from stepwatch.workloads.compiling.meter import COMPILE_NAMES
@@ -234,6 +233,10 @@ def _guard_figures(workload: Workload, prefix: str, cheaper: str) -> Row:
 
 def _on_the_card(workload: Workload, work: str, tokens: int) -> Row:
     """To be asked right after the peak memory."""
+    if workload.runtime.device_uuid() is None:
+        return {}
+    from stepwatch.bench.card import card_figures  # nothing else here needs our dependencies
+
     reserved = workload.runtime.peak_reserved_bytes()
     others = workload._gpus_elsewhere() if isinstance(workload, Train) else []
     figures = card_figures(

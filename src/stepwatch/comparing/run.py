@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.affected.difference import Reach
-from stepwatch.affected.survey import Survey, survey
+from stepwatch.affected.survey import Reaches, survey
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.comparing.free_runs import FreeRuns
 from stepwatch.comparing.judging import Judge
@@ -62,9 +62,9 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             failed = pairing.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(pairing.cells), failed)
         selecting = config.settings.affected
-        surveyed = survey(pairing, jobs, selecting)
-        left_out = {job for job in jobs if selecting and surveyed.of(job) is Reach.NONE}
-        results = _measure(pairing, [job for job in jobs if job not in left_out], request, surveyed)
+        reaches = survey(pairing, jobs, selecting)
+        left_out = {job for job in jobs if selecting and reaches.of(job) is Reach.NONE}
+        results = _measure(pairing, [job for job in jobs if job not in left_out], request, reaches)
         results += [_untouched(metric) for job in jobs if job in left_out for metric in job.metrics]
         return Comparison(
             base=base.commit,
@@ -81,7 +81,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             budget_s=config.settings.budget_s,
             overtime_s=config.settings.overtime_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
-            notes=(*_notes(pairing, request.session), *surveyed.notes * selecting),
+            notes=(*_notes(pairing, request.session), *reaches.notes * selecting),
         )
 
 
@@ -100,7 +100,7 @@ def _revisions(
 
 
 def _measure(
-    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, surveyed: Survey
+    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, reaches: Reaches
 ) -> list[Result]:
     session = pairing.session
     judge = Judge(jobs, session.config.settings, request.parts)
@@ -131,7 +131,7 @@ def _measure(
     def priority(job: Job) -> int:
         crowded = len(jobs) > _MANY_JOBS and not job.is_costly
         worse = crowded and any(m.pairs and judge.looks_worse(m) for m in job.metrics)
-        return Reach.DIRECT if worse else surveyed.of(job)
+        return Reach.DIRECT if worse else reaches.of(job)
 
     explainer = Explainer(pairing, request.profiles)
     free_runs = FreeRuns(jobs, judge, session.budget, session.config.settings)

@@ -94,9 +94,10 @@ def compiled():
 def bench():
     flags = "--world-size 2 --backend cpu --iterations 1 --loss-steps 6 --batch-size 2"
     sys.argv[1:] = f"bench train {flags} --sequence-length 16 --layers 1 --json -".split()
-    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+    printed = io.TextIOWrapper(written := io.BytesIO())
+    with contextlib.redirect_stdout(printed), contextlib.suppress(SystemExit):
         app.main()
-    return json.loads(printed.getvalue())["rows"][0] | {"left": bool(psutil.Process().children())}
+    return json.loads(written.getvalue())["rows"][0] | {"left": bool(psutil.Process().children())}
 
 
 JOBS = {
