@@ -25,7 +25,8 @@ from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Profiled
 from stepwatch.measure.requests import ProfileRequest, SampleRequest, Worker
-from stepwatch.measure.side import BASE, HEAD, SideError
+from stepwatch.measure.set_up import gain_by_overlapping
+from stepwatch.measure.side import BASE, HEAD, Side, SideError
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.results.comparison import Cause, Result, Sides
 from stepwatch.stats.direction import default_better
@@ -184,19 +185,22 @@ class Explainer:
         self._tried |= {(need, worker.side.label) for worker in workers}
         # The first call warms up both the benchmark and the profiler. A workload is warm already.
         warm = need.kind != "time" and need.job.cell.description.kind == "workload"
+        groups = [workers] if warm and _may_count_at_once(need.job) else [[w] for w in workers]
         for turn in range(warm, _TIMED_PROFILES if need.kind == "time" else 2):
             if turn >= 2 and aim.is_spent:
                 break
-            for worker in workers:
-                side = worker.side
-                roots = [(str(folder), name) for folder, name in self._roots(need.job, side.label)]
-                sources = list(map(str, source_roots(self._project_folder(side.checkout))))
-                request = ProfileRequest(
-                    need.kind, need.keys, roots, sources, need.calls, turn == 1
-                )
-                reply = worker.profile(request, _left_s(budget))
-                if turn:
-                    profiles[side.label].append(reply)
+            for group in groups:
+                for worker in group:
+                    worker.begin_profiling(self._request(need, worker.side, timeline=turn == 1))
+                for worker in group:
+                    reply = worker.wait_for_profile(_left_s(budget))
+                    if turn:
+                        profiles[worker.side.label].append(reply)
+
+    def _request(self, need: _Need, side: Side, timeline: bool) -> ProfileRequest:
+        roots = [(str(folder), name) for folder, name in self._roots(need.job, side.label)]
+        sources = list(map(str, source_roots(self._project_folder(side.checkout))))
+        return ProfileRequest(need.kind, need.keys, roots, sources, need.calls, timeline)
 
     def _roots(self, job: Job, label: str) -> Roots:
         """Both sides run the working tree's suite, unless base needs its own."""
@@ -226,6 +230,12 @@ def _needs(job: Job, metric: MeasuredMetric) -> list[_Need]:
     if kind != "time":  # a workload computes these once, so ask it for a plain step instead
         return [_Need(job, kind, (), calls)]
     return [_Need(job, "time", (key,), calls), _Need(job, "count", (key,), calls)]
+
+
+def _may_count_at_once(job: Job) -> bool:
+    """A step that is simulated needs neither a quiet machine nor a device."""
+    exact = all(metric.cell.description.deterministic for metric in job.metrics)
+    return exact and job.strategy.overlaps and gain_by_overlapping(list(job.prepared.values()))
 
 
 def _with_work(result: Result, profiles: Mapping[str, Sequence[Profiled]]) -> Result:

@@ -103,8 +103,11 @@ class Worker:
         """It can give no samples afterwards, since the sides get unequally far."""
         return self._process.ask("run_freely", FreeRun, timeout_s, calls=calls, seconds=seconds)
 
-    def profile(self, request: ProfileRequest, timeout_s: float) -> Profiled:
-        return self._process.ask("profile", Profiled, timeout_s, **request._asdict())
+    def begin_profiling(self, request: ProfileRequest) -> None:
+        self._process.send("profile", **request._asdict())
+
+    def wait_for_profile(self, timeout_s: float) -> Profiled:
+        return self._process.reply(Profiled, timeout_s)
 
     def begin_tracing(self, roots: Sequence[str], timeout_s: float) -> None:
         self._process.ask("trace", Started, timeout_s, roots=roots)

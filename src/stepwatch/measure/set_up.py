@@ -64,7 +64,7 @@ class SetUp:
     ) -> bool:
         allowed = len(workers) == len(earlier) == 2 and self._job.strategy.overlaps
         allowed &= self._pool.core is None
-        self.overlapping = allowed and _gain_by_overlapping(list(earlier.values()))
+        self.overlapping = allowed and gain_by_overlapping(list(earlier.values()))
         for worker in workers if self.overlapping else ():
             worker.begin_set_up(self._keys, again)
         return self.overlapping
@@ -83,10 +83,10 @@ def _metal_fits_again(reply: Prepared) -> bool:
     return not reply.metal_bytes or needed_bytes <= psutil.virtual_memory().available
 
 
-def _gain_by_overlapping(earlier: Sequence[Prepared]) -> bool:
+def gain_by_overlapping(earlier: Sequence[Prepared]) -> bool:
     """Thread pools that have too few cores spin, and take longer together than apart."""
     usages = [reply.usage for reply in earlier]
-    if min(usage.wall_s for usage in usages) < _WORTH_OVERLAPPING_S:
+    if min((usage.wall_s for usage in usages), default=0) < _WORTH_OVERLAPPING_S:
         return False
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     busy = sum((usage.main_thread_s + usage.elsewhere_s) / usage.wall_s for usage in usages)
