@@ -207,3 +207,13 @@ def test_stalls_are_not_taken_for_the_profilers_own_cost():
     head = [profile(200, 0.002, turn) for turn in range(5)]
     profiles = {"base": [profile(0, 0.001)] * 5, "head": head}
     assert without_overhead(profiles, 0.0051) == profiles
+
+
+@pytest.mark.parametrize(("seconds", "place"), [(1.2, None), (9, 0)])
+def test_a_tensor_s_method_displaces_an_operator_only_when_much_costlier(tmp_path, seconds, place):
+    line, method = ("gpt.py", 3), "torch/_tensor.py:Tensor.__iter__"
+    amounts = {"aten::unbind": 3, "aten::select": 2, "aten::item": 1, method: seconds}
+    head = [cost(name, amount, line) for name, amount in amounts.items()]
+    names = [name for name, _ in ranked(blame_of(tmp_path, BASE, BASE), [], head)]
+    assert (names.index(method) if method in names else None) == place
+    assert len(names) == 3

@@ -29,6 +29,7 @@ _STALL = 2.0  # times an operator's median
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
 _MOST_SOURCE_CHARACTERS = 160
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
+_TENSOR_METHOD, _WRAPPER_WEIGHT = "torch/_tensor.py:", 0.5
 
 
 @dataclass(eq=False)
@@ -180,8 +181,14 @@ def _sure_growth(entries: Sequence[_Entry]) -> float:
 def _largest(entries: Sequence[_Entry]) -> list[_Entry]:
     grown = sorted((entry for entry in entries if entry.growth > 0), key=lambda e: -e.growth)
     kept = [entry for entry in grown if entry.growth >= _SLIGHT * grown[0].growth]
-    # A comprehension is only the line itself, and says less than what it calls.
-    return sorted(kept, key=lambda entry: entry.name.endswith(_COMPREHENSIONS))[:_MOST_IN_A_LINE]
+    return sorted(kept, key=_interest, reverse=True)[:_MOST_IN_A_LINE]
+
+
+def _interest(entry: _Entry) -> float:
+    """A comprehension is only the line itself, and a Tensor's method mostly wraps operators."""
+    if entry.name.endswith(_COMPREHENSIONS):
+        return 0.0
+    return entry.growth * (_WRAPPER_WEIGHT if entry.name.startswith(_TENSOR_METHOD) else 1)
 
 
 def _telling(growths: Mapping[Location, float], change: float | None) -> list[Location]:
