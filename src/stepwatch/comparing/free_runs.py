@@ -59,18 +59,20 @@ class FreeRuns:
         return True
 
     def need(self, metric: MeasuredMetric) -> float:
-        job = self._jobs[metric]
-        settled = job not in self._cleared and len(self._findings[job]) >= _MOST_RUNS
-        if settled and _is_checked(metric) and not self._judge.judgement(metric).suspect:
+        if self._hidden(metric, _MOST_RUNS) and not self._judge.judgement(metric).suspect:
             return 0.0  # more pairs would only sharpen a verdict that is withheld
-        is_open = _is_checked(metric) and self._wants_run(job)
+        is_open = _is_checked(metric) and self._wants_run(self._jobs[metric])
         return max(self._judge.need(metric), is_open)
 
     def result(self, metric: MeasuredMetric) -> Result:
+        return self._judge.result(metric, self._hidden(metric, _FEWEST_RUNS))
+
+    def _hidden(self, metric: MeasuredMetric, runs: int) -> str | None:
+        """What turns hid, if at least so many free runs showed it and none cleared it."""
         job = self._jobs[metric]
         findings = self._findings[job]
-        stands = job not in self._cleared and len(findings) >= _FEWEST_RUNS
-        return self._judge.result(metric, findings[-1] if stands and _is_checked(metric) else None)
+        stands = job not in self._cleared and len(findings) >= runs
+        return findings[-1] if stands and _is_checked(metric) else None
 
     def _is_worse(self, metric: MeasuredMetric) -> bool:
         """Then the samples have hidden nothing that matters, and there is time to save."""
@@ -136,7 +138,7 @@ def what_turns_hid(runs: Mapping[str, FreeRun]) -> str | None:
 
 
 def _where_to_look(head: FreeRun) -> str:
-    if head.collecting_s > _COLLECTING_SHARE * head.marks_s[-1]:
+    if _collects_much(head):
         share = head.collecting_s / head.marks_s[-1]
         return f"It spent {share:.0%} of that in the garbage collector, which is off in samples"
     if head.calls:
@@ -145,7 +147,11 @@ def _where_to_look(head: FreeRun) -> str:
 
 
 def _may_differ_from_turns(run: FreeRun) -> bool:
-    return run.has_helpers or run.collecting_s > _COLLECTING_SHARE * sum(run.marks_s[-1:])
+    return run.has_helpers or _collects_much(run)
+
+
+def _collects_much(run: FreeRun) -> bool:
+    return run.collecting_s > _COLLECTING_SHARE * sum(run.marks_s[-1:])
 
 
 def _is_checked(metric: MeasuredMetric) -> bool:

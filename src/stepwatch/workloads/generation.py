@@ -124,7 +124,7 @@ class Generation(Compiling):
             "memory_growth": lambda: growth_per_step(self.runtime, lambda: self._generate(0), 1),
             "cache_error": self._checked_cache_error,
         }
-        sample = self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
+        sample = self._measure_compiling(wanted)
         sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         if set(wanted) == {"cache_error"} and isinstance(sample["cache_error"], CheckFailed):
             raise sample["cache_error"]  # beside others it is only returned, so they keep theirs
@@ -183,8 +183,11 @@ class Generation(Compiling):
         self.runtime.seed(self.seed)
         self._make_and_place_model()
 
+    def _measure_compiling(self, wanted: Collection[str]) -> Sample:
+        return self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
+
     def _warm_up_for(self, wanted: Collection[str]) -> None:
-        self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
+        self._measure_compiling(wanted)
         self.warm_up()
 
     def _prompts(self) -> list[list[int]]:

@@ -87,7 +87,7 @@ class Inference(Compiling):
             "peak_memory": self._peak_memory,
             "memory_growth": self._memory_growth,
         }
-        sample = self._compile_figures(wanted, self._call, self._load_as_timed)
+        sample = self._measure_compiling(wanted)
         sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         sample |= {name: self._numerical()[name] for name in _NUMERICAL if name in wanted}
         if wanted and set(wanted) <= set(sample):
@@ -106,12 +106,13 @@ class Inference(Compiling):
         return super()._offers(metric)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
-        self._compile_figures(
-            wanted, self._call, self._load_as_timed
-        )  # another dtype compiles again
+        self._measure_compiling(wanted)  # first, since another dtype compiles again
         if set(_NUMERICAL) & set(wanted):  # before the warm-up, since it may replace the model
             self._numerical()
         self.warm_up()
+
+    def _measure_compiling(self, wanted: Collection[str]) -> Sample:
+        return self._compile_figures(wanted, self._call, self._load_as_timed)
 
     def _load_as_timed(self) -> None:
         self._load(self.dtype, self.tf32)

@@ -118,9 +118,12 @@ class TimingSubject(Subject):
         return {**reply, "first_call_s": self._first_call_s}
 
     def _call_to_the_end(self, *arguments: object) -> object:
-        began = time.perf_counter()
-        result = self._function(*arguments)
-        self._first_call_s = self._first_call_s or time.perf_counter() - began
+        if self._first_call_s:  # this call may be in a sample, so it reads no clock
+            result = self._function(*arguments)
+        else:
+            began = time.perf_counter()
+            result = self._function(*arguments)
+            self._first_call_s = time.perf_counter() - began
         self._finishes |= finish(result)
         return result
 
