@@ -207,3 +207,12 @@ def test_weighted_pairs_cover_the_truth_too(count):
     )
     bounds = (estimate_change(pairs).bounds() for pairs in drawn)
     assert 0.93 < np.mean([low <= math.log(1.05) <= high for low, high in bounds]) < 0.98
+
+
+@pytest.mark.parametrize(("sign", "absolute"), [(1, False), (-1, False), (1, True)])
+def test_a_noisy_side_does_not_move_the_level_of_a_steady_one(sign, absolute):
+    pairs = [Pair(sign * base, sign * (300 + base / 100)) for base in (40, 41, 42, 90, 100)]
+    found = estimate_change(pairs, absolute=absolute)
+    assert 40 <= sign * found.base <= 100
+    assert 300.39 < sign * found.head < 301.01
+    assert found.head == pytest.approx(found.head_after(found.change))

@@ -97,13 +97,14 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
     elif relative:
         middle = _median(base * np.sqrt(head / base))
         half = math.exp(math.copysign(1, middle) * change / 2)
+        middle = _within_both(middle, base * half, head / half)
         levels = middle / half, middle * half
     elif np.ptp(base) == 0:  # keeps a base of exactly zero at zero, where a ratio has no meaning
         levels = float(base[0]), float(base[0]) + change
     elif np.ptp(head) == 0:
         levels = float(head[0]) - change, float(head[0])
     else:
-        middle = _median((base + head) / 2)
+        middle = _within_both(_median((base + head) / 2), base + change / 2, head - change / 2)
         levels = middle - change / 2, middle + change / 2
     return Estimate(*levels, relative, change, error, count, kept, constant)
 
@@ -142,6 +143,11 @@ def _weighted_average(changes: Floats, scatter: Floats) -> tuple[float, float, i
 def _median(values: Floats) -> float:
     """Several times quicker than numpy's on a few values, and the judge asks after every pair."""
     return float(statistics.median(values.tolist()))
+
+
+def _within_both(middle: float, first: Floats, second: Floats) -> float:
+    """Or one side's noise would give the other a level that none of its pairs had."""
+    return float(min(max(middle, first.min(), second.min()), first.max(), second.max()))
 
 
 def _one_sign(first: Floats, second: Floats) -> bool:
