@@ -184,3 +184,15 @@ def test_compiled_code_is_neither_compiled_again_nor_left_uncounted(tmp_path):
     assert calls(profile(tmp_path, lambda: model(project["x"]), "count"), "aten::mm") == {(10,): 2}
     model(project["x"])
     assert len(graphs) == 1
+
+
+def test_a_timed_profile_leaves_none_of_its_events_behind(tmp_path):
+    def events():
+        kind = torch.autograd.profiler_util.FunctionEvent
+        return sum(type(each) is kind for each in gc.get_objects())
+
+    loop = load(tmp_path, MODEL)["loop"]
+    gc.collect()
+    before = events()
+    assert profile(tmp_path, loop).costs
+    assert events() == before

@@ -53,13 +53,13 @@ class TimeRecording(ProfileRecording):
 
     def start(self) -> None:
         super().start()
-        self._profiler = None
+        self._profiler, self._profiling = None, contextlib.ExitStack()
         if torch := sys.modules.get("torch"):
             kinds = torch.profiler.ProfilerActivity
             used = [kinds.CPU, kinds.CUDA] if torch.cuda.is_initialized() else [kinds.CPU]
             memory = self._request["kind"] == "count"
             profiler = torch.profiler.profile(activities=used, profile_memory=memory)
-            self._profiler = self._undo.enter_context(profiler)
+            self._profiler = self._profiling.enter_context(profiler)
             with torch.profiler.record_function(_MARK):  # shows what it calls this thread
                 pass
         self._timer = LineTimer(self._files)
@@ -68,7 +68,16 @@ class TimeRecording(ProfileRecording):
     def stop(self) -> Message:
         self._timer.stop()
         with self._undo:
-            drain_devices()
+            with self._profiling:
+                drain_devices()
+            profile = self._profile()
+            # torch's events refer to each other. Left as garbage, they hold the memory that tensors
+            # would reuse, and the next call pays for new pages. All are young while gc is off.
+            self._profiler = None
+            gc.collect(0)
+        return profile
+
+    def _profile(self) -> Message:
         spans, events = self._timer.spans, []
         origin_ns = spans[0][0] if spans else 0
         if self._profiler:
