@@ -162,6 +162,24 @@ def test_noise_and_crumbs_are_not_causes(tmp_path):
     assert [cause.name for cause in rank_causes(sides, blame_of(tmp_path, BASE, BASE))] == ["real"]
 
 
+@pytest.mark.parametrize(("change_s", "expected"), [(370e-6, []), (1e-6, [("forward", 2)])])
+def test_no_line_is_blamed_for_a_change_that_dwarfs_all_that_grew(tmp_path, change_s, expected):
+    base, head = ([cost("forward", s, ("gpt.py", 2))] for s in (368e-9, 455e-9))
+    assert ranked(blame_of(tmp_path, BASE, BASE), base, head, change=change_s) == expected
+
+
+@pytest.mark.parametrize(("saved_s", "expected"), [(0, ["aten::neg"]), (20, [])])
+def test_a_new_operator_shows_beside_a_noisy_one_unless_that_made_up_for_it(
+    tmp_path, saved_s, expected
+):
+    blame = blame_of(tmp_path, BASE, BASE | {"gpt.py": MODEL.replace("attend", "by_hand")})
+    line, noisy = ("gpt.py", 3), (40, 44, 48, 52, 56)
+    base = [Profiled([cost("aten::mm", s, line)]) for s in noisy]
+    new = cost("aten::neg", 2, line)
+    head = [Profiled([cost("aten::mm", s - saved_s, line), new]) for s in noisy]
+    assert [cause.name for cause in rank_causes({"base": base, "head": head}, blame)] == expected
+
+
 def test_only_a_new_wait_is_a_cause_and_it_comes_after_the_work(tmp_path):
     old, new = "waiting for the GPU", "waiting for the GPU in aten::item"
     base = [cost("aten::mm", 1), cost(old, 1)]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ SECONDS = "seconds"
 _MOST_LINES, _MOST_IN_A_LINE, _MOST_GONE = 5, 3, 2
 _SLIGHT, _LARGE = 0.1, 0.4  # of the largest growth
 _SLIGHT_IF_CHANGED = 0.03
-_ENOUGH = 0.85  # of the measured change
+_NEGLIGIBLE, _ENOUGH = 0.03, 0.85  # of the measured change
 _SURE = 0.8  # the share of pairs of profiles in which head must be the costlier
 _STALL = 2.0  # times an operator's median
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
@@ -80,6 +79,8 @@ def rank_causes(
     work = [entry for entry in entries if not entry.name.startswith(WAITING)]
     lines = _by_line(work)
     growths = _growth_by_line(lines)
+    if column == SECONDS and change and sum(growths.values()) < _NEGLIGIBLE * change:
+        growths = {}  # among many lines, a few grow by luck
     shown = [entry for line in _telling(growths, change) for entry in _largest(lines[line])]
     if column == "peak_memory" and shown and not shown[0].location.hunk:
         shown = _upstream(profiles, blame, _SLIGHT * max(growths.values())) + shown
@@ -162,11 +163,19 @@ def _growth_by_line(lines: Mapping[Location, Sequence[_Entry]]) -> dict[Location
         groups[(line.file, line.hunk) if line.hunk else line].append(line)
     growths: dict[Location, float] = {}
     for members in groups.values():
-        net = _sure_growth([entry for line in members for entry in lines[line]])
+        entries = [entry for line in members for entry in lines[line]]
+        # The scatter of a large operator that runs as before can hide the new ones beside it.
+        net = _sure_growth(entries) or _sure_growth(list(filter(_has_moved, entries)))
         own = {line: sum(entry.growth for entry in _largest(lines[line])) for line in members}
         if net > 0 and (total := sum(own.values())):
             growths |= {line: net * growth / total for line, growth in own.items() if growth}
     return growths
+
+
+def _has_moved(entry: _Entry) -> bool:
+    """Whether it is called more or less often, or has surely become cheaper."""
+    cheaper = _is_surely_less(entry.without_stalls(HEAD), entry.without_stalls(BASE))
+    return cheaper or entry.call_count(BASE) != entry.call_count(HEAD)
 
 
 def _sure_growth(entries: Sequence[_Entry]) -> float:
@@ -174,8 +183,11 @@ def _sure_growth(entries: Sequence[_Entry]) -> float:
     base, head = (
         np.sum([e.without_stalls(side) for e in entries], axis=0) for side in (BASE, HEAD)
     )
-    wins = statistics.fmean(np.less.outer(base, head).flat)
-    return float(np.median(head) - np.median(base)) if wins >= _SURE else 0.0
+    return float(np.median(head) - np.median(base)) if _is_surely_less(base, head) else 0.0
+
+
+def _is_surely_less(some: Floats, others: Floats) -> bool:
+    return bool(np.mean(np.less.outer(some, others)) >= _SURE)
 
 
 def _largest(entries: Sequence[_Entry]) -> list[_Entry]:
