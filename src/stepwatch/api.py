@@ -5,8 +5,13 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from stepwatch.config.project import load_config
-from stepwatch.config.quantities import parse_duration_s, parse_fraction, read_option
+from stepwatch.config.project import FILE_NAMES, load_config
+from stepwatch.config.quantities import (
+    parse_duration_or_zero_s,
+    parse_duration_s,
+    parse_fraction,
+    read_option,
+)
 from stepwatch.errors import UserError
 from stepwatch.results.comparison import Cause, Comparison, Result
 from stepwatch.stats.paired.verdict import Verdict
@@ -45,7 +50,7 @@ def compare(
         link=[link] if isinstance(link, str) else link,
         threshold=read_option("threshold", threshold, parse_fraction),
         budget_s=read_option("budget", budget, parse_duration_s),
-        overtime_s=read_option("overtime", overtime, parse_duration_s),
+        overtime_s=read_option("overtime", overtime, parse_duration_or_zero_s),
         affected=affected,
         jobs=jobs,
     )
@@ -69,6 +74,6 @@ def load_history(
     if results_dir is None:
         project = load_config(None if repo is None else Path(repo))
         return table.load_history(project.results_dir, config=project)
-    is_configured = repo is not None and Path(repo, "asv.conf.json").is_file()
+    is_configured = repo is not None and any(Path(repo, name).is_file() for name in FILE_NAMES)
     config = load_config(Path(repo)) if repo is not None and is_configured else None
     return table.load_history(results_dir, repo, config)

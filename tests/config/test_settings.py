@@ -94,3 +94,11 @@ def test_rules_change_the_verdicts_of_a_suite_that_is_not_edited(repo):
 def test_a_budget_that_is_set_gets_no_overtime_unless_that_is_set_too(section, seconds):
     settings = read_settings(section)
     assert (settings.budget_s, settings.overtime_s) == seconds
+
+
+@pytest.mark.parametrize("zero", ["0", "0s", "0.0 MIN"])
+def test_the_flag_and_the_argument_turn_overtime_off_as_the_file_does(repo, zero):
+    repo.commit({"benchmarks/s.py": "def track_one(): return 1"})
+    assert repo.compare("HEAD", "--overtime", zero).report["overtime_s"] == 0
+    config = repo.path / "asv.conf.json"
+    assert stepwatch.compare("HEAD", overtime=zero, config=config).overtime_s == 0

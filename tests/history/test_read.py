@@ -1,11 +1,14 @@
+import json
 import math
 
 import pytest
 
+import stepwatch
 from stepwatch.errors import UserError
 from stepwatch.history.read import read_history
 from stepwatch.history.table import load_history
 from tests.history.folders import Folder, levels
+from tests.repos import CONFIG
 
 
 @pytest.fixture
@@ -164,3 +167,12 @@ def test_a_folder_without_results_is_refused(folder):
         folder.read()
     with pytest.raises(UserError, match="no results folder"):
         read_history(folder.repo / "missing")
+
+
+@pytest.mark.parametrize("name", ["asv.conf.json", "asv.conf.jsonc"])
+def test_the_configured_branch_gives_the_order_whichever_name_its_file_has(folder, name):
+    folder.add("s.time_a", [1.0] * 4)
+    folder.git("branch", "release", folder.hashes[1])
+    (folder.repo / name).write_text(json.dumps(CONFIG | {"branches": ["release"]}))
+    records = stepwatch.load_history(folder.results, folder.repo)
+    assert [record["commit"] for record in records] == folder.hashes[:2]

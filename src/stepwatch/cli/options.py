@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwatch.config.quantities import parse_duration_s, parse_fraction, read_option
+from stepwatch.config.quantities import (
+    parse_duration_or_zero_s,
+    parse_duration_s,
+    parse_fraction,
+    read_option,
+)
 from stepwatch.text import well_formed
 
 if TYPE_CHECKING:
@@ -92,12 +97,10 @@ def seconds(flag: str, text: str | None) -> float | None:
     return read_option(flag, text, parse_duration_s)
 
 
-def overridden_config(
-    path: Path | None, threshold: str | None, budget: str | None, overtime: str | None = None
-) -> "Config":
+def overridden_config(path: Path | None, threshold: str | None, budget: str | None) -> "Config":
     from stepwatch.config.project import load_config
 
-    return override(load_config(path), threshold, budget, overtime)
+    return override(load_config(path), threshold, budget)
 
 
 def override(
@@ -106,7 +109,7 @@ def override(
     return config.overriding(
         threshold=fraction("--threshold", threshold),
         budget_s=seconds("--budget", budget),
-        overtime_s=seconds("--overtime", overtime),
+        overtime_s=read_option("--overtime", overtime, parse_duration_or_zero_s),
     )
 
 

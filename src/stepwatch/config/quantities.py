@@ -50,6 +50,11 @@ def parse_duration_s(value: object) -> float:
     return float(match[1]) * _SECONDS_IN[match[2]]
 
 
+def parse_duration_or_zero_s(value: object) -> float:
+    is_zero = re.fullmatch(r"0+(\.0*)?\s*[a-z]*", str(value).strip().lower())
+    return 0.0 if is_zero else parse_duration_s(value)
+
+
 def read_option(name: str, value: object, parse: Callable[[object], float]) -> float | None:
     """A flag or an argument, where None means that it was not given."""
     try:

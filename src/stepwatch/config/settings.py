@@ -14,7 +14,12 @@ import msgspec
 from stepwatch.config.pytest_paths import PytestPaths
 from stepwatch.config.quantities import Fraction as Fraction
 from stepwatch.config.quantities import Seconds as Seconds
-from stepwatch.config.quantities import SecondsOrZero, parse_duration_s, parse_fraction
+from stepwatch.config.quantities import (
+    SecondsOrZero,
+    parse_duration_or_zero_s,
+    parse_duration_s,
+    parse_fraction,
+)
 from stepwatch.config.service import Runner, Service, check_runners
 from stepwatch.errors import UserError
 from stepwatch.patterns import NOT_A_PATTERN, Patterns
@@ -165,8 +170,7 @@ def _read_quantity(kind: type, value: object) -> float:
     if kind is Fraction:
         return Fraction(parse_fraction(value))
     if kind is SecondsOrZero:
-        none = re.fullmatch(r"0+(\.0*)?\s*[a-z]*", str(value).strip())
-        return SecondsOrZero(0 if none else parse_duration_s(value))
+        return SecondsOrZero(parse_duration_or_zero_s(value))
     return Seconds(parse_duration_s(value))
 
 
