@@ -160,6 +160,54 @@ def test_a_periodic_call_a_thread_a_compiler_and_a_skip_are_seen(repo):
     assert measured(done) == {"s.time_step", "thread", "jit", "off"}
 
 
+def test_a_backward_pass_that_a_gpu_would_run_in_its_own_thread_is_seen(repo):
+    library = """
+        import _thread, queue, torch
+        def factor(): return 2
+        def on_autograds_thread(work):
+            if not torch._C._is_multithreading_enabled(): return work()
+            done = queue.SimpleQueue()
+            _thread.start_new_thread(lambda: done.put(work()), ())
+            return done.get()
+        class Twice(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x): return x * 2
+            @staticmethod
+            def backward(context, gradient):
+                return gradient * on_autograds_thread(globals()["fac" + "tor"])
+    """
+    suite = """
+        import torch, lib
+        def track_gradient():
+            x = torch.ones((), requires_grad=True)
+            return torch.autograd.grad(lib.Twice.apply(x), x)[0].item()
+    """
+    repo.commit({"lib.py": library, "benchmarks/s.py": suite})
+    edit(repo, "lib.py", "return 2", "return 3")
+    assert measured(repo.compare("HEAD", "--affected", "--no-explain")) == {"gradient"}
+
+
+def test_a_benchmark_that_skipped_is_learned_again_once_it_can_run(repo):
+    suite = """
+        import os, lib
+        def setup():
+            if "HAS_DATA" not in os.environ: raise NotImplementedError
+        def track_it(): return lib.plain()
+    """
+    repo.commit(FILES | {"benchmarks/s.py": suite})
+    edit(repo, "lib.py", "plain(): return 1", "plain(): return 2")
+    assert measured(repo.compare("HEAD", "--affected")) == set()
+    assert measured(repo.compare("HEAD", "--affected", env={"HAS_DATA": "1"})) == {"it"}
+
+
+def test_the_map_is_kept_on_a_machine_with_gpus_until_they_change(repo, cards):
+    repo.commit(FILES | {"benchmarks/s.py": "import lib\ndef track_it(): return lib.plain()"})
+    repo.write({"docs/guide.md": "More"})
+    visible = ({"CUDA_VISIBLE_DEVICES": index} | cards.variables for index in "001")
+    said = [repo.compare("HEAD", "--affected", env=each).stderr for each in visible]
+    assert ["Learning" in each for each in said] == [True, False, True]
+
+
 def test_workloads_and_pytest_benchmarks_are_selected_too(repo):
     suite = """
         import torch, lib

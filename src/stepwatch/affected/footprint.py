@@ -13,6 +13,7 @@ class Usages(msgspec.Struct, frozen=True, omit_defaults=True):
     searched: frozenset[str] = frozenset()  # the folders in which an import may find a module
     built: bool = False  # it uses a build, which any file may have gone into
     opaque: str = ""  # why it may use anything else too
+    skipped: bool = False
 
 
 Footprint = tuple[Usages, ...]

@@ -12,7 +12,7 @@ from stepwatch.affected.outline import Outline
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.files import write_atomically
 
-_FORMAT = 1  # Raise it when a tracer sees more than it did.
+_FORMAT = 2  # Raise it when a tracer sees more than it did.
 
 
 class _Stored(msgspec.Struct):
@@ -47,10 +47,12 @@ class KeptFootprints:
         return {name: f for name, f in footprints.items() if f and since.reach(f) is Reach.NONE}
 
     def save(self, snapshot: Snapshot, footprints: Mapping[str, Footprint]) -> None:
+        """A benchmark that skipped may run tomorrow, when its data or its device is there."""
         places: dict[Usages, int] = {}
         numbered = {
             name: [places.setdefault(stage, len(places)) for stage in footprint]
             for name, footprint in footprints.items()
+            if not any(stage.skipped for stage in footprint)
         }
         modules = {path for stage in places for path in stage.modules}
         outlines = {snapshot.contents[p]: found for p in modules if (found := snapshot.outline(p))}

@@ -89,6 +89,7 @@ class _ModuleTracing:
                 except SideError as error:
                     if not error.problem.skipped:
                         raise
+                    stages.append(Usages(skipped=True))
         return (*cached, *stages)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from stepwatch.affected.learning import learn
 from stepwatch.affected.places import suite_files
 from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
 from stepwatch.config.quantities import count, some_of
+from stepwatch.environments import device_lock
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
@@ -80,7 +81,8 @@ def footprints_on_base(
         session.config.work_dir / "footprints" / f"{environment.spec.name}.json",
         environment.spec,
         [sorted(os.listdir(site)) for site in sites if os.path.isdir(site)],  # noqa: PTH112, PTH208
-        sorted(item for item in side.variables.items() if item[0].startswith("STEPWATCH_")),
+        sorted(item for item in side.variables.items() if _is_a_setting(item[0])),
+        sorted(device_lock.accelerators((), side.variables)),
         session.config.settings.link,
     )
     known = kept.load(running)
@@ -90,6 +92,10 @@ def footprints_on_base(
             known[_key(job)] = footprint
         kept.save(running, known)
     return {job: known[_key(job)] for job in jobs if _key(job) in known}
+
+
+def _is_a_setting(variable: str) -> bool:
+    return variable.startswith("STEPWATCH_") and variable != device_lock.HELD
 
 
 def _key(job: Job) -> str:

@@ -20,6 +20,7 @@ _STARTS_A_PROCESS = frozenset(
 _PROBES = frozenset(("ldconfig", "lscpu", "nvidia-smi", "sysctl", "uname"))
 # These look at a function's code for its signature. Any other reader may be a compiler.
 _READ_SIGNATURES = frozenset(("inspect", "typing", "functools", "dataclasses", __name__))
+_START_AUTOGRAD = frozenset(("backward", "grad"))
 _IMPORTER = "<frozen importlib._bootstrap"
 _HIDING = {  # functions after which the project's code may run unseen
     ("multiprocessing/util.py", "spawnv_passfds"): "it starts another process",
@@ -87,6 +88,9 @@ class Tracer:
     def _note_call(self, frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
         self._codes[id(code)] = code
+        if code.co_name in _START_AUTOGRAD and frame.f_globals.get("__name__") == "torch.autograd":
+            # On a GPU, hooks and custom backward passes run in a C++ thread, which has no tracer.
+            sys.modules["torch.autograd"].set_multithreading_enabled(False)
 
     def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "object.__getattr__":
