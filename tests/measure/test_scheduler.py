@@ -3,6 +3,7 @@
 import pytest
 
 from stepwatch.measure.budget import Budget
+from stepwatch.measure.outcomes import NeedsSpawn
 from stepwatch.measure.replies import Finished, Prepared
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.side import Problem
@@ -78,6 +79,22 @@ def test_a_side_is_not_blamed_for_the_way_in_which_it_was_run(program, remark):
     result = World(a=program).run()["a"]
     assert result.verdict == "unchanged"
     assert remark in result.reason
+
+
+def test_a_benchmark_that_only_head_has_can_be_spawned():
+    program = failing(lambda worker: not worker.is_head)
+    program.prepared = Prepared(late_settings=("X",))
+    world = World(a=program)
+    world.jobs["a"].blame("base", Problem("it is new"))
+    assert world.run()["a"].verdict == "no-baseline"
+
+
+def test_no_value_of_a_forked_pair_outlives_the_move_to_spawning():
+    world = World(a=Program(lambda worker: 0.01 if worker.forked else 0.02))
+    world.run(goal=Goal(lambda metric: float(len(metric.pairs) < 2)))
+    world.jobs["a"].set_back(NeedsSpawn("only one side imports a library"))
+    world.run()
+    assert min(world.jobs["a"].metrics[0].values["head"]) == pytest.approx(0.02)
 
 
 def test_a_side_that_fails_in_every_way_is_blamed():

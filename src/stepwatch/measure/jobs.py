@@ -106,7 +106,10 @@ class Job:
         if strategy.base_suite != self.strategy.base_suite or respawned:
             self.pace = None
             for metric in self.metrics:
-                metric.forget_base()
+                if BASE in strategy.cells:
+                    metric.forget_base()
+                if respawned:
+                    metric.values[HEAD].clear()
         self.strategy = strategy
 
 
