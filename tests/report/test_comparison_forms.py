@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from stepwatch.report import html, markdown, terminal, wording
+from stepwatch.report.headline import headline
 from stepwatch.report.json_form import render_json
 from stepwatch.report.units import format_value
 from stepwatch.results.comparison import (
@@ -202,3 +203,24 @@ def test_every_form_marks_the_rows_that_fail_the_gate_and_no_others():
     for shown in (text, *(document.text for document in documents)):
         assert shown.count(wording.GATE_MARK) == 2
         assert shown.rindex(wording.GATE_MARK) < shown.index("rotten")
+
+
+@pytest.mark.parametrize(
+    ("other", "code", "opening"),
+    [
+        ({"verdict": Verdict.SKIPPED, "untouched": True}, 0, "The change touches no benchmark"),
+        ({"verdict": Verdict.SKIPPED}, 0, "Nothing to compare with"),
+        ({"verdict": Verdict.BROKEN}, 0, "Needs a look"),
+        ({"verdict": Verdict.INCONCLUSIVE}, 2, "Not everything was decided"),
+    ],
+)
+def test_an_untouched_row_does_not_speak_for_one_that_gave_no_value(other, code, opening):
+    rows = Result(name="a", verdict=Verdict.SKIPPED, untouched=True), Result(name="b", **other)
+    assert comparison(*rows).exit_code == code
+    assert headline(rows).startswith(opening)
+
+
+@pytest.mark.parametrize("withheld", [False, True])
+def test_more_budget_is_advised_only_where_it_would_help(withheld):
+    notes = wording.notes(comparison(result("a", Verdict.INCONCLUSIVE, withheld=withheld)))
+    assert any("Raise --budget" in note for note in notes) != withheld

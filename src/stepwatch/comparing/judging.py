@@ -99,6 +99,7 @@ class Judge:
             difference_interval=difference_interval,
             pairs=estimate.pairs,
             looks_worse=judgement.looks_worse or bool(doubt and hidden),
+            withheld=bool(doubt and (hidden or job.doubt or not metric.may_hide_stalls)),
             reason="; ".join(filter(None, (doubt, undecided, *remarks.method(job, metric))))
             or None,
         )

@@ -27,7 +27,7 @@ def headline(results: Sequence[Result], *, accepted: bool = False) -> str:
         opening = "Needs a look"
     elif any(result.verdict is Verdict.INCONCLUSIVE for result in results):
         opening = "Not everything was decided"
-    elif any(r.untouched for r in results) and all(r.verdict is Verdict.SKIPPED for r in results):
+    elif results and all(result.untouched for result in results):
         opening = "The change touches no benchmark"
     elif all(result.pairs == 0 for result in results):
         opening = "Nothing to compare with"

@@ -117,7 +117,8 @@ def why_nothing_was_measured(comparison: Comparison) -> str:
 
 def notes(comparison: Comparison) -> list[str]:
     found = [one_line(note) for note in comparison.notes]
-    if any(result.verdict is Verdict.INCONCLUSIVE for result in comparison.primary_results):
+    undecided = (r for r in comparison.primary_results if r.verdict is Verdict.INCONCLUSIVE)
+    if not all(result.withheld for result in undecided):
         found.append(
             f"The budget of {comparison.budget_s:g} s was not enough to decide everything. Raise "
             "--budget, or narrow --bench. `stepwatch calibrate` suggests a budget and thresholds."

@@ -82,6 +82,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     output: str | None = None
     causes: tuple[Cause, ...] = ()
     looks_worse: bool = False  # inconclusive, with an estimate beyond the threshold
+    withheld: bool = False  # inconclusive for a reason that more time would not remove
     fixed: bool = False  # no-baseline, because base fails and head repairs it
     untouched: bool = False  # skipped, because the change cannot reach it
     work: dict[str, Sides] | None = None  # of one call of a torch timing
@@ -162,7 +163,9 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def exit_code(self) -> int:
-        measured = any(result.head is not None or result.untouched for result in self.results)
+        measured = any(result.head is not None for result in self.results)
+        if all(result.verdict is not Verdict.INCONCLUSIVE for result in self.results):
+            measured |= any(result.untouched for result in self.results)
         failed = [result for result in self.results if result.fails_gate]
         if not measured and all(result.verdict is not Verdict.BROKEN for result in failed):
             return 2
