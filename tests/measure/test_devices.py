@@ -1,10 +1,13 @@
 """GPU work in a comparison, against stand-ins. test_cuda.py tries the same on a real card."""
 
+import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from stepwatch.measure.replies import Prepared
+from stepwatch.measure.worker.devices import device_in_use
 from stepwatch.measure.worker.operators import operator_costs
 from stepwatch.measure.worker.sites import CallSite
 from tests.measure.simulated import Program, World
@@ -42,8 +45,9 @@ def test_the_card_of_a_scripts_own_process_is_recorded(repo):
         import sys, types
         from unittest import mock
         sys.modules["torch"] = torch = mock.MagicMock()
-        torch.cuda.device_count.return_value = 1
-        torch.cuda.memory_stats.return_value = {"requested_bytes.all.peak": 900}
+        torch.cuda.device_count.return_value = 2
+        torch._C._cuda_hasPrimaryContext = lambda index: index == 1
+        torch.cuda.memory_stats = lambda index=0: {"requested_bytes.all.peak": 900 * index}
         torch.cuda.get_device_properties.return_value = types.SimpleNamespace(uuid="its-own")
         while True:
             print("step")
@@ -57,6 +61,16 @@ def test_the_card_of_a_scripts_own_process_is_recorded(repo):
     done = repo.compare("HEAD", "--bench", "peak_memory")
     assert [gpu["uuid"] for gpu in done.report["machine"]["used_gpus"]] == ["GPU-its-own"]
     assert done.rows["s.Loop.track_peak_memory"]["head"] == 900
+
+
+def test_asking_for_a_cards_name_is_not_using_it(monkeypatch):
+    torch = mock.MagicMock()
+    torch.cuda.device_count.return_value = 1
+    torch._C._cuda_hasPrimaryContext.return_value = False
+    torch.backends.mps.is_available.return_value = False
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.delitem(sys.modules, "mlx.core", raising=False)
+    assert device_in_use() == "cpu"
 
 
 def test_a_fork_that_another_library_spoiled_for_cuda_is_spawned(repo):

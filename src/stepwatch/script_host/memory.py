@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from stepwatch.measure.worker.devices import started_cards
 from stepwatch.workloads.growth import native_bytes
 
 _STATUS = Path("/proc/self/status")
@@ -16,9 +17,8 @@ _STATUS = Path("/proc/self/status")
 
 def peak_bytes(device: str) -> int:
     torch: Any = sys.modules.get("torch")
-    if device == "cuda":  # as for a workload: what was asked for, since blocks vary in size
-        requested = torch.cuda.memory_stats().get("requested_bytes.all.peak")
-        return int(requested or torch.cuda.max_memory_allocated())
+    if device == "cuda":
+        return sum(_peak_on_card(torch, index) for index in started_cards(torch))
     if device == "mps":  # older torch keeps no peak there, and the pool seldom shrinks
         return int(torch.mps.driver_allocated_memory())
     if device != "cpu":
@@ -45,7 +45,13 @@ def held_bytes(device: str) -> int:
     torch: Any = sys.modules.get("torch")
     held = native_bytes() + 16 * sys.getallocatedblocks()  # the least that a small object takes
     if device == "cuda":
-        return held + int(torch.cuda.memory_allocated())
+        return held + sum(int(torch.cuda.memory_allocated(index)) for index in started_cards(torch))
     if device == "mps":
         return held + int(torch.mps.current_allocated_memory())
     return held if device == "cpu" else held + int(sys.modules["mlx.core"].get_active_memory())
+
+
+def _peak_on_card(torch: Any, index: int) -> int:
+    """As for a workload: what was asked for, since blocks vary in size."""
+    requested = torch.cuda.memory_stats(index).get("requested_bytes.all.peak")
+    return int(requested or torch.cuda.max_memory_allocated(index))

@@ -26,14 +26,14 @@ def drain_devices() -> None:
     if _has_metal(torch):
         torch.mps.synchronize()
     # Waiting for a card that is not in use would start it, and take its memory.
-    for index in _started_cards(torch):
+    for index in started_cards(torch):
         torch.cuda.synchronize(index)
 
 
 def gpus_in_use() -> list[str]:
     """Their UUIDs, as nvidia-smi spells them."""
     torch: Any = sys.modules.get("torch")
-    cards = (torch.cuda.get_device_properties(index) for index in _started_cards(torch))
+    cards = (torch.cuda.get_device_properties(index) for index in started_cards(torch))
     return [f"GPU-{card.uuid}" for card in cards if hasattr(card, "uuid")]  # since torch 2.5
 
 
@@ -50,7 +50,7 @@ def metal_bytes() -> int:
 def device_in_use() -> str:
     """Of a plain benchmark, which does not say."""
     torch: Any = sys.modules.get("torch")
-    if _has_started_cuda(torch):
+    if started_cards(torch):  # merely asking for a card's name starts CUDA, but no card
         return "cuda"
     if _has_metal(torch) and torch.mps.current_allocated_memory():
         return "mps"
@@ -116,7 +116,7 @@ def _event_loop() -> Any:
     return loop
 
 
-def _started_cards(torch: Any) -> list[int]:
+def started_cards(torch: Any) -> list[int]:
     count = torch.cuda.device_count() if _has_started_cuda(torch) else 0
     return [index for index in range(count) if torch._C._cuda_hasPrimaryContext(index)]
 
