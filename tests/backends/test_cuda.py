@@ -8,6 +8,7 @@ import torch
 
 from stepwatch.backends import Absent
 from stepwatch.workloads import TrainStep
+from stepwatch.workloads.reference.generate import Generate
 from stepwatch.workloads.reference.train import Train
 from tests.lacking import no_device
 from tests.workloads.support import needs, ready
@@ -38,6 +39,23 @@ KERNELS = """
             for _ in range(200):
                 halve[(product.numel() // 1024,)](product, 1024)
 """
+CUSTOM_BACKWARD = """
+    import torch
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x): return x * 2
+        @staticmethod
+        def backward(context, gradient): return gradient * {factor}
+"""
+ASKS_FOR_THE_NAME = """
+    import torch
+    print(torch.cuda.get_device_name())
+    weight = torch.zeros(2**22, device="{device}", requires_grad=True)
+    optimizer = torch.optim.SGD([weight])
+    while True:
+        weight.sum().backward()
+        optimizer.step()
+"""
 SAYS_ITS_DEVICE = """
 from stepwatch.workloads.selection import open_selected
 print(open_selected("auto").name)
@@ -67,6 +85,28 @@ def test_the_cause_is_the_new_kernel_and_the_new_wait_is_shown_apart(repo):
     assert calls[-1] == ("waiting for the GPU in aten::item", 0, 1)
 
 
+def test_an_edit_to_a_custom_backward_pass_touches_its_benchmark(repo):
+    suite = """
+        import torch, lib
+        def track_gradient():
+            x = torch.ones((), device="cuda", requires_grad=True)
+            lib.Twice.apply(x).backward()
+            return x.grad.item()
+        track_gradient.deterministic = True
+    """
+    repo.commit({"lib.py": CUSTOM_BACKWARD.format(factor=2), "benchmarks/s.py": suite})
+    repo.write({"lib.py": CUSTOM_BACKWARD.format(factor=3)})
+    assert repo.compare("HEAD", "--affected").verdicts == {"s.track_gradient": "regressed"}
+
+
+@pytest.mark.parametrize(("device", "least", "most"), [("cuda", 32, 64), ("cpu", 200, 9000)])
+def test_a_scripts_peak_is_of_the_device_that_it_trains_on(repo, device, least, most):
+    repo.commit({"train.py": ASKS_FOR_THE_NAME.format(device=device)})
+    done = repo.compare("HEAD", "--script", "train.py", "--bench", "peak_memory", "--budget", "40s")
+    (row,) = done.rows.values()
+    assert least <= row["head"] / 2**20 <= most
+
+
 def test_the_seeded_loss_repeats_exactly_and_leaves_the_step_as_it_was():
     size = {"layers": 2, "width": 256, "batch_size": 2, "sequence_length": 2048}
     workload = ready(Train, backend="cuda", dtype="bfloat16", **size)
@@ -74,6 +114,12 @@ def test_the_seeded_loss_repeats_exactly_and_leaves_the_step_as_it_was():
     assert len({workload._seeded_loss() for _ in range(3)}) == 1
     assert not torch.are_deterministic_algorithms_enabled()
     assert workload._peak_memory() == memory
+
+
+def test_a_smaller_generation_does_not_inherit_the_cache_of_a_larger_one(cuda):
+    torch.empty(2**32, dtype=torch.uint8, device="cuda")
+    ready(Generate, backend="cuda")
+    assert torch.cuda.memory_reserved() < 2**32
 
 
 def test_a_model_with_no_deterministic_kernel_still_gives_a_loss():

@@ -1,5 +1,10 @@
 import sys
 
+import pytest
+
+from stepwatch import backends
+from stepwatch.backends.base import DeviceFault
+from stepwatch.doctor import devices
 from stepwatch.doctor.gpus import check_gpus
 from tests.backends.cards import FIRST
 
@@ -23,3 +28,14 @@ def test_what_could_disturb_a_timing_is_a_warning(cards, monkeypatch):
     assert "is throttled" in throttled and "other processes: 7, 12" in shared
     monkeypatch.setitem(sys.modules, "pynvml", None)
     assert "pip install nvidia-ml-py" in warnings(ONE)[0]
+
+
+@pytest.mark.parametrize(("selected", "level"), [("", "fault"), ("cpu", "absent")])
+def test_a_card_that_fails_is_a_fault_wherever_it_would_be_chosen(monkeypatch, selected, level):
+    def fail(name):
+        raise DeviceFault("a first operation on cuda failed")
+
+    monkeypatch.setenv("STEPWATCH_BACKENDS", selected)
+    monkeypatch.setattr(backends, "open_backend", fail)
+    monkeypatch.setattr(devices, "probe_apart", lambda *_: backends.probe_backends(("cuda",)))
+    assert next(devices.check_devices()).level == level

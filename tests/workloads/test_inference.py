@@ -229,3 +229,14 @@ def test_a_comparison_finds_changed_outputs_and_a_slow_tail(repo):
     assert rows["output"]["ratio"] == pytest.approx(1.01, abs=1e-5)
     assert rows["p99_latency"]["head"] >= 0.03 > 10 * rows["median_latency"]["head"]
     assert rows["p99_latency"]["fails_gate"]
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_outputs_come_from_repeatable_kernels_unless_that_means_another_graph(
+    monkeypatch, compiles
+):
+    workload, asked = ready(Net, compiles_itself=compiles), []
+    monkeypatch.setattr(workload.runtime, "repeatably", lambda run: asked.append(run) or run())
+    workload.sample({"output"})
+    workload.teardown()
+    assert bool(asked) != compiles

@@ -34,6 +34,7 @@ class Probe:
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     absent: str | None = None
+    is_faulty: bool = False  # a GPU is there, and fails
 
 
 @functools.cache
@@ -64,7 +65,9 @@ def probe_backends(names: tuple[str, ...] = BACKENDS) -> list[Probe]:
         try:
             backend = open_backend(name)
         except (Absent, DeviceFault) as reason:
-            probes.append(Probe(name, absent=str(reason)))
+            probes.append(
+                Probe(name, absent=str(reason), is_faulty=isinstance(reason, DeviceFault))
+            )
         else:
             probes.append(Probe(name, backend.device_name(), backend.versions()))
     return probes

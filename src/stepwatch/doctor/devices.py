@@ -38,6 +38,9 @@ def check_devices() -> Iterator[Check]:
         elif probe.backend in required:
             fix = "Repair that, or take it out of STEPWATCH_BACKENDS."
             yield Check("fault", f"{probe.backend}: {probe.absent}", fix)
+        elif probe.is_faulty and not required:  # `auto` would choose it
+            fix = "Repair that, or name the other backends in STEPWATCH_BACKENDS."
+            yield Check("fault", f"{probe.backend}: {probe.absent}", fix)
         else:
             yield Check("absent", f"{probe.backend}: {probe.absent}")
     yield from check_gpus(os.environ)

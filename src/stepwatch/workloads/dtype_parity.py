@@ -122,7 +122,8 @@ class DtypeParity(Training):
     def agreement(self, reference: TrainingRun | None = None) -> Agreement:
         """Pass another cell's `reference()` to save running it again."""
         return self._once(
-            "agreement", lambda: agreement(self._run(), reference or self.reference())
+            "agreement",
+            lambda: agreement(self.runtime.repeatably(self._run), reference or self.reference()),
         )
 
     def limits(self) -> tuple[float, float]:

@@ -169,6 +169,7 @@ class Generation(Compiling):
         return callable(cls.stream_tokens) and cls.stream_tokens.__module__ != __name__
 
     def _make_and_place_model(self) -> None:
+        self.runtime.release()  # or an earlier model's cache would count as reserved
         self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=False)
         self._model = self.make_model()
         self._is_module = not self._streams() or hasattr(self._model, "parameters")

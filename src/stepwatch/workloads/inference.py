@@ -160,7 +160,7 @@ class Inference(Compiling):
             raise FloatingPointError(f"{error} in {self.precision.dtype}") from None
 
     def _numerical(self) -> dict[str, Any]:
-        return self._once("numerical", lambda: self.runtime.repeatably(self._judge_outputs))
+        return self._once("numerical", lambda: self._repeatably(self._judge_outputs))
 
     def _judge_outputs(self) -> dict[str, Any]:
         timed = exact = self._outputs()

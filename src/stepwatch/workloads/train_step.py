@@ -271,10 +271,7 @@ class TrainStep(Training, Compiling, Parallel):
         return step_s, laps, float(loss)
 
     def _seeded_loss(self) -> float:
-        # Other kernels would mean compiling again, and judging a graph that nobody runs.
-        if self._compiles():
-            return self._train_afresh()
-        return self.runtime.repeatably(self._train_afresh)
+        return self._repeatably(self._train_afresh)
 
     def _train_afresh(self) -> float:
         """Trains a fresh model, which is then warm and takes over the timed steps."""

@@ -1,6 +1,7 @@
 """Gives a workload the metrics of compiled code."""
 
 from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from stepwatch.backends import Unknown
 from stepwatch.workloads.base import Metric, Sample, Workload
@@ -11,6 +12,8 @@ from stepwatch.workloads.compiling.meter import (
     CompileMeter,
     calls_compile,
 )
+
+T = TypeVar("T")
 
 
 class Compiling(Workload):
@@ -43,6 +46,10 @@ class Compiling(Workload):
     def _compiles(self) -> bool:
         asked = getattr(self, "compile", False) or self.compiles_itself
         return bool(asked) or calls_compile(type(self))
+
+    def _repeatably(self, run: Callable[[], T]) -> T:
+        # Other kernels would mean compiling again, and judging a graph that nobody runs.
+        return run() if self._compiles() else self.runtime.repeatably(run)
 
     def _watch_compiling(self, cold: bool = False) -> None:
         self._stop_watching()
