@@ -64,6 +64,20 @@ def test_a_run_reaches_only_the_pull_request_with_its_head_and_repository(worksp
     assert not any(map(github.bodies, others))
 
 
+@pytest.mark.parametrize("branch", [None, "HEAD", "origin/main"])
+def test_of_two_pull_requests_with_one_head_that_into_the_main_branch_is_told(
+    workspace, github, branch
+):
+    workspace.set_up(runners=[runner("cpu")])
+    backport = github.open_pull("c" * 40, repository=FORK)
+    pull, run = workspace.propose(repository=FORK)
+    backport["head"], backport["base"]["ref"] = pull["head"], "release"
+    workspace.repo.configure(branches=[branch], stepwatch={"runners": [runner("cpu")]})
+    workspace.deliver(run, "cpu", result())
+    assert relay(workspace, run) == 0
+    assert github.bodies(pull) and not github.bodies(backport)
+
+
 @pytest.mark.parametrize(
     ("user", "conclusion", "words"),
     [("maintainer", "neutral", "accepted this"), ("triager", "failure", "has no write permission")],

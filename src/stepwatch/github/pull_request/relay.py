@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from stepwatch.config.project import Config
 from stepwatch.errors import UserError
+from stepwatch.git import main_names
 from stepwatch.github import names
 from stepwatch.github.activity import jobs_of
 from stepwatch.github.job import ActionsJob
@@ -94,7 +95,8 @@ def _pull_request_of(job: ActionsJob, run: WorkflowRun) -> PullRequest | None:
         for pull in job.api.items("pulls", PullRequest, state="open", head=head)
         if (pull.head.sha, pull.head.repo) == (run.head_sha, run.head_repository)
     ]
-    return max(found, key=lambda pull: pull.base.ref == job.config.asv.branches[0], default=None)
+    mains = main_names((job.config.asv.branches[0] or "").removeprefix("origin/"))
+    return max(found, key=lambda pull: pull.base.ref in mains, default=None)
 
 
 def _lacks_a_labelled_runner(reporter: Reporter, pull: PullRequest) -> bool:
