@@ -34,9 +34,14 @@ def cells(trials: Sequence[Trial]) -> list[str]:
         _share(row.verdict == "regressed" for row in rows if row.planted > 1),
         _share(false_alarms),
         _share(_is_right(row) for row in rows if scenario.tool == "stepwatch"),
-        _share(r.interval[0] <= r.planted <= r.interval[1] for r in known if r.interval),
+        _share(_covers(row.interval, row.planted) for row in known if row.interval),
         f"{statistics.median(trial.took_s for trial in trials):.0f} s",
     ]
+
+
+def _covers(interval: tuple[float, float], ratio: float) -> bool:
+    """An exact metric's interval is one point, which rounding may have moved."""
+    return round(interval[0], 12) <= ratio <= round(interval[1], 12)
 
 
 def _is_right(row: Row) -> bool:
