@@ -177,7 +177,7 @@ def test_the_first_benchmark_goes_as_shown(followed):
 
     measured = {r["name"] for r in stepwatch.load_history(repo=repo.path) if r["status"] == "ok"}
     assert {
-        "inference.Inference.track_logit_scale(256)",
+        "inference.Forward.track_logit_scale(256)",
         "attributes.track_rounding_error",
     } <= measured
 
