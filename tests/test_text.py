@@ -10,8 +10,8 @@ import pytest
 from stepwatch import UserError, load_history
 from stepwatch.config.settings import read_settings
 from stepwatch.git import MOST_SUBJECT_CHARACTERS
-from stepwatch.history.findings import bench_pattern
 from stepwatch.measure.selection import Selection
+from stepwatch.patterns import bench_pattern
 from stepwatch.text import decode_json
 from tests.repos import Repo
 

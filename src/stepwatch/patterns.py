@@ -1,4 +1,4 @@
-"""Users' regular expressions, which must not hang a command by backtracking."""
+"""Regular expressions for benchmarks' names. A user's must not hang a command by backtracking."""
 
 import contextlib
 import re
@@ -61,3 +61,17 @@ def _time_limit(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def bench_pattern(name: str) -> str:
+    """What `--bench` takes to choose this benchmark alone."""
+    pattern = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", name)
+    # A quote inside quotes is unreadable, and what cannot be seen is unsafe to paste.
+    if not pattern.isprintable():
+        pattern = "".join(each if each.isprintable() else _escaped(each) for each in pattern)
+    return "^" + pattern.replace("'", ".") + "$"
+
+
+def _escaped(character: str) -> str:
+    code = ord(character)
+    return f"\\x{code:02x}" if code < 0x100 else ascii(character)[1:-1]

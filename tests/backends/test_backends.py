@@ -5,7 +5,7 @@ import torch
 
 from stepwatch import backends
 from stepwatch.backends import BACKENDS, Absent, Unknown, base, parse_backend, parse_dtype
-from stepwatch.backends.peaks import listed_peak_flops_per_s
+from stepwatch.backends.cards import listed_peak_flops_per_s
 from stepwatch.backends.torch_backend import Cpu, Cuda, Mps, Torch
 from stepwatch.errors import UserError
 from stepwatch.workloads import selection

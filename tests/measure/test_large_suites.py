@@ -9,7 +9,7 @@ from stepwatch.measure.selection import Selection
 from stepwatch.report.terminal import make_console, print_page
 from stepwatch.report.wording import page
 from stepwatch.results.comparison import Comparison, Result
-from stepwatch.results.machine import describe_machine
+from stepwatch.results.machine import this_machine
 from stepwatch.stats.paired.verdict import Verdict
 
 
@@ -57,7 +57,7 @@ def test_benchmarks_that_the_budget_did_not_reach_are_named_on_one_line():
     comparison = Comparison(
         **dict.fromkeys(["base", "head", "base_subject", "head_subject", "environment"], "x"),
         results=(seen, *unreached),
-        machine=describe_machine(),
+        machine=this_machine(),
         base_versions={},
         head_versions={},
         launch_method="fork",

@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from stepwatch.report import html, markdown, terminal, wording
 from stepwatch.report.headline import headline
 from stepwatch.report.json_form import render_json
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.units import format_value
 from stepwatch.results.comparison import (
     Cause,
@@ -140,9 +141,9 @@ def hostile(text):
 def test_any_name_stays_text(name):
     text, *documents = forms(hostile(name))
     assert "\x1b" not in text
-    assert wording.one_line(name) in text
+    assert one_line(name) in text
     for document, harmless in zip(documents, forms(hostile("<x>"))[1:], strict=True):
-        assert wording.one_line(name) in document.text
+        assert one_line(name) in document.text
         structure = [[tag for tag in d.tags if tag[0] != "code"] for d in (document, harmless)]
         assert structure[0] == structure[1]
 

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from stepwatch import SimulatedStep, TrainStep, UserError
-from stepwatch.backends import Absent, cards, peaks
+from stepwatch.backends import Absent
 from stepwatch.workloads import CheckFailed
 from stepwatch.workloads.reference.simulate import Simulate
 from tests.counting.support import counted
@@ -88,10 +88,6 @@ def test_the_roofline_is_bound_by_memory_or_by_arithmetic():
 
     wide = counted(Wide, device_name=H100, batch_size=64, sequence_length=1024)
     assert wide["roofline_time"] == pytest.approx(wide["flops"] / 67e12, rel=0.02)
-
-
-def test_every_card_with_a_peak_has_a_size():
-    assert all(cards.find_card(name).memory_bytes for name in peaks._TERAFLOPS)
 
 
 @pytest.mark.parametrize(

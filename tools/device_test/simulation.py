@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from stepwatch.backends.peaks import listed_peak_flops_per_s
+from stepwatch.backends.cards import listed_peak_flops_per_s
 from stepwatch.report.units import format_change, format_value
 from tests.repos import run_module
 from tools.device_test.report import Line, row, table

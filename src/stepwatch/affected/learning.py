@@ -135,7 +135,7 @@ class _ModuleTracing:
     ) -> Iterator[tuple[Worker, list[Usages]]]:
         """The list is complete once the block has ended."""
         timeout_s = self._pool.timeout_s(cell, None)
-        may_fork = self._launcher.forks and not cell.description.entry.get("pytest")
+        may_fork = self._launcher.forks and not cell.description.is_test
         if (worker := self._worker) is None:
             worker = self._worker = self._launcher.start({self._side: cell.suite})[self._side]
             worker.begin_tracing(self._places.roots, timeout_s)

@@ -27,10 +27,9 @@ def suite_files(session: Session) -> dict[str, bytes]:
 class Places:
     def __init__(self, session: Session, side: Side, cell: Cell, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        is_test = cell.description.entry.get("pytest")  # its folder mirrors the whole repository
+        is_test = cell.description.is_test  # its folder mirrors the whole repository
         installed = dict(_installed(side, side.checkout / (session.config.asv.repo_subdir or "")))
-        sites = side.checkout.parent.glob("lib/python*/site-packages")
-        self._is_built = side.layout_file is None or bool(top_level_names(sites))
+        self._is_built = side.layout_file is None or bool(top_level_names(side.sites))
         folders = {
             cell.suite: PurePosixPath() if is_test else _suite_folder(session),
             side.checkout: PurePosixPath(),
@@ -81,7 +80,7 @@ def _suite_folder(session: Session) -> PurePosixPath:
 
 def _installed(side: Side, project: Path) -> Iterator[tuple[Path, PurePosixPath]]:
     """The packages and modules that a build has copied, each with its source."""
-    for site in side.checkout.parent.glob("lib/python*/site-packages"):
+    for site in side.sites:
         for source in (entry for root in source_roots(project) for entry in root.iterdir()):
             if (site / source.name).exists():
                 yield site / source.name, PurePosixPath(source.relative_to(side.checkout))

@@ -11,13 +11,13 @@ from stepwatch.affected.kept import KeptFootprints
 from stepwatch.affected.learning import learn
 from stepwatch.affected.places import suite_files
 from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
-from stepwatch.config.quantities import count, some_of
 from stepwatch.environments import device_lock
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.text import count, some_of
 
 _FEWEST_JOBS_TO_ORDER = 6  # with fewer, each gets enough of the budget in any order
 _SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget, at most

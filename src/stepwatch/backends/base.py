@@ -11,7 +11,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
-from stepwatch.backends.peaks import listed_peak_flops_per_s
+from stepwatch.backends.cards import listed_peak_flops_per_s
 from stepwatch.errors import UserError
 
 T = TypeVar("T")

@@ -1,7 +1,7 @@
-"""The memory of the accelerators in `peaks.py`, under the same names.
+"""The memory, bandwidth and dense peak FLOP/s of accelerators.
 
-Bandwidths are the vendors' figures. Sizes are what the driver reports, which is a little under the
-size on the box.
+Rates are the vendors' figures, as cited by stas00/ml-engineering, llm.c, torchtitan, Lightning and
+Composer. Sizes are what the driver reports, which is a little under the size on the box.
 """
 
 import difflib
@@ -9,25 +9,29 @@ from dataclasses import dataclass
 
 from stepwatch.errors import UserError
 
-_MEBIBYTES_AND_GB_PER_S = {
-    "NVIDIA H100 80GB HBM3": (81_559, 3350),
-    "NVIDIA H100 PCIe": (81_559, 2000),
-    "NVIDIA H100 NVL": (95_830, 3900),
-    "NVIDIA H200": (143_771, 4800),
-    "NVIDIA B200": (183_359, 8000),
-    "NVIDIA A100-SXM4-40GB": (40_960, 1555),
-    "NVIDIA A100-SXM4-80GB": (81_920, 2039),
-    "NVIDIA A100-PCIE-40GB": (40_960, 1555),
-    "NVIDIA A100 80GB PCIe": (81_920, 1935),
-    "NVIDIA L40S": (46_068, 864),
-    "NVIDIA L4": (23_034, 300),
-    "NVIDIA A10": (23_028, 600),
-    "Tesla T4": (15_360, 320),
-    "Tesla V100-SXM2-16GB": (16_384, 900),
-    "Tesla V100-SXM2-32GB": (32_768, 900),
-    "NVIDIA GeForce RTX 3090": (24_576, 936),
-    "NVIDIA GeForce RTX 4090": (24_564, 1008),
-    "AMD Instinct MI300X": (196_592, 5300),
+_KINDS = ("float32", "tf32", "bfloat16", "float16")
+
+# MiB, GB/s, and TFLOP/s in each of `_KINDS`.
+# Whole names only: an L40S is not an L4, an H200 NVL is not an H200, a MIG slice is not its card.
+_CARDS: dict[str, tuple[int, int, tuple[float | None, ...]]] = {
+    "NVIDIA H100 80GB HBM3": (81_559, 3350, (67, 494.7, 989.4, 989.4)),
+    "NVIDIA H100 PCIe": (81_559, 2000, (51.2, 378, 756, 756)),
+    "NVIDIA H100 NVL": (95_830, 3900, (60, 417.5, 835.5, 835.5)),
+    "NVIDIA H200": (143_771, 4800, (67, 494.5, 989, 989)),
+    "NVIDIA B200": (183_359, 8000, (80, 1125, 2250, 2250)),
+    "NVIDIA A100-SXM4-40GB": (40_960, 1555, (19.5, 156, 312, 312)),
+    "NVIDIA A100-SXM4-80GB": (81_920, 2039, (19.5, 156, 312, 312)),
+    "NVIDIA A100-PCIE-40GB": (40_960, 1555, (19.5, 156, 312, 312)),
+    "NVIDIA A100 80GB PCIe": (81_920, 1935, (19.5, 156, 312, 312)),
+    "NVIDIA L40S": (46_068, 864, (91.6, 183, 362, 362)),
+    "NVIDIA L4": (23_034, 300, (30.3, 60, 121, 121)),
+    "NVIDIA A10": (23_028, 600, (31.2, 62.5, 125, 125)),
+    "Tesla T4": (15_360, 320, (8.1, None, None, 65)),
+    "Tesla V100-SXM2-16GB": (16_384, 900, (15.7, None, None, 125)),
+    "Tesla V100-SXM2-32GB": (32_768, 900, (15.7, None, None, 125)),
+    "NVIDIA GeForce RTX 3090": (24_576, 936, (35.6, 35.6, 71, 71)),
+    "NVIDIA GeForce RTX 4090": (24_564, 1008, (82.6, 82.6, 165.2, 165.2)),
+    "AMD Instinct MI300X": (196_592, 5300, (163.4, 653.7, 1307.4, 1307.4)),
 }
 
 
@@ -39,13 +43,19 @@ class Card:
 
 
 def find_card(name: str) -> Card:
-    known = _MEBIBYTES_AND_GB_PER_S
-    if name not in known:
-        near = [each for each in known if str(name).lower() in each.lower()]
-        near = near or difflib.get_close_matches(str(name), known) or list(known)
+    if name not in _CARDS:
+        near = [each for each in _CARDS if str(name).lower() in each.lower()]
+        near = near or difflib.get_close_matches(str(name), _CARDS) or list(_CARDS)
         raise UserError(
             f"there is no device called {name!r}. Use its whole name, such as "
             f"{', '.join(map(repr, near))}. For another card, set device_memory_bytes instead."
         )
-    mebibytes, gb_per_s = known[name]
+    mebibytes, gb_per_s, _ = _CARDS[name]
     return Card(name, mebibytes * 2**20, gb_per_s * 1e9)
+
+
+def listed_peak_flops_per_s(device_name: str, kind: str) -> float | None:
+    """`kind` is a dtype or "tf32". None when the device, or that kind on it, is not listed."""
+    *_, listed = _CARDS.get(device_name.strip(), (0, 0, ()))
+    teraflops = dict(zip(_KINDS, listed, strict=False)).get(kind)
+    return teraflops * 1e12 if teraflops else None

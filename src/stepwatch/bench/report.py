@@ -10,7 +10,7 @@ from rich.table import Table
 from stepwatch.bench.fields import FIELDS, Field
 from stepwatch.bench.run_file import BenchRun
 from stepwatch.errors import UserError
-from stepwatch.report.wording import one_line
+from stepwatch.report.plain_text import one_line
 
 Row = dict[str, Any]
 

@@ -13,7 +13,6 @@ from stepwatch.calibrate.sharing import describe_sharing, judge_sharing
 from stepwatch.calibrate.suggestion import suggest
 from stepwatch.calibrate.trials import Observed, SelfComparisons
 from stepwatch.config.project import Config
-from stepwatch.config.quantities import count
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
 from stepwatch.measure.selection import Selection
@@ -28,11 +27,10 @@ from stepwatch.results.calibration import (
     Suggestion,
     Trial,
 )
-from stepwatch.results.machine import describe_machine, gpu_warnings
+from stepwatch.results.machine import gpu_warnings, this_machine
 from stepwatch.stats.power.forecast import ROUGH_BELOW_PAIRS, Case, Forecast, forecast
-from stepwatch.stats.power.simulation import POWER, Noise, describe_noise
-
-_FEWEST_NOISY_PAIRS = 4
+from stepwatch.stats.power.simulation import FEWEST_PAIRS_FOR_NOISE, POWER, Noise, describe_noise
+from stepwatch.text import count
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         commit=revision.commit,
         subject=repository.subject(revision.commit),
         uncommitted=bool(revision.uncommitted),
-        machine=describe_machine(list(seen.gpus.values())),
+        machine=this_machine(list(seen.gpus.values())),
         environment=seen.environment,
         launch_method="fork" if seen.forks else "spawn",
         budget_s=budget_s,
@@ -129,7 +127,7 @@ def analyse(config: Config, seen: SelfComparisons) -> tuple[list[Sensitivity], S
     noises = {
         name: describe_noise(observed.pairs, observed.criteria, benchmarks)
         for name, observed in seen.observations.items()
-        if len(observed.pairs) >= (2 if len(set(observed.pairs)) == 1 else _FEWEST_NOISY_PAIRS)
+        if len(observed.pairs) >= (2 if len(set(observed.pairs)) == 1 else FEWEST_PAIRS_FOR_NOISE)
     }
     cases = {
         name: Case(noise, pairs[seen.observations[name].cell.group])

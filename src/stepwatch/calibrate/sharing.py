@@ -4,12 +4,11 @@ import statistics
 from collections.abc import Iterator
 
 from stepwatch.calibrate.trials import Observed, SelfComparisons
-from stepwatch.config.quantities import count, some_of
 from stepwatch.measure.lanes import own_cores
 from stepwatch.results.calibration import Sharing
-from stepwatch.stats.power.simulation import describe_noise
+from stepwatch.stats.power.simulation import FEWEST_PAIRS_FOR_NOISE, describe_noise
+from stepwatch.text import count, some_of
 
-_FEWEST_PAIRS = 4
 _MOST_NOISE_RATIO = 2.0  # it then takes four times the pairs
 
 
@@ -62,6 +61,6 @@ def describe_sharing(sharing: Sharing | None) -> Iterator[str]:
 
 
 def _spread(observed: Observed | None) -> float:
-    if observed is None or len(observed.pairs) < _FEWEST_PAIRS:
+    if observed is None or len(observed.pairs) < FEWEST_PAIRS_FOR_NOISE:
         return 0.0
     return describe_noise(observed.pairs, observed.criteria, 1).spread

@@ -11,7 +11,7 @@ from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell
+from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.lanes import why_alone
 from stepwatch.measure.metric import MeasuredMetric
@@ -90,7 +90,7 @@ class SelfComparisons:
         return not any(self._lacks_pairs(name, ()) for name in self.observations)
 
     def run_trial(self) -> Trial:
-        """A comparison like any other, but for the search for causes."""
+        """A comparison like any other, but with no overtime, footprints, free runs or causes."""
         judge, spent, elapsed_s = self._compare(Judge.need)
         results = [
             judge.result(metric) for job in spent for metric in job.metrics if not metric.source
@@ -172,7 +172,7 @@ class SelfComparisons:
             )
         failed = pairing.catalogs[HEAD].failed_modules
         for module, problem in failed.items():
-            if self._selection.matches(name := module or "__init__"):
+            if self._selection.matches(name := module_label(module)):
                 self.failed_modules[name] = problem
         jobs = pairing.jobs(self._selection.choose(pairing.cells), one_suite=True)
         if not jobs and not self.failed_modules:

@@ -38,7 +38,7 @@ def calibrate(
 
     It shows each benchmark's noise and the smallest regression that the budget finds, counts false
     alarms, and suggests a budget and thresholds. It takes at most one budget for each trial, and
-    one more.
+    one more, or two with --jobs.
 
     \b
     Examples:
@@ -47,7 +47,9 @@ def calibrate(
       stepwatch calibrate --jobs 8                      is it safe to run 8 pairs at once?
       stepwatch calibrate main --trials 30 --json calibration.json
     """
-    config = options.overridden_config(config_file, threshold, budget).overriding(jobs=jobs)
+    from stepwatch.config.project import load_config
+
+    config = options.override(load_config(config_file), threshold, budget).overriding(jobs=jobs)
     check_outputs(json_file)
 
     from stepwatch.calibrate.run import CalibrateRequest, run_calibration

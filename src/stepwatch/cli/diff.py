@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options
-from stepwatch.cli.publish import RepoFolder, ResultsFolder, find_results
 from stepwatch.errors import UserError
 from stepwatch.outputs import check_outputs, write_outputs
 
@@ -22,8 +21,8 @@ def diff(
         typer.Option(metavar="NAME", help="Only this machine. Default: all that recorded both."),
     ] = None,
     json_file: options.JsonFile = None,
-    results: ResultsFolder = None,
-    repo: RepoFolder = None,
+    results: options.ResultsFolder = None,
+    repo: options.RepoFolder = None,
     config: options.ConfigFile = None,
 ) -> None:
     """Compare two recorded commits across all benchmarks, measuring nothing.
@@ -35,7 +34,7 @@ def diff(
       stepwatch diff v1.2 main
       stepwatch diff v1.2 v1.3 --machine a100 --json -
     """
-    project, results = find_results(config, repo, results)
+    project, results = options.find_results(config, repo, results)
     check_outputs(json_file)
 
     from stepwatch.diff.run import run_diff

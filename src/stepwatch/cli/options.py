@@ -12,6 +12,7 @@ from stepwatch.config.quantities import (
     parse_fraction,
     read_option,
 )
+from stepwatch.errors import UserError
 from stepwatch.text import well_formed
 
 if TYPE_CHECKING:
@@ -87,6 +88,14 @@ Jobs = Annotated[
 OneAtATime = Annotated[
     bool, typer.Option("--one-at-a-time", help="Never hold both sides in memory at once.")
 ]
+ResultsFolder = Annotated[
+    Path | None,
+    typer.Option("--results", metavar="DIR", help="An asv results folder. Default: results_dir."),
+]
+RepoFolder = Annotated[
+    Path | None,
+    typer.Option("--repo", metavar="DIR", help="The repository, for commit order and subjects."),
+]
 
 
 def fraction(flag: str, text: str | None) -> float | None:
@@ -95,12 +104,6 @@ def fraction(flag: str, text: str | None) -> float | None:
 
 def seconds(flag: str, text: str | None) -> float | None:
     return read_option(flag, text, parse_duration_s)
-
-
-def overridden_config(path: Path | None, threshold: str | None, budget: str | None) -> "Config":
-    from stepwatch.config.project import load_config
-
-    return override(load_config(path), threshold, budget)
 
 
 def override(
@@ -126,3 +129,20 @@ def command_line(context: typer.Context, commits: list[str]) -> str:
             values = value if isinstance(value, list | tuple) else [value]
             words += [word for each in values for word in (flag, str(each))]
     return well_formed(shlex.join(words))
+
+
+def find_results(
+    config: Path | None, repo: Path | None, results: Path | None
+) -> tuple["Config | None", Path]:
+    """The configuration, if there is one, and the results folder."""
+    from stepwatch.config.project import find_config, load_config
+
+    path = config or find_config((repo or Path.cwd()).resolve())
+    project = load_config(path) if path else None
+    results = results or (project.results_dir if project else None)
+    if results is None:
+        raise UserError(
+            "found no asv.conf.json to say where the results are. Pass --results DIR, or "
+            "--config FILE."
+        )
+    return project, results

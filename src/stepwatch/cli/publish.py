@@ -1,24 +1,11 @@
 """`stepwatch publish`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from stepwatch.cli import options
-from stepwatch.errors import UserError
-
-if TYPE_CHECKING:
-    from stepwatch.config.project import Config
-
-ResultsFolder = Annotated[
-    Path | None,
-    typer.Option("--results", metavar="DIR", help="An asv results folder. Default: results_dir."),
-]
-RepoFolder = Annotated[
-    Path | None,
-    typer.Option("--repo", metavar="DIR", help="The repository, for commit order and subjects."),
-]
 
 
 def register(app: typer.Typer) -> None:
@@ -26,12 +13,12 @@ def register(app: typer.Typer) -> None:
 
 
 def publish(
-    results: ResultsFolder = None,
+    results: options.ResultsFolder = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where the site goes. Default: html_dir, or ./html."),
     ] = None,
-    repo: RepoFolder = None,
+    repo: options.RepoFolder = None,
     branch: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The branch to show. Default: the main branch."),
@@ -48,10 +35,10 @@ def publish(
       stepwatch publish
       stepwatch publish --results other/.asv/results --repo other --out site
     """
-    from stepwatch.config.quantities import count
     from stepwatch.site import publish as site_builder
+    from stepwatch.text import count
 
-    project, results = find_results(config, repo, results)
+    project, results = options.find_results(config, repo, results)
     out = (out or (project.html_dir if project else Path("html"))).resolve()
     site = site_builder.publish(results, out, config=project, repo=repo, branch=branch)
     commits = count(len(site.history.timeline.measured), "commit")
@@ -60,20 +47,3 @@ def publish(
         f"{count(len(site.findings), 'finding')}, {len(site.worse_now)} still worse."
     )
     print((out / "index.html").as_uri())
-
-
-def find_results(
-    config: Path | None, repo: Path | None, results: Path | None
-) -> tuple["Config | None", Path]:
-    """The configuration, if there is one, and the results folder."""
-    from stepwatch.config.project import find_config, load_config
-
-    path = config or find_config((repo or Path.cwd()).resolve())
-    project = load_config(path) if path else None
-    results = results or (project.results_dir if project else None)
-    if results is None:
-        raise UserError(
-            "found no asv.conf.json to say where the results are. Pass --results DIR, or "
-            "--config FILE."
-        )
-    return project, results

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from stepwatch.comparing.feeding import Feeding
 from stepwatch.comparing.line_diff import LineDiff, SourceFile, likeness
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.text import clip
 
 Stack = Sequence[tuple[str, int, str]]
 Roots = Sequence[tuple[Path, str]]  # folders, each with its path in the repository; the first wins
 
 _RENAMED = 0.6  # the share of its lines that a file keeps
+_MOST_SOURCE_CHARACTERS = 160
 
 
 class Location(NamedTuple):
@@ -56,6 +58,9 @@ class Blame:
     def text(self, location: Location) -> str:
         side = BASE if location.only_in_base else HEAD
         return self._source(side, location.file).text(location.line) if location.file else ""
+
+    def shown_text(self, location: Location) -> str:
+        return clip(self.text(location), _MOST_SOURCE_CHARACTERS)
 
     def successor(
         self, old: Location, candidates: Collection[Location], least_likeness: float = 0.0

@@ -15,7 +15,6 @@ from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.operators import WAITING
 from stepwatch.results.comparison import Cause, SourceLine
 from stepwatch.stats.paired.estimate import Floats
-from stepwatch.text import clip
 
 SECONDS = "seconds"
 
@@ -26,7 +25,6 @@ _NEGLIGIBLE, _ENOUGH = 0.03, 0.85  # of the measured change
 _SURE = 0.8  # the share of pairs of profiles in which head must be the costlier
 _STALL = 2.0  # times an operator's median
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
-_MOST_SOURCE_CHARACTERS = 160
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 _TENSOR_METHOD, _WRAPPER_WEIGHT = "torch/_tensor.py:", 0.5
 
@@ -92,7 +90,7 @@ def rank_causes(
     shown += sorted(gone, key=lambda entry: entry.growth)[:_MOST_GONE]
     causes = [_cause(entry, blame, unit) for entry in shown]
     if shown and not shown[0].location.hunk and (found := _feeding(shown[0], lines, blame)):
-        source = clip(blame.text(found), _MOST_SOURCE_CHARACTERS)
+        source = blame.shown_text(found)
         fed_by = SourceLine(found.file, found.line, source)
         causes[0] = msgspec.structs.replace(causes[0], fed_by=fed_by)
     return tuple(causes)
@@ -234,7 +232,7 @@ def _cause(entry: _Entry, blame: Blame, unit: str) -> Cause:
         file=location.file if in_head else None,
         line=location.line if in_head else None,
         changed=bool(location.hunk) if in_head else None,
-        source=clip(blame.text(location), _MOST_SOURCE_CHARACTERS) if in_head else None,
+        source=blame.shown_text(location) if in_head else None,
         module=_common_module(entry.modules) or None,
     )
 

@@ -208,7 +208,7 @@ class Explainer:
         repository = self._pairing.session.repository.path
         if suite.is_relative_to(checkout):
             return [(checkout, ".")]
-        if job.cell.description.entry.get("pytest"):  # its folder mirrors the whole repository
+        if job.cell.description.is_test:  # its folder mirrors the whole repository
             return [(suite, "."), (checkout, ".")]
         name = suite.relative_to(repository if suite.is_relative_to(repository) else suite.parent)
         return [(suite, str(name)), (checkout, ".")]

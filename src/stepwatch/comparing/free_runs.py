@@ -158,5 +158,5 @@ def _is_checked(metric: MeasuredMetric) -> bool:
     description = metric.cell.description
     if description.is_script:
         return description.sample_key == "step_time"
-    is_plain = description.kind == "timing" and not description.entry.get("pytest")
+    is_plain = description.kind == "timing" and not description.is_test
     return is_plain and not metric.cell.cold

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from stepwatch.config.quantities import count
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.stats.paired.verdict import Judgement
+from stepwatch.text import count
 
 _PAIRS_FOR_A_VERDICT = 6
 

@@ -11,7 +11,6 @@ from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_expl
 from stepwatch.comparing.free_runs import FreeRuns
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
-from stepwatch.config.quantities import some_of
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
 from stepwatch.errors import UserError
@@ -28,8 +27,9 @@ from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import Comparison, Result, worst_first
-from stepwatch.results.machine import describe_machine, gpu_warnings
+from stepwatch.results.machine import gpu_warnings, this_machine
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import some_of
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
 _COUNTING_S = 5.0  # set aside once a timing looks worse
@@ -73,7 +73,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             head_subject=repository.subject(head.commit),
             uncommitted=bool(head.uncommitted),
             results=tuple(worst_first([*results, *unloadable])),
-            machine=describe_machine(session.gpus.used()),
+            machine=this_machine(session.gpus.used()),
             environment=session.environments[HEAD].spec.name,
             base_versions=pairing.catalogs[BASE].versions,
             head_versions=pairing.catalogs[HEAD].versions,

@@ -9,9 +9,8 @@ from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.results.comparison import Cause
-from stepwatch.text import clip
 
-_MOST_CAUSES, _MOST_SOURCE_CHARACTERS = 5, 160
+_MOST_CAUSES = 5
 _VALUE = re.compile(r"'[^']*'|\b\d[\d.e+-]*")  # a guard that fails in every step has a new one
 
 _Key = tuple[Location, str]
@@ -72,5 +71,5 @@ def _cause(name: str, location: Location, base: int, head: int, blame: Blame) ->
         file=location.file if known else None,
         line=location.line if known else None,
         changed=bool(location.hunk) if known else None,
-        source=clip(blame.text(location), _MOST_SOURCE_CHARACTERS) if known else None,
+        source=blame.shown_text(location) if known else None,
     )

@@ -13,11 +13,12 @@ from typing import Any, Self
 import msgspec
 import pyjson5
 
-from stepwatch.config.quantities import SecondsOrZero
-from stepwatch.config.settings import Fraction, Seconds, Settings, read_settings
+from stepwatch.config.quantities import Fraction, Seconds, SecondsOrZero
+from stepwatch.config.settings import Settings, read_settings
 from stepwatch.errors import UserError
 from stepwatch.text import decode_json
 
+PLUGIN = ".stepwatch.asv_plugin"
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 24

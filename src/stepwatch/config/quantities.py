@@ -1,8 +1,8 @@
-"""Fractions, durations and counts, as people write them."""
+"""Fractions and durations, as people write them."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from stepwatch.errors import UserError
 
@@ -61,12 +61,3 @@ def read_option(name: str, value: object, parse: Callable[[object], float]) -> f
         return None if value is None else parse(value)
     except ValueError as error:
         raise UserError(f"{name}: {error}") from None
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def some_of(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -12,9 +12,9 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 
 from stepwatch.config.pytest_paths import PytestPaths
-from stepwatch.config.quantities import Fraction as Fraction
-from stepwatch.config.quantities import Seconds as Seconds
 from stepwatch.config.quantities import (
+    Fraction,
+    Seconds,
     SecondsOrZero,
     parse_duration_or_zero_s,
     parse_duration_s,

@@ -34,11 +34,8 @@ class Held(NamedTuple):
     """Memory that is in use."""
 
     origin: Origin
-    kind: str  # one of MEMORY_KINDS
+    kind: str  # weights, gradients, optimizer_state or activations
     size_bytes: int
-
-
-MEMORY_KINDS = ("weights", "gradients", "optimizer_state", "activations")
 
 
 @dataclass(frozen=True)

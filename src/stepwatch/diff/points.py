@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from stepwatch.diff.strays import ENDS, MachineStrays, SeriesStrays, stray_sizes
 from stepwatch.history.series import Floats, History, Integers, Series, differences
-from stepwatch.stats.change_points.noise import quantile
+from stepwatch.stats.change_points.noise import MEDIAN_STEP, quantile
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
 
 Errors = NDArray[np.float32]  # As the site stores them, so that its page and the command agree.
 
 _Z_99 = 2.576
 _FEWEST_RESULTS = 9  # Fewer cannot tell noise from steps.
-_MEDIAN_STEP = 0.954  # The median difference of neighbours, in standard deviations.
 
 
 @dataclass(frozen=True)
@@ -111,4 +110,4 @@ def _on_scale(values: Floats) -> tuple[Floats, Floats | float]:
 
 def _scatter(levels: Floats) -> float:
     """The standard deviation from result to result, widened for a short series."""
-    return quantile(np.abs(np.diff(levels))) / _MEDIAN_STEP * (1 + 3 / len(levels))
+    return quantile(np.abs(np.diff(levels))) / MEDIAN_STEP * (1 + 3 / len(levels))

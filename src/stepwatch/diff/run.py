@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepwatch.config.project import Config
-from stepwatch.config.quantities import some_of
 from stepwatch.diff.judging import judge_series
 from stepwatch.diff.points import PointMaker
 from stepwatch.errors import UserError
@@ -15,6 +14,7 @@ from stepwatch.history.series import History
 from stepwatch.history.storage.records import Warn, warn_on_stderr
 from stepwatch.results.diff import Diff, RecordedResult
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import some_of
 
 _SHORTEST_HASH = 4
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from asv.config import Config as AsvConfig
 
-from stepwatch.config.project import Config, repeated_key
+from stepwatch.config.project import PLUGIN, Config, repeated_key
 from stepwatch.config.settings import Settings
 from stepwatch.doctor.checks import Check
 from stepwatch.environments.asv_env import open_repository
@@ -14,7 +14,6 @@ from stepwatch.errors import UserError
 from stepwatch.init.plan import unignored_folders
 from stepwatch.text import decode_json
 
-_PLUGIN = ".stepwatch.asv_plugin"
 _KNOWN_KEYS = {*vars(AsvConfig()), "version", "build_cache_size", "wheel_cache_size", "stepwatch"}
 
 
@@ -30,11 +29,11 @@ def _for_stock_asv(config: Config) -> Iterator[Check]:
     if not (encoding := json.detect_encoding(config.path.read_bytes())).startswith("utf-8"):
         text = f"The file is {encoding.upper()}. Stock asv reads it too, and fails on that."
         yield Check("warning", text, "Save it as UTF-8, without a byte-order mark (BOM).")
-    if config.asv.environment_type == "overlay" and _PLUGIN not in config.asv.plugins:
+    if config.asv.environment_type == "overlay" and PLUGIN not in config.asv.plugins:
         yield Check(
             "warning",
             "Stock asv will not find the overlay environment.",
-            f'Add "{_PLUGIN}", with its leading dot, to "plugins".',
+            f'Add "{PLUGIN}", with its leading dot, to "plugins".',
         )
 
 

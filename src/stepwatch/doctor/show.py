@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from stepwatch.config.quantities import count
 from stepwatch.doctor.checks import Check, Level
+from stepwatch.report.plain_text import printable
 from stepwatch.report.terminal import make_console
-from stepwatch.report.wording import printable
+from stepwatch.text import count
 
 Sections = Mapping[str, Sequence[Check]]
 

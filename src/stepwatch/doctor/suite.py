@@ -10,7 +10,6 @@ from pathlib import Path
 
 from stepwatch.check.run import refuse_broken_build, run_once
 from stepwatch.config.project import Config
-from stepwatch.config.quantities import count, some_of
 from stepwatch.doctor.checks import Check
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import working_tree
@@ -22,6 +21,7 @@ from stepwatch.measure.discovery import Catalog, module_label, python_files
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem, Side
 from stepwatch.progress import Progress
+from stepwatch.text import count, some_of
 
 _RUNNING_S = 30.0
 _FIND_ORIGINS = """

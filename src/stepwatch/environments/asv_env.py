@@ -21,7 +21,7 @@ from asv.plugins.git import Git
 
 from stepwatch.config.project import Config, means_overlay
 from stepwatch.disk import DiskFullError, needing_room, refuse_full_disk
-from stepwatch.environments.caches import compile_caches
+from stepwatch.environments.caches import COMPILE_CACHE, compile_caches
 from stepwatch.environments.checkouts import symlinks
 from stepwatch.environments.checkouts.gaps import Gap
 from stepwatch.environments.checkouts.mirror import update_mirror
@@ -142,7 +142,7 @@ class AsvEnvironment:
         self.spec = EnvironmentSpec(env.name, env.python, env.requirements, env.env_vars)
         self._home = Path(env._path)
         self._offered = {Path(each._path) for each in found}
-        self._compile_cache = self._home / "compile-cache"
+        self._compile_cache = self._home / COMPILE_CACHE
         self.checkout = Path(env._build_root)
         self.gaps: tuple[Gap, ...] = ()  # of the revision that was last installed
         self._reusable = self._home / "checkout-is-whole"

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from stepwatch.workloads.compiling.tuning import share_tuning
 
+COMPILE_CACHE = "compile-cache"  # the folder's name
+
 _COMPILERS = ("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 # Unless these are set, one keeps its cache beside the source, and the other keeps none.
 _COMPILERS_IF_SET = ("NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")

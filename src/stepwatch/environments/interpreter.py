@@ -54,7 +54,7 @@ def describe_interpreter(name: str) -> Interpreter:
 
 
 def shared_packages() -> dict[str, dict[str, str]]:
-    """The stopwatch never changes sides: both import these from the running copies."""
+    """Both commits import these from the running copies."""
     return {"pinned": _parents("stepwatch", "asv_runner"), "fallbacks": _parents("pympler")}
 
 

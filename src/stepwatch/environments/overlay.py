@@ -12,7 +12,7 @@ from asv.console import log
 
 from stepwatch.config.settings import read_settings
 from stepwatch.environments import build_detection, scripts
-from stepwatch.environments.caches import compile_caches
+from stepwatch.environments.caches import COMPILE_CACHE, compile_caches
 from stepwatch.environments.checkouts.links import link_ignored_paths
 from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter, shared_packages
 from stepwatch.errors import UserError
@@ -75,7 +75,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
             executable, args = "python", ["-m", "pip", *args]
         variables = dict(kwargs.pop("env", os.environ))
         variables["PATH"] = os.pathsep.join([self._host_bin(), variables.get("PATH", "")])
-        variables |= compile_caches(Path(self._path, "compile-cache"), variables)
+        variables |= compile_caches(Path(self._path, COMPILE_CACHE), variables)
         return super().run_executable(executable, args, env=variables, **kwargs)
 
     def find_executable(self, executable: str) -> Any:
@@ -108,7 +108,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
 
     def _uninstall_project(self) -> None:
         self._set_installed_commit_hash(None)
-        shutil.rmtree(Path(self._path, "compile-cache"), ignore_errors=True)
+        shutil.rmtree(Path(self._path, COMPILE_CACHE), ignore_errors=True)
         scripts.remove(Path(self._path, "bin"))
         shutil.rmtree(self._site)
         self._site.mkdir()

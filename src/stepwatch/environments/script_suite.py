@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 import msgspec
 
-from stepwatch.config.project import Config, find_config, load_config, parse_config
+from stepwatch.config.project import PLUGIN, Config, find_config, load_config, parse_config
 from stepwatch.errors import UserError
 from stepwatch.files import explaining_errors, write_atomically
 from stepwatch.git import GitError, Repository, git
@@ -71,7 +71,7 @@ def _default_config(here: Path) -> Config:
         "version": 1,
         "project": root.name,
         "repo": ".",
-        "plugins": [".stepwatch.asv_plugin"],
+        "plugins": [PLUGIN],
         "environment_type": "overlay",
         "env_dir": str(work),
         "results_dir": str(work / "stepwatch/results"),

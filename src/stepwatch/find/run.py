@@ -25,7 +25,7 @@ from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import Result, worst_first
-from stepwatch.results.machine import describe_machine, gpu_warnings
+from stepwatch.results.machine import gpu_warnings, this_machine
 from stepwatch.results.search import Culprit, Outcome, Search
 from stepwatch.stats.paired.estimate import Pair, estimate_change
 from stepwatch.stats.paired.verdict import Criteria, Verdict
@@ -210,7 +210,7 @@ class _Finder:
             spread=bool(found.spread),
             unrunnable=tuple(sorted(found.unrunnable)),
             subjects={commit: self._session.repository.subject(commit) for commit in named},
-            machine=describe_machine(self._session.gpus.used()),
+            machine=this_machine(self._session.gpus.used()),
             versions=self._versions,
             budget_s=self._request.budget_s,
             elapsed_s=round(self._budget.spent_s, 1),

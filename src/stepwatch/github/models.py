@@ -28,7 +28,6 @@ class PullRequest(Struct, frozen=True):
     head: Branch
     base: Branch
     labels: tuple[Label, ...]
-    merged_at: datetime | None = None
     merge_commit_sha: str | None = None
     commits: int = 1  # not in listings
     state: str = "open"

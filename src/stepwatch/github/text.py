@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from stepwatch.config.quantities import count
 from stepwatch.report.markdown import render_page
 from stepwatch.report.wording import Line, Page
 from stepwatch.stats.paired.verdict import Verdict
-from stepwatch.text import clip
+from stepwatch.text import clip, count
 
 MOST_BODY_BYTES = 64_500  # with room for a marker, in a comment, an issue or a check
 MOST_SUMMARY_BYTES = 1_000_000

@@ -15,7 +15,6 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from stepwatch.config.quantities import some_of
 from stepwatch.history.storage.records import (
     CommitHash,
     Record,
@@ -25,6 +24,7 @@ from stepwatch.history.storage.records import (
     write_record,
 )
 from stepwatch.stats.change_points.placing import doubt_of_few_pairs
+from stepwatch.text import some_of
 
 _KIND = "anchors"
 _EXACT_VARIANCE = 1e-18  # Stands in for 0, so that an exact ratio outweighs any other.

@@ -7,9 +7,9 @@ import numpy as np
 
 from stepwatch.history.fates import follow_changes
 from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, differences
-from stepwatch.history.series_change import Kind
-from stepwatch.history.series_change import SeriesChange as SeriesChange
+from stepwatch.history.series_change import Kind, SeriesChange
 from stepwatch.stats.change_points.detect import ChangePoint, find_changes
+from stepwatch.stats.change_points.noise import MEDIAN_STEP
 
 _NEARBY_RESULTS = 3
 _NOISE_SIGMAS = 3.0
@@ -119,8 +119,7 @@ def _snap(
             continue
         moved = values[entries[min(at, other) : max(at, other)]]
         own, new = (found.before, found.after) if other < at else (found.after, found.before)
-        # The median difference of neighbours is 0.954 standard deviations.
-        noise = np.median(np.abs(np.diff(values[entries]))) / 0.954
+        noise = np.median(np.abs(np.diff(values[entries]))) / MEDIAN_STEP
         if np.sum((moved - new) ** 2 - (moved - own) ** 2) <= (_NOISE_SIGMAS * noise) ** 2:
             return replace(found, previous=int(entries[other - 1]), index=int(entries[other]))
     return found

@@ -1,7 +1,6 @@
 """The changes of a whole history, grouped by the commit at which they show."""
 
 import math
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from stepwatch.history.changes import changes_of
 from stepwatch.history.commits import Commit
 from stepwatch.history.series import History
 from stepwatch.history.series_change import Kind, SeriesChange, Status
+from stepwatch.patterns import bench_pattern
 
 _HASH_LENGTH = 12
 _MANY_RESULTS, _SERIES_IN_A_BATCH = 200_000, 50
@@ -97,20 +97,6 @@ def gravity(change: SeriesChange) -> tuple[object, ...]:
         get_args(Kind).index(change.kind),
         -size,
     )
-
-
-def bench_pattern(name: str) -> str:
-    """What `--bench` takes to choose this benchmark alone."""
-    pattern = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", name)
-    # A quote inside quotes is unreadable, and what cannot be seen is unsafe to paste.
-    if not pattern.isprintable():
-        pattern = "".join(each if each.isprintable() else _escaped(each) for each in pattern)
-    return "^" + pattern.replace("'", ".") + "$"
-
-
-def _escaped(character: str) -> str:
-    code = ord(character)
-    return f"\\x{code:02x}" if code < 0x100 else ascii(character)[1:-1]
 
 
 def find_command(change: SeriesChange) -> str:

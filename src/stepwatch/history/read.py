@@ -19,9 +19,9 @@ from stepwatch.history.anchors import (
 )
 from stepwatch.history.commits import order_commits
 from stepwatch.history.failures import read_failure_reasons
-from stepwatch.history.series import History, full_name
+from stepwatch.history.series import History
 from stepwatch.history.splitting import split_into_series
-from stepwatch.history.storage.benchmarks import Benchmark, read_benchmarks
+from stepwatch.history.storage.benchmarks import Benchmark, full_name, read_benchmarks
 from stepwatch.history.storage.columns import Case, read_columns
 from stepwatch.history.storage.reader import ResultFile
 from stepwatch.history.storage.records import Warn, warn_on_stderr

@@ -14,8 +14,7 @@ from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirement
-from stepwatch.history.storage.benchmarks import Benchmark
-from stepwatch.history.storage.benchmarks import full_name as full_name
+from stepwatch.history.storage.benchmarks import Benchmark, full_name
 from stepwatch.history.storage.reader import ResultFile
 
 Floats = NDArray[np.float64]

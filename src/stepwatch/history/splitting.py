@@ -14,8 +14,8 @@ from stepwatch.history.anchors import (
 from stepwatch.history.commits import Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirements
-from stepwatch.history.series import NO_PIECE, Integers, Series, full_name
-from stepwatch.history.storage.benchmarks import Benchmark
+from stepwatch.history.series import NO_PIECE, Integers, Series
+from stepwatch.history.storage.benchmarks import Benchmark, full_name
 from stepwatch.history.storage.columns import UNVERSIONED, ResultColumns
 from stepwatch.history.storage.reader import ResultFile
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from stepwatch.config.project import tokens
+from stepwatch.config.project import PLUGIN, tokens
 
 
 def new_config(project: str, branch: str, suite: str, settings: Mapping[str, object]) -> str:
@@ -13,7 +13,7 @@ def new_config(project: str, branch: str, suite: str, settings: Mapping[str, obj
         "project": project,
         "repo": ".",
         "branches": [branch],
-        "plugins": [".stepwatch.asv_plugin"],
+        "plugins": [PLUGIN],
         "environment_type": "overlay",
         "matrix": {"env_nobuild": {"OMP_NUM_THREADS": ["1"]}},
         "benchmark_dir": suite,

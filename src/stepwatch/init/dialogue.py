@@ -7,13 +7,13 @@ import sys
 import time
 from pathlib import Path
 
-from stepwatch.config.quantities import some_of
 from stepwatch.files import write_atomically
 from stepwatch.github.workflows.render import workflow_files
 from stepwatch.init import plan
 from stepwatch.init.offers import find_offers
 from stepwatch.init.starter import TRYING_S
 from stepwatch.init.survey import survey
+from stepwatch.text import some_of
 
 _MOST_SCRIPTS = 4
 _LEAST_TRYING_S = 5.0

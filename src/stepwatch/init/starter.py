@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import jinja2
 
-from stepwatch.config.quantities import count
 from stepwatch.environments.python_path import with_advice
 from stepwatch.init.survey import Survey
 from stepwatch.init.trial import ModelTrial, try_modules
+from stepwatch.text import count
 
 TRYING_S = 25.0  # from the start of `init`, which should end within 30
 _MOST_IMPORTS = 8

@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepwatch.config.quantities import some_of
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import Doubt, Failed, NeedsRoom, NeedsSpawn, Setback
 from stepwatch.measure.replies import Finished, Observations, Sampled
 from stepwatch.measure.setup_caches import FilledCache
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
-from stepwatch.text import well_formed
-
-_MANY_MODULES = 10
+from stepwatch.measure.worker.observer import MANY_MODULES
+from stepwatch.text import some_of, well_formed
 
 
 @dataclass
@@ -28,11 +26,11 @@ class Evidence:
 def hidden_by_fork(job: Job, evidence: Evidence) -> NeedsSpawn | None:
     observed = [reply.observed for reply in evidence.finished.values()]
     if late := [name for each in observed for name in each.late_settings]:
-        return NeedsSpawn(f"it sets {late[0]} for its libraries")
+        return NeedsSpawn.for_setting(late[0])
     if len(observed) < 2:
         return None
     fewer, more = sorted(observed, key=lambda each: each.preloaded)
-    if more.preloaded - fewer.preloaded >= _MANY_MODULES:
+    if more.preloaded - fewer.preloaded >= MANY_MODULES:
         extra = [name for name in more.imports if name not in fewer.imports]
         return NeedsSpawn(f"only one side imports {extra[0] if extra else 'some libraries'}")
     late_import = fewer.late_import or more.late_import

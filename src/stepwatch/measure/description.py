@@ -26,6 +26,7 @@ class Description:
     deterministic: bool
     cache_key: str | None  # where its `setup_cache` is defined
     is_script: bool
+    is_test: bool  # a pytest benchmark
     must_repeat: bool  # it means something only if the user's code is seeded
 
     @classmethod
@@ -42,6 +43,7 @@ class Description:
             deterministic=bool(entry.get("deterministic")),
             cache_key=entry.get("setup_cache_key"),
             is_script=entry.get("script") is True,
+            is_test=bool(entry.get("pytest")),
             must_repeat=entry.get("must_repeat") is True,
         )
 

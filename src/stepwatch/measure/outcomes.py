@@ -54,6 +54,10 @@ class Declined:
 class NeedsSpawn:
     why: str
 
+    @classmethod
+    def for_setting(cls, name: str) -> "NeedsSpawn":
+        return cls(f"it sets {name} for its libraries")
+
 
 @dataclass(frozen=True)
 class NeedsRoom:

@@ -106,7 +106,7 @@ class PairRun:
 
     def _refuse(self, lease: Lease) -> Setback | None:
         if lease.late_settings:
-            return NeedsSpawn(f"it sets {lease.late_settings[0]} for its libraries")
+            return NeedsSpawn.for_setting(lease.late_settings[0])
         if lease.overwritten:
             name = self._pool.shared_files.label(lease.overwritten[0])
             return NeedsRoom(f"each side's setup_cache writes {name}")

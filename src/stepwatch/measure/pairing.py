@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from stepwatch.config.quantities import some_of
 from stepwatch.environments.checkouts.gaps import merged
 from stepwatch.environments.revisions import Revision
 from stepwatch.measure import machine_faults
@@ -19,7 +18,7 @@ from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.text import well_formed
+from stepwatch.text import some_of, well_formed
 
 _DEPENDENCY_FILES = (
     *("*requirements*.txt", "requirements/*", "constraints*.txt", "environment*.y*ml"),

@@ -22,7 +22,7 @@ from stepwatch.measure.last_words import LastWords
 from stepwatch.measure.patience import Patience
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
-from stepwatch.text import decode_json
+from stepwatch.text import decode_json, how_it_ended
 
 _OUTPUT_KEPT_BYTES = 4000
 _LIVENESS_CHECK_S = 0.25
@@ -196,12 +196,7 @@ class WorkerProcess:
         code = self._exit_code = self._parent.ask({"do": "poll", "pid": self.pid})["exit_code"]
         if code is None:
             return
-        if code == -signal.SIGKILL:
-            reason = "was killed (SIGKILL), most likely for running out of memory"
-        elif code < 0:
-            reason = f"crashed: {signal.strsignal(-code)} (signal {-code})"
-        else:
-            reason = f"exited with status {code} before it gave a value"
+        reason = how_it_ended(code) + " before it gave a value" * (code >= 0)
         output = self._printed()
         reason = self._last_words.on_death(reason, code)
         raise SideError(self.side, Problem(reason, output, killed=code < 0))

@@ -124,7 +124,7 @@ class PytestFiles:
 
 def _built_packages(side: Side, roots: list[PurePosixPath]) -> Iterator[tuple[PurePosixPath, Path]]:
     """A built project's sources lack the compiled parts, so its links lead to the build."""
-    for site in side.checkout.parent.glob("lib/python*/site-packages"):
+    for site in side.sites:
         for installed in site.iterdir():
             if (installed / "__init__.py").is_file():
                 yield from ((root / installed.name, installed) for root in roots)

@@ -15,7 +15,12 @@ import filelock
 from stepwatch.config.project import Config
 from stepwatch.environments import build_detection, device_lock
 from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
-from stepwatch.environments.caches import compile_caches, own_temporary_folder, temporary_root
+from stepwatch.environments.caches import (
+    COMPILE_CACHE,
+    compile_caches,
+    own_temporary_folder,
+    temporary_root,
+)
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
@@ -145,7 +150,7 @@ class Session:
     def with_own_caches(self, side: Side) -> Side:
         """The side, for a run that must leave nothing ready for those that are measured."""
         own = own_temporary_folder(folder := self._temporary / "aside")
-        own |= compile_caches(folder / "compile-cache", side.variables)
+        own |= compile_caches(folder / COMPILE_CACHE, side.variables)
         return replace(side, variables={**side.variables, **own})
 
     def pool(self) -> contextlib.closing[Pool]:

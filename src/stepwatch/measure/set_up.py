@@ -45,7 +45,7 @@ class SetUp:
                 skips[worker.side.label] = error.problem  # the other will most likely skip too
                 continue
             if worker.forked and reply.late_settings:
-                return NeedsSpawn(f"it sets {reply.late_settings[0]} for its libraries")
+                return NeedsSpawn.for_setting(reply.late_settings[0])
             twin_to_come = worker is not workers[-1] and not self._job.pairs
             if twin_to_come and not (worker.leaves_room_for_twin() and _metal_fits_again(reply)):
                 return NeedsRoom("two do not fit in memory")

@@ -37,6 +37,11 @@ class Side:
     build_problem: Problem | None = None
     gaps: tuple[Gap, ...] = ()
 
+    @property
+    def sites(self) -> list[Path]:
+        """Where a build installs the project."""
+        return list(self.checkout.parent.glob("lib/python*/site-packages"))
+
 
 class SideError(Exception):
     """A side could not do what it was asked."""

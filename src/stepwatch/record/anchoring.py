@@ -77,7 +77,7 @@ class Anchors:
     def _exists(self, commit: str) -> bool:
         """A force push or a shallow clone may have taken it away."""
         if commit not in self._present:
-            self._present[commit] = self._repository.find(commit) is not None
+            self._present[commit] = self._repository.has(commit)
         return self._present[commit]
 
     def _history(self) -> list[str]:

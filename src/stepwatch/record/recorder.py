@@ -18,11 +18,10 @@ from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.record.anchoring import Anchors
-from stepwatch.record.precision import is_vague
 from stepwatch.record.reasons import NEW_SKIP, reason_for
-from stepwatch.results.machine import describe_machine
+from stepwatch.results.machine import this_machine
 from stepwatch.stats.paired.estimate import estimate_change
-from stepwatch.stats.paired.precision import FEWEST_PAIRS, need_for_precision
+from stepwatch.stats.paired.precision import FEWEST_PAIRS, is_vague, need_for_precision
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,7 @@ class Recorder:
     def _versions(self, commit: str) -> dict[str, str]:
         session = self._session
         versions = session.catalog(session.install(HEAD, Revision(commit))).versions
-        return versions | ({"driver": driver} if (driver := describe_machine().driver) else {})
+        return versions | ({"driver": driver} if (driver := this_machine().driver) else {})
 
     def _store_ratios(
         self, commit: str, jobs: Mapping[str, Sequence[Job]], versions: dict[str, str]

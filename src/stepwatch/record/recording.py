@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepwatch.config.quantities import some_of
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
@@ -32,6 +31,7 @@ from stepwatch.record.recorder import Recorded, Recorder
 from stepwatch.record.refining import next_vague_points
 from stepwatch.record.request import RunRequest
 from stepwatch.record.summary import describe_recorded
+from stepwatch.text import some_of
 
 _MOST_MEASUREMENTS = 3  # of one benchmark on one commit, since some never get precise
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stepwatch.history.series import History
 from stepwatch.history.series_change import SeriesChange
-from stepwatch.record.precision import is_vague
+from stepwatch.stats.paired.precision import is_vague
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """What `stepwatch run` says about each commit, and when it ends."""
 
 from stepwatch.config.project import Config
-from stepwatch.config.quantities import count
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.record.outcome import RunSummary, fails_gate
-from stepwatch.record.precision import half_width
 from stepwatch.record.recorder import Recorded
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import make_console
 from stepwatch.report.units import format_change, format_value
-from stepwatch.report.wording import one_line
+from stepwatch.stats.paired.precision import half_width
+from stepwatch.text import count
 
 _MOST_CHANGES = 20
 

@@ -9,13 +9,14 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 
-from stepwatch.config.quantities import count, some_of
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import print_facts
 from stepwatch.report.units import format_value
-from stepwatch.report.wording import describe_machine, describe_revision, one_line
+from stepwatch.report.wording import describe_machine, describe_revision
 from stepwatch.results.calibration import CONFIDENCE, Calibration, Sensitivity, Suggestion
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
 from stepwatch.stats.power.simulation import SETTLED_SHARE
+from stepwatch.text import count, some_of
 
 _HEADINGS = ("benchmark", "value", "noise", "pairs", "threshold", "detects", "finest")
 _WITHOUT_FIGURES = {"broken": ("✗", "red"), "unknown": ("?", "yellow"), "skipped": ("–", "dim")}

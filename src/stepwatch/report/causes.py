@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stepwatch.config.quantities import count, some_of
 from stepwatch.report.plain_text import one_line
 from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.results.comparison import Cause, Result
-from stepwatch.text import clip
+from stepwatch.text import clip, count, some_of
 
 _FEEDS = "its value seems to reach the lines that grew"
 _WORK = {  # the unit, and the words after a figure

@@ -5,11 +5,11 @@ from collections import Counter
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
-from stepwatch.config.quantities import count
+from stepwatch.report.plain_text import one_line, printable
 from stepwatch.report.terminal import print_output
 from stepwatch.report.units import format_value
-from stepwatch.report.wording import one_line, printable
 from stepwatch.results.check import CheckedBenchmark, SuiteCheck
+from stepwatch.text import count
 
 _HEADINGS = ("benchmark", "value", "set-up", "sample")
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from stepwatch.config.quantities import count
 from stepwatch.report import wording
 from stepwatch.report.headline import tally
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import print_facts, print_table
 from stepwatch.results.diff import Diff, RecordedResult
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import count
 
 _MOST_QUIET_ROWS = 30
 _NEWS = (Verdict.BROKEN, Verdict.REGRESSED, Verdict.IMPROVED)
@@ -18,17 +19,17 @@ _NEWS = (Verdict.BROKEN, Verdict.REGRESSED, Verdict.IMPROVED)
 
 def print_diff(diff: Diff, console: Console) -> None:
     sides = (("base", diff.base, diff.base_subject), ("head", diff.head, diff.head_subject))
-    print_facts(((side, wording.one_line(f"{c[:8]} {s or ''}")) for side, c, s in sides), console)
+    print_facts(((side, one_line(f"{c[:8]} {s or ''}")) for side, c, s in sides), console)
     places: defaultdict[tuple[str, str], list[RecordedResult]] = defaultdict(list)
     for result in diff.results:
         places[result.machine, result.environment].append(result)
     for (machine, environment), results in sorted(places.items()):
-        title = wording.one_line(f"{machine}, {environment}: {_kind_of_values(results)}")
+        title = one_line(f"{machine}, {environment}: {_kind_of_values(results)}")
         console.print(f"\n{title}", style="bold")
         _print_results(results, console)
     console.print()
     for note in diff.notes:
-        console.print(f"Note: {wording.one_line(note)}", style="yellow")
+        console.print(f"Note: {one_line(note)}", style="yellow")
     total = tally(result for result in diff.results if not result.derived_from)
     console.print(total, style="bold red" if diff.exit_code == 1 else "bold")
 

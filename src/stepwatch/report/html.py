@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import jinja2
 
 from stepwatch.report import flame, wording
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.units import format_value
 from stepwatch.results.comparison import Result
 
@@ -57,7 +58,7 @@ def render_page(page: wording.Page) -> str:
         folded=len(calm) > _MOST_UNFOLDED,
         gate_mark=wording.GATE_MARK,
         boxes=flame.boxes,
-        one_line=wording.one_line,
+        one_line=one_line,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -109,5 +110,5 @@ def _in_thresholds(result: Result) -> tuple[float, float, float] | None:
 
 def _limit(result: Result) -> str:
     if wording.is_absolute(result) and result.tolerance:
-        return f"±{wording.one_line(format_value(result.tolerance, result.unit))}"
+        return f"±{one_line(format_value(result.tolerance, result.unit))}"
     return f"±{result.threshold * 100:g}%"

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from stepwatch.report.causes import Why
-from stepwatch.report.wording import GATE_MARK, Line, Page, one_line
+from stepwatch.report.plain_text import one_line
+from stepwatch.report.wording import GATE_MARK, Line, Page
 
 _HEADINGS = (
     "| Verdict | Benchmark | Base | Head | Change | 95% interval |\n|---|---|--:|--:|--:|---|"

@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from stepwatch.progress import Progress
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import make_console
-from stepwatch.report.wording import one_line
 
 _BAR_CELLS = 20
 

@@ -3,10 +3,11 @@
 import textwrap
 from dataclasses import replace
 
-from stepwatch.config.quantities import count
-from stepwatch.report.wording import Line, Page, describe_machine, line, one_line
+from stepwatch.report.plain_text import one_line
+from stepwatch.report.wording import Line, Page, describe_machine, line
 from stepwatch.results.search import Culprit, Search
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import count
 
 _MOST_SUSPECTS = 12
 

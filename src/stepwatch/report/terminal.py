@@ -10,11 +10,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from stepwatch.config.quantities import count
 from stepwatch.report.causes import Why
-from stepwatch.report.wording import GATE_MARK, Line, Page, one_line
+from stepwatch.report.plain_text import one_line
+from stepwatch.report.wording import GATE_MARK, Line, Page
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import count
 
 _STYLES = {
     Verdict.BROKEN: "bold red",

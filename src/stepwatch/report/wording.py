@@ -7,8 +7,7 @@ from typing import Literal
 
 from stepwatch.report.causes import Why, describe_work, whys
 from stepwatch.report.headline import headline, tally, verdict_word
-from stepwatch.report.plain_text import one_line as one_line
-from stepwatch.report.plain_text import printable as printable
+from stepwatch.report.plain_text import one_line, printable
 from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.results.comparison import Comparison, Machine, Result
 from stepwatch.stats.paired.verdict import Verdict

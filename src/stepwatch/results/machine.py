@@ -8,12 +8,11 @@ import psutil
 
 from stepwatch.backends.base import processor_name
 from stepwatch.backends.gpus import installed_gpus
-from stepwatch.config.quantities import count
 from stepwatch.results.comparison import GpuUse, Machine
-from stepwatch.text import well_formed
+from stepwatch.text import count, well_formed
 
 
-def describe_machine(used_gpus: Sequence[GpuUse] = ()) -> Machine:
+def this_machine(used_gpus: Sequence[GpuUse] = ()) -> Machine:
     gpus = installed_gpus()
     release = platform.mac_ver()[0] or platform.release()
     return Machine(

@@ -5,12 +5,12 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from stepwatch.config.quantities import count
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.findings import Finding
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.site.series_view import SeriesView
+from stepwatch.text import count
 
 _RETIREMENTS = {
     "benchmark": "not in the suite",

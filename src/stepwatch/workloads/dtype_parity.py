@@ -73,7 +73,7 @@ class DtypeParity(Training):
     def __init_subclass__(cls) -> None:
         """The tolerances go into benchmarks.json, for the site's parity grid."""
         super().__init_subclass__()
-        if any("tolerances" in each for each in (cls.param_names, *cls.presets.values())):
+        if cls._may_vary("tolerances"):
             return  # They differ from cell to cell.
         for place, metric in enumerate(("curve_error", "gradient_error")):
             track = vars(cls).get(f"track_{metric}")

@@ -100,9 +100,8 @@ class Inference(Compiling):
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
-        varies = any("dtype" in each for each in (cls.param_names, *cls.presets.values()))
         if metric.name == "dtype_error":
-            return varies or cls.dtype != cls.output_dtype
+            return cls._may_vary("dtype") or cls.dtype != cls.output_dtype
         return super()._offers(metric)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:

@@ -10,6 +10,7 @@ from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
 from stepwatch.workloads.ranks import rendezvous
 from stepwatch.workloads.ranks.group import RankGroup
+from stepwatch.workloads.ranks.rendezvous import check_world_size
 
 T = TypeVar("T")
 
@@ -54,8 +55,7 @@ class Parallel(Workload):
         return isinstance(self.parallel, str) or self._users_own("parallelize")
 
     def _check_ranks(self) -> None:
-        if type(self.world_size) is not int or self.world_size < 1:
-            raise UserError(f"world_size must be a whole number above 0, not {self.world_size!r}.")
+        check_world_size(self.world_size)
         if self.parallel not in (None, "ddp", "fsdp") and not self._users_own("parallelize"):
             raise UserError(
                 f'parallel cannot be {self.parallel!r}. Use "ddp" or "fsdp", or define '

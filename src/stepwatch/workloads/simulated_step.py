@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwatch.backends import Absent, Backend, Unknown, parse_dtype
 from stepwatch.backends.base import Trainer
-from stepwatch.backends.cards import Card, find_card
-from stepwatch.backends.peaks import listed_peak_flops_per_s
+from stepwatch.backends.cards import Card, find_card, listed_peak_flops_per_s
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.train_step import TrainStep

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 
-from stepwatch.config.quantities import some_of
-from stepwatch.text import well_formed
+from stepwatch.text import some_of, well_formed
 
 _WORDING = {
     "pointer": "Git LFS has no content for {}",

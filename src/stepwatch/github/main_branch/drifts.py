@@ -9,9 +9,10 @@ from stepwatch.github.main_branch.investigations import BranchPositions, read_st
 from stepwatch.github.main_branch.pages import site_url
 from stepwatch.github.main_branch.tracker import Tracker
 from stepwatch.github.models import Issue
-from stepwatch.history.changes import SeriesChange, changes_of
+from stepwatch.history.changes import changes_of
 from stepwatch.history.findings import gravity
 from stepwatch.history.series import History
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.report.markdown import code
 from stepwatch.site import wording
 from stepwatch.site.urls import series_url

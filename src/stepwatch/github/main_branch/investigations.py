@@ -6,10 +6,10 @@ Both are records on the results branch, so that any later job can pick up from t
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from stepwatch.history.changes import SeriesChange
 from stepwatch.history.findings import Finding
 from stepwatch.history.investigations import Investigation
 from stepwatch.history.series import History
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.history.storage.records import Record, Warn, read_records, write_record
 from stepwatch.results.search import Search
 from stepwatch.stats.paired.verdict import Verdict

@@ -16,13 +16,15 @@ from stepwatch.github.main_branch.pages import site_url
 from stepwatch.github.main_branch.tracker import Tracker
 from stepwatch.github.models import Issue
 from stepwatch.github.text import MOST_BODY_BYTES, Cut, fitted
-from stepwatch.history.changes import SeriesChange, changes_of
+from stepwatch.history.changes import changes_of
 from stepwatch.history.findings import find_command
 from stepwatch.history.investigations import Investigation, read_investigations
 from stepwatch.history.read import read_history
 from stepwatch.history.series import History
+from stepwatch.history.series_change import SeriesChange
 from stepwatch.report import wording
 from stepwatch.report.markdown import code, code_block, render_page
+from stepwatch.report.plain_text import one_line
 from stepwatch.report.search import search_page
 from stepwatch.results.comparison import Result
 from stepwatch.site.urls import series_url
@@ -120,7 +122,7 @@ def _title(lead: ConfirmedRegression) -> str:
     what = "is broken" if broke else f"regressed ({wording.line(lead.result).change})"
     first, last = lead.suspects[0][:8], lead.suspects[-1][:8]
     where = f"since {last}" if first == last else f"between {first} and {last}"
-    return f"{clip(wording.one_line(lead.result.name), 150)} {clip(what, 60)} {where}"
+    return f"{clip(one_line(lead.result.name), 150)} {clip(what, 60)} {where}"
 
 
 def _body(job: ActionsJob, tracker: Tracker, group: Sequence[ConfirmedRegression]) -> str:

@@ -2,7 +2,6 @@
 
 from pathlib import Path, PurePosixPath
 
-from stepwatch.config.quantities import count
 from stepwatch.errors import UserError
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
@@ -13,6 +12,7 @@ from stepwatch.history.branch.plumbing import Plumbing
 from stepwatch.history.branch.pushing import SharedBranch
 from stepwatch.site.output import MARKER
 from stepwatch.site.publish import publish as publish_site
+from stepwatch.text import count
 
 _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchmarks"}.'
 

@@ -16,9 +16,10 @@ from stepwatch.github.main_branch.uploads import waiting_uploads
 from stepwatch.github.runner.prepare import PreparedRunner, prepare_runner
 from stepwatch.github.text import MOST_BODY_BYTES, fitted_page
 from stepwatch.history.branch.merge import Mirror
-from stepwatch.history.findings import bench_pattern, find_findings
+from stepwatch.history.findings import find_findings
 from stepwatch.history.investigations import Investigation, read_investigations
 from stepwatch.history.read import read_history
+from stepwatch.patterns import bench_pattern
 from stepwatch.report.search import search_page
 
 _MOST_SEARCHES = 4  # in one job; the next job takes the rest

@@ -17,7 +17,6 @@ _MOST_LISTED = 100
 @dataclass(frozen=True)
 class Upload:
     artifact_id: int
-    machine: str
     files: Mapping[str, bytes]  # none where it was unsound
 
 
@@ -32,12 +31,12 @@ def waiting_uploads(job: ActionsJob, machine: str) -> Iterator[Upload]:
         if not _is_from_the_history(job, artifact):
             continue
         try:
-            yield Upload(artifact.id, machine, read_artifact(api, artifact, _MOST_BYTES))
+            yield Upload(artifact.id, read_artifact(api, artifact, _MOST_BYTES))
         except ApiError as error:
             job.warn(f"results of {machine} are left for the next job: {error}")
         except ValueError as error:
             job.warn(f"an upload of {machine} was refused: {error}")
-            yield Upload(artifact.id, machine, {})
+            yield Upload(artifact.id, {})
 
 
 def _is_from_the_history(job: ActionsJob, artifact: Artifact) -> bool:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from stepwatch.config.quantities import count
 from stepwatch.github.pull_request.outcome import Outcome
-from stepwatch.history.findings import bench_pattern
+from stepwatch.patterns import bench_pattern
 from stepwatch.report.markdown import code
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
-from stepwatch.text import clip
+from stepwatch.text import clip, count
 
 _MOST_NAMED = 3
 _MOST_LINES = 12

@@ -8,6 +8,7 @@ from stepwatch.github.pull_request import files
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.report import wording
 from stepwatch.report.causes import Why
+from stepwatch.report.plain_text import one_line
 from stepwatch.text import clip
 
 Annotation = dict[str, str | int]
@@ -50,7 +51,7 @@ def _line_in_head(why: Why, patch: str | None) -> int | None:
         if hunk := _HUNK.match(text):
             line = int(hunk[1])
         elif not text.startswith(("-", "\\")):
-            if wording.one_line(text[1:].strip()).startswith(why.source.removesuffix("…")):
+            if one_line(text[1:].strip()).startswith(why.source.removesuffix("…")):
                 same.append((not text.startswith("+"), abs(line - why.line), line))
             line += 1
     return min(same)[-1] if same else None

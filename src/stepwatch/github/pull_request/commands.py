@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from stepwatch.config.quantities import count
 from stepwatch.errors import UserError
 from stepwatch.github import matrix, names
 from stepwatch.github.job import ActionsJob
@@ -23,7 +22,7 @@ from stepwatch.github.pull_request.receipts import (
 )
 from stepwatch.github.pull_request.reporter import Reporter
 from stepwatch.report.markdown import code
-from stepwatch.text import clip
+from stepwatch.text import clip, count
 
 _TIME_TO_NOTICE = timedelta(minutes=1)  # a fork could push while the comment is being typed
 _RUN_AGAIN_WITHIN = timedelta(days=30)  # GitHub's limit

@@ -4,17 +4,16 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stepwatch.config.quantities import count
 from stepwatch.github.pull_request import advice
 from stepwatch.github.pull_request.outcome import Outcome, RunnerOutcome
 from stepwatch.github.text import Cut, fitted
-from stepwatch.history.findings import bench_pattern
+from stepwatch.patterns import bench_pattern
 from stepwatch.report import wording
 from stepwatch.report.headline import headline, tally
 from stepwatch.report.markdown import code, code_block, folded, render_page
 from stepwatch.results.comparison import Comparison
 from stepwatch.stats.paired.verdict import Verdict
-from stepwatch.text import clip
+from stepwatch.text import clip, count
 
 _MOST_REPRODUCED = 5
 _MOST_EDITS = 10

@@ -17,9 +17,9 @@ from stepwatch.github.api import Api
 from stepwatch.github.models import Comment
 from stepwatch.github.names import BOT
 from stepwatch.github.pull_request.slowdown import Slowdown
+from stepwatch.github.text import MOST_BODY_BYTES
 
 _MARKER = re.compile(r"<!-- stepwatch receipt ([A-Za-z0-9+/=]+) -->")
-_MOST_BYTES = 64_500
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -76,7 +76,7 @@ def post_receipt(api: Api, number: int, receipt: Receipt, text: str) -> None:
     """Once, however often its job is run."""
     hidden = base64.b64encode(msgspec.json.encode(receipt)).decode()
     body = f"<!-- stepwatch receipt {hidden} -->\n{text}"
-    if len(body.encode()) > _MOST_BYTES:
+    if len(body.encode()) > MOST_BODY_BYTES:
         raise UserError("one comment cannot record that many benchmarks. Accept fewer at once.")
 
     def exists() -> bool:

@@ -16,7 +16,7 @@ from .sites import (
     CallSite,
     ModulePaths,
     function_name,
-    is_stopwatch,
+    is_harness,
 )
 
 COMPILED = "compiled code"
@@ -158,7 +158,7 @@ def _leave_untraced(frame: FrameType, event: str, argument: Any) -> None:
 @functools.cache
 def _library_name(filename: str, code: Any) -> str:
     """The same on both sides, whose packages may lie in different folders. "" for our own."""
-    if is_stopwatch(filename):
+    if is_harness(filename):
         return ""
     if "/torch/_dynamo/" in filename or HASH.search(Path(filename).name):
         return COMPILED

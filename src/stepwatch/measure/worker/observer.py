@@ -16,7 +16,7 @@ from .preloading import SAFE_LIBRARIES
 from .wire import Message
 
 _MOST_FILES = 2000
-_MANY_MODULES = 10  # an import that costs enough to matter
+MANY_MODULES = 10  # an import that costs enough to matter
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
 
@@ -55,7 +55,7 @@ class Observer:
     def _note_import(self, names: list[str]) -> None:
         if new := newly_reached(reversed(names), self._reached):
             self._late_settings = list(self._settings)  # the parent imported these without them
-            if len(new) >= _MANY_MODULES:
+            if len(new) >= MANY_MODULES:
                 self._imports.append(new[0])
                 self._late_import = self._late_import or (new[0] if self._sampling else None)
 

@@ -40,7 +40,7 @@ class ProjectFiles(dict[str, str]):
 
     def _find(self, filename: str) -> str:
         path = self._source_of(filename) if "-packages/" in filename else Path(filename).absolute()
-        if path is None or not path.is_file() or is_stopwatch(filename) or HASH.match(path.name):
+        if path is None or not path.is_file() or is_harness(filename) or HASH.match(path.name):
             return ""
         for candidate in (path, path.resolve()):
             for folder, name in self._roots:
@@ -127,5 +127,5 @@ def function_name(code: Any) -> str:
     return resumed[1] if resumed else str(getattr(code, "co_qualname", code.co_name))
 
 
-def is_stopwatch(filename: str) -> bool:
+def is_harness(filename: str) -> bool:
     return Path(filename).is_relative_to(_STOPWATCH)

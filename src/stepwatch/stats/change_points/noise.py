@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+MEDIAN_STEP = 0.954  # The median difference of neighbours, in standard deviations.
+
 _BINS_PER_SIGMA = 8
 _REACH_SIGMAS = 64
 _GRID = np.arange(-_REACH_SIGMAS * _BINS_PER_SIGMA, _REACH_SIGMAS * _BINS_PER_SIGMA + 1)

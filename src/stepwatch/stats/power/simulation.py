@@ -15,7 +15,7 @@ from stepwatch.stats.paired.verdict import Criteria, Judgement, Verdict, judge
 
 POWER = 0.8  # the share of comparisons that must call a regression
 SETTLED_SHARE = 0.9  # the share that must be done with unchanged code
-MOST_PAIRS = 400
+FEWEST_PAIRS_FOR_NOISE, MOST_PAIRS = 4, 400
 _RUNS = 100
 _COUNTING_RUNS = 50
 _PILOT_RUNS = 4

@@ -5,6 +5,7 @@ import traceback
 from types import CodeType
 from typing import Any
 
+from stepwatch.text import clip
 from stepwatch.workloads.sites import CountSite, Frame, frames_of
 
 _PLAINER = {
@@ -30,7 +31,7 @@ def graph_break_site(error: Any) -> CountSite:
             stack.pop()  # its part before an earlier break
         if not _IN_TORCH.search(frame.filename):
             stack.append(frame)
-    return CountSite(f"graph break: {_short(_PLAINER.get(kind, kind))}", frames_of(stack))
+    return CountSite(f"graph break: {clip(_PLAINER.get(kind, kind), _LONGEST)}", frames_of(stack))
 
 
 def recompile_site(reason: str, code: CodeType) -> CountSite:
@@ -41,7 +42,7 @@ def recompile_site(reason: str, code: CodeType) -> CountSite:
     guard = re.sub(r"another obj$", "another object", guard)
     used_at: list[Frame] = [(file, int(line)) for file, line in _FRAME.findall(trace)]
     stack = tuple(used_at or [(code.co_filename, code.co_firstlineno)])
-    return CountSite(f"recompiled, as this guard failed: {_short(guard)}", stack)
+    return CountSite(f"recompiled, as this guard failed: {clip(guard, _LONGEST)}", stack)
 
 
 def _inside_compiled_code() -> list[traceback.FrameSummary]:
@@ -55,7 +56,3 @@ def _inside_compiled_code() -> list[traceback.FrameSummary]:
 
 def _function(frame: traceback.FrameSummary) -> tuple[str, str]:
     return frame.filename, _RESUMED.sub(r"\1", frame.name)
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwatch.backends import Absent
 from stepwatch.errors import UserError
+from stepwatch.text import how_it_ended
 from stepwatch.workloads.ranks import launch, rendezvous, stalls
 from stepwatch.workloads.ranks.peer import Raised
 
@@ -127,7 +128,7 @@ class RankGroup:
         except (EOFError, ConnectionError):
             exit_code = peer.exit_code(wait=True)
         if exit_code is not None:  # without a word, so not for another's failure
-            self._failures[rank] = Raised(-1, stalls.how_it_ended(exit_code), skips=False)
+            self._failures[rank] = Raised(-1, how_it_ended(exit_code), skips=False)
 
     def _first_failure(self) -> Exception:
         until = time.monotonic() + _LAST_WORDS_S
@@ -149,5 +150,5 @@ class RankGroup:
             if (exit_code := peer.exit_code()) is not None:
                 self._orphaned_since = self._orphaned_since or time.monotonic()
                 if time.monotonic() - self._orphaned_since > _LEAVING_S:
-                    stalls.say(f"rank {rank} {stalls.how_it_ended(exit_code)}")
+                    stalls.say(f"rank {rank} {how_it_ended(exit_code)}")
                     os._exit(1)

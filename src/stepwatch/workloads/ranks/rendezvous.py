@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwatch.backends import Absent
+from stepwatch.errors import UserError
 
 _HOST = "127.0.0.1"
 _MOST_RANKS_A_CORE = 2
@@ -72,6 +73,11 @@ def require_devices(backend: str, world_size: int) -> None:
         require_cores(world_size)
     elif (count := torch.cuda.device_count()) < world_size:
         raise Absent(f"{world_size} ranks need {world_size} GPUs, and torch sees {count}")
+
+
+def check_world_size(world_size: object) -> None:
+    if type(world_size) is not int or world_size < 1:
+        raise UserError(f"world_size must be a whole number above 0, not {world_size!r}.")
 
 
 def require_cores(world_size: int) -> None:

@@ -6,7 +6,6 @@ last of these lines into its reason; see `measure/last_words.py`.
 
 import contextlib
 import re
-import signal
 import sys
 import threading
 import time
@@ -30,14 +29,6 @@ class Position(NamedTuple):
 
 def say(text: str) -> None:
     print(f"[stepwatch] {text}", file=sys.stderr, flush=True)
-
-
-def how_it_ended(exit_code: int) -> str:
-    if exit_code == -signal.SIGKILL:
-        return "was killed (SIGKILL), most likely for running out of memory"
-    if exit_code < 0:
-        return f"crashed: {signal.strsignal(-exit_code)} (signal {-exit_code})"
-    return f"exited with status {exit_code}"
 
 
 def position() -> Position:

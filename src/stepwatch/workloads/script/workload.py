@@ -10,11 +10,12 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from stepwatch.backends import Absent, Unknown
+from stepwatch.backends import Unknown
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Workload
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
 from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES
+from stepwatch.workloads.ranks.rendezvous import check_world_size
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
 from stepwatch.workloads.script.printed import (
     Printed,
@@ -86,18 +87,12 @@ class Script(Workload):
                 track.script = True
                 track.must_repeat = name == "loss" and name not in cls.printed
 
-    @property
-    def timeout(self) -> float:
-        return float(self.presets.get(self._selected_preset(), {}).get("timeout", _TIMEOUT_S))
+    def _default_timeout_s(self) -> float:
+        return _TIMEOUT_S
 
     def setup(self, *params: Any) -> None:
         """It opens no backend: the script chooses its own device, in its own process."""
-        cell = dict(zip(self.param_names, params, strict=False))
-        if "preset" in cell:
-            self._skip_unless_selected(cell["preset"])
-        self._configure({"preset": self._selected_preset()} | cell | self._overrides)
-        if reason := self.skip_reason():
-            raise Absent(reason)
+        self._choose_cell(params)
         self._computed = {}
         self._require_positive("iterations", "warmup_steps")
         self.build()
@@ -107,8 +102,7 @@ class Script(Workload):
             raise UserError(f'{type(self).__name__} needs a command, such as "train.py --small".')
         if self.step_line is not None:
             compile_pattern(self.step_line, "step_line")
-        if type(self.world_size) is not int or self.world_size < 1:
-            raise UserError(f"world_size must be a whole number above 0, not {self.world_size!r}.")
+        check_world_size(self.world_size)
         self._begin("compile_time" in self._expected_metrics)
 
     def _begin(self, compiles_cold: bool) -> None:
