@@ -5,8 +5,12 @@ import sys
 
 import pytest
 
-from stepwatch.comparing.free_runs import what_turns_hid
+from stepwatch.comparing.free_runs import FreeRuns, what_turns_hid
+from stepwatch.config.settings import Settings
+from stepwatch.measure.budget import Budget
 from stepwatch.measure.replies import FreeRun
+from stepwatch.measure.scheduler import Goal
+from tests.measure import simulated
 
 PLAIN = """
     import functools, gc, time, lib
@@ -98,3 +102,18 @@ def test_a_scripts_ending_and_its_workers_memory_count(repo):
 )
 def test_only_the_same_work_is_compared(base, head, is_slower):
     assert bool(what_turns_hid({"base": base, "head": head})) == is_slower
+
+
+@pytest.mark.parametrize("keeps_collecting", [False, True])
+def test_a_long_run_is_only_for_garbage_that_keeps_coming(monkeypatch, keeps_collecting):
+    asked = []
+
+    def run_freely(worker, calls, seconds, timeout_s):
+        asked.append(seconds)
+        return FreeRun((1,), calls=1, collecting_s=0.5 * (keeps_collecting or not seconds))
+
+    monkeypatch.setattr(simulated.Worker, "run_freely", run_freely, raising=False)
+    world = simulated.World(a=simulated.Program())
+    runs = FreeRuns(list(world.jobs.values()), world.judge, Budget(), Settings())
+    world.run(goal=Goal(runs.need, inspect=runs.inspect))
+    assert max(asked) == (0.5 if keeps_collecting else 0.05)

@@ -60,13 +60,19 @@ def test_one_at_a_time_sets_up_no_process_just_to_find_the_pace():
     assert calls[0::2] == calls[1::2]
 
 
-@pytest.mark.parametrize("set_up_s", [40, 500])
-def test_a_set_budget_is_hard_and_a_slow_benchmark_starves_no_other(set_up_s):
+@pytest.mark.parametrize(
+    ("set_up_s", "said"),
+    [
+        (30, "30 s, so it needs about"),
+        *((s, r"over \d+ s, so it needs at least") for s in (50, 500)),
+    ],
+)
+def test_a_set_budget_is_hard_and_a_slow_benchmark_starves_no_other(set_up_s, said):
     world = World(slow=noisy(set_up_s=set_up_s), worse=noisy(1.1), same=noisy(luck=0.001))
     results = world.run(60)
     assert world.now < 60.5
     assert [row.verdict for row in results.values()] == ["inconclusive", "regressed", "unchanged"]
-    assert re.search(r"its set-up takes over \d+ s, so it needs at least", results["slow"].reason)
+    assert re.search(f"its set-up takes {said}", results["slow"].reason)
 
 
 def test_the_budget_that_it_names_would_do():

@@ -80,3 +80,9 @@ def test_the_machines_stalls_raise_no_alarm_and_cost_few_calls():
     results = [world.run()["a"] for world in worlds]
     assert {(result.verdict, result.reason) for result in results} == {("unchanged", None)}
     assert sum(world.workers[-1].calls < 20 for world in worlds) > 190
+
+
+def test_one_pair_without_a_stall_ends_the_search():
+    world = World(a=Program(lambda worker: 0.01, set_up_s=0.02))
+    world.run()
+    assert [worker.calls > 20 for worker in world.workers[:4]] == [True, True, False, False]

@@ -19,7 +19,7 @@ from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import count, some_of
 
-_FEWEST_JOBS_TO_ORDER = 6  # with fewer, each gets enough of the budget in any order
+MANY_JOBS = 16  # with no more, each gets enough of the budget by its need, in any order
 _SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget, at most
 _LONGEST_WAIT_TO_ORDER_S = 1.0
 
@@ -38,7 +38,7 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     session = pairing.session
     if len({environment.host_python for environment in session.environments.values()}) > 1:
         return Reaches(notes=("The sides have different packages, so everything was measured.",))
-    if not selecting and len(jobs) < _FEWEST_JOBS_TO_ORDER:
+    if not selecting and len(jobs) <= MANY_JOBS:
         return Reaches()
     jobs = list(filter(is_traceable, jobs))
     outlines: Outlines = {}

@@ -22,6 +22,7 @@ from stepwatch.stats.paired.verdict import Verdict
 _SLOWER, _LEAST_GAP_S = 1.2, 0.05
 _FEWEST_RUNS, _MOST_RUNS = 2, 4
 _SCRIPT_SHARE, _MOST_SCRIPT_S, _PLAIN_S = 0.04, 30.0, 0.5
+_SECOND_GLANCE_S = 0.05
 _COLLECTING_SHARE = 0.02
 _MUCH_MEMORY_BYTES = 8 * 2**20
 _LOOK_UP_S, _REAL_WORK_S = 2e-5, 1e-3
@@ -100,6 +101,10 @@ class FreeRuns:
         if len(workers) == 2 and not job.cell.description.is_script:  # most have no need
             glance = run(0.0)
             if not any(map(_may_differ_from_turns, glance.values())):
+                return glance
+            # Garbage piles up in the samples, where the collector is off. Does it keep coming?
+            glance = run(_SECOND_GLANCE_S)
+            if not any(each.has_helpers or each.collecting_s for each in glance.values()):
                 return glance
         return run(self._seconds(job))
 

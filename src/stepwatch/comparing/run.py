@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.affected.difference import Reach
-from stepwatch.affected.survey import Reaches, survey
+from stepwatch.affected.survey import MANY_JOBS, Reaches, survey
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.comparing.free_runs import FreeRuns
 from stepwatch.comparing.judging import Judge
@@ -33,7 +33,6 @@ from stepwatch.text import some_of
 
 _EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
 _COUNTING_S = 5.0  # set aside once a timing looks worse
-_MANY_JOBS = 16  # among more, a suspect's need would not get it enough of the budget
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _measure(
         return request.explain and (regressed or (result.looks_worse and has_work(metric)))
 
     def priority(job: Job) -> int:
-        crowded = len(jobs) > _MANY_JOBS and not job.is_costly
+        crowded = len(jobs) > MANY_JOBS and not job.is_costly
         worse = crowded and any(m.pairs and judge.looks_worse(m) for m in job.metrics)
         return Reach.DIRECT if worse else reaches.of(job)
 

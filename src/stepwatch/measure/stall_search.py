@@ -14,7 +14,7 @@ from stepwatch.stats.paired.stalls import (
     share_without,
 )
 
-_PAIRS_TO_SUSPECT, _PAIRS_TO_CONFIRM, _LONG_PAIRS_TO_CHECK = 2, 4, 3
+_PAIRS_TO_CONFIRM, _LONG_PAIRS_TO_CHECK = 4, 3
 _PERIODS_IN_A_MEAN, _FEWEST_TURNS_IN_A_MEAN = 3, 16
 
 
@@ -44,7 +44,11 @@ class StallSearch:
         if self.stage in ("periodic", "steady"):
             return
         self._pairs.append(pair)
-        if self.stage == "searching" and len(self._pairs) >= _PAIRS_TO_SUSPECT:
+        if len(self._pairs) == 1:  # a stall has to be in every pair, so one can rule it out
+            is_whole = pair.times.shape[1] >= self.fewest_turns(pace)
+            if is_whole and not share_of_stalls([pair, pair]):
+                self.stage = "steady"
+        elif self.stage == "searching":
             self.share = share_of_stalls(self._pairs)
             if not self.share:
                 self.stage = "steady"

@@ -51,10 +51,12 @@ def _preload(modules: list[str], own: list[str]) -> Message:
     """Import libraries once for all workers, and say whether forking is still sound."""
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    gc.disable()  # until the one collection below
     with import_graph.recording():
         failed = import_all(modules)
     # All is then old, so a child seldom looks at it. Freezing it would hide a collection's cost.
     gc.collect()
+    gc.enable()
     linux.make_forks_cheap()
     unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}
