@@ -1,6 +1,7 @@
 """The two environments, the launcher and the locks that every measuring command works with."""
 
 import contextlib
+import importlib
 import json
 import re
 import shutil
@@ -192,6 +193,8 @@ def open_session(
         libraries = _likely_libraries(config, repository) if fork else []
         launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
         try:
+            # Verdicts need it, and it costs nothing while the fork parent imports torch.
+            importlib.import_module("scipy.special")
             gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
             session = Session(
                 config,

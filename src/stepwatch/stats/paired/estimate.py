@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 Floats = NDArray[np.float64]
 
@@ -68,7 +68,10 @@ class Estimate:
     def bounds(self, confidence: float = 0.95) -> tuple[float, float]:
         if self.pairs < 2:
             return -math.inf, math.inf
-        half = float(stdtrit(self.kept_pairs - 1, (1 + confidence) / 2)) * self.standard_error
+        half = (
+            float(scipy.special.stdtrit(self.kept_pairs - 1, (1 + confidence) / 2))
+            * self.standard_error
+        )
         return self.change - half, self.change + half
 
     def head_after(self, change: float) -> float:

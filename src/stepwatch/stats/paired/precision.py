@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from scipy.special import stdtrit
+import scipy
 
 from stepwatch.stats.paired.estimate import Pair, estimate_change
 
@@ -24,7 +24,7 @@ def need_for_precision(pairs: Sequence[Pair], precision: float, tolerance: float
 
 def half_width(log_error: float, pairs: int) -> float:
     """Of the ratio's 95% interval, as a share of it."""
-    return math.expm1(min(float(stdtrit(max(pairs, 2) - 1, 0.975)) * log_error, 100))
+    return math.expm1(min(float(scipy.special.stdtrit(max(pairs, 2) - 1, 0.975)) * log_error, 100))
 
 
 def is_vague(

@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import stdtr
+import scipy
 
 # (weight, prior precision of the effect in standard deviations). The second prior lets a large,
 # clean effect be settled from a few values.
@@ -23,7 +23,12 @@ def evidence_above_zero(t: float, count: int) -> float:
         log_factor = 0.5 * math.log(precision / (count + precision))
         log_factor -= 0.5 * count * math.log1p(-shrunk)
         posterior_t = math.copysign(math.sqrt(count * shrunk / (1 - shrunk)), t)
-        total += weight * math.exp(min(log_factor, 600)) * 2 * float(stdtr(count, posterior_t))
+        total += (
+            weight
+            * math.exp(min(log_factor, 600))
+            * 2
+            * float(scipy.special.stdtr(count, posterior_t))
+        )
     return total
 
 
