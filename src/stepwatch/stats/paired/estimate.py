@@ -68,10 +68,8 @@ class Estimate:
     def bounds(self, confidence: float = 0.95) -> tuple[float, float]:
         if self.pairs < 2:
             return -math.inf, math.inf
-        half = (
-            float(scipy.special.stdtrit(self.kept_pairs - 1, (1 + confidence) / 2))
-            * self.standard_error
-        )
+        quantile = float(scipy.special.stdtrit(self.kept_pairs - 1, (1 + confidence) / 2))
+        half = quantile * self.standard_error
         return self.change - half, self.change + half
 
     def head_after(self, change: float) -> float:

@@ -23,12 +23,8 @@ def evidence_above_zero(t: float, count: int) -> float:
         log_factor = 0.5 * math.log(precision / (count + precision))
         log_factor -= 0.5 * count * math.log1p(-shrunk)
         posterior_t = math.copysign(math.sqrt(count * shrunk / (1 - shrunk)), t)
-        total += (
-            weight
-            * math.exp(min(log_factor, 600))
-            * 2
-            * float(scipy.special.stdtr(count, posterior_t))
-        )
+        positive = float(scipy.special.stdtr(count, posterior_t))
+        total += weight * math.exp(min(log_factor, 600)) * 2 * positive
     return total
 
 
