@@ -3,7 +3,7 @@
 import math
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -108,8 +108,8 @@ class Workload(ABC):
         """Why this cell does not apply. It is asked before any library is imported."""
         return None
 
-    def _choose_cell(self, params: Sequence[Any]) -> dict[str, Any]:
-        """Applies the cell's settings and returns them. Raises `Absent` if it is skipped."""
+    # asv hashes this method's source into the version of a user's own `track_`, so never edit it.
+    def setup(self, *params: Any) -> None:
         cell = dict(zip(self.param_names, params, strict=False))
         if "preset" in cell:
             self._skip_unless_selected(cell["preset"])
@@ -117,10 +117,6 @@ class Workload(ABC):
         self._configure(chosen)
         if reason := self.skip_reason():
             raise Absent(reason)
-        return chosen
-
-    def setup(self, *params: Any) -> None:
-        chosen = self._choose_cell(params)
         named = self._overrides.get("backend", "auto") != "auto"
         self.runtime = open_backend(self.backend) if named else open_selected(self.backend)
         self._configure(chosen | {"backend": self.runtime.name})

@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from stepwatch.backends import Unknown
+from stepwatch.backends import Absent, Unknown
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Workload
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
@@ -87,12 +87,18 @@ class Script(Workload):
                 track.script = True
                 track.must_repeat = name == "loss" and name not in cls.printed
 
-    def _default_timeout_s(self) -> float:
-        return _TIMEOUT_S
+    @property
+    def timeout(self) -> float:
+        return float(self.presets.get(self._selected_preset(), {}).get("timeout", _TIMEOUT_S))
 
     def setup(self, *params: Any) -> None:
         """It opens no backend: the script chooses its own device, in its own process."""
-        self._choose_cell(params)
+        cell = dict(zip(self.param_names, params, strict=False))
+        if "preset" in cell:
+            self._skip_unless_selected(cell["preset"])
+        self._configure({"preset": self._selected_preset()} | cell | self._overrides)
+        if reason := self.skip_reason():
+            raise Absent(reason)
         self._computed = {}
         self._require_positive("iterations", "warmup_steps")
         self.build()
