@@ -10,10 +10,11 @@ import psutil
 import pytest
 
 COUNTS_CALLS = """
-    import lib, mmap
+    import gc, lib, mmap
     calls = []
     def time_grows():
-        calls.append(1)
+        if not gc.isenabled():  # a sample, and not the free run after them, which goes by the clock
+            calls.append(1)
         if len(calls) <= lib.GROWING_CALLS:
             mmap.mmap(-1, 2**22).write(bytes(2**22))
         sum(range(300_000))
