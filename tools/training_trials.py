@@ -64,7 +64,7 @@ MODEL = """
         return nn.Sequential(nn.Embedding(256, 128), Block(), Block(), nn.Linear(128, 256))
 
     def stretched(network, optimizer):
-        "One rank spins for a tenth of each step, so the true ratio is known."
+        "One rank spins for a tenth of its step. The job slows by less if the other rank is late."
         began = [0.0]
 
         def note(*_):
