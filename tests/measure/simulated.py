@@ -138,6 +138,12 @@ class World:
     def has_idle_workers_for(self, job):
         return False
 
+    def shares_import(self, job):
+        return False
+
+    def head_start_s(self, job):
+        return 0.0
+
     def dismiss(self):
         pass
 

@@ -20,7 +20,7 @@ from stepwatch.measure.requests import SampleRequest, Worker
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
 
-_SLOWED_BY_TRACING = 2
+_SLOWED_BY_TRACING, _MOST_SLOWED_BY_TRACING = 2, 5
 _FEWEST_CALLS = 2  # the second may find what the first has cached
 
 
@@ -39,17 +39,13 @@ def learn(
         for _, members in by_module:
             own = list(members)
             places = Places(session, side, _cell(own[0]), snapshot)
-            with contextlib.closing(_ModuleTracing(session, pool, side, places)) as module:
+            with contextlib.closing(_ModuleTracing(session, pool, side, places, budget)) as module:
                 for job in own:
                     if why := _known_to_be_opaque(job):
                         yield job, (Usages(opaque=why),)
-                    elif not budget.is_spent:
-                        try:
-                            footprint = module.trace(job, Patience(budget, longest_wait_s))
-                        except (SideError, GaveUp):
-                            module.close()
-                        else:
-                            yield job, footprint
+                    elif module.has_time_for(_cell(job)):
+                        with contextlib.suppress(SideError, GaveUp):
+                            yield job, module.trace(job, Patience(budget, longest_wait_s))
 
 
 def _cell(job: Job) -> Cell:
@@ -65,14 +61,22 @@ def _known_to_be_opaque(job: Job) -> str:
 class _ModuleTracing:
     """Where it can, one worker imports the suite module, and forks for each of its benchmarks."""
 
-    def __init__(self, session: Session, pool: Pool, side: Side, places: Places) -> None:
+    def __init__(
+        self, session: Session, pool: Pool, side: Side, places: Places, budget: Budget
+    ) -> None:
         self._launcher = session.launcher
         self._pool = pool
         self._side = side
         self._places = places
-        self._worker: Worker | None = None
+        self._budget = budget
+        self._folder = self._launcher.new_folder(side)
+        self._parent: Worker | None = None
+        self._is_importable = True
         self._imports = Usages()
         self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | GaveUp] = {}
+
+    def has_time_for(self, cell: Cell) -> bool:
+        return self._is_importable and self._budget.left_s > (0 if self._parent else cell.import_s)
 
     def trace(self, job: Job, patience: Patience) -> Footprint:
         cell = _cell(job)
@@ -93,9 +97,9 @@ class _ModuleTracing:
         return (*cached, *stages)
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.close()
+        if self._parent:
+            self._parent.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _call(self, worker: Worker, job: Job) -> None:
         """As many calls as a comparison makes in order to see a periodic cost."""
@@ -134,25 +138,32 @@ class _ModuleTracing:
         self, cell: Cell, folder: Path, patience: Patience
     ) -> Iterator[tuple[Worker, list[Usages]]]:
         """The list is complete once the block has ended."""
-        timeout_s = self._pool.timeout_s(cell, None)
-        may_fork = self._launcher.forks and not cell.description.is_test
-        if (worker := self._worker) is None:
-            worker = self._worker = self._launcher.start({self._side: cell.suite})[self._side]
+        timeout_s = self._pool.import_timeout_s(cell) * _MOST_SLOWED_BY_TRACING
+        with contextlib.closing(self._new_worker(cell, timeout_s)) as worker:
+            worker.wait_with(patience)
+            begin_loading(worker, cell, folder, watch_imports=False)
+            worker.wait(timeout_s)
+            stages = [self._imports, self._places.usages(worker.take_trace(timeout_s))]
+            yield worker, stages
+            stages.append(self._places.usages(worker.take_trace(timeout_s)))
+
+    def _new_worker(self, cell: Cell, timeout_s: float) -> Worker:
+        if self._parent:
+            return self._parent.fork()
+        with contextlib.ExitStack() as on_error:
+            worker = self._launcher.start({self._side: cell.suite})[self._side]
+            on_error.callback(worker.close)
             worker.begin_tracing(self._places.roots, timeout_s)
-            if may_fork:
-                worker.discover(cell.module, timeout_s)
+            self._is_importable = may_fork = False
+            if self._launcher.forks and not cell.description.is_test:
+                worker.wait_with(Patience(self._budget))
+                worker.begin_importing_module(cell.module, self._folder, watch_imports=False)
+                may_fork = worker.wait_for_module(timeout_s)
             self._imports = self._places.usages(worker.take_trace(timeout_s))
-        worker.wait_with(patience)
-        forked = may_fork and worker.branch(timeout_s)
-        begin_loading(worker, cell, folder, watch_imports=False)
-        worker.wait(timeout_s)
-        stages = [self._imports, self._places.usages(worker.take_trace(timeout_s))]
-        yield worker, stages
-        stages.append(self._places.usages(worker.take_trace(timeout_s)))
-        if forked:
-            worker.rejoin(timeout_s)
-        else:
-            self.close()
+            self._is_importable = True
+            on_error.pop_all()
+        self._parent = worker if may_fork else None
+        return worker.fork() if may_fork else worker
 
     def _remember(self, observed: Observations) -> None:
         """Both sides may go on to read what base has now written."""

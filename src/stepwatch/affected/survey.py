@@ -47,11 +47,18 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     difference = Difference(base, head, running)
     if not difference.paths:
         return Reaches(dict.fromkeys(jobs, Reach.NONE))
+    if not (selecting or difference.code or difference.untraceable):
+        return Reaches()  # documents give no order
+    budget_s, overtime_s = session.config.settings.budget_s, session.budget.overtime_s
     may_select = selecting and not difference.untraceable
-    share = _SHARE_TO_SELECT if may_select else _SHARE_TO_ORDER
-    budget = session.budget.part(share * session.config.settings.budget_s)
+    if may_select:
+        # Learning a benchmark costs less than measuring it, so it is worth overtime too.
+        budget = session.budget.part(_SHARE_TO_SELECT * (budget_s + overtime_s))
+    else:
+        budget = session.budget.part(_SHARE_TO_ORDER * budget_s)
     wait_s = math.inf if may_select else _LONGEST_WAIT_TO_ORDER_S
     footprints = footprints_on_base(pairing, running, jobs, budget, wait_s)
+    session.budget.top_up_from_overtime((1 - _SHARE_TO_SELECT) * budget_s)
     reach = {job: difference.reach(footprints.get(job)) for job in jobs}
     notes = []
     if difference.untraceable:

@@ -74,10 +74,13 @@ def _run_job(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBe
     while HEAD in job.strategy.cells:
         if budget.is_spent:
             raise GaveUp
+        shared_import = pool.shares_import(job)
         try:
             outcome = _attempt(pool, side, job, budget)
         except SideError as error:
-            outcome = Failed(HEAD, error.problem, forked=pool.forks(job))
+            outcome = Failed(
+                HEAD, error.problem, forked=pool.forks(job), shared_import=shared_import
+            )
         if isinstance(outcome, list):
             return outcome
         job.set_back(outcome)

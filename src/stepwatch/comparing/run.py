@@ -128,7 +128,8 @@ def _measure(
         return request.explain and (regressed or (result.looks_worse and has_work(metric)))
 
     def priority(job: Job) -> int:
-        crowded = len(jobs) > MANY_JOBS and not job.is_costly
+        # One import serves many jobs, so hurrying them takes little from the others.
+        crowded = len(jobs) > MANY_JOBS and (not job.is_costly or job.delay.is_import)
         worse = crowded and any(m.pairs and judge.looks_worse(m) for m in job.metrics)
         return Reach.DIRECT if worse else reaches.of(job)
 

@@ -47,6 +47,10 @@ class Budget:
         part._end = min(self._end, part._began + seconds)
         return part
 
+    def top_up_from_overtime(self, seconds: float) -> None:
+        """Leave at least so much that any work may use, as far as overtime can give it."""
+        self.overtime_s = max(min(self.overtime_s, self.left_s - seconds), 0.0)
+
     def end(self) -> None:
         self._end = -math.inf
 

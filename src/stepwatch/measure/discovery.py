@@ -36,6 +36,7 @@ class Cell:
     one_at_a_time: bool
     cache_owner: str = ""
     cold: bool = False
+    import_s: float = field(default=0.0, compare=False)  # what its module took, in discovery
 
     @property
     def function(self) -> str:
@@ -141,7 +142,7 @@ def _ask_worker(
                 catalog.import_s[module] = time.monotonic() - began
             libraries = reply.libraries
             for found in reply.benchmarks:
-                for cell in _cells(suite, module, found):
+                for cell in _cells(suite, module, found, catalog.import_s[module]):
                     catalog.cells[cell.name] = cell
     finally:
         if worker:
@@ -181,9 +182,9 @@ def _modules(folder: Path, name: str) -> Iterator[str]:
             yield module.name
 
 
-def _cells(suite: Path, module: str, found: Listed) -> Iterator[Cell]:
+def _cells(suite: Path, module: str, found: Listed, import_s: float) -> Iterator[Cell]:
     entry = Description.decode(found.asv)
-    traits = (found.one_at_a_time, found.cache_owner, found.cold)
+    traits = (found.one_at_a_time, found.cache_owner, found.cold, import_s)
     if not entry.params:
         yield Cell(suite, module, entry, None, "", *traits)
         return

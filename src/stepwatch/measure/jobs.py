@@ -1,5 +1,6 @@
 """The metrics that one pair of processes measures together, and what is known about doing so."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -109,7 +110,7 @@ class Job:
                 if BASE in strategy.cells:
                     metric.forget_base()
                 if respawned:
-                    metric.values[HEAD].clear()
+                    metric.forget_head()
         self.strategy = strategy
 
 
@@ -126,7 +127,11 @@ def plan_jobs(
         sources = (metrics[name] for name in metric.cell.source_names if name in metrics)
         metric.source = next((source for source in sources if source is not metric), None)
         groups.setdefault(metric.cell.group, []).append(metric)
-    return [_plan(members, catalogs, base_own, one_at_a_time) for members in groups.values()]
+    sizes = Counter(members[0].cell.module for members in groups.values())
+    return [
+        _plan(members, catalogs, base_own, one_at_a_time, sizes[members[0].cell.module] > 1)
+        for members in groups.values()
+    ]
 
 
 def _plan(
@@ -134,12 +139,14 @@ def _plan(
     catalogs: Mapping[str, Catalog],
     base_own: Catalog,
     apart: bool,
+    has_siblings: bool,
 ) -> Job:
     first = metrics[0].cell
     strategy = Strategy(
         {label: c.cells[first.name] for label, c in catalogs.items() if first.name in c.cells},
         base_fallback=base_own.cells.get(first.name),
         always_one_at_a_time=apart or first.one_at_a_time,
+        shares_import=has_siblings and not first.description.is_test,
     )
     if BASE not in strategy.cells:
         strategy = strategy.on_base_suite() or strategy

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import shared_packages
-from stepwatch.measure.processes import Parent, WorkerProcess
+from stepwatch.measure.processes import RootParent, WorkerProcess
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Side
 
@@ -39,8 +39,8 @@ class Launcher:
         self._refused: set[str] = set()
         self._pending: list[str] | None = None
         # It stays small, because a process inherits the peak memory of the one that spawned it.
-        self._bare = Parent(sys.executable, variables)
-        self._warm = Parent(sys.executable, variables) if fork else None
+        self._bare = RootParent(sys.executable, variables)
+        self._warm = RootParent(sys.executable, variables) if fork else None
         self._begin_preload(libraries)
 
     def new_folder(self, side: Side) -> Path:
@@ -92,7 +92,8 @@ class Launcher:
         if self._warm:
             self._pending, self._checked_names = list(libraries), set(self._own_names)
             modules = [*_WORKER_MODULES, *libraries]
-            self._warm.send({"do": "preload", "modules": modules, "own": sorted(self._own_names)})
+            own, pinned = sorted(self._own_names), self._shared["pinned"]
+            self._warm.send({"do": "preload", "modules": modules, "own": own, "pinned": pinned})
 
     def _finish_preload(self) -> None:
         while self._warm and self._pending is not None:
@@ -106,5 +107,5 @@ class Launcher:
             self._refused.update(added or self._loaded)
             self.forks = bool(added or self._loaded)
             sound, self._loaded = self._loaded if added else [], []
-            self._warm = Parent(sys.executable, self._variables) if self.forks else None
+            self._warm = RootParent(sys.executable, self._variables) if self.forks else None
             self._begin_preload(sound)

@@ -92,6 +92,9 @@ class MeasuredMetric:
         self.values[BASE].clear()
         self._stalls, self._timings = StallSearch(), []
 
+    def forget_head(self) -> None:
+        self.values[HEAD].clear()
+
     @property
     def _power(self) -> int:
         """What turns a reading into a time: 1, −1 for a rate, and 0 where nothing does."""

@@ -39,6 +39,7 @@ class Failed:
     together: bool = False  # the other side was in memory too
     forked: bool = False
     reused: bool = False  # its process had run another benchmark
+    shared_import: bool = False  # its module was imported for other benchmarks too
     overlapping: bool = False  # both sides were being set up, or other pairs were running
     kept_set_up: bool = False  # it was called again without asv's new set-up
 

@@ -81,6 +81,7 @@ class PairRun:
         if self._budget.is_spent:
             raise GaveUp
         reused = self._pool.has_idle_workers_for(self._job)
+        shared_import = self._pool.shares_import(self._job)
         try:
             with self._pool.lease(self._job, sides, self._patience) as lease:
                 if lease.core is not None:
@@ -97,6 +98,7 @@ class PairRun:
                 together=len(sides) == 2,
                 forked=self._pool.forks(self._job),
                 reused=reused,
+                shared_import=shared_import,
                 overlapping=self._set_up.overlapping or self._pool.core is not None,
                 kept_set_up=self._sampling.keeps_set_up,
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stepwatch.measure.budget import Budget
 
 _STEPS = {
+    "import_module": "its import",
     "load": "its import",
     "cache": "its setup_cache",
     "prepare": "its set-up",
@@ -25,6 +26,10 @@ class Delay:
     step: str = ""
     seconds: float = 0.0
     ended: bool = True
+
+    @property
+    def is_import(self) -> bool:
+        return self.step == _STEPS["load"]
 
 
 class Patience:

@@ -6,7 +6,7 @@ import functools
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from stepwatch.measure.discovery import Cell
 from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
+from stepwatch.measure.module_parents import ModuleParents
 from stepwatch.measure.patience import Patience
-from stepwatch.measure.replies import Finished, Observations
+from stepwatch.measure.replies import Finished, Observations, Started
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.setup_caches import FilledCache, SetupCaches
 from stepwatch.measure.shared_files import SharedFiles
@@ -23,6 +24,8 @@ from stepwatch.measure.side import Side
 
 DEFAULT_TIMEOUT_S = 60.0  # asv's
 _FIRST_SET_UP_TIMEOUT_S = 300.0
+_WORTH_SHARING_S = 0.5  # for the import of a suite module
+_SPAWN_S = 2.0
 _WATCHED_PAIRS = 2  # by the second, the parent has preloaded all that the first imported
 
 
@@ -88,12 +91,15 @@ class Pool:
         self._configured_timeout_s = configured_timeout_s
         self._caches = SetupCaches(shared_files)
         self._idle: _Started | None = None
+        self._parents: ModuleParents | None = None
+        self._import_s: dict[str, float] = {}  # by module, the last time
+        self._unforkable_modules: set[str] = set()
         self._imports: defaultdict[tuple[Side, str], _Imports] = defaultdict(_Imports)
 
     def on_core(self, core: int) -> "Pool":
         """Another, with the same `setup_cache` results. It needs only to be dismissed."""
         pool = copy.copy(self)
-        pool.core, pool._idle = core, None
+        pool.core, pool._idle, pool._parents = core, None, None
         return pool
 
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
@@ -101,6 +107,10 @@ class Pool:
         if stated_s := cell.description.timeout_s or self._configured_timeout_s:
             return stated_s
         return _FIRST_SET_UP_TIMEOUT_S if set_up_s is None else max(DEFAULT_TIMEOUT_S, 3 * set_up_s)
+
+    def import_timeout_s(self, cell: Cell) -> float:
+        """A tight time-out is meant for the benchmark, not for importing torch."""
+        return max(self.timeout_s(cell), self._configured_timeout_s or DEFAULT_TIMEOUT_S)
 
     def forks(self, job: Job) -> bool:
         return self._launcher.forks and not job.must_spawn
@@ -111,16 +121,27 @@ class Pool:
             return False
         return job.cell.module == idle.module and self._may_share(job)
 
+    def shares_import(self, job: Job) -> bool:
+        """Whether its next workers would be forks of some that have imported its module."""
+        is_slow = self._usual_import_s(job) >= _WORTH_SHARING_S
+        wanted = is_slow and job.cell.module not in self._unforkable_modules
+        return self._may_share_import(job) and (wanted or self._has_parents_for(job))
+
+    def head_start_s(self, job: Job) -> float:
+        """The time that it would save by going next."""
+        if self._has_parents_for(job):
+            return max(self._usual_import_s(job), _SPAWN_S)
+        return _SPAWN_S * self.has_idle_workers_for(job)
+
     @contextlib.contextmanager
     def lease(self, job: Job, sides: Sequence[Side], patience: Patience) -> Iterator[Lease]:
         """Its workers are in the order of `sides`."""
         started = self._idle if self.has_idle_workers_for(job) else None
         if reused := started is not None:
             self._idle = None
-        self.dismiss()
-        if not reused:
+        elif not (reused := self._has_parents_for(job)):
+            self.dismiss()
             self.gpus.look_for_others()
-        cells = {side: job.strategy.cells[side.label] for side in sides}
         libraries: list[str] = []
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as closing:
             if started:
@@ -132,17 +153,11 @@ class Pool:
             }
             began = time.monotonic()
             if started is None:
-                suites = {side: cell.suite for side, cell in cells.items()}
-                shuffle = job.cell.description.kind != "peak"
-                new = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
-                started = _Started(new, job.cell.module)
+                started = _Started({}, job.cell.module)
                 closing.callback(started.close)
+                self._start(started, job, sides, patience)
             workers = [started.workers[side] for side in sides]
-            for worker in workers:
-                worker.wait_with(patience)
-                watch = job.pairs < _WATCHED_PAIRS
-                begin_loading(worker, cells[worker.side], folders[worker.side], watch)
-            loaded = [worker.wait(self._import_timeout_s(job.cell)) for worker in workers]
+            loaded = self._load(job, workers, folders, patience)
             if not reused and self._may_share(job):
                 self._import_together(job, workers)
                 started.start_s = time.monotonic() - began
@@ -150,23 +165,74 @@ class Pool:
             late = [name for reply in loaded for name in reply.late_settings]
             lease = Lease(workers, reused, started.start_s, caches, overwritten, late, self.core)
             yield lease
+            if self._parents:
+                self._parents.served.add(job)
             if lease.finished:
                 libraries = self._tear_down(job, lease)
                 if self._may_share(job) and len(workers) == 2:
                     started.served.add(job)
                     self._idle = started
                     closing.pop_all()
-        if self.core is None:
+        if self._parents:
+            self._parents.learn(libraries)
+        elif self.core is None:
             self._launcher.learn(dict.fromkeys(libraries))
 
     def dismiss(self) -> None:
-        idle, self._idle = self._idle, None
+        idle, parents, self._idle, self._parents = self._idle, self._parents, None, None
         if idle:
             idle.close()
+        if parents:
+            parents.close()
+            if self.core is None:
+                self._launcher.learn(parents.libraries)
 
     def close(self) -> None:
         self.dismiss()
         self._caches.close()
+
+    def _start(
+        self, started: _Started, job: Job, sides: Sequence[Side], patience: Patience
+    ) -> None:
+        if not self.shares_import(job):
+            suites = {side: job.strategy.cells[side.label].suite for side in sides}
+            shuffle = job.cell.description.kind != "peak"
+            started.workers = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+            return
+        # Every job of the module has to wait for an import between two of its pairs.
+        patience.note("import_module", self._usual_import_s(job))
+        if self._parents is None:
+            self._parents = ModuleParents(self._launcher, job, sides)
+            self._parents.import_module(patience, self.import_timeout_s(job.cell))
+            self._import_s[job.cell.module] = self._parents.import_s
+            if not self._parents.may_fork:
+                self._unforkable_modules.add(job.cell.module)
+        started.start_s = self._parents.import_s
+        for side in sides:
+            started.workers[side] = self._parents.worker(side)
+
+    def _load(
+        self, job: Job, workers: Sequence[Worker], folders: Mapping[Side, Path], patience: Patience
+    ) -> list[Started]:
+        began, watch = time.monotonic(), job.pairs < _WATCHED_PAIRS
+        for worker in workers:
+            worker.wait_with(patience)
+            begin_loading(
+                worker, job.strategy.cells[worker.side.label], folders[worker.side], watch
+            )
+        loaded = [worker.wait(self.import_timeout_s(job.cell)) for worker in workers]
+        if self.forks(job) and self._parents is None:
+            self._import_s[job.cell.module] = time.monotonic() - began
+        return loaded
+
+    def _usual_import_s(self, job: Job) -> float:
+        return self._import_s.get(job.cell.module, job.cell.import_s)
+
+    def _may_share_import(self, job: Job) -> bool:
+        return self.forks(job) and job.strategy.shares_import and not job.strategy.one_at_a_time
+
+    def _has_parents_for(self, job: Job) -> bool:
+        return bool(self._parents and self._parents.can_serve(job) and self._may_share_import(job))
 
     def _tear_down(self, job: Job, lease: Lease) -> list[str]:
         """The libraries that forked workers had to import for themselves."""
@@ -188,11 +254,7 @@ class Pool:
             for worker, own in imports.items():
                 worker.begin_importing(list(own.names))
             for worker in workers:
-                worker.wait(self._import_timeout_s(job.cell))
-
-    def _import_timeout_s(self, cell: Cell) -> float:
-        """A tight time-out is meant for the benchmark, not for importing torch."""
-        return max(self.timeout_s(cell), self._configured_timeout_s or DEFAULT_TIMEOUT_S)
+                worker.wait(self.import_timeout_s(job.cell))
 
     def _may_share(self, job: Job) -> bool:
         """A spawn costs seconds, so one pair times a whole module. No job gets a pair twice."""
@@ -227,12 +289,12 @@ class Pool:
     def _fill_cache(self, job: Job, side: Side, patience: Patience) -> tuple[Path, Observations]:
         cell = job.strategy.cells[side.label]
         folder = self._launcher.new_folder(side)
-        usual_s = max(self.timeout_s(cell, None), self._import_timeout_s(cell))
+        usual_s = max(self.timeout_s(cell, None), self.import_timeout_s(cell))
         worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
         with contextlib.closing(worker):
             worker.wait_with(patience)
             begin_loading(worker, cell, folder, watch_imports=False)
-            worker.wait(self._import_timeout_s(cell))
+            worker.wait(self.import_timeout_s(cell))
             return folder, worker.fill_cache(cell.description.cache_timeout_s or usual_s)
 
 

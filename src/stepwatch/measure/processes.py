@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import selectors
 import signal
@@ -33,20 +34,9 @@ Reply = TypeVar("Reply")
 class Parent:
     """A process that forks workers. It kills them all when this process ends, however it ends."""
 
-    def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
         self._asking = threading.Lock()  # pairs that run at once share it
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [python, str(BOOT_SCRIPT), "parent", str(theirs.fileno())],
-                env=variables,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is ours to handle
-            )
 
     def send(self, request: Message, descriptors: Sequence[int] = ()) -> None:
         _send(self._channel, request, descriptors)
@@ -68,6 +58,25 @@ class Parent:
                 "--one-at-a-time; otherwise try --launch-method spawn."
             )
         return reply
+
+
+class RootParent(Parent):
+    """One that this process starts itself."""
+
+    def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+        channel, theirs = socket.socketpair()
+        super().__init__(channel)
+        with theirs:
+            self._process = subprocess.Popen(
+                [python, str(BOOT_SCRIPT), "parent", str(theirs.fileno())],
+                env=variables,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle
+            )
 
     def close(self) -> None:
         self._channel.close()
@@ -136,6 +145,12 @@ class WorkerProcess:
     def ask(self, do: str, kind: type[Reply], timeout_s: float, /, **arguments: Any) -> Reply:
         self.send(do, **arguments)
         return self.reply(kind, timeout_s)
+
+    def as_parent(self) -> Parent:
+        """It answers no more requests of its own. Closing it still ends it."""
+        self.ask("become_parent", object, math.inf)
+        self._signal(signal.SIGCONT)
+        return Parent(self._channel)
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)

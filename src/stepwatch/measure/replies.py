@@ -154,8 +154,8 @@ class Traced(msgspec.Struct, frozen=True):
     opaque: str  # why it may have used anything else too
 
 
-class Branched(msgspec.Struct, frozen=True):
-    branched: bool
+class Imported(msgspec.Struct, frozen=True):
+    may_fork: bool
 
 
 class Finished(msgspec.Struct, frozen=True):

@@ -1,6 +1,7 @@
 """What a side can be asked to do."""
 
 import contextlib
+import functools
 import os
 import socket
 import sys
@@ -11,12 +12,12 @@ from typing import Any, NamedTuple
 import psutil
 
 from stepwatch.measure.patience import Patience
-from stepwatch.measure.processes import WorkerProcess
+from stepwatch.measure.processes import Parent, WorkerProcess
 from stepwatch.measure.replies import (
-    Branched,
     Discovered,
     Finished,
     FreeRun,
+    Imported,
     Observations,
     Prepared,
     Profiled,
@@ -116,12 +117,27 @@ class Worker:
         """Since the last one."""
         return self._process.ask("take_trace", Traced, timeout_s)
 
-    def branch(self, timeout_s: float) -> bool:
-        """If true, `rejoin` undoes all that it does until then."""
-        return self._process.ask("branch", Branched, timeout_s).branched
+    def begin_importing_module(self, module: str, cwd: Path, watch_imports: bool) -> None:
+        self._process.send(
+            "import_module", module=module, cwd=str(cwd), watch_imports=watch_imports
+        )
 
-    def rejoin(self, timeout_s: float) -> None:
-        self._process.ask("rejoin", Branched, timeout_s)
+    def wait_for_module(self, timeout_s: float) -> bool:
+        """Whether it may now `fork`."""
+        return self._process.reply(Imported, timeout_s).may_fork
+
+    def fork(self) -> "Worker":
+        """Another worker, in this one's state. This one is then good only for more forks."""
+        return Worker(WorkerProcess(self._as_parent, self.side, Path(), forked=True))
+
+    def preload_for_forks(self, libraries: Sequence[str]) -> bool:
+        """Whether it may still fork."""
+        reply = self._as_parent.ask_if_alive({"do": "preload", "modules": libraries})
+        return bool(reply and reply["usable"])
+
+    @functools.cached_property
+    def _as_parent(self) -> Parent:
+        return self._process.as_parent()
 
     def finish(self, timeout_s: float) -> Finished:
         return self._process.ask("finish", Finished, timeout_s)

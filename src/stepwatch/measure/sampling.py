@@ -125,6 +125,8 @@ class Sampling:
 
     def _sample_count(self, pace: Pace, lease: Lease) -> int:
         """Few: the evidence grows with each pair, and only with the logarithm of its precision."""
+        if all(metric.cell.description.deterministic for metric in self._job.metrics):
+            return 1
         shared_s = lease.shared_start_s
         ready_s = self._budget.clock() - self._ready_since - (0 if lease.reused else shared_s)
         turn_s = 2 * pace.sample_s

@@ -20,7 +20,6 @@ _URGENT = 4.0
 _COSTLY_PAIRS = 10  # that overtime pays for
 _WAITING_SHARE, _LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait
 _SHARES = (1.0, 4.0, 12.0)  # of the time, for all the jobs of each priority together
-_WORTH_A_SPAWN_S = 2.0  # by which a priority may run ahead of its share
 
 Needs = Mapping[MeasuredMetric, float]
 
@@ -137,14 +136,15 @@ class Scheduler:
     def _choose(self, waiting: Mapping[Job, Needs]) -> Job | None:
         """Each priority gets its share of the time, and each of its jobs in proportion to its need.
 
-        So all of one priority get a first look before any of them gets a second.
+        So all of one priority get a first look before any of them gets a second. A priority may run
+        ahead of its share in order to use workers that are there.
         """
         pools = list(filter(None, [self._pool, self._lanes.next_pool]))
 
         def rank(job: Job) -> tuple[bool, float, int, float]:
             priority = self._priority[job]
             is_first = priority == len(_SHARES) - 1 and not job.spent_s
-            lead_s = _WORTH_A_SPAWN_S * any(pool.has_idle_workers_for(job) for pool in pools)
+            lead_s = max(pool.head_start_s(job) for pool in pools)
             due_s = self._spent_s[priority] / _SHARES[priority] - lead_s
             need = max(*waiting[job].values(), _URGENT * (0 < job.pairs < _FEW_PAIRS))
             return not is_first, due_s, -priority, job.spent_s / need

@@ -44,6 +44,7 @@ from stepwatch.workloads.selection import selected_backends
 _LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": False}
 # A guess that lets imports start before discovery. Workers report what it missed.
 _LIBRARY_HINTS = {
+    "stepwatch.workloads": r"^\s*(import|from) stepwatch",
     "torch": r"^\s*(import|from) torch",
     "torch._dynamo": r"torch\.optim|torch\.compile|from torch import.*optim|stepwatch\.workloads",
 }

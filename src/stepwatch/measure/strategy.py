@@ -21,6 +21,7 @@ class Strategy:
     crowded: bool = False  # it failed, or would not fit, beside the other side
     unforkable: bool = False
     shares_process: bool = True
+    shares_import: bool = False  # with other jobs, if their module is slow to import
     overlaps: bool = True  # both sides may be set up at once, and other pairs may run beside it
     may_keep_set_up: bool = True
     base_retries: int = 3
@@ -61,6 +62,8 @@ class Strategy:
         said = f"{label}: {problem.reason}"
         if failed.reused and not problem.skipped:
             return replace(self, shares_process=False)
+        if failed.shared_import and not problem.skipped and not problem.timed_out:
+            return replace(self, shares_import=False)
         if failed.overlapping:
             return replace(self, overlaps=False)
         if failed.kept_set_up and not problem.timed_out:

@@ -16,18 +16,9 @@ class Conversation:
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
-        self._channel = socket.socket(fileno=descriptor)
+        self.channel = socket.socket(fileno=descriptor)
         self._pid = os.getpid()
         self._receive()
-
-    def fork(self) -> bool:
-        """True in the child, which answers until it exits. Only then does the parent return."""
-        if not (child := os.fork()):
-            self._pid = os.getpid()
-            return True
-        if os.waitpid(child, 0)[1]:
-            os._exit(1)
-        return False
 
     def answer(self, reply: Message) -> None:
         """Send the reply, and wait until there is another request."""
@@ -36,14 +27,14 @@ class Conversation:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
-        self._channel.sendall(encode(reply))
+        self.channel.sendall(encode(reply))
         if "failure" in reply or "skip" in reply or not any(True for _ in self._turns):
             self._turns.close()
             self._receive()
 
     def _receive(self) -> None:
         while True:
-            request, descriptors = receive(self._channel)
+            request, descriptors = receive(self.channel)
             if request is None:
                 os._exit(0)
             self.request: Message = request

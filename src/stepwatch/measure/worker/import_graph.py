@@ -56,7 +56,7 @@ def recording() -> Iterator[None]:
 
     with hearing_imports(note):
         yield
-    standard = getattr(sys, "stdlib_module_names", ())
+    standard = {"stepwatch", *getattr(sys, "stdlib_module_names", ())}
     for name in set(sys.modules) - before:
         if name.partition(".")[0] not in standard and _has_code(name):
             needed = {other for other in heard.get(name, ()) if other in sys.modules}

@@ -37,8 +37,10 @@ class _Pinned:
 
 def pin(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
     """Serve `parents` ahead of everything, and `fallbacks` where the environment lacks them."""
-    sys.meta_path.insert(0, _Pinned(parents))
-    sys.meta_path.append(_Pinned(fallbacks))
+    if parents:
+        sys.meta_path.insert(0, _Pinned(parents))
+    if fallbacks:
+        sys.meta_path.append(_Pinned(fallbacks))
 
 
 def pin_in_children(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import mmap
+import os
 import signal
 import sys
 from pathlib import Path
@@ -34,9 +35,23 @@ def die_with_parent() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def has_one_thread() -> bool:
-    """Native ones count too."""
+def is_solitary() -> bool:
+    """Whether this process has no children and no other thread, not even a native one."""
+    with contextlib.suppress(ChildProcessError):
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return False
     return len(list(Path("/proc/self/task").glob("*"))) == 1
+
+
+def others_in_own_session() -> set[int]:
+    """None, unless this process leads a session."""
+    found = set()
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(entry.name)) == os.getpid():
+                found.add(int(entry.name))
+    return found - {os.getpid()}
 
 
 def return_free_memory() -> bool:

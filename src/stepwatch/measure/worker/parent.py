@@ -10,30 +10,40 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from typing import NoReturn
 
-from . import import_graph, linux
+from . import import_graph, imports, linux
 from .preloading import import_all
 from .wire import Message, encode, receive
 
+# What a new worker does, given the request for it and its channel.
+Work = Callable[[Message, int], object]
+
 
 def main(descriptor: int) -> None:
-    channel = socket.socket(fileno=descriptor)
-    children: set[int] = set()
     # The kernel ends an orphaned, frozen group with this signal, which `nohup` has us ignore.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    serve(socket.socket(fileno=descriptor), _begin_afresh)
+
+
+def serve(channel: socket.socket, work: Work) -> NoReturn:
+    children: set[int] = set()
     try:
         while True:
             request, descriptors = receive(channel)
             if request is None:
-                return
+                break
             if request["do"] == "preload":
-                reply = _preload(request["modules"], request["own"])
+                imports.pin(request.get("pinned", {}), {})
+                reply = _preload(request["modules"], request.get("own", []))
+                if work is _begin_afresh:  # what a suite has made must lie as in any process
+                    linux.make_forks_cheap()
             elif request["do"] == "start":
                 pid = os.fork()
                 if pid == 0:
                     channel.close()
-                    _become_worker(request, *descriptors)
+                    _become_worker(work, request, *descriptors)
                 for sent in descriptors:
                     os.close(sent)
                 children.add(pid)
@@ -42,22 +52,25 @@ def main(descriptor: int) -> None:
                 reply = {"exit_code": _reap(request["pid"], children, request["do"] == "kill")}
             channel.sendall(encode(reply))
     finally:
-        for pid in children:
+        for pid in children | linux.others_in_own_session():
             _kill(pid)
         os._exit(0)  # finalising torch takes about a second
+
+
+def may_fork() -> bool:
+    """Whether a fork would be all that this process is."""
+    reaps_as_usual = signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
+    return reaps_as_usual and linux.is_solitary() and not _device_started()
 
 
 def _preload(modules: list[str], own: list[str]) -> Message:
     """Import libraries once for all workers, and say whether forking is still sound."""
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    gc.disable()  # until the one collection below
     with import_graph.recording():
         failed = import_all(modules)
     # All is then old, so a child seldom looks at it. Freezing it would hide a collection's cost.
     gc.collect()
-    gc.enable()
-    linux.make_forks_cheap()
     unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}
 
@@ -91,25 +104,29 @@ def _reap(pid: int, children: set[int], kill: bool) -> int | None:
     return os.waitstatus_to_exitcode(status)
 
 
-def _become_worker(request: Message, channel: int, output: int) -> NoReturn:
+def _become_worker(work: Work, request: Message, channel: int, output: int) -> NoReturn:
     try:
         linux.die_with_parent()
         os.setpgid(0, 0)  # in our session, so that the kernel ends a frozen group if we are killed
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        os.chdir(request["cwd"])
-        if request["command"]:
-            os.set_inheritable(channel, True)
-            command = [*request["command"], str(channel)]
-            os.execve(command[0], command, request["variables"])
-        os.environ.update(request["variables"])
-        if "tempfile" in sys.modules:
-            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-        from . import worker
-
-        worker.main(channel)
+        work(request, channel)
     except BaseException:
         traceback.print_exc()
         sys.stderr.flush()
     os._exit(1)
+
+
+def _begin_afresh(request: Message, channel: int) -> NoReturn:
+    os.chdir(request["cwd"])
+    if request["command"]:
+        os.set_inheritable(channel, True)
+        command = [*request["command"], str(channel)]
+        os.execve(command[0], command, request["variables"])
+    os.environ.update(request["variables"])
+    if "tempfile" in sys.modules:
+        sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+    from . import worker
+
+    worker.main(channel)

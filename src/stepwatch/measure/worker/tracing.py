@@ -21,6 +21,9 @@ _PROBES = frozenset(("ldconfig", "lscpu", "nvidia-smi", "sysctl", "uname"))
 # These look at a function's code for its signature. Any other reader may be a compiler.
 _READ_SIGNATURES = frozenset(("inspect", "typing", "functools", "dataclasses", __name__))
 _START_AUTOGRAD = frozenset(("backward", "grad"))
+# From Python 3.12 on. It reports each function only once, and so costs next to nothing.
+_MONITORING: Any = getattr(sys, "monitoring", None)
+_TOOL = 4  # one that no debugger, profiler or coverage tool is given
 _IMPORTER = "<frozen importlib._bootstrap"
 _HIDING = {  # functions after which the project's code may run unseen
     ("multiprocessing/util.py", "spawnv_passfds"): "it starts another process",
@@ -40,8 +43,16 @@ class Tracer:
         self._opaque = ""
         self._listens = True
         self._modules = len(sys.modules)
-        threading.settrace(self._note_call)
-        sys.settrace(self._note_call)
+        if _MONITORING:
+            _MONITORING.use_tool_id(_TOOL, "stepwatch")
+            _MONITORING.register_callback(_TOOL, _MONITORING.events.PY_START, self._note_start)
+            _MONITORING.register_callback(_TOOL, _MONITORING.events.PY_RESUME, self._note_start)
+            _MONITORING.set_events(
+                _TOOL, _MONITORING.events.PY_START | _MONITORING.events.PY_RESUME
+            )
+        else:
+            threading.settrace(self._note_call)
+            sys.settrace(self._note_call)
         sys.addaudithook(self._note_event)
 
     @contextlib.contextmanager
@@ -63,7 +74,7 @@ class Tracer:
             for (file, name), why in _HIDING.items():
                 if any(c.co_name == name and c.co_filename.endswith(file) for c in codes):
                     self._opaque = why
-            if sys.gettrace() != self._note_call:
+            if sys.gettrace() != (None if _MONITORING else self._note_call):
                 self._opaque = "it has a tracer of its own"
             data = (path for path in self._imported - lines.keys() if ".pyc" not in path)
             new_modules = list(sys.modules.values())[self._modules :]
@@ -79,11 +90,17 @@ class Tracer:
             }
             self._read, self._imported, self._listed = set(), set(), set()
             self._modules = len(sys.modules)
+        if _MONITORING:
+            _MONITORING.restart_events()
         return trace
 
     def _own(self, paths: Iterable[str]) -> list[str]:
         real = (os.path.realpath(path) for path in paths if not str(path).startswith("<"))
         return sorted({path for path in real if f"{path}/".startswith(self._roots)})
+
+    def _note_start(self, code: CodeType, offset: int) -> object:
+        self._codes[id(code)] = code
+        return _MONITORING.DISABLE
 
     def _note_call(self, frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code

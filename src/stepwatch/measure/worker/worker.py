@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+import random
 import resource
 import sys
 import time
@@ -13,14 +14,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import bytecode, entropy, imports, linux, preloading
+from . import bytecode, entropy, imports, parent, preloading
 from .conversation import Conversation
 from .devices import drain_devices, gpus_in_use, metal_bytes
 from .observer import Observer
-from .wire import PYTEST_MANIFEST, Escape, Message, Refusal
+from .wire import PYTEST_MANIFEST, Escape, Message, Refusal, encode
 
 if TYPE_CHECKING:
     from .subjects import Subject
+    from .tracing import Tracer
 
 _LIBRARIES = ("torch", "transformers", "mlx", "numpy", "triton", "jax")
 
@@ -33,6 +35,7 @@ class Requests:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._interrupted: tuple[float, ...] | None = None  # the usage when the request came
+        self._tracer: Tracer | None = None
 
     def _serve(self, can_answer: Callable[[Message], bool]) -> None:
         while can_answer(request := self._conversation.request):
@@ -182,15 +185,32 @@ class Requests:
         return {}
 
     def take_trace(self, request: Message) -> Message:
-        return self._tracer.take()
+        return self._tracer.take() if self._tracer else {}
 
-    def branch(self, request: Message) -> Message:
-        """Go on in a copy of this process, until `rejoin`. Threads would not survive that."""
-        with self._tracer.deaf():
-            return {"branched": linux.has_one_thread() and self._conversation.fork()}
+    def import_module(self, request: Message) -> Message:
+        os.chdir(request["cwd"])
+        with self._observer.watching(request["watch_imports"]):
+            self._suite.describe(request["module"])
+        with self._untraced():
+            return {"may_fork": parent.may_fork()}
 
-    def rejoin(self, request: Message) -> Message:
-        os._exit(0)  # the parent answers
+    def become_parent(self, request: Message) -> NoReturn:
+        """From now on, fork workers that go on from here."""
+        seeded = random.getstate()  # a fork would get another seed
+
+        def work(request: Message, channel: int) -> None:
+            untraced.close()
+            random.setstate(seeded)
+            self._conversation = Conversation(channel)
+            self._serve(lambda request: True)
+
+        untraced = contextlib.ExitStack()
+        untraced.enter_context(self._untraced())
+        self._conversation.channel.sendall(encode({}))
+        parent.serve(self._conversation.channel, work)
+
+    def _untraced(self) -> contextlib.AbstractContextManager[None]:
+        return self._tracer.deaf() if self._tracer else contextlib.nullcontext()
 
     def finish(self, request: Message) -> Message:
         device, elsewhere = self.subject.device(), self.subject.gpus_elsewhere()

@@ -1,0 +1,89 @@
+"""A suite module that is slow to import is imported once for a pair of each of its benchmarks."""
+
+import sys
+from collections import Counter
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+
+SLOW = """import os, random, threading, time
+import lib
+time.sleep(0.6)
+IMPORTER = os.getpid()
+def note(name):
+    with open({log!r}, "a") as log:
+        print(name, IMPORTER, os.getpid(), file=log)
+"""
+NOTING = "def track_{0}():\n    note('{0}')\n    return 1\n"
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "calls"
+
+
+def compare(repo, log, suite, *flags, head="A = 2"):
+    repo.commit({"lib.py": "A = 1", "benchmarks/s.py": SLOW.format(log=str(log)) + suite})
+    repo.write({"lib.py": head})
+    return repo.compare("HEAD", "--no-explain", *flags)
+
+
+def calls(log):
+    return [tuple(line.split()) for line in log.read_text().splitlines()]
+
+
+def test_benchmarks_share_an_import_but_no_process_and_none_gets_the_same_import_twice(repo, log):
+    done = compare(repo, log, "".join(map(NOTING.format, "abcd")))
+    assert set(done.verdicts.values()) == {"unchanged"}
+    names_by_importer = Counter(importer for _, importer, _ in calls(log))
+    assert sorted(names_by_importer.values()) == [4, 4, 4, 4]  # two pairs
+    assert len({call[:2] for call in calls(log)}) == len({call[2] for call in calls(log)}) == 16
+
+
+def test_a_skip_or_a_time_out_costs_the_others_no_import(repo, log):
+    suite = NOTING.format("a") + (
+        "def time_b(): time.sleep(60)\ntime_b.timeout = 0.3\n"
+        "def time_c(): pass\ndef skip(): raise NotImplementedError\ntime_c.setup = skip\n"
+    )
+    done = compare(repo, log, suite + NOTING.format("d"))
+    assert (done.verdicts["s.time_b"], done.verdicts["s.time_c"]) == ("broken", "skipped")
+    importers = {name: {call[1] for call in calls(log) if call[0] == name} for name in "ad"}
+    assert importers["a"] == importers["d"]
+
+
+def test_a_seed_that_is_set_on_import_holds_and_a_change_is_found(repo, log):
+    suite = "random.seed(0)\ndef track_seeded(): return random.random()\n"
+    done = compare(repo, log, suite + "def track_a(): return lib.A\n")
+    assert done.rows["s.track_seeded"]["interval"] == [1, 1]
+    assert done.verdicts["s.track_a"] == "regressed"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=time.sleep, args=[60], daemon=True).start()",
+        "import subprocess; subprocess.Popen(['sleep', '60'])",
+    ],
+)
+def test_an_import_that_leaves_something_running_is_not_shared(repo, log, start):
+    done = compare(repo, log, f"{start}\n" + "".join(map(NOTING.format, "ab")))
+    assert set(done.verdicts.values()) == {"unchanged"}
+    assert [importer for _, importer, _ in calls(log)] == [pid for _, _, pid in calls(log)]
+
+
+def test_a_benchmark_that_needs_its_own_import_gets_it(repo, log):
+    suite = "open('made', 'w').write('3')\ndef track_reads(): return int(open('made').read())\n"
+    done = compare(repo, log, suite + NOTING.format("a"))
+    assert (done.verdicts["s.track_reads"], done.rows["s.track_reads"]["head"]) == ("unchanged", 3)
+    assert done.rows["s.track_reads"]["reason"] is None
+
+
+def test_learning_survives_a_time_out_that_is_shorter_than_the_import(repo, log):
+    suite = "".join(NOTING.format(name) + f"track_{name}.timeout = 0.4\n" for name in "ab")
+    repo.commit({"other.py": "B = 1"})
+    repo.commit({"lib.py": "", "benchmarks/s.py": SLOW.format(log=str(log)) + suite})
+    repo.write({"other.py": "B = 2"})
+    done = repo.compare("HEAD", "--affected")
+    assert [row["untouched"] for row in done.rows.values()] == [True, True]
+    assert len({importer for _, importer, _ in calls(log)}) == 1
