@@ -143,7 +143,9 @@ class _ModuleTracing:
             worker.wait_with(patience)
             begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(timeout_s)
-            stages = [self._imports, self._places.usages(worker.take_trace(timeout_s))]
+            stages = [self._imports]
+            if self._parent is None:  # the imports are a stage that other benchmarks share
+                stages.append(self._places.usages(worker.take_trace(timeout_s)))
             yield worker, stages
             stages.append(self._places.usages(worker.take_trace(timeout_s)))
 

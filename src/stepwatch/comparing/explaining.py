@@ -183,6 +183,10 @@ class Explainer:
             if not profiles[worker.side.label] and (need, worker.side.label) not in self._tried
         ]
         self._tried |= {(need, worker.side.label) for worker in workers}
+        for worker in workers:  # it takes seconds, which both may spend at once
+            worker.begin_importing_profiler()
+        for worker in workers:
+            worker.wait(_left_s(budget))
         # The first call warms up both the benchmark and the profiler. A workload is warm already.
         warm = need.kind != "time" and need.job.cell.description.kind == "workload"
         groups = [workers] if warm and _may_count_at_once(need.job) else [[w] for w in workers]

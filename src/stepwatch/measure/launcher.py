@@ -85,6 +85,8 @@ class Launcher:
             self._begin_preload(new)
 
     def close(self) -> None:
+        if self._warm and self._pending is not None:  # it is importing, so it has no workers
+            self._warm.kill()
         for parent in filter(None, (self._bare, self._warm)):
             parent.close()
 

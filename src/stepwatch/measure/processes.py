@@ -78,12 +78,15 @@ class RootParent(Parent):
                 start_new_session=True,  # Ctrl-C is ours to handle
             )
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         self._channel.close()
         try:
             self._process.wait(timeout=1)
-        except subprocess.TimeoutExpired:  # still importing, so it has no workers
-            self._process.kill()
+        except subprocess.TimeoutExpired:
+            self.kill()
             self._process.wait()
 
 

@@ -104,6 +104,9 @@ class Worker:
         """It can give no samples afterwards, since the sides get unequally far."""
         return self._process.ask("run_freely", FreeRun, timeout_s, calls=calls, seconds=seconds)
 
+    def begin_importing_profiler(self) -> None:
+        self._process.send("import_profiler")
+
     def begin_profiling(self, request: ProfileRequest) -> None:
         self._process.send("profile", **request._asdict())
 

@@ -27,17 +27,21 @@ def import_all(modules: list[str]) -> list[str]:
     return failed
 
 
+def modules_since(count: int) -> list[str]:
+    """Those after the first `count`. In a fork, touching the older names would copy their pages."""
+    added = max(len(sys.modules) - count, 0)
+    return list(itertools.islice(reversed(sys.modules), added))[::-1]
+
+
 class Inherited:
     """The state that a worker began with."""
 
     def __init__(self) -> None:
-        self._module_count = len(sys.modules)  # touching each name would copy its page
+        self._module_count = len(sys.modules)
 
     def new_libraries(self) -> list[str]:
-        added = max(len(sys.modules) - self._module_count, 0)
-        newest_first = list(itertools.islice(reversed(sys.modules), added))
         return [
             name
-            for name in reversed(newest_first)
+            for name in modules_since(self._module_count)
             if name.partition(".")[0] in SAFE_LIBRARIES and not name.startswith(_STARTS_A_POOL)
         ]

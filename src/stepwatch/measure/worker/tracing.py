@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from .preloading import modules_since
 from .wire import Message
 
 _STARTS_A_PROCESS = frozenset(
@@ -77,7 +78,7 @@ class Tracer:
             if sys.gettrace() != (None if _MONITORING else self._note_call):
                 self._opaque = "it has a tracer of its own"
             data = (path for path in self._imported - lines.keys() if ".pyc" not in path)
-            new_modules = list(sys.modules.values())[self._modules :]
+            new_modules = [sys.modules[name] for name in modules_since(self._modules)]
             trace = {
                 "ran": {
                     real: sorted(own) for file, own in lines.items() for real in self._own([file])

@@ -173,6 +173,11 @@ class Requests:
     def run_freely(self, request: Message) -> Message:
         return self.subject.run_freely(request["calls"], request["seconds"])
 
+    def import_profiler(self, request: Message) -> Message:
+        if "torch" in sys.modules:
+            preloading.import_all(["torch._dynamo"])  # as its profiler would, on starting
+        return {}
+
     def profile(self, request: Message) -> Message:
         from .profiling import profile_once
 

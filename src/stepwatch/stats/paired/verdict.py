@@ -16,6 +16,7 @@ FALSE_ALARM_RATE = 0.01  # for a whole comparison
 _LUCK_SHARE = 0.1  # of that rate, for times that are called on their size alone
 _LEANING = 0.8  # the confidence at which an undecided change is said to look worse
 _CLEARLY = 1.5  # times the threshold: no longer a change that may go either way
+_NEARLY_CALLED = 8.0  # times the claim of a suspect with no evidence
 _ROUNDING = 1e-9  # 100 to 102 reaches a threshold of 2%, whatever the logarithm's last bit says
 
 
@@ -71,6 +72,7 @@ class Judgement:
     settled: bool  # whether more measuring would be wasted
     suspect: bool = False  # undecided, but so far it looks like a regression
     by_size: bool = False  # called on few pairs, because it is larger than luck
+    progress: float = 0.0  # of a suspect's evidence, from 0 for none to 1 for enough
 
     @property
     def looks_worse(self) -> bool:
@@ -80,9 +82,12 @@ class Judgement:
 
     @property
     def need(self) -> float:
-        """Its claim on the budget. Missing a regression costs most, a wide interval least."""
+        """Its claim on the budget. Missing a regression costs most, a wide interval least.
+
+        Suspects that shared the time evenly could all end just short of a verdict.
+        """
         if self.verdict is Verdict.INCONCLUSIVE:
-            return 8.0 if self.suspect else 1.0
+            return 8.0 * _NEARLY_CALLED**self.progress if self.suspect else 1.0
         return 0.0 if self.settled else 0.3
 
 
@@ -130,7 +135,11 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
         # The interval of a few pairs can fit by luck, and hide a clear regression.
         settled = estimate.constant or (estimate.pairs >= 4 and within(_CLEARLY * margin, 0.99))
         return Judgement(Verdict.UNCHANGED, estimate, margin, settled)
-    return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=matters and worse)
+    if not (matters and worse):
+        return Judgement(Verdict.INCONCLUSIVE, estimate, margin, settled=False)
+    evidence = _evidence(estimate) if estimate.kept_pairs > 1 else 1.0
+    progress = min(math.log(max(evidence, 1.0), 1 / alpha), 1.0)
+    return Judgement(Verdict.INCONCLUSIVE, estimate, margin, False, suspect=True, progress=progress)
 
 
 def surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
@@ -144,6 +153,10 @@ def surely_moved(estimate: Estimate, criteria: Criteria, alpha: float) -> bool:
         return False
     if criteria.timed:
         alpha *= 1 - _LUCK_SHARE
+    return estimate.constant or _evidence(estimate) >= 1 / alpha
+
+
+def _evidence(estimate: Estimate) -> float:
     error = estimate.standard_error
     t = abs(estimate.change) / error if error else math.inf
-    return estimate.constant or evidence_above_zero(t, estimate.kept_pairs) >= 1 / alpha
+    return evidence_above_zero(t, estimate.kept_pairs)
