@@ -1,8 +1,11 @@
 """A suite module that is slow to import is imported once for a pair of each of its benchmarks."""
 
+import subprocess
 import sys
+import time
 from collections import Counter
 
+import psutil
 import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -87,3 +90,38 @@ def test_learning_survives_a_time_out_that_is_shorter_than_the_import(repo, log)
     done = repo.compare("HEAD", "--affected")
     assert [row["untouched"] for row in done.rows.values()] == [True, True]
     assert len({importer for _, importer, _ in calls(log)}) == 1
+
+
+def test_what_a_fork_has_started_ends_when_the_command_is_killed(repo, log):
+    suite = (
+        "import subprocess\ndef track_waits():\n"
+        "    note(subprocess.Popen(['sleep', '60']).pid)\n    time.sleep(60)\n"
+    )
+    suite = SLOW.format(log=str(log)) + suite + "def track_z(): return 1"
+    repo.commit({"lib.py": "", "benchmarks/s.py": suite})
+    command = subprocess.Popen([sys.executable, "-m", "stepwatch", "compare"], cwd=repo.path)
+    while not (log.exists() and log.read_text()):
+        assert command.poll() is None
+        time.sleep(0.05)
+    child_importer_and_fork = {psutil.Process(int(pid)) for pid in calls(log)[0]}
+    command.kill()
+    command.wait()
+
+    def alive():
+        everyone = psutil.process_iter(["status"])
+        return child_importer_and_fork & {p for p in everyone if p.info["status"] != "zombie"}
+
+    for _ in range(200):
+        time.sleep(0.05 * bool(alive()))
+    assert len(child_importer_and_fork) == 3
+    assert not alive()
+
+
+def test_workers_find_our_workloads_imported_and_are_not_spawned_for_that(repo):
+    suite = (
+        "import os, sys\nos.environ['OWN'] = '1'\nREADY = 'stepwatch.workloads' in sys.modules\n"
+        "from stepwatch import TrainStep as _\ndef track_ready(): return READY\n"
+    )
+    repo.commit({"benchmarks/s.py": suite})
+    row = repo.compare().rows["s.track_ready"]
+    assert (row["head"], row["reason"]) == (1, None)

@@ -1,5 +1,7 @@
 """The scheduler, on a simulated pool and clock."""
 
+import random
+
 import pytest
 
 from stepwatch.measure.budget import Budget
@@ -177,3 +179,27 @@ def test_what_cannot_be_decided_leaves_everything_else_a_first_look():
     world.run(240, Goal(ENDLESS.need, priority=priority))
     assert all(job.pairs for job in world.jobs.values())
     assert world.jobs["edited"].spent_s > 120
+
+
+def test_a_budget_too_short_for_ten_suspects_finishes_some():
+    def noisy(seed):
+        def call_s(worker):
+            luck = random.Random(f"{seed} {worker.pair} {worker.is_head}").gauss(1, 0.02)
+            return 0.01 * luck * (1.04 if worker.is_head else 1)
+
+        return Program(call_s)
+
+    results = World(**{f"op{n}": noisy(n) for n in range(10)}).run(50)
+    assert sum(result.verdict == "regressed" for result in results.values()) >= 5  # evenly: 1
+
+
+@pytest.mark.parametrize(
+    ("overtime_s", "spent_s", "usual_s"),
+    [(100, 10, 50), (100, 80, 20), (100, 150, 10), (0, 50, 10)],
+)
+def test_overtime_makes_up_for_what_learning_took(overtime_s, spent_s, usual_s):
+    world = World()
+    budget = Budget(60, overtime_s, clock=lambda: world.now)
+    world.now = spent_s
+    budget.top_up_from_overtime(20)
+    assert budget.left_s - budget.overtime_s == usual_s

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 
 import psutil
 import pytest
@@ -130,3 +131,21 @@ def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
     first_pair, later = log.read_text().split()[:2], log.read_text().split()[2:]
     assert first_pair == ["False", "False"]
     assert set(later) == {str(not configures)}
+
+
+def test_a_workload_of_exact_figures_is_not_sampled_over_and_over(repo, tmp_path):
+    log = tmp_path / "samples"
+    suite = f"""
+        import os
+        from stepwatch import workloads
+        class Counts(workloads.Workload):
+            metrics = (workloads.Metric("rows", "rows", deterministic=True),)
+            backend, warmup_steps = "cpu", 0
+            def build(self): pass
+            def sample(self, wanted):
+                print(os.getpid(), file=open({str(log)!r}, "a"), flush=True)
+                return {{"rows": 3}}
+        """
+    repo.commit({"benchmarks/s.py": suite})
+    assert repo.compare().verdicts == {"s.Counts.track_rows": "unchanged"}
+    assert list(Counter(log.read_text().split()).values())[2:] == [1, 1]  # after the first pair

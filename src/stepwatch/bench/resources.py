@@ -1,13 +1,14 @@
 """The cores and the memory that this process may use."""
 
 import contextlib
-import os
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+from stepwatch.process import core_count
 
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|(can't|cannot|unable to) allocate|malloc|bad_alloc|ALLOC_FAILED"
@@ -17,9 +18,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def usable_cores() -> float:
-    cores: float = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
+    cores: float = core_count()
     with contextlib.suppress(OSError, ValueError):  # a container's quota, unless it is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, int(quota) / int(period))

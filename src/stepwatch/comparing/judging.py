@@ -87,7 +87,10 @@ class Judge:
         estimate = judgement.estimate
         ratio, interval, difference_interval = describe_estimate(estimate)
         job, verdict = self._jobs[metric], judgement.verdict
-        doubt = None if verdict is Verdict.REGRESSED else hidden or remarks.doubt(job, metric)
+        withheld = doubt = None
+        if verdict is not Verdict.REGRESSED:
+            withheld = hidden or remarks.doubt(job, metric)
+            doubt = withheld or remarks.open_stalls(metric)
         undecided = remarks.undecided(job, judgement) if verdict is Verdict.INCONCLUSIVE else None
         return Result(
             name=metric.name,
@@ -99,7 +102,7 @@ class Judge:
             difference_interval=difference_interval,
             pairs=estimate.pairs,
             looks_worse=judgement.looks_worse or bool(doubt and hidden),
-            withheld=bool(doubt and (hidden or job.doubt or not metric.may_hide_stalls)),
+            withheld=bool(withheld),
             reason="; ".join(filter(None, (doubt, undecided, *remarks.method(job, metric))))
             or None,
         )

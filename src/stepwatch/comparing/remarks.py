@@ -21,11 +21,9 @@ def method(job: Job, metric: MeasuredMetric) -> Iterator[str]:
 
 
 def doubt(job: Job, metric: MeasuredMetric) -> str | None:
-    """Why it cannot be called unchanged or improved."""
+    """Why no budget would get it called unchanged or improved."""
     if job.doubt:
         return job.doubt.why
-    if metric.may_hide_stalls:
-        return "some calls stall, and the budget ran out before their cost was measured"
     stall = metric.stalls.lone_stall
     if stall and job.pace and stall.head > 2 * stall.base + 1:
         return (
@@ -33,6 +31,11 @@ def doubt(job: Job, metric: MeasuredMetric) -> str | None:
             "that recurs, set `longest_period` to the calls between two stalls"
         )
     return None
+
+
+def open_stalls(metric: MeasuredMetric) -> str | None:
+    said = "some calls stall, and the budget ran out before their cost was measured"
+    return said if metric.may_hide_stalls else None
 
 
 def undecided(job: Job, judgement: Judgement) -> str | None:

@@ -5,9 +5,12 @@ no job gets a second pair from the same parents.
 """
 
 import contextlib
+import copy
 import shutil
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
@@ -15,45 +18,103 @@ from stepwatch.measure.patience import Patience
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Side
 
+_WORTH_SHARING_S = 0.5
+
+
+@dataclass
+class _Held:
+    module: str
+    workers: dict[Side, Worker]
+    folders: dict[Side, Path]
+    may_fork: bool = False
+    served: set[Job] = field(default_factory=set)
+    libraries: dict[str, None] = field(default_factory=dict)  # that forks imported for themselves
+
 
 class ModuleParents:
-    def __init__(self, launcher: Launcher, job: Job, sides: Sequence[Side]) -> None:
-        self.module = job.cell.module
-        self.import_s = 0.0
-        self.may_fork = False
-        self.libraries: dict[str, None] = {}  # that forks had to import for themselves
-        self.served: set[Job] = set()
-        self._workers = launcher.start({s: job.strategy.cells[s.label].suite for s in sides})
-        self._folders = {side: launcher.new_folder(side) for side in sides}
+    """Holds those of one module at a time, since each may take much memory."""
 
-    def import_module(self, patience: Patience, timeout_s: float) -> None:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._held: _Held | None = None
+        self._import_s: dict[str, float] = {}  # by module, the last time
+        self._unforkable: set[str] = set()
+
+    def another(self) -> "ModuleParents":
+        """It holds none, and shares what is known about the modules."""
+        other = copy.copy(self)
+        other._held = None
+        return other
+
+    @property
+    def are_alive(self) -> bool:
+        return self._held is not None
+
+    def import_s(self, job: Job) -> float:
+        return self._import_s.get(job.cell.module, job.cell.import_s)
+
+    def note_import(self, job: Job, took_s: float) -> None:
+        self._import_s[job.cell.module] = took_s
+
+    def suit(self, job: Job) -> bool:
+        wanted = self.import_s(job) >= _WORTH_SHARING_S and job.cell.module not in self._unforkable
+        return (wanted and self._may_serve(job)) or self.are_ready_for(job)
+
+    def are_ready_for(self, job: Job) -> bool:
+        held = self._held
+        if not (held and held.may_fork and held.module == job.cell.module):
+            return False
+        has_sides = job.strategy.cells.keys() <= {side.label for side in held.workers}
+        return has_sides and job not in held.served and self._may_serve(job)
+
+    def workers(
+        self, job: Job, sides: Sequence[Side], patience: Patience, timeout_s: float
+    ) -> dict[Side, Worker]:
+        """Parents that may not fork take the one job themselves."""
+        # Whoever waits for it this time, an import lies between any two pairs of a job.
+        patience.note("import_module", self.import_s(job))
+        held = self._held or self._import(job, sides, patience, timeout_s)
+        return {s: held.workers[s].fork() if held.may_fork else held.workers[s] for s in sides}
+
+    def retire(self, job: Job, libraries: Iterable[str]) -> None:
+        """It has had its pair, which had to import these."""
+        if held := self._held:
+            held.served.add(job)
+            if new := [name for name in libraries if name not in held.libraries]:
+                held.libraries |= dict.fromkeys(new)
+                workers = held.workers.values()
+                held.may_fork = held.may_fork and all(w.preload_for_forks(new) for w in workers)
+
+    def dismiss(self) -> list[str]:
+        """The libraries that would have been worth preloading."""
+        held, self._held = self._held, None
+        if held is None:
+            return []
+        for side, worker in held.workers.items():
+            worker.close()
+            shutil.rmtree(held.folders[side], ignore_errors=True)
+        return list(held.libraries)
+
+    def _may_serve(self, job: Job) -> bool:
+        forks = self._launcher.forks and not job.must_spawn
+        return forks and job.strategy.shares_import and not job.strategy.one_at_a_time
+
+    def _import(
+        self, job: Job, sides: Sequence[Side], patience: Patience, timeout_s: float
+    ) -> _Held:
+        workers = self._launcher.start({s: job.strategy.cells[s.label].suite for s in sides})
+        folders = {side: self._launcher.new_folder(side) for side in sides}
+        held = self._held = _Held(job.cell.module, workers, folders)
         began = time.monotonic()
         with contextlib.ExitStack() as on_error:
-            on_error.callback(self.close)
-            for side, worker in self._workers.items():
+            on_error.callback(self.dismiss)
+            for side, worker in workers.items():
                 worker.wait_with(patience)
-                worker.begin_importing_module(self.module, self._folders[side], watch_imports=True)
-            answers = [worker.wait_for_module(timeout_s) for worker in self._workers.values()]
+                worker.begin_importing_module(held.module, folders[side], watch_imports=True)
+            answers = [worker.wait_for_module(timeout_s) for worker in workers.values()]
             on_error.pop_all()
-        self.may_fork, self.import_s = all(answers), time.monotonic() - began
-
-    def can_serve(self, job: Job) -> bool:
-        has_sides = job.strategy.cells.keys() <= {side.label for side in self._workers}
-        is_own = job.cell.module == self.module and has_sides
-        return self.may_fork and is_own and job not in self.served
-
-    def worker(self, side: Side) -> Worker:
-        """A parent that may not fork takes the one job itself."""
-        return self._workers[side].fork() if self.may_fork else self._workers[side]
-
-    def learn(self, libraries: Iterable[str]) -> None:
-        if new := [name for name in libraries if name not in self.libraries]:
-            self.libraries |= dict.fromkeys(new)
-            workers = self._workers.values()
-            self.may_fork = self.may_fork and all(w.preload_for_forks(new) for w in workers)
-
-    def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
-        for folder in self._folders.values():
-            shutil.rmtree(folder, ignore_errors=True)
+        self.note_import(job, time.monotonic() - began)
+        held.may_fork = all(answers)
+        if not held.may_fork:
+            self._unforkable.add(held.module)
+        return held

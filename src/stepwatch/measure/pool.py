@@ -24,7 +24,6 @@ from stepwatch.measure.side import Side
 
 DEFAULT_TIMEOUT_S = 60.0  # asv's
 _FIRST_SET_UP_TIMEOUT_S = 300.0
-_WORTH_SHARING_S = 0.5  # for the import of a suite module
 _SPAWN_S = 2.0
 _WATCHED_PAIRS = 2  # by the second, the parent has preloaded all that the first imported
 
@@ -91,15 +90,13 @@ class Pool:
         self._configured_timeout_s = configured_timeout_s
         self._caches = SetupCaches(shared_files)
         self._idle: _Started | None = None
-        self._parents: ModuleParents | None = None
-        self._import_s: dict[str, float] = {}  # by module, the last time
-        self._unforkable_modules: set[str] = set()
+        self._parents = ModuleParents(launcher)
         self._imports: defaultdict[tuple[Side, str], _Imports] = defaultdict(_Imports)
 
     def on_core(self, core: int) -> "Pool":
         """Another, with the same `setup_cache` results. It needs only to be dismissed."""
         pool = copy.copy(self)
-        pool.core, pool._idle, pool._parents = core, None, None
+        pool.core, pool._idle, pool._parents = core, None, self._parents.another()
         return pool
 
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
@@ -123,14 +120,12 @@ class Pool:
 
     def shares_import(self, job: Job) -> bool:
         """Whether its next workers would be forks of some that have imported its module."""
-        is_slow = self._usual_import_s(job) >= _WORTH_SHARING_S
-        wanted = is_slow and job.cell.module not in self._unforkable_modules
-        return self._may_share_import(job) and (wanted or self._has_parents_for(job))
+        return self._parents.suit(job)
 
     def head_start_s(self, job: Job) -> float:
         """The time that it would save by going next."""
-        if self._has_parents_for(job):
-            return max(self._usual_import_s(job), _SPAWN_S)
+        if self._parents.are_ready_for(job):
+            return max(self._parents.import_s(job), _SPAWN_S)
         return _SPAWN_S * self.has_idle_workers_for(job)
 
     @contextlib.contextmanager
@@ -139,7 +134,7 @@ class Pool:
         started = self._idle if self.has_idle_workers_for(job) else None
         if reused := started is not None:
             self._idle = None
-        elif not (reused := self._has_parents_for(job)):
+        elif not (reused := self._parents.are_ready_for(job)):
             self.dismiss()
             self.gpus.look_for_others()
         libraries: list[str] = []
@@ -153,9 +148,8 @@ class Pool:
             }
             began = time.monotonic()
             if started is None:
-                started = _Started({}, job.cell.module)
+                started = self._start(job, sides, patience)
                 closing.callback(started.close)
-                self._start(started, job, sides, patience)
             workers = [started.workers[side] for side in sides]
             loaded = self._load(job, workers, folders, patience)
             if not reused and self._may_share(job):
@@ -165,51 +159,36 @@ class Pool:
             late = [name for reply in loaded for name in reply.late_settings]
             lease = Lease(workers, reused, started.start_s, caches, overwritten, late, self.core)
             yield lease
-            if self._parents:
-                self._parents.served.add(job)
             if lease.finished:
                 libraries = self._tear_down(job, lease)
                 if self._may_share(job) and len(workers) == 2:
                     started.served.add(job)
                     self._idle = started
                     closing.pop_all()
-        if self._parents:
-            self._parents.learn(libraries)
-        elif self.core is None:
-            self._launcher.learn(dict.fromkeys(libraries))
+        if self._parents.are_alive:
+            self._parents.retire(job, libraries)
+        else:
+            self._learn(libraries)
 
     def dismiss(self) -> None:
-        idle, parents, self._idle, self._parents = self._idle, self._parents, None, None
+        idle, self._idle = self._idle, None
         if idle:
             idle.close()
-        if parents:
-            parents.close()
-            if self.core is None:
-                self._launcher.learn(parents.libraries)
+        if libraries := self._parents.dismiss():
+            self._learn(libraries)
 
     def close(self) -> None:
         self.dismiss()
         self._caches.close()
 
-    def _start(
-        self, started: _Started, job: Job, sides: Sequence[Side], patience: Patience
-    ) -> None:
-        if not self.shares_import(job):
-            suites = {side: job.strategy.cells[side.label].suite for side in sides}
-            shuffle = job.cell.description.kind != "peak"
-            started.workers = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
-            return
-        # Every job of the module has to wait for an import between two of its pairs.
-        patience.note("import_module", self._usual_import_s(job))
-        if self._parents is None:
-            self._parents = ModuleParents(self._launcher, job, sides)
-            self._parents.import_module(patience, self.import_timeout_s(job.cell))
-            self._import_s[job.cell.module] = self._parents.import_s
-            if not self._parents.may_fork:
-                self._unforkable_modules.add(job.cell.module)
-        started.start_s = self._parents.import_s
-        for side in sides:
-            started.workers[side] = self._parents.worker(side)
+    def _start(self, job: Job, sides: Sequence[Side], patience: Patience) -> _Started:
+        module = job.cell.module
+        if self.shares_import(job):
+            workers = self._parents.workers(job, sides, patience, self.import_timeout_s(job.cell))
+            return _Started(workers, module, self._parents.import_s(job))
+        suites = {side: job.strategy.cells[side.label].suite for side in sides}
+        shuffle = job.cell.description.kind != "peak"
+        return _Started(self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle), module)
 
     def _load(
         self, job: Job, workers: Sequence[Worker], folders: Mapping[Side, Path], patience: Patience
@@ -221,18 +200,13 @@ class Pool:
                 worker, job.strategy.cells[worker.side.label], folders[worker.side], watch
             )
         loaded = [worker.wait(self.import_timeout_s(job.cell)) for worker in workers]
-        if self.forks(job) and self._parents is None:
-            self._import_s[job.cell.module] = time.monotonic() - began
+        if self.forks(job) and not self._parents.are_alive:
+            self._parents.note_import(job, time.monotonic() - began)
         return loaded
 
-    def _usual_import_s(self, job: Job) -> float:
-        return self._import_s.get(job.cell.module, job.cell.import_s)
-
-    def _may_share_import(self, job: Job) -> bool:
-        return self.forks(job) and job.strategy.shares_import and not job.strategy.one_at_a_time
-
-    def _has_parents_for(self, job: Job) -> bool:
-        return bool(self._parents and self._parents.can_serve(job) and self._may_share_import(job))
+    def _learn(self, libraries: Sequence[str]) -> None:
+        if self.core is None:  # or else other pools have workers
+            self._launcher.learn(dict.fromkeys(libraries))
 
     def _tear_down(self, job: Job, lease: Lease) -> list[str]:
         """The libraries that forked workers had to import for themselves."""

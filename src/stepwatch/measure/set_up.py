@@ -1,6 +1,5 @@
 """Setting up the workers of a pair."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 import psutil
@@ -13,6 +12,7 @@ from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Prepared
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, SideError
+from stepwatch.process import core_count
 
 _WORTH_OVERLAPPING_S = 0.5
 
@@ -88,7 +88,6 @@ def gain_by_overlapping(earlier: Sequence[Prepared]) -> bool:
     usages = [reply.usage for reply in earlier]
     if min((usage.wall_s for usage in usages), default=0) < _WORTH_OVERLAPPING_S:
         return False
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     busy = sum((usage.main_thread_s + usage.elsewhere_s) / usage.wall_s for usage in usages)
     needed_bytes = sum(reply.peak_bytes + reply.metal_bytes for reply in earlier)
-    return busy <= 1.25 * (cores or 1) and needed_bytes < 0.8 * psutil.virtual_memory().available
+    return busy <= 1.25 * core_count() and needed_bytes < 0.8 * psutil.virtual_memory().available

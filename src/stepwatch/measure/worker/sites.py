@@ -17,7 +17,7 @@ MODULE_CALL = "_call_impl"
 
 _INDEX = re.compile(r"\b\d+\b")
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)(_at_\d+)+$")  # after a graph break
-_STOPWATCH = Path(__file__).parents[2]
+_OWN_PACKAGE = Path(__file__).parents[2]
 
 Frame = tuple[str, int, str]  # the file from the repository's root, the line and the function
 
@@ -128,4 +128,4 @@ def function_name(code: Any) -> str:
 
 
 def is_harness(filename: str) -> bool:
-    return Path(filename).is_relative_to(_STOPWATCH)
+    return Path(filename).is_relative_to(_OWN_PACKAGE)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from stepwatch.process import set_variables
 from stepwatch.workloads.compiling.tuning import GRAPH_CACHES, adopt_tuning
 
 _INDUCTOR, _TRITON = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
@@ -22,17 +23,19 @@ class ColdCache:
         _remove_abandoned(self._kept)
         self._fresh = Path(tempfile.mkdtemp(prefix=f"cold-{os.getpid()}-", dir=self._kept))
         self._in_force = contextlib.ExitStack()
-        self._in_force.callback(_set, {name: os.environ.get(name) for name in (_INDUCTOR, _TRITON)})
-        _set({_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")})
+        self._in_force.callback(
+            set_variables, {name: os.environ.get(name) for name in (_INDUCTOR, _TRITON)}
+        )
+        set_variables({_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")})
         utils.clear_caches()
         probe = cpu_vec_isa.VecISA.check_build
 
         def probe_from_the_kept_cache(*arguments: Any) -> bool:
-            _set({_INDUCTOR: str(self._kept)})
+            set_variables({_INDUCTOR: str(self._kept)})
             try:
                 return probe(*arguments)
             finally:
-                _set({_INDUCTOR: str(self._fresh)})
+                set_variables({_INDUCTOR: str(self._fresh)})
 
         patch = mock.patch.object(cpu_vec_isa.VecISA, "check_build", probe_from_the_kept_cache)
         self._in_force.enter_context(patch)
@@ -73,11 +76,3 @@ def _is_alive(pid: int) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return True
-
-
-def _set(variables: dict[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

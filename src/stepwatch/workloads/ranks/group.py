@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwatch.backends import Absent
 from stepwatch.errors import UserError
+from stepwatch.process import set_variables
 from stepwatch.text import how_it_ended
 from stepwatch.workloads.ranks import launch, rendezvous, stalls
 from stepwatch.workloads.ranks.peer import Raised
@@ -100,12 +101,8 @@ class RankGroup:
             peer.kill()
             peer.hang_up()
         self._rendezvous.close()
-        while self._variables_before:
-            name, value = self._variables_before.popitem()
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        set_variables(self._variables_before)
+        self._variables_before = {}
 
     def _await_the_others(self) -> list[Any]:
         results: dict[int, Any] = {}

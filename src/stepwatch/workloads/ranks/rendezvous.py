@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwatch.backends import Absent
 from stepwatch.errors import UserError
+from stepwatch.process import core_count
 
 _HOST = "127.0.0.1"
 _MOST_RANKS_A_CORE = 2
@@ -81,7 +82,7 @@ def check_world_size(world_size: object) -> None:
 
 
 def require_cores(world_size: int) -> None:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = core_count()
     if world_size > _MOST_RANKS_A_CORE * cores:
         needed = -(-world_size // _MOST_RANKS_A_CORE)
         raise Absent(f"{world_size} ranks need at least {needed} cores, and there are {cores}")

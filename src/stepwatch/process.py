@@ -1,0 +1,21 @@
+"""What this process has been given. It runs in measured environments too."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+
+def core_count() -> int:
+    """Of the cores that it may run on."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def set_variables(variables: Mapping[str, str | None]) -> None:
+    """None removes one."""
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
