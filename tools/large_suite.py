@@ -2,8 +2,10 @@
 
     python -m tools.large_suite URL_OR_CLONE FOLDER [--ways WAY ...] [--commits COMMIT ...]
 
-It needs Python 3.12 or later, with pandas. FOLDER keeps the clone and each run's output, and a run
-that it already holds is not repeated. Nine benchmarks download a graph, and skip if they cannot.
+Each commit is compared backwards, so that its speed-up is a real regression. `recheck` measures what
+`--affected` left out and asv flagged. FOLDER keeps the clone and each run's output, and a run that it
+holds is not repeated. It needs Python 3.12 or later, with pandas. Nine benchmarks download a graph,
+and skip if they cannot.
 """
 
 import argparse
@@ -33,7 +35,8 @@ WAYS = {
     # By default asv would import the suite, which takes half a minute, anew for each benchmark.
     "asv": ("asv", "continuous", "--launch-method", "forkserver"),
     "affected": ("stepwatch", "compare", "--affected"),
-    "everything": ("stepwatch", "compare", "--budget", "5m"),
+    "everything": ("stepwatch", "compare"),
+    "recheck": ("stepwatch", "compare", "--no-explain"),
 }
 ASV_CHANGE = re.compile(r"^\| ([-+]) .*\| (\S.*?) *\|$", re.MULTILINE)
 
@@ -45,9 +48,9 @@ def clone(source, repo):
     subprocess.run([sys.executable, "-P", "-m", "asv", "machine", "--yes"], cwd=repo, check=True)
 
 
-def run(repo, way, commit, stem):
+def run(repo, way, commit, stem, flags):
     report = [] if way == "asv" else ["--json", stem.with_suffix(".json")]
-    command = [sys.executable, "-P", "-m", *WAYS[way], f"{commit}~1", commit, *report]
+    command = [sys.executable, "-P", "-m", *WAYS[way], commit, f"{commit}~1", *report, *flags]
     began = time.monotonic()
     with stem.with_suffix(".txt").open("w") as output:
         subprocess.run(command, cwd=repo, stdout=output, stderr=subprocess.STDOUT)
@@ -78,15 +81,18 @@ def main():
         left_out, found = set(), {}
         for way in options.ways:
             stem = folder / f"{commit}-{way}"
+            doubted = sorted(left_out & set(found.get("asv", ()))) if way == "recheck" else []
+            if way == "recheck" and not doubted:
+                continue
             if not stem.with_suffix(".seconds").exists():
-                run(repo, way, commit, stem)
+                run(repo, way, commit, stem, [f"--bench=^{re.escape(name)}$" for name in doubted])
             found[way], untouched = changes(way, stem)
             left_out |= untouched
             seconds = stem.with_suffix(".seconds").read_text()
             print(f"{commit} {way}: {seconds} s, {len(untouched)} left out", flush=True)
             for name, verdict in found[way].items():
                 print(f"    {verdict} {name}", flush=True)
-        if missed := left_out & set(found.get("everything", ())):
+        if missed := left_out & {*found.get("everything", ()), *found.get("recheck", ())}:
             print(f"{commit}: left out, though they changed: {sorted(missed)}")
 
 

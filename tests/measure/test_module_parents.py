@@ -67,19 +67,52 @@ def test_a_seed_that_is_set_on_import_holds_and_a_change_is_found(repo, log):
     [
         "threading.Thread(target=time.sleep, args=[60], daemon=True).start()",
         "import subprocess; subprocess.Popen(['sleep', '60'])",
+        "SOURCE = open(__file__)",
+        "import mmap; SHARED = mmap.mmap(-1, 100)",
+        "open('made', 'w').close()",
+        "os.chdir('..')",
     ],
 )
-def test_an_import_that_leaves_something_running_is_not_shared(repo, log, start):
+def test_an_import_that_forks_could_not_go_on_from_is_not_shared(repo, log, start):
     done = compare(repo, log, f"{start}\n" + "".join(map(NOTING.format, "ab")))
     assert set(done.verdicts.values()) == {"unchanged"}
     assert [importer for _, importer, _ in calls(log)] == [pid for _, _, pid in calls(log)]
 
 
-def test_a_benchmark_that_needs_its_own_import_gets_it(repo, log):
-    suite = "open('made', 'w').write('3')\ndef track_reads(): return int(open('made').read())\n"
-    done = compare(repo, log, suite + NOTING.format("a"))
-    assert (done.verdicts["s.track_reads"], done.rows["s.track_reads"]["head"]) == ("unchanged", 3)
-    assert done.rows["s.track_reads"]["reason"] is None
+@pytest.mark.parametrize(
+    "in_a_fork", ["raise OSError", "os.kill(IMPORTER, 9); time.sleep(60)"], ids=["fails", "kills"]
+)
+def test_a_benchmark_that_fails_in_a_fork_gets_its_own_import(repo, log, in_a_fork):
+    suite = f"def track_own():\n    if os.getpid() != IMPORTER: {in_a_fork}\n    return 3\n"
+    done = compare(repo, log, suite + NOTING.format("z"))
+    assert set(done.verdicts.values()) == {"unchanged"}
+    assert (done.rows["s.track_own"]["head"], done.rows["s.track_own"]["reason"]) == (3, None)
+
+
+def test_no_other_benchmarks_class_is_made(repo, log):
+    suite = (
+        "class Other:\n    def __init__(self): lib.A = 0\n    def track_other(self): return 1\n"
+        "def track_a(): return lib.A\n"
+    )
+    assert compare(repo, log, suite, head="A = 1").rows["s.track_a"]["head"] == 1
+
+
+def test_check_shares_an_import_too(repo, log):
+    suite = SLOW.format(log=str(log)) + "".join(map(NOTING.format, "abc"))
+    repo.commit({"lib.py": "", "benchmarks/s.py": suite})
+    assert repo.stepwatch("check").returncode == 0
+    assert Counter(importer for _, importer, _ in calls(log)).most_common()[0][1] == 3
+
+
+def test_learning_sees_what_is_run_for_files_that_the_import_wrote(repo):
+    suite = (
+        "import glob, lib\nopen('shard', 'w').close()\n"
+        "def track_sum(): return sum(lib.READERS[name]() for name in glob.glob('*'))\n"
+    )
+    library = "def read(): return {}\nREADERS = dict(shard=read)\n"
+    repo.commit({"lib.py": library.format(1), "benchmarks/s.py": suite})
+    repo.write({"lib.py": library.format(2)})
+    assert repo.compare("HEAD", "--affected", "--no-explain").verdicts["s.track_sum"] == "regressed"
 
 
 def test_learning_survives_a_time_out_that_is_shorter_than_the_import(repo, log):

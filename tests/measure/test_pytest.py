@@ -247,3 +247,19 @@ def test_a_pull_request_that_edits_them_edits_its_gate(repo):
     repo.configure(stepwatch={"pytest": ["tests/perf"]})
     changed = ["tests/perf/test_a.py", "kit/model.py", "pyproject.toml"]
     assert gate_edits(load_config(repo.path), repo.path, changed) == changed[:1]
+
+
+def test_a_periodic_cost_is_profiled_within_the_rounds_that_a_test_allows(repo):
+    kit = (
+        "import itertools, time\nCALLS = itertools.count()\ndef work(job):\n"
+        "    time.sleep({} * (10 if next(CALLS) % 5 == 0 else 1))\n"
+    )
+    test = (
+        "import kit\ndef test_once(benchmark):\n    jobs = [1]\n"
+        "    benchmark.pedantic(lambda: kit.work(jobs.pop()))\n"
+    )
+    with_tests(repo, {"kit/__init__.py": kit.format(0.001), "tests/test_speed.py": test})
+    repo.write({"kit/__init__.py": kit.format(0.003)})
+    (row,) = repo.compare("HEAD").rows.values()
+    assert "the mean of all" in row["reason"]
+    assert row["causes"][0]["line"] == 4

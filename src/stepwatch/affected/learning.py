@@ -71,6 +71,7 @@ class _ModuleTracing:
         self._budget = budget
         self._folder = self._launcher.new_folder(side)
         self._parent: Worker | None = None
+        self._may_fork = self._launcher.forks
         self._is_importable = True
         self._imports = Usages()
         self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | GaveUp] = {}
@@ -97,8 +98,9 @@ class _ModuleTracing:
         return (*cached, *stages)
 
     def close(self) -> None:
-        if self._parent:
-            self._parent.close()
+        parent, self._parent = self._parent, None
+        if parent:
+            parent.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _call(self, worker: Worker, job: Job) -> None:
@@ -150,22 +152,24 @@ class _ModuleTracing:
             stages.append(self._places.usages(worker.take_trace(timeout_s)))
 
     def _new_worker(self, cell: Cell, timeout_s: float) -> Worker:
-        if self._parent:
-            return self._parent.fork()
-        with contextlib.ExitStack() as on_error:
-            worker = self._launcher.start({self._side: cell.suite})[self._side]
-            on_error.callback(worker.close)
-            worker.begin_tracing(self._places.roots, timeout_s)
-            self._is_importable = may_fork = False
-            if self._launcher.forks and not cell.description.is_test:
-                worker.wait_with(Patience(self._budget))
-                worker.begin_importing_module(cell.module, self._folder, watch_imports=False)
-                may_fork = worker.wait_for_module(timeout_s)
-            self._imports = self._places.usages(worker.take_trace(timeout_s))
-            self._is_importable = True
-            on_error.pop_all()
-        self._parent = worker if may_fork else None
-        return worker.fork() if may_fork else worker
+        if self._parent is None and self._may_fork and not cell.description.is_test:
+            self._is_importable = False
+            parent = self._parent = self._start(cell, timeout_s)
+            parent.wait_with(Patience(self._budget))
+            parent.begin_importing_module(cell.module, self._folder, watch_imports=False)
+            with contextlib.ExitStack() as unless_kept:
+                unless_kept.callback(self.close)
+                self._may_fork = parent.wait_for_module(timeout_s)
+                self._is_importable = True
+                if self._may_fork:
+                    self._imports = self._places.usages(parent.take_trace(timeout_s))
+                    unless_kept.pop_all()
+        return self._parent.fork() if self._parent else self._start(cell, timeout_s)
+
+    def _start(self, cell: Cell, timeout_s: float) -> Worker:
+        worker = self._launcher.start({self._side: cell.suite})[self._side]
+        worker.begin_tracing(self._places.roots, timeout_s)
+        return worker
 
     def _remember(self, observed: Observations) -> None:
         """Both sides may go on to read what base has now written."""

@@ -64,7 +64,9 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     if difference.untraceable:
         files = some_of(difference.untraceable)
         notes.append(f"Any benchmark may depend on {files}, so everything was measured.")
-    elif budget.is_spent and (unknown := len(jobs) - len(footprints)):
+    elif unknown := sum(
+        job not in footprints and job.cell.import_s >= budget.left_s for job in jobs
+    ):
         notes.append(
             f"There was no time to learn what {count(unknown, 'benchmark')} would run, so none of "
             "those was left out. The next comparison goes on from here."

@@ -26,9 +26,9 @@ class _Held:
     module: str
     workers: dict[Side, Worker]
     folders: dict[Side, Path]
-    may_fork: bool = False
     served: set[Job] = field(default_factory=set)
     libraries: dict[str, None] = field(default_factory=dict)  # that forks imported for themselves
+    preloaded: int = 0  # how many of those
 
 
 class ModuleParents:
@@ -62,28 +62,35 @@ class ModuleParents:
 
     def are_ready_for(self, job: Job) -> bool:
         held = self._held
-        if not (held and held.may_fork and held.module == job.cell.module):
+        if not (held and held.module == job.cell.module):
             return False
         has_sides = job.strategy.cells.keys() <= {side.label for side in held.workers}
         return has_sides and job not in held.served and self._may_serve(job)
 
-    def workers(
+    def fork(
         self, job: Job, sides: Sequence[Side], patience: Patience, timeout_s: float
-    ) -> dict[Side, Worker]:
-        """Parents that may not fork take the one job themselves."""
+    ) -> dict[Side, Worker] | None:
+        """None if the module turns out not to allow it."""
         # Whoever waits for it this time, an import lies between any two pairs of a job.
         patience.note("import_module", self.import_s(job))
-        held = self._held or self._import(job, sides, patience, timeout_s)
-        return {s: held.workers[s].fork() if held.may_fork else held.workers[s] for s in sides}
+        with contextlib.ExitStack() as unless_forked:
+            unless_forked.callback(self.dismiss)
+            held = self._held or self._import(job, sides, patience, timeout_s)
+            if held is None or not _preload(held):
+                self._unforkable.add(job.cell.module)
+                return None
+            workers = {}
+            for side in sides:
+                workers[side] = held.workers[side].fork()
+                unless_forked.callback(workers[side].close)
+            unless_forked.pop_all()
+        return workers
 
     def retire(self, job: Job, libraries: Iterable[str]) -> None:
         """It has had its pair, which had to import these."""
-        if held := self._held:
-            held.served.add(job)
-            if new := [name for name in libraries if name not in held.libraries]:
-                held.libraries |= dict.fromkeys(new)
-                workers = held.workers.values()
-                held.may_fork = held.may_fork and all(w.preload_for_forks(new) for w in workers)
+        if self._held:
+            self._held.served.add(job)
+            self._held.libraries |= dict.fromkeys(libraries)
 
     def dismiss(self) -> list[str]:
         """The libraries that would have been worth preloading."""
@@ -96,25 +103,26 @@ class ModuleParents:
         return list(held.libraries)
 
     def _may_serve(self, job: Job) -> bool:
-        forks = self._launcher.forks and not job.must_spawn
-        return forks and job.strategy.shares_import and not job.strategy.one_at_a_time
+        strategy = job.strategy
+        fits = not strategy.one_at_a_time or len(strategy.cells) == 1
+        return self._launcher.forks and not job.must_spawn and strategy.shares_import and fits
 
     def _import(
         self, job: Job, sides: Sequence[Side], patience: Patience, timeout_s: float
-    ) -> _Held:
+    ) -> _Held | None:
         workers = self._launcher.start({s: job.strategy.cells[s.label].suite for s in sides})
         folders = {side: self._launcher.new_folder(side) for side in sides}
         held = self._held = _Held(job.cell.module, workers, folders)
         began = time.monotonic()
-        with contextlib.ExitStack() as on_error:
-            on_error.callback(self.dismiss)
-            for side, worker in workers.items():
-                worker.wait_with(patience)
-                worker.begin_importing_module(held.module, folders[side], watch_imports=True)
-            answers = [worker.wait_for_module(timeout_s) for worker in workers.values()]
-            on_error.pop_all()
+        for side, worker in workers.items():
+            worker.wait_with(patience)
+            worker.begin_importing_module(held.module, folders[side], watch_imports=True)
+        may_fork = all(worker.wait_for_module(timeout_s) for worker in workers.values())
         self.note_import(job, time.monotonic() - began)
-        held.may_fork = all(answers)
-        if not held.may_fork:
-            self._unforkable.add(held.module)
-        return held
+        return held if may_fork else None
+
+
+def _preload(held: _Held) -> bool:
+    """Whether they may still fork."""
+    new, held.preloaded = list(held.libraries)[held.preloaded :], len(held.libraries)
+    return not new or all(worker.preload_for_forks(new) for worker in held.workers.values())

@@ -182,10 +182,11 @@ class Pool:
         self._caches.close()
 
     def _start(self, job: Job, sides: Sequence[Side], patience: Patience) -> _Started:
-        module = job.cell.module
-        if self.shares_import(job):
-            workers = self._parents.workers(job, sides, patience, self.import_timeout_s(job.cell))
-            return _Started(workers, module, self._parents.import_s(job))
+        module, timeout_s = job.cell.module, self.import_timeout_s(job.cell)
+        if self.shares_import(job) and (
+            forks := self._parents.fork(job, sides, patience, timeout_s)
+        ):
+            return _Started(forks, module, self._parents.import_s(job))
         suites = {side: job.strategy.cells[side.label].suite for side in sides}
         shuffle = job.cell.description.kind != "peak"
         return _Started(self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle), module)
@@ -193,7 +194,8 @@ class Pool:
     def _load(
         self, job: Job, workers: Sequence[Worker], folders: Mapping[Side, Path], patience: Patience
     ) -> list[Started]:
-        began, watch = time.monotonic(), job.pairs < _WATCHED_PAIRS
+        began = time.monotonic()
+        watch = job.pairs < _WATCHED_PAIRS or self._parents.are_alive  # whose import was watched
         for worker in workers:
             worker.wait_with(patience)
             begin_loading(

@@ -34,8 +34,9 @@ Reply = TypeVar("Reply")
 class Parent:
     """A process that forks workers. It kills them all when this process ends, however it ends."""
 
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, channel: socket.socket, death: Exception) -> None:
         self._channel = channel
+        self._death = death
         self._asking = threading.Lock()  # pairs that run at once share it
 
     def send(self, request: Message, descriptors: Sequence[int] = ()) -> None:
@@ -53,10 +54,7 @@ class Parent:
     def ask(self, request: Message, descriptors: Sequence[int] = ()) -> Message:
         reply = self.ask_if_alive(request, descriptors)
         if reply is None:
-            raise UserError(
-                "the process that starts workers was killed. If memory ran out, pass "
-                "--one-at-a-time; otherwise try --launch-method spawn."
-            )
+            raise self._death
         return reply
 
 
@@ -65,7 +63,11 @@ class RootParent(Parent):
 
     def __init__(self, python: str, variables: Mapping[str, str]) -> None:
         channel, theirs = socket.socketpair()
-        super().__init__(channel)
+        death = UserError(
+            "the process that starts workers was killed. If memory ran out, pass "
+            "--one-at-a-time; otherwise try --launch-method spawn."
+        )
+        super().__init__(channel, death)
         with theirs:
             self._process = subprocess.Popen(
                 [python, str(BOOT_SCRIPT), "parent", str(theirs.fileno())],
@@ -153,7 +155,8 @@ class WorkerProcess:
         """It answers no more requests of its own. Closing it still ends it."""
         self.ask("become_parent", object, math.inf)
         self._signal(signal.SIGCONT)
-        return Parent(self._channel)
+        death = Problem("the process that had imported its module was killed", killed=True)
+        return Parent(self._channel, SideError(self.side, death))
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)

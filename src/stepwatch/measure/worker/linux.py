@@ -44,6 +44,15 @@ def is_solitary() -> bool:
     return len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
+def shared_with_forks() -> set[bytes]:
+    """Its open files, whose offsets a fork would move, and the memory that it would write to."""
+    with contextlib.suppress(OSError):
+        mapped = Path("/proc/self/maps").read_bytes().splitlines()
+        descriptors = (os.fsencode(entry.name) for entry in Path("/proc/self/fd").iterdir())
+        return {*descriptors, *(line for line in mapped if b" rw-s " in line)}
+    return set()
+
+
 def others_in_own_session() -> set[int]:
     """None, unless this process leads a session."""
     found = set()

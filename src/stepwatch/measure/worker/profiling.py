@@ -21,7 +21,7 @@ from .wire import Message
 
 def profile_once(subject: Subject, request: Message) -> Message:
     """The mean of several calls, where some costs are periodic."""
-    profiles = [_profile(subject, request) for _ in range(request["calls"])]
+    profiles = [_profile(subject, request) for _ in range(subject.allowed_calls(request["calls"]))]
     return profiles[0] if len(profiles) == 1 else _mean(profiles)
 
 

@@ -56,10 +56,12 @@ class PytestSubject(Subject):
     def pace(self) -> Message:
         return {"number": self._target.iterations, "may_keep_set_up": bool(self._target.rounds)}
 
+    def allowed_calls(self, wanted: int) -> int:
+        is_limited = self._target.rounds and not self._keeps_set_up
+        return min(wanted, self._rounds_left) if is_limited else wanted
+
     def sample(self, request: Message) -> dict[str, Message]:
-        target, count = self._target, request["repeat"]
-        if target.rounds and not self._keeps_set_up:
-            count = min(count, self._rounds_left)
+        count = self.allowed_calls(request["repeat"])
         try:
             times_s = [self._round(request["number"]) for _ in range(count)]
         except BaseException as error:  # it is the test's to see, and pytest's to judge

@@ -56,6 +56,10 @@ class Subject:
     def run_freely(self, calls: int, seconds: float) -> Message:
         return {}
 
+    def allowed_calls(self, wanted: int) -> int:
+        """How many of these it may make within one request."""
+        return wanted
+
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         """The benchmark's own work, once, with everything around it already done."""
         self.benchmark.redo_setup()

@@ -6,6 +6,7 @@ import importlib
 import itertools
 import pickle
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from asv_runner import discovery
@@ -21,6 +22,9 @@ class Suite:
     def __init__(self, root: str) -> None:
         self._root = Path(root)
         pin({self._root.name: str(self._root.parent)}, {})
+
+    def import_module(self, module: str) -> ModuleType:
+        return importlib.import_module(".".join(filter(None, [self._root.name, module])))
 
     def describe(self, module: str) -> list[Message]:
         """The module's benchmarks, as asv would write them to benchmarks.json."""
@@ -60,7 +64,7 @@ class Suite:
         return benchmark
 
     def _benchmarks(self, module: str, only: str | None = None) -> list[Any]:
-        imported = importlib.import_module(".".join(filter(None, [self._root.name, module])))
+        imported = self.import_module(module)
         walk, make = discovery.disc_modules, discovery._get_benchmark
 
         def make_if_wanted(attribute: str, module: Any, owner: Any, function: Any) -> Any:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import bytecode, entropy, imports, parent, preloading
+from . import bytecode, entropy, imports, linux, parent, preloading
 from .conversation import Conversation
 from .devices import drain_devices, gpus_in_use, metal_bytes
 from .observer import Observer
@@ -36,6 +36,7 @@ class Requests:
         self._conversation = conversation
         self._interrupted: tuple[float, ...] | None = None  # the usage when the request came
         self._tracer: Tracer | None = None
+        self._import_peak_bytes = 0
 
     def _serve(self, can_answer: Callable[[Message], bool]) -> None:
         while can_answer(request := self._conversation.request):
@@ -65,6 +66,13 @@ class Requests:
     def _usage_at_request(self) -> tuple[float, ...]:
         before, self._interrupted = self._interrupted, None
         return before or _usage()
+
+    def _set_up_since(self, before: tuple[float, ...]) -> Message:
+        return {
+            "usage": _usage_since(before),
+            "peak_bytes": max(_peak_bytes(), self._import_peak_bytes),
+            "metal_bytes": metal_bytes(),
+        }
 
     def enter(self, request: Message) -> Message:
         """Become one side. A forked worker starts as neither."""
@@ -143,7 +151,9 @@ class Requests:
         with self._observer.watching(self._watches_imports):
             read_cache(self.subject.benchmark)
             self.subject.prepare(request["metrics"])
-        reply = _set_up_since(before) | {"late_settings": self._observer.report()["late_settings"]}
+        reply = self._set_up_since(before) | {
+            "late_settings": self._observer.report()["late_settings"]
+        }
         sources = self.subject.benchmark._attr_sources
         periods = (getattr(source, "longest_period", None) for source in sources)
         reply["longest_period"] = int(next(filter(None, periods), 0))
@@ -160,7 +170,7 @@ class Requests:
     def set_up_again(self, request: Message) -> Message:
         before = self._usage_at_request()
         self.subject.set_up_again()  # type: ignore[attr-defined]
-        return _set_up_since(before)
+        return self._set_up_since(before)
 
     def sample(self, request: Message) -> Message:
         first, self._sampled = not self._sampled, True
@@ -193,11 +203,16 @@ class Requests:
         return self._tracer.take() if self._tracer else {}
 
     def import_module(self, request: Message) -> Message:
+        """A fork works in another folder, and must not be able to affect its siblings."""
         os.chdir(request["cwd"])
+        folder, shared = Path.cwd(), linux.shared_with_forks()
         with self._observer.watching(request["watch_imports"]):
-            self._suite.describe(request["module"])
+            self._suite.import_module(request["module"])  # type: ignore[union-attr]
+        self._import_peak_bytes = _peak_bytes()  # a fork starts counting anew
         with self._untraced():
-            return {"may_fork": parent.may_fork()}
+            used_folder = Path.cwd() != folder or any(folder.iterdir())
+            self_contained = not used_folder and linux.shared_with_forks() <= shared
+            return {"may_fork": self_contained and parent.may_fork()}
 
     def become_parent(self, request: Message) -> NoReturn:
         """From now on, fork workers that go on from here."""
@@ -245,13 +260,9 @@ def _usage_since(before: tuple[float, ...]) -> list[float]:
     return [now - before[index] for index, now in enumerate(_usage())]
 
 
-def _set_up_since(before: tuple[float, ...]) -> Message:
+def _peak_bytes() -> int:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {
-        "usage": _usage_since(before),
-        "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
-        "metal_bytes": metal_bytes(),
-    }
+    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def _explain(error: BaseException) -> Message:
