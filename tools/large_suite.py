@@ -2,10 +2,10 @@
 
     python -m tools.large_suite URL_OR_CLONE FOLDER [--ways WAY ...] [--commits COMMIT ...]
 
-Each commit is compared backwards, so that its speed-up is a real regression. `recheck` measures what
-`--affected` left out and asv flagged. FOLDER keeps the clone and each run's output, and a run that it
-holds is not repeated. It needs Python 3.12 or later, with pandas. Nine benchmarks download a graph,
-and skip if they cannot.
+Each commit is compared backwards, so that its speed-up is a real regression. `recheck` measures
+what `--affected` left out and asv flagged. FOLDER keeps the clone and each run's output, and a run
+that it holds is not repeated. It needs Python 3.12 or later, with pandas. Nine benchmarks download
+a graph, and skip if they cannot.
 """
 
 import argparse

@@ -203,3 +203,12 @@ def test_overtime_makes_up_for_what_learning_took(overtime_s, spent_s, usual_s):
     world.now = spent_s
     budget.top_up_from_overtime(20)
     assert budget.left_s - budget.overtime_s == usual_s
+
+
+def test_a_large_suite_gets_quick_first_looks_which_rule_out_no_stalls():
+    def periodic(worker):
+        return 0.05 * (10 if worker.is_head and worker.calls % 20 == 19 else 1)
+
+    programs = {f"op{n}": slower(1, call_s=0.05) for n in range(30)} | {"stalls": Program(periodic)}
+    assert all(result.pairs for result in World(**programs).run(60).values())
+    assert World(**programs).run(600)["stalls"].verdict == "regressed"

@@ -16,11 +16,11 @@ from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.scheduler import MANY_JOBS
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import count, some_of
 
-MANY_JOBS = 16  # with no more, each gets enough of the budget by its need, in any order
-_SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget, at most
+_SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget and its overtime, at most
 _LONGEST_WAIT_TO_ORDER_S = 1.0
 
 
@@ -49,16 +49,14 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
         return Reaches(dict.fromkeys(jobs, Reach.NONE))
     if not (selecting or difference.code or difference.untraceable):
         return Reaches()  # documents give no order
-    budget_s, overtime_s = session.config.settings.budget_s, session.budget.overtime_s
     may_select = selecting and not difference.untraceable
-    if may_select:
-        # Learning a benchmark costs less than measuring it, so it is worth overtime too.
-        budget = session.budget.part(_SHARE_TO_SELECT * (budget_s + overtime_s))
-    else:
-        budget = session.budget.part(_SHARE_TO_ORDER * budget_s)
+    share = _SHARE_TO_SELECT if may_select else _SHARE_TO_ORDER
+    budget_s = session.config.settings.budget_s
+    # Learning a benchmark costs less than a first look at it, which gets overtime too.
+    budget = session.budget.part(share * (budget_s + session.budget.overtime_s))
     wait_s = math.inf if may_select else _LONGEST_WAIT_TO_ORDER_S
     footprints = footprints_on_base(pairing, running, jobs, budget, wait_s)
-    session.budget.top_up_from_overtime((1 - _SHARE_TO_SELECT) * budget_s)
+    session.budget.top_up_from_overtime((1 - share) * budget_s)
     reach = {job: difference.reach(footprints.get(job)) for job in jobs}
     notes = []
     if difference.untraceable:

@@ -60,7 +60,7 @@ def unmeasured(job: Job) -> str:
 
 def _cost(job: Job) -> str:
     delay = job.delay
-    pair_s = job.durations_s[-1] if job.pairs else 2.5 * delay.seconds
+    pair_s = max(job.durations_s[-1], delay.seconds) if job.pairs else 2.5 * delay.seconds
     minutes = math.ceil(_PAIRS_FOR_A_VERDICT * pair_s / 60)
     over, least = ("", "about") if delay.ended else ("over ", "at least")
     return (

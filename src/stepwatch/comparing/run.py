@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.affected.difference import Reach
-from stepwatch.affected.survey import MANY_JOBS, Reaches, survey
+from stepwatch.affected.survey import Reaches, survey
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.comparing.free_runs import FreeRuns
 from stepwatch.comparing.judging import Judge
@@ -21,7 +21,7 @@ from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.requests import Worker
-from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.scheduler import MANY_JOBS, Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD

@@ -110,7 +110,8 @@ class MeasuredMetric:
 
     def _follow_stalls(self, times: Floats, trimmed: Pair, completed: Completed) -> None:
         self._timings.append((times, trimmed))
-        if self.source is None and times.shape[1] >= FEWEST_TURNS_FOR_SCATTER:
+        is_telling = times.shape[1] >= FEWEST_TURNS_FOR_SCATTER and not completed.hurried
+        if self.source is None and is_telling:
             self._stalls.add(TurnTimes(times, completed.first_turn), completed.pace)
         if self.stalls.counts_stalls:
             self._replace(self._means(self.stalls.fewest_turns(completed.pace)))

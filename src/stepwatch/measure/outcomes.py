@@ -28,6 +28,7 @@ class Completed:
     writes_files: bool  # where the other side can see them
     doubt: Doubt | None
     devices: frozenset[str] = frozenset()  # none if it was cut short
+    hurried: bool = False  # a quick first look, too short to rule out stalls
 
 
 @dataclass(frozen=True)

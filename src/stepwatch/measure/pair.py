@@ -46,6 +46,7 @@ class PairRun:
         rng: random.Random,
         inspect: Inspection,
         longest_wait_s: float = math.inf,
+        hurried: bool = False,
     ) -> None:
         self._pool = pool
         self._job = job
@@ -55,7 +56,7 @@ class PairRun:
         self._began = budget.clock()
         self._patience = Patience(budget, longest_wait_s)
         self._set_up = SetUp(pool, job, keys, budget)
-        self._sampling = Sampling(job, self._set_up, budget, rng)
+        self._sampling = Sampling(job, self._set_up, budget, rng, hurried)
         self._usage = dict(job.usage)
         self._evidence = blind_spots.Evidence()
         self._polled = Polled()
@@ -151,6 +152,7 @@ class PairRun:
             samples={label: own[:count] for label, own in evidence.samples.items()},
             first_turn=self._sampling.first_turn,
             pace=self._sampling.pace or ONCE,
+            hurried=self._sampling.hurried,
             usage=self._usage,
             prepared=self._set_up.prepared,
             took_s=self._budget.clock() - self._began,

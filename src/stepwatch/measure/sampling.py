@@ -28,7 +28,10 @@ _USED_UP = 4  # a call that gets this much faster or slower without its set-up n
 class Sampling:
     """Sides that run one at a time go through it one after the other, and make the same calls."""
 
-    def __init__(self, job: Job, set_up: SetUp, budget: Budget, rng: random.Random) -> None:
+    def __init__(
+        self, job: Job, set_up: SetUp, budget: Budget, rng: random.Random, hurried: bool
+    ) -> None:
+        self.hurried = hurried
         self.pace = ONCE if job.cell.description.kind in ("value", "peak") else job.pace
         self.first_turn = 0  # of those that count
         self.keeps_set_up = bool(job.pace and job.pace.keeps_set_up)
@@ -130,6 +133,11 @@ class Sampling:
         shared_s = lease.shared_start_s
         ready_s = self._budget.clock() - self._ready_since - (0 if lease.reused else shared_s)
         turn_s = 2 * pace.sample_s
+        # Where the set-up is costly, there may be no other pair to make up for it.
+        self.hurried &= (self._set_up.longest_s or 0) < COSTLY_S
+        if self.hurried:
+            fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < QUICK_S else 1
+            return max(min(round(_LEAST_SAMPLING_S / turn_s), _MOST_SAMPLES), fewest)
         sampling_s = max(
             _LEAST_SAMPLING_S, min(ready_s, _MOST_SAMPLING_S), _SHARED_SHARE * shared_s
         )

@@ -15,6 +15,7 @@ from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Side
 from stepwatch.progress import Progress
 
+MANY_JOBS = 16  # with no more, each gets enough of the budget by its need, in any order
 _FEW_PAIRS = 4  # a job with fewer can hardly be decided, so it counts as urgent
 _URGENT = 4.0
 _COSTLY_PAIRS = 10  # that overtime pays for
@@ -67,9 +68,11 @@ class Scheduler:
         self._overtime_s = budget.overtime_s  # less what costly jobs have taken
         self._earning_overtime = set[Job]()
         self._rng = random.Random()
+        self._is_crowded = False
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> None:
         total = sum(len(job.metrics) for job in jobs)
+        self._is_crowded = len(jobs) > MANY_JOBS
         waiting: dict[Job, Needs] = {}
         for each in jobs:
             self._queue(each, waiting)
@@ -168,7 +171,8 @@ class Scheduler:
         untried = others_wait and not job.spent_s
         wait_s = max(_LEAST_WAIT_S, _WAITING_SHARE * allowed.left_s) if untried else math.inf
         self._begun[job] = _Begun(metrics, allowed, overtime)
-        means = (keys, allowed, self._rng, self._goal.inspect, wait_s)
+        hurried = self._is_crowded and untried and job.cell.description.kind == "timing"
+        means = (keys, allowed, self._rng, self._goal.inspect, wait_s, hurried)
         return lambda pool: (job, PairRun(pool, job, *means).run(sides))
 
     def _conclude(self, job: Job, outcome: PairOutcome, waiting: dict[Job, Needs]) -> None:
