@@ -275,3 +275,18 @@ def test_find_tries_first_the_commit_that_edits_what_the_benchmark_runs(repo):
     done = repo.find(f"{commits[0]}..HEAD", "--no-explain")
     assert done.report["commits"] == [commits[3]]
     assert set(re.findall(r"Measuring (\w+)", done.stderr)) == {commits[2][:8], commits[3][:8]}
+
+
+def test_what_was_learned_in_a_hurry_leaves_nothing_out(repo):
+    library = (
+        "import itertools, time\nCALLS = itertools.count()\ndef late(): time.sleep({})\n"
+        "TABLE = dict.fromkeys(range(15, 1000), late)\n"
+        "def step():\n    time.sleep(0.02)\n    TABLE.get(next(CALLS), int)()\n"
+    )
+    others = "".join(f"def track_{n}(): return 1\n" for n in range(16))
+    suite = {"benchmarks/s.py": f"import lib\ndef time_step(): lib.step()\n{others}"}
+    repo.commit({"lib.py": library.format(0), **suite})
+    repo.write({"lib.py": library.format(0.0)})
+    repo.compare("HEAD", "--budget", "6", "--no-explain")
+    done = repo.compare("HEAD", "--affected", "--threshold", "50%", "--no-explain")
+    assert [name for name, row in done.rows.items() if not row["untouched"]] == ["s.time_step"]

@@ -212,3 +212,10 @@ def test_a_large_suite_gets_quick_first_looks_which_rule_out_no_stalls():
     programs = {f"op{n}": slower(1, call_s=0.05) for n in range(30)} | {"stalls": Program(periodic)}
     assert all(result.pairs for result in World(**programs).run(60).values())
     assert World(**programs).run(600)["stalls"].verdict == "regressed"
+
+
+def test_a_first_look_that_takes_long_waits_for_the_others():
+    heavy = {f"heavy{n}": slower(1, call_s=2.0) for n in range(8)}
+    results = World(**heavy, **{f"op{n}": Program() for n in range(20)}).run(100)
+    assert all(results[f"op{n}"].pairs for n in range(20))
+    assert any(results[name].pairs for name in heavy)

@@ -14,6 +14,7 @@ class Usages(msgspec.Struct, frozen=True, omit_defaults=True):
     built: bool = False  # it uses a build, which any file may have gone into
     opaque: str = ""  # why it may use anything else too
     skipped: bool = False
+    hurried: bool = False  # it was called too seldom to show what comes periodically
 
 
 Footprint = tuple[Usages, ...]

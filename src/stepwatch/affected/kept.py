@@ -52,7 +52,7 @@ class KeptFootprints:
         numbered = {
             name: [places.setdefault(stage, len(places)) for stage in footprint]
             for name, footprint in footprints.items()
-            if not any(stage.skipped for stage in footprint)
+            if not any(stage.skipped or stage.hurried for stage in footprint)
         }
         modules = {path for stage in places for path in stage.modules}
         outlines = {snapshot.contents[p]: found for p in modules if (found := snapshot.outline(p))}

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from stepwatch.affected.places import Places
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job
+from stepwatch.measure.jobs import COSTLY_S, Job
 from stepwatch.measure.pace import SHORT_CALL_S, USUAL_PERIOD
 from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool, begin_loading
@@ -21,6 +22,7 @@ from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
 
 _SLOWED_BY_TRACING, _MOST_SLOWED_BY_TRACING = 2, 5
+_HURRIED_S, _LONGEST_HURRIED_WAIT_S = 0.1, 1.0  # for all calls, and for any one step
 _FEWEST_CALLS = 2  # the second may find what the first has cached
 
 
@@ -30,14 +32,17 @@ def learn(
     snapshot: Snapshot,
     jobs: Sequence[Job],
     budget: Budget,
-    longest_wait_s: float,
+    hurried: bool,
 ) -> Iterator[tuple[Job, Footprint]]:
-    """It leaves out those that fail, and those that `budget` has no time for."""
+    """It leaves out those that fail, and those that `budget` has no time for.
+
+    What is `hurried` may set an order, but must not be used to leave anything out.
+    """
     side = session.with_own_caches(side)  # or base would find compiled what head must compile
     by_module = itertools.groupby(jobs, lambda job: (_cell(job).suite, _cell(job).module))
+    modules = [list(members) for _, members in by_module]
     with session.pool() as pool:
-        for _, members in by_module:
-            own = list(members)
+        for own in sorted(modules, key=lambda own: own[0].cell.import_s >= COSTLY_S):
             places = Places(session, side, _cell(own[0]), snapshot)
             with contextlib.closing(_ModuleTracing(session, pool, side, places, budget)) as module:
                 for job in own:
@@ -45,7 +50,7 @@ def learn(
                         yield job, (Usages(opaque=why),)
                     elif module.has_time_for(_cell(job)):
                         with contextlib.suppress(SideError, GaveUp):
-                            yield job, module.trace(job, Patience(budget, longest_wait_s))
+                            yield job, module.trace(job, hurried)
 
 
 def _cell(job: Job) -> Cell:
@@ -79,8 +84,9 @@ class _ModuleTracing:
     def has_time_for(self, cell: Cell) -> bool:
         return self._is_importable and self._budget.left_s > (0 if self._parent else cell.import_s)
 
-    def trace(self, job: Job, patience: Patience) -> Footprint:
+    def trace(self, job: Job, hurried: bool) -> Footprint:
         cell = _cell(job)
+        patience = Patience(self._budget, _LONGEST_HURRIED_WAIT_S if hurried else math.inf)
         with contextlib.ExitStack() as cleanup:
             cached: Footprint = ()
             if cell.description.cache_key is None:
@@ -90,7 +96,8 @@ class _ModuleTracing:
                 folder, cached = self._cache(cell, patience)
             with self._loaded(cell, folder, patience) as (worker, stages):
                 try:
-                    self._call(worker, job)
+                    if not self._call(worker, job, _HURRIED_S if hurried else math.inf):
+                        stages.append(Usages(hurried=True))
                 except SideError as error:
                     if not error.problem.skipped:
                         raise
@@ -103,12 +110,13 @@ class _ModuleTracing:
             parent.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _call(self, worker: Worker, job: Job) -> None:
-        """As many calls as a comparison makes in order to see a periodic cost."""
+    def _call(self, worker: Worker, job: Job, most_s: float) -> bool:
+        """Whether it made as many calls as a comparison does in order to see a periodic cost."""
         timeout_s = self._pool.timeout_s(job.cell, None)
         worker.begin_set_up([metric.cell.description.sample_key for metric in job.metrics])
         prepared = worker.wait_for_set_up(timeout_s)
         repeats = job.cell.description.kind in ("timing", "workload") and not prepared.cold
+        calling = Budget(most_s)
         for calls in itertools.count(1):
             sample = worker.sample(SampleRequest(prepared.number or 1, 1), timeout_s)
             for reading in sample.readings.values():
@@ -116,9 +124,11 @@ class _ModuleTracing:
                     raise SideError(self._side, reading.problem)
             is_short = sample.usage.wall_s < _SLOWED_BY_TRACING * SHORT_CALL_S
             period = prepared.longest_period or USUAL_PERIOD * is_short
-            if not repeats or calls >= max(period + 1, _FEWEST_CALLS):
+            is_whole = not repeats or calls >= max(period + 1, _FEWEST_CALLS)
+            if is_whole or calling.is_spent:
                 break
         self._remember(worker.finish(timeout_s).observed)
+        return is_whole
 
     def _cache(self, cell: Cell, patience: Patience) -> tuple[Path, Footprint]:
         key = (str(cell.description.cache_key), cell.cache_owner)

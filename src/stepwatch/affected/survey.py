@@ -1,6 +1,5 @@
 """How far the change between two sides reaches into each benchmark."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,7 +20,6 @@ from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import count, some_of
 
 _SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget and its overtime, at most
-_LONGEST_WAIT_TO_ORDER_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,7 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     budget_s = session.config.settings.budget_s
     # Learning a benchmark costs less than a first look at it, which gets overtime too.
     budget = session.budget.part(share * (budget_s + session.budget.overtime_s))
-    wait_s = math.inf if may_select else _LONGEST_WAIT_TO_ORDER_S
-    footprints = footprints_on_base(pairing, running, jobs, budget, wait_s)
+    footprints = footprints_on_base(pairing, running, jobs, budget, hurried=not may_select)
     session.budget.top_up_from_overtime((1 - share) * budget_s)
     reach = {job: difference.reach(footprints.get(job)) for job in jobs}
     notes = []
@@ -78,7 +75,7 @@ def is_traceable(job: Job) -> bool:
 
 
 def footprints_on_base(
-    pairing: Pairing, running: Snapshot, jobs: Sequence[Job], budget: Budget, longest_wait_s: float
+    pairing: Pairing, running: Snapshot, jobs: Sequence[Job], budget: Budget, hurried: bool
 ) -> dict[Job, Footprint]:
     """`running` is base's files, with the suite that runs on it."""
     session, side = pairing.session, pairing.sides[BASE]
@@ -95,7 +92,7 @@ def footprints_on_base(
     known = kept.load(running)
     if missing := [job for job in jobs if _key(job) not in known]:
         session.progress.stage("Learning what each benchmark runs")
-        for job, footprint in learn(session, side, running, missing, budget, longest_wait_s):
+        for job, footprint in learn(session, side, running, missing, budget, hurried):
             known[_key(job)] = footprint
         kept.save(running, known)
     return {job: known[_key(job)] for job in jobs if _key(job) in known}

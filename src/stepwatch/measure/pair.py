@@ -8,7 +8,7 @@ from stepwatch.environments.caches import share_autotuning
 from stepwatch.measure import blind_spots
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Polled, Span
-from stepwatch.measure.jobs import Job
+from stepwatch.measure.jobs import COSTLY_S, Job
 from stepwatch.measure.outcomes import (
     Completed,
     Discarded,
@@ -29,6 +29,8 @@ from stepwatch.measure.set_up import SetUp
 from stepwatch.measure.side import BASE, Side, SideError
 from stepwatch.measure.turns import Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
+
+_HURRIED_S = 2.5  # a first look that would take longer waits until the others have had theirs
 
 # Makes further use of workers that have given their samples. False if that left one unusable.
 Inspection = Callable[[Job, Sequence[Worker]], bool]
@@ -118,7 +120,10 @@ class PairRun:
     def _sample(self, lease: Lease) -> bool:
         """False if the budget ended after enough turns to keep."""
         timeout_s = self._pool.timeout_s(self._job.cell, self._set_up.longest_s)
-        turns = Turns(lease.workers, timeout_s, self._budget, self._usage)
+        # Where the set-up is costly, there may be no other pair to make up for it.
+        self._sampling.hurried &= (self._set_up.longest_s or 0) < COSTLY_S
+        budget = self._budget.part(_HURRIED_S if self._sampling.hurried else math.inf)
+        turns = Turns(lease.workers, timeout_s, budget, self._usage)
         with self._pool.gpus.polling(self._job.cell.group, self._polled):
             taken = self._sampling.run(turns, lease)
         quick = (self._sampling.pace or ONCE).sample_s < QUICK_S

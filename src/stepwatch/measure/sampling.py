@@ -133,8 +133,6 @@ class Sampling:
         shared_s = lease.shared_start_s
         ready_s = self._budget.clock() - self._ready_since - (0 if lease.reused else shared_s)
         turn_s = 2 * pace.sample_s
-        # Where the set-up is costly, there may be no other pair to make up for it.
-        self.hurried &= (self._set_up.longest_s or 0) < COSTLY_S
         if self.hurried:
             fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < QUICK_S else 1
             return max(min(round(_LEAST_SAMPLING_S / turn_s), _MOST_SAMPLES), fewest)

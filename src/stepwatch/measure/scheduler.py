@@ -144,10 +144,13 @@ class Scheduler:
         """
         pools = list(filter(None, [self._pool, self._lanes.next_pool]))
 
+        untried = {self._priority[job] for job in waiting if not job.spent_s}
+
         def rank(job: Job) -> tuple[bool, float, int, float]:
             priority = self._priority[job]
             is_first = priority == len(_SHARES) - 1 and not job.spent_s
-            lead_s = max(pool.head_start_s(job) for pool in pools)
+            may_lead = not job.spent_s or priority not in untried
+            lead_s = may_lead * max(pool.head_start_s(job) for pool in pools)
             due_s = self._spent_s[priority] / _SHARES[priority] - lead_s
             need = max(*waiting[job].values(), _URGENT * (0 < job.pairs < _FEW_PAIRS))
             return not is_first, due_s, -priority, job.spent_s / need
