@@ -21,6 +21,7 @@ _URGENT = 4.0
 _COSTLY_PAIRS = 10  # that overtime pays for
 _WAITING_SHARE, _LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait
 _SHARES = (1.0, 4.0, 12.0)  # of the time, for all the jobs of each priority together
+_STARTS_AHEAD = 3  # a priority may lead by so many times what its idle workers took to start
 
 Needs = Mapping[MeasuredMetric, float]
 
@@ -151,13 +152,17 @@ class Scheduler:
             is_first = priority == len(_SHARES) - 1 and not job.spent_s
             may_lead = not job.spent_s or priority not in untried
             lead_s = may_lead * max(pool.head_start_s(job) for pool in pools)
-            due_s = self._spent_s[priority] / _SHARES[priority] - lead_s
+            due_s = self._spent_s[priority] - _STARTS_AHEAD * lead_s * self._discount(job)
             need = max(*waiting[job].values(), _URGENT * (0 < job.pairs < _FEW_PAIRS))
-            return not is_first, due_s, -priority, job.spent_s / need
+            return not is_first, due_s / _SHARES[priority], -priority, job.spent_s / need
 
         left_s = {overtime: self._left_s(overtime) for overtime in (False, True)}
         fitting = (j for j in waiting if j.next_pair_s < left_s[j in self._earning_overtime])
         return min(fitting, key=rank, default=None)
+
+    def _discount(self, job: Job) -> float:
+        """A first look counts as urgent, whoever gets it."""
+        return 1.0 if job.spent_s else _SHARES[self._priority[job]] / _SHARES[-1]
 
     def _begin(
         self, job: Job, metrics: Sequence[MeasuredMetric], others_wait: bool
@@ -180,10 +185,8 @@ class Scheduler:
 
     def _conclude(self, job: Job, outcome: PairOutcome, waiting: dict[Job, Needs]) -> None:
         begun = self._begun.pop(job)
-        took_s, priority = begun.allowed.spent_s, self._priority[job]
-        # A first look counts as urgent, whoever gets it.
-        discount = 1.0 if job.spent_s else _SHARES[priority] / _SHARES[-1]
-        self._spent_s[priority] += took_s * discount
+        took_s = begun.allowed.spent_s
+        self._spent_s[self._priority[job]] += took_s * self._discount(job)
         match outcome:
             case Completed():
                 job.complete(outcome, begun.metrics)
