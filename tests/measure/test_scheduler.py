@@ -219,3 +219,12 @@ def test_a_first_look_that_takes_long_waits_for_the_others():
     results = World(**heavy, **{f"op{n}": Program() for n in range(20)}).run(100)
     assert all(results[f"op{n}"].pairs for n in range(20))
     assert any(results[name].pairs for name in heavy)
+
+
+def test_one_pair_makes_only_a_large_change_stand_out():
+    world = World(slight=slower(1.03), large=slower(1.1), faster=slower(0.5))
+    world.run(goal=Goal(lambda metric: 0.0))
+    standing_out = [
+        name for name, job in world.jobs.items() if world.judge.stands_out(*job.metrics)
+    ]
+    assert standing_out == ["large"]

@@ -23,6 +23,8 @@ from stepwatch.stats.paired.verdict import (
     judge_statuses,
 )
 
+_STANDS_OUT = 3  # times the threshold
+
 
 class Judge:
     """Shares one false-alarm rate among the metrics of a comparison."""
@@ -55,6 +57,12 @@ class Judge:
 
     def looks_worse(self, metric: MeasuredMetric) -> bool:
         return self.judgement(metric).looks_worse and not self._rules[metric].report_only
+
+    def stands_out(self, metric: MeasuredMetric) -> bool:
+        """After one pair, a good part of any large suite looks a little worse."""
+        judgement = self.judgement(metric)
+        is_large = abs(judgement.estimate.change) >= _STANDS_OUT * judgement.margin
+        return self.looks_worse(metric) and (is_large or judgement.estimate.pairs > 1)
 
     def result(self, metric: MeasuredMetric, hidden: str | None = None) -> Result:
         """`hidden` is a sign of a slowdown that the samples could not show."""

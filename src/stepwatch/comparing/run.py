@@ -130,8 +130,9 @@ def _measure(
     def priority(job: Job) -> int:
         # One import serves many jobs, so hurrying them takes little from the others.
         crowded = len(jobs) > MANY_JOBS and (not job.is_costly or job.delay.is_import)
-        worse = crowded and any(m.pairs and judge.looks_worse(m) for m in job.metrics)
-        return Reach.DIRECT if worse else reaches.of(job)
+        # One step only, or noise would crowd out those that are known to run changed code.
+        worse = crowded and any(m.pairs and judge.stands_out(m) for m in job.metrics)
+        return min(reaches.of(job) + worse, Reach.DIRECT)
 
     explainer = Explainer(pairing, request.profiles)
     free_runs = FreeRuns(jobs, judge, session.budget, session.config.settings)
