@@ -11,6 +11,7 @@ import torch
 from stepwatch.measure.worker import recording
 from stepwatch.measure.worker.profiling import profile_once
 from stepwatch.measure.worker.sites import ProjectFiles
+from stepwatch.measure.worker.subjects import Subject
 from tests.comparing.profiled import load, profile, received, request_for, write
 
 MODEL = """
@@ -157,7 +158,7 @@ def test_a_workload_may_supply_its_own_profile_and_a_period_is_averaged(tmp_path
         def _record_profile(self, request):
             return {"costs": [recording.cost(None, "far", 1, {"seconds": next(self.times)})]}
 
-    subject = SimpleNamespace(benchmark=SimpleNamespace(func=Remote()._record_profile))
+    subject = Subject(SimpleNamespace(func=Remote()._record_profile))
     (cost,) = received(profile_once(subject, request_for(tmp_path, calls=2))).costs
     assert (cost.name, cost.calls, cost.amounts) == ("far", 1, {"seconds": 2.0})
 
