@@ -60,9 +60,11 @@ class Judge:
 
     def stands_out(self, metric: MeasuredMetric) -> bool:
         """After one pair, a good part of any large suite looks a little worse."""
+        if not self.looks_worse(metric):
+            return False
         judgement = self.judgement(metric)
         is_large = abs(judgement.estimate.change) >= _STANDS_OUT * judgement.margin
-        return self.looks_worse(metric) and (is_large or judgement.estimate.pairs > 1)
+        return is_large or judgement.estimate.pairs > 1
 
     def result(self, metric: MeasuredMetric, hidden: str | None = None) -> Result:
         """`hidden` is a sign of a slowdown that the samples could not show."""

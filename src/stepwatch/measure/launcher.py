@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import shared_packages
 from stepwatch.measure.processes import RootParent, WorkerProcess
 from stepwatch.measure.requests import Worker
@@ -62,7 +61,6 @@ class Launcher:
         with contextlib.ExitStack() as on_error:
             workers = {}
             for side, suite in suites.items():
-                remove_stale_locks(side.variables)
                 workers[side] = Worker(WorkerProcess(parent, side, self._scratch, forked))
                 on_error.callback(workers[side].close)
                 layout_file = side.layout_file and str(side.layout_file)

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
@@ -96,6 +97,7 @@ class WorkerProcess:
     """One process of one side. A request that gives no answer raises SideError."""
 
     def __init__(self, parent: Parent, side: Side, cwd: Path, forked: bool) -> None:
+        remove_stale_locks(side.variables)
         self.side = side
         self.forked = forked
         self.patience: Patience | None = None

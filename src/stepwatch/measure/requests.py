@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.measure.patience import Patience
 from stepwatch.measure.processes import Parent, WorkerProcess
 from stepwatch.measure.replies import (
@@ -132,7 +131,6 @@ class Worker:
 
     def fork(self) -> "Worker":
         """Another worker, in this one's state. This one is then good only for more forks."""
-        remove_stale_locks(self.side.variables)
         return Worker(WorkerProcess(self._as_parent, self.side, Path(), forked=True))
 
     def preload_for_forks(self, libraries: Sequence[str]) -> bool:

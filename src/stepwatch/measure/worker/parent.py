@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from . import import_graph, imports, linux
-from .preloading import import_all
+from .preloading import collector_paused, import_all
 from .wire import Message, encode, receive
 
 # What a new worker does, given the request for it and its channel.
@@ -67,10 +67,11 @@ def _preload(modules: list[str], own: list[str]) -> Message:
     """Import libraries once for all workers, and say whether forking is still sound."""
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    with import_graph.recording():
-        failed = import_all(modules)
-    # All is then old, so a child seldom looks at it. Freezing it would hide a collection's cost.
-    gc.collect()
+    with collector_paused():  # or it would look through all of it twice
+        with import_graph.recording():
+            failed = import_all(modules)
+        # All is then old, so a child seldom looks at it. Freezing would hide a collection's cost.
+        gc.collect()
     unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}
 

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import itertools
 import sys
+from collections.abc import Iterator
 
 # Slow to import, and known to start neither a device nor a thread pool by being imported.
 SAFE_LIBRARIES = ("numpy", "scipy", "pandas", "sympy", "torch", "transformers")
 _STARTS_A_POOL = "torch._inductor"
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def import_all(modules: list[str]) -> list[str]:
     """The names that failed. The benchmark that needs one will report the error."""
     failed = []
-    collecting = gc.isenabled()
-    gc.disable()  # imports make much to look through, and little garbage
-    for name in modules:
-        try:
-            importlib.import_module(name)
-        except Exception:
-            failed.append(name)
-    if collecting:
-        gc.enable()
+    with collector_paused():  # imports make much to look through, and little garbage
+        for name in modules:
+            try:
+                importlib.import_module(name)
+            except Exception:
+                failed.append(name)
     return failed
 
 
