@@ -84,3 +84,18 @@ def test_the_true_cause_is_among_the_first_three(project):
     assert attention["work"]["flops"] == {"base": flops, "head": flops}
     trace = json.loads(Path(attention["profiles"]["head"]).read_text())["traceEvents"]
     assert {"lib.py:14 attend", "aten::softmax"} <= {event["name"] for event in trace}
+
+
+def test_a_call_that_is_too_long_to_profile_says_so_and_costs_no_other_its_cause(repo):
+    library = """
+        import sys, time
+        def long(): time.sleep(600 if sys.getprofile() else {0})
+        def short(): time.sleep({1})
+    """
+    suite = "import lib\ndef time_long(): lib.long()\ndef time_short(): lib.short()\n"
+    repo.commit({"lib.py": library.format(0.01, 0.002), "benchmarks/s.py": suite})
+    repo.write({"lib.py": library.format(0.2, 0.01)})
+    rows = repo.compare("HEAD", "--budget", "20").rows
+    assert [row["verdict"] for row in rows.values()] == ["regressed", "regressed"]
+    assert "the time ran out before it was profiled" in rows["s.time_long"]["reason"]
+    assert rows["s.time_short"]["causes"][0]["name"] == "time.sleep"

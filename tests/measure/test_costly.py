@@ -107,3 +107,15 @@ def test_overtime_spares_the_others_the_cost_of_a_slow_set_up():
     world.run(30, Goal(lambda m: float(m.name == "quick" or len(m.pairs) < 4)), overtime_s=500)
     assert world.jobs["slow"].pairs == 4
     assert world.jobs["quick"].spent_s == pytest.approx(30, abs=1)
+
+
+def test_many_slow_benchmarks_that_look_fine_leave_the_overtime_to_one_that_looks_worse():
+    world = World(**{f"fine{n}": Program(set_up_s=3) for n in range(60)}, worse=Program())
+    goal = Goal(
+        lambda metric: float(len(metric.pairs) < 20),
+        looks_worse=lambda metric: metric.name == "worse",
+    )
+    world.run(1, goal, overtime_s=2000)
+    assert world.jobs["worse"].pairs == 20
+    assert {job.pairs for job in world.jobs.values()} == {1, 20}
+    assert world.now < 600

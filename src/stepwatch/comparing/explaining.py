@@ -37,6 +37,7 @@ Profiles = dict[str, list[Profiled]]
 MOST_EXPLAINING_S = 60.0
 _ALIVE_S = 3.0  # to spend on a costly pair that is still alive
 _TIMED_PROFILES = 15
+_OUT_OF_TIME = "the time ran out before it was profiled for a cause"
 _WORK = ("flops", "bytes_moved", "operator_calls", "host_syncs")
 # For a workload's metric that is not timed: the kind of profile, and which of its amounts.
 _EXPLAINED_BY = {
@@ -109,7 +110,12 @@ class Explainer:
             self._take_afresh(pool, job, lacking, aim_s, budget)
         if len(needs) > 1:
             result = _with_work(result, self._profiles[needs[1]])
-        return self._with_causes(job, metric, result, needs[0]) if regressed else result
+        if not regressed:
+            return result
+        if budget.is_spent and not all(self._profiles[needs[0]].values()):
+            reason = "; ".join(filter(None, (result.reason, _OUT_OF_TIME)))
+            return msgspec.structs.replace(result, reason=reason)
+        return self._with_causes(job, metric, result, needs[0])
 
     def with_sites(self, job: Job, metric: MeasuredMetric, result: Result) -> Result:
         """A count is explained by its own sites, and a time first by those of the job's counts."""
@@ -218,7 +224,7 @@ class Explainer:
         return [(suite, str(name)), (checkout, ".")]
 
     def _project_folder(self, checkout: Path) -> Path:
-        return checkout / (self._pairing.session.config.asv.repo_subdir or "")
+        return checkout / self._pairing.session.config.asv.repo_subdir
 
 
 def _method(metric: MeasuredMetric) -> tuple[str, str]:

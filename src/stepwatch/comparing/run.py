@@ -19,6 +19,7 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.pace import ONCE, QUICK_S
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.scheduler import MANY_JOBS, Goal
@@ -31,7 +32,7 @@ from stepwatch.results.machine import gpu_warnings, this_machine
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import some_of
 
-_EXPLAINING_SHARE = 0.15  # of the budget, set aside once something has regressed
+_EXPLAINING_SHARE = 0.15  # of the budget and its overtime, set aside once something has regressed
 _COUNTING_S = 5.0  # set aside once a timing looks worse
 
 
@@ -102,8 +103,10 @@ def _measure(
     pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, reaches: Reaches
 ) -> list[Result]:
     session = pairing.session
-    judge = Judge(jobs, session.config.settings, request.parts)
-    explaining_s = min(MOST_EXPLAINING_S, session.config.settings.budget_s * _EXPLAINING_SHARE)
+    settings = session.config.settings
+    judge = Judge(jobs, settings, request.parts)
+    allowed_s = settings.budget_s + settings.overtime_s
+    explaining_s = min(MOST_EXPLAINING_S, _EXPLAINING_SHARE * allowed_s)
     has_torch = "torch" in pairing.catalogs[HEAD].versions
 
     def has_work(metric: MeasuredMetric) -> bool:
@@ -135,14 +138,14 @@ def _measure(
         return min(reaches.of(job) + worse, Reach.DIRECT)
 
     explainer = Explainer(pairing, request.profiles)
-    free_runs = FreeRuns(jobs, judge, session.budget, session.config.settings)
+    free_runs = FreeRuns(jobs, judge, session.budget, settings)
 
     def inspect(job: Job, workers: Sequence[Worker]) -> bool:
         return explainer.inspect(suspect, job, workers) and free_runs.inspect(job, workers)
 
     goal = Goal(free_runs.need, wants_afterwards_s, judge.looks_worse, inspect, priority)
     with session.pool() as pool:
-        pairing.sample(jobs, goal, session.budget, pool, session.config.settings.jobs)
+        pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
         results = {name: free_runs.result(metric) for name, (_, metric) in metrics.items()}
         for name, row in results.items() if request.explain else ():
@@ -151,11 +154,17 @@ def _measure(
         budget = session.budget.part(MOST_EXPLAINING_S)
         ranked = worst_first(list(results.values()))
         chosen = [row for row in ranked if is_worth_explaining(metrics[row.name][1], row)]
+        chosen.sort(key=lambda row: _explaining_order(metrics[row.name][0], row))
         for position, row in enumerate(chosen):
             session.progress.stage(f"Looking for the cause in {row.name}")
             aim_s = budget.left_s / (len(chosen) - position)
             results[row.name] = explainer.explain(pool, *metrics[row.name], row, aim_s, budget)
     return list(results.values())
+
+
+def _explaining_order(job: Job, row: Result) -> tuple[bool, bool]:
+    """Timing each line of a long call in pure Python can leave no time for any other."""
+    return row.verdict is not Verdict.REGRESSED, (job.pace or ONCE).sample_s >= QUICK_S
 
 
 def _untouched(metric: MeasuredMetric) -> Result:

@@ -18,7 +18,7 @@ from stepwatch.progress import Progress
 MANY_JOBS = 16  # with no more, each gets enough of the budget by its need, in any order
 _FEW_PAIRS = 4  # a job with fewer can hardly be decided, so it counts as urgent
 _URGENT = 4.0
-_COSTLY_PAIRS = 10  # that overtime pays for
+_COSTLY_PAIRS, _ALL_COSTLY_PAIRS = 10, 50  # that overtime pays for: of one job, and of all
 _WAITING_SHARE, _LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait
 _SHARES = (1.0, 4.0, 12.0)  # of the time, for all the jobs of each priority together
 _STARTS_AHEAD = 3  # a priority may lead by so many times what its idle workers took to start
@@ -67,7 +67,8 @@ class Scheduler:
         self._budget = budget
         self._set_aside_s = 0.0
         self._overtime_s = budget.overtime_s  # less what costly jobs have taken
-        self._earning_overtime = set[Job]()
+        self._doubtful = set[Job]()  # unmeasured, or they may be worse
+        self._costly: dict[Job, bool] = {}  # whether it is still undecided
         self._rng = random.Random()
         self._is_crowded = False
 
@@ -109,12 +110,16 @@ class Scheduler:
         return usual_s if usual_s > 0 and not job.is_costly else self._left_s(overtime=True)
 
     def _queue(self, job: Job, waiting: dict[Job, Needs]) -> None:
-        self._earning_overtime.discard(job)
-        if needs := self._needs(job):
+        self._doubtful.discard(job)
+        needs = self._needs(job)
+        undecided = [m for m, need in needs.items() if need >= 1 and m.source not in needs]
+        if job.is_costly:
+            self._costly[job] = bool(undecided)
+        if needs:
             waiting[job] = needs
             self._priority[job] = self._goal.priority(job)
-            if self._overtime_s and self._earns_overtime(job, needs):
-                self._earning_overtime.add(job)
+            if self._overtime_s and (not job.pairs or any(map(self._may_be_worse, undecided))):
+                self._doubtful.add(job)
 
     def _needs(self, job: Job) -> Needs:
         """The job's metrics that are still open."""
@@ -131,11 +136,16 @@ class Scheduler:
                 needs[metric] = max(wanted, _URGENT * metric.may_hide_stalls)
         return {metric: need for metric, need in needs.items() if need}
 
-    def _earns_overtime(self, job: Job, needs: Needs) -> bool:
-        undecided = [m for m, need in needs.items() if need >= 1 and m.source not in needs]
-        if not job.pairs or (undecided and job.is_costly and job.pairs < _COSTLY_PAIRS):
-            return True
-        return any(m.may_hide_stalls or (m.pairs and self._goal.looks_worse(m)) for m in undecided)
+    def _may_be_worse(self, metric: MeasuredMetric) -> bool:
+        return metric.may_hide_stalls or (bool(metric.pairs) and self._goal.looks_worse(metric))
+
+    def _earns_overtime(self, job: Job) -> bool:
+        """Many costly jobs that look fine would use it all up, and stay undecided even so."""
+        if job.is_costly and self._costly[job]:
+            paid_for = min(_COSTLY_PAIRS, _ALL_COSTLY_PAIRS // len(self._costly))
+            if job.pairs < paid_for:
+                return True
+        return job in self._doubtful
 
     def _choose(self, waiting: Mapping[Job, Needs]) -> Job | None:
         """Each priority gets its share of the time, and each of its jobs in proportion to its need.
@@ -157,7 +167,7 @@ class Scheduler:
             return not is_first, due_s / _SHARES[priority], -priority, job.spent_s / need
 
         left_s = {overtime: self._left_s(overtime) for overtime in (False, True)}
-        fitting = (j for j in waiting if j.next_pair_s < left_s[j in self._earning_overtime])
+        fitting = (j for j in waiting if j.next_pair_s < left_s[self._earns_overtime(j)])
         return min(fitting, key=rank, default=None)
 
     def _discount(self, job: Job) -> float:
@@ -174,7 +184,7 @@ class Scheduler:
             if any(metric.lacks(label) or not metric.problems for metric in metrics)
         ]
         keys = [metric.cell.description.sample_key for metric in _alongside(job, metrics)]
-        overtime = job in self._earning_overtime
+        overtime = self._earns_overtime(job)
         allowed = self._budget.part(self._left_s(overtime))
         untried = others_wait and not job.spent_s
         wait_s = max(_LEAST_WAIT_S, _WAITING_SHARE * allowed.left_s) if untried else math.inf
