@@ -54,7 +54,11 @@ def run(repo, way, commit, stem, flags):
     began = time.monotonic()
     with stem.with_suffix(".txt").open("w") as output:
         subprocess.run(command, cwd=repo, stdout=output, stderr=subprocess.STDOUT)
-    stem.with_suffix(".seconds").write_text(f"{time.monotonic() - began:.0f}")
+        took_s = time.monotonic() - began
+        if way == "asv":  # it ends without its table once any benchmark has failed
+            table = [sys.executable, "-P", "-m", "asv", "compare", commit, f"{commit}~1"]
+            subprocess.run(table, cwd=repo, stdout=output, check=True)
+    stem.with_suffix(".seconds").write_text(f"{took_s:.0f}")
 
 
 def changes(way, stem):
