@@ -40,5 +40,7 @@ def test_bad_arguments_and_measuring_nothing_raise(repo):
     repo.commit({"benchmarks/a.py": "def setup(): raise NotImplementedError\ndef time_a(): pass"})
     with pytest.raises(stepwatch.UserError, match="threshold: 5 could mean"):
         stepwatch.compare(threshold=5, config=repo.path)
+    with pytest.raises(stepwatch.UserError, match="jobs is 0"):
+        stepwatch.compare(jobs=0, config=repo.path)
     with pytest.raises(stepwatch.UserError, match="skipped"):
         stepwatch.compare(config=repo.path)

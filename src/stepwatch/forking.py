@@ -1,13 +1,14 @@
 """Spreading pure work over the cores. A fork shares a large history without copying it."""
 
 import multiprocessing
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import TypeVar
+
+from stepwatch.process import core_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -75,4 +76,4 @@ def _usable_cores() -> int:
     if sys.platform != "linux":
         return 1
     is_alone = threading.active_count() == 1 and not multiprocessing.current_process().daemon
-    return len(os.sched_getaffinity(0)) if is_alone else 1
+    return core_count() if is_alone else 1

@@ -49,6 +49,11 @@ def git(
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def listed_python_files(folder: Path) -> list[str]:
+    """Those that are tracked or not ignored, by their paths from `folder`."""
+    return git(folder, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")[:-1]
+
+
 def init_like(model: "Repository", path: Path, *options: str) -> None:
     """An empty repository that can hold the objects of `model`, with its refs in plain files."""
     path.mkdir(parents=True)

@@ -29,9 +29,6 @@ def test_ratios_chain_through_a_moved_anchor_in_either_direction(folder):
     folder.anchor(3, {"a": 0.5}, to=5)
     folder.anchor(0, {"a": 0.8}, to=3)
     assert relative(folder) == pytest.approx({0: 1, 3: 1.25, 5: 2.5})
-    line = line_of(folder)
-    assert line.anchor == folder.hashes[3]
-    assert line.commits == [folder.hashes[i] for i in (0, 3, 5)]
 
 
 def test_repeats_are_pooled_by_their_precision(folder):

@@ -71,6 +71,8 @@ def check_standing(story, standing, number):
     elif visible:
         assert standing.state == "worse"
         assert number(standing.since.hash) == story.seen_at(visible[0].commit)
-        assert standing.ratio == pytest.approx(story.ratio(math.prod(s.factor for s in visible)))
+        assert standing.now / standing.before == pytest.approx(
+            story.ratio(math.prod(s.factor for s in visible))
+        )
     else:
         assert standing.state == ("maybe-worse" if left else "fine")

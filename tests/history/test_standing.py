@@ -17,7 +17,7 @@ def test_a_series_stands_at_the_sum_of_its_changes(folder):
     folder.add("s.a", levels((9, 100), (9, 110), (9, 220), noise=0))
     (standing,) = folder.standings().values()
     assert (standing.state, standing.since.hash) == ("worse", folder.hashes[9])
-    assert (standing.before, standing.now, standing.ratio) == pytest.approx((100, 220, 2.2))
+    assert (standing.before, standing.now) == pytest.approx((100, 220))
     assert [change.ratio for change in standing.changes] == pytest.approx([1.1, 2])
 
 
@@ -25,7 +25,7 @@ def test_a_slower_machine_does_not_add_to_what_the_commits_did(folder):
     folder.add("s.a", levels((10, 1.0), (10, 1.2), noise=0), facts={"os": "1"})
     folder.add("s.a", levels((10, 2.4), (10, 3.0), noise=0), start=20, facts={"os": "2"})
     (standing,) = folder.standings().values()
-    assert (standing.ratio, standing.now) == pytest.approx((1.5, 3.0))
+    assert (standing.before, standing.now) == pytest.approx((2.0, 3.0))
 
 
 def test_neither_a_benchmark_that_never_ran_nor_an_edited_one_is_fine(folder):

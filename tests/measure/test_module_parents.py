@@ -158,3 +158,29 @@ def test_workers_find_our_workloads_imported_and_are_not_spawned_for_that(repo):
     repo.commit({"benchmarks/s.py": suite})
     row = repo.compare().rows["s.track_ready"]
     assert (row["head"], row["reason"]) == (1, None)
+
+
+def test_learning_survives_a_time_out_that_is_shorter_than_setup_cache(repo):
+    suite = """
+        import time
+        class Cached:
+            timeout = 0.4
+            def setup_cache(self): time.sleep(0.8)
+            def track_a(self): return 1
+    """
+    repo.commit({"other.py": "B = 1", "benchmarks/s.py": suite})
+    repo.write({"other.py": "B = 2"})
+    assert repo.compare("HEAD", "--affected").rows["s.Cached.track_a"]["untouched"]
+
+
+def test_no_fork_finds_the_lock_of_a_build_that_an_earlier_one_left(repo, log):
+    builds = (
+        "def track_{}():\n"
+        "    lock = pathlib.Path(os.environ['TORCH_EXTENSIONS_DIR'], 'kernel/lock')\n"
+        "    lock.parent.mkdir(parents=True, exist_ok=True)\n"
+        "    if not MADE: lock.touch(exist_ok=False)\n"
+        "    MADE.append(lock)\n"
+        "    return IMPORTER != os.getpid()\n"
+    )
+    done = compare(repo, log, "import pathlib\nMADE = []\n" + "".join(map(builds.format, "ab")))
+    assert [(row["base"], row["head"]) for row in done.rows.values()] == [(1, 1), (1, 1)]

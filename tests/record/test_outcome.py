@@ -19,6 +19,12 @@ def test_a_range_on_another_branch_is_judged_by_the_commit_before_it(repo):
     assert stored(repo) == {fork: 10, tip: 20, slow: 20.5}
 
 
+def test_a_change_from_zero_is_shown_in_its_unit(repo):
+    add(repo, 0, 2**20)
+    repo.write({"benchmarks/s.py": SUITE + "    track_cost.unit = 'bytes'\n"})
+    assert "s.track_cost 0 B → 1 MiB" in run(repo, "--gate", code=1, CANNOT_RUN="-1").stdout
+
+
 def test_only_what_was_just_measured_is_judged(repo):
     add(repo, 10, 20)
     run(repo)

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from stepwatch.affected.footprint import Footprint, Usages
 from stepwatch.affected.mentions import Mentions
 from stepwatch.affected.snapshot import Snapshot
-from stepwatch.measure.pairing import dependency_files
+from stepwatch.environments.dependencies import dependency_files
 
 # Compiled code can open a file unseen, so any other kind of file counts for every benchmark.
 _DOCUMENT = re.compile(

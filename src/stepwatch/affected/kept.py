@@ -57,5 +57,4 @@ class KeptFootprints:
         modules = {path for stage in places for path in stage.modules}
         outlines = {snapshot.contents[p]: found for p in modules if (found := snapshot.outline(p))}
         stored = _Stored(self._surroundings, dict(snapshot.contents), outlines, [*places], numbered)
-        self._file.parent.mkdir(exist_ok=True)
         write_atomically(self._file, msgspec.json.encode(stored).decode())

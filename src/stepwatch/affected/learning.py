@@ -74,7 +74,7 @@ class _ModuleTracing:
         self._side = side
         self._places = places
         self._budget = budget
-        self._folder = self._launcher.new_folder(side)
+        self._folders: list[Path] = []  # that last as long as the module does
         self._parent: Worker | None = None
         self._may_fork = self._launcher.forks
         self._is_importable = True
@@ -105,10 +105,18 @@ class _ModuleTracing:
         return (*cached, *stages)
 
     def close(self) -> None:
+        self._dismiss_parent()
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _dismiss_parent(self) -> None:
         parent, self._parent = self._parent, None
         if parent:
             parent.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _new_folder(self) -> Path:
+        self._folders.append(self._launcher.new_folder(self._side))
+        return self._folders[-1]
 
     def _call(self, worker: Worker, job: Job, most_s: float) -> bool:
         """Whether it made as many calls as a comparison does in order to see a periodic cost."""
@@ -133,11 +141,10 @@ class _ModuleTracing:
     def _cache(self, cell: Cell, patience: Patience) -> tuple[Path, Footprint]:
         key = (str(cell.description.cache_key), cell.cache_owner)
         if key not in self._caches:
-            folder = self._launcher.new_folder(self._side)
+            folder = self._new_folder()
             try:
                 with self._loaded(cell, folder, patience) as (worker, stages):
-                    timeout_s = cell.description.cache_timeout_s or self._pool.timeout_s(cell, None)
-                    self._remember(worker.fill_cache(timeout_s))
+                    self._remember(worker.fill_cache(self._pool.cache_timeout_s(cell)))
                 self._caches[key] = (folder, tuple(stages))
             except (SideError, GaveUp) as error:
                 self._caches[key] = error
@@ -166,9 +173,9 @@ class _ModuleTracing:
             self._is_importable = False
             parent = self._parent = self._start(cell, timeout_s)
             parent.wait_with(Patience(self._budget))
-            parent.begin_importing_module(cell.module, self._folder, watch_imports=False)
+            parent.begin_importing_module(cell.module, self._new_folder(), watch_imports=False)
             with contextlib.ExitStack() as unless_kept:
-                unless_kept.callback(self.close)
+                unless_kept.callback(self._dismiss_parent)
                 self._may_fork = parent.wait_for_module(timeout_s)
                 self._is_importable = True
                 if self._may_fork:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from stepwatch.affected.footprint import Usages
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.environments.build_detection import source_roots, top_level_names
-from stepwatch.measure.discovery import Cell, python_files
+from stepwatch.measure.discovery import Cell, suite_sources
 from stepwatch.measure.replies import Traced
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import Side
@@ -18,7 +18,7 @@ _SUITE_ELSEWHERE = "<suite>"
 def suite_files(session: Session) -> dict[str, bytes]:
     """The working tree's, which run on every commit."""
     suite, folder = session.config.suite_dir, _suite_folder(session)
-    files = {folder / path.relative_to(suite): path.read_bytes() for path in python_files(suite)}
+    files = {folder / path: text for path, text in suite_sources(suite).items()}
     return {
         well_formed(str(path)): text for path, text in (files | session.tests.sources()).items()
     }
@@ -28,7 +28,7 @@ class Places:
     def __init__(self, session: Session, side: Side, cell: Cell, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         is_test = cell.description.is_test  # its folder mirrors the whole repository
-        installed = dict(_installed(side, side.checkout / (session.config.asv.repo_subdir or "")))
+        installed = dict(_installed(side, side.checkout / session.config.asv.repo_subdir))
         self._is_built = side.layout_file is None or bool(top_level_names(side.sites))
         folders = {
             cell.suite: PurePosixPath() if is_test else _suite_folder(session),

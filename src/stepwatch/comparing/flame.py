@@ -1,10 +1,11 @@
 """Both sides' profiles as one tree of call stacks, for a differential flame graph."""
 
-import statistics
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from stepwatch.comparing.blame import Blame, Location
+from stepwatch.comparing.medians import median_amounts
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.results.comparison import FlameFrame, FlameGraph
@@ -23,7 +24,8 @@ def flame_graph(
     totals: defaultdict[_Path, dict[str, float]] = defaultdict(lambda: {BASE: 0.0, HEAD: 0.0})
     namer = _Namer(blame)
     for side in (HEAD, BASE):
-        for path, amount in _medians(profiles[side], side, namer, column):
+        amounts = median_amounts(profiles[side], column, functools.partial(namer.path, side))
+        for path, amount in amounts.items():
             for depth in range(len(path) + 1):
                 totals[path[:depth]][side] += amount
     widths = {path: max(sides.values()) for path, sides in totals.items()}
@@ -62,16 +64,6 @@ class _Namer:
             name = f"{where}  {clip(self._blame.text(location), 80)}"
             self._names[side, file, line] = name, bool(location.hunk)
         return self._names[side, file, line]
-
-
-def _medians(
-    profiles: Sequence[Profiled], side: str, namer: _Namer, column: str
-) -> Iterator[tuple[_Path, float]]:
-    amounts: defaultdict[_Path, list[float]] = defaultdict(lambda: [0.0] * len(profiles))
-    for index, profile in enumerate(profiles):
-        for cost in profile.costs:
-            amounts[namer.path(side, cost)][index] += cost.amounts.get(column, 0)
-    return ((path, statistics.median(each)) for path, each in amounts.items())
 
 
 def _rounded(amount: float) -> float:

@@ -95,7 +95,7 @@ class Judge:
     def _paired(self, metric: MeasuredMetric, hidden: str | None) -> Result:
         judgement = self.judgement(metric)
         estimate = judgement.estimate
-        ratio, interval, difference_interval = describe_estimate(estimate)
+        ratio, interval, difference_interval = _ratio_and_intervals(estimate)
         job, verdict = self._jobs[metric], judgement.verdict
         withheld = doubt = None
         if verdict is not Verdict.REGRESSED:
@@ -151,8 +151,10 @@ class Judge:
         )
 
 
-def describe_estimate(estimate: Estimate) -> tuple[float | None, Interval | None, Interval | None]:
-    """The ratio, its interval, and the interval of the difference, each where it exists."""
+def _ratio_and_intervals(
+    estimate: Estimate,
+) -> tuple[float | None, Interval | None, Interval | None]:
+    """The intervals are those of the ratio and of the difference, each where it exists."""
     base = estimate.base
     ratio = estimate.head / base if base and math.isfinite(estimate.head / base) else None
     if estimate.pairs < 2:

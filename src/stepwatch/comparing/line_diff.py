@@ -29,9 +29,8 @@ class SourceFile:
         self.tree = ast.Module([], [])
         with (
             contextlib.suppress(SyntaxError, ValueError, RecursionError),
-            warnings.catch_warnings(),
+            warnings.catch_warnings(action="ignore"),
         ):
-            warnings.simplefilter("ignore")
             self.tree = ast.parse(text)
             self._index(self.tree, [])
 

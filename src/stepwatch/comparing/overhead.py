@@ -1,11 +1,10 @@
 """Takes the profiler's own cost out of timed profiles, as far as the measured change shows it."""
 
-import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from stepwatch.comparing.medians import median_amounts
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 
@@ -39,8 +38,4 @@ def without_overhead(
 
 def _usual_total(profiles: Sequence[Profiled], amount: str) -> float:
     """The sum of medians: on a busy machine every whole profile holds a stall, but few costs do."""
-    amounts: defaultdict[object, list[float]] = defaultdict(lambda: [0.0] * len(profiles))
-    for index, profile in enumerate(profiles):
-        for cost in profile.costs:
-            amounts[cost.stack, cost.name][index] += cost.amounts.get(amount, 0)
-    return sum(map(statistics.median, amounts.values()))
+    return sum(median_amounts(profiles, amount, lambda cost: (cost.stack, cost.name)).values())

@@ -124,6 +124,8 @@ class Config:
         jobs: int | None = None,
     ) -> Self:
         """This configuration, with what was given on the command line."""
+        if jobs is not None and jobs < 1:
+            raise UserError(f"jobs is {jobs}. Give 1 or more.")
         links = (*self.settings.link, *map(self._from_root, link))
         document = dict(self.document)
         if links:  # an overlay reads them from there

@@ -6,11 +6,12 @@ Fake CUDA tensors would need a CUDA build of torch, which a hosted runner should
 import contextlib
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
+
+from stepwatch.counting.patching import patch
 
 _CPU = torch.device("cpu")
 _TAKING_A_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
@@ -42,14 +43,11 @@ class DeviceRenaming(TorchFunctionMode):
 def rename_devices(stack: contextlib.ExitStack) -> None:
     """Until `stack` closes, "cuda" means the CPU."""
 
-    def patch(owner: Any, name: str, replacement: Any) -> None:
-        stack.enter_context(mock.patch.object(owner, name, replacement))
-
     for name in _AUTOCAST_STATE:
-        patch(torch, name, _renaming(getattr(torch, name), 0))
-    patch(DeviceContext, "__init__", _renaming(DeviceContext.__init__, 1))
-    patch(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
-    patch(torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
+        patch(stack, torch, name, _renaming(getattr(torch, name), 0))
+    patch(stack, DeviceContext, "__init__", _renaming(DeviceContext.__init__, 1))
+    patch(stack, torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+    patch(stack, torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
     stack.enter_context(DeviceRenaming())
 
 

@@ -5,11 +5,11 @@ import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from stepwatch.counting.patching import patch
 from stepwatch.counting.reading import ValueMode, for_real
 
 _optimizer: Any = importlib.import_module("torch.optim.optimizer")
@@ -20,9 +20,6 @@ def pass_for_real(
     stack: contextlib.ExitStack, reader: ValueMode, on_sync: Callable[[str], None]
 ) -> None:
     """Until `stack` closes."""
-
-    def patch(owner: Any, name: str, replacement: Any) -> None:
-        stack.enter_context(mock.patch.object(owner, name, replacement))
 
     def reading(method: str) -> Callable[..., Any]:
         def read(tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,26 +42,22 @@ def pass_for_real(
 
     plain_item = FakeTensor.item
     for method in ("tolist", "numpy", "__format__"):
-        patch(FakeTensor, method, reading(method))
-    patch(FakeTensor, "cpu", to_host)
-    patch(FakeTensor, "item", item)
-    patch(FakeTensor, "__deepcopy__", _deep_copy)
-    patch(torch.cuda, "synchronize", lambda device=None: on_sync("torch.cuda.synchronize"))
-    patch(torch.nn.Module, "_apply", _converting(torch.nn.Module._apply))
+        patch(stack, FakeTensor, method, reading(method))
+    patch(stack, FakeTensor, "cpu", to_host)
+    patch(stack, FakeTensor, "item", item)
+    patch(stack, FakeTensor, "__deepcopy__", _deep_copy)
+    patch(stack, torch.cuda, "synchronize", lambda device=None: on_sync("torch.cuda.synchronize"))
+    patch(stack, torch.nn.Module, "_apply", _converting(torch.nn.Module._apply))
     # It draws until every number is in range, which would mean computing them all.
-    patch(torch.nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor)
+    patch(stack, torch.nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor)
     # Told that a tensor is fake, transformers builds dense masks that a real step does without.
     if utilities := sys.modules.get("transformers.utils.import_utils"):
-        stack.enter_context(
-            mock.patch.object(utilities, "is_fake_tensor", lambda _: False, create=True)
-        )
+        patch(stack, utilities, "is_fake_tensor", lambda _: False, create=True)
 
 
 def use_foreach_kernels(stack: contextlib.ExitStack) -> None:
     """As on CUDA, where an optimizer then holds a temporary for all parameters at once."""
-    stack.enter_context(
-        mock.patch.object(_optimizer, "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
-    )
+    patch(stack, _optimizer, "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
 
 
 def accept_in_foreach_kernels(stack: contextlib.ExitStack) -> None:

@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
 from stepwatch.counting.devices import on_cpu
+from stepwatch.counting.patching import patch
 from stepwatch.counting.reading import ValueMode, for_real
 from stepwatch.errors import UserError
 
@@ -39,9 +39,6 @@ def distribute_fakes(
     from torch.distributed.tensor._sharding_prop import ShardingPropagator
     from torch.nn.parallel import DistributedDataParallel
 
-    def patch(owner: Any, name: str, replacement: Any) -> None:
-        stack.enter_context(mock.patch.object(owner, name, replacement))
-
     make_mesh = DeviceMesh.__init__
     make_ddp: Any = DistributedDataParallel.__init__
     run_ddp: Any = DistributedDataParallel.forward
@@ -66,12 +63,12 @@ def distribute_fakes(
         with uncounted():  # DTensor tries each operator at full size, to learn its shape
             return propagate(*args, **kwargs)
 
-    patch(DeviceMesh, "__init__", real_mesh)
-    patch(DistributedDataParallel, "__init__", ddp_that_reads_nothing)
-    patch(DistributedDataParallel, "forward", forward)
-    patch(torch._C._distributed_c10d.Reducer, "_rebuild_buckets", lambda reducer: False)
-    patch(ShardingPropagator, "_propagate_tensor_meta_non_cached", propagate_uncounted)
-    patch(torch._C, "_get_accelerator", lambda: torch.device("cpu"))
+    patch(stack, DeviceMesh, "__init__", real_mesh)
+    patch(stack, DistributedDataParallel, "__init__", ddp_that_reads_nothing)
+    patch(stack, DistributedDataParallel, "forward", forward)
+    patch(stack, torch._C._distributed_c10d.Reducer, "_rebuild_buckets", lambda reducer: False)
+    patch(stack, ShardingPropagator, "_propagate_tensor_meta_non_cached", propagate_uncounted)
+    patch(stack, torch._C, "_get_accelerator", lambda: torch.device("cpu"))
 
 
 def _all_reduce(

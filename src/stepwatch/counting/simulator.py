@@ -8,7 +8,6 @@ import gc
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -21,6 +20,7 @@ from stepwatch.counting.backend import SimulatedCuda
 from stepwatch.counting.counter import Locate, WorkCounter
 from stepwatch.counting.devices import DeviceRenaming, rename_devices
 from stepwatch.counting.memory import MemoryLedger
+from stepwatch.counting.patching import patch
 from stepwatch.counting.reading import ValueMode
 from stepwatch.counting.records import Count, Origin
 
@@ -152,8 +152,8 @@ class Simulator:
             self._memory.note_storage(storage, counter.origin("resize_"))
             return storage
 
-        stack.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", backward))
-        stack.enter_context(mock.patch.object(torch.UntypedStorage, "resize_", resized))
+        patch(stack, torch.autograd, "_engine_run_backward", backward)
+        patch(stack, torch.UntypedStorage, "resize_", resized)
 
 
 @contextlib.contextmanager

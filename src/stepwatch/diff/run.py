@@ -1,6 +1,5 @@
 """Finding two commits in a history, and comparing every series between them."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from stepwatch.git import Repository
 from stepwatch.history.read import project_repo, read_history
 from stepwatch.history.series import History
 from stepwatch.history.storage.records import Warn, warn_on_stderr
+from stepwatch.results.comparison import size_of
 from stepwatch.results.diff import Diff, RecordedResult
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import some_of
@@ -120,7 +120,7 @@ def _worst_first(results: Sequence[RecordedResult]) -> tuple[RecordedResult, ...
 
     def badness(result: RecordedResult) -> tuple[object, ...]:
         lead = by_name.get((result.derived_from or "", result.machine, result.environment), result)
-        size = abs(math.log(lead.ratio)) if lead.ratio and lead.ratio > 0 else math.inf
+        size = size_of(lead.ratio)
         rank = list(Verdict).index(lead.verdict)
         place = places[lead.name, lead.machine, lead.environment]
         return not lead.fails_gate, rank, -size, place, lead is not result

@@ -14,7 +14,7 @@ from stepwatch.doctor.checks import Check
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import working_tree
 from stepwatch.errors import UserError
-from stepwatch.git import git
+from stepwatch.git import listed_python_files
 from stepwatch.init.survey import imported_names, parse_python, survey
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, module_label, python_files
@@ -110,8 +110,7 @@ def _remedy(problem: Problem) -> str:
 
 def _imports(session: Session, side: Side) -> Iterator[Check]:
     """For each name that the repository provides, whether benchmarks get the commit's copy."""
-    tracked = git(side.checkout, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
-    provided = _provided_names([Path(name) for name in tracked if name])
+    provided = _provided_names(list(map(Path, listed_python_files(side.checkout))))
     trees = filter(None, map(parse_python, python_files(session.config.suite_dir)))
     used = {name.partition(".")[0] for tree in trees for name in imported_names(tree)}
     used -= {*sys.stdlib_module_names, "stepwatch", session.config.suite_dir.name}

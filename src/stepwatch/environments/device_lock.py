@@ -12,6 +12,7 @@ import filelock
 from stepwatch.backends import BACKENDS
 from stepwatch.backends.gpus import Gpu, installed_gpus, visible_gpus
 from stepwatch.errors import UserError
+from stepwatch.process import with_variables
 
 CPU = "cpu"  # and Apple's GPU, which shares its memory and its cooling
 HELD = "STEPWATCH_HELD_LOCKS"  # the holder's process, then the devices
@@ -75,12 +76,5 @@ def _locked(name: str, say: Callable[[str], None]) -> contextlib.AbstractContext
         ) from None
 
 
-@contextlib.contextmanager
-def _telling_children(names: set[str]) -> Iterator[None]:
-    before = os.environ.get(HELD)
-    os.environ[HELD] = " ".join([str(os.getpid()), *sorted(names)])
-    try:
-        yield
-    finally:
-        os.environ.pop(HELD, None)
-        os.environ.update({HELD: before} if before else {})
+def _telling_children(names: set[str]) -> contextlib.AbstractContextManager[None]:
+    return with_variables({HELD: " ".join([str(os.getpid()), *sorted(names)])})

@@ -17,8 +17,9 @@ from stepwatch.find.bisection import Bisection, Located, Step
 from stepwatch.find.leads import weigh_commits
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
+from stepwatch.measure.discovery import suite_sources
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.pairing import Pairing, suite_sources
+from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session, SessionOptions, open_session

@@ -19,6 +19,7 @@ from stepwatch.files import explained
 from stepwatch.git import Repository, config_variables
 from stepwatch.github.api import Api
 from stepwatch.github.models import Event
+from stepwatch.process import with_variables
 from stepwatch.text import decode_json
 
 _SHORTEST_SECRET = 8  # a shorter one could be a part of any figure or name
@@ -112,14 +113,8 @@ class ActionsJob:
         key = f"http.{variable('GITHUB_SERVER_URL')}/.extraheader"
         # The empty value drops a header that a checkout left, since git would send both.
         added = config_variables([(key, ""), (key, f"AUTHORIZATION: basic {login}")])
-        replaced = {name: os.environ[name] for name in added if name in os.environ}
-        os.environ.update(added)
-        try:
+        with with_variables(added):
             yield
-        finally:
-            for name in added:
-                del os.environ[name]
-            os.environ.update(replaced)
 
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:

@@ -87,17 +87,6 @@ class AnchoredLine:
 
     measurements: Sequence[tuple[AnchorRecord, AnchorRow]]
 
-    @property
-    def anchor(self) -> str:
-        """The current anchor: that of the latest measurement."""
-        return self.measurements[-1][0].anchor
-
-    @property
-    def commits(self) -> list[str]:
-        """The commits that have a ratio, anchors included, the most recently measured first."""
-        latest_first = (record for record, _ in reversed(self.measurements))
-        return list(dict.fromkeys(c for r in latest_first for c in (r.commit, r.anchor)))
-
     def chain(self) -> dict[str, AnchoredPoint]:
         """Multiply the ratios along the most precise path from each piece's first anchor."""
         graph = self._graph()

@@ -13,6 +13,7 @@ from stepwatch.history.commits import Commit
 from stepwatch.history.series import History
 from stepwatch.history.series_change import Kind, SeriesChange, Status
 from stepwatch.patterns import bench_pattern
+from stepwatch.results.comparison import size_of
 
 _HASH_LENGTH = 12
 _MANY_RESULTS, _SERIES_IN_A_BATCH = 200_000, 50
@@ -89,7 +90,7 @@ def _arrange(changes: list[SeriesChange]) -> tuple[SeriesChange, ...]:
 
 def gravity(change: SeriesChange) -> tuple[object, ...]:
     """A sort key: what needs attention comes first."""
-    size = abs(math.log(change.ratio)) if change.ratio and change.ratio > 0 else math.inf
+    size = size_of(change.ratio)
     return (
         not change.is_worse_now,
         not change.worse,

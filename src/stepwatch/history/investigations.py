@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from stepwatch.history.storage.records import Record, Warn, read_records
+from stepwatch.history.storage.records import Record, Warn, read_records, write_record
 from stepwatch.results.search import Search
+
+_KIND = "investigations"
 
 
 class Investigation(Record, frozen=True, kw_only=True):
@@ -15,4 +17,8 @@ class Investigation(Record, frozen=True, kw_only=True):
 
 
 def read_investigations(results_dir: Path, warn: Warn) -> list[Investigation]:
-    return list(read_records(results_dir, "investigations", Investigation, warn))
+    return list(read_records(results_dir, _KIND, Investigation, warn))
+
+
+def write_investigation(results_dir: Path, investigation: Investigation) -> None:
+    write_record(results_dir, _KIND, investigation)

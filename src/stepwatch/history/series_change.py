@@ -41,7 +41,7 @@ class SeriesChange:
 
     @property
     def ratio(self) -> float | None:
-        """Its own size, whatever came later. `Standing.ratio` has that of the whole series."""
+        """Its own size, whatever came later."""
         return ratio_of(self.after, self.before)
 
     @property

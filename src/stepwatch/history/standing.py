@@ -9,7 +9,7 @@ import numpy as np
 from stepwatch.history.commits import Commit
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.series import History, Series
-from stepwatch.history.series_change import SeriesChange, ratio_of
+from stepwatch.history.series_change import SeriesChange
 
 State = Literal["failing", "worse", "maybe-worse", "fine", "retired"]
 
@@ -32,11 +32,6 @@ class Standing:
     before: float | None = None
     now: float | None = None
     reason: FailureReason | None = None  # Of the latest failure.
-
-    @property
-    def ratio(self) -> float | None:
-        """After 100 → 110 → 220 this is 2.2, while the two changes have 1.1 and 2."""
-        return ratio_of(self.now, self.before)
 
     @property
     def is_worse(self) -> bool:

@@ -71,7 +71,7 @@ def set_up(
         if len(offers.scripts) > _MOST_SCRIPTS:
             print(f"  (and {len(offers.scripts) - _MOST_SCRIPTS} more scripts)")
     commit_first = "" if repository.find("HEAD") else "make a first commit, "
-    flag = "" if config_file is None else f" --config {config_file}"
+    flag = "" if config_file is None else f" --config {shlex.quote(str(config_file))}"
     print(f"\nNext: {commit_first}change your code, and get a verdict with\n")
     print(f"  stepwatch compare{flag}")
 

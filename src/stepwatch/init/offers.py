@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from stepwatch.config.pytest_paths import PytestPaths, is_test_folder
-from stepwatch.git import git
+from stepwatch.git import listed_python_files
 
 _LARGEST_FILE_BYTES = 2**20
 _NOT_THE_PROJECT = {"third_party", "vendor", "venv", ".venv", "site-packages"}
@@ -50,7 +50,7 @@ def find_offers(root: Path) -> Offers:
 
 
 def _sources(root: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
-    for name in git(root, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")[:-1]:
+    for name in listed_python_files(root):
         file, path = PurePosixPath(name), root / name
         usable = _NOT_THE_PROJECT.isdisjoint(file.parts) and name.isprintable() and path.is_file()
         if usable and path.stat().st_size <= _LARGEST_FILE_BYTES:

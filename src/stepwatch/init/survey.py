@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepwatch.environments import build_detection
-from stepwatch.git import git
+from stepwatch.git import listed_python_files
 
 _FRAMEWORKS = ("torch", "transformers", "mlx")
 _NOT_THE_PRODUCT = re.compile(
@@ -110,8 +110,7 @@ def _in_words(project: Path, packages: list[Path], is_built: bool) -> str:
 
 
 def _source_files(project: Path, roots: list[Path]) -> Iterator[tuple[str, Path]]:
-    listed = git(project, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.py")
-    for path in sorted(project / name for name in listed.split("\0")[:-1]):
+    for path in sorted(project / name for name in listed_python_files(project)):
         root = next(root for root in roots if path.is_relative_to(root))
         parts = [
             part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"

@@ -162,6 +162,10 @@ def python_files(package: Path) -> Iterator[Path]:
         yield from python_files(marker.parent)
 
 
+def suite_sources(suite: Path) -> dict[Path, bytes]:
+    return {path.relative_to(suite): path.read_bytes() for path in python_files(suite)}
+
+
 def _start(launcher: Launcher, side: Side, suite: Path) -> Worker:
     try:
         return launcher.start({side: suite})[side]

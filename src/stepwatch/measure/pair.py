@@ -8,7 +8,7 @@ from stepwatch.environments.caches import share_autotuning
 from stepwatch.measure import blind_spots
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Polled, Span
-from stepwatch.measure.jobs import COSTLY_S, Job
+from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import (
     Completed,
     Discarded,
@@ -120,8 +120,6 @@ class PairRun:
     def _sample(self, lease: Lease) -> bool:
         """False if the budget ended after enough turns to keep."""
         timeout_s = self._pool.timeout_s(self._job.cell, self._set_up.longest_s)
-        # Where the set-up is costly, there may be no other pair to make up for it.
-        self._sampling.hurried &= (self._set_up.longest_s or 0) < COSTLY_S
         budget = self._budget.part(_HURRIED_S if self._sampling.hurried else math.inf)
         turns = Turns(lease.workers, timeout_s, budget, self._usage)
         with self._pool.gpus.polling(self._job.cell.group, self._polled):

@@ -2,16 +2,15 @@
 
 import contextlib
 import dataclasses
-import fnmatch
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 from stepwatch.environments.checkouts.gaps import merged
+from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.revisions import Revision
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, Cell, python_files
+from stepwatch.measure.discovery import Catalog, Cell, suite_sources
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.pytest_tree import PytestFiles
@@ -19,11 +18,6 @@ from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import some_of, well_formed
-
-_DEPENDENCY_FILES = (
-    *("*requirements*.txt", "requirements/*", "constraints*.txt", "environment*.y*ml"),
-    *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile*", "*.lock", "pylock*.toml"),
-)
 
 
 class Pairing:
@@ -112,18 +106,3 @@ class Pairing:
             "packages, so a change of dependencies was not measured. `compare --base-python` can "
             "measure it."
         )
-
-
-def dependency_files(paths: Iterable[str]) -> list[str]:
-    return sorted(
-        {
-            path
-            for path in paths
-            for pattern in _DEPENDENCY_FILES
-            if fnmatch.fnmatch(path, pattern) or fnmatch.fnmatch(path, f"*/{pattern}")
-        }
-    )
-
-
-def suite_sources(suite: Path) -> dict[Path, bytes]:
-    return {path.relative_to(suite): path.read_bytes() for path in python_files(suite)}

@@ -109,6 +109,10 @@ class Pool:
         """A tight time-out is meant for the benchmark, not for importing torch."""
         return max(self.timeout_s(cell), self._configured_timeout_s or DEFAULT_TIMEOUT_S)
 
+    def cache_timeout_s(self, cell: Cell) -> float:
+        usual_s = max(self.timeout_s(cell, None), self.import_timeout_s(cell))
+        return cell.description.cache_timeout_s or usual_s
+
     def forks(self, job: Job) -> bool:
         return self._launcher.forks and not job.must_spawn
 
@@ -265,13 +269,12 @@ class Pool:
     def _fill_cache(self, job: Job, side: Side, patience: Patience) -> tuple[Path, Observations]:
         cell = job.strategy.cells[side.label]
         folder = self._launcher.new_folder(side)
-        usual_s = max(self.timeout_s(cell, None), self.import_timeout_s(cell))
         worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
         with contextlib.closing(worker):
             worker.wait_with(patience)
             begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(self.import_timeout_s(cell))
-            return folder, worker.fill_cache(cell.description.cache_timeout_s or usual_s)
+            return folder, worker.fill_cache(self.cache_timeout_s(cell))
 
 
 def begin_loading(worker: Worker, cell: Cell, folder: Path, watch_imports: bool) -> None:

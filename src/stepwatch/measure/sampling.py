@@ -31,7 +31,6 @@ class Sampling:
     def __init__(
         self, job: Job, set_up: SetUp, budget: Budget, rng: random.Random, hurried: bool
     ) -> None:
-        self.hurried = hurried
         self.pace = ONCE if job.cell.description.kind in ("value", "peak") else job.pace
         self.first_turn = 0  # of those that count
         self.keeps_set_up = bool(job.pace and job.pace.keeps_set_up)
@@ -39,9 +38,15 @@ class Sampling:
         self._set_up = set_up
         self._budget = budget
         self._rng = rng
+        self._may_hurry = hurried
         self._ready_since = budget.clock()
         self._count = 0
         self._trials: list[Callable[[Turns], float]] = []  # what was done to find the pace
+
+    @property
+    def hurried(self) -> bool:
+        """Where the set-up is costly, there may be no other pair to make up for it."""
+        return self._may_hurry and (self._set_up.longest_s or 0) < COSTLY_S
 
     def run(self, turns: Turns, lease: Lease) -> list[Turn]:
         if self.pace is None:

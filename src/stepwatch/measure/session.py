@@ -70,6 +70,7 @@ class Session:
         budget: Budget,
         temporary: Path,
         gpus: GpuMonitor,
+        selection: Selection,
     ) -> None:
         self.gpus = gpus
         self.config = config
@@ -79,9 +80,8 @@ class Session:
         self.progress = progress
         self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
         self.budget = budget
-        self.selection = Selection()
+        self.selection = selection
         self.tests = PytestFiles.of_working_tree(config, repository)
-        self._timeout_s = config.asv.default_benchmark_timeout or DEFAULT_TIMEOUT_S
         self._temporary = temporary
         self._shared_files = SharedFiles(config, repository.path, temporary)
         self._sides: dict[str, Side] = {}
@@ -128,7 +128,7 @@ class Session:
         if key not in self._catalogs:
             current = {(s.label, s.revision.key) for s in self._sides.values()}
             self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
-            timeout_s = max(self._timeout_s, DEFAULT_TIMEOUT_S)
+            timeout_s = max(self.config.asv.default_benchmark_timeout or 0, DEFAULT_TIMEOUT_S)
             wanted = self.selection.may_match_in
             found = discover(self.launcher, side, suite, timeout_s, wanted)
             found |= discover_tests(self.launcher, side, tests, folder, timeout_s, wanted)
@@ -207,8 +207,8 @@ def open_session(
                 budget,
                 temporary,
                 gpus,
+                selection or Selection(),
             )
-            session.selection = selection or session.selection
             yield session
         finally:
             launcher.close()

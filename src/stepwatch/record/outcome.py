@@ -10,7 +10,6 @@ from stepwatch.record.recorder import Recorded
 @dataclass(frozen=True)
 class RunSummary:
     machine: str
-    environment: str
     recorded: tuple[Recorded, ...]  # newest first
     left: tuple[str, ...]  # the commits that the budget did not reach
     measured_again: tuple[str, ...]  # the commits that had results, and got more ratios

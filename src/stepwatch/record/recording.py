@@ -64,7 +64,6 @@ class Recording:
         changes = self._refine(0 if left else self._request.most_refined)
         return RunSummary(
             self._store.machine.name,
-            self._store.environment.name,
             tuple(self._recorded),
             tuple(left),
             tuple(dict.fromkeys(self._again)),

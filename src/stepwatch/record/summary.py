@@ -6,7 +6,7 @@ from stepwatch.record.outcome import RunSummary, fails_gate
 from stepwatch.record.recorder import Recorded
 from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import make_console
-from stepwatch.report.units import format_change, format_value
+from stepwatch.report.units import format_apart, format_change
 from stepwatch.stats.paired.precision import half_width
 from stepwatch.text import count
 
@@ -71,7 +71,7 @@ def _describe(change: SeriesChange) -> str:
     if change.after is None:
         size = "fails"
     elif change.ratio is None:
-        size = " → ".join(format_value(value, "") for value in (change.before, change.after))
+        size = " → ".join(format_apart(change.before, change.after, change.series.benchmark.unit))
     else:
         size = format_change(change.ratio)
     others = len(change.suspects or ()) - 1

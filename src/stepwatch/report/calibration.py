@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
 from rich.console import Console
 
 from stepwatch.report.plain_text import one_line
-from stepwatch.report.terminal import print_facts
+from stepwatch.report.terminal import aligned, print_facts
 from stepwatch.report.units import format_value
 from stepwatch.report.wording import describe_machine, describe_revision
 from stepwatch.results.calibration import CONFIDENCE, Calibration, Sensitivity, Suggestion
@@ -66,19 +65,12 @@ def _print_table(calibration: Calibration, console: Console) -> None:
     shown = [r for r in calibration.results if r.noise is not None and not r.derived_from]
     if not shown:
         return
-    rows = [_HEADINGS, *map(_cells, shown)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def aligned(cells: Sequence[str]) -> str:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-        figures = (gap + cell for gap, cell in zip(gaps[1:], cells[1:], strict=True))
-        return "  ".join([cells[0] + gaps[0], *figures])
-
-    console.print(aligned(_HEADINGS), style="dim")
-    for result, cells in zip(shown, rows[1:], strict=True):
+    headings, *lines = aligned([_HEADINGS, *map(_cells, shown)])
+    console.print(headings, style="dim")
+    for result, line in zip(shown, lines, strict=True):
         finest = math.inf if result.finest_threshold is None else result.finest_threshold
         strained = result.detectable is None or finest > (result.threshold or 0)
-        console.print(aligned(cells), style="yellow" if strained else "")
+        console.print(line, style="yellow" if strained else "")
         if result.reason:
             broken = "broken, " * (result.state == "broken")
             console.print(f"    {broken}{one_line(result.reason)}")

@@ -2,11 +2,10 @@
 
 from collections import Counter
 
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from stepwatch.report.plain_text import one_line, printable
-from stepwatch.report.terminal import print_output
+from stepwatch.report.terminal import aligned, print_output
 from stepwatch.report.units import format_value
 from stepwatch.results.check import CheckedBenchmark, SuiteCheck
 from stepwatch.text import count
@@ -16,14 +15,11 @@ _HEADINGS = ("benchmark", "value", "set-up", "sample")
 
 def print_check(check: SuiteCheck, console: Console) -> None:
     passed = [result for result in check.results if result.status == "ok"]
-    rows = [_HEADINGS, *map(_cells, passed)] if passed else []
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        figures = (cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))
-        text = "  ".join([set_cell_size(row[0], widths[0]), *figures])
-        console.print(
-            f"  {text}" if row is _HEADINGS else f"✓ {text}", style="dim" * (row is _HEADINGS)
-        )
+    if passed:
+        headings, *lines = aligned([_HEADINGS, *map(_cells, passed)])
+        console.print(f"  {headings}", style="dim")
+        for line in lines:
+            console.print(f"✓ {line}")
     for (status, error, output), names in _alike(check).items():
         if status == "skipped":
             what = names[0] if len(names) == 1 else count(len(names), "benchmark")

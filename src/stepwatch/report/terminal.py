@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -133,3 +133,12 @@ def _row(cells: Sequence[str], widths: Sequence[int], style: str) -> Text:
     row.append(f"  {cells[5]}")
     row.rstrip()
     return row
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A line for each row, with the name on the left and the figures flush right."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for cells in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
+        figures = (gap + cell for gap, cell in zip(gaps[1:], cells[1:], strict=True))
+        yield "  ".join([cells[0] + gaps[0], *figures])

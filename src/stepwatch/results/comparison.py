@@ -172,10 +172,15 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
         return 1 if failed else 0
 
 
+def size_of(ratio: float | None) -> float:
+    """How far it is from 1, either way. A change that has no ratio counts as the largest."""
+    return abs(math.log(ratio)) if ratio and ratio > 0 else math.inf
+
+
 def worst_first(results: Sequence[Result]) -> list[Result]:
     def badness(result: Result) -> tuple[bool, int, bool, float]:
         ranked = result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
-        size = abs(math.log(result.ratio)) if result.ratio and result.ratio > 0 else math.inf
+        size = size_of(result.ratio)
         place = list(Verdict).index(result.verdict)
         return not result.fails_gate, place, not result.looks_worse, -size if ranked else 0
 

@@ -6,7 +6,7 @@ from stepwatch.github.main_branch.investigations import BranchPositions, Service
 from stepwatch.github.main_branch.issues import update_issues
 from stepwatch.history.acceptances import Acceptance, write_acceptance
 from stepwatch.history.findings import find_findings
-from stepwatch.history.investigations import Investigation
+from stepwatch.history.investigations import Investigation, write_investigation
 from stepwatch.history.read import read_history
 from stepwatch.results.comparison import Cause
 from stepwatch.results.search import Culprit, Search
@@ -45,7 +45,7 @@ def searched(folder, machine="runner", good=19, bad=20, outcome="found", ends=SL
         elapsed_s=5,
     )
     record = Investigation(commit=hashes[bad], machine=machine, benchmarks=(NAME,), search=search)
-    investigations.store(folder.results, record)
+    write_investigation(folder.results, record)
     return record
 
 
@@ -103,7 +103,7 @@ def test_a_drift_since_the_service_began_has_one_issue_until_it_is_undone(worksp
     folder.add_anchored(NAME, ramp, 1.0)
     for began, issues in ((39, 0), (5, 1), (5, 1)):
         start = ServiceStart(commit=folder.hashes[began], machine="runner")
-        investigations.store(folder.results, start)
+        investigations.write_start(folder.results, start)
         update_issues(workspace.job())
         assert len(github.issues) == issues
     (issue,) = github.issues.values()

@@ -14,6 +14,7 @@ from stepwatch.history.storage.records import Record, Warn, read_records, write_
 from stepwatch.results.search import Search
 from stepwatch.stats.paired.verdict import Verdict
 
+_STARTS = "watches"
 _NEARBY = 3
 
 
@@ -24,13 +25,11 @@ class ServiceStart(Record, frozen=True, kw_only=True):
 
 
 def read_starts(results_dir: Path, warn: Warn) -> list[ServiceStart]:
-    return list(read_records(results_dir, "watches", ServiceStart, warn))
+    return list(read_records(results_dir, _STARTS, ServiceStart, warn))
 
 
-def store(results_dir: Path, record: ServiceStart | Investigation) -> None:
-    write_record(
-        results_dir, "watches" if isinstance(record, ServiceStart) else "investigations", record
-    )
+def write_start(results_dir: Path, start: ServiceStart) -> None:
+    write_record(results_dir, _STARTS, start)
 
 
 class BranchPositions:

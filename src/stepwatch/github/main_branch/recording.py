@@ -17,7 +17,7 @@ from stepwatch.github.runner.prepare import PreparedRunner, prepare_runner
 from stepwatch.github.text import MOST_BODY_BYTES, fitted_page
 from stepwatch.history.branch.merge import Mirror
 from stepwatch.history.findings import find_findings
-from stepwatch.history.investigations import Investigation, read_investigations
+from stepwatch.history.investigations import Investigation, read_investigations, write_investigation
 from stepwatch.history.read import read_history
 from stepwatch.patterns import bench_pattern
 from stepwatch.report.search import search_page
@@ -97,7 +97,7 @@ def _service_start(job: ActionsJob, machine: str) -> ServiceStart:
     set_up = job.repository.run("rev-list", "--first-parent", "HEAD", "--", workflow).split()[-1:]
     before = job.event.before if job.event.before in on_line else line[0]
     start = ServiceStart(commit=min([before or line[0], *set_up], key=line.index), machine=machine)
-    investigations.store(job.config.results_dir, start)
+    investigations.write_start(job.config.results_dir, start)
     return start
 
 
@@ -123,7 +123,7 @@ def _investigate(
             continue
         settled = investigations.settled_by(found, benchmarks)
         record = Investigation(commit=bad, machine=start.machine, benchmarks=settled, search=found)
-        investigations.store(results_dir, record)
+        write_investigation(results_dir, record)
         job.summarize(fitted_page(search_page(found), MOST_BODY_BYTES))
         if gives_way():
             return

@@ -18,11 +18,11 @@ from packaging.requirements import Requirement
 
 from stepwatch.backends.gpus import installed_gpus
 from stepwatch.environments.checkouts.tree import check_out
+from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository
 from stepwatch.github.runner.installing import usual_install
-from stepwatch.measure.pairing import dependency_files
 
 _KEPT = 4
 _IN_USE_S = 24 * 3600  # longer than a job may run

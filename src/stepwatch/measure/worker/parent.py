@@ -24,10 +24,13 @@ Work = Callable[[Message, int], object]
 def main(descriptor: int) -> None:
     # The kernel ends an orphaned, frozen group with this signal, which `nohup` has us ignore.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    serve(socket.socket(fileno=descriptor), _begin_afresh)
+    # Only this parent may move its memory: what a suite has made must lie as in any process.
+    serve(socket.socket(fileno=descriptor), _begin_afresh, linux.make_forks_cheap)
 
 
-def serve(channel: socket.socket, work: Work) -> NoReturn:
+def serve(
+    channel: socket.socket, work: Work, after_preloading: Callable[[], object] = lambda: None
+) -> NoReturn:
     children: set[int] = set()
     try:
         while True:
@@ -37,8 +40,7 @@ def serve(channel: socket.socket, work: Work) -> NoReturn:
             if request["do"] == "preload":
                 imports.pin(request.get("pinned", {}), {})
                 reply = _preload(request["modules"], request.get("own", []))
-                if work is _begin_afresh:  # what a suite has made must lie as in any process
-                    linux.make_forks_cheap()
+                after_preloading()
             elif request["do"] == "start":
                 pid = os.fork()
                 if pid == 0:

@@ -13,7 +13,7 @@ from typing import Any
 
 from .devices import device_in_use, finish, may_use_a_device, waiting_for_devices
 from .free_run import run_freely
-from .wire import Message
+from .wire import Message, Refusal
 
 
 class Subject:
@@ -23,13 +23,13 @@ class Subject:
         self.benchmark = benchmark
 
     def prepare(self, metrics: list[str]) -> None:
-        """Run the set-ups. Raises Skipped where asv would skip."""
+        """Run the set-ups. Raises Refusal where asv would skip."""
         reasons: list[str] = []
         setups = self.benchmark._setups
         self.benchmark._setups = [_noting_skips(setup, reasons) for setup in setups]
         try:
             if self.benchmark.do_setup():
-                raise Skipped(reasons[0] if reasons else "listed in skip_params")
+                raise Refusal(skip=reasons[0] if reasons else "listed in skip_params")
         finally:
             self.benchmark._setups = setups
 
@@ -182,10 +182,6 @@ class WorkloadSubject(Subject):
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         return functools.partial(self.benchmark.func.__self__.sample, frozenset(metrics))
-
-
-class Skipped(Exception):
-    pass
 
 
 def make_subject(kind: str, benchmark: Any) -> Subject:

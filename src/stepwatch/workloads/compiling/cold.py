@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from stepwatch.process import set_variables
+from stepwatch.process import set_variables, with_variables
 from stepwatch.workloads.compiling.tuning import GRAPH_CACHES, adopt_tuning
 
 _INDUCTOR, _TRITON = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
@@ -23,10 +23,8 @@ class ColdCache:
         _remove_abandoned(self._kept)
         self._fresh = Path(tempfile.mkdtemp(prefix=f"cold-{os.getpid()}-", dir=self._kept))
         self._in_force = contextlib.ExitStack()
-        self._in_force.callback(
-            set_variables, {name: os.environ.get(name) for name in (_INDUCTOR, _TRITON)}
-        )
-        set_variables({_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")})
+        fresh = {_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")}
+        self._in_force.enter_context(with_variables(fresh))
         utils.clear_caches()
         probe = cpu_vec_isa.VecISA.check_build
 

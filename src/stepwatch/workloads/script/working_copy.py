@@ -4,10 +4,10 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 from stepwatch.files import copy_file
+from stepwatch.git import GitError, git
 
 _NOT_DATA = re.compile(r"(^|/)(\.[^/]*|__pycache__|[^/]*\.egg-info|venv)(/|$)")
 _MOST_NAMED = 4
@@ -95,5 +95,7 @@ def _mentions(folder: Path, pattern: str) -> bool:
 
 def _git(folder: Path, *arguments: str) -> str:
     """Nothing, outside a repository."""
-    done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=False)
-    return os.fsdecode(done.stdout)
+    try:
+        return git(folder, *arguments)
+    except GitError:
+        return ""

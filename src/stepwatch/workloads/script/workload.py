@@ -87,9 +87,8 @@ class Script(Workload):
                 track.script = True
                 track.must_repeat = name == "loss" and name not in cls.printed
 
-    @property
-    def timeout(self) -> float:
-        return float(self.presets.get(self._selected_preset(), {}).get("timeout", _TIMEOUT_S))
+    def _default_timeout_s(self) -> float:
+        return _TIMEOUT_S
 
     def setup(self, *params: Any) -> None:
         """It opens no backend: the script chooses its own device, in its own process."""
