@@ -114,7 +114,7 @@ class World:
     def run(self, budget_s=120, goal=None, overtime_s=0):
         """Each benchmark's result."""
         budget = Budget(budget_s, overtime_s, clock=lambda: self.now)
-        goal = goal or Goal(self.judge.need, looks_worse=self.judge.looks_worse)
+        goal = goal or Goal(self.judge.need, may_be_worse=self.judge.may_be_worse)
         scheduler = Scheduler(self, SIDES, goal, budget)
         scheduler.run(list(self.jobs.values()), Progress())
         return {name: self.judge.result(job.metrics[0]) for name, job in self.jobs.items()}

@@ -96,10 +96,18 @@ def test_a_hang_on_head_is_broken_even_if_the_budget_ends_first():
 
 def test_overtime_goes_to_what_looks_worse_and_not_to_what_is_merely_undecided():
     world = World(worse=Program(), vague=Program())
-    goal = Goal(lambda metric: 1.0, looks_worse=lambda metric: metric.name == "worse")
+    goal = Goal(lambda metric: 1.0, may_be_worse=lambda metric: metric.name == "worse")
     world.run(20, goal, overtime_s=50)
     assert world.jobs["vague"].spent_s == pytest.approx(10, abs=1)
     assert 69 < world.now <= 70
+
+
+@pytest.mark.parametrize("first_ratios", [(1.22, 1.6), (2.0, 0.98), (1.9, 1.0, 1.4)])
+def test_a_large_regression_keeps_its_overtime_though_its_first_pairs_disagree(first_ratios):
+    def call_s(worker):
+        return 0.01 * dict(enumerate(first_ratios)).get(worker.pair, 1.4) ** worker.is_head
+
+    assert World(a=Program(call_s)).run(0.1, overtime_s=300)["a"].verdict == "regressed"
 
 
 def test_overtime_spares_the_others_the_cost_of_a_slow_set_up():
@@ -113,7 +121,7 @@ def test_many_slow_benchmarks_that_look_fine_leave_the_overtime_to_one_that_look
     world = World(**{f"fine{n}": Program(set_up_s=3) for n in range(60)}, worse=Program())
     goal = Goal(
         lambda metric: float(len(metric.pairs) < 20),
-        looks_worse=lambda metric: metric.name == "worse",
+        may_be_worse=lambda metric: metric.name == "worse",
     )
     world.run(1, goal, overtime_s=2000)
     assert world.jobs["worse"].pairs == 20

@@ -23,7 +23,8 @@ from stepwatch.stats.paired.verdict import (
     judge_statuses,
 )
 
-_STANDS_OUT = 3  # times the threshold
+_LARGE = 3  # times the threshold
+_PAIRS_TO_LEAN = 6
 
 
 class Judge:
@@ -55,16 +56,19 @@ class Judge:
         # More pairs would only sharpen the ratio.
         return 0.0 if judgement.by_size and self._jobs[metric].is_costly else judgement.need
 
-    def looks_worse(self, metric: MeasuredMetric) -> bool:
-        return self.judgement(metric).looks_worse and not self._rules[metric].report_only
+    def may_be_worse(self, metric: MeasuredMetric) -> bool:
+        """On a few noisy pairs, even a large regression has an interval too wide to look worse."""
+        judgement = self.judgement(metric)
+        is_early = judgement.suspect and judgement.estimate.pairs < _PAIRS_TO_LEAN
+        worse = judgement.looks_worse or (is_early and _is_large(judgement))
+        return worse and not self._rules[metric].report_only
 
     def stands_out(self, metric: MeasuredMetric) -> bool:
         """After one pair, a good part of any large suite looks a little worse."""
-        if not self.looks_worse(metric):
+        if not self.may_be_worse(metric):
             return False
         judgement = self.judgement(metric)
-        is_large = abs(judgement.estimate.change) >= _STANDS_OUT * judgement.margin
-        return is_large or judgement.estimate.pairs > 1
+        return _is_large(judgement) or judgement.estimate.pairs > 1
 
     def result(self, metric: MeasuredMetric, hidden: str | None = None) -> Result:
         """`hidden` is a sign of a slowdown that the samples could not show."""
@@ -149,6 +153,10 @@ class Judge:
             output=(shown and shown.output) or None,
             fixed=verdict is Verdict.NO_BASELINE and not (metric.new or (base and base.skipped)),
         )
+
+
+def _is_large(judgement: Judgement) -> bool:
+    return abs(judgement.estimate.change) >= _LARGE * judgement.margin
 
 
 def _ratio_and_intervals(

@@ -143,7 +143,7 @@ def _measure(
     def inspect(job: Job, workers: Sequence[Worker]) -> bool:
         return explainer.inspect(suspect, job, workers) and free_runs.inspect(job, workers)
 
-    goal = Goal(free_runs.need, wants_afterwards_s, judge.looks_worse, inspect, priority)
+    goal = Goal(free_runs.need, wants_afterwards_s, judge.may_be_worse, inspect, priority)
     with session.pool() as pool:
         pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}

@@ -34,7 +34,7 @@ class Goal:
     need: Callable[[MeasuredMetric], float]
     # The time that a metric will want once sampling is over.
     wants_afterwards_s: Callable[[MeasuredMetric], float] = lambda metric: 0.0
-    looks_worse: Callable[[MeasuredMetric], bool] = lambda metric: False
+    may_be_worse: Callable[[MeasuredMetric], bool] = lambda metric: False
     inspect: Inspection = lambda job, workers: True
     priority: Callable[[Job], int] = lambda job: 1  # from 0 to 2
 
@@ -137,7 +137,7 @@ class Scheduler:
         return {metric: need for metric, need in needs.items() if need}
 
     def _may_be_worse(self, metric: MeasuredMetric) -> bool:
-        return metric.may_hide_stalls or (bool(metric.pairs) and self._goal.looks_worse(metric))
+        return metric.may_hide_stalls or (bool(metric.pairs) and self._goal.may_be_worse(metric))
 
     def _earns_overtime(self, job: Job) -> bool:
         """Many costly jobs that look fine would use it all up, and stay undecided even so."""
