@@ -110,6 +110,18 @@ def test_a_large_regression_keeps_its_overtime_though_its_first_pairs_disagree(f
     assert World(a=Program(call_s)).run(0.1, overtime_s=300)["a"].verdict == "regressed"
 
 
+@pytest.mark.parametrize(("looks_worse", "pairs"), [(False, 1), (True, 2)])
+def test_what_was_barely_seen_gets_overtime_before_slow_benchmarks_that_look_fine(
+    looks_worse, pairs
+):
+    slow = {f"slow{n}": Program(set_up_s=3) for n in range(16)}
+    heavy = {f"heavy{n}": Program(lambda worker: 1.0) for n in range(2)}
+    world = World(**slow, **heavy)
+    goal = Goal(lambda m: 1.0, may_be_worse=lambda m: looks_worse and m.name in heavy)
+    world.run(1, goal, overtime_s=200)
+    assert min(world.jobs[name].pairs for name in heavy) >= pairs
+
+
 def test_overtime_spares_the_others_the_cost_of_a_slow_set_up():
     world = World(slow=Program(set_up_s=20), quick=Program())
     world.run(30, Goal(lambda m: float(m.name == "quick" or len(m.pairs) < 4)), overtime_s=500)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwatch.measure.budget import Budget
@@ -166,9 +166,20 @@ class Scheduler:
             need = max(*waiting[job].values(), _URGENT * (0 < job.pairs < _FEW_PAIRS))
             return not is_first, due_s / _SHARES[priority], -priority, job.spent_s / need
 
+        return min(self._eligible(waiting), key=rank, default=None)
+
+    def _eligible(self, waiting: Iterable[Job]) -> list[Job]:
+        """Costly jobs that look fine must not use up the overtime that quick ones still need."""
         left_s = {overtime: self._left_s(overtime) for overtime in (False, True)}
-        fitting = (j for j in waiting if j.next_pair_s < left_s[self._earns_overtime(j)])
-        return min(fitting, key=rank, default=None)
+        fitting = [j for j in waiting if j.next_pair_s < left_s[self._earns_overtime(j)]]
+        barely_seen = (j for j in fitting if j in self._doubtful and j.pairs < 2)
+        owed = max((self._priority[j] for j in barely_seen if not j.is_costly), default=-1)
+
+        def can_wait(job: Job) -> bool:
+            looks_fine = job.pairs > 0 and job not in self._doubtful
+            return job.is_costly and looks_fine and self._priority[job] <= owed
+
+        return [job for job in fitting if not can_wait(job)]
 
     def _discount(self, job: Job) -> float:
         """A first look counts as urgent, whoever gets it."""
