@@ -2,19 +2,22 @@
 
     python -m tools.large_suite URL_OR_CLONE FOLDER [--ways WAY ...] [--commits COMMIT ...]
 
-Each commit is compared backwards, so that its speed-up is a real regression. `recheck` measures
-what `--affected` left out and asv flagged. FOLDER keeps the clone and each run's output, and a run
-that it holds is not repeated. It needs Python 3.12 or later, with pandas. Nine benchmarks download
-a graph, and skip if they cannot.
+Each commit is compared backwards, so that a speed-up is a real regression. `tripwire` finds the
+benchmarks that run an edited function, and `--affected` must leave out none of them. FOLDER keeps
+the clone and each run's output, and a run that it holds is not repeated. It needs Python 3.12 or
+later, with pandas. Nine benchmarks download a graph, and skip if they cannot.
 """
 
 import argparse
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from tools import tripwire
 
 SUITE_AT = "cfc6b79fc"
 COMMITS = ("e55ffa30d", "802c0a2d8", "c1c468d52", "7f7afab19", "416c3e26d")
@@ -36,7 +39,7 @@ WAYS = {
     "asv": ("asv", "continuous", "--launch-method", "forkserver"),
     "affected": ("stepwatch", "compare", "--affected"),
     "everything": ("stepwatch", "compare"),
-    "recheck": ("stepwatch", "compare", "--no-explain"),
+    "tripwire": ("asv", "run", "--quick", "--launch-method", "forkserver"),
 }
 ASV_CHANGE = re.compile(r"^\| ([-+]) .*\| (\S.*?) *\|$", re.MULTILINE)
 
@@ -48,24 +51,34 @@ def clone(source, repo):
     subprocess.run([sys.executable, "-P", "-m", "asv", "machine", "--yes"], cwd=repo, check=True)
 
 
-def run(repo, way, commit, stem, flags):
-    report = [] if way == "asv" else ["--json", stem.with_suffix(".json")]
-    command = [sys.executable, "-P", "-m", *WAYS[way], commit, f"{commit}~1", *report, *flags]
+def run(repo, way, commit, stem):
+    def call(*arguments, check=False):
+        command = [sys.executable, "-P", "-m", *arguments]
+        subprocess.run(command, cwd=repo, stdout=output, stderr=subprocess.STDOUT, check=check)
+
+    report, sides = stem.with_suffix(".json"), (commit, f"{commit}~1")
     began = time.monotonic()
     with stem.with_suffix(".txt").open("w") as output:
-        subprocess.run(command, cwd=repo, stdout=output, stderr=subprocess.STDOUT)
+        if way == "tripwire":
+            wired = tripwire.commit_wires(repo, commit)
+            call(*WAYS[way], f"{wired}^!")
+            [results] = (repo / CONFIG["results_dir"]).glob(f"*/{wired[:8]}-*.json")
+            shutil.move(results, report)
+        else:
+            call(*WAYS[way], *sides, *([] if way == "asv" else ["--json", report]))
         took_s = time.monotonic() - began
         if way == "asv":  # it ends without its table once any benchmark has failed
-            table = [sys.executable, "-P", "-m", "asv", "compare", commit, f"{commit}~1"]
-            subprocess.run(table, cwd=repo, stdout=output, check=True)
+            call("asv", "compare", *sides, check=True)
     stem.with_suffix(".seconds").write_text(f"{took_s:.0f}")
 
 
 def changes(way, stem):
-    """What it called better or worse, and what it left out."""
+    """What it flagged, and what it left out."""
     if way == "asv":
         found = ASV_CHANGE.findall(stem.with_suffix(".txt").read_text())
         return {name: "regressed" if sign == "+" else "improved" for sign, name in found}, set()
+    if way == "tripwire":
+        return dict.fromkeys(sorted(tripwire.failed(stem.with_suffix(".json"))), "failed"), set()
     rows = json.loads(stem.with_suffix(".json").read_text())["results"]
     changed = {r["name"]: r["verdict"] for r in rows if r["verdict"] in ("regressed", "improved")}
     return changed, {row["name"] for row in rows if row["untouched"]}
@@ -85,19 +98,18 @@ def main():
         left_out, found = set(), {}
         for way in options.ways:
             stem = folder / f"{commit}-{way}"
-            doubted = sorted(left_out & set(found.get("asv", ()))) if way == "recheck" else []
-            if way == "recheck" and not doubted:
-                continue
             if not stem.with_suffix(".seconds").exists():
-                run(repo, way, commit, stem, [f"--bench=^{re.escape(name)}$" for name in doubted])
+                run(repo, way, commit, stem)
             found[way], untouched = changes(way, stem)
             left_out |= untouched
             seconds = stem.with_suffix(".seconds").read_text()
             print(f"{commit} {way}: {seconds} s, {len(untouched)} left out", flush=True)
             for name, verdict in found[way].items():
                 print(f"    {verdict} {name}", flush=True)
-        if missed := left_out & {*found.get("everything", ()), *found.get("recheck", ())}:
-            print(f"{commit}: left out, though they changed: {sorted(missed)}")
+        for way, flagged in found.items():
+            if way != "affected" and "affected" in found:
+                both = left_out & set(flagged)
+                print(f"{commit} {way}: {len(both)} of its {len(flagged)} were left out")
 
 
 if __name__ == "__main__":
