@@ -56,7 +56,8 @@ class Worker:
         self._wait("prepare", max(self.began + took_s - self.world.now, 0))
         if problem:
             raise SideError(self.side, problem)
-        known = {"usage": Usage(took_s), "may_keep_set_up": self.program.redoes_set_up}
+        may_keep = self.program.redoes_set_up and not self.program.prepared.number
+        known = {"usage": Usage(took_s), "may_keep_set_up": may_keep}
         return msgspec.structs.replace(self.program.prepared, **known)
 
     def sample(self, request, timeout_s):

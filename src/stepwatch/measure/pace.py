@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwatch.measure.description import Kind
 from stepwatch.measure.replies import Prepared
@@ -45,18 +46,31 @@ class Pace:
 ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
 
 
-def find_pace(kind: Kind, prepared: Prepared, time_turn: Callable[[int, int], float]) -> Pace:
-    """Grow a sample until it takes long enough. `time_turn` gives the slower side's time."""
+class Took(NamedTuple):
+    """How long the slower side's sample took."""
+
+    wall_s: float
+    calls_s: float  # without the set-ups that asv repeats before every call but the first
+
+
+def usual_s(earlier: Took, later: Took) -> float:
+    """The time of a sample like these two, either of which may have met a periodic cost."""
+    return later.wall_s - max(later.calls_s - earlier.calls_s, 0.0)
+
+
+def find_pace(
+    kind: Kind, prepared: Prepared, time_turn: Callable[[int, int], Took], cold: Took | None
+) -> Pace:
+    """Grow a sample until it takes long enough. `cold` is the first call, if it has been made."""
     fixed = 1 if kind == "workload" else prepared.number
     if prepared.cold:
         return dataclasses.replace(ONCE, number=fixed or 1)
-    first_s = time_turn(fixed or 1, 1)
+    first = time_turn(fixed or 1, 1)
     count = 1
     while True:
         number, repeat = (fixed, count) if fixed else (count, 1)
-        sample_s = time_turn(number, repeat)
-        if count == 1:  # one of the two may have met a periodic cost
-            sample_s = min(sample_s, first_s)
+        took = time_turn(number, repeat)
+        sample_s = usual_s(first, took) if count == 1 else took.wall_s
         if kind == "workload":  # it warms itself up, and chooses the size of its own sample
             return Pace(1, 1, sample_s, 0)
         if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:
@@ -66,6 +80,7 @@ def find_pace(kind: Kind, prepared: Prepared, time_turn: Callable[[int, int], fl
     warm_up_samples = math.ceil((_WARM_UP_S if ours_to_choose else prepared.warmup_s) / sample_s)
     if ours_to_choose and sample_s < QUICK_S:  # a second call still allocates
         return Pace(number, repeat, sample_s, max(warm_up_samples, 2), settles=True)
-    if ours_to_choose and sample_s > _SLOW_S and first_s < 1.1 * sample_s:
+    starts_warm = (cold or first).calls_s < 1.1 * min(first.calls_s, took.calls_s / count)
+    if ours_to_choose and sample_s > _SLOW_S and starts_warm:
         warm_up_samples = 0  # it would double the cost, and the first call was no slower
     return Pace(number, repeat, sample_s, warm_up_samples)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import COSTLY_S, Job
-from stepwatch.measure.pace import ONCE, QUICK_S, Pace, find_pace
+from stepwatch.measure.pace import ONCE, QUICK_S, Pace, Took, find_pace, usual_s
 from stepwatch.measure.pool import Lease
 from stepwatch.measure.replies import Prepared
 from stepwatch.measure.requests import SampleRequest
@@ -41,7 +41,7 @@ class Sampling:
         self._may_hurry = hurried
         self._ready_since = budget.clock()
         self._count = 0
-        self._trials: list[Callable[[Turns], float]] = []  # what was done to find the pace
+        self._trials: list[Callable[[Turns], Took]] = []  # what was done to find the pace
 
     @property
     def hurried(self) -> bool:
@@ -79,22 +79,24 @@ class Sampling:
         return SampleRequest(number, repeat, self.keeps_set_up)
 
     def _find_pace(self, turns: Turns, lease: Lease) -> Pace:
-        def trial(act: Callable[[Turns], float]) -> float:
+        def trial(act: Callable[[Turns], Took]) -> Took:
             self._trials.append(act)
             return act(turns)
 
-        def time_turn(number: int, repeat: int) -> float:
+        def time_turn(number: int, repeat: int) -> Took:
             return trial(functools.partial(Turns.time, request=self._request(number, repeat)))
 
         began = self._budget.clock()
         prepared = max(self._set_up.prepared.values(), key=lambda reply: reply.number)
+        cold = None
         if self._might_keep_set_up(prepared):
-            time_turn(1, 1)  # a process's first call is slow for other reasons
-            if trial(lambda turns: self._set_up.again(turns.workers)) >= _SLOW_SET_UP_S:
+            cold = time_turn(1, 1)  # a process's first call is slow for other reasons
+            again = trial(lambda turns: Took(self._set_up.again(turns.workers), 0.0))
+            if again.wall_s >= _SLOW_SET_UP_S:
                 self.keeps_set_up = True
-                fresh_s, *later_s = (time_turn(1, 1) for _ in range(3))
+                fresh_s, *later_s = (time_turn(1, 1).wall_s for _ in range(3))
                 self.keeps_set_up = 1 / _USED_UP < min(later_s) / fresh_s < _USED_UP
-        pace = find_pace(self._job.cell.description.kind, prepared, time_turn)
+        pace = find_pace(self._job.cell.description.kind, prepared, time_turn, cold)
         self._ready_since += self._budget.clock() - began  # later pairs do not pay for this
         return dataclasses.replace(
             pace, keeps_set_up=self.keeps_set_up, stated_period=prepared.longest_period
@@ -107,9 +109,9 @@ class Sampling:
 
     def _catch_up(self, turns: Turns, pace: Pace) -> Pace:
         """Repeat the first side's trials. A far slower side takes fewer samples."""
-        *_, before_s, sample_s = [math.inf, *(act(turns) for act in self._trials)]
-        sample_s = min(before_s, sample_s) if pace.calls == 1 else sample_s
-        if not pace.sample_s < sample_s < math.inf:
+        *_, before, last = [act(turns) for act in self._trials]
+        sample_s = usual_s(before, last) if pace.calls == 1 else last.wall_s
+        if sample_s <= pace.sample_s:
             return pace
         fitting = math.ceil(3 * self._count * pace.sample_s / sample_s)
         self._count = min(self._count, max(fitting, FEWEST_TURNS_FOR_SCATTER))

@@ -10,6 +10,7 @@ from collections.abc import Iterator, MutableMapping, Sequence
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Span
+from stepwatch.measure.pace import Took
 from stepwatch.measure.patience import GaveUp
 from stepwatch.measure.replies import Sampled, Usage
 from stepwatch.measure.requests import SampleRequest, Worker
@@ -52,11 +53,15 @@ class Turns:
             self.workers[-1].freeze()
         return turns
 
-    def time(self, request: SampleRequest) -> float:
-        """Take one turn, and return the slower side's time."""
+    def time(self, request: SampleRequest) -> Took:
+        """Take one turn."""
         if not (turns := self.take(1, request)):
             raise GaveUp
-        return max(sample.usage.wall_s for sample in turns[0].values())
+        samples = turns[0].values()
+        return Took(
+            max(sample.usage.wall_s for sample in samples),
+            max(_calls_s(sample, request) for sample in samples),
+        )
 
     @contextlib.contextmanager
     def on_one_core(self, rng: random.Random, own: int | None = None) -> Iterator[None]:
@@ -105,3 +110,10 @@ class Turns:
             self.spans[worker.side.label].append((now - sample.usage.wall_s, now))
             self._usage[worker.side.label] += sample.usage
         return turn
+
+
+def _calls_s(sample: Sampled, request: SampleRequest) -> float:
+    """A `time_` benchmark's reading is the mean of its calls, by a timer that may be its own."""
+    reading = sample.readings.get("")
+    calls_s = ((reading and reading.value) or 0.0) * request.number * request.repeat
+    return calls_s if 0 < calls_s < sample.usage.wall_s else sample.usage.wall_s
