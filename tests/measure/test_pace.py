@@ -47,3 +47,18 @@ def test_a_periodic_cost_in_the_second_call_does_not_set_the_pace():
     world = World(a=Program(call_s, 1e-4, redoes_set_up=True))
     world.run()
     assert world.jobs["a"].pace.sample_s == pytest.approx(0.004, rel=0.5)
+
+
+@pytest.mark.parametrize(("later_s", "keeps"), [(5e-5, True), (1e-6, False)])
+def test_cold_caches_do_not_pass_for_a_set_up_that_is_used_up(later_s, keeps):
+    waited_for = set()
+
+    def call_s(worker):
+        if (worker, worker.began) not in waited_for:  # the other side was set up meanwhile
+            waited_for.add((worker, worker.began))
+            return 5e-4
+        return 5e-5 if worker.calls_since_set_up == 1 else later_s
+
+    world = World(a=Program(call_s, 1.2, redoes_set_up=True))
+    assert world.run(300)["a"].base == pytest.approx(5e-5)
+    assert world.jobs["a"].pace.keeps_set_up == keeps

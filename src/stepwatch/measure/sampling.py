@@ -23,6 +23,7 @@ _COSTLY_SHARE, _MOST_COSTLY_SAMPLES, _MOST_COSTLY_S = 0.25, 600, 20.0
 _YOUNG_TURNS = 8  # after the warm-up, in which a heap may still be growing
 _SLOW_SET_UP_S = 1.0
 _USED_UP = 4  # a call that gets this much faster or slower without its set-up needs it
+_COLD_CACHES_S = 0.005  # what a call may lose because the other side has just been set up
 
 
 class Sampling:
@@ -93,14 +94,22 @@ class Sampling:
             cold = time_turn(1, 1)  # a process's first call is slow for other reasons
             again = trial(lambda turns: Took(self._set_up.again(turns.workers), 0.0))
             if again.wall_s >= _SLOW_SET_UP_S:
-                self.keeps_set_up = True
-                fresh_s, *later_s = (time_turn(1, 1).wall_s for _ in range(3))
-                self.keeps_set_up = 1 / _USED_UP < min(later_s) / fresh_s < _USED_UP
+                self._try_keeping_set_up(lambda: time_turn(1, 1).calls_s)
         pace = find_pace(self._job.cell.description.kind, prepared, time_turn, cold)
         self._ready_since += self._budget.clock() - began  # later pairs do not pay for this
         return dataclasses.replace(
             pace, keeps_set_up=self.keeps_set_up, stated_period=prepared.longest_period
         )
+
+    def _try_keeping_set_up(self, time_call: Callable[[], float]) -> None:
+        """The workers have just been set up again."""
+        self.keeps_set_up = True
+        fresh_s = time_call()
+        later_s = min(time_call(), time_call())
+        if _USED_UP * later_s <= fresh_s < _COLD_CACHES_S:
+            self.keeps_set_up = False  # so that a call directly follows its own side's set-up
+            fresh_s = time_call()
+        self.keeps_set_up = 1 / _USED_UP < later_s / fresh_s < _USED_UP
 
     def _might_keep_set_up(self, prepared: Prepared) -> bool:
         slow = (self._set_up.longest_s or 0) >= _SLOW_SET_UP_S
