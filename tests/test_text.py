@@ -12,8 +12,7 @@ from stepwatch.config.settings import read_settings
 from stepwatch.git import MOST_SUBJECT_CHARACTERS
 from stepwatch.measure.selection import Selection
 from stepwatch.patterns import bench_pattern
-from stepwatch.text import decode_json
-from tests.repos import Repo
+from tests.repos import CONFIG, Repo
 
 LATIN = os.fsdecode(b"caf\xe9")
 SPELLED = r"caf\udce9"
@@ -33,20 +32,6 @@ ODD_SUITE = """
 """
 
 
-@pytest.mark.parametrize(
-    ("written", "read"),
-    [
-        (r"\ud83e\udd17", "🤗"),
-        (r"\uD83E\uDD17\uDCE9", r"🤗\uDCE9"),
-        (r"\ud83e \ud83e\ud83e\udd17", r"\ud83e \ud83e🤗"),
-        (r"\\udce9", r"\udce9"),
-        (r"\\\udce9", r"\\udce9"),
-    ],
-)
-def test_json_keeps_its_pairs_and_spells_out_a_lone_half(written, read):
-    assert json.loads(decode_json(f'"{written}"'.encode())) == read
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS refuses such file names")
 def test_names_that_are_not_utf_8_go_through_every_command(tmp_path):
     repo = Repo(tmp_path / LATIN)
@@ -54,18 +39,24 @@ def test_names_that_are_not_utf_8_go_through_every_command(tmp_path):
     for size in (1, 1, 3):
         repo.commit(files | {"lib.py": f"SIZE = {size}", f"{LATIN}-requirements.txt": f"#{size}"})
     assert "needs a path that is UTF-8" in repo.compare("HEAD~1").stderr
-    repo.configure(project=f"🤗 {LATIN}", env_dir="../env", stepwatch={"machine": "box"})
-    name = f"{SPELLED}.track_size({SPELLED})"
+    config = {key: value for key, value in CONFIG.items() if key != "project"}
+    config |= {"env_dir": "../env", "stepwatch": {"machine": "box"}}
+    repo.write({"asv.conf.json": json.dumps(config)})
+    name = f"{LATIN}.track_size({LATIN})"
     forms = ("--markdown", tmp_path / "report.md", "--html", tmp_path / "report.html")
 
     done = repo.compare("HEAD~1", *forms)
     assert {key: row["head"] for key, row in done.rows.items()} == {
         name: 6,
-        name.replace("e9)", "e8)"): 3,
-        r"renamed.track_\udce9": 3,
-        f"{SPELLED}.track_raises": None,
-        f"bad_{SPELLED}": None,
+        name.replace("\udce9)", "\udce8)"): 3,
+        "renamed.track_\udce9": 3,
+        f"{LATIN}.track_raises": None,
+        f"bad_{LATIN}": None,
     }
+    for text in (done.stdout, forms[1].read_text(), forms[3].read_text()):
+        assert f"bad_{SPELLED}" in text
+    for _ in ("tracing", "from what was kept"):
+        assert repo.compare("HEAD~1", "HEAD", "--affected").rows[name]["head"] == 6
     found = repo.find("HEAD~2..HEAD", "--bench", bench_pattern(name), *forms)
     assert found.report["culprits"][0]["commit"] == repo.git("rev-parse", "HEAD")
     for words in ("run --sync", "publish", "init --yes", "calibrate --trials 1 --json -"):
@@ -74,7 +65,10 @@ def test_names_that_are_not_utf_8_go_through_every_command(tmp_path):
     assert "2 faults" in repo.stepwatch("doctor").stdout
     assert "already has results" in repo.stepwatch("run").stdout
     assert [r["value"] for r in load_history(repo=repo.path) if r["name"] == name] == [2, 2, 6]
-    assert f"🤗 {SPELLED}" in (repo.path / ".asv/html/index.html").read_text()
+    site = repo.path / ".asv/html"
+    assert SPELLED in (site / "index.html").read_text()
+    changes = json.loads((site / "changes.json").read_text())["changes"]
+    assert f"{SPELLED}.track_size({SPELLED})" in [change["name"] for change in changes]
 
 
 def test_a_parameter_has_one_name_in_every_process(repo):

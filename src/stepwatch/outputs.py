@@ -57,14 +57,14 @@ def write_outputs(outputs: Iterable[Output], print_report: Callable[[TextIO], No
 def _write(path: Path, text: str) -> None:
     if stream := _standard_stream(path):
         stream.flush()
-        stream.buffer.write(text.encode())  # UTF-8, as in a file, whatever the locale
+        stream.buffer.write(text.encode(errors="backslashreplace"))
         stream.flush()
     elif _is_replaceable(path):
         write_atomically(path.resolve(), text)
     else:
         # A descriptor such as /dev/fd/3 may be a log, which the shell has opened to add to.
         with path.open("ab" if _is_descriptor(path) else "wb") as file:
-            file.write(text.encode())
+            file.write(text.encode(errors="backslashreplace"))
 
 
 def _checked_file(path: Path) -> Path | None:

@@ -23,12 +23,11 @@ def write(folder, content, name="asv.conf.json"):
         (CLEAN.replace("90", "90,").replace('"main"', '"main",'), "asv.conf.json"),
         (CLEAN.replace("\n", "\r\n"), "asv.conf.json"),
         (CLEAN.encode("utf-8-sig"), "asv.conf.json"),
-        (CLEAN.encode("utf-16"), "asv.conf.json"),
         (CLEAN.replace("0.03", '"3 %"').replace("90", '"1.5m"'), "asv.conf.json"),
         (CLEAN.replace("0.03", '"0.03"').replace("90", '"90 seconds"'), "asv.conf.json"),
         (CLEAN, "asv.conf.jsonc"),
     ],
-    ids=["comments", "commas", "crlf", "bom", "utf-16", "units", "strings", "jsonc"],
+    ids=["comments", "commas", "crlf", "bom", "units", "strings", "jsonc"],
 )
 def test_a_file_as_people_write_it_reads_like_a_clean_one(tmp_path, content, name):
     clean = load_config(write(tmp_path / "clean", CLEAN))
@@ -46,6 +45,7 @@ def test_a_file_as_people_write_it_reads_like_a_clean_one(tmp_path, content, nam
         ("[]", "Expected `object`"),
         ('{"version": 1}', "missing required field `repo`"),
         (CLEAN.encode("latin-1"), "Save it as UTF-8"),
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
         (json.dumps(CONFIG | {"branches": "main"}), "branches"),
         (json.dumps(CONFIG | {"version": 2}), "Set it to 1"),
         (json.dumps(CONFIG | {"StepWatch": {}}), 'Did you mean "stepwatch"?'),
@@ -54,7 +54,7 @@ def test_a_file_as_people_write_it_reads_like_a_clean_one(tmp_path, content, nam
         (" " * MAX_BYTES + CLEAN, "over 256 KiB"),
         ("[" * 100_000, f"nested over {MAX_NESTING} deep"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
     path = write(tmp_path, content)

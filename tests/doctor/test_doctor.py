@@ -94,13 +94,12 @@ def test_each_mistake_in_the_configuration_is_found(repo, changes, level, text):
     assert text in f"{check.text} {check.fix}"
 
 
-@pytest.mark.parametrize(("encoding", "asv_reads_it"), [("utf-8-sig", True), ("utf-16", False)])
-def test_it_warns_of_the_byte_order_marks_that_stock_asv_fails_on(repo, encoding, asv_reads_it):
+def test_a_byte_order_mark_is_no_fault_since_stock_asv_takes_it(repo):
     repo.commit()
-    (repo.path / "asv.conf.json").write_text(json.dumps(CONFIG), encoding=encoding)
-    assert ("No results" in run_module("asv", "show", cwd=repo.path).stdout) == asv_reads_it
-    fixes = [check.fix for check in check_configuration(load_config(repo.path))]
-    assert any("Save it as UTF-8" in fix for fix in fixes) != asv_reads_it
+    clean = list(check_configuration(load_config(repo.path)))
+    (repo.path / "asv.conf.json").write_text(json.dumps(CONFIG), encoding="utf-8-sig")
+    assert "No results" in run_module("asv", "show", cwd=repo.path).stdout
+    assert list(check_configuration(load_config(repo.path))) == clean
 
 
 @pytest.mark.parametrize(

@@ -157,9 +157,9 @@ def test_environments_side_by_side_are_separate_series(folder):
     assert [s.environment for s in folder.read().series] == ["py311", "py312"]
 
 
-def test_half_a_surrogate_pair_does_not_reach_the_pages(folder):
-    folder.add("s.time_\ud800", [1.0])
-    assert folder.read().series[0].name == r"s.time_\ud800"
+def test_a_name_that_is_not_utf_8_is_read_as_asv_wrote_it(folder):
+    folder.add("s.time_\udce9", [1.0])
+    assert folder.read().series[0].name == "s.time_\udce9"
 
 
 def test_a_folder_without_results_is_refused(folder):

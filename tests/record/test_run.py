@@ -175,7 +175,7 @@ def test_why_a_benchmark_failed_is_stored(repo):
     history = read_history(repo.path / ".asv/results")
     assert {series.name: series.reasons.get(0) for series in history.series} == {
         "s.track_check": FailureReason("check", "0.3 is over 0.1"),
-        "s.track_crash": FailureReason("error", "ValueError: <b>\\udce9".ljust(299, "x") + "…"),
+        "s.track_crash": FailureReason("error", "ValueError: <b>\udce9".ljust(299, "x") + "…"),
         "s.track_fine": None,
         "s.track_hang": FailureReason("timeout", "timed out after 0.2 s"),
         "s.track_nan": FailureReason("value", "gave a value that is not finite: NaN"),

@@ -1,6 +1,7 @@
 """The footprints of earlier commands. One holds for as long as no change reaches it."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,12 +34,12 @@ class KeptFootprints:
 
     def load(self, snapshot: Snapshot) -> dict[str, Footprint]:
         try:
-            stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
+            stored = msgspec.convert(json.loads(self._file.read_bytes()), _Stored, str_keys=True)
             footprints = {
                 name: tuple(stored.stages[place] for place in places)
                 for name, places in stored.footprints.items()
             }
-        except (OSError, ValueError, IndexError, msgspec.DecodeError):
+        except (OSError, ValueError, IndexError, RecursionError):
             return {}
         if stored.surroundings != self._surroundings:
             return {}
@@ -57,4 +58,4 @@ class KeptFootprints:
         modules = {path for stage in places for path in stage.modules}
         outlines = {snapshot.contents[p]: found for p in modules if (found := snapshot.outline(p))}
         stored = _Stored(self._surroundings, dict(snapshot.contents), outlines, [*places], numbered)
-        write_atomically(self._file, msgspec.json.encode(stored).decode())
+        write_atomically(self._file, json.dumps(msgspec.to_builtins(stored)))

@@ -10,7 +10,6 @@ from stepwatch.measure.discovery import Cell, suite_sources
 from stepwatch.measure.replies import Traced
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import Side
-from stepwatch.text import well_formed
 
 _SUITE_ELSEWHERE = "<suite>"
 
@@ -19,9 +18,7 @@ def suite_files(session: Session) -> dict[str, bytes]:
     """The working tree's, which run on every commit."""
     suite, folder = session.config.suite_dir, _suite_folder(session)
     files = {folder / path: text for path, text in suite_sources(suite).items()}
-    return {
-        well_formed(str(path)): text for path, text in (files | session.tests.sources()).items()
-    }
+    return {str(path): text for path, text in (files | session.tests.sources()).items()}
 
 
 class Places:
@@ -67,8 +64,8 @@ class Places:
     def _paths(self, files: Iterable[str]) -> Iterator[str]:
         for file in files:
             for root, name in self._folders:
-                if f"{file}/".startswith(root := well_formed(root)):
-                    yield well_formed(str(name / file[len(root) :]))
+                if f"{file}/".startswith(root):
+                    yield str(name / file[len(root) :])
                     break
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from stepwatch.affected.outline import Outline, outline_of
 from stepwatch.git import Repository
 from stepwatch.measure.side import Side
-from stepwatch.text import well_formed
 
 _NO_FILES = ("120000", "160000")  # git's modes for a link and a submodule
 
@@ -48,12 +47,12 @@ def snapshot_of(repository: Repository, side: Side, outlines: Outlines) -> Snaps
     for entry in repository.run("ls-tree", "-r", "-z", revision.commit).split("\0")[:-1]:
         details, _, path = entry.partition("\t")
         mode, _, object_id = details.split()
-        contents[well_formed(path)] = f"{mode} {object_id}"
+        contents[path] = f"{mode} {object_id}"
     for path in revision.uncommitted:
-        contents.pop(name := well_formed(path), None)
+        contents.pop(path, None)
         if os.path.lexists(file := side.checkout / path):
             mode = _NO_FILES[0] if file.is_symlink() else "100644"
-            contents[name] = f"{mode} {revision.fingerprint} {name}"
+            contents[path] = f"{mode} {revision.fingerprint} {path}"
     return Snapshot(contents, lambda path: _read(side.checkout / path), outlines)
 
 

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import msgspec
 
 from stepwatch.errors import UserError
-from stepwatch.text import decode_json, well_formed
 
 FORMAT = 1
 
@@ -19,8 +18,7 @@ class BenchRun(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[dict[str, Any]]
 
     def to_json(self) -> str:
-        text = json.dumps(msgspec.structs.asdict(self), indent=2, allow_nan=False)
-        return decode_json(text.encode())  # the settings hold paths
+        return json.dumps(msgspec.structs.asdict(self), indent=2, allow_nan=False)
 
 
 class _Row(msgspec.Struct):
@@ -42,7 +40,7 @@ class _Checked(msgspec.Struct):
 def read_run(path: Path) -> BenchRun:
     """A run with no label is called after its file."""
     try:
-        stored = json.loads(decode_json(path.read_bytes()))
+        stored = json.loads(path.read_bytes())
         if isinstance(stored, dict) and stored.get("format", FORMAT) != FORMAT:
             raise UserError(
                 f"{path} has format {stored['format']!r}. Upgrade stepwatch to read it."
@@ -55,4 +53,4 @@ def read_run(path: Path) -> BenchRun:
         raise UserError(
             f"{path} is not a bench run ({error}). Give a file written by `stepwatch bench --json`."
         ) from None
-    return msgspec.structs.replace(run, label=run.label or well_formed(path.name))
+    return msgspec.structs.replace(run, label=run.label or path.name)

@@ -1,6 +1,7 @@
 """`stepwatch bench`: run one reference workload and print its table."""
 
 import math
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,6 @@ import typer
 from stepwatch.cli import bench_options as flag
 from stepwatch.errors import UserError
 from stepwatch.outputs import check_outputs, write_outputs
-from stepwatch.text import well_formed
 
 
 def register(app: typer.Typer) -> None:
@@ -148,7 +148,8 @@ def _run(workload: str, flags: dict[str, Any]) -> None:
     for name, value in settings.items():
         if value == "" or (isinstance(value, float) and not math.isfinite(value)):
             raise UserError(f"--{name.replace('_', '-')} cannot be {value!r}. Give it a value.")
-    settings |= {key: well_formed(settings[key]) for key in ("label", "prompt") if key in settings}
+    if "prompt" in settings:  # a tokenizer refuses bytes that are not UTF-8
+        settings["prompt"] = os.fsencode(settings["prompt"]).decode(errors="replace")
     json_file, label = settings.pop("json_file", None), settings.pop("label", None)
     check_outputs(json_file)
     settings["preset"] = settings["preset"].lower()

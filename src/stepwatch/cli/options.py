@@ -13,7 +13,6 @@ from stepwatch.config.quantities import (
     read_option,
 )
 from stepwatch.errors import UserError
-from stepwatch.text import well_formed
 
 if TYPE_CHECKING:
     from stepwatch.config.project import Config
@@ -128,7 +127,7 @@ def command_line(context: typer.Context, commits: list[str]) -> str:
         else:
             values = value if isinstance(value, list | tuple) else [value]
             words += [word for each in values for word in (flag, str(each))]
-    return well_formed(shlex.join(words))
+    return shlex.join(words)
 
 
 def find_results(

@@ -36,4 +36,4 @@ def _guarded(stream: TextIO | None) -> TextIO:
     buffer = io.BufferedWriter(_Outliving(descriptor, "w", closefd=False))
     # A locale that lacks ✗, or a path that is not UTF-8, must not cost the verdict.
     encoding = stream.encoding if stream else None
-    return io.TextIOWrapper(buffer, encoding, errors="replace", line_buffering=True)
+    return io.TextIOWrapper(buffer, encoding, errors="backslashreplace", line_buffering=True)

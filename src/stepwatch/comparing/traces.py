@@ -20,7 +20,7 @@ def keep_traces(
     """Returns each side's file."""
     plain = _UNSAFE.sub("-", name)[:_LONGEST_NAME].strip("-.")
     if plain != name:  # two names must not share a file
-        plain += f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        plain += f"-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:6]}"
     files = {}
     for side, own in profiles.items():
         if timed := next((profile for profile in own if profile.timeline), None):

@@ -16,7 +16,6 @@ import pyjson5
 from stepwatch.config.quantities import Fraction, Seconds, SecondsOrZero
 from stepwatch.config.settings import Settings, read_settings
 from stepwatch.errors import UserError
-from stepwatch.text import decode_json
 
 PLUGIN = ".stepwatch.asv_plugin"
 FILE_NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -197,7 +196,11 @@ def load_config(place: Path | None = None) -> Config:
 
 
 def parse_config(content: bytes, path: Path) -> Config:
-    document = _parse_document(content, path)
+    return config_from(_parse_document(content, path), path)
+
+
+def config_from(document: Any, path: Path) -> Config:
+    """Checks a parsed file. Its relative paths start from the folder of `path`."""
     try:
         asv = msgspec.convert(document, AsvKeys)
     except msgspec.ValidationError as error:
@@ -258,9 +261,9 @@ def _parse_document(content: bytes, path: Path) -> Any:
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
     try:
-        text = decode_json(content)
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     _refuse_deep_nesting(text, path)
     try:
         return pyjson5.decode(text)  # asv's parser takes 50 ms for each kilobyte

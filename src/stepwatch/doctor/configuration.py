@@ -1,7 +1,6 @@
 """Faults in a configuration that loads."""
 
 import difflib
-import json
 from collections.abc import Iterator
 
 from asv.config import Config as AsvConfig
@@ -12,7 +11,6 @@ from stepwatch.doctor.checks import Check
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.errors import UserError
 from stepwatch.init.plan import unignored_folders
-from stepwatch.text import decode_json
 
 _KNOWN_KEYS = {*vars(AsvConfig()), "version", "build_cache_size", "wheel_cache_size", "stepwatch"}
 
@@ -25,10 +23,6 @@ def check_configuration(config: Config) -> Iterator[Check]:
 
 
 def _for_stock_asv(config: Config) -> Iterator[Check]:
-    # UTF-8's byte-order mark is white space to JSON5, so asv takes that one.
-    if not (encoding := json.detect_encoding(config.path.read_bytes())).startswith("utf-8"):
-        text = f"The file is {encoding.upper()}. Stock asv reads it too, and fails on that."
-        yield Check("warning", text, "Save it as UTF-8, without a byte-order mark (BOM).")
     if config.asv.environment_type == "overlay" and PLUGIN not in config.asv.plugins:
         yield Check(
             "warning",
@@ -38,7 +32,7 @@ def _for_stock_asv(config: Config) -> Iterator[Check]:
 
 
 def _ignored_keys(config: Config) -> Iterator[Check]:
-    if (twice := repeated_key(decode_json(config.path.read_bytes()))) is not None:
+    if (twice := repeated_key(config.path.read_text("utf-8-sig"))) is not None:
         text = f'Duplicate key "{twice}": only the last one counts.'
         yield Check("warning", text, "Delete the others.")
     for key in config.document:

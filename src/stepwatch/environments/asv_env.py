@@ -34,7 +34,6 @@ from stepwatch.environments.revisions import Revision, copy_uncommitted
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
 from stepwatch.git import REPOSITORY_VARIABLES, GitError, Repository
-from stepwatch.text import well_formed
 
 # The measured code gets no token, and no way to write a workflow's outputs.
 WITHHELD = (
@@ -91,8 +90,12 @@ def open_repository(config: Config) -> Repository:
 
 def check_work_dir(config: Config) -> None:
     failure = f'cannot keep checkouts in {config.work_dir}, which "env_dir" sets'
-    if well_formed(str(config.work_dir)) != str(config.work_dir):
-        raise UserError(f"{failure}: Python's venv needs a path that is UTF-8. Set another.")
+    try:
+        str(config.work_dir).encode()
+    except UnicodeEncodeError:
+        raise UserError(
+            f"{failure}: Python's venv needs a path that is UTF-8. Set another."
+        ) from None
     check_writable_folder(config.work_dir, failure)
 
 

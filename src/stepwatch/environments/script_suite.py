@@ -1,7 +1,6 @@
 """The configuration and the suite that `--script` stands for."""
 
 import hashlib
-import json
 import keyword
 import re
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from pathlib import Path, PurePath
 
 import msgspec
 
-from stepwatch.config.project import PLUGIN, Config, find_config, load_config, parse_config
+from stepwatch.config.project import PLUGIN, Config, config_from, find_config, load_config
 from stepwatch.errors import UserError
 from stepwatch.files import explaining_errors, write_atomically
 from stepwatch.git import GitError, Repository, git
@@ -77,7 +76,7 @@ def _default_config(here: Path) -> Config:
         "results_dir": str(work / "stepwatch/results"),
         "html_dir": str(work / "stepwatch/html"),
     }
-    return parse_config(json.dumps(document).encode(), root / "asv.conf.json")
+    return config_from(document, root / "asv.conf.json")
 
 
 def _class_name(command: ScriptCommand) -> str:

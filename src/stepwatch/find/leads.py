@@ -15,7 +15,6 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.side import BASE
-from stepwatch.text import well_formed
 
 _FEWEST_COMMITS = 5
 _WEIGHTS = {Reach.DIRECT: 1.0, Reach.POSSIBLE: 0.1}
@@ -54,7 +53,7 @@ def _edited_files(
         old_mode, new_mode, old_id, new_id, _ = details.removeprefix(":").split()
         for contents, mode, object_id in ((old, old_mode, old_id), (new, new_mode, new_id)):
             if int(mode):
-                contents[well_formed(path)] = f"{mode} {object_id}"
+                contents[path] = f"{mode} {object_id}"
 
     def read(contents: dict[str, str], path: str) -> bytes | None:
         with contextlib.suppress(GitError):  # a partial clone may be unable to fetch it

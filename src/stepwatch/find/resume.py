@@ -1,6 +1,7 @@
 """What an unfinished search has measured, so that the next one need not. It is only a cache."""
 
 import hashlib
+import json
 import time
 from pathlib import Path
 
@@ -26,12 +27,12 @@ class SavedSearch:
                 stale.unlink()
         self._path = folder / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.json"
         try:
-            self.notes = msgspec.json.decode(self._path.read_bytes(), type=Measurements)
+            self.notes = msgspec.convert(json.loads(self._path.read_bytes()), Measurements)
         except (OSError, ValueError, RecursionError):
             self.notes = Measurements()
 
     def save(self) -> None:
-        write_atomically(self._path, msgspec.json.encode(self.notes).decode())
+        write_atomically(self._path, json.dumps(msgspec.to_builtins(self.notes)))
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from stepwatch.measure.setup_caches import FilledCache
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.measure.worker.observer import MANY_MODULES
-from stepwatch.text import some_of, well_formed
+from stepwatch.text import some_of
 
 
 @dataclass
@@ -61,7 +61,7 @@ def shared_between(job: Job, evidence: Evidence, files: SharedFiles) -> Setback 
         read = [path for path in read if not all(path in c.elsewhere for c in caches)]
     if not read:
         return None
-    names = well_formed(some_of([files.label(path) for path in dict.fromkeys(read)]))
+    names = some_of([files.label(path) for path in dict.fromkeys(read)])
     if not job.strategy.one_at_a_time and _both_write(read, observed, files):
         return NeedsRoom(f"both write {names}")
     return Doubt(

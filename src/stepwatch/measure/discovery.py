@@ -17,7 +17,6 @@ from stepwatch.measure.replies import Listed
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.results.derived import source_names
-from stepwatch.text import well_formed
 
 MAX_COMBINATIONS = 100_000
 SLOW_IMPORT_S = 15.0
@@ -93,9 +92,7 @@ def discover(
     if not (suite / "__init__.py").is_file():  # there are only pytest benchmarks
         return Catalog()
     renames = any(_RENAMES.search(path.read_bytes()) for path in python_files(suite))
-    modules = [
-        name for name in _modules(suite, "") if not name or renames or wanted(well_formed(name))
-    ]
+    modules = [name for name in _modules(suite, "") if not name or renames or wanted(name)]
     return _ask_worker(launcher, side, suite, timeout_s, modules)
 
 
@@ -107,7 +104,7 @@ def discover_tests(
     timeout_s: float,
     wanted: Callable[[str], bool],
 ) -> Catalog:
-    modules = {name: file for name, file in files.modules.items() if wanted(well_formed(name))}
+    modules = {name: file for name, file in files.modules.items() if wanted(name)}
     if not modules:
         return Catalog()
     catalog = _ask_worker(launcher, side, files.lay_over(side, folder_name), timeout_s, [*modules])
@@ -152,7 +149,7 @@ def _ask_worker(
 
 
 def module_label(module: str) -> str:
-    return well_formed(module) or "__init__"
+    return module or "__init__"
 
 
 def python_files(package: Path) -> Iterator[Path]:

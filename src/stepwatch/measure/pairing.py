@@ -17,7 +17,7 @@ from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.text import some_of, well_formed
+from stepwatch.text import some_of
 
 
 class Pairing:
@@ -102,7 +102,7 @@ class Pairing:
         if not (files := dependency_files([*changed, *head.revision.uncommitted])):
             return None
         return (
-            f"{well_formed(some_of(files))} changed, but both sides ran on the same installed "
+            f"{some_of(files)} changed, but both sides ran on the same installed "
             "packages, so a change of dependencies was not measured. `compare --base-python` can "
             "measure it."
         )

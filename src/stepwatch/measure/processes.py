@@ -24,7 +24,7 @@ from stepwatch.measure.last_words import LastWords
 from stepwatch.measure.patience import Patience
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
-from stepwatch.text import decode_json, how_it_ended
+from stepwatch.text import how_it_ended
 
 _OUTPUT_KEPT_BYTES = 4000
 _LIVENESS_CHECK_S = 0.25
@@ -137,7 +137,7 @@ class WorkerProcess:
 
         In a relay, it is left to `peer` to wake the worker and to freeze it.
         """
-        reply: Message = json.loads(decode_json(self._read_line(timeout_s, peer)))
+        reply: Message = json.loads(self._read_line(timeout_s, peer))
         if peer is None:
             self.freeze()
         if "skip" in reply:

@@ -2,7 +2,7 @@
 
 from stepwatch.history.failures import FailureReason
 from stepwatch.measure.side import Problem
-from stepwatch.text import clip, well_formed
+from stepwatch.text import clip
 
 NEW_SKIP = "skipped, though the anchor gives a value"
 
@@ -20,4 +20,4 @@ def reason_for(problem: Problem, *, of_build: bool = False) -> FailureReason:
         kind, message = "check", message.removeprefix(f"{_CHECK}: ")
     elif message.startswith(("gave ", NEW_SKIP)):
         kind = "value"
-    return FailureReason(kind, clip(well_formed(message), _MOST_CHARACTERS))
+    return FailureReason(kind, clip(message, _MOST_CHARACTERS))

@@ -9,14 +9,14 @@ import psutil
 from stepwatch.backends.base import processor_name
 from stepwatch.backends.gpus import installed_gpus
 from stepwatch.results.comparison import GpuUse, Machine
-from stepwatch.text import count, well_formed
+from stepwatch.text import count
 
 
 def this_machine(used_gpus: Sequence[GpuUse] = ()) -> Machine:
     gpus = installed_gpus()
     release = platform.mac_ver()[0] or platform.release()
     return Machine(
-        name=well_formed(platform.node()),
+        name=platform.node(),
         os=f"{platform.system().replace('Darwin', 'macOS')} {release}",
         cpu=processor_name(),
         cores=os.cpu_count(),

@@ -7,6 +7,7 @@ import msgspec
 
 from stepwatch.history.findings import Finding, find_command
 from stepwatch.history.series_change import SeriesChange
+from stepwatch.site.embedding import to_json
 from stepwatch.site.urls import finding_url
 
 FORMAT = 1
@@ -18,7 +19,7 @@ def changes_json(findings: Sequence[Finding]) -> str:
         for change in finding.changes:
             key = "failures" if change.kind == "failure" else "changes"
             document[key].append(_entry(change, finding))
-    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
+    return msgspec.json.format(to_json(document), indent=1).decode() + "\n"
 
 
 def _entry(change: SeriesChange, finding: Finding) -> dict[str, Any]:

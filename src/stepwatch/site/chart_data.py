@@ -74,9 +74,9 @@ class ChartData:
         return {
             "name": series.name,
             "news": wording.news(line),
-            "at": series.positions.tolist(),
-            "value": series.values.tolist(),
-            **{key: array.tolist() for key, array in optional.items() if np.isfinite(array).any()},
+            "at": series.positions,
+            "value": series.values,
+            **{key: array for key, array in optional.items() if np.isfinite(array).any()},
             "failed": np.flatnonzero(series.failed).tolist(),
             "reasons": _reasons(series),
             "versions": [[e, versions[series.versions[e]]] for e in _starts(series.versions)],

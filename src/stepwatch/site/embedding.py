@@ -5,24 +5,39 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 import msgspec
+import numpy as np
 from markupsafe import Markup
 
 T = TypeVar("T", bound=Hashable)
 
 
+def to_json(data: object) -> bytes:
+    """NaN becomes null. Long columns should be arrays, which are not searched for text."""
+    return msgspec.json.encode(_spelled_out(data), enc_hook=np.ndarray.tolist)
+
+
 def script_json(data: object) -> Markup:
-    """JSON that cannot end the <script> that holds it. NaN becomes null."""
-    return Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
+    """JSON that cannot end the <script> that holds it."""
+    return Markup(to_json(data).decode().replace("<", "\\u003c"))
 
 
 def data_script(name: str, data: object) -> bytes:
     """A script that puts `data` in site.js's `received` under `name`."""
-    return b"received.set(%b, %b);\n" % (msgspec.json.encode(name), msgspec.json.encode(data))
+    return b"received.set(%b, %b);\n" % (to_json(name), to_json(data))
 
 
 def digest_of(data: object) -> str:
     """For a file's name. A page from an earlier publish then never reads a later one's data."""
-    return hashlib.sha256(msgspec.msgpack.encode(data)).hexdigest()[:16]
+    return hashlib.sha256(to_json(data)).hexdigest()[:16]
+
+
+def _spelled_out(data: object) -> object:
+    """msgspec refuses a name that is not UTF-8, and `json` is too slow for a history's numbers."""
+    if isinstance(data, str):
+        return data.encode(errors="backslashreplace").decode()
+    if isinstance(data, dict):
+        return {key: _spelled_out(value) for key, value in data.items()}
+    return list(map(_spelled_out, data)) if isinstance(data, list | tuple) else data
 
 
 class Numbering(Generic[T]):

@@ -11,6 +11,7 @@ import jinja2
 from stepwatch.errors import UserError
 from stepwatch.forking import map_batches
 from stepwatch.history.findings import find_command
+from stepwatch.report.plain_text import printable
 from stepwatch.report.units import format_value
 from stepwatch.report.wording import line as describe_result
 from stepwatch.site import list_data, names, urls, wording
@@ -109,7 +110,8 @@ class _Pages:
     def _page(self, template: str, path: str | None = None, **context: object) -> File:
         path = path or template
         root = "../" * path.count("/")
-        return path, self._templates.get_template(template).render(root=root, **context).encode()
+        text = self._templates.get_template(template).render(root=root, **context)
+        return path, text.encode(errors="backslashreplace")
 
 
 def _static_files() -> Iterator[File]:
@@ -146,7 +148,7 @@ def _templates(site: Site, assets: dict[str, str]) -> jinja2.Environment:
         "find_command": find_command,
         "format_value": format_value,
         "feed_id": lambda key: (
-            uuid.uuid5(uuid.NAMESPACE_URL, f"stepwatch:{site.project}:{key}").urn
+            uuid.uuid5(uuid.NAMESPACE_URL, printable(f"stepwatch:{site.project}:{key}")).urn
         ),
     }
     return templates

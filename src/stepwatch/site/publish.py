@@ -13,7 +13,6 @@ from stepwatch.site.model import Site
 from stepwatch.site.output import check_output, replacing
 from stepwatch.site.pages import render
 from stepwatch.site.tags import read_tags
-from stepwatch.text import well_formed
 
 _HOSTED = re.compile(r"(?:^|[@/])(github\.com|gitlab\.com)[:/]([\w./-]+?)(?:\.git)?/?$")
 
@@ -50,7 +49,7 @@ def _project_name(config: Config | None, folder: Path) -> str:
     if config and "project" in config.document:
         return config.asv.project
     names = (name for name in reversed(folder.resolve().parts) if name not in ("results", ".asv"))
-    return well_formed(next(names))
+    return next(names)
 
 
 def _commit_link(config: Config | None, repo: Path | None) -> str | None:

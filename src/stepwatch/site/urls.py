@@ -14,7 +14,8 @@ from stepwatch.history.series import Series
 def benchmark_url(name: str) -> str:
     """The digest keeps names apart that differ only in case, or in what a path cannot hold."""
     readable = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[-80:]
-    return f"benchmarks/{readable}-{hashlib.sha256(name.encode()).hexdigest()[:10]}.html"
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+    return f"benchmarks/{readable}-{digest[:10]}.html"
 
 
 def series_url(series: Series, marked: Commit | None = None, environment: str | None = None) -> str:
@@ -23,7 +24,12 @@ def series_url(series: Series, marked: Commit | None = None, environment: str | 
     view |= {f"p.{key}": value for key, value in series.named_params.items()}
     if marked:
         view["at"] = marked.short
-    return f"{benchmark_url(series.benchmark.name)}#{urlencode(view)}"
+    return f"{benchmark_url(series.benchmark.name)}#{_fragment(view)}"
+
+
+def machine_url(machine: str) -> str:
+    """The overview, showing this machine."""
+    return f"index.html#{_fragment({'machine': machine})}"
 
 
 def commit_url(commit: Commit) -> str:
@@ -32,8 +38,12 @@ def commit_url(commit: Commit) -> str:
 
 def diff_url(base: str, head: str) -> str:
     """Each is a tag or the start of a hash."""
-    return f"diff.html#{urlencode({'base': base, 'head': head})}"
+    return f"diff.html#{_fragment({'base': base, 'head': head})}"
 
 
 def finding_url(finding: Finding) -> str:
     return commit_url(finding.commit) + ("#environment" if finding.kind == "environment" else "")
+
+
+def _fragment(view: dict[str, str]) -> str:
+    return urlencode(view, errors="backslashreplace")

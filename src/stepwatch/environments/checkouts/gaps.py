@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 
-from stepwatch.text import some_of, well_formed
+from stepwatch.text import some_of
 
 _WORDING = {
     "pointer": "Git LFS has no content for {}",
@@ -25,7 +25,7 @@ class Gap:
     def __str__(self) -> str:
         command = f" `{shlex.join(self.command)}`" if self.command else ""
         missing = _WORDING[self.kind].format(some_of(self.paths, 3))
-        return well_formed(f"{missing}. {self.remedy}{command}.")
+        return f"{missing}. {self.remedy}{command}."
 
     def under(self, folder: str) -> Self:
         return replace(self, paths=tuple(f"{folder}/{path}" for path in self.paths))
@@ -34,7 +34,7 @@ class Gap:
         if self.kind == "submodule":
             return True
         if self.kind == "link":
-            return well_formed(PurePosixPath(self.paths[0]).name) in failure
+            return PurePosixPath(self.paths[0]).name in failure
         # Pointers that both sides have are no reason for one side to fail alone.
         unshared = (path for path in self.paths if path not in its_gaps)
         return other_side is not None and any((other_side / path).exists() for path in unshared)

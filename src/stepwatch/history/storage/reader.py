@@ -14,7 +14,6 @@ import msgspec
 
 from stepwatch.errors import UserError
 from stepwatch.history.storage.records import Warn
-from stepwatch.text import decode_json, well_formed
 
 Json = dict[str, Any]
 Axes = tuple[tuple[str, ...], ...]
@@ -98,11 +97,10 @@ class _ResultHeader(msgspec.Struct):
 
 def decode(stored: bytes) -> Json:
     try:
-        text = decode_json(stored)
         try:
-            content = msgspec.json.decode(text)
+            content = msgspec.json.decode(stored)
         except msgspec.DecodeError:
-            content = json.loads(text)  # Slower, but it reads asv's bare NaN and Infinity.
+            content = json.loads(stored)  # Slower, but it reads asv's bare NaN and Infinity.
     except (ValueError, RecursionError) as error:
         raise DamagedError(f"not valid JSON ({error})") from None
     if not isinstance(content, dict):
@@ -200,7 +198,7 @@ def _describe(header: _ResultHeader, path: Path) -> ResultFile:
     return ResultFile(
         commit=header.commit_hash,
         date=header.moment,
-        machine=str(facts.pop("machine", None) or well_formed(path.parent.name)),
-        environment=header.env_name or well_formed(path.stem.partition("-")[2]),
+        machine=str(facts.pop("machine", None) or path.parent.name),
+        environment=header.env_name or path.stem.partition("-")[2],
         facts={key: str(fact) for key, fact in facts.items() if fact not in (None, "")},
     )

@@ -1,18 +1,18 @@
 """Our own files, beside asv's folder. Each is written once under a name of its own, so the
 folders of two writers merge by union."""
 
+import json
 import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from stepwatch.config.project import records_dir
 from stepwatch.files import write_atomically
-from stepwatch.text import decode_json
 
 FORMAT = 1
 
@@ -40,11 +40,11 @@ def commit_prefix(commit: str) -> str:
 
 
 def write_record(results_dir: Path, kind: str, record: Record) -> Path:
-    content = msgspec.json.encode(record)
-    msgspec.json.decode(content, type=type(record))  # Never store what cannot be read back.
+    content = _parse(json.dumps(msgspec.to_builtins(record)))
+    msgspec.convert(content, type(record))  # Never store what cannot be read back.
     name = f"{commit_prefix(record.commit)}-{uuid.uuid4().hex}.json"
     path = records_dir(results_dir) / kind / name
-    write_atomically(path, content.decode() + "\n")
+    write_atomically(path, json.dumps(content, separators=(",", ":")) + "\n")
     return path
 
 
@@ -63,9 +63,9 @@ def read_records(
     for name in names:
         try:
             with open(f"{folder}/{name}", "rb") as stream:  # noqa: PTH123 (half the time of a Path)
-                content = decode_json(stream.read())
-            if (found := msgspec.json.decode(content, type=_RecordFormat).format) == FORMAT:
-                yield msgspec.json.decode(content, type=shape)
+                content = _parse(stream.read())
+            if (found := msgspec.convert(content, _RecordFormat).format) == FORMAT:
+                yield msgspec.convert(content, shape)
             else:
                 warn(
                     f"skipped {folder / name}: it has format {found}. Upgrade stepwatch to read it."
@@ -74,3 +74,8 @@ def read_records(
             warn(f"skipped {folder / name}: {error}")
             if damaged is not None and not isinstance(error, OSError):
                 damaged.append(folder / name)
+
+
+def _parse(text: str | bytes) -> Any:
+    """NaN and the infinities, which strict JSON lacks, become None."""
+    return json.loads(text, parse_constant=lambda _: None)

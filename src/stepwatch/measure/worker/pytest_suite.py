@@ -18,7 +18,6 @@ from typing import Any
 
 from .imports import LOADERS
 from .pytest_subject import PytestCase
-from .suite import as_received
 from .wire import PYTEST_MANIFEST, Message
 
 
@@ -47,7 +46,7 @@ class PytestSuite:
     def load(self, module: str, name: str, index: int | None, arguments: str) -> PytestCase:
         def is_wanted(item: Any) -> bool:
             spelled = f"({_id(item)})" if _id(item) else ""
-            return as_received(_function_name(module, item) + spelled) == name + arguments
+            return _function_name(module, item) + spelled == name + arguments
 
         def with_item(use: Callable[[Any], None]) -> None:
             def choose(items: list[Any]) -> None:

@@ -52,14 +52,14 @@ class Suite:
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:
         found = self._benchmarks(module, name)
-        benchmark = next((b for b in found if as_received(b.name) == name), None)
+        benchmark = next((b for b in found if b.name == name), None)
         if benchmark is None:
             raise LookupError(f"{name} was discovered, but is gone from a new process")
         if index is not None:
             # By name where possible: a list made from a set has another order in each process.
             spelled = (f"({', '.join(values)})" for values in itertools.product(*benchmark.params))
             benchmark.set_param_idx(
-                next((i for i, s in enumerate(spelled) if as_received(s) == arguments), index)
+                next((i for i, s in enumerate(spelled) if s == arguments), index)
             )
         return benchmark
 
@@ -71,7 +71,7 @@ class Suite:
             # Making one hashes its source, which is slow enough to matter in a large module.
             plain = attribute if owner else function.__name__
             name = getattr(function, "benchmark_name", plain).rpartition(".")[2]
-            wanted = only is None or as_received(name) == only.rpartition(".")[2]
+            wanted = only is None or name == only.rpartition(".")[2]
             return make(attribute, module, owner, function) if wanted else None
 
         discovery.disc_modules = lambda *_, **__: [imported]
@@ -83,11 +83,6 @@ class Suite:
         for benchmark in benchmarks:
             benchmark.params = list(map(stable_names, benchmark._params, benchmark.params))
         return benchmarks
-
-
-def as_received(name: str) -> str:
-    """The controller spells out what is not UTF-8; see `stepwatch.text`."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def write_cache(benchmark: Any) -> None:
