@@ -5,7 +5,7 @@ on:
     inputs:
       runner: {type: string, required: true}
       labels: {type: string, required: true}
-      matrix: {type: string, default: "{}"}
+      matrix: {type: string, required: true}
 permissions: {}
 
 # Every job checks out the branch's tip, since the event's commit may be hours old by then.

@@ -1,9 +1,7 @@
-import shutil
-
 from stepwatch.config.project import load_config
 from stepwatch.doctor.workflows import check_workflows
+from tests.github.test_outdated import ACTION, OUTDATED_ACTION
 from tests.github.workflows.test_render import generated
-from tests.github.workspace import FIRST_WORKFLOWS
 
 
 def verdict(repo):
@@ -19,6 +17,6 @@ def test_workflows_are_out_of_date_once_init_would_write_others(repo):
     assert "init --force" in verdict(repo).fix
 
 
-def test_the_first_releases_are_out_of_date(repo):
-    shutil.copytree(FIRST_WORKFLOWS, repo.path / ".github")
-    assert "stepwatch-pull-request.yml" in verdict(repo).text
+def test_workflows_that_the_steps_would_refuse_are_a_fault(repo):
+    repo.write(generated(repo).files | {ACTION: OUTDATED_ACTION})
+    assert verdict(repo).level == "fault" and "stepwatch init --force" in verdict(repo).fix

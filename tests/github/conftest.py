@@ -1,11 +1,9 @@
-import os
-
 import pytest
 
 from stepwatch.github.api import Api
 from tests.github.stand_in.github import GitHub
 from tests.github.stand_in.server import REPOSITORY
-from tests.github.workspace import EVERYTHING, FIRST_WORKFLOWS, Workspace, runner
+from tests.github.workspace import EVERYTHING, Workspace, runner
 
 
 @pytest.fixture
@@ -31,10 +29,3 @@ def workspace(github, api, repo, tmp_path, monkeypatch):
 def proposed(workspace):
     workspace.set_up(runners=[runner("cpu")])
     return workspace.propose()
-
-
-@pytest.fixture
-def first_workflows(workspace):
-    """Those of the first release, whose `report` job starts with the run and waits."""
-    workspace.workflows = FIRST_WORKFLOWS
-    del os.environ["STEPWATCH_WORKFLOWS"]

@@ -23,13 +23,12 @@ EVERYTHING = dict.fromkeys(
     ("actions", "checks", "contents", "issues", "pages", "pull-requests", "statuses"), "write"
 )
 FORK = "stranger/subject"
-FIRST_WORKFLOWS = ROOT / "tests/release/28da619/init/github"
 MACHINE = Machine(name="host", os="Linux", cpu="CPU", cores=2, memory_bytes=2**30)
 
 
 @functools.cache
-def permissions_of(folder, workflow, job):
-    text = (folder / f"workflows/stepwatch-{workflow}.yml").read_text()
+def permissions_of(workflow, job):
+    text = (ROOT / f".github/workflows/stepwatch-{workflow}.yml").read_text()
     return yaml.safe_load(text)["jobs"][job]["permissions"]
 
 
@@ -77,7 +76,7 @@ class Workspace:
         # Steps change the environment, and under Actions it already describes another job.
         monkeypatch.setattr(os, "environ", dict(os.environ))
         self._merges = {}  # the test merge of each head
-        self.workflows, self.is_read_only = ROOT / ".github", False
+        self.is_read_only = False
         os.environ.pop("RUNNER_ENVIRONMENT", None)
         os.environ |= {
             "STEPWATCH_WORKFLOWS": "2",
@@ -112,7 +111,7 @@ class Workspace:
 
     def enter(self, workflow, job, run=None):
         """The token gets the permissions that the generated workflow gives this job."""
-        granted = permissions_of(self.workflows, workflow, job)
+        granted = permissions_of(workflow, job)
         is_forks = run and run["head_repository"]["full_name"] != REPOSITORY
         read_only = dict.fromkeys(granted, "read")
         self.github.tokens["token"] = read_only if is_forks or self.is_read_only else granted

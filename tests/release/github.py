@@ -17,6 +17,9 @@ class GitHub:
     def __init__(self):
         pages = {"html_url": "https://example.com/toy/", "build_type": "workflow"}
         self.answers = {"pages": pages, "issues?state=all": [], "issues?state=closed": []}
+        self.answers[f"/repos/{REPOSITORY}"] = {"private": False, "visibility": "public"}
+        nothing = {"artifacts": []}
+        self.answers |= {"actions/artifacts": nothing, "actions/runs/1/artifacts": nothing}
         self.changes = []
         self._server = HTTPServer(("127.0.0.1", 0), _Handler)
         self._server.github = self
@@ -47,6 +50,22 @@ class GitHub:
             f"issues/{number}/events": [labelled | {"created_at": "2026-01-02T00:00:00Z"}],
             "actions/workflows/stepwatch-pull-request.yml/runs": {"workflow_runs": [_run(branch)]},
             "collaborators/maintainer/permission": {"permission": "write"},
+        }
+
+    def upload_results(self, machine, folder):
+        """A run of the history, whose job on `machine` uploaded `folder`."""
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as opened:
+            for path in folder.rglob("*.json"):
+                opened.write(path, path.relative_to(folder))
+        artifact = {"id": 2, "name": f"stepwatch-results-{machine}", "workflow_run": {"id": 2}}
+        artifact |= {"expired": False, "created_at": None, "size_in_bytes": 1000}
+        run = _run({"sha": "0" * 40, "ref": "main"}) | {"id": 2, "event": "push"}
+        run |= {"path": ".github/workflows/stepwatch-history.yml"}
+        self.answers |= {
+            "actions/artifacts": {"artifacts": [artifact]},
+            "actions/artifacts/2/zip": archive.getvalue(),
+            "actions/runs/2": run | {"head_repository": {"full_name": REPOSITORY}},
         }
 
     def finish_run(self, pull, part_file, comments=()):

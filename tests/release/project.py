@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-import yaml
 from typer.testing import CliRunner
 
-from tests.release.github import REPOSITORY
+from tests.release.github import REPOSITORY, GitHub
 from tests.repos import run_module
 
 HERE = Path(__file__).parent
@@ -37,10 +36,6 @@ def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
-def read_yaml(path):
-    return yaml.safe_load(path.read_text(encoding="utf-8"))
-
-
 def released(release, section):
     return read_json(release / "surface.json")[section]
 
@@ -59,24 +54,21 @@ def run_in_one_process(commands, cwd):
 
 
 def run_init(scratch, out):
-    """Put the configuration and the workflows that `init` writes in `out`/init."""
+    """Put the configuration that `init` writes in `out`/init."""
     project = scratch / "new"
     (project / "benchmarks").mkdir(parents=True)
     (project / "benchmarks/suite.py").write_text("def track_one():\n    return 1\n")
     git(project, "init", "-b", "main")
-    source = f"git+https://example.com/stepwatch@{'0' * 40}"
-    done = run_module("stepwatch", "init", "--yes", "--source", source, cwd=project)
+    done = run_module("stepwatch", "init", "--yes", "--no-workflows", cwd=project)
     assert done.returncode == 0, done.stdout + done.stderr
-    shutil.copytree(project / ".github", out / "init/github")
+    (out / "init").mkdir()
     shutil.copy(project / "asv.conf.json", out / "init")
 
 
-def action_variables(release, inputs):
-    """What the release's action sets for these inputs. One that is not given is empty."""
-    action = read_yaml(release / "init/github/actions/stepwatch/action.yml")
-    (running,) = (step for step in action["runs"]["steps"] if step.get("id") == "run")
-    given = {"${{ inputs." + name + " }}": str(inputs.get(name, "")) for name in action["inputs"]}
-    return {name: given.get(value, value) for name, value in running["env"].items()}
+def action_variables(inputs):
+    """What the action sets for these inputs. One that is not given is empty."""
+    given = {f"STEPWATCH_{n.upper()}": str(inputs.get(n, "")) for n in ("runner", "shard", "out")}
+    return given | {"STEPWATCH_WORKFLOWS": "2", "STEPWATCH_CONFIG": "asv.conf.json"}
 
 
 class Step(NamedTuple):
@@ -123,7 +115,9 @@ class Project:
             "machines": {},
             "chosen-machine": {"inputs": {"runner": "laptop"}},
         }
-        return {name: json.loads(self.step(name, event=events[name]).result) for name in events}
+        with GitHub() as github:
+            done = {name: self.step(name, event=events[name], github=github) for name in events}
+        return {name: json.loads(step.result) for name, step in done.items()}
 
     def stepwatch(self, *arguments, exits_with=0, env=None):
         # A home of its own, because asv keeps a machine file there.
@@ -133,7 +127,7 @@ class Project:
         return done
 
     def step(self, step, *, github=None, event=None, exits_with=0, **inputs):
-        """Run a step as the release's action does."""
+        """Run a step as the action does."""
         event_file, output_file = self.folder / "event.json", self.folder / "output"
         event_file.write_text(json.dumps(event or {}))
         output_file.write_text("")
@@ -152,13 +146,20 @@ class Project:
             "STEPWATCH_LOCK_DIR": str(self.folder / "locks"),
             "no_proxy": "127.0.0.1",
         }
-        inputs |= {"step": step, "token": "token" if github else ""}
-        variables |= action_variables(self.release, inputs)
+        variables |= action_variables(inputs) | {"GITHUB_TOKEN": "token" if github else ""}
         if step in ("measure", "record"):
             log = self.stepwatch("github", step, exits_with=exits_with, env=variables).stdout
         else:
             log = self._in_this_process(["github", step], exits_with, variables)
-        return Step(log, output_file.read_text().removeprefix("result=").strip())
+        outputs = dict(line.split("=", 1) for line in output_file.read_text().splitlines())
+        return Step(log, outputs.get("result", ""))
+
+    def record(self, github, event):
+        """A machine's job, and the hosted one that stores its results. Returns their logs."""
+        out = self.folder / "recorded"
+        log = self.step("record", runner=MACHINE, event=event, github=github, out=out).log
+        github.upload_results(MACHINE, out)
+        return log + self.step("store", github=github).log
 
     def _in_this_process(self, arguments, exits_with, variables):
         """For steps that measure nothing, whose time is nearly all imports."""

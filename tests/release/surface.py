@@ -15,7 +15,7 @@ import typer
 import stepwatch
 from stepwatch.cli.app import app
 from tests.release import internals
-from tests.release.project import action_variables, read_json, read_yaml
+from tests.release.project import read_json
 
 MODULES = ("stepwatch", "stepwatch.workloads", "stepwatch.backends")
 _INTERNAL_VARIABLES = {"STEPWATCH_TASK"}
@@ -29,15 +29,13 @@ def surface(folder):
     """By section, each public name with what callers rely on. A `/` leads to a name's parts.
 
     It describes the imported stepwatch, and whatever that wrote to `folder`: the JSON files in
-    `reports/`, and the workflows in `init/github/`.
+    `reports/`.
     """
     sections = {
         "commands": _command(typer.main.get_command(app), "stepwatch"),
         "variables": _variables(),
         "settings": _settings(),
         "python": _python(),
-        "workflows": _workflows(folder / "init/github"),
-        "steps": _steps(folder),
     }
     for path in sorted(folder.glob("reports/*.json")):
         sections[path.name] = json_fields(read_json(path))
@@ -230,29 +228,6 @@ def _attribute(kind, name, path):
 def _metric(metric):
     keys = ("unit", "better", "threshold", "tolerance", "derived_from", "deterministic")
     return {key: getattr(metric, key) for key in keys}
-
-
-def _workflows(folder):
-    """What a user's own workflows and scripts can name in the generated ones."""
-    for path in sorted(folder.rglob("*.yml")):
-        name, content = path.relative_to(folder).as_posix(), read_yaml(path)
-        yield name, {"name": content["name"]}
-        triggers = content.get("on", content.get(True, {}))  # YAML 1.1 reads `on` as true
-        for owner in [content, *(each for each in triggers.values() if isinstance(each, dict))]:
-            for key, given in owner.get("inputs", {}).items():
-                yield f"{name}/input {key}", _default(given.get("default"), given.get("required"))
-                yield from ((f"{name}/input {key}/{x}", {}) for x in given.get("options", []))
-        yield from ((f"{name}/output {key}", {}) for key in content.get("outputs", {}))
-
-
-def _steps(folder):
-    """Each `stepwatch github` step that the workflows run, with the variables that they set."""
-    for path in sorted(folder.glob("init/github/workflows/*.yml")):
-        steps = (step for job in read_yaml(path)["jobs"].values() for step in job.get("steps", []))
-        for step in (each for each in steps if each.get("uses") == "./.github/actions/stepwatch"):
-            variables = action_variables(folder, step["with"])
-            ours = [name for name in variables if name.startswith("STEPWATCH_") and variables[name]]
-            yield step["with"]["step"], {"variables": ours}
 
 
 def json_fields(document):

@@ -1,4 +1,4 @@
-"""A release's results branch is read whole, and added to, by the steps of its own workflows."""
+"""A release's results branch is read whole, and added to, by today's workflow steps."""
 
 import json
 import platform
@@ -46,8 +46,7 @@ def require_the_same_python(release):
 
 def test_every_value_and_change_is_read_as_the_release_read_it(release, project, github, capfd):
     site = project.folder / "site"
-    done = project.step("publish", out=site, github=github)
-    assert done.result == "deploy"
+    done = project.step("site", out=site, github=github)
     assert "warning" not in done.log
     changes = read_json(site / "changes.json")
     assert lost(read_json(release / "reports/changes.json"), changes) == []
@@ -79,13 +78,7 @@ def test_a_history_job_adds_to_the_branch_and_loses_nothing(release, project, gi
     project.git("commit", "--all", "--message", "Double the model")
     tip = project.git("rev-parse", "HEAD")
 
-    logs = [
-        project.step("pull", github=github).log,
-        project.step("record", runner=MACHINE, event={"before": old_tip}).log,
-        project.step("push", runner=MACHINE, github=github).log,
-    ]
-
-    assert "warning" not in "".join(logs)
+    assert "warning" not in project.record(github, {"before": old_tip})
     assert list((project.folder / "locks").iterdir()), "STEPWATCH_LOCK_DIR was not used"
     after = project.stored()
     listing = "results/benchmarks.json"  # the one file that is rewritten
@@ -115,7 +108,7 @@ def test_a_history_job_adds_to_the_branch_and_loses_nothing(release, project, gi
 
 
 def test_the_released_search_has_one_issue(release, project, github):
-    project.step("pull", github=github)
+    project.step("store", github=github)
     assert "warning" not in project.step("issues", github=github).log
     (record,) = by_kind(project.stored())["investigations"]
     (opened,) = github.sent("POST", "issues")

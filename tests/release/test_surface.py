@@ -6,28 +6,18 @@ from stepwatch import UserError
 from stepwatch.backends import Absent
 from stepwatch.workloads import Workload
 from tests.release.contents import lost
-from tests.release.project import read_json, released, run_init
+from tests.release.project import read_json, released
 from tests.release.surface import breaks, surface
 
 
 @pytest.fixture(scope="module")
 def today(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("today")
-    run_init(folder, folder)
-    return surface(folder)
+    return surface(tmp_path_factory.mktemp("today"))
 
 
-@pytest.mark.parametrize("section", ["commands", "variables", "settings", "python", "workflows"])
+@pytest.mark.parametrize("section", ["commands", "variables", "settings", "python"])
 def test_nothing_is_removed_or_changed(release, today, section):
     assert breaks(released(release, section), today[section]) == []
-
-
-def test_the_steps_of_released_workflows_read_the_variables_that_those_set(release, today):
-    for step, used in released(release, "steps").items():
-        command = f"stepwatch github {step}"
-        assert command in today["commands"]
-        own = (name for name in today["commands"] if name.startswith(f"{command}/"))
-        assert set(used["variables"]) <= {name.rpartition("/$")[2] for name in own}, step
 
 
 def test_every_setting_is_accepted_and_gives_the_workflows_the_same_jobs(release, project):

@@ -72,14 +72,15 @@ class Writer:
         site, records = self.scratch / "site", project.path / ".asv/results-stepwatch"
         with GitHub() as github:
             github.accept(7, project.git("rev-parse", toy.ACCEPTED))
-            project.step("pull", github=github)
             push = {"before": project.git("rev-parse", toy.FIRST)}
-            project.step("record", runner=MACHINE, event=push)
-            for path in records.glob("investigations/*.json"):
+            out = self.scratch / "recorded"
+            project.step("record", runner=MACHINE, event=push, github=github, out=out)
+            for path in [*records.glob("investigations/*.json"), *out.rglob("investigations/*")]:
                 path.write_text(self.anonymous(path.read_text()))
-            project.step("push", runner=MACHINE, github=github)
+            github.upload_results(MACHINE, out)
+            project.step("store", github=github)
             project.stepwatch("run", "main~2..main", "--machine=laptop", "--no-anchor", "--sync")
-            project.step("publish", out=site, github=github)
+            project.step("site", out=site, github=github)
             project.step("issues", github=github)
         (issue,) = github.sent("POST", "issues")
         self.save("issue.json", issue)

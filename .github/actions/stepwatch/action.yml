@@ -5,7 +5,6 @@ inputs:
   step: {description: The step to run. `stepwatch github --help` lists them., required: true}
   token: {description: For the steps that talk to GitHub. A pull request's code gets none.}
   runner: {description: The runner's name in the configuration.}
-  shard: {description: Which of the runner's shards to measure.}
   matrix: {description: The job's entry in the matrix that a planning step made., default: "{}"}
   out: {description: The folder to write to.}
   artifact: {description: The name under which to upload what the step writes.}
@@ -29,7 +28,7 @@ runs:
         STEPWATCH_WORKFLOWS: "2"
         STEPWATCH_CONFIG: "asv.conf.json"
         STEPWATCH_RUNNER: ${{ inputs.runner || fromJSON(inputs.matrix).runner }}
-        STEPWATCH_SHARD: ${{ inputs.shard || fromJSON(inputs.matrix).shard }}
+        STEPWATCH_SHARD: ${{ fromJSON(inputs.matrix).shard }}
         STEPWATCH_ONLY: ${{ fromJSON(inputs.matrix).only }}
         STEPWATCH_FORK: ${{ fromJSON(inputs.matrix).fork && 'true' || '' }}
         STEPWATCH_OUT: ${{ inputs.out || format('{0}/stepwatch-{1}', runner.temp, inputs.step) }}

@@ -3,9 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+from stepwatch.errors import UserError
+from stepwatch.github import outdated
 
 if TYPE_CHECKING:
     from stepwatch.github.job import ActionsJob
@@ -20,14 +24,29 @@ Runner = Annotated[
 Shard = Annotated[
     int, typer.Option(metavar="N", min=1, envvar="STEPWATCH_SHARD", help="One of its shards.")
 ]
-_OUT = typer.Option(metavar="DIR", envvar="STEPWATCH_OUT", help="The folder to write to.")
-Out = Annotated[Path, _OUT]
+Out = Annotated[
+    Path, typer.Option(metavar="DIR", envvar="STEPWATCH_OUT", help="The folder to write to.")
+]
 Only = Annotated[
     str,
     typer.Option(metavar="REGEX", envvar="STEPWATCH_ONLY", help="Measure just these benchmarks."),
 ]
 
-steps = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+class _Steps(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Before the step is looked up and its flags are read: an old workflow may fit neither."""
+        from stepwatch.cli.app import COULD_NOT_DO_THE_JOB
+
+        if "--help" in args or not (refusal := outdated.refusal(args[0], self.commands)):
+            return super().resolve_command(ctx, args)
+        if not outdated.is_in_a_job():
+            raise UserError(refusal)
+        print(f"::error title=stepwatch::{refusal}")
+        raise typer.Exit(COULD_NOT_DO_THE_JOB)
+
+
+steps = typer.Typer(cls=_Steps, no_args_is_help=True, rich_markup_mode=None)
 
 
 def register(app: typer.Typer) -> None:
@@ -39,8 +58,7 @@ def github() -> None:
     """The steps that the workflows call. `stepwatch init` writes those.
 
     \b
-    Examples, in a job:
-      stepwatch github measure --runner h100 --out part
+    Examples, in a job of your own:
       stepwatch github site --out _site/benchmarks
     """
 
@@ -167,32 +185,12 @@ def lfs(config: Config = None) -> None:
 
 
 @steps.command()
-def pull(config: Config = None) -> None:
-    """Fetch the results branch, and record the slowdowns that were accepted."""
-    from stepwatch.github.main_branch import storing
-
-    with _step(config) as job:
-        storing.pull(job)
-
-
-@steps.command()
-def record(
-    runner: Runner = "", out: Annotated[Path | None, _OUT] = None, config: Config = None
-) -> None:
+def record(out: Out, runner: Runner = "", config: Config = None) -> None:
     """Measure the commits that lack results, and bisect new regressions."""
     from stepwatch.github.main_branch import recording
 
     with _step(config) as job:
-        recording.record(job, runner, out and out.resolve())
-
-
-@steps.command()
-def push(runner: Runner = "", config: Config = None) -> None:
-    """Push this job's new results to the results branch."""
-    from stepwatch.github.main_branch import storing
-
-    with _step(config) as job:
-        storing.push(job, runner)
+        recording.record(job, runner, out.resolve())
 
 
 @steps.command()

@@ -1,7 +1,5 @@
 """Whether the committed workflows are those that `stepwatch init` would write now."""
 
-import json
-import re
 from collections.abc import Iterator
 
 from stepwatch.config.project import Config
@@ -9,20 +7,23 @@ from stepwatch.doctor.checks import Check
 from stepwatch.github import names
 from stepwatch.github.workflows.render import repository_root, workflow_files
 from stepwatch.github.workflows.source import Source, own_source
+from stepwatch.github.workflows.written import written_action
 
-_SOURCE = re.compile(rb'^ +SOURCE: (".*")\r?$', re.MULTILINE)
 _RENEW = "Run `stepwatch init --force`, and commit .github/."
+_REPLACE = f'{_RENEW} First move any step of your own to "setup".'
 
 
 def check_workflows(config: Config) -> Iterator[Check]:
     root = repository_root(config)
-    action = root / names.ACTION_FOLDER / "action.yml"
-    if not action.is_file():
+    if not (action := written_action(root)):
         return
-    if not (found := _SOURCE.search(action.read_bytes())):
+    if action.version != names.WORKFLOWS_VERSION:
+        yield Check("fault", "They are outdated: this version of stepwatch refuses them.", _REPLACE)
+        return
+    if not action.source:
         yield Check("warning", "The action does not say where stepwatch comes from.", _RENEW)
         return
-    source = Source(json.loads(found[1]))
+    source = Source(action.source)
     differing = [
         name.removeprefix(".github/")
         for name, text in workflow_files(config, source).files.items()
@@ -31,7 +32,7 @@ def check_workflows(config: Config) -> Iterator[Check]:
     ]
     if differing:
         text = f"Out of date, or edited by hand: {', '.join(differing)}."
-        yield Check("warning", text, f'{_RENEW} First move any step of your own to "setup".')
+        yield Check("warning", text, _REPLACE)
     else:
         yield Check("fine", "They match the configuration and this version of stepwatch")
     own = own_source(root)

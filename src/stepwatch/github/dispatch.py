@@ -11,7 +11,7 @@ from stepwatch.report.search import search_page
 
 def dispatched_job(job: ActionsJob) -> str:
     runner = matrix.runner_named(job.config, job.given("runner"))
-    return matrix.encode([matrix.entry(job, matrix.Part(runner))])
+    return matrix.encode([matrix.entry(matrix.Part(runner))])
 
 
 def find(job: ActionsJob, runner_name: str) -> int:

@@ -65,11 +65,6 @@ class ActionsJob:
         return self.repository.main_branch(self.config.asv.branches[0]).removeprefix("origin/")
 
     @property
-    def has_first_workflows(self) -> bool:
-        """Those of the first release have other jobs, and hold other permissions."""
-        return "STEPWATCH_WORKFLOWS" not in os.environ
-
-    @property
     def run_id(self) -> int:
         return int(variable("GITHUB_RUN_ID"))
 

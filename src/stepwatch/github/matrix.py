@@ -10,7 +10,6 @@ from stepwatch.config.project import Config
 from stepwatch.config.service import Runner
 from stepwatch.errors import UserError
 from stepwatch.github import names
-from stepwatch.github.job import ActionsJob
 
 HOSTED = Runner("github-hosted", ("ubuntu-latest",))
 
@@ -51,15 +50,15 @@ def parts(config: Config) -> list[Part]:
     return [Part(runner, n) for runner in runners(config) for n in range(1, runner.shards + 1)]
 
 
-def entry(job: ActionsJob, part: Part, **more: object) -> dict[str, object]:
+def entry(part: Part, **more: object) -> dict[str, object]:
     """`labels` becomes the job's runs-on."""
     runner = part.runner
-    grouped = runner.group and not job.has_first_workflows
+    group = {"group": runner.group, "labels": runner.labels}
     return {
         "part": part.name,
         "runner": runner.name,
         "shard": part.shard,
-        "labels": {"group": runner.group, "labels": runner.labels} if grouped else runner.labels,
+        "labels": group if runner.group else runner.labels,
         "python": runner.python or "",
         "container": runner.container or "",
         **more,

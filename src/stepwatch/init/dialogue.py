@@ -24,6 +24,8 @@ def set_up(
 ) -> None:
     began = time.monotonic()
     repository = plan.find_repository(Path.cwd())
+    if workflows and config_file is None:
+        config_file = plan.config_of_workflows(repository.path)
     offers = find_offers(repository.path)
     config, config_change = plan.plan_config(repository, config_file, offers.pytest_paths)
     generated = workflow_files(config, source) if workflows else None

@@ -8,11 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwatch.config.project import Config, find_config, load_config, means_overlay, parse_config
+from stepwatch.config.project import (
+    FILE_NAMES,
+    Config,
+    find_config,
+    load_config,
+    means_overlay,
+    parse_config,
+)
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
 from stepwatch.github.runner.installing import usual_install
 from stepwatch.github.workflows.render import likely_main_branch
+from stepwatch.github.workflows.written import written_action
 from stepwatch.init.config_text import new_config, with_settings
 from stepwatch.init.starter import starter_suite
 from stepwatch.init.survey import Survey, survey
@@ -42,6 +50,21 @@ def find_repository(folder: Path) -> Repository:
             f"{folder} is not in a git working tree. Go to your repository, or run `git init`.\n"
             f"{error}"
         ) from None
+
+
+def config_of_workflows(root: Path) -> Path | None:
+    """The configuration that the workflows use, where `init` would otherwise take another.
+
+    Inside a sub-project that has a configuration of its own, that one is meant.
+    """
+    action, here = written_action(root), Path.cwd()
+    if not action or not action.config_file or action.config_file in FILE_NAMES:
+        return None
+    below_root = [folder for folder in (here, *here.parents) if root in folder.parents]
+    if any((folder / name).is_file() for folder in below_root for name in FILE_NAMES):
+        return None
+    path = root / action.config_file
+    return Path(os.path.relpath(path)) if path.is_file() else None
 
 
 def plan_config(

@@ -28,14 +28,6 @@ def test_the_verdict_stays_in_the_merge_box_after_a_reopening(
     assert github.merge_box(pull["head"]["sha"]) == gate, "the older run has no say"
 
 
-def test_the_first_workflows_gate_by_the_check_alone(workspace, first_workflows, github, proposed):
-    pull, run = proposed
-    workspace.deliver(run, "cpu", result())
-    assert report(workspace, pull) == 0
-    assert github.merge_box(run["head_sha"]) == "passes"
-    assert all(status < 400 for _, status in github.requests), "their token may post no status"
-
-
 def test_a_forks_verdict_is_posted_although_its_run_is_not_listed_yet(workspace, github):
     workspace.set_up(runners=[runner("cpu")])
     _, run = workspace.propose(repository=FORK)

@@ -6,7 +6,7 @@ import pytest
 from stepwatch.github.pull_request import reporting
 from stepwatch.results.comparison import Cause
 from tests.github.stand_in.server import Fault, Reply
-from tests.github.workspace import SLOW, comparison, relay, report, result, runner, shown
+from tests.github.workspace import SLOW, comparison, relay, report, result, runner, shown, watch
 
 
 def test_runners_and_shards_share_one_comment_with_the_worst_first(workspace, github):
@@ -31,10 +31,11 @@ def test_runners_and_shards_share_one_comment_with_the_worst_first(workspace, gi
 
 
 @pytest.mark.parametrize(
-    ("optional", "conclusion", "status"), [(False, "failure", 2), (True, "neutral", 0)]
+    ("optional", "conclusion", "verdict"),
+    [(False, "failure", "incomplete"), (True, "neutral", "passed")],
 )
 def test_an_offline_runner_is_missing_and_holds_nobody_back(
-    workspace, first_workflows, github, optional, conclusion, status
+    workspace, github, optional, conclusion, verdict
 ):
     workspace.set_up(runners=[runner("cpu"), runner("gpu", optional=optional)])
     pull, run = workspace.propose()
@@ -44,7 +45,8 @@ def test_an_offline_runner_is_missing_and_holds_nobody_back(
         (began + 60, lambda: workspace.deliver(run, "cpu", result())),
         (began + 180, lambda: meanwhile.append(shown(github, pull))),
     ]
-    assert report(workspace, pull) == status
+    watch(workspace, pull)
+    assert workspace.outputs["verdict"] == verdict
     ((early, text),) = meanwhile
     assert early is None and "| `cpu` | 1 unchanged |\n| `gpu` | waiting |" in text
     assert 1190 < github.clock.now() - began < 1260
@@ -61,9 +63,7 @@ def test_optional_runners_that_are_all_away_are_no_pass(workspace):
     assert report(workspace, workspace.propose()[0]) == 2
 
 
-def test_a_runner_that_is_busy_with_its_other_shard_is_waited_for(
-    workspace, first_workflows, github
-):
+def test_a_runner_that_is_busy_with_its_other_shard_is_waited_for(workspace, github):
     workspace.set_up(runners=[runner("cpu", shards=2)], github={"deadline": "1m"})
     pull, run = workspace.propose()
     github.set_job(run, "measure cpu (1 of 2)", "in_progress")
@@ -71,7 +71,8 @@ def test_a_runner_that_is_busy_with_its_other_shard_is_waited_for(
     github.clock.alarms += [
         (github.clock.now() + 300, lambda: [workspace.deliver(run, p, result(p)) for p in parts])
     ]
-    assert report(workspace, pull) == 0
+    watch(workspace, pull)
+    assert sum(github.clock.sleeps) > 290 and shown(github, pull)[0] == "success"
 
 
 @pytest.mark.parametrize("job", ["plan", "measure cpu"])
@@ -98,14 +99,15 @@ def test_a_runner_that_skipped_everything_is_no_pass(workspace, github, proposed
     assert "nothing was measured" in shown(github, pull)[1]
 
 
-def test_a_second_attempt_waits_for_its_own_result(workspace, first_workflows, github, proposed):
+def test_a_second_attempt_waits_for_its_own_result(workspace, github, proposed):
     pull, run = proposed
     workspace.deliver(run, "cpu", result())
     run["run_started_at"] = github.stamp()
     github.clock.alarms.append(
         (github.clock.now() + 5, lambda: workspace.deliver(run, "cpu", SLOW))
     )
-    assert report(workspace, pull) == 1
+    relay(workspace, run, "in_progress")
+    assert shown(github, pull)[0] == "failure"
 
 
 def test_a_late_report_for_an_older_push_replaces_nothing(workspace, github, proposed):
@@ -134,16 +136,14 @@ def test_someone_elses_comment_is_not_taken_for_ours_and_doubles_go(workspace, g
     assert theirs == pasted and "Failed" in ours
 
 
-def test_a_comment_that_opens_a_new_page_is_not_posted_twice(
-    workspace, first_workflows, github, proposed
-):
+def test_a_comment_that_opens_a_new_page_is_not_posted_twice(workspace, github, proposed):
     pull, run = proposed
     for _ in range(100):
         github.add_comment(pull["number"], "Thanks", {"login": "stranger"})
     github.clock.alarms.append(
         (github.clock.now() + 30, lambda: workspace.deliver(run, "cpu", SLOW))
     )
-    report(workspace, pull)
+    watch(workspace, pull)
     (ours,) = github.bodies(pull)[100:]
     assert "Failed" in ours
 

@@ -148,12 +148,3 @@ def test_a_forks_job_is_marked_as_such_in_the_merge_queue_too(workspace, reposit
         (entry,) = json.loads(workspace.outputs["result"])
         assert entry["fork"] is is_fork and entry["container"] == {"image": "cuda"}
         assert entry["labels"] == {"group": "lab", "labels": ["self-hosted", "gpu"]}
-
-
-def test_the_first_workflows_measure_everything_since_they_fail_with_no_job(
-    workspace, first_workflows
-):
-    workspace.set_up(runners=[runner("gpu", when=["nightly"], group="lab")], github=DOCS_IGNORED)
-    pull, _ = workspace.propose({"docs/a.md": ""})
-    assert planned(workspace, pull) == {"gpu": ""}
-    assert json.loads(workspace.outputs["result"])[0]["labels"] == ["self-hosted", "gpu"]

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -20,7 +19,6 @@ from tests.github.stand_in import actions
 from tests.github.stand_in.github import GitHub
 from tests.github.stand_in.server import REPOSITORY
 from tests.github.stories import subject
-from tests.github.workspace import FIRST_WORKFLOWS
 from tests.repos import Repo
 
 TOKEN = "the-jobs-token"
@@ -66,15 +64,6 @@ class ActedGitHub(GitHub):
         commit = self.repo.commit(message="Set up stepwatch")
         self.repo.git("push", "origin", "main")
         return commit
-
-    def go_back_to_the_first_workflows(self):
-        """As the first release wrote them, but installing today's code."""
-        shutil.copytree(FIRST_WORKFLOWS, self.repo.path / ".github", dirs_exist_ok=True)
-        action = self.repo.path / ".github/actions/stepwatch/action.yml"
-        source = f'SOURCE: "{self._installation.wheel}"'
-        action.write_text(re.sub('SOURCE: ".*"', source, action.read_text()))
-        self.repo.commit(message="Go back")
-        self.repo.git("push", "origin", "main")
 
     def job_started(self, job):
         (permissions,) = [

@@ -131,13 +131,3 @@ def test_a_merge_group_whose_runner_is_offline_is_failed_and_ended(hub):
     hub.act(run, {"merge_group": group}, sha, group["head_ref"], job="watch")
     assert run["conclusion"] == "cancelled" and hub.merge_box(sha) == "fails"
     assert "| `gpu` | **missing**" in hub.check_on(sha)["output"]["summary"]
-
-
-def test_the_first_releases_workflows_still_gate(hub):
-    hub.set_up(COUNT)
-    hub.go_back_to_the_first_workflows()
-    pull = propose(hub, model(cost=150))
-    # One job after the other, since the stand-in has one token for all.
-    measured = check(hub, pull, job="measure")
-    assert measured.passed and not check(hub, pull, measured.run, job="report").passed
-    assert gate(hub, pull) == "fails" and "| 100 | 150 | +50.0%" in shown(hub, pull)[1]

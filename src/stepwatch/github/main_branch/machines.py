@@ -10,13 +10,11 @@ _MOST_LISTED = 300  # files of a range of commits
 
 
 def history_jobs(job: ActionsJob) -> str:
-    return matrix.encode(matrix.entry(job, matrix.Part(runner)) for runner in _chosen(job))
+    return matrix.encode(matrix.entry(matrix.Part(runner)) for runner in _chosen(job))
 
 
 def _chosen(job: ActionsJob) -> list[Runner]:
     runners, event = matrix.runners(job.config), job.event
-    if job.has_first_workflows:  # they fail on an empty matrix
-        return list(runners)
     if name := job.given("runner"):
         return [matrix.runner_named(job.config, name)]
     if event.after and not _is_worth_measuring(job):

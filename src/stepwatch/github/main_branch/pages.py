@@ -28,7 +28,7 @@ def publish(job: ActionsJob, out: Path) -> None:
         return
     destination = _destination(job)
     # The job that deploys builds it, so that a late deployment never shows older results.
-    if destination != "deploy" or job.has_first_workflows:
+    if destination != "deploy":
         _build(job, out)
     if isinstance(destination, PagesSource):
         _commit_folder(job, out, destination, str(job.config.settings.github.pages))

@@ -26,15 +26,8 @@ _MOST_SEARCHES = 4  # in one job; the next job takes the rest
 _MOST_BENCHMARKS = 8  # whose ends one search compares
 
 
-def record(job: ActionsJob, runner_name: str, out: Path | None) -> None:
-    """In the first workflows, the steps `pull` and `push` stand around this one."""
-    storing.require_main_branch(job)
+def record(job: ActionsJob, runner_name: str, out: Path) -> None:
     runner = matrix.runner_named(job.config, runner_name)
-    if job.has_first_workflows:
-        _measure(job, runner, lambda: False)
-        return
-    if out is None:
-        raise UserError("this step needs a folder for its results. Give --out.")
     storing.pull(job)
     mirror, kept = Mirror(job.config.results_dir, job.warn), job.kept_folder / "outbox"
     outbox = Outbox(mirror, runner.name, kept / runner.name, out, job.without_secrets)

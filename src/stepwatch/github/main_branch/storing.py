@@ -21,7 +21,8 @@ def fetch(job: ActionsJob) -> str | None:
 
 
 def pull(job: ActionsJob) -> None:
-    require_main_branch(job)
+    """Fetch the results branch, and record the slowdowns that were accepted."""
+    _require_main_branch(job)
     fetch(job)
     results_dir = job.config.results_dir
     known = {record.pull_request for record in read_acceptances(results_dir, job.warn)}
@@ -34,7 +35,6 @@ def pull(job: ActionsJob) -> None:
 
 
 def push(job: ActionsJob, source: str) -> None:
-    require_main_branch(job)
     with job.git_logged_in():
         commit = _branch(job).push(f"Add results of {source}")
     print(f"Pushed {commit[:8]}." if commit else "There was nothing new to push.")
@@ -58,7 +58,7 @@ def store(job: ActionsJob) -> None:
         job.api.delete(f"actions/artifacts/{artifact_id}")
 
 
-def require_main_branch(job: ActionsJob) -> None:
+def _require_main_branch(job: ActionsJob) -> None:
     """The suite is the checkout's, so another branch would put unmerged work in the history."""
     wanted = f"refs/heads/{job.main_branch}"
     if (ref := os.environ.get("GITHUB_REF")) != wanted:

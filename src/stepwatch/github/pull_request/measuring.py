@@ -90,7 +90,7 @@ def measure(job: ActionsJob, runner_name: str, shard: int, out: Path, only: str 
     if not written.comparison:
         return 0
     job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
-    status = 0 if job.has_first_workflows else written.comparison.exit_code
+    status = written.comparison.exit_code
     # A shard or a pattern may hold only skipped benchmarks, while others measure.
     return 0 if status == 2 and (only or part.runner.shards > 1) else status
 

@@ -34,10 +34,10 @@ def plan_jobs(job: ActionsJob) -> None:
     change = proposed_change(job)
     gate = config_at(job, change.base)
     planned = scope_of(job, change, gate, job.attempt).jobs
-    is_own = not job.has_first_workflows and _is_own(job, change)
-    entries = (matrix.entry(job, part, only=only, fork=not is_own) for part, only in planned)
+    is_own = _is_own(job, change)
+    entries = (matrix.entry(part, only=only, fork=not is_own) for part, only in planned)
     job.set_output("result", matrix.encode(entries))
-    if job.has_first_workflows or not planned or not (is_own or job.event.merge_group):
+    if not planned or not (is_own or job.event.merge_group):
         return
     post_pending(job, change.head)
     # The relay watches a fork's run and every later attempt.
@@ -56,7 +56,7 @@ def _is_own(job: ActionsJob, change: ProposedChange) -> bool:
 def scope_of(job: ActionsJob, change: ProposedChange, gate: Config, attempt: int) -> Scope:
     """For the run that this job is in."""
     pull = job.event.pull_request
-    if pull and not job.has_first_workflows:
+    if pull:
         # The event of a second attempt is still the first one's.
         current = job.api.get(f"pulls/{pull.number}", PullRequest)
         pull = msgspec.structs.replace(current, draft=current.draft and pull.draft)

@@ -26,15 +26,13 @@ def relay(job: ActionsJob) -> int:
     if woke is None:
         raise UserError("this step needs a workflow_run event. Check `on:`.")
     is_measuring = woke.is_of(names.PULL_REQUEST_WORKFLOW)
-    if not is_measuring and not job.has_first_workflows:
+    if not is_measuring:
         runs.cancel_obsolete_groups(job.api)  # leaving the queue wakes us, as a label does
     pull = _pull_request_of(job, woke)
     if pull is None or not (run := runs.find_run(job.api, pull, [woke] * is_measuring)):
         job.summarize(f"No open pull request is being measured at {woke.head_sha[:8]}.")
         return 0
     reporter = reporter_for(job, pull, run)
-    if job.has_first_workflows:
-        return _follow(reporter, "done")
     if run.conclusion == "action_required":
         # The commit may be green from when it was skipped as a draft.
         post_status(job.api, run.head_sha, "pending", "Waiting for approval", run.html_url)

@@ -71,7 +71,7 @@ class Reporter:
             self._approvals(),
             self._gate_edits,
             self.scope.left_out,
-            has_commands=not (self.in_queue or self.job.has_first_workflows),
+            has_commands=not self.in_queue,
         )
 
     def post(self, outcome: Outcome) -> None:
@@ -92,9 +92,8 @@ class Reporter:
         with contextlib.suppress(ApiError):
             if posting.is_superseded(api, outcome.head, self.run.id):
                 return
-        if not self.job.has_first_workflows:  # their token may not
-            with noting_problems():
-                posting.post_status(api, outcome)
+        with noting_problems():
+            posting.post_status(api, outcome)
         with noting_problems():
             marks = [] if self.in_queue else blamed_lines(api, self.number, outcome)
             posting.post_check(api, outcome, self.run.id, marks)
@@ -112,12 +111,10 @@ class Reporter:
         for problem in self.problems:
             job.warn(f"the report is in this job's summary, but could not be posted: {problem}")
         # Last, since it may be our own. An open run cannot be run again.
-        if end_run and not job.has_first_workflows:
+        if end_run:
             runs.cancel(job.api, self.run)
 
     def _is_obsolete(self, snapshot: RunSnapshot) -> bool:
-        if self.job.has_first_workflows:
-            return False
         if self.in_queue:
             return runs.is_obsolete_group(self.job.api, snapshot.run)
         pull = self.job.api.get(f"pulls/{self.number}", PullRequest)

@@ -14,8 +14,7 @@ from stepwatch.report.json_form import render_json
 
 def report(job: ActionsJob, out: Path) -> int:
     reporter = _reporter(job)
-    # In the first workflows this job starts with the run, and waits.
-    outcome, _ = reporter.follow("done", all_ended=not job.has_first_workflows)
+    outcome, _ = reporter.follow("done", all_ended=True)
     _write_reports(outcome, out)
     reporter.finish(outcome)
     if outcome.exit_code:

@@ -50,8 +50,6 @@ def find_scope(
 ) -> Scope:
     """`pull` is None in the merge queue. `changed` gives None where the files are not known."""
     parts = matrix.parts(gate)
-    if job.has_first_workflows:  # they fail on an empty matrix
-        return Scope(parts)
     skip = None
     if pull and pull.draft and gate.settings.github.skip_drafts and _runs_when_ready(job):
         skip = "this is a draft"

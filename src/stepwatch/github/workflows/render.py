@@ -11,6 +11,7 @@ from stepwatch.config.project import Config
 from stepwatch.config.service import WorkflowStep
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, main_names
+from stepwatch.github import names
 from stepwatch.github.workflows.pins import pinned
 from stepwatch.github.workflows.source import Source, given_source, own_source
 from stepwatch.github.workflows.warnings import set_up_warnings
@@ -55,6 +56,7 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
     values = {
         "action": {key: f"actions/{key}@{sha} # {tag}" for key, (sha, tag) in ACTIONS.items()},
         "source": pin,
+        "version": names.WORKFLOWS_VERSION,
         "config": config.path.relative_to(root).as_posix(),
         "branch": branch,
         "service": service,

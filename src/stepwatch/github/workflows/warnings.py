@@ -53,8 +53,7 @@ def _private_repositories(config: Config, root: Path, source: Source) -> Iterato
 def other_pages_workflow(root: Path) -> str | None:
     """A deployment replaces the whole site, so only one workflow may make it."""
     for path in sorted(root.glob(".github/workflows/*.y*ml")):
-        ours = f"./{names.ACTION_FOLDER}".encode() in (text := path.read_bytes())
-        if b"actions/deploy-pages" in text and not (ours and path.name.startswith("stepwatch-")):
+        if path.name != names.MACHINE_WORKFLOW and b"actions/deploy-pages" in path.read_bytes():
             return path.relative_to(root).as_posix()
     return None
 
