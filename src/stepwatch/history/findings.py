@@ -3,11 +3,9 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import get_args
 
-from stepwatch.forking import map_batches
 from stepwatch.history.changes import changes_of
 from stepwatch.history.commits import Commit
 from stepwatch.history.series import History
@@ -16,7 +14,6 @@ from stepwatch.patterns import bench_pattern
 from stepwatch.results.comparison import size_of
 
 _HASH_LENGTH = 12
-_MANY_RESULTS, _SERIES_IN_A_BATCH = 200_000, 50
 
 
 @dataclass(frozen=True)
@@ -59,24 +56,10 @@ class Finding:
 def find_findings(history: History) -> list[Finding]:
     """Newest first."""
     groups: defaultdict[tuple[int, bool], list[SeriesChange]] = defaultdict(list)
-    for change in _all_changes(history):
-        groups[change.series.positions[change.entry], change.kind != "environment"].append(change)
+    for series in history.series:
+        for change in changes_of(series, history):
+            groups[series.positions[change.entry], change.kind != "environment"].append(change)
     return [Finding(_arrange(groups[key])) for key in sorted(groups, reverse=True)]
-
-
-def _all_changes(history: History) -> Iterator[SeriesChange]:
-    every = history.series
-
-    def detect(numbers: Sequence[int]) -> list[tuple[int, dict[str, Any]]]:
-        """A copy of the series would be another series, so only its number travels."""
-        changes = ((n, change) for n in numbers for change in changes_of(every[n], history))
-        return [(number, vars(change) | {"series": None}) for number, change in changes]
-
-    is_large = sum(len(series.values) for series in every) > _MANY_RESULTS
-    for batch in map_batches(detect, range(len(every)), _SERIES_IN_A_BATCH, is_large=is_large):
-        for number, fields in batch:
-            fields["series"] = every[number]
-            yield SeriesChange(**fields)
 
 
 def _arrange(changes: list[SeriesChange]) -> tuple[SeriesChange, ...]:

@@ -3,13 +3,12 @@
 import hashlib
 import importlib.util
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 
 from stepwatch.errors import UserError
-from stepwatch.forking import map_batches
 from stepwatch.history.findings import find_command
 from stepwatch.report.plain_text import printable
 from stepwatch.report.units import format_value
@@ -28,7 +27,6 @@ from stepwatch.stats.paired.verdict import Verdict
 File = tuple[str, bytes]  # Its path within the site, and its content.
 
 _HERE = Path(__file__).parent
-_MANY_RESULTS, _PAGES_IN_A_BATCH = 200_000, 8
 
 
 def render(site: Site) -> Iterator[File]:
@@ -46,21 +44,20 @@ def render(site: Site) -> Iterator[File]:
     pages = _Pages(site, assets)
     yield from pages.lists()
     yield from pages.diff()
-    is_large = sum(len(series.values) for series in site.history.series) > _MANY_RESULTS
-    for part, count in ((pages.commits, len(pages.views)), (pages.benchmarks, len(site.groups))):
-        for files in map_batches(part, range(count), _PAGES_IN_A_BATCH, is_large=is_large):
-            yield from files
+    yield from pages.commits()
+    for group in site.groups.values():
+        yield from pages.benchmark(group)
 
 
 class _Pages:
     def __init__(self, site: Site, assets: dict[str, str]) -> None:
         self._site, self._assets = site, assets
         self._templates = _templates(site, assets)
-        self._charts, self._groups = ChartData(site), list(site.groups.values())
-        self.views = commit_views(site)
+        self._charts = ChartData(site)
+        self._views = commit_views(site)
 
     def lists(self) -> Iterator[File]:
-        site, views = self._site, self.views
+        site, views = self._site, self._views
         changes = list_data.changes_data(site, (finding.changes for finding in site.findings))
         yield self._page("index.html", data=script_json(list_data.overview_data(site)))
         yield self._page("changes.html", data=script_json(changes))
@@ -70,20 +67,13 @@ class _Pages:
         yield self._page("machines.html", machines=runs_by_machine(views))
         yield self._page("parity.html", grids=parity_grids(site))
 
-    def commits(self, positions: Sequence[int]) -> list[File]:
-        return [self._commit(position) for position in positions]
+    def commits(self) -> Iterator[File]:
+        views = self._views
+        for older, view, newer in zip([None, *views], views, [*views[1:], None], strict=False):
+            path = urls.commit_url(view.commit)
+            yield self._page("commit.html", path, view=view, older=older, newer=newer)
 
-    def _commit(self, position: int) -> File:
-        view = self.views[position]
-        older = self.views[position - 1] if position else None
-        newer = self.views[position + 1] if position + 1 < len(self.views) else None
-        path = urls.commit_url(view.commit)
-        return self._page("commit.html", path, view=view, older=older, newer=newer)
-
-    def benchmarks(self, numbers: Sequence[int]) -> list[File]:
-        return [file for number in numbers for file in self._benchmark(self._groups[number])]
-
-    def _benchmark(self, group: Group) -> Iterator[File]:
+    def benchmark(self, group: Group) -> Iterator[File]:
         parts = list(self._charts.parts(group))
         data, paths = self._charts.outline(group, parts), []
         for lines in parts:

@@ -1,17 +1,14 @@
 """Every result of a folder in a few long arrays, from which the series are cut."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.errors import UserError
-from stepwatch.forking import map_batches
 from stepwatch.history.storage.benchmarks import Benchmark
 from stepwatch.history.storage.reader import (
     ResultFile,
@@ -26,7 +23,6 @@ Case = tuple[str, tuple[str, ...]]  # a benchmark and its parameters
 
 FAILED = math.inf
 UNVERSIONED = 0
-_MANY_BYTES, _FILES_IN_A_BATCH = 20 * 2**20, 50
 
 
 @dataclass(frozen=True)
@@ -64,30 +60,17 @@ class _Numbering:
         return numbers
 
 
-class _FileBatch(NamedTuple):
-    """Some files, whose results are numbered by this batch's own `keys`."""
-
-    keys: list[tuple[Case, str | None]]
-    files: list[tuple[ResultFile, NDArray[np.intp], NDArray[np.float64]]]
-    warnings: list[str]
-
-
 def read_columns(
     results_dir: Path, benchmarks: Mapping[str, Benchmark], warn: Warn, machine: str | None = None
 ) -> ResultColumns:
-    paths = result_paths(results_dir, machine)
-    is_large = sum(path.stat().st_size for path in paths if path.is_file()) > _MANY_BYTES
-    read = partial(_read_batch, benchmarks=benchmarks)
-    keys: dict[tuple[Case, str | None], int] = {}
+    numbering = _Numbering(benchmarks)
     files, key_ids, numbers = [], [], []
-    for batch in map_batches(read, paths, _FILES_IN_A_BATCH, is_large=is_large):
-        for warning in batch.warnings:
-            warn(warning)
-        renumbered = np.array([keys.setdefault(key, len(keys)) for key in batch.keys], np.intp)
-        for file, file_keys, file_numbers in batch.files:
-            files.append(file)
-            key_ids.append(renumbered[file_keys])
-            numbers.append(file_numbers)
+    for file, rows in read_result_files(result_paths(results_dir, machine), warn):
+        file_keys, file_numbers = _flatten(rows, numbering)
+        files.append(file)
+        key_ids.append(file_keys)
+        numbers.append(file_numbers)
+    keys = numbering.keys
     if not keys:
         raise UserError(
             f"{results_dir} holds no results. Record some with `stepwatch run`, or pass --results "
@@ -108,14 +91,6 @@ def read_columns(
         version_of[ids],
         np.concatenate(numbers),
     )
-
-
-def _read_batch(paths: Sequence[Path], benchmarks: Mapping[str, Benchmark]) -> _FileBatch:
-    numbering = _Numbering(benchmarks)
-    warnings: list[str] = []
-    read = read_result_files(paths, warnings.append)
-    files = [(file, *_flatten(rows, numbering)) for file, rows in read]
-    return _FileBatch(list(numbering.keys), files, warnings)
 
 
 def _flatten(
