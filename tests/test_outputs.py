@@ -93,6 +93,13 @@ def test_links_pipes_and_descriptors_are_written_through(tmp_path):
     assert stat.S_IMODE(target.stat().st_mode) == 0o600
 
 
+def test_missing_folders_are_made_only_when_there_is_something_to_write(tmp_path):
+    check_outputs(path := tmp_path / "new" / "er" / "report")
+    assert not (tmp_path / "new").exists()
+    write(path)
+    assert path.read_text() == "new"
+
+
 @pytest.mark.parametrize(
     ("names", "message"),
     [
@@ -101,6 +108,7 @@ def test_links_pipes_and_descriptors_are_written_through(tmp_path):
         (["x" * 300], "too long"),
         (["report", "twin"], "two outputs would go to twin"),
         (["-", "-"], "two outputs would go to -"),
+        (["-", "/dev/stdout"], "two outputs would go to /dev/stdout"),
     ],
 )
 def test_an_output_that_cannot_work_is_refused(tmp_path, monkeypatch, names, message):
