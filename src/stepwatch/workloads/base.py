@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from stepwatch.backends import Absent, Backend, Unknown, open_backend
 from stepwatch.errors import UserError
 from stepwatch.stats.direction import Better
+from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.selection import open_selected, selected_preset
 from stepwatch.workloads.version import settings_of, version_of
 
@@ -108,8 +109,9 @@ class Workload(ABC):
         """Why this cell does not apply. It is asked before any library is imported."""
         return None
 
-    # asv hashes this method's source into the version of a user's own `track_`, so never edit it.
+    @keeps_versions
     def setup(self, *params: Any) -> None:
+        """Choose the cell's settings and its backend, and build. `Absent` skips the cell."""
         cell = dict(zip(self.param_names, params, strict=False))
         if "preset" in cell:
             self._skip_unless_selected(cell["preset"])
@@ -117,8 +119,7 @@ class Workload(ABC):
         self._configure(chosen)
         if reason := self.skip_reason():
             raise Absent(reason)
-        named = self._overrides.get("backend", "auto") != "auto"
-        self.runtime = open_backend(self.backend) if named else open_selected(self.backend)
+        self.runtime = self._open_runtime()
         self._configure(chosen | {"backend": self.runtime.name})
         self._computed = {}
         self._require_positive("iterations")
@@ -160,6 +161,11 @@ class Workload(ABC):
         """Whether a class other than ours gives this setting or method."""
         owner = next(owner for owner in cls.__mro__ if name in vars(owner))
         return not owner.__module__.startswith("stepwatch.")
+
+    def _open_runtime(self) -> Backend:
+        """A backend that the constructor names is opened even if STEPWATCH_BACKENDS omits it."""
+        named = self._overrides.get("backend", "auto") != "auto"
+        return open_backend(self.backend) if named else open_selected(self.backend)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
         """Warm up, before any sample of these metrics."""

@@ -9,6 +9,7 @@ from stepwatch.backends.base import Trainer
 from stepwatch.backends.cards import Card, find_card, listed_peak_flops_per_s
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
+from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.train_step import TrainStep
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class SimulatedStep(TrainStep):
         super().__init_subclass__()
         _drop_timed_metrics(cls)
 
+    @keeps_versions
     def setup(self, *params: Any) -> None:
         cell = dict(zip(self.param_names, params, strict=False))
         if (cell | self._overrides).get("backend", type(self).backend) == "mlx":
@@ -138,14 +140,8 @@ class SimulatedStep(TrainStep):
         self.backend = "cpu"
         return reason
 
-    def _configure(self, chosen: dict[str, Any]) -> None:
-        """`setup` calls this again once torch is known to run, which is when to replace it."""
-        if "runtime" in vars(self):
-            self.runtime = self._start_simulator()
-            chosen = chosen | {"backend": self.runtime.name}
-        super()._configure(chosen)
-
-    def _start_simulator(self) -> Backend:
+    def _open_runtime(self) -> Backend:
+        super()._open_runtime()  # skips the cell unless torch runs
         from stepwatch.counting import Simulator
 
         self._check_ranks()

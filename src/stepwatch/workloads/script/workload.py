@@ -14,6 +14,7 @@ from stepwatch.backends import Absent, Unknown
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Workload
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
+from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES
 from stepwatch.workloads.ranks.rendezvous import check_world_size
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
@@ -90,6 +91,7 @@ class Script(Workload):
     def _default_timeout_s(self) -> float:
         return _TIMEOUT_S
 
+    @keeps_versions
     def setup(self, *params: Any) -> None:
         """It opens no backend: the script chooses its own device, in its own process."""
         cell = dict(zip(self.param_names, params, strict=False))
