@@ -46,8 +46,6 @@ def train(**flags: Any) -> None:
     if flags["autocast"] and not flags["dtype"]:
         flags["dtype"] = ["bfloat16"]  # in float32 there would be nothing to cast
     _require_world_size(flags)
-    if flags["world_size"] and flags["parallel"] is None:
-        flags["parallel"] = "ddp"
     if (mode := flags.pop("compile_mode")) is not None:
         flags["compile"] = mode
     _run("train", flags)

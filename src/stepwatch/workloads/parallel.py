@@ -16,21 +16,14 @@ T = TypeVar("T")
 
 
 class Parallel(Workload):
-    """`world_size` alone starts nothing: a user's class may have had a setting of that name."""
+    """A workload that runs on `world_size` ranks, of which this process is the first."""
 
     world_size = 1
-    parallel: str | None = None  # "ddp" or "fsdp"
+    parallel = "ddp"  # or "fsdp"
     ranks_per_batch = 1  # above 1 where `parallelize` splits the model and not the data
 
     _group: RankGroup | None = None  # on rank 0
     _rank, _rank_count = 0, 1
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        for name in ("world_size", "parallel"):  # ours must not hide those of a later mixin
-            later = [vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)][1:]
-            if later and not cls._users_own(name) and isinstance(later[0], int | str):
-                setattr(cls, name, later[0])
 
     def parallelize(self, model: Any) -> Any:
         """The model as one rank holds it. It is called once the process group exists."""
@@ -51,26 +44,28 @@ class Parallel(Workload):
         super().teardown(*params)
         self._leave_ranks()
 
-    def _names_a_scheme(self) -> bool:
-        return isinstance(self.parallel, str) or self._users_own("parallelize")
+    def _starts_ranks(self) -> bool:
+        return self.world_size != 1
 
     def _check_ranks(self) -> None:
         check_world_size(self.world_size)
-        if self.parallel not in (None, "ddp", "fsdp") and not self._users_own("parallelize"):
+        if self.world_size == 1:
+            return
+        if self.parallel not in ("ddp", "fsdp") and not self._users_own("parallelize"):
             raise UserError(
                 f'parallel cannot be {self.parallel!r}. Use "ddp" or "fsdp", or define '
                 "parallelize(model)."
             )
         sharing = self.ranks_per_batch
         divides = type(sharing) is int and sharing > 0 and not self.world_size % sharing
-        if self.world_size > 1 and not divides:
+        if not divides:
             raise UserError(f"ranks_per_batch must divide world_size, and {sharing!r} does not.")
 
     def _build_on_each_rank(self, build_here: Callable[[], None]) -> None:
         """The other ranks run the whole of `build`, which a user's class may have added to."""
         if not self._rank:
             self._leave_ranks()
-        if self._rank or not self._names_a_scheme() or self.world_size == 1:
+        if self._rank or not self._starts_ranks():
             build_here()
             return
         self._check_ranks()

@@ -126,7 +126,7 @@ class SimulatedStep(TrainStep):
         options |= {"compile": False, "parallelize": parallelize}
         return super()._train(model, **options)
 
-    def _names_a_scheme(self) -> bool:
+    def _starts_ranks(self) -> bool:
         """The other ranks are the simulator's fakes, so none is started."""
         return False
 

@@ -189,9 +189,7 @@ class TrainStep(Training, Compiling, Parallel):
 
     def _count_collectives(self) -> Sample:
         if self._rank_count == 1:
-            unused = f'world_size is {self.world_size}, but nothing sets parallel = "ddp" or "fsdp"'
-            reason = "it runs on one rank" + f": {unused}" * (self.world_size != 1)
-            return dict.fromkeys(COLLECTIVE_NAMES, Unknown(reason))
+            return dict.fromkeys(COLLECTIVE_NAMES, Unknown("it runs on one rank"))
         from stepwatch.counting import recording_collectives
 
         while self._steps_taken < _STEPS_TO_SETTLE:

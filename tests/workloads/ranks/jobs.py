@@ -32,7 +32,7 @@ class Counted(SimulatedStep, Train):
 
 
 class Small(TrainStep):
-    world_size, parallel, loss_steps = 2, "ddp", 3
+    world_size, loss_steps = 2, 3
     fault, faulty_rank = None, 1
 
     def make_model(self):

@@ -142,6 +142,7 @@ def test_too_few_devices_is_a_skip_with_the_reason(monkeypatch):
     [
         ({"world_size": 0}, "a whole number above 0"),
         ({"parallel": "zero"}, 'Use "ddp" or "fsdp"'),
+        ({"parallel": None}, "parallel cannot be None"),
         ({"ranks_per_batch": 3}, "must divide world_size"),
     ],
 )
@@ -150,10 +151,10 @@ def test_bad_settings_are_refused(settings, message):
         ready(Small, **settings)
 
 
-def test_a_world_size_of_the_users_own_starts_nothing_and_says_so():
-    figure = ready(Small, parallel=None).sample({"collective_bytes"})["collective_bytes"]
-    assert isinstance(figure, Unknown)
-    assert 'world_size is 2, but nothing sets parallel = "ddp"' in figure.reason
+def test_one_rank_has_no_collectives_whatever_its_scheme():
+    workload = ready(Small, world_size=1, parallel=None)
+    figure = workload.sample({"collective_bytes"})["collective_bytes"]
+    assert isinstance(figure, Unknown) and figure.reason == "it runs on one rank"
 
 
 def test_two_jobs_hold_different_ports_from_the_start():
