@@ -90,14 +90,14 @@ def page(comparison: Comparison, reproduce: str = "") -> Page:
 
 def _headline(comparison: Comparison) -> str:
     if comparison.exit_code == 2:
-        return f"Nothing was measured: {tally(comparison.primary_results)}"
-    return headline(comparison.primary_results)
+        return f"Nothing was measured: {tally(comparison.findings)}"
+    return headline(comparison.findings)
 
 
 def _tone(comparison: Comparison) -> Tone:
     if comparison.exit_code == 1:
         return "bad"
-    doubtful = any(result.is_bad_news for result in comparison.primary_results)
+    doubtful = any(result.is_bad_news for result in comparison.findings)
     return "unsure" if doubtful or comparison.exit_code else "neutral"
 
 
@@ -116,7 +116,7 @@ def why_nothing_was_measured(comparison: Comparison) -> str:
 
 def notes(comparison: Comparison) -> list[str]:
     found = [one_line(note) for note in comparison.notes]
-    undecided = (r for r in comparison.primary_results if r.verdict is Verdict.INCONCLUSIVE)
+    undecided = (r for r in comparison.findings if r.verdict is Verdict.INCONCLUSIVE)
     if not all(result.withheld for result in undecided):
         found.append(
             f"The budget of {comparison.budget_s:g} s was not enough to decide everything. Raise "
@@ -127,7 +127,7 @@ def notes(comparison: Comparison) -> list[str]:
 
 def lines(comparison: Comparison) -> list[Line]:
     """Every row but the skipped ones, and derived ones that only repeat their source's failure."""
-    primary = {result.name for result in comparison.primary_results}
+    primary = {result.name for result in comparison.findings}
     shown = [
         line(result, result.name not in primary, comparison.head)
         for result in comparison.results

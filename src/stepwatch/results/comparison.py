@@ -151,15 +151,10 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
     @property
-    def primary_results(self) -> list[Result]:
+    def findings(self) -> list[Result]:
         """The results that say something of their own: all but the derived metrics."""
         names = {result.name for result in self.results}
         return [result for result in self.results if result.derived_from not in names]
-
-    @property
-    def findings(self) -> list[Result]:
-        """The released name of `primary_results`. Elsewhere a finding is part of a history."""
-        return self.primary_results
 
     @property
     def exit_code(self) -> int:

@@ -47,7 +47,7 @@ def _gaps(outcome: Outcome) -> Iterator[str]:
             yield f"{which} on {runner}, for lack of a result."
         if each.only:
             yield f"On {runner}, every benchmark that does not match {code(clip(each.only, 300))}."
-        rows = each.comparison.primary_results if each.comparison else []
+        rows = each.comparison.findings if each.comparison else []
         kinds: dict[str, list[str]] = {}
         for row in rows:
             if kind := _why_unjudged(row):

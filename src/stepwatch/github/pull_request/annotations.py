@@ -36,7 +36,7 @@ def blamed_lines(api: Api, number: int | None, outcome: Outcome) -> list[Annotat
 
 def _leading_causes(outcome: Outcome) -> Iterator[tuple[Why, str]]:
     for each in outcome.runners:
-        for row in map(wording.line, each.comparison.primary_results if each.comparison else ()):
+        for row in map(wording.line, each.comparison.findings if each.comparison else ()):
             if row.causes and (why := row.causes[0].clipped(300)).changed:
                 what = f"{row.name} on {each.runner.name}: {row.base} → {row.head} ({row.change})"
                 yield why, "\n  ".join([clip(what, 500), *why.items])

@@ -99,7 +99,7 @@ def _overview(outcome: Outcome) -> str:
 
 
 def _status(outcome: RunnerOutcome) -> str:
-    said = [tally(outcome.comparison.primary_results)] if outcome.comparison else []
+    said = [tally(outcome.comparison.findings)] if outcome.comparison else []
     sharded = outcome.runner.shards > 1
     for lost in outcome.lost[:3]:
         which = f"shard {lost.part.shard} " if sharded else ""
@@ -117,13 +117,11 @@ def _section(outcome: RunnerOutcome, page: wording.Page, comparison: Comparison)
     name = outcome.runner.name
     # One shard's good news is not the runner's.
     partial = outcome.lost or outcome.is_waiting
-    summary = f"Incomplete: {tally(comparison.primary_results)}" if partial else page.headline
+    summary = f"Incomplete: {tally(comparison.findings)}" if partial else page.headline
     body = render_page(replace(page, headline=f"{code(name)} · {summary}")).rstrip()
     if outcome.is_worse:
         return f"{body}\n\nTo reproduce it:\n\n{code_block(_command(outcome, comparison))}"
-    quiet = all(
-        row.verdict in (Verdict.UNCHANGED, Verdict.SKIPPED) for row in comparison.primary_results
-    )
+    quiet = all(row.verdict in (Verdict.UNCHANGED, Verdict.SKIPPED) for row in comparison.findings)
     if quiet and not comparison.notes and not outcome.is_incomplete:
         return folded(f"Details of <code>{name}</code>", body)
     return body

@@ -76,7 +76,7 @@ class RunnerOutcome:
         return self.is_incomplete and not (self.runner.optional and away)
 
     def rank(self) -> tuple[bool, bool, int]:
-        results = self.comparison.primary_results if self.comparison else []
+        results = self.comparison.findings if self.comparison else []
         worst = min((list(Verdict).index(row.verdict) for row in results), default=len(Verdict))
         return not self.is_worse, not self.is_incomplete, worst
 
@@ -102,7 +102,7 @@ class Outcome:
 
     @property
     def results(self) -> list[Result]:
-        return [row for r in self.runners if r.comparison for row in r.comparison.primary_results]
+        return [row for r in self.runners if r.comparison for row in r.comparison.findings]
 
     @property
     def is_worse(self) -> bool:
