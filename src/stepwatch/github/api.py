@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,6 @@ import httpx
 import msgspec
 
 from stepwatch.errors import UserError
-from stepwatch.text import decode_json
 
 T = TypeVar("T")
 
@@ -196,7 +194,7 @@ def _refusal(what: str, response: httpx.Response) -> ApiError:
 
 def _decode(response: httpx.Response, shape: type[T], under: str = "") -> T:
     try:
-        content = json.loads(decode_json(response.content))
+        content = response.json()
         return msgspec.convert(content[under] if under else content, shape)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise ApiError(

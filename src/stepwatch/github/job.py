@@ -20,7 +20,6 @@ from stepwatch.git import Repository, config_variables
 from stepwatch.github.api import Api
 from stepwatch.github.models import Event
 from stepwatch.process import with_variables
-from stepwatch.text import decode_json
 
 _SHORTEST_SECRET = 8  # a shorter one could be a part of any figure or name
 
@@ -46,7 +45,7 @@ class ActionsJob:
     def event(self) -> Event:
         path = Path(variable("GITHUB_EVENT_PATH"))
         try:
-            return msgspec.json.decode(decode_json(path.read_bytes()), type=Event)
+            return msgspec.convert(json.loads(path.read_bytes()), Event)
         except ValueError as error:
             raise UserError(f"{path} is not an event as GitHub sends them: {error}") from None
 

@@ -25,7 +25,7 @@ from stepwatch.init.config_text import new_config, with_settings
 from stepwatch.init.starter import starter_suite
 from stepwatch.init.survey import Survey, survey
 from stepwatch.measure.discovery import python_files
-from stepwatch.text import decode_json, well_formed
+from stepwatch.report.plain_text import printable
 
 _DEFINES_A_BENCHMARK = re.compile(
     rb"def (time|timeraw|track|mem|peakmem)_\w|(from|import) stepwatch\b"
@@ -80,7 +80,7 @@ def plan_config(
             _start(repository, branch) | _runner_install(repository.path, bool(tests)) | tests
         )
         settings |= _FOR_PULL_REQUESTS
-        text = new_config(well_formed(_project_name(repository)), branch, suite, settings)
+        text = new_config(printable(_project_name(repository)), branch, suite, settings)
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
     config = load_config(path)
     if "stepwatch" in config.document:
@@ -92,7 +92,7 @@ def plan_config(
         settings["environment"] = "overlay"
         remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
     settings |= _FOR_PULL_REQUESTS | tests
-    text = with_settings(decode_json(config.path.read_bytes()), settings)
+    text = with_settings(config.path.read_bytes().decode("utf-8-sig"), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
     return parse_config(text.encode(), config.path), change
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import stepwatch
 from stepwatch.environments.python_path import with_measured_path
-from stepwatch.text import decode_json
 
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 # stepwatch itself may have come through PYTHONPATH.
@@ -51,9 +50,7 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: fl
             )
         except subprocess.TimeoutExpired:
             timed_out = True
-        saved = (
-            decode_json(report.read_bytes()) if report.exists() else '{"unfinished": "starting"}'
-        )
+        saved = report.read_text() if report.exists() else '{"unfinished": "starting"}'
         return ModelTrial(**json.loads(saved), timed_out=timed_out)
 
 

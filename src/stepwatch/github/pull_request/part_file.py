@@ -9,7 +9,6 @@ import msgspec
 from stepwatch.report import html, wording
 from stepwatch.report.json_form import render_json
 from stepwatch.results.comparison import Comparison
-from stepwatch.text import decode_json
 
 FILE_NAME = "part.json"
 MOST_BYTES = 16 * 2**20
@@ -26,7 +25,7 @@ class PartFile(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def parse(content: bytes) -> PartFile:
-    return msgspec.convert(json.loads(decode_json(content)), PartFile)
+    return msgspec.convert(json.loads(content), PartFile)
 
 
 def parse_untrusted(content: bytes, part: str, head: str) -> PartFile:
