@@ -75,6 +75,25 @@ def test_a_damaged_file_is_skipped_and_named(folder, damage):
     assert str(folder.path(1)) in warning
 
 
+def test_files_that_an_editor_saved_with_a_byte_order_mark_and_crlf_are_read(folder):
+    folder.add_anchored("s.time_a", [1.0, 2.0], 1.0)
+    for path in folder.results.parent.glob("results*/**/*.json"):
+        text = json.dumps(json.loads(path.read_text()), indent=2)
+        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (series,) = folder.read().series
+    assert series.values.tolist() == [1.0, 2.0]
+    assert series.anchored[1] / series.anchored[0] == pytest.approx(2)
+    assert folder.warnings == []
+
+
+def test_a_date_in_seconds_is_named_and_its_results_are_kept(folder):
+    folder.add("s.time_a", [1.0, 2.0])
+    folder.put(1, {}, date=1_739_071_106)
+    assert sorted(folder.read().series[0].values) == [1.0, 2.0]
+    (warning,) = folder.warnings
+    assert str(folder.path(1)) in warning and "milliseconds" in warning
+
+
 def test_results_are_read_without_benchmarks_json(folder):
     folder.add("s.time_a", [1.0])
     (folder.results / "benchmarks.json").unlink()

@@ -151,7 +151,10 @@ def read_result_files(
         except (OSError, DamagedError, UserError) as error:
             warn(f"skipped {path}: {getattr(error, 'strerror', None) or error}")
         else:
-            yield _describe(msgspec.convert(content.header, _ResultHeader), path), content.rows
+            header = msgspec.convert(content.header, _ResultHeader)
+            if 1e9 <= header.date < 1e10:  # in seconds, any day since 2001
+                warn(f'{path} is dated 1970. Give its "date" in milliseconds, and not in seconds.')
+            yield _describe(header, path), content.rows
 
 
 def as_axes(params: Any) -> Axes:
