@@ -80,6 +80,7 @@ class Workspace:
         os.environ.pop("RUNNER_ENVIRONMENT", None)
         os.environ |= {
             "STEPWATCH_WORKFLOWS": "2",
+            "GITHUB_RUN_ID": "1",
             "GITHUB_RUN_ATTEMPT": "1",
             "GITHUB_WORKSPACE": str(repo.path),
             "GITHUB_REPOSITORY": REPOSITORY,

@@ -213,7 +213,7 @@ def deploy(runner: Runner = "", config: Config = None) -> None:
 
 @steps.command()
 def publish(out: Out, config: Config = None) -> None:
-    """Build the site, and say whether it may be deployed."""
+    """Say whether the site may be deployed, and otherwise build it."""
     from stepwatch.github.main_branch import pages
 
     with _step(config) as job:

@@ -85,6 +85,7 @@ class Service(msgspec.Struct, frozen=True):
     deadline: Seconds = Seconds(20 * 60)
     history_budget: Seconds = Seconds(3600)
     pages: bool | str = True
+    public_site: bool = False
     issues: bool = True
     paths: tuple[str, ...] = ()
     paths_ignore: tuple[str, ...] = ()

@@ -50,8 +50,9 @@ class Api:
 
     def __init__(self, url: str, repository: str, token: str, clock: Clock | None = None) -> None:
         self.clock = clock or Clock()
+        self._home = f"{url.rstrip('/')}/repos/{repository}"
         self._http = httpx.Client(
-            base_url=f"{url.rstrip('/')}/repos/{repository}/",
+            base_url=f"{self._home}/",
             headers=_HEADERS | {"Authorization": f"Bearer {token}"},
             timeout=30,
             verify=_trusted_certificates(),
@@ -61,6 +62,10 @@ class Api:
 
     def get(self, path: str, shape: type[T], **query: str) -> T:
         return _decode(self._get(self._url(path, query)), shape)
+
+    def repository(self, shape: type[T]) -> T:
+        """The repository itself, whose address must not end in a slash."""
+        return self.get(self._home, shape)
 
     def find(self, path: str, shape: type[T], **query: str) -> T | None:
         try:

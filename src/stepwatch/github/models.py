@@ -17,6 +17,16 @@ class Repo(Struct, frozen=True):
     full_name: str
 
 
+class RepoSettings(Struct, frozen=True):
+    private: bool
+    visibility: str | None = None  # public, internal or private
+    has_pages: bool = True
+
+    @property
+    def is_public(self) -> bool:
+        return not self.private and self.visibility in ("public", None)
+
+
 class Branch(Struct, frozen=True):
     ref: str
     sha: str
@@ -163,6 +173,12 @@ class Pages(Struct, frozen=True):
     html_url: str = ""
     build_type: str | None = None
     source: PagesSource | None = None
+    public: bool | None = None  # false where only the repository's readers may see the site
+
+    @property
+    def served_branch(self) -> PagesSource | None:
+        """A site that a workflow deploys has a `source` too, which means nothing."""
+        return None if self.build_type == "workflow" else self.source
 
 
 class MergeGroup(Struct, frozen=True):

@@ -84,6 +84,16 @@ def test_an_issue_gives_the_commit_the_size_the_causes_and_the_page(workspace, g
     assert f"/blob/{folder.hashes[20]}/net.py#L7)" in issue["body"]
 
 
+def test_an_issue_loses_its_link_once_the_site_is_withheld(workspace, github, folder):
+    searched(folder)
+    update_issues(workspace.job())
+    (issue,) = github.issues.values()
+    assert "octo.example" in issue["body"]
+    github.visibility = "private"
+    update_issues(workspace.job())
+    assert "octo.example" not in issue["body"] and "To reproduce" in issue["body"]
+
+
 @pytest.mark.parametrize(("author", "named"), [("ada", "@org/ml, @ada."), ("a[bot]", "@org/ml.")])
 def test_an_issue_gets_a_label_and_mentions_who_is_asked_for(
     workspace, github, folder, author, named

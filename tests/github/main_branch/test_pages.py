@@ -4,37 +4,9 @@ import shutil
 import pytest
 
 from stepwatch.errors import UserError
-from stepwatch.github.main_branch import deployment, pages, recording, storing
+from stepwatch.github.main_branch import pages, recording, storing
+from tests.github.main_branch.sites import FROM_BRANCH, deploy, serve_from_branch, served
 from tests.github.stand_in.server import Fault, Reply
-from tests.github.workspace import zipped
-from tests.history.folders import Folder, levels
-
-FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": "/docs"}}
-
-
-@pytest.fixture
-def publish(workspace):
-    folder = Folder(workspace.repo.path, commits=5)
-    folder.add("suite.time_step", levels((5, 1.0)))
-    storing.push(workspace.job(), "runner")
-
-    def publish(setting):
-        workspace.repo.configure(stepwatch={"github": {"pages": setting}})
-        pages.publish(workspace.job(), workspace.folder / "site")
-        return (workspace.folder / "output").read_text().split("=")[-1].strip()
-
-    return publish
-
-
-def serve_from_branch(workspace, files):
-    workspace.github.pages |= FROM_BRANCH
-    workspace.repo.commit(files)
-    workspace.repo.git("push", workspace.github.bare, "HEAD:refs/heads/gh-pages")
-
-
-def served(workspace):
-    listing = ("ls-tree", "-r", "--name-only", "gh-pages", "docs")
-    return set(workspace.repo.git("-C", workspace.github.bare, *listing).splitlines())
 
 
 def test_the_site_is_deployed_only_where_it_replaces_no_other(workspace, github, publish):
@@ -47,18 +19,6 @@ def test_the_site_is_deployed_only_where_it_replaces_no_other(workspace, github,
     assert publish(True) == "keep"
     github.pages = None
     assert publish(True) == "keep"
-
-
-def deploy(workspace, machine):
-    """The job's last step, for a site that says whose it is."""
-    github = workspace.github
-    run = next(iter(github.runs.values()), None) or github.start_own_run("1" * 40)
-    workspace.enter("machine", "deploy", run)
-    os.environ |= github.identity_variables
-    storing.fetch(workspace.job())
-    github.add_artifact(run["id"], f"stepwatch-pages-{machine}-1", zipped({"by": machine}))
-    deployment.deploy(workspace.job(), machine)
-    return github.site["by"].decode()
 
 
 def test_each_machines_results_are_deployed_though_they_share_an_event(workspace, github, publish):
@@ -108,6 +68,14 @@ def test_a_projects_own_workflow_can_take_the_site_in(workspace, publish):
     assert done.returncode == 0, done.stdout
     assert "suite.time_step" in (workspace.repo.path / "_site/speed/index.html").read_text()
     assert (workspace.repo.path / "_site/index.html").read_text() == "Ours"
+
+
+def test_nothing_links_to_a_sub_folder_that_nobody_publishes(workspace, github, publish):
+    assert publish("speed") == "keep" and pages.site_url(workspace.job()) is None
+    workspace.repo.write({".github/workflows/docs.yml": "with:\n  step: site"})
+    assert pages.site_url(workspace.job()) == "https://octo.example/subject/speed/"
+    github.pages |= {"build_type": "legacy", "source": {"branch": "main", "path": "/docs"}}
+    assert publish("speed") == "keep" and pages.site_url(workspace.job()) is None
 
 
 def test_the_history_is_recorded_from_the_main_branch_alone(workspace):

@@ -29,7 +29,7 @@ def violations(method, template, query, body, reply):
     if not _description():
         return []
     place = f"{method} {template}"
-    methods = _description()["paths"].get(f"/repos/{{owner}}/{{repo}}/{template}", {})
+    methods = _description()["paths"].get(f"/repos/{{owner}}/{{repo}}/{template}".rstrip("/"), {})
     if not (operation := methods.get(method.lower())):
         return [f"{place}: no such route"]
     known = {_followed(each)["name"] for each in operation["parameters"]}

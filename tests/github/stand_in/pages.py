@@ -8,7 +8,9 @@ _IDENTITY = "the-jobs-identity"
 class PagesHost(Server):
     def __init__(self, bare=None, prefix=""):
         super().__init__(bare, prefix)
-        self.pages = {"html_url": "https://octo.example/subject/", "build_type": "workflow"}
+        self.visibility = "public"  # of the repository
+        url = "https://octo.example/subject/"
+        self.pages = {"html_url": url, "build_type": "workflow", "public": True}
         self.page_builds = 0
         self.deployments = {}  # the artifact of each version
 
@@ -25,6 +27,12 @@ class PagesHost(Server):
     @property
     def site(self):
         return self.unpacked([*self.deployments.values()][-1])
+
+    @route("GET", "")
+    def _repository(self):
+        """Every token may read this."""
+        seen = {"private": self.visibility != "public", "visibility": self.visibility}
+        return seen | {"has_pages": self.pages is not None}
 
     @route("GET", "pages", "pages")
     def _pages(self):

@@ -62,6 +62,8 @@ class Runs(Server):
 
     @route("GET", "actions/runs", "actions")
     def _runs(self, per_page, page=1, **filters):
+        if "branch" in filters:
+            filters["head_branch"] = filters.pop("branch")
         return self._listed_runs(filters)
 
     @route("GET", "actions/workflows/{workflow_id}/runs", "actions")

@@ -117,7 +117,9 @@ class Server:
             return refusal.reply
 
     def _rest(self, method, url, headers, content):
-        path = url.path.removeprefix(self._root)
+        if url.path.endswith("/"):
+            raise Refused(404, "Not Found")
+        path = f"{url.path}/".removeprefix(self._root).removesuffix("/")
         request = f"{method} {path}"
         fault = next((each for each in self.faults if re.match(each.request, request)), None)
         if fault:

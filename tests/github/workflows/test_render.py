@@ -55,6 +55,8 @@ def test_generated_workflows_pass_both_linters_and_pin_every_action(repo, servic
         re.fullmatch(r"\./.+|.+@[0-9a-f]{40}", use) for use in re.findall(r"\buses: (\S+)", text)
     )
     assert ("id-token" in text) == ("pages" not in service)
+    assert ("pages: write" in text) == (service.get("pages") is not False)
+    assert text.count(", pages: ") >= 2, "`store` asks whether Pages serves the results branch"
     assert ("issues: write" in text) == ("issues" not in service)
     assert ARCHIVE in text and not made.warnings
 
@@ -90,6 +92,11 @@ def test_it_warns_of_own_machines_and_of_an_existing_site(repo):
     repo.write({".github/workflows/docs.yml": "uses: actions/deploy-pages@v5"})
     machines, site = generated(repo, runners=[runner("gpu")]).warnings
     assert "require approval" in machines and "docs.yml already deploys" in site
+
+
+def test_it_says_what_public_site_gives_away_and_needs_no_other_workflows(repo):
+    made = generated(repo, github={"public_site": True})
+    assert "source lines" in made.warnings[0] and made.files == generated(repo).files
 
 
 def test_it_warns_that_a_runner_lacks_linked_data(repo):
@@ -157,6 +164,7 @@ def test_a_copy_of_unknown_origin_writes_no_workflows(repo, monkeypatch):
         ({"runners": [runner("a", shards=0)]}, "shards"),
         ({"runners": [runner("a", labels=[])]}, "runs-on"),
         ({"github": {"pages": "../up"}}, "sub-folder"),
+        ({"github": {"public_site": "no"}}, "github.public_site"),
         ({"github": {"deadline": "soon"}}, "github.deadline"),
     ],
 )

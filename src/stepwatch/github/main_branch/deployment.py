@@ -9,6 +9,7 @@ import httpx
 from stepwatch.errors import UserError
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob, variable
+from stepwatch.github.main_branch.privacy import OPT_IN, why_withheld
 from stepwatch.github.models import Artifact, PagesDeployment
 
 _PAUSE_S = 5
@@ -23,6 +24,9 @@ _FAILED = (
 
 def deploy(job: ActionsJob, runner_name: str) -> None:
     """The artifact is this job's, and holds the results branch as it was last fetched."""
+    # "Re-run failed jobs" keeps the answer that `publish` gave, however old it is.
+    if reason := why_withheld(job):
+        raise UserError(f"the site was not deployed, because {reason}. {OPT_IN}")
     api, name = job.api, f"stepwatch-pages-{runner_name}-{job.attempt}"
     listed = api.items(f"actions/runs/{job.run_id}/artifacts", Artifact, "artifacts", name=name)
     if (artifact := next(listed, None)) is None:

@@ -4,10 +4,11 @@ from pathlib import Path, PurePosixPath
 
 from stepwatch.errors import UserError
 from stepwatch.github.api import ApiError
-from stepwatch.github.job import ActionsJob
+from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.main_branch import storing
+from stepwatch.github.main_branch.privacy import OPT_IN, why_withheld
 from stepwatch.github.models import Pages, PagesSource
-from stepwatch.github.workflows.warnings import other_pages_workflow
+from stepwatch.github.workflows.warnings import has_site_step, other_pages_workflow
 from stepwatch.history.branch.plumbing import Plumbing
 from stepwatch.history.branch.pushing import SharedBranch
 from stepwatch.site.output import MARKER
@@ -18,7 +19,14 @@ _SUB_FOLDER = 'Give the history a sub-folder of it: "github": {"pages": "benchma
 
 
 def build_site(job: ActionsJob, out: Path) -> None:
-    if _fetch_results(job):
+    """For a job that goes on to deploy `out`. Failing would keep the rest of its site back too."""
+    if reason := why_withheld(job):
+        job.warn(
+            f"the history was left out of the site, because {reason}. An earlier copy stays "
+            "readable until the next deployment, or until you unpublish the site under Settings > "
+            f"Pages. The workflow `stepwatch history` keeps it as an artifact. {OPT_IN}"
+        )
+    elif _fetch_results(job):
         _build(job, out)
 
 
@@ -37,6 +45,8 @@ def publish(job: ActionsJob, out: Path) -> None:
         except ApiError as error:
             job.warn(f"the site was committed, and shows after the next build of Pages: {error}")
         destination = "committed"
+    if destination == "keep":
+        job.summarize(_how_to_download(job))
     job.set_output("result", destination)
 
 
@@ -52,24 +62,47 @@ def _build(job: ActionsJob, out: Path) -> None:
     job.summarize(f"Built the site: {commits}, {len(site.worse_now)} findings still worse.")
 
 
+def _how_to_download(job: ActionsJob) -> str:
+    repository = f"{variable('GITHUB_SERVER_URL')}/{job.repository_name}"
+    return (
+        "\nThe site is kept for 7 days as this run's artifact `stepwatch-site-RUNNER`. Download it "
+        "from the run's page or with this command, and open `index.html`:\n\n"
+        f"```sh\ngh run download {job.run_id} --repo {repository} --pattern 'stepwatch-site-*'\n```"
+    )
+
+
 def site_url(job: ActionsJob) -> str | None:
     """Ending in a slash. None where our site is not served."""
     wanted = job.config.settings.github.pages
-    pages = job.api.find("pages", Pages) if wanted else None
-    if not pages or not pages.html_url or (wanted is True and _occupant(job, pages)):
+    pages = job.api.find("pages", Pages) if wanted and not why_withheld(job) else None
+    if not pages or not pages.html_url or _obstacle(job, pages):
+        return None
+    if wanted is not True and not pages.served_branch and not has_site_step(job.root):
         return None
     return f"{pages.html_url.rstrip('/')}/" + ("" if wanted is True else f"{wanted}/")
 
 
-def _occupant(job: ActionsJob, pages: Pages) -> str | None:
-    if pages.build_type != "workflow" and pages.source:
-        return f"the branch {pages.source.branch}"
-    return other_pages_workflow(job.root)
+def _obstacle(job: ActionsJob, pages: Pages) -> str | None:
+    """What keeps our site from the place that the setting asks for, and the fix."""
+    source = pages.served_branch
+    if job.config.settings.github.pages is True:
+        occupant = f"the branch {source.branch}" if source else other_pages_workflow(job.root)
+        if occupant:
+            return f"the Pages site comes from {occupant}, and was left alone. {_SUB_FOLDER}"
+    elif source and source.branch == job.main_branch:
+        return (
+            "Pages is served from the main branch, to which stepwatch never commits. Serve it "
+            "from another branch or from a workflow."
+        )
+    return None
 
 
 def _destination(job: ActionsJob) -> str | PagesSource:
     wanted = job.config.settings.github.pages
     if not wanted:
+        return "keep"
+    if reason := why_withheld(job):
+        _explain_withholding(job, reason)
         return "keep"
     if (pages := job.api.find("pages", Pages)) is None:
         job.warn(
@@ -77,24 +110,48 @@ def _destination(job: ActionsJob) -> str | PagesSource:
             'source "GitHub Actions", or set "github": {"pages": false}.'
         )
         return "keep"
-    if wanted is True:
-        if occupant := _occupant(job, pages):
-            job.warn(f"the Pages site comes from {occupant}, and was left alone. {_SUB_FOLDER}")
-        return "keep" if occupant else "deploy"
-    if pages.build_type == "workflow" or not pages.source:
-        return "keep"  # the project's own workflow takes the site in, with the step `site`
-    if pages.source.branch == job.main_branch:
-        job.warn(
-            "Pages is served from the main branch, to which stepwatch never commits. Serve it "
-            "from another branch or from a workflow."
-        )
+    if obstacle := _obstacle(job, pages):
+        job.warn(obstacle)
         return "keep"
-    return pages.source
+    if wanted is True:
+        return "deploy"
+    # With no branch, the project's own workflow takes the site in, with the step `site`.
+    return pages.served_branch or "keep"
+
+
+def _explain_withholding(job: ActionsJob, reason: str) -> None:
+    """With Pages off, nothing is wrong, so that is no warning."""
+    kept = f"The site is only an artifact, because {reason}. {OPT_IN}"
+    try:
+        pages = job.api.find("pages", Pages)
+    except ApiError:
+        pages = Pages()
+    if pages is None or _obstacle(job, pages):
+        print(kept, flush=True)
+        job.summarize(f"{kept}\n")
+        return
+    folder, source = job.config.settings.github.pages, pages.served_branch
+    if isinstance(folder, str) and source:
+        removal = f"you delete {_folder_on(source, folder)} from the branch {source.branch}"
+    elif isinstance(folder, str):
+        removal = "your own workflow deploys again, or you unpublish it under Settings > Pages"
+    else:
+        removal = 'you choose "Unpublish site" under Settings > Pages'
+    message = (
+        f"{kept} If an earlier job published it, that copy stays readable until {removal}. "
+        'After that, "pages": false ends this warning.'
+    )
+    job.warn(message)
+    job.summarize(f"{message}\n")
+
+
+def _folder_on(source: PagesSource, sub_folder: str) -> PurePosixPath:
+    return PurePosixPath(source.path.strip("/"), sub_folder)
 
 
 def _commit_folder(job: ActionsJob, site: Path, source: PagesSource, sub_folder: str) -> None:
     git = Plumbing(job.root)
-    folder = PurePosixPath(source.path.strip("/"), sub_folder)
+    folder = _folder_on(source, sub_folder)
     files = {p.relative_to(site).as_posix(): p for p in sorted(site.rglob("*")) if p.is_file()}
     blobs = git.hash_files(files, store=True)
 

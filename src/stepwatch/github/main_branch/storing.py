@@ -8,6 +8,7 @@ from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.main_branch.accepted import merged_acceptances
 from stepwatch.github.main_branch.outbox import UNFINISHED, take_in
+from stepwatch.github.main_branch.privacy import check_results_branch
 from stepwatch.github.main_branch.uploads import waiting_uploads
 from stepwatch.history.acceptances import read_acceptances, write_acceptance
 from stepwatch.history.branch.merge import Mirror
@@ -35,6 +36,7 @@ def pull(job: ActionsJob) -> None:
 
 
 def push(job: ActionsJob, source: str) -> None:
+    check_results_branch(job)
     with job.git_logged_in():
         commit = _branch(job).push(f"Add results of {source}")
     print(f"Pushed {commit[:8]}." if commit else "There was nothing new to push.")

@@ -1,5 +1,6 @@
 """What would surprise a maintainer once the workflows run."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,11 @@ def set_up_warnings(config: Config, root: Path, source: Source) -> Iterator[str]
             f"{rival} already deploys this repository's Pages site, it seems, so the history will "
             'not be deployed. Name a sub-folder for it: "github": {"pages": "benchmarks"}.'
         )
+    if service.public_site:
+        yield (
+            '"public_site" lets anyone read the history, with its commit subjects, authors and '
+            "source lines, even if this repository is private."
+        )
     if service.secrets and "huggingface" in service.cache:
         yield (
             "Anyone who can open a pull request can read the main branch's caches. Take "
@@ -52,8 +58,17 @@ def _private_repositories(config: Config, root: Path, source: Source) -> Iterato
 
 def other_pages_workflow(root: Path) -> str | None:
     """A deployment replaces the whole site, so only one workflow may make it."""
+    return _other_workflow_with(root, rb"actions/deploy-pages")
+
+
+def has_site_step(root: Path) -> bool:
+    """Whether a workflow of the project's own takes the history into its site."""
+    return bool(_other_workflow_with(root, rb"""(step: *["']?|stepwatch github )site\b"""))
+
+
+def _other_workflow_with(root: Path, pattern: bytes) -> str | None:
     for path in sorted(root.glob(".github/workflows/*.y*ml")):
-        if path.name != names.MACHINE_WORKFLOW and b"actions/deploy-pages" in path.read_bytes():
+        if path.name != names.MACHINE_WORKFLOW and re.search(pattern, path.read_bytes()):
             return path.relative_to(root).as_posix()
     return None
 
