@@ -42,7 +42,7 @@ class ForkServer:
         self._busy = threading.Lock()
         self._process = None
 
-    def run(self, arguments, cwd, variables, timeout_s):
+    def run(self, arguments, cwd, variables, timeout_s, prelude):
         """As `subprocess.run` would, or None where the command needs a new interpreter."""
         if _read_at_start(variables) != _read_at_start(self._variables):
             return None
@@ -50,7 +50,7 @@ class ForkServer:
             return None
         try:
             request = {"arguments": arguments, "cwd": os.fspath(cwd), "variables": variables}
-            return self._run(request, timeout_s)
+            return self._run(request | {"prelude": prelude}, timeout_s)
         except BaseException:
             self.close()  # its next reply may belong to this command
             raise
@@ -99,7 +99,7 @@ class ForkServer:
 
 
 def _serve(channel):
-    """Returns only in a fork, which is then set up as the command's process."""
+    """Returns a command's prelude, and only in a fork that is set up as its process."""
     for name in LIBRARIES:
         importlib.import_module(name)
     gc.freeze()  # or each fork would copy every page, to collect garbage as it exits
@@ -116,12 +116,12 @@ def _serve(channel):
                 os.environ.clear()
                 os.environ.update(request["variables"])
                 sys.argv[1:] = request["arguments"]
-                return
+                return request["prelude"]
             channel.sendall(b"%d\n" % pid)
             channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     sys.exit()
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    exec(_serve(socket.socket(fileno=int(sys.argv[1]))), {})
     runpy.run_module("stepwatch", run_name="__main__", alter_sys=True)

@@ -88,13 +88,16 @@ class Repo:
         return run_module("asv", *arguments, cwd=self.path, env=home)
 
 
-def run_module(module, *arguments, cwd=None, env=None, python=sys.executable):
+def run_module(module, *arguments, cwd=None, env=None, python=sys.executable, prelude=""):
+    """`prelude` is code that the command's process runs first. tests/clocks.py has some."""
     words, variables = list(map(str, arguments)), os.environ | (env or {})
     may_fork = fork_server and (module, python) == ("stepwatch", sys.executable)
-    if may_fork and (done := fork_server.run(words, cwd or Path.cwd(), variables, TIMEOUT_S)):
+    folder = cwd or Path.cwd()
+    if may_fork and (done := fork_server.run(words, folder, variables, TIMEOUT_S, prelude)):
         return done
+    start = f"{prelude}\nimport runpy\nrunpy.run_module({module!r}, None, '__main__', True)"
     return subprocess.run(
-        [python, "-P", "-m", module, *words],
+        [python, "-P", *(("-c", start) if prelude else ("-m", module)), *words],
         cwd=cwd,
         env=variables,
         stdin=subprocess.DEVNULL,

@@ -227,11 +227,36 @@ def test_stalls_are_not_taken_for_the_profilers_own_cost():
     assert without_overhead(profiles, 0.0051) == profiles
 
 
-@pytest.mark.parametrize(("seconds", "place"), [(1.2, None), (9, 0)])
-def test_a_tensor_s_method_displaces_an_operator_only_when_much_costlier(tmp_path, seconds, place):
+@pytest.mark.parametrize(("seconds", "place"), [(1.2, None), (2.9, None), (9, 0)])
+def test_a_tensor_s_method_displaces_an_operator_only_if_it_is_the_costliest(
+    tmp_path, seconds, place
+):
     line, method = ("gpt.py", 3), "torch/_tensor.py:Tensor.__iter__"
     amounts = {"aten::unbind": 3, "aten::select": 2, "aten::item": 1, method: seconds}
     head = [cost(name, amount, line) for name, amount in amounts.items()]
     names = [name for name, _ in ranked(blame_of(tmp_path, BASE, BASE), [], head)]
     assert (names.index(method) if method in names else None) == place
     assert len(names) == 3
+
+
+@pytest.mark.parametrize("change_us", [30, 80, 130, 260, 500, 1500])
+def test_an_operator_with_new_calls_stays_however_much_overhead_is_taken_out(tmp_path, change_us):
+    """The figures are from real profiles of a loop of `.item()`, with a stall in `unbind`.
+
+    The change looks small beside them if the machine was busier then than during the samples.
+    """
+    recorded = {  # microseconds, calls and the profiler's events
+        "aten::unbind": (252, 1, 1),
+        "aten::select": (259, 300, 600),
+        "aten::item": (181, 300, 600),
+        "torch/_tensor.py:Tensor.__iter__": (51, 1, 9),
+        "gpt.py:f.<locals>.<genexpr>": (343, 301, 1503),
+    }
+    head = [
+        SiteCost(name, calls, {"seconds": us / 1e6, "events": events}, (("gpt.py", 3, "f"),))
+        for name, (us, calls, events) in recorded.items()
+    ]
+    profiles = {"base": [Profiled([])], "head": [Profiled(head)]}
+    real = without_overhead(profiles, change_us / 1e6)
+    causes = rank_causes(real, blame_of(tmp_path, BASE, BASE), change=change_us / 1e6)
+    assert {cause.name for cause in causes} == {"aten::unbind", "aten::select", "aten::item"}

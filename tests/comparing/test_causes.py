@@ -1,10 +1,17 @@
 """Why a benchmark regressed. The slowdowns are many-fold, so no verdict hangs on the clock."""
 
+import functools
 import json
 from pathlib import Path
 
 import pytest
 
+import stepwatch
+from stepwatch.comparing import run
+from stepwatch.comparing.explaining import Explainer
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.requests import Worker
+from tests.clocks import PATIENT_EXPLAINING
 from tests.repos import Repo
 
 LIBRARY = """
@@ -60,7 +67,7 @@ def first_three(row):
 
 
 def test_the_true_cause_is_among_the_first_three(project):
-    done = project.compare("HEAD~1", "--budget", "10m")
+    done = project.compare("HEAD~1", "--budget", "10m", prelude=PATIENT_EXPLAINING)
     assert set(done.verdicts.values()) == {"regressed"}
 
     item = first_three(done.rows["s.time_log"])["aten::item"]
@@ -86,7 +93,7 @@ def test_the_true_cause_is_among_the_first_three(project):
     assert {"lib.py:14 attend", "aten::softmax"} <= {event["name"] for event in trace}
 
 
-def test_a_call_that_is_too_long_to_profile_says_so_and_costs_no_other_its_cause(repo):
+def test_a_call_that_is_too_long_to_profile_says_so_and_costs_no_other_its_cause(repo, monkeypatch):
     library = """
         import sys, time
         def long(): time.sleep(600 if sys.getprofile() else {0})
@@ -95,7 +102,32 @@ def test_a_call_that_is_too_long_to_profile_says_so_and_costs_no_other_its_cause
     suite = "import lib\ndef time_long(): lib.long()\ndef time_short(): lib.short()\n"
     repo.commit({"lib.py": library.format(0.01, 0.002), "benchmarks/s.py": suite})
     repo.write({"lib.py": library.format(0.2, 0.01)})
-    rows = repo.compare("HEAD", "--budget", "20").rows
-    assert [row["verdict"] for row in rows.values()] == ["regressed", "regressed"]
-    assert "the time ran out before it was profiled" in rows["s.time_long"]["reason"]
-    assert rows["s.time_short"]["causes"][0]["name"] == "time.sleep"
+
+    def hurried(self, pool, job, metric, result, aim_s, budget, explain=Explainer.explain):
+        if metric.name == "s.time_long":  # skip to the last second of the wait
+            budget.excuse(1 - budget.left_s)
+        return explain(self, pool, job, metric, result, aim_s, budget)
+
+    monkeypatch.setattr(Explainer, "explain", hurried)
+    long, short = stepwatch.compare("HEAD", config=repo.path).results
+    assert (long.verdict, short.verdict) == ("regressed", "regressed")
+    assert "the time ran out before it was profiled" in long.reason
+    assert short.causes[0].name == "time.sleep"
+
+
+def test_a_slow_import_of_the_profiler_leaves_time_for_more_than_one_profile(repo, monkeypatch):
+    """Here the import takes each side 20 s, and nothing else takes any time."""
+    suite = "import lib\ndef track_wait(): return lib.N\ntrack_wait.unit = 'seconds'"
+    repo.commit({"lib.py": "N = 1", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "N = 2"})
+    imports, profiles = [], []
+
+    def counting(name, calls):
+        real = getattr(Worker, name)
+        monkeypatch.setattr(Worker, name, lambda *given: calls.append(name) or real(*given))
+
+    counting("begin_importing_profiler", imports)
+    counting("begin_profiling", profiles)
+    monkeypatch.setattr(run, "Budget", functools.partial(Budget, clock=lambda: 20 * len(imports)))
+    stepwatch.compare("HEAD", config=repo.path)
+    assert len(profiles) > 2 * 10

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from stepwatch.comparing.blame import Blame, Location, Stack
+from stepwatch.comparing.overhead import OVERHEAD
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.operators import WAITING
@@ -26,7 +27,7 @@ _SURE = 0.8  # the share of pairs of profiles in which head must be the costlier
 _STALL = 2.0  # times an operator's median
 _ROUNDING = 1e-6  # a call in every tenth step counts as one
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
-_TENSOR_METHOD, _WRAPPER_WEIGHT = "torch/_tensor.py:", 0.5
+_TENSOR_METHOD = "torch/_tensor.py:"
 
 
 @dataclass(eq=False)
@@ -39,6 +40,7 @@ class _Entry:
     calls: dict[str, Floats]
     modules: set[str] = field(default_factory=set)
     stack: Stack = ()  # one of those by which head reaches it
+    overhead_s: float = 0.0  # taken out of each of head's profiles, as the profiler's own cost
 
     def amount(self, side: str) -> float:
         return float(np.median(self.amounts[side]))
@@ -53,6 +55,16 @@ class _Entry:
     @property
     def growth(self) -> float:
         return self.amount(HEAD) - self.amount(BASE)
+
+    @property
+    def most_growth(self) -> float:
+        """The overhead is a rough estimate, which must not hide an operator's new calls."""
+        has_new_calls = self.is_operator and self.call_count(HEAD) > self.call_count(BASE)
+        return self.growth + self.overhead_s if has_new_calls else self.growth
+
+    @property
+    def is_operator(self) -> bool:
+        return "::" in self.name
 
     @property
     def is_gone(self) -> bool:
@@ -86,7 +98,7 @@ def rank_causes(
     waits = [entry for entry in waits if entry.call_count(HEAD) > entry.call_count(BASE)]
     shown += sorted(waits, key=lambda entry: -entry.growth)[:1]
     least = _SLIGHT * max(growths.values(), default=math.inf)
-    gone = [e for e in work if e.is_gone and "::" in e.name and e.amount(BASE) >= least]
+    gone = [e for e in work if e.is_gone and e.is_operator and e.amount(BASE) >= least]
     shown += sorted(gone, key=lambda entry: entry.growth)[:_MOST_GONE]
     causes = [_cause(entry, blame, unit) for entry in shown]
     if shown and not shown[0].location.hunk and (found := _feeding(shown[0], lines, blame)):
@@ -124,6 +136,7 @@ def _entries(profiles: Mapping[str, Sequence[Profiled]], blame: Blame, column: s
                 else:
                     calls[index] += cost.calls
                 if side == HEAD and amount:
+                    entry.overhead_s += cost.amounts.get(OVERHEAD, 0) / len(profiles[HEAD])
                     entry.modules.add(cost.module)
                     entry.stack = entry.stack or cost.stack
     return list(entries.values())
@@ -190,15 +203,14 @@ def _is_surely_less(some: Floats, others: Floats) -> bool:
 
 def _largest(entries: Sequence[_Entry]) -> list[_Entry]:
     grown = sorted((entry for entry in entries if entry.growth > 0), key=lambda e: -e.growth)
-    kept = [entry for entry in grown if entry.growth >= _SLIGHT * grown[0].growth]
-    return sorted(kept, key=_interest, reverse=True)[:_MOST_IN_A_LINE]
+    kept = [entry for entry in grown if entry.most_growth >= _SLIGHT * grown[0].growth]
 
+    def says_little(entry: _Entry) -> bool:
+        """A comprehension is only the line itself, and a Tensor's method mostly wraps operators."""
+        is_wrapper = entry.name.startswith(_TENSOR_METHOD) and entry is not grown[0]
+        return is_wrapper or entry.name.endswith(_COMPREHENSIONS)
 
-def _interest(entry: _Entry) -> float:
-    """A comprehension is only the line itself, and a Tensor's method mostly wraps operators."""
-    if entry.name.endswith(_COMPREHENSIONS):
-        return 0.0
-    return entry.growth * (_WRAPPER_WEIGHT if entry.name.startswith(_TENSOR_METHOD) else 1)
+    return sorted(kept, key=says_little)[:_MOST_IN_A_LINE]
 
 
 def _telling(growths: Mapping[Location, float], change: float | None) -> list[Location]:

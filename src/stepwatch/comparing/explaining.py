@@ -37,6 +37,7 @@ Profiles = dict[str, list[Profiled]]
 MOST_EXPLAINING_S = 60.0
 _ALIVE_S = 3.0  # to spend on a costly pair that is still alive
 _TIMED_PROFILES = 15
+_LEAST_PROFILING_S = 2.0  # one stall can reorder the causes in a single profile of a short call
 _OUT_OF_TIME = "the time ran out before it was profiled for a cause"
 _WORK = ("flops", "bytes_moved", "operator_calls", "host_syncs")
 # For a workload's metric that is not timed: the kind of profile, and which of its amounts.
@@ -193,6 +194,7 @@ class Explainer:
             worker.begin_importing_profiler()
         for worker in workers:
             worker.wait(_left_s(budget))
+        aim = budget.part(max(aim.left_s, _LEAST_PROFILING_S))  # the import may have used it up
         # The first call warms up both the benchmark and the profiler. A workload is warm already.
         warm = need.kind != "time" and need.job.cell.description.kind == "workload"
         groups = [workers] if warm and _may_count_at_once(need.job) else [[w] for w in workers]

@@ -8,6 +8,8 @@ from stepwatch.comparing.medians import median_amounts
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 
+OVERHEAD = "overhead"  # the amount that says how many seconds were taken out
+
 _MOST_EVENT_S = 5e-6  # an excess that needs more has another reason, such as noise
 _LEAST_REAL_SHARE = 0.1
 
@@ -27,7 +29,8 @@ def without_overhead(
     def corrected(cost: SiteCost) -> SiteCost:
         seconds = cost.amounts.get("seconds", 0)
         real_s = seconds - cost.amounts.get("events", 0) * excess_s / events
-        amounts = {"seconds": max(real_s, _LEAST_REAL_SHARE * seconds)}
+        real_s = max(real_s, _LEAST_REAL_SHARE * seconds)
+        amounts = {"seconds": real_s, OVERHEAD: seconds - real_s}
         return msgspec.structs.replace(cost, amounts=amounts)
 
     return {
