@@ -20,6 +20,7 @@ from stepwatch.config import project, service, settings
 from stepwatch.environments.checkouts import symlinks
 from stepwatch.github.pull_request import part_file
 from stepwatch.measure import discovery
+from tests.clocks import PATIENT_INIT
 from tests.init.projects import new_project
 from tests.repos import CONFIG
 
@@ -158,9 +159,8 @@ def followed(tmp_path_factory):
             old, new = (line[1:] for line in text.splitlines())
             repo.write({"model.py": (repo.path / "model.py").read_text().replace(old, new)})
         for arguments in commands(text):
-            done = repo.stepwatch(
-                *arguments, *(EXACT if arguments[0] in ("compare", "run") else ())
-            )
+            flags = EXACT if arguments[0] in ("compare", "run") else ()
+            done = repo.stepwatch(*arguments, *flags, prelude=PATIENT_INIT)
             assert done.returncode == (arguments[0] == "compare"), done.stdout + done.stderr
             printed[arguments[0]] = (text, done.stdout)
     return repo, printed

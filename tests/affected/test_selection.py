@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.affected import generated
+from tests.clocks import BUDGET_OF_PAIRS
 
 LIBRARY = """
     import functools, pathlib, subprocess, sys
@@ -154,9 +155,7 @@ def test_a_periodic_call_a_thread_a_compiler_and_a_skip_are_seen(repo):
     repo.commit({"lib.py": library, "benchmarks/s.py": suite})
     edited = re.sub(r"return (\d)\b", r"return \g<1>0", library).replace("False", "True")
     repo.write({"lib.py": edited})
-    done = repo.compare(
-        "HEAD", "--affected", "--budget", "8", "--threshold", "500%", "--no-explain"
-    )
+    done = repo.compare("HEAD", "--affected", "--threshold", "500%", "--no-explain")
     assert measured(done) == {"s.time_step", "thread", "jit", "off"}
 
 
@@ -287,6 +286,7 @@ def test_what_was_learned_in_a_hurry_leaves_nothing_out(repo):
     suite = {"benchmarks/s.py": f"import lib\ndef time_step(): lib.step()\n{others}"}
     repo.commit({"lib.py": library.format(0), **suite})
     repo.write({"lib.py": library.format(0.0)})
-    repo.compare("HEAD", "--budget", "6", "--no-explain")
+    hurried = repo.compare("HEAD", "--budget", "6", "--no-explain", prelude=BUDGET_OF_PAIRS)
+    assert "Learning" in hurried.stderr
     done = repo.compare("HEAD", "--affected", "--threshold", "50%", "--no-explain")
     assert [name for name, row in done.rows.items() if not row["untouched"]] == ["s.time_step"]

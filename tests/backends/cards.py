@@ -20,6 +20,7 @@ class Cards:
         self.variables = {"PYTHONPATH": str(Path(pynvml.__file__).parent)}  # for a whole command
         self.install("NVIDIA H100", "NVIDIA H100")
         self.set()
+        (folder / "readings").touch()
 
     def install(self, *names):
         rows = (
@@ -29,6 +30,9 @@ class Cards:
         program.write_text("#!/bin/sh\n" + "".join(f"echo '{row}'\n" for row in rows))
         program.chmod(0o755)
         installed_gpus.cache_clear()
+
+    def readings(self):
+        return (self.folder / "readings").stat().st_size
 
     def set(self, **state):
         """None is a sensor that the card lacks."""

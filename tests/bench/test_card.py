@@ -10,6 +10,7 @@ from stepwatch.bench import card, report
 from stepwatch.bench.run_file import BenchRun
 from stepwatch.bench.table import measure
 from tests.backends.cards import FIRST, SECOND
+from tests.waiting import wait_until
 
 RUNTIME = SimpleNamespace(device_uuid=lambda: FIRST, device_name=lambda: "NVIDIA H100")
 
@@ -37,8 +38,15 @@ def test_a_row_has_the_card_and_says_what_it_lacks(cards, monkeypatch, workload,
     cards.set(millijoules=None, processes=[1, 2])
     monkeypatch.setattr(Cpu, "device_uuid", lambda self: FIRST)
     monkeypatch.setattr(Cpu, "peak_reserved_bytes", lambda self: 2**30)
+
+    def once_polled(*arguments, count=card._joules_per_call):
+        before = cards.readings()
+        wait_until(lambda: cards.readings() > before)
+        return count(*arguments)
+
+    monkeypatch.setattr(card, "_joules_per_call", once_polled)
     monkeypatch.setattr(card, "_LEAD_IN_S", 0)
-    monkeypatch.setattr(card, "_COUNTING_S", 0.5)
+    monkeypatch.setattr(card, "_COUNTING_S", 0)
     (row,) = measure(workload, {"backend": ["cpu"], "iterations": 1}, print)
     assert row["device_uuid"] == FIRST and row[f"energy_per_{work}_j"] is None
     report.print_runs([BenchRun(workload=workload, rows=[row])], shown := io.StringIO())

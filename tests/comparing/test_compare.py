@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.clocks import BUDGET_OF_PAIRS
+
 EVERY_KIND = """
     import os, time
     import lib
@@ -208,7 +210,6 @@ def test_a_waiting_worker_is_frozen(repo, tmp_path):
             while psutil.Process(other).status() != "stopped":
                 time.sleep(0.01)
             return 1
-        track_frozen.timeout = 20
     """
     (tmp_path / "pids").mkdir()
     repo.commit({"benchmarks/s.py": suite})
@@ -254,7 +255,7 @@ def test_what_the_budget_cannot_decide_is_inconclusive_and_gates_only_if_configu
     """
     repo.configure(stepwatch={"fail_on_inconclusive": gates})
     repo.commit({"benchmarks/s.py": suite})
-    done = repo.compare("HEAD", "--budget", "8", "--threshold", "0.01%")
+    done = repo.compare("HEAD", "--budget", "8", "--threshold", "0.01%", prelude=BUDGET_OF_PAIRS)
     assert done.verdicts == {"s.track_wobble": "inconclusive"}
     assert done.returncode == int(gates)
     assert "Raise --budget" in done.stdout

@@ -21,18 +21,21 @@ PLAIN = """
         time.sleep(0.004)
         return [[] for _ in range(2000)]
 
-    encode = functools.cache(lambda: time.sleep(0.06 if lib.HEAD else 0.01))
+    encode = functools.cache(lambda: time.sleep(0.25 * lib.HEAD))
     def time_cached(): encode()
 """
 ALLOCATES = """
-    import time, lib, numpy
+    import time, lib, numpy, psutil
     kept = [numpy.ones(2**18) for _ in range(20)]
+    process = psutil.Process()
     def time_it():
-        began = time.perf_counter()
+        began, before = time.perf_counter(), process.memory_info().rss
         blocks = [numpy.empty(2**18) for _ in kept] if lib.HEAD else kept
         for block in blocks:
             block[::512] = 1
-        time.sleep(max(began + 0.002 - time.perf_counter(), 0))
+        # One call of each side is compared, so new memory has to cost more than any stall.
+        took_s = 0.25 if process.memory_info().rss - before > 2**24 else 0.002
+        time.sleep(max(began + took_s - time.perf_counter(), 0))
 """
 LATE = """
     import multiprocessing, time, lib
@@ -47,9 +50,9 @@ LATE = """
         multiprocessing.Process(target=load, args=[ready], daemon=True).start()
         ready.wait()
         for step in range(160):
-            time.sleep(0.002)
+            time.sleep(0.001)
             print("step")
-        time.sleep(0.5 * lib.HEAD)
+        time.sleep(1 * lib.HEAD)
 """
 WIDE = {"threshold": 0.5}  # so that the samples decide quickly
 

@@ -1,11 +1,15 @@
 import json
 import math
 
+from tests.clocks import PATIENT_EXPLAINING
 from tests.repos import run_module
+
+# A slow machine can use up the demo's own budget before it has counted the large model.
+PATIENT = PATIENT_EXPLAINING + "from stepwatch.demo import show\nshow._COMPARE_BUDGET_S *= 10"
 
 
 def test_the_demo_catches_its_regression_and_leaves_a_report_and_a_site(tmp_path):
-    done = run_module("stepwatch", "demo", "--out", tmp_path)
+    done = run_module("stepwatch", "demo", "--out", tmp_path, prelude=PATIENT)
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     verdicts = {row["name"].rpartition(".")[2]: row["verdict"] for row in results}

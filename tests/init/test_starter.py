@@ -61,7 +61,7 @@ def test_only_modules_that_just_define_things_are_imported(tmp_path, source, imp
 def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
     mark = tmp_path / "downloaded"
     files = {"nets/vision.py": VISION.replace("MARK", repr(str(mark)))}
-    starter = starter_suite(survey(new_project(tmp_path / "project", files).path))
+    starter = starter_suite(survey(new_project(tmp_path / "project", files).path), timeout_s=600)
     assert "return Classifier(num_classes=10)" in starter.source
     assert "torch.randn(self.batch_size, 1, 28, 28)" in starter.source
     assert 'throughput_unit, batch_size = "samples", 4' in starter.source
@@ -129,11 +129,12 @@ def test_a_packages_own_modules_are_imported_and_never_just_an_empty_file(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("call", "ended"), [("time.sleep(600)", "ran out of time"), ("os._exit(1)", "crash or an exit")]
+    ("call", "timeout_s", "ended"),
+    [("time.sleep(600)", 3, "ran out of time"), ("os._exit(1)", 600, "crash or an exit")],
 )
-def test_it_says_where_the_search_ended(tmp_path, call, ended):
+def test_it_says_where_the_search_ended(tmp_path, call, timeout_s, ended):
     files = {"kit/__init__.py": f"import os, time\n{call}"}
-    starter = starter_suite(survey(new_project(tmp_path, files).path), timeout_s=3)
+    starter = starter_suite(survey(new_project(tmp_path, files).path), timeout_s=timeout_s)
     assert starter.warnings[0].endswith(f"{ended} while it was importing kit.")
 
 

@@ -4,12 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 from tests.repos import Repo
+from tests.waiting import is_gone, wait_until
 
 MISBEHAVING = """
     import os, signal, subprocess, sys, time
@@ -65,20 +65,6 @@ MISBEHAVING = """
         def track_it(self, value): return value
 """
 CRASHES_ON_IMPORT = "import lib, os\nlib.BAD and os.abort()\ndef track_x(): return 1"
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_misbehaving_benchmark_costs_only_itself(repo, tmp_path):

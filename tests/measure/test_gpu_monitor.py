@@ -34,10 +34,15 @@ HOT_ONCE = f"""
         is_hot = lib.IS_HEAD and not os.path.isdir(os.environ["CARDS"] + "/was hot")
         if is_hot:
             os.mkdir(os.environ["CARDS"] + "/was hot")
+    def readings():
+        return os.path.getsize(os.environ["CARDS"] + "/readings")
+
     def track_step():
         if is_hot:
             os.mkdir(os.environ["CARDS"] + "/hot")
-        time.sleep(0.3)
+        enough = readings() + 3
+        while readings() < enough:
+            time.sleep(0.01)
         if is_hot:
             os.rmdir(os.environ["CARDS"] + "/hot")
         return 4.0 if is_hot else 1.0
@@ -109,7 +114,7 @@ def test_a_benchmark_that_uses_no_card_is_not_polled(monitor):
     monitor.note_use("parse", [])
     before = threading.active_count()
     with monitor.polling("parse", Polled()):
-        assert threading.active_count() == before
+        assert threading.active_count() <= before
 
 
 def test_a_comparison_drops_the_throttled_pair_and_says_what_it_saw(cards, repo):

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from stepwatch.measure.lanes import own_cores
+from tests.clocks import BUDGET_OF_PAIRS, IDLE_CORE
 
 pytestmark = pytest.mark.skipif(len(own_cores()) < 2, reason="it takes Linux and two cores")
 
@@ -14,6 +15,7 @@ SUITE = """
     def note(name):
         began = time.monotonic()
         lib.work(name)
+        waited.append(0.002 * (name == "waits"))
         line = f"{name} {began} {time.monotonic()} {sorted(os.sched_getaffinity(0))}\\n"
         descriptor = os.open(LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.write(descriptor, line.encode())
@@ -36,7 +38,7 @@ WORK = """
 @pytest.fixture
 def log(repo, tmp_path):
     file = tmp_path / "calls"
-    suite = SUITE.replace("LOG", repr(str(file)))
+    suite = IDLE_CORE + SUITE.replace("LOG", repr(str(file)))
     repo.commit({"benchmarks/s.py": suite, "lib.py": WORK.replace("SLOWER", "1")})
     return file
 
@@ -58,7 +60,7 @@ def test_only_single_threaded_pairs_overlap_and_never_on_one_core(repo, log):
 
 def test_calibrate_says_whether_it_is_safe_and_what_runs_alone(repo, log):
     arguments = ("--jobs", "2", "--trials", "1", "--budget", "3", "--bench", "time_a|waits")
-    done = repo.stepwatch("calibrate", *arguments, "--json", "-")
+    done = repo.stepwatch("calibrate", *arguments, "--json", "-", prelude=BUDGET_OF_PAIRS)
     report = json.loads(done.stdout)
     assert not report["sharing"]["safe"]
     assert "several threads" in report["sharing"]["run_alone"]["s.time_waits"]

@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import time
 from collections import Counter
 
-import psutil
 import pytest
+
+from tests.waiting import is_gone, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -116,7 +116,8 @@ def test_learning_sees_what_is_run_for_files_that_the_import_wrote(repo):
 
 
 def test_learning_survives_a_time_out_that_is_shorter_than_the_import(repo, log):
-    suite = "".join(NOTING.format(name) + f"track_{name}.timeout = 0.4\n" for name in "ab")
+    suite = "time.sleep(1)\n"
+    suite += "".join(NOTING.format(name) + f"track_{name}.timeout = 1.5\n" for name in "ab")
     repo.commit({"other.py": "B = 1"})
     repo.commit({"lib.py": "", "benchmarks/s.py": SLOW.format(log=str(log)) + suite})
     repo.write({"other.py": "B = 2"})
@@ -128,26 +129,18 @@ def test_learning_survives_a_time_out_that_is_shorter_than_the_import(repo, log)
 def test_what_a_fork_has_started_ends_when_the_command_is_killed(repo, log):
     suite = (
         "import subprocess\ndef track_waits():\n"
-        "    note(subprocess.Popen(['sleep', '60']).pid)\n    time.sleep(60)\n"
+        "    note(subprocess.Popen(['sleep', '600']).pid)\n    time.sleep(600)\n"
     )
     suite = SLOW.format(log=str(log)) + suite + "def track_z(): return 1"
     repo.commit({"lib.py": "", "benchmarks/s.py": suite})
     command = subprocess.Popen([sys.executable, "-m", "stepwatch", "compare"], cwd=repo.path)
-    while not (log.exists() and log.read_text()):
-        assert command.poll() is None
-        time.sleep(0.05)
-    child_importer_and_fork = {psutil.Process(int(pid)) for pid in calls(log)[0]}
+    wait_until(lambda: log.exists() and log.read_text().endswith("\n"))
+    child_importer_and_fork = set(map(int, calls(log)[0]))
+    assert len(child_importer_and_fork) == 3
+    assert not any(map(is_gone, child_importer_and_fork))
     command.kill()
     command.wait()
-
-    def alive():
-        everyone = psutil.process_iter(["status"])
-        return child_importer_and_fork & {p for p in everyone if p.info["status"] != "zombie"}
-
-    for _ in range(200):
-        time.sleep(0.05 * bool(alive()))
-    assert len(child_importer_and_fork) == 3
-    assert not alive()
+    wait_until(lambda: all(map(is_gone, child_importer_and_fork)))
 
 
 def test_workers_find_our_workloads_imported_and_are_not_spawned_for_that(repo):
@@ -164,8 +157,8 @@ def test_learning_survives_a_time_out_that_is_shorter_than_setup_cache(repo):
     suite = """
         import time
         class Cached:
-            timeout = 0.4
-            def setup_cache(self): time.sleep(0.8)
+            timeout = 2
+            def setup_cache(self): time.sleep(2.1)
             def track_a(self): return 1
     """
     repo.commit({"other.py": "B = 1", "benchmarks/s.py": suite})

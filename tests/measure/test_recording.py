@@ -3,6 +3,7 @@
 import gc
 import runpy
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -172,8 +173,13 @@ def test_python_inside_an_operator_is_not_counted_twice(tmp_path):
             y.register_hook(lambda gradient: time.sleep(0.2))
             y.sum().backward()
     """
-    costs = profile(tmp_path, load(tmp_path, source)["step"]).costs
-    assert [cost.name for cost in costs if cost.amounts["seconds"] > 0.19] == ["time.sleep"]
+    step, times = load(tmp_path, source)["step"], []
+    found = profile(
+        tmp_path, lambda: (times.append(time.time()), step(), times.append(time.time()))
+    )
+    seconds = [(cost.name, cost.amounts["seconds"]) for cost in found.costs if cost.stack]
+    assert dict(seconds)["time.sleep"] > 0.19
+    assert sum(each for _, each in seconds) < times[1] - times[0] + 0.01
 
 
 @pytest.mark.slow

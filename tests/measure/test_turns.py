@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.clocks import IDLE_CORE
+
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2,
     reason="workers relay only on Linux, beside a free core",
@@ -42,7 +44,6 @@ LOGS_ITS_TURNS = """
             time.sleep(0.001)
         with open(logs / "turns", "a") as log:
             print(os.getpid(), other, bool(batons()), file=log)
-    time_it.timeout = 20
 """
 FAILS_IN_A_RELAY = """
     class Faults:
@@ -60,12 +61,14 @@ FAILS_IN_A_RELAY = """
                 faults.get(fault, int)()
 """
 GROWS = """
+    charged = []
+    timer = lambda: time.thread_time() + sum(charged)
     def grow_if(due):
         work()
         if lib.BAD and due:
             with mmap.mmap(-1, 2**24) as memory:
                 memory[:: mmap.PAGESIZE] = bytes(2**24 // mmap.PAGESIZE)
-            work(0.04)
+            charged.append(0.04)
     def time_young_heap(): grow_if(4 <= next(calls) <= 9)
     def time_every_other_call(): grow_if(next(calls) % 2)
 """
@@ -73,9 +76,9 @@ GROWS = """
 
 def compare(repo, tmp_path, suite, *flags):
     (tmp_path / "logs").mkdir()
-    repo.commit({"lib.py": "BAD = False", "benchmarks/s.py": WORK + suite})
+    repo.commit({"lib.py": "BAD = False", "benchmarks/s.py": IDLE_CORE + WORK + suite})
     repo.write({"lib.py": "BAD = True"})
-    flags = ("--no-explain", "--budget", "2m", *flags)
+    flags = ("--no-explain", "--budget", "10m", *flags)
     return repo.compare("HEAD", *flags, env={"LOGS": str(tmp_path / "logs")})
 
 

@@ -4,21 +4,22 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 
 import psutil
 import pytest
 
+from tests.waiting import is_gone, wait_until
+
 COUNTS_CALLS = """
-    import gc, lib, mmap
+    import lib, mmap, time
     calls = []
+    # One stall would make a side look far slower, and such a side is spared some of the calls.
+    timer = time.perf_counter = lambda: 0.005 * len(calls) + 1e-9 * time.monotonic()
     def time_grows():
-        if not gc.isenabled():  # a sample, and not the free run after them, which goes by the clock
-            calls.append(1)
+        calls.append(1)
         if len(calls) <= lib.GROWING_CALLS:
             mmap.mmap(-1, 2**22).write(bytes(2**22))
-        sum(range(300_000))
     def teardown():
         with open({log!r}, "a") as log:
             log.write(f"{{__import__('os').getpid()}} {{len(calls)}}\\n")
@@ -89,25 +90,14 @@ def test_workers_end_when_their_parent_is_killed_together_with_the_command(repo,
         cwd=repo.path,
         stdout=subprocess.DEVNULL,
     )
-    while not log.with_suffix(".sampling").exists():
-        assert command.poll() is None
-        time.sleep(0.05)
+    wait_until(log.with_suffix(".sampling").exists)
     running, frozen = ([*map(psutil.Process, map(int, line.split()))] for line in log.open())
     psutil.Process(command.pid).suspend()
     running[0].kill()
     command.kill()
     command.wait()
     running[2].kill()  # nobody is left to end the child of the one that was running
-
-    def alive():
-        pids = {process.pid for process in (running[1], *frozen[1:])}
-        everyone = psutil.process_iter(["status"])
-        return [p for p in everyone if p.pid in pids and p.info["status"] != psutil.STATUS_ZOMBIE]
-
-    for _ in range(200):
-        if alive():
-            time.sleep(0.05)
-    assert not alive()
+    wait_until(lambda: all(is_gone(process.pid) for process in (running[1], *frozen[1:])))
 
 
 @pytest.mark.parametrize("configures", [False, True])

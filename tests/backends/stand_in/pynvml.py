@@ -48,6 +48,8 @@ def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
 
 
 def nvmlDeviceGetClockInfo(handle, clock):
+    with Path(os.environ["CARDS"], "readings").open("a") as readings:  # for a test to wait on
+        readings.write(".")
     return 900 if _is_hot() else _read("clock")
 
 

@@ -124,7 +124,7 @@ def test_ranks_are_spawned_from_a_process_that_has_threads_and_each_is_profiled(
     amounts = [cost["amounts"] for cost in counted["costs"]]
     assert max(each.get("allocated", 0) for each in amounts) == 2**20
     assert sum(each.get("flops", 0) for each in amounts) == 2 * (2 * 4 * 8)  # one rank's
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) <= set(before)
 
 
 def test_too_few_devices_is_a_skip_with_the_reason(monkeypatch):

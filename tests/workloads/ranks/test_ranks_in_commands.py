@@ -2,9 +2,12 @@
 
 import psutil
 
+from tests.waiting import wait_until
+
 SUITE = """
     import os, time
     import torch, torch.distributed as dist
+    import torch._dynamo  # or the optimizer would, in the time that `Hanging` has for its set-up
     from stepwatch.workloads import TrainStep
     import model
 
@@ -59,7 +62,7 @@ def test_a_fault_on_a_rank_is_named_and_costs_only_its_benchmark(repo):
     assert rows["rank 1 exits"]["reason"] == "RankFailed: rank 1 exited with status 3"
     hang = "timed out after 12 s: rank 1 is stuck at model.py:9 in after_forward"
     assert rows["rank 1 hangs"]["reason"] == hang
-    assert left_in(repo) == []
+    wait_until(lambda: not left_in(repo))
 
 
 def test_stock_asv_runs_a_workload_with_ranks(repo):
@@ -67,4 +70,4 @@ def test_stock_asv_runs_a_workload_with_ranks(repo):
     done = repo.asv("run", "HEAD^!", "--bench", "Job.track_collective_bytes", "--show-stderr")
     assert done.returncode == 0, done.stdout
     assert any(line.split()[-2:] == ["sound", "36"] for line in done.stdout.splitlines())
-    assert left_in(repo) == []
+    wait_until(lambda: not left_in(repo))
