@@ -6,7 +6,6 @@ import json
 import os
 import zipfile
 
-import msgspec
 import yaml
 
 from stepwatch.config.project import load_config
@@ -14,6 +13,7 @@ from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import commands, plan, reporting
 from stepwatch.github.pull_request import relay as relaying
 from stepwatch.github.pull_request.part_file import PartFile
+from stepwatch.report.json_form import render_json
 from stepwatch.results.comparison import Comparison, Machine, Result
 from stepwatch.stats.paired.verdict import Verdict
 from tests.github.programs import ROOT
@@ -172,7 +172,7 @@ class Workspace:
 
     def deliver(self, run, part, *results, **fields):
         usual = {"head": run["head_sha"], "comparison": comparison(*results) if results else None}
-        content = msgspec.json.encode(PartFile(part=part, **usual | fields))
+        content = render_json(PartFile(part=part, **usual | fields))
         return self.github.add_artifact(run["id"], f"stepwatch-part-{part}", archive(content))
 
     @property

@@ -204,3 +204,24 @@ def test_a_regression_on_an_opt_in_runner_outlasts_a_request_that_it_never_took(
     workspace.deliver(run, "gpu", TRAIN)
     command(workspace, pull, "/stepwatch run --runner gpu")
     assert run["conclusion"] == "cancelled" and gate(github, pull) == "fails"
+
+
+def test_a_name_that_is_not_utf_8_is_reported_and_can_be_accepted(workspace, github):
+    workspace.set_up(runners=[HOSTED])
+    pull, run = workspace.propose()
+    odd = "caf\udce9"
+    row = result(f"{odd}.time_train", "regressed", unit=odd, reason=odd, output=odd)
+    workspace.deliver(run, "cpu", row)
+    assert report(workspace, pull) == 1
+    assert r"caf\udce9.time_train" in shown(github, pull)[1]
+    run["status"] = "completed"
+    assert "accepted 1 benchmark" in command(workspace, pull, "/stepwatch accept train")
+    assert gate(github, pull) == "passes"
+
+
+def test_an_error_that_is_not_utf_8_is_reported(workspace, github):
+    workspace.set_up(runners=[HOSTED])
+    pull, run = workspace.propose()
+    workspace.deliver(run, "cpu", error="cannot read caf\udce9")
+    report(workspace, pull)
+    assert r"cannot read caf\udce9" in shown(github, pull)[1]

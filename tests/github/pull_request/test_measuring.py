@@ -141,8 +141,8 @@ def test_shards_divide_the_suite_and_keep_a_metric_with_its_source():
     def cell(name, index, **more):
         return Cell(
             Path(),
-            "suite",
-            Description.decode({"name": f"suite.{name}"} | more),
+            "caf\udce9",  # a module whose name is not UTF-8
+            Description.decode({"name": f"caf\udce9.{name}"} | more),
             index,
             f"({index})",
             False,

@@ -44,7 +44,7 @@ class Shard(Selection):
         # Dealt in the suite's order, every cell of one backend could fall to the same shard.
         families = sorted(
             {family(cell) for cell in cells.values()},
-            key=lambda name: hashlib.sha256(name.encode()).digest(),
+            key=lambda name: hashlib.sha256(name.encode(errors="surrogatepass")).digest(),
         )
         own = set(families[self._number - 1 :: self._count])
         return [cell for cell in super().choose(cells) if family(cell) in own]

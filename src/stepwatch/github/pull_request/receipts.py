@@ -5,6 +5,7 @@ A pull request's code cannot write one, since its token may not comment.
 
 import base64
 import contextlib
+import json
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -63,7 +64,7 @@ def read_receipts(api: Api, number: int, kind: type[R]) -> list[R]:
     for comment in comments:
         if authors.get(comment.id) == BOT and (marked := _MARKER.match(comment.body)):
             with contextlib.suppress(ValueError):
-                found.append(msgspec.json.decode(base64.b64decode(marked[1]), type=_ANY))
+                found.append(msgspec.convert(json.loads(base64.b64decode(marked[1])), _ANY))
 
     def is_withdrawn(receipt: Receipt) -> bool:
         is_command = isinstance(receipt, AcceptReceipt) and receipt.comment_id is not None
@@ -74,7 +75,8 @@ def read_receipts(api: Api, number: int, kind: type[R]) -> list[R]:
 
 def post_receipt(api: Api, number: int, receipt: Receipt, text: str) -> None:
     """Once, however often its job is run."""
-    hidden = base64.b64encode(msgspec.json.encode(receipt)).decode()
+    content = json.dumps(msgspec.to_builtins(receipt), separators=(",", ":"))
+    hidden = base64.b64encode(content.encode()).decode()
     body = f"<!-- stepwatch receipt {hidden} -->\n{text}"
     if len(body.encode()) > MOST_BODY_BYTES:
         raise UserError("one comment cannot record that many benchmarks. Accept fewer at once.")
