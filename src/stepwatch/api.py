@@ -35,6 +35,7 @@ def compare(
     link: str | Iterable[str] = (),
     affected: bool | None = None,
     jobs: int | None = None,
+    writable: str | Iterable[str] = (),
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
@@ -53,6 +54,7 @@ def compare(
         overtime_s=read_option("overtime", overtime, parse_duration_or_zero_s),
         affected=affected,
         jobs=jobs,
+        writable=[writable] if isinstance(writable, str) else writable,
     )
     session = SessionOptions(environment, None if base_python is None else fspath(base_python))
     request = CompareRequest(base, head, Selection(bench), explain, session)

@@ -23,6 +23,7 @@ def compare(
     head: options.CommitOrWorkingTree = None,
     script: script_options.Command = None,
     link: script_options.Links = None,
+    writable: script_options.Writable = None,
     printed: script_options.Figures = None,
     step_line: script_options.StepLine = None,
     script_timeout: script_options.Timeout = None,
@@ -79,7 +80,7 @@ def compare(
         config_file, script, link, printed, step_line, script_timeout
     )
     config = options.override(config, threshold, budget, overtime)
-    config = config.overriding(affected=affected, jobs=jobs)
+    config = config.overriding(writable=writable or (), affected=affected, jobs=jobs)
     check_outputs(json_file, markdown, html)
     if profiles:
         check_writable_folder(profiles, f"cannot keep profiles in {profiles}")

@@ -19,6 +19,7 @@ def find(
     ],
     script: script_options.Command = None,
     link: script_options.Links = None,
+    writable: script_options.Writable = None,
     printed: script_options.Figures = None,
     step_line: script_options.StepLine = None,
     script_timeout: script_options.Timeout = None,
@@ -50,7 +51,9 @@ def find(
     config = script_options.chosen_config(
         config_file, script, link, printed, step_line, script_timeout
     )
-    config = config.overriding(threshold=options.fraction("--threshold", threshold))
+    config = config.overriding(
+        threshold=options.fraction("--threshold", threshold), writable=writable or ()
+    )
     budget_s = options.seconds("--budget", budget)
     check_outputs(json_file, markdown, html)
 

@@ -28,6 +28,14 @@ Links = Annotated[
         help="Let both commits see a path that git ignores, such as data. May be repeated.",
     ),
 ]
+Writable = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--writable",
+        metavar="PATH",
+        help="Let measured code really change this file or folder. May be repeated.",
+    ),
+]
 Figures = Annotated[
     list[str] | None,
     typer.Option(

@@ -2,7 +2,8 @@
 
 Turns are short, early and without the garbage collector, and a side that waits for its turn gets
 its I/O for free. A free run has none of that, but it is unpaired and noisy, so it can only withhold
-a verdict, and only if it says the same in one pair after another.
+a timing's verdict, and only if it says the same in one pair after another. A script that fails in
+it is broken.
 """
 
 from collections import defaultdict
@@ -15,7 +16,7 @@ from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.replies import FreeRun
 from stepwatch.measure.requests import Worker
-from stepwatch.measure.side import BASE, HEAD, SideError
+from stepwatch.measure.side import BASE, HEAD, Problem, SideError
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -41,6 +42,8 @@ class FreeRuns:
         self._runs: defaultdict[Job, dict[str, FreeRun]] = defaultdict(dict)  # of one pair
         self._findings: defaultdict[Job, list[str]] = defaultdict(list)
         self._cleared: set[Job] = set()
+        self._failed: dict[Job, FreeRun] = {}  # head's run, which base has yet to get as far as
+        self._problems: dict[Job, dict[str, Problem]] = {}
 
     def inspect(self, job: Job, workers: Sequence[Worker]) -> bool:
         """False if that left a worker unusable."""
@@ -53,11 +56,16 @@ class FreeRuns:
             self._cleared.add(job)
             return False
         if len(runs) == 2:
-            if finding := what_turns_hid(self._runs.pop(job)):
-                self._findings[job].append(finding)
-            else:
-                self._cleared.add(job)
+            self._conclude(job, self._runs.pop(job))
         return True
+
+    def note_failures(self) -> None:
+        """Once sampling is over, so that a failure costs the script's other metrics nothing."""
+        for job, problems in self._problems.items():
+            for metric in filter(_is_checked, job.metrics):
+                has_regressed = self._judge.judgement(metric).verdict is Verdict.REGRESSED
+                if not (has_regressed and BASE in problems):  # which would pass the gate
+                    metric.problems |= problems
 
     def need(self, metric: MeasuredMetric) -> float:
         if self._hidden(metric, _MOST_RUNS) and not self._judge.judgement(metric).suspect:
@@ -67,6 +75,25 @@ class FreeRuns:
 
     def result(self, metric: MeasuredMetric) -> Result:
         return self._judge.result(metric, self._hidden(metric, _FEWEST_RUNS))
+
+    def _conclude(self, job: Job, runs: Mapping[str, FreeRun]) -> None:
+        base, head = runs[BASE], self._failed.pop(job, None)
+        has_tried_again = head is not None
+        head = head or runs[HEAD]
+        if head.error:
+            failed = {HEAD: head, BASE: base} if base.error else {HEAD: head}
+            self._problems[job] = {
+                label: Problem(run.error or "", run.output) for label, run in failed.items()
+            }
+            is_behind = base.steps < head.steps and not base.error and base.ending != "ended"
+            if is_behind and not has_tried_again:  # it may fail there too
+                self._failed[job] = head
+            else:
+                self._cleared.add(job)
+        elif finding := what_turns_hid(runs):
+            self._findings[job].append(finding)
+        else:
+            self._cleared.add(job)
 
     def _hidden(self, metric: MeasuredMetric, runs: int) -> str | None:
         """What turns hid, if at least so many free runs showed it and none cleared it."""
@@ -92,6 +119,8 @@ class FreeRuns:
 
     def _run(self, job: Job, workers: Sequence[Worker]) -> dict[str, FreeRun]:
         calls = job.pace.calls if job.pace else 1
+        if job.cell.description.is_script:
+            calls = self._failed[job].steps if job in self._failed else 0
 
         def run(seconds: float) -> dict[str, FreeRun]:
             return {
@@ -111,8 +140,6 @@ class FreeRuns:
 
 def what_turns_hid(runs: Mapping[str, FreeRun]) -> str | None:
     base, head = runs[BASE], runs[HEAD]
-    if head.failure and not base.failure and len(base.marks_s) > len(head.marks_s):
-        return f"left to run on, {head.failure}"
     # Where base stopped early, or was stopped, head has done more in its last stretch.
     both_last = base.ending == "ended" and head.ending and len(head.marks_s) == len(base.marks_s)
     count = min(len(base.marks_s) - bool(base.ending and not both_last), len(head.marks_s))

@@ -146,6 +146,8 @@ def _measure(
     goal = Goal(free_runs.need, wants_afterwards_s, judge.may_be_worse, inspect, priority)
     with session.pool() as pool:
         pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
+        free_runs.note_failures()
+        pairing.refuse_machine_faults(jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
         results = {name: free_runs.result(metric) for name, (_, metric) in metrics.items()}
         for name, row in results.items() if request.explain else ():
@@ -214,6 +216,9 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
         yield "Base does not build, so nothing was compared."
     yield from gpu_warnings(pairing.session.gpus.used())
     yield from pairing.gap_notes()
+    if refused := pairing.session.guard.refused():
+        names = some_of(list(map(str, refused)), 3)
+        yield f"Measured code was kept from changing {names}, and went on without that."
     yield from pairing.catalogs[HEAD].slow_imports()
     if note := pairing.dependency_note():
         yield note

@@ -28,6 +28,7 @@ _OFTEN_MISPLACED = (
     "rules",
     "runners",
     "link",
+    "writable",
     "fail_on_inconclusive",
     "pytest",
 )
@@ -119,6 +120,7 @@ class Config:
         budget_s: float | None = None,
         overtime_s: float | None = None,
         link: Iterable[str] = (),
+        writable: Iterable[str] = (),
         affected: bool | None = None,
         jobs: int | None = None,
     ) -> Self:
@@ -135,6 +137,7 @@ class Config:
             budget=self.settings.budget if budget_s is None else Seconds(budget_s),
             overtime=self.settings.overtime if overtime_s is None else SecondsOrZero(overtime_s),
             link=links,
+            writable=(*self.settings.writable, *map(_absolute, writable)),
             affected=self.settings.affected if affected is None else affected,
             jobs=jobs or self.settings.jobs,
         )
@@ -150,6 +153,12 @@ class Config:
             if inside and path.exists():
                 return str(path.relative_to(root))
         raise UserError(f"--link takes a file or folder inside {root}, and there is no {typed}.")
+
+
+def _absolute(typed: str) -> str:
+    if not typed.strip():  # as from a variable that is not set; it would mean the current folder
+        raise UserError("--writable got an empty path. Name a file or a folder.")
+    return str(Path(os.path.expanduser(typed)).absolute())  # noqa: PTH111
 
 
 def means_overlay(environment_type: str | None, choice: str | None = None) -> bool:

@@ -75,6 +75,7 @@ class Settings(msgspec.Struct, frozen=True):
     jobs: int = 1
     environment: str | None = None
     link: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     build: bool | None = None
     pytest: tuple[str, ...] = ()
@@ -93,6 +94,8 @@ class Settings(msgspec.Struct, frozen=True):
             raise ValueError('"jobs" is how many pairs may run at once; give 1 or more')
         check_runners(self.runners)
         PytestPaths.read(self.pytest)
+        if not all(entry.strip() and "\0" not in entry for entry in self.writable):
+            raise ValueError('"writable" takes paths, such as "data/cache" or "~/runs"')
         for entry in self.link:
             path = PurePosixPath(entry)
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):

@@ -27,13 +27,14 @@ from stepwatch.environments.checkouts.gaps import Gap
 from stepwatch.environments.checkouts.mirror import update_mirror
 from stepwatch.environments.checkouts.tree import check_out
 from stepwatch.environments.cleanup import prune_environments, remove_tree, repairable
-from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter
 from stepwatch.environments.overlay import Overlay
 from stepwatch.environments.python_path import with_measured_path
 from stepwatch.environments.revisions import Revision, copy_uncommitted
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
 from stepwatch.git import REPOSITORY_VARIABLES, GitError, Repository
+from stepwatch.guard.rules import RULES_VARIABLE
 
 # The measured code gets no token, and no way to write a workflow's outputs.
 WITHHELD = (
@@ -148,7 +149,7 @@ class AsvEnvironment:
         self._compile_cache = self._home / COMPILE_CACHE
         self.checkout = Path(env._build_root)
         self.gaps: tuple[Gap, ...] = ()  # of the revision that was last installed
-        self._reusable = self._home / "checkout-is-whole"
+        self._reusable = self._home / "checkout-is-reusable"
         self.python = str(self._home / "bin" / "python")
         self.host_python: str | None = env.host.executable if isinstance(env, Overlay) else None
         self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
@@ -176,6 +177,7 @@ class AsvEnvironment:
             try:
                 source = _Source(functools.partial(self._check_out, repository, revision))
                 self._env.install_project(self._conf, source, revision.key)
+                self._guard_every_python()
                 if self.gaps and (build := self._env._cache.get_cache_dir(revision.key)):
                     Path(build, _GAPS_FILE).write_text(self._lacking())
                 return
@@ -189,19 +191,25 @@ class AsvEnvironment:
         self._reusable.unlink(missing_ok=True)
         shutil.rmtree(self._compile_cache, ignore_errors=True)  # or it would grow with each commit
         try:
-            gaps = check_out(repository, revision.commit, self.checkout)
+            self.gaps = tuple(check_out(repository, revision.commit, self.checkout))
         except GitError as error:
             raise UserError(f"git could not check out {revision.commit[:8]}: {error}") from None
-        shared = self._config.settings.link
-        copy_uncommitted(revision, repository.path, self.checkout, shared)
+        copy_uncommitted(revision, repository.path, self.checkout, self._config.settings.link)
         links = symlinks.leading_out(self.checkout)
-        self.gaps = (*gaps, *symlinks.contain(links, self.checkout, repository.path, shared))
-        if not gaps and not links:
+        symlinks.aim(links, self.checkout, repository.path)
+        if not self.gaps and not links:
             self._reusable.touch()
         if build := self._env._cache.get_cache_dir(revision.key):
             noted = Path(build, _GAPS_FILE)
             if (noted.read_text() if noted.exists() else "") != self._lacking():
                 self._env._cache._remove_cache_dir(revision.key)
+
+    def _guard_every_python(self) -> None:
+        """Those that measured code starts too. The file's name puts it before any other hook."""
+        start = f"runpy.run_path({str(BOOT_SCRIPT)!a})['load']('guard.inside').start()"
+        hook = f"import os, runpy; {RULES_VARIABLE!a} in os.environ and {start}\n"
+        for site in self._home.glob("lib/python*/site-packages"):
+            (site / "0-stepwatch-guard.pth").write_text(hook)
 
     def _lacking(self) -> str:
         return "".join(ascii(gap.paths) for gap in self.gaps)

@@ -15,12 +15,31 @@ COMPILE_CACHE = "compile-cache"  # the folder's name
 _COMPILERS = ("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 # Unless these are set, one keeps its cache beside the source, and the other keeps none.
 _COMPILERS_IF_SET = ("NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
-_DOWNLOAD_VARIABLES = (
-    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HUGGINGFACE_HUB_CACHE", "TORCH_HOME"),
-    *("TIKTOKEN_CACHE_DIR", "SCIKIT_LEARN_DATA", "NLTK_DATA", "KERAS_HOME"),
+_CACHE_VARIABLES = (
+    *("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"),
+    *("HF_XET_CACHE", "HF_MODULES_CACHE", "TIKTOKEN_CACHE_DIR", "SCIKIT_LEARN_DATA", "NLTK_DATA"),
+    *("PIP_CACHE_DIR", "UV_CACHE_DIR", "CCACHE_DIR", "CUDA_CACHE_PATH"),
 )
-_DOWNLOADS_IN_CACHE = ("huggingface", "torch/hub", "whisper", "clip", "kagglehub", "pip", "uv")
-_DOWNLOADS_AT_HOME = ("scikit_learn_data", "nltk_data", "tensorflow_datasets", ".keras")
+# People point these at a disk that also holds their runs, so only the library's own parts count.
+_PARTS_OF_HOMES = {
+    "HF_HOME": ("hub", "xet", "datasets", "modules", "assets"),
+    "TORCH_HOME": ("hub",),
+    "KERAS_HOME": ("datasets", "models"),
+}
+_IN_CACHE = (
+    "huggingface",
+    "torch/hub",
+    "torch/kernels",
+    "whisper",
+    "clip",
+    "kagglehub",
+    "pip",
+    "uv",
+)
+_AT_HOME = (
+    *("scikit_learn_data", "nltk_data", "tensorflow_datasets", ".keras", ".nv/ComputeCache"),
+    *(".cache/ccache", ".ccache", ".cache/matplotlib", "Library/Caches/pip"),
+)
 
 
 def compile_caches(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
@@ -43,12 +62,25 @@ def remove_stale_locks(variables: Mapping[str, str]) -> None:
             lock.unlink(missing_ok=True)
 
 
-def download_caches() -> list[Path]:
+def shared_caches() -> list[Path]:
+    """Of downloads, and of compilers that know their input by its content."""
+    return [*_needed_caches(), *(Path("~", name).expanduser().resolve() for name in _AT_HOME)]
+
+
+def make_shared_caches() -> None:
+    """One that a side made in its private view would be filled again by every command."""
+    for folder in _needed_caches():
+        with contextlib.suppress(OSError):  # nor could its library make it
+            folder.mkdir(parents=True, exist_ok=True)
+
+
+def _needed_caches() -> list[Path]:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    homes = {name: parts for name, parts in _PARTS_OF_HOMES.items() if os.environ.get(name)}
     folders = [
-        *(Path(os.environ[name]) for name in _DOWNLOAD_VARIABLES if os.environ.get(name)),
-        *(cache / name for name in _DOWNLOADS_IN_CACHE),
-        *(Path("~", name) for name in _DOWNLOADS_AT_HOME),
+        *(Path(os.environ[name]) for name in _CACHE_VARIABLES if os.environ.get(name)),
+        *(Path(os.environ[name], part) for name, parts in homes.items() for part in parts),
+        *(cache / name for name in _IN_CACHE),
         _tiktoken_cache(),
     ]
     return [folder.expanduser().resolve() for folder in folders]

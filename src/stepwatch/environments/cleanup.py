@@ -57,7 +57,16 @@ def _kill_bearers(token: str) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    """Also where measured code has made a folder read-only."""
+    try:
+        shutil.rmtree(folder)
+    except FileNotFoundError:
+        return
+    except PermissionError:
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
         shutil.rmtree(folder)
 
 

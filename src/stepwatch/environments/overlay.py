@@ -48,6 +48,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         super().__init__(conf, python, {}, tagged_env_vars)
         self._own_folder = Path(getattr(conf, "overlay_work_dir", None) or self._path)
         self._site = Path(self._path, self.host.site_in_venv)
+        self._links = Path(self._path, "links")
         self.layout_file = Path(self._path, "overlay.json")
 
     def check_presence(self) -> bool:
@@ -101,6 +102,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
         # The checkout is the installed code. Cut short, it must not pass for the previous commit.
         self._set_installed_commit_hash(None)
+        self._links.unlink(missing_ok=True)  # the next commit may have files of those names
         super().checkout_project(repo, commit_hash)
 
     def _get_install_checksum(self) -> list[Any]:
@@ -146,7 +148,9 @@ class Overlay(environment.Environment):  # type: ignore[misc]
     def _link(self) -> None:
         if self._tree:
             try:
-                link_ignored_paths(self._tree, Path(self._build_root), self._settings.link)
+                link_ignored_paths(
+                    self._tree, Path(self._build_root), self._settings.link, self._links
+                )
             except UserError as error:
                 raise util.UserError(str(error)) from error
 

@@ -14,7 +14,8 @@ from stepwatch.measure.side import Side
 
 START_TIMEOUT_S = 300.0  # a first import of torch from a network disk
 _WORKER_MODULES = [
-    f"_stepwatch_worker.{name}" for name in ("worker", "suite", "subjects", "pytest_suite")
+    *(f"_stepwatch_worker.{name}" for name in ("worker", "suite", "subjects", "pytest_suite")),
+    *(f"_stepwatch_worker.{name}" for name in ("boot", "guard.mounts", "guard.portable")),
 ]
 
 

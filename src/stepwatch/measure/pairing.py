@@ -76,13 +76,14 @@ class Pairing:
         """Pass a `pool` in order to go on using its `setup_cache` results."""
         with contextlib.nullcontext(pool) if pool else self.session.pool() as used:
             Scheduler(used, self.sides, goal, budget, at_once).run(jobs, self.session.progress)
-        self._refuse_machine_faults(jobs)
+        self.refuse_machine_faults(jobs)
 
-    def _refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
+    def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
         """Failures that may not be the commit's must be neither stored nor reported."""
         failures = list(machine_faults.failures(self.catalogs, jobs))
         machine_faults.refuse_full_disks(self.session.config, failures)
         for failure in failures:
+            machine_faults.refuse_guarded_writes(failure)
             other = self.sides[HEAD if failure.side == BASE else BASE]
             machine_faults.refuse_gaps(failure, self.sides[failure.side], other)
 

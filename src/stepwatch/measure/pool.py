@@ -21,6 +21,7 @@ from stepwatch.measure.requests import Worker
 from stepwatch.measure.setup_caches import FilledCache, SetupCaches
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import Side
+from stepwatch.workloads.script.protocol import GRACE_S
 
 DEFAULT_TIMEOUT_S = 60.0  # asv's
 _FIRST_SET_UP_TIMEOUT_S = 300.0
@@ -102,7 +103,7 @@ class Pool:
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
         """Unless the user has set one, it makes room for a set-up. None: its time is unknown."""
         if stated_s := cell.description.timeout_s or self._configured_timeout_s:
-            return stated_s
+            return stated_s + GRACE_S if cell.description.is_script else stated_s
         return _FIRST_SET_UP_TIMEOUT_S if set_up_s is None else max(DEFAULT_TIMEOUT_S, 3 * set_up_s)
 
     def import_timeout_s(self, cell: Cell) -> float:
@@ -280,4 +281,6 @@ class Pool:
 def begin_loading(worker: Worker, cell: Cell, folder: Path, watch_imports: bool) -> None:
     place = {"module": cell.module, "name": cell.function, "index": cell.index}
     kind = cell.description.kind
+    if cell.description.is_script:
+        worker.expect_script()
     worker.begin_loading(folder, kind, watch_imports, arguments=cell.arguments, **place)

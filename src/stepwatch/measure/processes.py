@@ -22,6 +22,7 @@ from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
 from stepwatch.measure.last_words import LastWords
 from stepwatch.measure.patience import Patience
+from stepwatch.measure.scripts import stop_scripts
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
 from stepwatch.text import how_it_ended
@@ -100,6 +101,7 @@ class WorkerProcess:
         remove_stale_locks(side.variables)
         self.side = side
         self.forked = forked
+        self.runs_script = False
         self.patience: Patience | None = None
         self._request = ""
         self._parent = parent
@@ -164,6 +166,10 @@ class WorkerProcess:
         self._signal(signal.SIGSTOP)
 
     def kill(self) -> None:
+        if self.runs_script and self._exit_code is None:
+            self.runs_script = False
+            self.freeze()
+            stop_scripts(self.pid)
         self._signal(signal.SIGKILL)
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """The folder in which pytest runs: a commit's files, with one set of tests laid over them.
 
 The tests are copies, and everything else is a link to the commit's own. So a test finds the right
-commit's files by any relative path, and what it writes reaches neither the user nor the other side.
+commit's files by any relative path. A large file of the tests is a link to the user's, which the
+guard keeps from being changed.
 """
 
 import json

@@ -102,7 +102,9 @@ class FreeRun(msgspec.Struct, frozen=True):
 
     marks_s: tuple[float, ...] = ()  # the time so far, after ever longer stretches of calls
     ending: Literal["ended", "stopped"] | None = None  # of a script, within its last stretch
-    failure: str | None = None
+    error: str | None = None  # why a script failed; "failure" would mark the reply as none
+    output: str = ""  # the end of what that script printed
+    steps: int = 0  # that a script has taken since it started, with the one that failed
     calls: int = 0  # in the first stretch of a `time_` benchmark
     first_call_s: float = 0.0  # the first of the process
     collecting_s: float = 0.0

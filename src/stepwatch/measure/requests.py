@@ -65,6 +65,10 @@ class Worker:
         options = {"kind": kind, "watch_imports": watch_imports and self.forked}
         self._process.send("load", cwd=str(cwd), benchmark=benchmark, **options)
 
+    def expect_script(self) -> None:
+        """It then gets time to clean up, however the worker is ended."""
+        self._process.runs_script = True
+
     def begin_importing(self, modules: Sequence[str]) -> None:
         self._process.send("preload", modules=modules)
 
@@ -101,7 +105,10 @@ class Worker:
         return self._process.reply(Sampled, timeout_s, peer._process)
 
     def run_freely(self, calls: int, seconds: float, timeout_s: float) -> FreeRun:
-        """It can give no samples afterwards, since the sides get unequally far."""
+        """It can give no samples afterwards, since the sides get unequally far.
+
+        A script goes on beyond `seconds` until it has taken `calls` steps in all.
+        """
         return self._process.ask("run_freely", FreeRun, timeout_s, calls=calls, seconds=seconds)
 
     def begin_importing_profiler(self) -> None:

@@ -22,6 +22,9 @@ from stepwatch.environments.caches import (
     own_temporary_folder,
     temporary_root,
 )
+from stepwatch.environments.checkouts import symlinks
+from stepwatch.environments.cleanup import remove_tree
+from stepwatch.environments.guarding import Guard, GuardedPaths, guarding
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
@@ -71,7 +74,9 @@ class Session:
         temporary: Path,
         gpus: GpuMonitor,
         selection: Selection,
+        guard: Guard,
     ) -> None:
+        self.guard = guard
         self.gpus = gpus
         self.config = config
         self.repository = repository
@@ -83,7 +88,7 @@ class Session:
         self.selection = selection
         self.tests = PytestFiles.of_working_tree(config, repository)
         self._temporary = temporary
-        self._shared_files = SharedFiles(config, repository.path, temporary)
+        self._shared_files = SharedFiles(config, repository.path, temporary, guard)
         self._sides: dict[str, Side] = {}
         self._gaps_said: set[tuple[str, ...]] = set()
         self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
@@ -103,9 +108,12 @@ class Session:
             overlay = json.loads(environment.layout_file.read_text())
             provided = build_detection.top_level_names(map(Path, overlay["roots"]))
             self.launcher.keep_out([*provided, *overlay["installed_names"]])
+        if self.guard.why_no_views:
+            symlinks.mirror_folders(environment.checkout, self.guard.is_shared)
+        own = own_temporary_folder(self._temporary / label) | self.guard.enclose(label)
         place = (
             environment.python,
-            environment.variables() | own_temporary_folder(self._temporary / label),
+            environment.variables() | own,
             environment.layout_file,
             environment.checkout,
         )
@@ -152,7 +160,7 @@ class Session:
     def with_own_caches(self, side: Side) -> Side:
         """The side, for a run that must leave nothing ready for those that are measured."""
         own = own_temporary_folder(folder := self._temporary / "aside")
-        own |= compile_caches(folder / COMPILE_CACHE, side.variables)
+        own |= compile_caches(folder / COMPILE_CACHE, side.variables) | self.guard.enclose("aside")
         return replace(side, variables={**side.variables, **own})
 
     def pool(self) -> contextlib.closing[Pool]:
@@ -186,33 +194,43 @@ def open_session(
         device_lock.holding(device_lock.accelerators(backends, variables), progress.say),
         _exclusive(config.work_dir, progress),
         temporary_root(config.work_dir) as temporary,
+        contextlib.ExitStack() as cleanup,
     ):
         budget.excuse(time.monotonic() - asked)
         scratch = config.work_dir / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+        remove_tree(scratch)  # left by a run that was killed
         scratch.mkdir()
+        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
         libraries = _likely_libraries(config, repository) if fork else []
         launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
-        try:
-            # Verdicts need it, and it costs nothing while the fork parent imports torch.
-            importlib.import_module("scipy.special")
-            gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
-            session = Session(
-                config,
-                repository,
-                environments,
-                launcher,
-                options,
-                progress,
-                budget,
-                temporary,
-                gpus,
-                selection or Selection(),
-            )
-            yield session
-        finally:
-            launcher.close()
-            shutil.rmtree(scratch, ignore_errors=True)
+        cleanup.callback(launcher.close)
+        # These cost nothing while the fork parent imports torch. Verdicts need the module.
+        paths = _guarded_paths(config, repository.path, temporary)
+        guard = cleanup.enter_context(guarding(paths, scratch / "guard", config.work_dir / "made"))
+        importlib.import_module("scipy.special")
+        gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
+        yield Session(
+            config,
+            repository,
+            environments,
+            launcher,
+            options,
+            progress,
+            budget,
+            temporary,
+            gpus,
+            selection or Selection(),
+            guard,
+        )
+
+
+def _guarded_paths(config: Config, tree: Path, temporary: Path) -> GuardedPaths:
+    settings = config.settings
+    linked, writable, shared = (
+        [tree / Path(entry).expanduser() for entry in entries]
+        for entries in (settings.link, settings.writable, settings.shared)
+    )
+    return GuardedPaths(tree, [config.work_dir, temporary], linked, writable, shared)
 
 
 def _backends_in(variables: Mapping[str, str]) -> Sequence[str]:

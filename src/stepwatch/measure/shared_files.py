@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stepwatch.config.project import Config
-from stepwatch.environments.caches import download_caches
+from stepwatch.environments.caches import shared_caches
+from stepwatch.environments.guarding import Guard
 from stepwatch.measure.replies import Observations
 from stepwatch.measure.side import Side
 
@@ -16,20 +17,22 @@ _CLOCK_SLACK_NS = 20_000_000  # a file's time of change comes from a coarser clo
 
 
 class SharedFiles:
-    def __init__(self, config: Config, repository: Path, temporary: Path) -> None:
+    def __init__(self, config: Config, repository: Path, temporary: Path, guard: Guard) -> None:
+        self._guard = guard
         self._began_ns = time.time_ns() + _CLOCK_SLACK_NS
         self._repository = repository.resolve()
         self._suite = config.suite_dir.resolve()
         # A model that an earlier command saved is as stale as one that the other side did.
         self._marks = config.work_dir / "written"
-        listed = (*config.settings.link, *config.settings.shared)
+        listed = config.settings.shared
         ours = (config.work_dir, temporary)
         folders = (*ours, *(repository / Path(entry).expanduser() for entry in listed))
-        self._harmless = [*(folder.resolve() for folder in folders), *download_caches()]
+        self._harmless = [*(folder.resolve() for folder in folders), *shared_caches()]
 
     def written(self, observed: Observations) -> set[Path]:
         """What it wrote where the other side can see it."""
-        return set(self._exposed(observed.written))
+        written = set(self._exposed(observed.written)).difference(self._guard.refused())
+        return {path for path in written if not self._guard.keeps_private(path)}
 
     def beside_suite(self) -> dict[Path, int]:
         """Times of change, which also show what compiled code has written."""
@@ -70,16 +73,18 @@ class SharedFiles:
         if path.suffix in (".py", ".pyc"):
             return False
         mark = self._mark(path)
-        return changed_ns > self._began_ns or (
-            mark.exists() and mark.read_text() == str(changed_ns)
-        )
+        if changed_ns > self._began_ns:
+            return not self._guard.keeps_private(path)
+        return mark.exists() and mark.read_text() == str(changed_ns)
 
     def _differs(self, path: Path, one: Side, other: Side) -> bool:
         """A file of the working tree, which the suite finds by its own `__file__`."""
         if not path.is_relative_to(self._repository) or path.is_relative_to(self._suite):
             return False
         old, new = (side.checkout / path.relative_to(self._repository) for side in (one, other))
-        return old.is_file() and new.is_file() and not filecmp.cmp(old, new, shallow=False)
+        if not (old.is_file() and new.is_file()) or path in (old.resolve(), new.resolve()):
+            return False  # the latter is linked data
+        return not filecmp.cmp(old, new, shallow=False)
 
     def _mark(self, path: Path) -> Path:
         return self._marks / hashlib.sha256(bytes(path)).hexdigest()[:32]

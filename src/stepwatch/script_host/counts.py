@@ -4,7 +4,7 @@ import contextlib
 import sys
 from typing import Any
 
-from stepwatch.script_host.import_hook import after_import
+from stepwatch.guard.import_hook import after_import
 from stepwatch.workloads.base import Sample
 from stepwatch.workloads.compiling.meter import COMPILE_NAMES, CompileMeter
 from stepwatch.workloads.ranks.figures import collective_figures

@@ -8,9 +8,10 @@ import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from stepwatch.guard import inside
+from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
 from stepwatch.script_host import mlx_steps, torch_steps
-from stepwatch.script_host.import_hook import after_import
 from stepwatch.script_host.printing import hear_lines
 from stepwatch.script_host.stepper import Stepper
 from stepwatch.workloads.ranks.peer import end_with_parent
@@ -21,6 +22,7 @@ _stores: list[object] = []  # one serves for as long as it is kept
 
 
 def main(descriptor: int) -> None:
+    inside.start()
     os.set_inheritable(descriptor, False)
     channel: Connection = Connection(descriptor)
     launch: Launch = channel.recv()

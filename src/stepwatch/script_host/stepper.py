@@ -1,7 +1,6 @@
 """Where one step ends and the next begins. The script waits there for its next turn."""
 
 import contextlib
-import multiprocessing
 import os
 import re
 import threading
@@ -16,6 +15,7 @@ from stepwatch.measure.worker.observer import Observer
 from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
 from stepwatch.script_host.counts import Counts
+from stepwatch.script_host.ending import Ending
 from stepwatch.workloads.script.protocol import Ended, Launch, Order, Stepped
 
 
@@ -39,6 +39,7 @@ class Stepper:
     def __init__(self, channel: Connection, launch: Launch) -> None:
         self.has_optimizer = False
         self._channel = channel
+        self._ending = Ending()
         self._pid = os.getpid()  # a DataLoader's workers inherit our hooks
         self._lock = threading.RLock()
         self._patterns = {name: re.compile(pattern) for name, pattern in launch.printed.items()}
@@ -84,13 +85,17 @@ class Stepper:
             self._step_ended(by_optimizer=False)
 
     def script_ended(self, error: str | None) -> NoReturn:
-        if os.getpid() == self._pid:
-            with contextlib.suppress(OSError):
-                self._channel.send(Ended(self._figures, error, self.has_optimizer))
-        self._exit()
+        if os.getpid() != self._pid:
+            os._exit(0)
+        with contextlib.suppress(OSError):
+            self._channel.send(Ended(self._figures, error, self.has_optimizer, self._steps))
+        self._ending.exit()
 
     def _step_ended(self, by_optimizer: bool, finish: Callable[[], None] | None = None) -> None:
         if os.getpid() != self._pid:
+            return
+        if self._ending.has_begun:
+            self._ending.insist()
             return
         with self._lock:
             self._steps += 1
@@ -137,12 +142,6 @@ class Stepper:
         except (EOFError, OSError):
             order = None
         if order is None:
-            self._exit()
+            self._ending.stop()
         self._order = order
         self._counts.begin(order)
-
-    def _exit(self) -> NoReturn:
-        """At once: no handler of the script gets to save a checkpoint or upload a log."""
-        for child in multiprocessing.active_children():
-            child.kill()
-        os._exit(0)

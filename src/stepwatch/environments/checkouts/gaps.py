@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal, Self
 
 from stepwatch.text import some_of
@@ -11,13 +11,12 @@ from stepwatch.text import some_of
 _WORDING = {
     "pointer": "Git LFS has no content for {}",
     "submodule": "The submodule {} is missing",
-    "link": "The link {} was left out",
 }
 
 
 @dataclass(frozen=True)
 class Gap:
-    kind: Literal["pointer", "submodule", "link"]
+    kind: Literal["pointer", "submodule"]
     paths: tuple[str, ...]  # from the checkout's root
     remedy: str
     command: tuple[str, ...] = ()  # ends the remedy; for Git LFS, its last word is the commit
@@ -30,11 +29,9 @@ class Gap:
     def under(self, folder: str) -> Self:
         return replace(self, paths=tuple(f"{folder}/{path}" for path in self.paths))
 
-    def may_explain(self, failure: str, other_side: Path | None, its_gaps: set[str]) -> bool:
+    def may_explain(self, other_side: Path | None, its_gaps: set[str]) -> bool:
         if self.kind == "submodule":
             return True
-        if self.kind == "link":
-            return PurePosixPath(self.paths[0]).name in failure
         # Pointers that both sides have are no reason for one side to fail alone.
         unshared = (path for path in self.paths if path not in its_gaps)
         return other_side is not None and any((other_side / path).exists() for path in unshared)

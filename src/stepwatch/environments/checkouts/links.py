@@ -4,22 +4,34 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from stepwatch.environments.cleanup import remove_tree
 from stepwatch.errors import UserError
 from stepwatch.git import git
 
 
-def link_ignored_paths(tree: Path, checkout: Path, entries: Iterable[str]) -> None:
-    for entry in entries:
-        if not (tree / entry).exists():
-            raise UserError(
-                f'{tree / entry} does not exist. Create it, or take it out of "link" in '
-                "asv.conf.json."
-            )
-        for name in _untracked_parts(tree, entry):
-            link = checkout / name
-            if "__pycache__" not in link.parts and not os.path.lexists(link):
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(tree / name)
+def link_ignored_paths(tree: Path, checkout: Path, entries: Iterable[str], made: Path) -> None:
+    """`made` lists the links. Those of the last call go first, whatever they have become."""
+    for name in os.fsdecode(made.read_bytes()).split("\0")[:-1] if made.exists() else ():
+        link = checkout / name
+        if not link.parent.resolve().is_relative_to(checkout.resolve()):
+            continue
+        if link.is_dir() and not link.is_symlink():
+            remove_tree(link)
+        else:
+            link.unlink(missing_ok=True)
+    with made.open("wb", buffering=0) as listing:
+        for entry in entries:
+            if not (tree / entry).exists():
+                raise UserError(
+                    f'{tree / entry} does not exist. Create it, or take it out of "link" in '
+                    "asv.conf.json."
+                )
+            for name in _untracked_parts(tree, entry):
+                link = checkout / name
+                if "__pycache__" not in link.parts and not os.path.lexists(link):
+                    listing.write(os.fsencode(name) + b"\0")
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(tree / name)
 
 
 def _untracked_parts(tree: Path, entry: str) -> list[str]:

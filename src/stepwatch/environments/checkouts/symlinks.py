@@ -1,14 +1,11 @@
-"""Symbolic links that lead out of a checkout, through which a benchmark could write."""
+"""Symbolic links that lead out of a checkout. The guard keeps a write from following one."""
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from stepwatch.environments.checkouts.gaps import Gap
-from stepwatch.files import copy_file
-
-MOST_COPIED_BYTES = 2**30
-MOST_COPIED_FILES = 10_000
+MOST_MIRRORED = 10_000
 
 
 def leading_out(checkout: Path) -> list[Path]:
@@ -18,36 +15,46 @@ def leading_out(checkout: Path) -> list[Path]:
     return sorted(links, key=lambda link: _first_step(link).is_relative_to(home))
 
 
-def contain(links: Sequence[Path], checkout: Path, tree: Path, shared: Sequence[str]) -> list[Gap]:
-    """Aim each link at the checkout's own file, or put a copy in its place.
-
-    `tree` is the user's checkout, from where a relative link is meant. Links that are listed in
-    `shared`, or lead into a path that is, go on leading out.
-    """
-    home, gaps = checkout.resolve(), []
+def aim(links: Sequence[Path], checkout: Path, tree: Path) -> None:
+    """At what each means in `tree`, the user's checkout, or at our own copy of that."""
+    home = checkout.resolve()
     for link in links:
-        if _real(link).is_relative_to(home) and link.exists():  # through one that was mended
+        if _first_step(link).is_relative_to(home) and link.exists():  # through one that was aimed
             continue
-        name = link.relative_to(home)
-        meant = _real(tree / name.parent / link.readlink())
+        meant = _real(tree / link.relative_to(home).parent / link.readlink())
         own = home / meant.relative_to(tree) if meant.is_relative_to(tree) else None
-        listed = any(
-            name.is_relative_to(e) or meant.is_relative_to(_real(tree / e)) for e in shared
-        )
+        is_copied = own not in (None, link) and own and (os.path.lexists(own) or not meant.exists())
         link.unlink()
-        if listed or meant.is_char_device():
-            link.symlink_to(meant)
-        elif own and (os.path.lexists(own) or not meant.exists()):
-            link.symlink_to(own)
-        elif not home.is_relative_to(meant) and (parts := _few_parts(meant)) is not None:
-            _copy(parts, meant, link)
-        else:
-            remedy = (
-                f"It leads to {meant}, which is too large to copy. If a benchmark needs it, and "
-                f'may write there, list "{name}" under "link" in asv.conf.json'
-            )
-            gaps.append(Gap("link", (str(name),), remedy))
-    return gaps
+        link.symlink_to(own if own and is_copied else meant)
+
+
+def mirror_folders(checkout: Path, is_shared: Callable[[Path], bool]) -> None:
+    """Turn each link to a folder into folders of links, so that what is made there stays here."""
+    home = checkout.resolve()
+    for link in leading_out(checkout):
+        source = _real(link)
+        if not source.is_dir() or source.is_relative_to(home) or is_shared(source):
+            continue
+        parts = list(itertools.islice(_parts(source, is_shared), MOST_MIRRORED + 1))
+        if len(parts) > MOST_MIRRORED or home.is_relative_to(source):
+            continue
+        link.unlink()
+        link.mkdir()
+        for part, is_opened in parts:
+            place = link / part.relative_to(source)
+            place.mkdir() if is_opened else place.symlink_to(part)
+
+
+def _parts(folder: Path, is_shared: Callable[[Path], bool]) -> Iterator[tuple[Path, bool]]:
+    """Parents first, each with whether its own parts follow."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            path = Path(entry.path)
+            is_folder = entry.is_dir(follow_symlinks=False)
+            is_opened = is_folder and os.access(path, os.R_OK) and not is_shared(path)
+            yield path, is_opened
+            if is_opened:
+                yield from _parts(path, is_shared)
 
 
 def _links(folder: Path) -> Iterator[Path]:
@@ -65,28 +72,3 @@ def _real(path: Path) -> Path:
 
 def _first_step(link: Path) -> Path:
     return Path(os.path.normpath(link.parent / link.readlink()))
-
-
-def _few_parts(source: Path) -> list[Path] | None:
-    """Its readable folders and files, parents first. None if they are too many or too large."""
-    parts, size_bytes, waiting = [], 0, [source]
-    while waiting:
-        path = waiting.pop()
-        if not os.access(path, os.R_OK) or not (path.is_dir() or path.is_file()):
-            continue
-        parts.append(path)
-        if path.is_dir():
-            waiting += path.iterdir()
-        else:
-            size_bytes += path.stat().st_size
-        if size_bytes > MOST_COPIED_BYTES or len(parts) + len(waiting) > MOST_COPIED_FILES:
-            return None
-    return parts
-
-
-def _copy(parts: Sequence[Path], source: Path, target: Path) -> None:
-    for part in parts:
-        if part.is_dir():
-            (target / part.relative_to(source)).mkdir()
-        else:
-            copy_file(part, target / part.relative_to(source))

@@ -130,6 +130,7 @@ def _begin_afresh(request: Message, channel: int) -> NoReturn:
     os.environ.update(request["variables"])
     if "tempfile" in sys.modules:
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-    from . import worker
+    from . import boot, worker
 
+    boot.load("guard.inside").start()
     worker.main(channel)

@@ -174,7 +174,7 @@ class WorkloadSubject(Subject):
 
     def run_freely(self, calls: int, seconds: float) -> Message:
         run = getattr(self.benchmark.func.__self__, "_script_run_freely", None)
-        return run(seconds) if run else {}
+        return run(seconds, calls) if run else {}
 
     def sample(self, request: Message) -> dict[str, Message]:
         values = self.benchmark.func.__self__.sample(frozenset(self._metrics))

@@ -5,12 +5,13 @@ import multiprocessing
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import stepwatch
-from stepwatch.workloads.script.protocol import Ended, Launch, Order, Stepped
+from stepwatch.workloads.script.protocol import STOP, Ended, Launch, Order, Stepped
 
 # It is not imported here, since it lies a layer above and belongs in the other process.
 _BOOT = (
@@ -21,12 +22,12 @@ _BOOT = (
 
 class Host:
     def __init__(
-        self, launch: Launch, cwd: Path, variables: Mapping[str, str], output: Path
+        self, launch: Launch, cwd: Path, variables: Mapping[str, str], output: int
     ) -> None:
         self.is_running = True  # or else it has answered, and waits for an order
         self.channel, theirs = multiprocessing.Pipe()
         self.probes, their_probes = multiprocessing.Pipe()
-        with theirs, their_probes, output.open("ab") as sink:
+        with theirs, their_probes:
             if launch.world_size > 1:
                 launch = replace(launch, probes=their_probes.fileno())
             passed = (theirs.fileno(), launch.probes, launch.store_listener)
@@ -36,8 +37,8 @@ class Host:
                 cwd=cwd,
                 env=variables,
                 stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
+                stdout=output,
+                stderr=output,
                 pass_fds=[descriptor for descriptor in passed if descriptor is not None],
             )
         self.send(launch)
@@ -59,10 +60,15 @@ class Host:
         self.is_running = reply is None
         return reply
 
-    def close(self) -> None:
-        """After `send(None)`, on which it ends its DataLoader's workers."""
+    def stop(self) -> None:
+        """Have the script clean up and end."""
+        self.send(None)
+        self.process.send_signal(STOP)  # for one that is not waiting for an order
+
+    def close(self, deadline: float) -> None:
+        """After `stop`."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(timeout=1)
+            self.process.wait(max(deadline - time.monotonic(), 0))
         self.process.kill()
         self.process.wait()
         self.channel.close()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -11,11 +12,13 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from stepwatch.backends import Absent
+from stepwatch.guard.view import inner_view
 from stepwatch.workloads.ranks import stalls
 from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_cores
 from stepwatch.workloads.script.command import ScriptCommand
 from stepwatch.workloads.script.host import Host
-from stepwatch.workloads.script.protocol import SHOW_STACK, Ended, Launch, Order, Stepped
+from stepwatch.workloads.script.output import ScriptOutput
+from stepwatch.workloads.script.protocol import GRACE_S, SHOW_STACK, Ended, Launch, Order, Stepped
 from stepwatch.workloads.script.ranks import (
     first_to_fail,
     lacks_a_gpu,
@@ -25,7 +28,6 @@ from stepwatch.workloads.script.ranks import (
 from stepwatch.workloads.script.working_copy import WorkingCopy
 
 _LIVENESS_CHECK_S, _LAST_WORDS_S = 0.25, 2.0
-_SHOWN_BYTES = 3000
 _WHAT_A_STEP_IS = (
     "A step ends at a torch or MLX optimizer's step in the script's own process. For any other "
     "script, name the line that it prints after each step, with --step-line or `step_line`."
@@ -80,6 +82,10 @@ class ScriptRun:
                 compiles_cold,
                 command.world_size,
             )
+            # No run finds what an earlier one has left, but for the bytecode of libraries.
+            libraries = (entry for entry in sys.path if entry.endswith("-packages"))
+            variables |= closing.enter_context(inner_view(self._scratch / "view", libraries))
+            self._printed = closing.enter_context(contextlib.closing(ScriptOutput()))
             self._hosts: list[Host] = []
             closing.callback(self._stop)
             self.began = time.perf_counter()
@@ -96,6 +102,8 @@ class ScriptRun:
         replies = self._receive(deadline)
         if failure := first_to_fail(replies):
             rank, error = failure
+            if isinstance(failed := replies[rank], Ended):
+                self.steps += failed.steps
             if len(self._hosts) > 1 and lacks_a_gpu(error):
                 raise Absent(f"{len(self._hosts)} ranks need a GPU each, and rank {rank} has none")
             who = f"rank {rank} of " * (len(self._hosts) > 1)
@@ -110,11 +118,15 @@ class ScriptRun:
             raise self._showing_output(ScriptError(said))
         return ended
 
+    def output(self) -> str:
+        """The end of what it has printed."""
+        return self.copy.shorten(self._printed.text())
+
     def close(self) -> None:
         self._closing.close()
 
     def _start(self, launch: Launch, cwd: Path, variables: Mapping[str, str]) -> None:
-        output = self._scratch / "output"
+        output = self._printed.sink
         if launch.world_size == 1:
             self._hosts.append(Host(launch, cwd, {**os.environ, **variables}, output))
             return
@@ -133,7 +145,8 @@ class ScriptRun:
         failed_at: float | None = None
         while True:
             running = {rank: host for rank, host in enumerate(self._hosts) if host.is_running}
-            wait([host.channel for host in running.values()], _LIVENESS_CHECK_S)
+            wait([self._printed.source, *(h.channel for h in running.values())], _LIVENESS_CHECK_S)
+            self._printed.read()
             replies |= {rank: reply for rank, host in running.items() if (reply := host.reply())}
             first, failure = replies.get(0), first_to_fail(replies)
             if not any(host.is_running for host in self._hosts):
@@ -155,7 +168,7 @@ class ScriptRun:
                 "argument that answers the question."
             )
         if error.startswith("exit status"):  # argparse, for one, has printed why
-            error += "".join(f" ({line})" for line in self._output().strip().splitlines()[-1:])
+            error += "".join(f" ({line})" for line in self.output().strip().splitlines()[-1:])
         error = self.copy.shorten(error)
         advice = self.copy.advice_on_links(error, started=bool(self.steps))
         return f"{self._name} failed {when}: {error[:220].rstrip('.')}.{advice}"
@@ -185,17 +198,13 @@ class ScriptRun:
                 return f", at {own[1]}:{own[2]} in {own[3]}"
         return ""
 
-    def _output(self) -> str:
-        with (self._scratch / "output").open("rb") as output:
-            output.seek(max(output.seek(0, os.SEEK_END) - _SHOWN_BYTES, 0))
-            return self.copy.shorten(output.read().decode(errors="replace"))
-
     def _showing_output(self, error: ScriptError) -> ScriptError:
-        print(self._output(), flush=True)
+        print(self.output(), flush=True)
         return error
 
     def _stop(self) -> None:
         for host in self._hosts:
-            host.send(None)
+            host.stop()
+        deadline = time.monotonic() + GRACE_S
         for host in self._hosts:
-            host.close()
+            host.close(deadline)

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+# Not SIGTERM, on which scripts take another epoch, or ask their cluster to start them again.
+STOP = signal.SIGVTALRM
+GRACE_S = 5.0  # for a script's own clean-up, once it is told to stop
 SHOW_STACK = signal.SIGURG  # no script takes it for itself, and it is harmless until we have
 
 
@@ -59,3 +62,4 @@ class Ended:
     figures: Mapping[str, str] = field(default_factory=dict)
     error: str | None = None
     had_optimizer: bool = False
+    steps: int = 0  # of its last order

@@ -158,26 +158,33 @@ class Script(Workload):
     def _gpus_elsewhere(self) -> list[str]:
         return list(self._first.gpus)
 
-    def _script_run_freely(self, seconds: float) -> dict[str, Any]:
+    def _script_run_freely(self, seconds: float, least_steps: int) -> dict[str, Any]:
         """Both sides mark the time after the same steps, however far each of them gets."""
         marks_s: list[float] = []
         self._allow_time()
         if not (run := self._run or self._restart()):
             return {}
         began, steps = time.monotonic(), _STEPS_ON_A_DEVICE
-        while time.monotonic() < began + seconds and run.steps < _MOST_FREE_STEPS:
+        ending: dict[str, Any] = {}
+        while not ending:
+            is_short = run.steps < least_steps
+            has_had_enough = time.monotonic() > began + seconds or run.steps >= _MOST_FREE_STEPS
+            if has_had_enough and not is_short:
+                break
             run.begin(Order(steps))
             try:
-                reply = run.wait(began + _OVERRUN * seconds, steps)
+                reply = run.wait(self._deadline if is_short else began + _OVERRUN * seconds, steps)
             except ScriptTimeout:
-                return {"marks_s": [*marks_s, _OVERRUN * seconds], "ending": "stopped"}
+                marks_s.append(max(_OVERRUN * seconds, time.monotonic() - began))
+                ending = {"ending": "stopped"}
             except ScriptError as error:
-                return {"marks_s": marks_s, "failure": str(error).rstrip(".")}
-            marks_s.append(time.monotonic() - began)
-            if not isinstance(reply, Stepped):
-                return {"marks_s": marks_s, "ending": "ended"}
-            steps = math.ceil(steps * _STRETCH_GROWTH)
-        return {"marks_s": marks_s}
+                # One step more, since what follows a step's end runs in the next.
+                ending = {"error": str(error), "output": run.output(), "steps": run.steps + 1}
+            else:
+                marks_s.append(time.monotonic() - began)
+                ending = {} if isinstance(reply, Stepped) else {"ending": "ended"}
+                steps = math.ceil(steps * _STRETCH_GROWTH)
+        return {"marks_s": marks_s, "steps": run.steps} | ending
 
     def _script_device(self) -> str:
         return self._first.device

@@ -1,4 +1,6 @@
-"""Acting on a library at the moment when the script imports it."""
+"""Acting on a library at the moment when measured code imports it."""
+
+from __future__ import annotations
 
 import importlib.util
 import sys
