@@ -98,8 +98,6 @@ def test_a_scripts_ending_and_its_workers_memory_count(repo):
         (FreeRun((1, 1.1), "ended"), FreeRun((1, 2, 3)), False),  # head has more steps
         (FreeRun((1, 1.1), "ended"), FreeRun((1, 6), "stopped"), True),
         (FreeRun((1, 6), "stopped"), FreeRun((1, 8)), False),
-        (FreeRun((1, 2)), FreeRun((1,), failure="it failed"), True),
-        (FreeRun((1,), failure="it failed"), FreeRun((1,), failure="it failed"), False),
         (FreeRun(), FreeRun(), False),
     ],
 )

@@ -43,7 +43,7 @@ def contents(folder):
     """All that a user could miss."""
     return {
         str(path.relative_to(folder)): (
-            os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
+            path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes(),
             path.lstat().st_mode,
             path.is_file() and path.lstat().st_mtime_ns,
         )

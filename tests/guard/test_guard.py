@@ -99,7 +99,9 @@ def try_each(guard, disk, ways, imports=""):
     for number in range(len(ways)):
         fill(runs / str(number))
     before = contents(runs)
-    (said,) = run_guarded(guard, disk, TRIES_EACH.format(ways=ways, runs=str(runs), imports=imports))
+    (said,) = run_guarded(
+        guard, disk, TRIES_EACH.format(ways=ways, runs=str(runs), imports=imports)
+    )
     assert {name: state for name, state in contents(runs).items() if name in before} == before
     return json.loads(said)
 

@@ -12,6 +12,7 @@ from stepwatch.check.run import refuse_broken_build, run_once
 from stepwatch.config.project import Config
 from stepwatch.doctor.checks import Check
 from stepwatch.environments.asv_env import open_repository
+from stepwatch.environments.guarding import Guard
 from stepwatch.environments.revisions import working_tree
 from stepwatch.errors import UserError
 from stepwatch.git import listed_python_files
@@ -44,6 +45,7 @@ def check_suite(config: Config, options: SessionOptions, progress: Progress) -> 
             *_benchmarks(config, session.catalog(side), session.environments[HEAD].spec.name),
             *_runs(session, side),
             *_imports(session, side),
+            _guard(session.guard),
             *(Check("warning", str(gap)) for gap in side.gaps),
         ]
     yield from checks
@@ -96,6 +98,16 @@ def _runs(session: Session, side: Side) -> Iterator[Check]:
     elif set(statuses) == {"skipped"}:
         text = f"Every benchmark is skipped here: {results[0].error}"
         yield Check("warning", text, "`stepwatch check` gives each reason.")
+
+
+def _guard(guard: Guard) -> Check:
+    if not guard.why_no_views:
+        return Check("fine", "What benchmarks write stays in a private view of your files")
+    return Check(
+        "absent",
+        f"No private views, since {guard.why_no_views}. The portable guard protects your files "
+        "from Python, torch, safetensors and MLX, but not from other programs or compiled code.",
+    )
 
 
 def _remedy(problem: Problem) -> str:

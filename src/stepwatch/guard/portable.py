@@ -161,7 +161,7 @@ class PortableGuard:
         if not permitted:
             with Path(rules.refusals).open("ab") as log:
                 log.write(bytes(path) + b"\0")
-            raise PermissionError(errno.EACCES, f"{REFUSAL}{text}")
+            raise PermissionError(errno.EACCES, f"{REFUSAL}{text}, as it is not `writable`")
         self._ledger.add(text)
 
 

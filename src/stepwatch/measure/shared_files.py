@@ -10,6 +10,7 @@ from pathlib import Path
 from stepwatch.config.project import Config
 from stepwatch.environments.caches import shared_caches
 from stepwatch.environments.guarding import Guard
+from stepwatch.guard.rules import is_within
 from stepwatch.measure.replies import Observations
 from stepwatch.measure.side import Side
 
@@ -27,7 +28,7 @@ class SharedFiles:
         listed = config.settings.shared
         ours = (config.work_dir, temporary)
         folders = (*ours, *(repository / Path(entry).expanduser() for entry in listed))
-        self._harmless = [*(folder.resolve() for folder in folders), *shared_caches()]
+        self._harmless = [str(folder.resolve()) for folder in (*folders, *shared_caches())]
 
     def written(self, observed: Observations) -> set[Path]:
         """What it wrote where the other side can see it."""
@@ -67,7 +68,7 @@ class SharedFiles:
         return str(path)
 
     def _exposed(self, paths: Iterable[str | Path]) -> list[Path]:
-        return [p for p in map(Path, paths) if not any(map(p.is_relative_to, self._harmless))]
+        return [Path(path) for path in paths if not is_within(str(path), self._harmless)]
 
     def _was_generated(self, path: Path, changed_ns: int) -> bool:
         if path.suffix in (".py", ".pyc"):
