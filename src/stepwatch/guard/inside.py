@@ -21,7 +21,10 @@ def start() -> None:
     if namespaces := os.environ.pop(VIEW_VARIABLE, None):  # children are born there
         from .mounts import join
 
-        join(namespaces.split())
+        try:
+            join(namespaces.split())
+        except OSError as error:  # `site` would print this one, and go on unguarded
+            sys.exit(f"stepwatch could not enter the private view of your files: {error}")
     if hasattr(sys, _STARTED) or not (rules := Rules.in_force()):
         return
     setattr(sys, _STARTED, True)

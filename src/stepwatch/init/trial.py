@@ -1,5 +1,6 @@
 """Tries the repository's code in another process, so that the starter suite is known to run."""
 
+import contextlib
 import importlib
 import itertools
 import json
@@ -7,11 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import stepwatch
+from stepwatch.environments.guarding import GuardedPaths, guarding
 from stepwatch.environments.python_path import with_measured_path
 
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
@@ -19,6 +22,8 @@ _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 _START = f"""
 import runpy, sys
 sys.path.append({str(Path(stepwatch.__file__).parents[1])!a})
+from stepwatch.guard import inside
+inside.start()
 runpy.run_module("stepwatch.init.trial", run_name="__main__", alter_sys=True)
 """
 
@@ -34,15 +39,15 @@ class ModelTrial:
 
 
 def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: float) -> ModelTrial:
-    with tempfile.TemporaryDirectory() as scratch:
-        report = Path(scratch, "trial.json")
+    with _guarded_scratch() as (scratch, guard_variables):
+        report = scratch / "trial.json"
         request = json.dumps([list(map(str, roots)), modules, str(report)])
         timed_out = False
         try:
             subprocess.run(
                 [sys.executable, "-B", "-P", "-c", _START, request],
                 cwd=scratch,
-                env=with_measured_path(os.environ) | _VARIABLES,
+                env=with_measured_path(os.environ) | _VARIABLES | guard_variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -52,6 +57,16 @@ def try_modules(roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: fl
             timed_out = True
         saved = report.read_text() if report.exists() else '{"unfinished": "starting"}'
         return ModelTrial(**json.loads(saved), timed_out=timed_out)
+
+
+@contextlib.contextmanager
+def _guarded_scratch() -> Iterator[tuple[Path, dict[str, str]]]:
+    """A folder to work in, and the variables of the guard: a module may train when imported."""
+    with tempfile.TemporaryDirectory() as name:
+        paths = GuardedPaths(tree=Path.cwd(), own=[scratch := Path(name).resolve()])
+        (folder := scratch / "work").mkdir()
+        with guarding(paths, scratch / "guard", scratch / "ledger") as guard:
+            yield folder, guard.enclose("trial")
 
 
 def _lineage(module: str) -> list[str]:
