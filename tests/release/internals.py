@@ -1,4 +1,4 @@
-"""The one thing that these tests need and no public name gives: the defaults of the settings.
+"""The one thing that these tests need and no public name gives: the keys of the settings.
 
 The records are found by their keys, so they may be moved and renamed.
 """

@@ -36,8 +36,21 @@ def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
-def released(release, section):
-    return read_json(release / "surface.json")[section]
+def deliberate_breaks():
+    lines = (HERE / "breaks.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def released_names(release, section):
+    """Those that its user docs show, less the ones that were since removed on purpose."""
+    names = read_json(release / "surface.json")["names"][section]
+    return sorted({*names} - {*deliberate_breaks()})
+
+
+def released_fields(release, report):
+    """The same for a report's JSON, with the types of each field."""
+    fields, breaks = read_json(release / "surface.json")["fields"][report], deliberate_breaks()
+    return {path: types for path, types in fields.items() if path not in breaks}
 
 
 def git(folder, *arguments, **options):
@@ -105,19 +118,14 @@ class Project:
         base = {"ref": "main", "sha": self.git("rev-parse", "HEAD^1"), "repo": own}
         return {"pull_request": {"number": 9, "head": head, "base": base, "labels": []}}
 
-    def jobs_for(self, config):
-        """The matrix that each planning step gives a workflow, under another configuration."""
+    def machines_under(self, config):
+        """The runners that record the history, under another configuration."""
         shutil.copy(config, self.path / "asv.conf.json")
-        self.git("commit", "--all", "--message", "Configure")
-        commit = self.git("rev-parse", "HEAD")
-        events = {
-            "plan": {"merge_group": {"head_sha": commit, "head_ref": "queue", "base_sha": commit}},
-            "machines": {},
-            "chosen-machine": {"inputs": {"runner": "laptop"}},
-        }
+        return [job["runner"] for job in json.loads(self.step("machines").result)]
+
+    def fetch_results(self):
         with GitHub() as github:
-            done = {name: self.step(name, event=events[name], github=github) for name in events}
-        return {name: json.loads(step.result) for name, step in done.items()}
+            self.step("store", github=github)
 
     def stepwatch(self, *arguments, exits_with=0, env=None):
         # A home of its own, because asv keeps a machine file there.

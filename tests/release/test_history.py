@@ -6,9 +6,8 @@ import platform
 import pytest
 
 import stepwatch
-from tests.release.contents import lost
+from tests.release.contents import broken_fields, json_fields, lost
 from tests.release.project import MACHINE, read_json
-from tests.release.surface import breaks, json_fields
 
 SIZE = "suite.track_size(1)"
 
@@ -59,6 +58,18 @@ def test_every_value_and_change_is_read_as_the_release_read_it(release, project,
     assert capfd.readouterr().err == ""
 
 
+def test_every_record_is_read(release, project):
+    """The site shows what the records say, and warns of one that it cannot read."""
+    kinds, site = by_kind(project.stored()), project.folder / "site"
+    project.fetch_results()
+    assert "warning" not in project.stepwatch("publish", "--out", site).stderr
+    text = "".join(path.read_text() for path in site.glob("commits/*.html"))
+    for record in kinds["acceptances"]:
+        assert f"accepted by {record['user']} in #{record['pull_request']}" in text
+    for record in kinds.get("failures", []):
+        assert [each for each in record["reasons"].values() if each["message"] not in text] == []
+
+
 def test_there_is_nothing_to_measure_again(release, project):
     require_the_same_python(release)
     before = project.stored()
@@ -70,8 +81,8 @@ def test_there_is_nothing_to_measure_again(release, project):
 def test_a_history_job_adds_to_the_branch_and_loses_nothing(release, project, github):
     require_the_same_python(release)
     before, old_tip = project.stored(), project.git("rev-parse", "HEAD")
-    (acceptance,) = by_kind(before)["acceptances"]
-    github.accept(acceptance["pull_request"], acceptance["commit"])
+    for acceptance in by_kind(before)["acceptances"]:
+        github.accept(acceptance["pull_request"], acceptance["commit"])
     github.accept(8, old_tip)
     with (project.path / "model.py").open("a") as model:
         model.write("SIZE *= 2\n")
@@ -92,9 +103,9 @@ def test_a_history_job_adds_to_the_branch_and_loses_nothing(release, project, gi
     assert added["investigations"][0]["search"]["commits"] == [tip]
     old = by_kind(before)
     assert anchors_of(SIZE, added) == anchors_of(SIZE, old)
-    for kind in ("anchors", "acceptances", "investigations"):
+    for kind in ("anchors", "acceptances"):  # whose fields are documented
         assert set(json_fields(old[kind])) <= set(json_fields(added[kind]))
-        assert breaks(json_fields(old[kind]), json_fields(old[kind] + added[kind])) == []
+        assert broken_fields(json_fields(old[kind]), json_fields(old[kind] + added[kind])) == []
 
     released, today = keyed(read_json(release / "load_history.json")), history(project)
     # A new ratio may refine the anchored values of older commits.
@@ -108,7 +119,7 @@ def test_a_history_job_adds_to_the_branch_and_loses_nothing(release, project, gi
 
 
 def test_the_released_search_has_one_issue(release, project, github):
-    project.step("store", github=github)
+    project.fetch_results()
     assert "warning" not in project.step("issues", github=github).log
     (record,) = by_kind(project.stored())["investigations"]
     (opened,) = github.sent("POST", "issues")

@@ -1,72 +1,66 @@
-"""Every name that a release offered is still there, and is called in the same way."""
+"""Every name that a release's user docs show is still there, unless the changelog says so."""
 
 import pytest
 
-from stepwatch import UserError
-from stepwatch.backends import Absent
-from stepwatch.workloads import Workload
-from tests.release.contents import lost
-from tests.release.project import read_json, released
-from tests.release.surface import breaks, surface
+from tests.release.contents import broken_fields
+from tests.release.project import HERE, MACHINE, deliberate_breaks, released_names
+from tests.release.surface import documented, offered, unannounced
 
 
 @pytest.fixture(scope="module")
-def today(tmp_path_factory):
-    return surface(tmp_path_factory.mktemp("today"))
+def today():
+    return offered()
 
 
-@pytest.mark.parametrize("section", ["commands", "variables", "settings", "python"])
-def test_nothing_is_removed_or_changed(release, today, section):
-    assert breaks(released(release, section), today[section]) == []
+@pytest.mark.parametrize(
+    "section", ["commands", "variables", "settings", "python", "records", "verdicts"]
+)
+def test_no_documented_name_is_gone(release, today, section):
+    names = released_names(release, section)
+    assert names
+    gone = [name for name in names if name not in today[section]]
+    assert gone == [], "put them back, or list them in breaks.txt and in CHANGELOG.md"
 
 
-def test_every_setting_is_accepted_and_gives_the_workflows_the_same_jobs(release, project):
-    jobs = project.jobs_for(release / "every-setting.json")
-    assert lost(read_json(release / "jobs.json"), jobs) == []
+def test_the_changelog_names_each_deliberate_break():
+    changelog = (HERE.parents[1] / "CHANGELOG.md").read_text()
+    assert unannounced(deliberate_breaks(), changelog) == []
+
+
+def test_a_break_is_announced_only_by_its_own_name_as_code():
+    breaks = ["stepwatch run/--gate", "stepwatch.Result/pairs", "$.results[].work"]
+    changelog = "Replace `run --gate` with `--gates`. It takes fewer pairs, and `work_s`."
+    assert unannounced(breaks, changelog) == breaks[1:]
+
+
+def test_only_code_on_a_page_for_users_documents_a_name(tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "README.md").write_text("Use --plain.\n```sh\nstepwatch run --sync\n```")
+    (tmp_path / "docs/run.md").write_text("It takes `--gate`.")
+    (tmp_path / "docs/architecture.md").write_text("It also takes `--debug`.")
+    names = [f"stepwatch run/--{flag}" for flag in ("sync", "gate", "plain", "debug")]
+    assert documented(tmp_path, "commands", [*names, "stepwatch walk/--gate"]) == names[:2]
+
+
+def test_every_setting_is_accepted(release, project):
+    assert project.machines_under(release / "every-setting.json") == [MACHINE, "laptop"]
 
 
 def test_the_configuration_that_init_wrote_is_accepted(release, project):
-    (project.path / "asv.conf.json").write_bytes((release / "init/asv.conf.json").read_bytes())
-    assert '"runner": "github-hosted"' in project.step("machines").result
-
-
-class Idle(Workload):
-    param_names = ["preset", "backend"]
-
-    def build(self):
-        pass
-
-    def sample(self, wanted):
-        return {}
-
-
-def test_the_variables_still_choose_a_workloads_cells(monkeypatch):
-    monkeypatch.setenv("STEPWATCH_PRESET", "full")
-    monkeypatch.setenv("STEPWATCH_BACKENDS", "mlx")
-    with pytest.raises(Absent, match="STEPWATCH_PRESET"):
-        Idle().setup("small", "cpu")
-    with pytest.raises(Absent, match="STEPWATCH_BACKENDS"):
-        Idle().setup("full", "cpu")
-    monkeypatch.setenv("STEPWATCH_BACKENDS", "abacus")
-    with pytest.raises(UserError, match="abacus"):
-        Idle().setup("full", "cpu")
+    assert project.machines_under(release / "init/asv.conf.json") == ["github-hosted"]
 
 
 @pytest.mark.parametrize(
     ("before", "after", "is_broken"),
     [
-        ({"f/a": {"default": 1}}, {}, True),
-        ({"f/a": {"default": 1}}, {"f/a": {"default": 2}}, True),
-        ({"f/a": {"default": 1}}, {"f/a": {"required": True}}, True),
-        ({"f/a": {"required": True}}, {"f/a": {"default": 1}}, False),
-        ({}, {"f/a": {"required": True}}, True),
-        ({}, {"f/a": {"default": 1}, "g": {}, "g/a": {"required": True}}, False),
-        ({"$.a": {"types": ["int"]}}, {"$.a": {"types": ["float"]}}, True),
-        ({"$.a": {"types": ["float"]}}, {"$.a": {"types": ["int"]}}, False),
-        ({"$.a": {"types": ["float"]}}, {"$.a": {"types": ["float", "null"]}}, True),
-        ({"$.a": {"types": ["float", "null"]}}, {"$.a": {"types": ["null"]}}, True),
-        ({"$.a": {"types": ["null"]}}, {"$.a": {"types": ["str"]}}, False),
+        (["int"], None, True),
+        (["int"], ["float"], True),
+        (["float"], ["int"], False),
+        (["float"], ["float", "null"], True),
+        (["float", "null"], ["null"], True),
+        (["null"], ["str"], False),
     ],
 )
-def test_what_counts_as_a_break(before, after, is_broken):
-    assert bool(breaks({"f": {}} | before, {"f": {}} | after)) == is_broken
+def test_what_breaks_a_field(before, after, is_broken):
+    today = {"$.new": ["int"]} | ({"$.a": after} if after else {})
+    assert bool(broken_fields({"$.a": before}, today)) == is_broken

@@ -41,6 +41,14 @@ EVERY_SETTING = {
         "link": ["data"],
         "build": False,
         "one_at_a_time": True,
+        "overtime": "5m",
+        "fail_on_looks_worse": True,
+        "fail_on_broken": True,
+        "affected": True,
+        "jobs": 2,
+        "shared": ["~/data"],
+        "pytest": ["perf", "-k not cuda"],
+        "remote": "origin",
         "start": "v1.0",
         "machine": MACHINE,
         "anchor": "v1.0",
@@ -57,6 +65,14 @@ EVERY_SETTING = {
                 "install": "pip install .",
                 "python": "python3.12",
                 "optional": True,
+                "when": ["label", "merge_queue", "push", "nightly"],
+                "group": "laptops",
+                "container": {
+                    "image": "python:3.12",
+                    "options": "--ipc host",
+                    "volumes": ["/d:/d"],
+                },
+                "data": [{"path": "data", "source": "/d"}],
             },
         ],
         "github": {
@@ -66,6 +82,21 @@ EVERY_SETTING = {
             "accept_label": "slower-on-purpose",
             "pages": "benchmarks",
             "issues": False,
+            "paths": ["src/**"],
+            "paths_ignore": ["docs/**"],
+            "skip_drafts": True,
+            "quiet": True,
+            "issue_label": "slower",
+            "mention": ["@example/speed"],
+            "mention_author": True,
+            "secrets": ["HF_TOKEN"],
+            "git_secret": "READ_TOKEN",
+            "setup": ["nvidia-smi"],
+            "after": [{"run": "echo done"}],
+            "lfs": True,
+            "submodules": True,
+            "hosted_python": "3.11",
+            "cache": ["pip", "huggingface"],
         },
     },
 }
@@ -126,12 +157,12 @@ track_rate.unit, track_rate.derived_from = "tokens/s", "track_latency"
 track_loss.unit, track_loss.better = "loss", "same"
 """
 
-# Only the pull request has it, because only its part.json needs operators and memory as causes.
+# Only the pull request has it, because only its part.json needs counts and memory as causes.
 _TRAINING = """\
 import torch
 
 import model
-from stepwatch.workloads import TrainStep
+from stepwatch.workloads import SimulatedStep, TrainStep
 
 
 class Train(TrainStep):
@@ -142,6 +173,12 @@ class Train(TrainStep):
     def make_model(self):
         layers = torch.nn.Embedding(32, model.WIDTH), torch.nn.Linear(model.WIDTH, 32)
         return torch.nn.Sequential(*layers)
+
+
+class Counted(SimulatedStep, Train):
+    track_bytes_moved = track_peak_memory = track_operator_calls = None
+    track_weight_memory = track_gradient_memory = None
+    track_optimizer_memory = track_activation_memory = None
 """
 
 _HISTORY = [
@@ -155,12 +192,14 @@ _HISTORY = [
     ("Reword", {}),
     ("Reword again", {}),
 ]
-FIRST, ACCEPTED = "main~8", "main~5"
+FIRST, ACCEPTED, DIVERGED = "main~8", "main~5", "main~4"
 
 COMMANDS = {
     "compare.json": ["compare", "main~6", "main~4"],
     "find.json": ["find", "main~3..main~1", "--bench", "track_latency"],
     "calibrate.json": ["calibrate", "--bench", "latency|rate|size", "--trials", "1"],
+    "check.json": ["check"],
+    "diff.json": ["diff", "main~6", "main~4"],
 }
 _TINY = ["--backend", "cpu", "--dtype", "float32", "--iterations", "2", "--warmup-steps", "1"]
 _MODEL_SIZE = ["--layers", "1", "--width", "16", "--heads", "2"]
@@ -172,6 +211,7 @@ BENCH_COMMANDS = {
         *("bench", "guard", *_TINY, *_MODEL_SIZE),
         *("--members", "4", "--minimum-reduction", "0", "--label", "tiny"),
     ],
+    "bench-simulate.json": ["bench", "simulate", *_MODEL_SIZE, "--device-name", "NVIDIA L4"],
 }
 
 

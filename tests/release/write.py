@@ -18,16 +18,18 @@ import tempfile
 from pathlib import Path
 
 from tests.release import toy
+from tests.release.contents import json_fields
 from tests.release.github import GitHub
 from tests.release.project import (
     HERE,
     MACHINE,
     Project,
     git,
+    read_json,
     run_in_one_process,
     run_init,
 )
-from tests.release.versions import versions_of
+from tests.release.versions import pytest_versions, versions_of
 
 
 class Writer:
@@ -43,11 +45,12 @@ class Writer:
         project = Project(self.out, self.scratch)
         self.record_history(project)
         self.run_commands(project)
-        self.list_jobs(project)
+        self.use_every_setting(project)
         self.measure_pull_request(project)
         self.export(project.origin, "--all")
         suites = {"benchmarks": self.source / "benchmarks", "suite": HERE / "suite"}
-        self.save("versions.json", {name: versions_of(path) for name, path in suites.items()})
+        versions = {name: versions_of(path) for name, path in suites.items()}
+        self.save("versions.json", versions | {"pytest": pytest_versions(self.scratch / "tested")})
         self.save(
             "release.json",
             {
@@ -61,6 +64,7 @@ class Writer:
         for path in filter(Path.is_file, self.out.rglob("*")):
             text = path.read_text()
             assert self.anonymous(text) == text, f"{path.name} names this machine"
+            assert tempfile.gettempdir() not in text, f"{path.name} names a temporary folder"
 
     def export(self, repository, *refs):
         """Unlike a bundle, this is text. Importing it gives the same hashes."""
@@ -68,6 +72,7 @@ class Writer:
 
     def record_history(self, project):
         import stepwatch
+        from stepwatch.history.acceptances import Acceptance, write_acceptance
 
         site, records = self.scratch / "site", project.path / ".asv/results-stepwatch"
         with GitHub() as github:
@@ -79,6 +84,10 @@ class Writer:
                 path.write_text(self.anonymous(path.read_text()))
             github.upload_results(MACHINE, out)
             project.step("store", github=github)
+            # As the history's job does once `/stepwatch accept` has named a benchmark.
+            commit, names = project.git("rev-parse", toy.DIVERGED), ("suite.track_loss",)
+            by_name = Acceptance(commit=commit, user="owner", pull_request=6, benchmarks=names)
+            write_acceptance(project.path / ".asv/results", by_name)
             project.stepwatch("run", "main~2..main", "--machine=laptop", "--no-anchor", "--sync")
             project.step("site", out=site, github=github)
             project.step("issues", github=github)
@@ -89,11 +98,11 @@ class Writer:
         dated = [row | {"date": row["date"].isoformat()} for row in rows]
         self.save("load_history.json", dated)
         kinds = {name.split("/")[1] for name in project.stored() if name.startswith("stepwatch/")}
-        assert kinds >= {"anchors", "acceptances", "watches", "investigations"}, kinds
+        assert kinds >= {"anchors", "acceptances", "failures", "watches", "investigations"}, kinds
 
     def run_commands(self, project):
         for name, arguments in toy.COMMANDS.items():
-            self.exit_codes[name] = 1 if name == "compare.json" else 0
+            self.exit_codes[name] = int(name in ("compare.json", "diff.json"))
             path = self.reports / name
             project.stepwatch(*arguments, "--json", path, exits_with=self.exit_codes[name])
             path.write_text(self.anonymous(path.read_text()))
@@ -105,13 +114,16 @@ class Writer:
             shown[name] = sorted(set(re.findall(r"\d+\.\d+", table.replace(",", ""))))
         self.save("bench-show.json", shown, levels=1)
 
-    def list_jobs(self, project):
+    def use_every_setting(self, project):
         self.save("every-setting.json", toy.EVERY_SETTING, levels=3)
-        self.save("jobs.json", project.jobs_for(self.out / "every-setting.json"))
+        assert project.machines_under(self.out / "every-setting.json") == [MACHINE, "laptop"]
+        project.git("restore", "asv.conf.json")
 
     def measure_pull_request(self, project):
         event, part = project.check_out_the_pull_request(), self.reports / "part.json"
-        project.step("measure", event=event, runner=MACHINE, shard=1, out=self.reports)
+        project.step(
+            "measure", event=event, runner=MACHINE, shard=1, out=self.reports, exits_with=1
+        )
         part.write_text(self.anonymous(part.read_text()))
         with GitHub() as github:
             github.finish_run(event["pull_request"], part)
@@ -121,12 +133,16 @@ class Writer:
         self.save("comment.json", comment)
 
     def list_surface(self):
-        from tests.release.surface import surface
+        from tests.release.surface import documented, offered
 
-        listed = surface(self.out)
-        self.save("surface.json", listed)
+        names = {key: documented(self.source, key, own) for key, own in offered().items()}
+        fields = {}
+        for name in sorted([*toy.COMMANDS, *toy.BENCH_COMMANDS]):
+            types = json_fields(read_json(self.reports / name))
+            fields[name] = {path: types[path] for path in documented(self.source, "fields", types)}
+        self.save("surface.json", {"names": names, "fields": fields}, levels=3)
         used = set(re.findall(r'"(\w+)":', json.dumps(toy.EVERY_SETTING)))
-        unused = {name.split("/")[-1] for name in listed["settings"] if "/" in name} - used
+        unused = {name.split("/")[-1] for name in names["settings"]} - used
         assert not unused, f"add {unused} to EVERY_SETTING in toy.py"
 
     def anonymous(self, text):
