@@ -62,6 +62,10 @@ class Repo:
     def stepwatch(self, *arguments, **options):
         return run_module("stepwatch", *arguments, **{"cwd": self.path} | options)
 
+    def writing_to(self, variable, path):
+        """Options for `compare` or `find`, with which measured code can leave a sign at `path`."""
+        return {"env": {variable: str(path)}, "writable": path}
+
     def compare(self, *arguments, **options):
         """The finished process, with its JSON as `report` and each result by name as `rows`."""
         done = self._with_json("compare", *arguments, **options)
@@ -72,7 +76,8 @@ class Repo:
     def find(self, *arguments, **options):
         return self._with_json("find", *arguments, **options)
 
-    def _with_json(self, *arguments, **options):
+    def _with_json(self, *arguments, writable=None, **options):
+        arguments += ("--writable", writable) if writable else ()
         path = self.path.parent / "report.json"
         path.unlink(missing_ok=True)
         done = self.stepwatch(*arguments, "--json", path, **options)

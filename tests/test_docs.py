@@ -130,7 +130,7 @@ def test_the_references_name_every_key_limit_and_public_name():
         f"| {discovery.MAX_COMBINATIONS:,} |",
         f"| {service.MAX_JOBS} |",
         f"| {part_file.MOST_BYTES // 2**20} MiB |",
-        f"| {symlinks.MOST_COPIED_BYTES // 2**30} GiB and {symlinks.MOST_COPIED_FILES:,} files |",
+        f"| {symlinks.MOST_MIRRORED:,} entries |",
         f"| {git.MOST_SUBJECT_CHARACTERS} characters |",
     )
     reference = PAGES["reference/configuration.md"].read_text()

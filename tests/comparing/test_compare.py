@@ -166,7 +166,7 @@ WORKLOAD = """
 def test_a_workload_is_driven_directly_and_both_sides_take_the_same_steps(repo, tmp_path, flags):
     repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": WORKLOAD})
     repo.commit({"lib.py": "SIZE = 2"})
-    done = repo.compare("HEAD~1", *flags, env={"LOG": str(tmp_path / "log")})
+    done = repo.compare("HEAD~1", *flags, **repo.writing_to("LOG", tmp_path / "log"))
 
     assert done.verdicts == {"s.Steps.track_size": "regressed", "s.Steps.track_steps": "unchanged"}
     assert done.rows["s.Steps.track_size"]["pairs"] == 2
@@ -193,7 +193,7 @@ def test_sides_that_cannot_live_together_are_measured_one_at_a_time(repo, tmp_pa
         def track_size(): return lib.SIZE
     """
     repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": suite})
-    done = repo.compare("HEAD", env={"DEVICE": str(tmp_path / "device")})
+    done = repo.compare("HEAD", **repo.writing_to("DEVICE", tmp_path / "device"))
     assert done.verdicts == {"s.track_size": "unchanged"}
     assert "one side at a time" in done.stdout
 
@@ -213,7 +213,7 @@ def test_a_waiting_worker_is_frozen(repo, tmp_path):
     """
     (tmp_path / "pids").mkdir()
     repo.commit({"benchmarks/s.py": suite})
-    done = repo.compare("HEAD", env={"PIDS": str(tmp_path / "pids")})
+    done = repo.compare("HEAD", **repo.writing_to("PIDS", tmp_path / "pids"))
     assert done.verdicts == {"s.track_frozen": "unchanged"}
 
 

@@ -104,7 +104,7 @@ def test_it_resumes_after_being_killed(repo, tmp_path):
     sizes = [100, 100, 100, 99, 150, 150, 150, 150, 150]
     commits = history(repo, [f"SIZE = {size} + 0 * {i}" for i, size in enumerate(sizes)])
     (tmp_path / "flag").touch()
-    killed = search(repo, commits, env={"INTERRUPT": str(tmp_path / "flag")})
+    killed = search(repo, commits, **repo.writing_to("INTERRUPT", tmp_path / "flag"))
     assert killed.returncode == -signal.SIGKILL
     assert f"Measuring {commits[2][:8]}" in killed.stderr
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.guard.guarded import variables_for
 from tests.workloads.support import needs
 
 SAVES = """
@@ -68,7 +69,8 @@ UNFINISHED = """
 """
 
 
-def test_what_the_sides_share_is_kept_apart_or_named(repo, tmp_path):
+@pytest.mark.parametrize("guard", ["view", "portable"])
+def test_what_the_sides_share_is_kept_apart_or_named(repo, tmp_path, guard):
     repo.configure(stepwatch={"shared": ["~/data"]})
     ignored = ".asv/\n__pycache__/\n*/model.json"
     repo.commit(
@@ -76,6 +78,7 @@ def test_what_the_sides_share_is_kept_apart_or_named(repo, tmp_path):
     )
     repo.commit({"lib.py": "ERROR = 3", "size.txt": "3"})
     home = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": "", "HF_HOME": ""}
+    home |= variables_for(guard)
     (tmp_path / "home").mkdir()
     done = repo.compare("HEAD~1", "HEAD", env=home)
     assert done.verdicts == {
@@ -84,14 +87,14 @@ def test_what_the_sides_share_is_kept_apart_or_named(repo, tmp_path):
         "s.track_in_temporary_folder": "regressed",
         "s.Worse.track_it": "regressed",
         "s.Same.track_it": "unchanged",
-        "s.track_at_home": "inconclusive",
+        "s.track_at_home": "regressed" if guard == "view" else "inconclusive",
         "s.track_working_tree": "inconclusive",
         "s.track_listed": "unchanged",
         "s.track_download": "unchanged",
     }
     assert "size.txt" in done.rows["s.track_working_tree"]["reason"]
     again = repo.compare("HEAD~1", "HEAD", "--bench", "at_home", env=home)
-    assert "~/fitted" in again.rows["s.track_at_home"]["reason"]
+    assert guard == "view" or "~/fitted" in again.rows["s.track_at_home"]["reason"]
 
 
 def test_a_forked_worker_gives_the_values_of_a_new_interpreter(repo):

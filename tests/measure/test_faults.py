@@ -77,7 +77,8 @@ def test_a_misbehaving_benchmark_costs_only_itself(repo, tmp_path):
         }
     )
     repo.commit({"lib.py": "BAD = True"})
-    done = repo.compare("HEAD~1", "--budget", "5m", env={"CHILDREN": str(tmp_path / "children")})
+    signs = repo.writing_to("CHILDREN", tmp_path / "children")
+    done = repo.compare("HEAD~1", "--budget", "5m", **signs)
 
     reasons = {
         "s.track_raises": "ZeroDivisionError",
@@ -129,7 +130,7 @@ def test_an_interruption_leaves_no_worker_and_no_worktree(repo, tmp_path, how):
     """
     repo.commit({"benchmarks/s.py": suite})
     process = subprocess.Popen(
-        [sys.executable, "-m", "stepwatch", "compare", "--bench", "slow"],
+        [sys.executable, "-m", "stepwatch", "compare", "--bench=slow", "--writable=../started"],
         cwd=repo.path,
         stderr=subprocess.PIPE,
         text=True,

@@ -121,7 +121,7 @@ def test_a_comparison_drops_the_throttled_pair_and_says_what_it_saw(cards, repo)
     cards.set(processes=[4242])
     repo.commit({"lib.py": "IS_HEAD = False", "benchmarks/s.py": HOT_ONCE})
     repo.write({"lib.py": "IS_HEAD = True"})
-    done = repo.compare("HEAD", env=cards.variables)
+    done = repo.compare("HEAD", env=cards.variables, writable=cards.folder)
     row = done.rows["s.track_step"]
     assert (row["verdict"], row["interval"]) == ("unchanged", [1, 1])
     (gpu,) = done.report["machine"]["used_gpus"]

@@ -79,7 +79,7 @@ def compare(repo, tmp_path, suite, *flags):
     repo.commit({"lib.py": "BAD = False", "benchmarks/s.py": IDLE_CORE + WORK + suite})
     repo.write({"lib.py": "BAD = True"})
     flags = ("--no-explain", "--budget", "10m", *flags)
-    return repo.compare("HEAD", *flags, env={"LOGS": str(tmp_path / "logs")})
+    return repo.compare("HEAD", *flags, **repo.writing_to("LOGS", tmp_path / "logs"))
 
 
 def test_the_sides_alternate_and_the_waiting_one_is_frozen(repo, tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.disk import needing_room
 from stepwatch.environments.caches import make_shared_caches, shared_caches
 from stepwatch.environments.cleanup import remove_tree
 from stepwatch.errors import UserError
@@ -37,7 +38,8 @@ class Guard:
         self._rules = _rules(paths, folder, ledger)
         self._steps: list[tuple[str, str]] = []
         self.why_no_views = self._try_views(paths)
-        self._variables = self._rules.save(folder / "rules.json")
+        with needing_room(folder):
+            self._variables = self._rules.save(folder / "rules.json")
 
     def enclose(self, label: str) -> dict[str, str]:
         """The variables that guard a side. What it changed under this label before is gone."""

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from stepwatch import files
-from stepwatch.environments.checkouts import symlinks
 
 LARGE = b"w" * 21 * 2**20
 READS_THEN_WRITES = """
@@ -37,15 +36,13 @@ def test_a_large_untracked_file_is_readable_and_the_original_is_safe(repo):
     assert (repo.path / "big.pt").read_bytes() == LARGE
 
 
-def test_a_checkout_that_an_earlier_release_linked_is_made_again(repo):
+def test_a_checkout_that_links_to_the_original_cannot_change_it(repo):
     project(repo, "big.pt")
     (repo.path / "big.pt").write_bytes(LARGE)
     repo.compare("HEAD")
     (copy,) = repo.path.glob(".asv/env/stepwatch/head/*/project/big.pt")
     copy.unlink()
     copy.symlink_to(repo.path / "big.pt")
-    for name in ("checkout-is-whole", "project/.git/stepwatch"):
-        (copy.parents[1] / name).unlink()
     repo.compare("HEAD")
     assert (repo.path / "big.pt").read_bytes() == LARGE
 
@@ -91,30 +88,17 @@ def test_no_link_leads_to_the_users_files_and_each_still_reads(repo, tmp_path, c
     assert not (repo.path / "absent").exists() and not (outside / "absent").exists()
 
 
-def test_what_is_listed_under_link_is_shared(repo, tmp_path):
+def test_what_is_listed_under_link_changes_only_if_it_is_writable(repo, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/file").write_text("333")
     (repo.path / "data").symlink_to("../data")
-    repo.configure(stepwatch={"link": ["data", "runs"]})
+    repo.configure(stepwatch={"link": ["data", "runs"], "writable": ["runs"]})
     repo.write({"runs/README": ""})
     project(repo, "data/file", "runs/big.pt")
     (repo.path / "runs/big.pt").write_bytes(LARGE)
     assert sizes(repo.compare("HEAD")) == {"data/file": 3, "runs/big.pt": len(LARGE)}
-    assert (tmp_path / "data/file").read_text() == "X33"
+    assert (tmp_path / "data/file").read_text() == "333"
     assert (repo.path / "runs/big.pt").read_bytes()[:2] == b"Xw"
-
-
-def test_a_link_to_too_much_is_left_out_and_matters_only_to_who_needs_it(repo, tmp_path):
-    (tmp_path / "corpus").mkdir()
-    with (tmp_path / "corpus/train.bin").open("wb") as sparse:
-        sparse.truncate(symlinks.MOST_COPIED_BYTES + 1)
-    (repo.path / "corpus").symlink_to(tmp_path / "corpus")
-    project(repo, "corpus/train.bin", "other")
-    advice = 'list "corpus" under "link"'
-
-    needing, others = repo.compare("HEAD"), repo.compare("HEAD", "--bench", "other")
-    assert needing.returncode == 2 and advice in needing.stderr.partition("error:")[2]
-    assert others.returncode == 0 and advice in others.report["notes"][-1]
 
 
 def test_git_in_the_checkout_cannot_push_and_runs_none_of_the_users_hooks(repo, tmp_path):

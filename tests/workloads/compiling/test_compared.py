@@ -52,7 +52,8 @@ def test_a_graph_break_is_named_and_each_side_compiles_cold_once(repo, tmp_path)
     log = tmp_path / "compilations"
     wanted = "graph_breaks|recompiles|loss"
     variables = QUICKER | {"COMPILATIONS": str(log)}
-    done = repo.compare("HEAD~1", "HEAD", "--bench", wanted, "--budget", "10m", env=variables)
+    flags = ("--bench", wanted, "--budget", "10m", "--writable", log)
+    done = repo.compare("HEAD~1", "HEAD", *flags, env=variables)
     assert done.verdicts == {
         "train.Step.track_graph_breaks": "regressed",
         "train.Step.track_recompiles": "unchanged",
