@@ -62,6 +62,13 @@ class Repo:
     def stepwatch(self, *arguments, **options):
         return run_module("stepwatch", *arguments, **{"cwd": self.path} | options)
 
+    def may_write(self, path):
+        """Lists `path` as writable, so that measured code can leave a sign there."""
+        config = json.loads((self.path / "asv.conf.json").read_text())
+        config.setdefault("stepwatch", {}).setdefault("writable", []).append(str(path))
+        self.configure(**config)
+        return path
+
     def writing_to(self, variable, path):
         """Options for `compare` or `find`, with which measured code can leave a sign at `path`."""
         return {"env": {variable: str(path)}, "writable": path}

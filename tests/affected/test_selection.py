@@ -82,7 +82,7 @@ def test_a_change_that_touches_nothing_passes_and_says_so_and_the_map_is_kept(re
     log = tmp_path / "calls"
     call = f"os.write(os.open({str(log)!r}, os.O_WRONLY | os.O_APPEND | os.O_CREAT), b'x')"
     suite = f"import os, lib\ndef track_it():\n    {call}\n    return lib.plain()"
-    repo.configure(stepwatch={"affected": True})
+    repo.configure(stepwatch={"affected": True, "writable": [str(log)]})
     repo.commit(FILES | {"benchmarks/s.py": suite})
     repo.commit({"docs/guide.md": "More"})
     done = repo.compare("HEAD~1", "HEAD")

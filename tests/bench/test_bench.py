@@ -175,7 +175,7 @@ def test_two_saved_runs_stand_side_by_side_as_unpaired(bench):
         ("train --model nobody/nothing --checkpoint junk.pt", "only the gpt model reads"),
         ("train --model . --random-weights --revision v2", "--revision does not apply"),
         ("train --save junk.pt", "cannot make the folder junk.pt"),
-        ("train --json .", "cannot write .: it is a folder"),
+        ("train --json .", "cannot write .: it is not a file"),
         ("generate --tokenizer nobody/nothing", "cannot load the tokenizer 'nobody/nothing'"),
         ("show junk.pt", "not a bench run"),
     ],

@@ -25,7 +25,7 @@ def check(repo, *arguments):
 
 
 def test_it_shows_each_value_with_its_times_or_its_error(repo, tmp_path):
-    log = tmp_path / "calls"
+    log = repo.may_write(tmp_path / "calls")
     repo.commit({"benchmarks/s.py": SUITE, "benchmarks/rotten.py": "import gone", "lib.py": ""})
     repo.write({"lib.py": f"VALUE, LOG = 7, {str(log)!r}"})
     done, rows = check(repo)

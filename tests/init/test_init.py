@@ -7,6 +7,7 @@ import pytest
 
 import stepwatch
 from stepwatch.config.project import load_config
+from stepwatch.environments.guarding import VIEWS_VARIABLE
 from tests.clocks import PATIENT_INIT
 from tests.init.projects import LANGUAGE_MODEL, new_project, snapshot
 from tests.repos import run_module
@@ -28,7 +29,8 @@ def test_the_starter_suite_trains_the_repositorys_own_model_and_runs_no_script(t
     files = {"model.py": LANGUAGE_MODEL, "train.py": script, "sample.py": "import train"}
     repo = new_project(tmp_path / "modèle récent", files)
 
-    said = init(repo, "--yes", prelude=PATIENT_INIT)
+    # In a private view, a script that did run would leave no mark.
+    said = init(repo, "--yes", prelude=PATIENT_INIT, env={VIEWS_VARIABLE: "0"})
     assert "flat scripts, using torch" in said
     assert "a training step of a small Net" in said
     assert said.endswith("stepwatch compare\n")

@@ -3,6 +3,7 @@ import re
 import json5
 import pytest
 
+from stepwatch.environments.guarding import VIEWS_VARIABLE
 from stepwatch.init.config_text import with_settings
 from stepwatch.init.starter import starter_suite
 from stepwatch.init.survey import survey
@@ -58,7 +59,8 @@ def test_only_modules_that_just_define_things_are_imported(tmp_path, source, imp
 
 
 @pytest.mark.slow
-def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path):
+def test_a_model_is_chosen_that_is_small_and_reads_no_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv(VIEWS_VARIABLE, "0")  # or a download would leave no mark
     mark = tmp_path / "downloaded"
     files = {"nets/vision.py": VISION.replace("MARK", repr(str(mark)))}
     starter = starter_suite(survey(new_project(tmp_path / "project", files).path), timeout_s=600)

@@ -79,7 +79,7 @@ def test_what_the_sides_share_is_kept_apart_or_named(repo, tmp_path, guard):
     repo.commit({"lib.py": "ERROR = 3", "size.txt": "3"})
     home = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": "", "HF_HOME": ""}
     home |= variables_for(guard)
-    (tmp_path / "home").mkdir()
+    (tmp_path / "home/data").mkdir(parents=True)
     done = repo.compare("HEAD~1", "HEAD", env=home)
     assert done.verdicts == {
         "s.Beside.track_error": "regressed",

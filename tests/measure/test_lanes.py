@@ -37,7 +37,7 @@ WORK = """
 
 @pytest.fixture
 def log(repo, tmp_path):
-    file = tmp_path / "calls"
+    file = repo.may_write(tmp_path / "calls")
     suite = IDLE_CORE + SUITE.replace("LOG", repr(str(file)))
     repo.commit({"benchmarks/s.py": suite, "lib.py": WORK.replace("SLOWER", "1")})
     return file

@@ -32,7 +32,7 @@ def test_only_an_anchored_filter_rules_modules_out(filters, kept):
 
 
 def test_an_anchored_filter_spares_the_import_of_other_modules(repo, tmp_path):
-    mark = tmp_path / "imported"
+    mark = repo.may_write(tmp_path / "imported")
     repo.commit(
         {
             "benchmarks/light.py": "def track_one(): return 1",

@@ -22,8 +22,8 @@ NOTING = "def track_{0}():\n    note('{0}')\n    return 1\n"
 
 
 @pytest.fixture
-def log(tmp_path):
-    return tmp_path / "calls"
+def log(repo, tmp_path):
+    return repo.may_write(tmp_path / "calls")
 
 
 def compare(repo, log, suite, *flags, head="A = 2"):

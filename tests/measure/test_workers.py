@@ -54,7 +54,7 @@ def test_bytecode_is_kept_for_workers_alone_where_python_is_told_to_write_none(r
 
 
 def test_sides_make_the_same_calls_though_one_heap_takes_longer_to_settle(repo, tmp_path):
-    log = tmp_path / "calls"
+    log = repo.may_write(tmp_path / "calls")
     suite = COUNTS_CALLS.format(log=str(log))
     repo.commit({"lib.py": "GROWING_CALLS = 0", "benchmarks/s.py": suite})
     repo.write({"lib.py": "GROWING_CALLS = 9"})
@@ -83,7 +83,7 @@ def test_a_disk_of_the_benchmarks_own_that_is_full_breaks_only_that_benchmark(re
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a running orphan")
 def test_workers_end_when_their_parent_is_killed_together_with_the_command(repo, tmp_path):
-    log = tmp_path / "pids"
+    log = repo.may_write(tmp_path / "pids")
     repo.commit({"benchmarks/s.py": FREEZES_WITH_A_CHILD.format(log=str(log))})
     command = subprocess.Popen(
         ["nohup", sys.executable, "-m", "stepwatch", "compare"],
@@ -104,7 +104,7 @@ def test_workers_end_when_their_parent_is_killed_together_with_the_command(repo,
 def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
     repo, tmp_path, configures
 ):
-    log = tmp_path / "seen"
+    log = repo.may_write(tmp_path / "seen")
     suite = f"""
         import os, sys
         def setup():
@@ -124,7 +124,7 @@ def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
 
 
 def test_a_workload_of_exact_figures_is_not_sampled_over_and_over(repo, tmp_path):
-    log = tmp_path / "samples"
+    log = repo.may_write(tmp_path / "samples")
     suite = f"""
         import os
         from stepwatch import workloads

@@ -12,6 +12,7 @@ from stepwatch.affected.places import suite_files
 from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
 from stepwatch.environments import device_lock
 from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.guard.rules import RULES_VARIABLE, STEPS_VARIABLE, VIEW_VARIABLE
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
@@ -20,6 +21,7 @@ from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import count, some_of
 
 _SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget and its overtime, at most
+_OF_ONE_COMMAND = (device_lock.HELD, RULES_VARIABLE, STEPS_VARIABLE, VIEW_VARIABLE)
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def footprints_on_base(
 
 
 def _is_a_setting(variable: str) -> bool:
-    return variable.startswith("STEPWATCH_") and variable != device_lock.HELD
+    return variable.startswith("STEPWATCH_") and variable not in _OF_ONE_COMMAND
 
 
 def _key(job: Job) -> str:

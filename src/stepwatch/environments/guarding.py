@@ -37,8 +37,8 @@ class Guard:
         self._views: dict[str, contextlib.ExitStack] = {}
         self._rules = _rules(paths, folder, ledger)
         self._steps: list[tuple[str, str]] = []
-        self.why_no_views = self._try_views(paths)
         with needing_room(folder):
+            self.why_no_views = self._try_views(paths)
             self._variables = self._rules.save(folder / "rules.json")
 
     def enclose(self, label: str) -> dict[str, str]:
