@@ -71,7 +71,7 @@ def test_dev_stdout_adds_to_a_log_in_utf_8_and_other_outputs_may_be_discarded(pr
     words = f"{COMMANDS['compare']} --markdown /dev/stdout --json /dev/null --html /dev/null"
     with log.open("a") as stream:
         run(project, words, stdout=stream, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert log.read_text().startswith("earlier\n### No regression") and "✂" in log.read_text()
+    assert log.read_text().startswith("earlier\n### Passed") and "✂" in log.read_text()
     assert stat.S_ISCHR(os.lstat("/dev/null").st_mode)
 
 

@@ -2,13 +2,15 @@
 
     python -m tools.script_trials PATH/TO/nanoGPT [--planted 10] [--harmless 20]
 
-It works on a clone, with random tokens for data. The slowdown is a loop in `get_batch` that spins
-for 5% of the step that came before, so the true ratio is known.
+It works on a clone, with random tokens for data. The slowdown is real work: a few more matrix
+products in `get_batch`, which take about 5% of a step. A plain run of 100 steps is timed too.
 """
 
 import argparse
 import pickle
 import random
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,12 +24,11 @@ COMMAND = (
     "--block_size=64 --batch_size=12 --n_layer=4 --n_head=4 --n_embd=128"
 )
 ANCHOR = "def get_batch(split):\n"
-SPINS = """
-last = [time.perf_counter()]
+# A step has about 4 GFLOP of matrix products, which take some two thirds of its time.
+WORKS = """
 def get_batch(split):
-    end = time.perf_counter() + 0.05 * (time.perf_counter() - last[0])
-    while time.perf_counter() < end: pass
-    last[0] = time.perf_counter()
+    for _ in range(9):
+        torch.ones(256, 256) @ torch.ones(256, 256)
 """
 
 
@@ -51,8 +52,11 @@ def trial(source, planted, rng):
         model.write_text(f"{renamed}\n{''.join(notes)}")
         if planted:
             assert ANCHOR in script.read_text()
-            script.write_text(script.read_text().replace(ANCHOR, SPINS))
+            script.write_text(script.read_text().replace(ANCHOR, WORKS))
         began = time.monotonic()
+        plain = [sys.executable, *COMMAND.split(), "--max_iters=100", f"--out_dir={folder}/out"]
+        subprocess.run(plain, cwd=repo.path, check=True, capture_output=True)
+        plain_s, began = time.monotonic() - began, time.monotonic()
         done = repo.compare("HEAD", "--link", "data", "--script", COMMAND)
     assert done.rows, done.stderr
     rows = (
@@ -61,7 +65,8 @@ def trial(source, planted, rng):
         if row["verdict"] != "skipped"
     )
     kind, took_s = "planted" if planted else "harmless", time.monotonic() - began
-    print(f"{kind}: exit {done.returncode} in {took_s:.0f} s; {', '.join(rows)}", flush=True)
+    took = f"{took_s:.0f} s, {took_s / plain_s:.1f} times a plain run"
+    print(f"{kind}: exit {done.returncode} in {took}; {', '.join(rows)}", flush=True)
 
 
 def main():

@@ -10,6 +10,7 @@ from stepwatch.config.quantities import (
     parse_duration_or_zero_s,
     parse_duration_s,
     parse_fraction,
+    parse_fraction_or_none,
     read_option,
 )
 from stepwatch.errors import UserError
@@ -36,20 +37,22 @@ def compare(
     affected: bool | None = None,
     jobs: int | None = None,
     writable: str | Iterable[str] = (),
+    rule_out: float | str | None = None,
 ) -> Comparison:
-    """`stepwatch compare`, printing nothing. Raises `UserError` where that would exit with 2."""
+    """`stepwatch compare`, printing nothing. Raises `UserError` if nothing could be measured."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.environments.script_suite import ScriptRequest, script_config
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.progress import Progress
-    from stepwatch.report.wording import why_nothing_was_measured
+    from stepwatch.report.wording import why_no_verdict
 
     place = None if config is None else Path(config)
     project = load_config(place) if script is None else script_config(ScriptRequest(script), place)
     project = project.overriding(
         link=[link] if isinstance(link, str) else link,
         threshold=read_option("threshold", threshold, parse_fraction),
+        rule_out=read_option("rule_out", rule_out, parse_fraction_or_none),
         budget_s=read_option("budget", budget, parse_duration_s),
         overtime_s=read_option("overtime", overtime, parse_duration_or_zero_s),
         affected=affected,
@@ -59,8 +62,8 @@ def compare(
     session = SessionOptions(environment, None if base_python is None else fspath(base_python))
     request = CompareRequest(base, head, Selection(bench), explain, session)
     comparison = run_comparison(project, request, Progress())
-    if comparison.exit_code == 2:
-        raise UserError(why_nothing_was_measured(comparison))
+    if comparison.measured_nothing:
+        raise UserError(why_no_verdict(comparison))
     return comparison
 
 

@@ -67,7 +67,7 @@ def first_three(row):
 
 
 def test_the_true_cause_is_among_the_first_three(project):
-    done = project.compare("HEAD~1", "--budget", "10m", prelude=PATIENT_EXPLAINING)
+    done = project.compare("HEAD~1", "--overtime", "20m", prelude=PATIENT_EXPLAINING)
     assert set(done.verdicts.values()) == {"regressed"}
 
     item = first_three(done.rows["s.time_log"])["aten::item"]

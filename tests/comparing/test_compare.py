@@ -58,7 +58,7 @@ def test_every_kind_of_benchmark_gets_its_verdict(repo, method):
     suite = EVERY_KIND + DECLARED_EXACT * (method == "spawn")
     repo.commit({"lib.py": "SIZE = 10", "benchmarks/s.py": suite})
     repo.commit({"lib.py": "SIZE = 20"})
-    done = repo.compare("HEAD~1", "HEAD", "--launch-method", method, "--budget", "10m")
+    done = repo.compare("HEAD~1", "HEAD", "--launch-method", method, "--overtime", "20m")
 
     assert done.returncode == 1
     assert done.report["launch_method"] == method
@@ -243,7 +243,7 @@ def test_preloading_changes_neither_seeds_nor_settings_and_no_token_gets_through
 
 
 @pytest.mark.parametrize("gates", [False, True])
-def test_what_the_budget_cannot_decide_is_inconclusive_and_gates_only_if_configured(repo, gates):
+def test_what_the_budget_cannot_decide_is_no_pass_and_fails_only_if_configured(repo, gates):
     suite = """
         import pathlib, os
         count = pathlib.Path(os.environ["ASV_ENV_DIR"], "count")
@@ -257,7 +257,7 @@ def test_what_the_budget_cannot_decide_is_inconclusive_and_gates_only_if_configu
     repo.commit({"benchmarks/s.py": suite})
     done = repo.compare("HEAD", "--budget", "8", "--threshold", "0.01%", prelude=BUDGET_OF_PAIRS)
     assert done.verdicts == {"s.track_wobble": "inconclusive"}
-    assert done.returncode == int(gates)
+    assert done.returncode == (1 if gates else 2)
     assert "Raise --budget" in done.stdout
 
 

@@ -24,7 +24,7 @@ RUNNER = {"name": "gpu", "labels": ["self-hosted"]}
         ({"link": ["../data"]}, '"link"', "inside the repository"),
         ({"one_at_a_time": "yes"}, "stepwatch.one_at_a_time", "Expected `bool`"),
         ({"Budget": 1}, '"Budget"', 'Did you mean "budget"?'),
-        ({"colour": 1}, '"colour"', "Use one of threshold, budget"),
+        ({"colour": 1}, '"colour"', "Use one of threshold, rule_out, budget"),
         ({"rules": [{"match": "", "report-only": True}]}, "rules[0]", 'mean "report_only"?'),
         ({"rules": [{"threshold": 0.1}]}, "rules[0]", "missing required field `match`"),
         ({"rules": [{"match": "("}]}, "rules[0]", "not a regular expression"),
@@ -53,11 +53,11 @@ def test_later_rules_beat_earlier_ones_then_attributes_then_defaults():
     ]
     rule_for = read_settings({"threshold": "3%", "rules": rules}).rule_for
     own = {"threshold": 0.05, "better": "same"}
-    assert rule_for("data.time_x", {}) == MetricRule("lower", 0.03, 0, False)
+    assert rule_for("data.time_x", {}) == MetricRule("lower", 0.03, 0, False, 0.1)
     assert rule_for("data.track_x", {"unit": "tokens/s"}).better == "higher"
-    assert rule_for("data.track_x", own) == MetricRule("same", 0.05, 0, False)
-    assert rule_for("train.track_x('cpu')", own) == MetricRule("same", 0.1, 0, True)
-    assert rule_for("train.track_x('cuda')", own) == MetricRule("same", 2.5, 0.5, True)
+    assert rule_for("data.track_x", own) == MetricRule("same", 0.05, 0, False, 0.1)
+    assert rule_for("train.track_x('cpu')", own) == MetricRule("same", 0.1, 0, True, 0.2)
+    assert rule_for("train.track_x('cuda')", own) == MetricRule("same", 2.5, 0.5, True, 5)
 
 
 def test_rules_change_the_verdicts_of_a_suite_that_is_not_edited(repo):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.settings import Settings
 from stepwatch.environments.revisions import Revision
@@ -14,6 +15,7 @@ from stepwatch.measure.description import Description
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.jobs import plan_jobs
+from stepwatch.measure.lengths import WindowShare
 from stepwatch.measure.pool import Lease
 from stepwatch.measure.replies import Finished, Prepared, Reading, Sampled, Usage
 from stepwatch.measure.scheduler import Goal, Scheduler
@@ -33,6 +35,7 @@ class Program:
     prepared: Prepared = field(default_factory=Prepared)
     fits_twice: bool = True
     redoes_set_up: bool = False  # before each call, as asv does for a plain benchmark
+    helpers: int = 0  # with any, its calls also keep a core busy
     finished: callable = lambda worker: Finished()
 
 
@@ -70,7 +73,9 @@ class Worker:
             self.calls_since_set_up += 1
             took_s += self.program.call_s(self)
         self._wait("sample", took_s + around_s)
-        return Sampled({"": Reading(took_s / count)}, Usage(took_s + around_s))
+        helpers, wall_s = self.program.helpers, took_s + around_s
+        usage = Usage(wall_s, wall_s if helpers else 0.0, helpers=helpers)
+        return Sampled({"": Reading(took_s / count)}, usage)
 
     def _wait(self, request, seconds):
         for tick in range(1, int(seconds * 4) + 1):
@@ -100,7 +105,7 @@ class World:
     shared_files = NoFiles()
     core = None
 
-    def __init__(self, one_at_a_time=False, base_has_its_own=False, **programs):
+    def __init__(self, one_at_a_time=False, base_has_its_own=False, settings=None, **programs):
         self.now = 0.0
         self.gpus = GpuMonitor(())
         self.programs = programs
@@ -110,13 +115,14 @@ class World:
         catalogs = {HEAD: catalog, BASE: catalog}
         jobs = plan_jobs(list(catalog.cells.values()), catalogs, own, one_at_a_time)
         self.jobs = dict(zip(programs, jobs, strict=True))
-        self.judge = Judge(jobs, Settings())
+        self.judge = Judge(jobs, Gate(settings or Settings()))
 
     def run(self, budget_s=120, goal=None, overtime_s=0):
         """Each benchmark's result."""
         budget = Budget(budget_s, overtime_s, clock=lambda: self.now)
-        goal = goal or Goal(self.judge.need, may_be_worse=self.judge.may_be_worse)
-        scheduler = Scheduler(self, SIDES, goal, budget)
+        goal = goal or Goal(self.judge.need, earns_overtime=self.judge.earns_overtime)
+        scheduler = Scheduler(self, SIDES, goal, budget, WindowShare(budget_s, len(self.jobs)))
+        scheduler._rng.seed(0)
         scheduler.run(list(self.jobs.values()), Progress())
         return {name: self.judge.result(job.metrics[0]) for name, job in self.jobs.items()}
 

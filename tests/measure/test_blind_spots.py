@@ -106,8 +106,8 @@ def test_a_forked_worker_gives_the_values_of_a_new_interpreter(repo):
         "s.track_imports": (1, 2),
         "s.Configured.track_mode": (1, 2),
     }
-    assert "only one side imports scipy" in rows["s.track_imports"]["reason"]
-    assert "SCIPY_ARRAY_API" in rows["s.Configured.track_mode"]["reason"]
+    assert "only one side imports scipy" in rows["s.track_imports"]["method"]
+    assert "SCIPY_ARRAY_API" in rows["s.Configured.track_mode"]["method"]
 
 
 def test_work_that_nobody_waited_for_is_timed_to_its_end(repo):
@@ -129,3 +129,17 @@ def test_the_projects_own_command_runs_each_commit(repo, module):
     repo.commit({source: "def main(): print(3)"})
     row = repo.compare("HEAD~1", "HEAD").rows["s.track_it"]
     assert (row["base"], row["head"]) == (1, 3)
+
+
+def test_a_variable_that_was_put_back_is_no_reason_to_spawn(repo):
+    suite = """
+        import os
+        from unittest import mock
+        def track_it():
+            with mock.patch.dict(os.environ, clear=True):
+                pass
+            import numpy
+            return 1
+    """
+    repo.commit({"benchmarks/s.py": suite, "benchmarks/uses.py": "import numpy"})
+    assert repo.compare("--launch-method", "fork").rows["s.track_it"]["method"] is None

@@ -96,7 +96,7 @@ def test_a_hang_on_head_is_broken_even_if_the_budget_ends_first():
 
 def test_overtime_goes_to_what_looks_worse_and_not_to_what_is_merely_undecided():
     world = World(worse=Program(), vague=Program())
-    goal = Goal(lambda metric: 1.0, may_be_worse=lambda metric: metric.name == "worse")
+    goal = Goal(lambda metric: 1.0, earns_overtime=lambda metric: metric.name == "worse")
     world.run(20, goal, overtime_s=50)
     assert world.jobs["vague"].spent_s == pytest.approx(10, abs=1)
     assert 69 < world.now <= 70
@@ -117,23 +117,23 @@ def test_what_was_barely_seen_gets_overtime_before_slow_benchmarks_that_look_fin
     slow = {f"slow{n}": Program(set_up_s=3) for n in range(16)}
     heavy = {f"heavy{n}": Program(lambda worker: 1.0) for n in range(2)}
     world = World(**slow, **heavy)
-    goal = Goal(lambda m: 1.0, may_be_worse=lambda m: looks_worse and m.name in heavy)
+    goal = Goal(lambda m: 1.0, earns_overtime=lambda m: looks_worse and m.name in heavy)
     world.run(1, goal, overtime_s=200)
     assert min(world.jobs[name].pairs for name in heavy) >= pairs
 
 
-def test_overtime_spares_the_others_the_cost_of_a_slow_set_up():
-    world = World(slow=Program(set_up_s=20), quick=Program())
-    world.run(30, Goal(lambda m: float(m.name == "quick" or len(m.pairs) < 4)), overtime_s=500)
-    assert world.jobs["slow"].pairs == 4
-    assert world.jobs["quick"].spent_s == pytest.approx(30, abs=1)
+def test_a_slow_set_up_leaves_no_result_short_of_a_pass():
+    world = World(slow=noisy(set_up_s=20), quick=noisy())
+    results = world.run(30, overtime_s=500)
+    assert not any(result.incomplete for result in results.values())
+    assert world.jobs["slow"].pairs <= 3
 
 
 def test_many_slow_benchmarks_that_look_fine_leave_the_overtime_to_one_that_looks_worse():
     world = World(**{f"fine{n}": Program(set_up_s=3) for n in range(60)}, worse=Program())
     goal = Goal(
         lambda metric: float(len(metric.pairs) < 20),
-        may_be_worse=lambda metric: metric.name == "worse",
+        earns_overtime=lambda metric: metric.name == "worse",
     )
     world.run(1, goal, overtime_s=2000)
     assert world.jobs["worse"].pairs == 20

@@ -252,14 +252,14 @@ def test_a_pull_request_that_edits_them_edits_its_gate(repo):
 def test_a_periodic_cost_is_profiled_within_the_rounds_that_a_test_allows(repo):
     kit = (
         "import itertools, time\nCALLS = itertools.count()\ndef work(job):\n"
-        "    time.sleep({} * (10 if next(CALLS) % 5 == 0 else 1))\n"
+        "    time.sleep({1} if next(CALLS) % 5 == 0 else {0})\n"
     )
     test = (
         "import kit\ndef test_once(benchmark):\n    jobs = [1]\n"
         "    benchmark.pedantic(lambda: kit.work(jobs.pop()))\n"
     )
-    with_tests(repo, {"kit/__init__.py": kit.format(0.001), "tests/test_speed.py": test})
-    repo.write({"kit/__init__.py": kit.format(0.003)})
+    with_tests(repo, {"kit/__init__.py": kit.format(0.001, 0.001), "tests/test_speed.py": test})
+    repo.write({"kit/__init__.py": kit.format(0.003, 0.05)})
     (row,) = repo.compare("HEAD").rows.values()
-    assert "the mean of all" in row["reason"]
+    assert "the mean of a long run" in row["reason"]
     assert row["causes"][0]["line"] == 4

@@ -1,5 +1,6 @@
 """The scheduler, on a simulated pool and clock."""
 
+import itertools
 import random
 
 import pytest
@@ -8,7 +9,7 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.outcomes import NeedsSpawn
 from stepwatch.measure.replies import Finished, Prepared
 from stepwatch.measure.scheduler import Goal
-from stepwatch.measure.side import Problem
+from stepwatch.measure.side import Problem, SideError
 from tests.measure.simulated import Program, World
 
 ENDLESS = Goal(lambda metric: 1.0)
@@ -80,7 +81,35 @@ def test_both_sides_make_the_same_calls_and_either_may_lead():
 def test_a_side_is_not_blamed_for_the_way_in_which_it_was_run(program, remark):
     result = World(a=program).run()["a"]
     assert result.verdict == "unchanged"
-    assert remark in result.reason
+    assert remark in f"{result.reason} {result.method}"
+
+
+@pytest.mark.parametrize("failing_runs", [{0}, {0, 1}, {1}, {0, 2}, {0, 4, 8}])
+def test_another_try_does_not_erase_a_crash_of_heads(failing_runs):
+    runs = itertools.count()
+    result = World(a=failing(lambda w: w.is_head and next(runs) in failing_runs)).run()["a"]
+    assert (result.verdict, result.fails_gate) == ("broken", True)
+    assert "ValueError" in result.reason
+
+
+@pytest.mark.parametrize(("base_fails", "fails_gate"), [(False, True), (True, False)])
+@pytest.mark.parametrize("call", [2, 100])
+def test_a_late_crash_is_heads_only_if_base_gets_past_that_call(call, base_fails, fails_gate):
+    def call_s(worker):
+        if worker.calls == call and (worker.is_head or base_fails):
+            raise SideError(worker.side, Problem("ValueError: late"))
+        return 0.01
+
+    result = World(a=Program(call_s)).run()["a"]
+    assert (result.verdict, result.fails_gate) == ("broken", fails_gate)
+    assert result.incomplete == base_fails
+
+
+def test_a_failure_in_a_reused_process_is_excused_only_by_many_good_pairs(monkeypatch):
+    monkeypatch.setattr(World, "has_idle_workers_for", lambda self, job: True)
+    runs = itertools.count()
+    result = World(a=failing(lambda w: w.is_head and not next(runs))).run()["a"]
+    assert (result.verdict, result.pairs) == ("unchanged", 8)
 
 
 def test_a_benchmark_that_only_head_has_can_be_spawned():

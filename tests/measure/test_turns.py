@@ -78,7 +78,7 @@ def compare(repo, tmp_path, suite, *flags):
     (tmp_path / "logs").mkdir()
     repo.commit({"lib.py": "BAD = False", "benchmarks/s.py": IDLE_CORE + WORK + suite})
     repo.write({"lib.py": "BAD = True"})
-    flags = ("--no-explain", "--budget", "10m", *flags)
+    flags = ("--no-explain", *flags)
     return repo.compare("HEAD", *flags, **repo.writing_to("LOGS", tmp_path / "logs"))
 
 

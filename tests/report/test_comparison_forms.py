@@ -167,25 +167,25 @@ def broken(name, **fields):
     return Result(name=name, verdict=Verdict.BROKEN, reason="ValueError", **fields)
 
 
-CALM = result("calm", Verdict.UNCHANGED)
-SUSPECT = result("suspect", Verdict.INCONCLUSIVE, 3.0, looks_worse=True)
+CALM = result("calm", Verdict.UNCHANGED, ruled_out=0.0)
+SUSPECT = result("suspect", Verdict.INCONCLUSIVE, 1.04, looks_worse=True, ruled_out=0.08)
 FIXED = Result(name="fixed", verdict=Verdict.NO_BASELINE, head=1.0, fixed=True)
 
 
 @pytest.mark.parametrize(
     ("rows", "headline"),
     [
-        ([], "No regression: 1 unchanged"),
-        ([FIXED], "No regression: 1 fixed, 1 unchanged"),
-        ([SUSPECT], "Needs a look: 1 looks worse, 1 unchanged"),
-        ([broken("rotten")], "Needs a look: 1 broken, 1 unchanged"),
+        ([], "Passed: nothing is worse; 1 unchanged"),
+        ([FIXED], "Passed: nothing is worse; 1 fixed, 1 unchanged"),
+        ([SUSPECT], "Needs a look: nothing is more than 8% worse; 1 looks worse, 1 unchanged"),
+        ([broken("rotten")], "Needs a look: nothing that gates is worse; 1 broken, 1 unchanged"),
         (
             [result("noted", Verdict.REGRESSED, 2, fails_gate=False, report_only=True)],
-            "Needs a look: 1 regressed, 1 unchanged",
+            "Needs a look: nothing that gates is worse; 1 regressed, 1 unchanged",
         ),
         (
-            [result("vague", Verdict.INCONCLUSIVE)],
-            "Not everything was decided: 1 inconclusive, 1 unchanged",
+            [result("vague", Verdict.INCONCLUSIVE, ruled_out=0.06)],
+            "Passed: nothing is more than 6% worse; 1 inconclusive, 1 unchanged",
         ),
         (
             [broken("rotten"), result("slow", Verdict.REGRESSED, 2)],
@@ -210,9 +210,9 @@ def test_every_form_marks_the_rows_that_fail_the_gate_and_no_others():
     ("other", "code", "opening"),
     [
         ({"verdict": Verdict.SKIPPED, "untouched": True}, 0, "The change touches no benchmark"),
-        ({"verdict": Verdict.SKIPPED}, 0, "Nothing to compare with"),
+        ({"verdict": Verdict.SKIPPED}, 0, "The change touches no benchmark"),
         ({"verdict": Verdict.BROKEN}, 0, "Needs a look"),
-        ({"verdict": Verdict.INCONCLUSIVE}, 2, "Not everything was decided"),
+        ({"verdict": Verdict.INCONCLUSIVE, "incomplete": True}, 2, "Incomplete"),
     ],
 )
 def test_an_untouched_row_does_not_speak_for_one_that_gave_no_value(other, code, opening):

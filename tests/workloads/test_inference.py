@@ -82,7 +82,7 @@ class Detection:
     "wrap",
     [
         lambda y, small: (1e6 * y, [{"score": small}]),
-        lambda y, small: Detection(y, small.numpy()),
+        lambda y, small: Detection(y, small.detach().numpy()),
         lambda y, small: (y, small.tolist()),
         lambda y, small: torch.cat([small, torch.tensor([-torch.inf, -1e30])]),
         lambda y, small: torch.fft.fft(small),
@@ -240,3 +240,13 @@ def test_outputs_come_from_repeatable_kernels_unless_that_means_another_graph(
     workload.sample({"output"})
     workload.teardown()
     assert bool(asked) != compiles
+
+
+def test_a_predict_of_the_projects_own_runs_as_it_is():
+    careless = predicting(lambda model, x: model(x))
+    careful = predicting(torch.no_grad()(lambda model, x: model(x)))
+    kinds = (Net, careful, careless)
+    ours, same, more = (ready(kind).sample({"peak_memory"})["peak_memory"] for kind in kinds)
+    assert ours == same < more
+    with pytest.raises(RuntimeError, match="turn gradients off"):
+        ready(predicting(lambda model, x: model(x).numpy())).sample(FINGERPRINTS)

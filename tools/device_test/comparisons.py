@@ -87,7 +87,7 @@ def compare_edits(names: Sequence[str], backend: str) -> Iterator[Line]:
             repo.commit({"gpt.py": source, "benchmarks/s.py": _SUITE.replace("cuda", backend)})
             repo.commit({"gpt.py": EDITS[name].apply(source)})
             done = repo.compare("HEAD~1", "HEAD")
-        if done.returncode > 1:
+        if done.returncode > 1 and not done.rows:
             raise RuntimeError(done.stdout + done.stderr)
         step, forward = (new / old - 1 for old, new in zip(truth["base"], truth[name], strict=True))
         worsens = EDITS[name].worsens

@@ -41,7 +41,7 @@ def compare_compiled(backend: str) -> Iterator[Line]:
         for name, edit in _EDITS.items():
             repo.write({"gpt.py": edit.apply(source)})
             done = repo.compare("HEAD", "--bench", f"track_({'|'.join(_METRICS)})$")
-            if done.returncode > 1:
+            if done.returncode > 1 and not done.rows:
                 raise RuntimeError(done.stdout + done.stderr)
             results = [done.rows[f"s.Train.track_{metric}"] for metric in _METRICS]
             causes = [cause["name"] for result in results for cause in result["causes"]]

@@ -81,7 +81,7 @@ def _stepwatch(
     limits = ["--budget", scenario.budget_s, "--no-explain"] if scenario.budget_s else []
     flags = [*limits, "--json", report, *scenario.flags]
     done = run_module("stepwatch", "compare", *commits, *flags, cwd=repo)
-    if done.returncode not in (0, 1):
+    if not report.exists():
         raise SystemExit(done.stderr)
     results = {row["name"].split("'")[1]: row for row in json.loads(report.read_text())["results"]}
     if set(results) != set(planted) or any(

@@ -12,15 +12,16 @@ from stepwatch.affected.places import Places
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import COSTLY_S, Job
-from stepwatch.measure.pace import SHORT_CALL_S, USUAL_PERIOD
+from stepwatch.measure.jobs import Job
 from stepwatch.measure.patience import GaveUp, Patience
+from stepwatch.measure.policy import COSTLY_S
 from stepwatch.measure.pool import Pool, begin_loading
 from stepwatch.measure.replies import Observations
 from stepwatch.measure.requests import SampleRequest, Worker
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
 
+_USUAL_PERIOD, _SHORT_CALL_S = 20, 0.15
 _SLOWED_BY_TRACING, _MOST_SLOWED_BY_TRACING = 2, 5
 _HURRIED_S, _LONGEST_HURRIED_WAIT_S = 0.1, 1.0  # for all calls, and for any one step
 _FEWEST_CALLS = 2  # the second may find what the first has cached
@@ -130,8 +131,8 @@ class _ModuleTracing:
             for reading in sample.readings.values():
                 if reading.problem and not reading.problem.skipped:
                     raise SideError(self._side, reading.problem)
-            is_short = sample.usage.wall_s < _SLOWED_BY_TRACING * SHORT_CALL_S
-            period = prepared.longest_period or USUAL_PERIOD * is_short
+            is_short = sample.usage.wall_s < _SLOWED_BY_TRACING * _SHORT_CALL_S
+            period = prepared.longest_period or _USUAL_PERIOD * is_short
             is_whole = not repeats or calls >= max(period + 1, _FEWEST_CALLS)
             if is_whole or calling.is_spent:
                 break

@@ -51,6 +51,7 @@ def cast_floats(value: Any, dtype: str) -> Any:
 
 def flat_floats(array: Any) -> Any:
     """One float32 axis. A complex number counts as two."""
+    array = array.detach() if _is_torch(array) else array
     if "complex" in str(array.dtype):
         array = _library(array).stack([array.real, array.imag])
     return cast(array.reshape(-1), "float32")

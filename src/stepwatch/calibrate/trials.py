@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.revisions import Revision
@@ -90,7 +91,7 @@ class SelfComparisons:
         return not any(self._lacks_pairs(name, ()) for name in self.observations)
 
     def run_trial(self) -> Trial:
-        """A comparison like any other, but with no overtime, footprints, free runs or causes."""
+        """A comparison like any other, but with no overtime, footprints or causes."""
         judge, spent, elapsed_s = self._compare(Judge.need)
         results = [
             judge.result(metric) for job in spent for metric in job.metrics if not metric.source
@@ -139,7 +140,7 @@ class SelfComparisons:
         with self._open(budget) as session:
             pairing = Pairing(session, self._revision, self._revision)
             jobs = self._jobs(pairing)
-            judge = Judge(jobs, self._settings)
+            judge = Judge(jobs, Gate(self._settings))
             for metric in (metric for job in jobs for metric in job.metrics):
                 source = metric.source.name if metric.source else None
                 self.observations.setdefault(

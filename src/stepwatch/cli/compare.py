@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options, script_options
+from stepwatch.config.quantities import parse_fraction_or_none, read_option
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
 from stepwatch.outputs import check_outputs
@@ -38,6 +39,12 @@ def compare(
     ] = None,
     jobs: options.Jobs = None,
     threshold: options.Threshold = None,
+    rule_out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FRACTION", help="The regression that a pass must exclude, as 10%, or `none`."
+        ),
+    ] = None,
     budget: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="The most time to take, builds aside: 90, 90s or 1.5m."),
@@ -46,7 +53,7 @@ def compare(
         str | None,
         typer.Option(
             metavar="TIME",
-            help="More time beside --budget, for costly set-ups and what looks worse.",
+            help="More time beside --budget, for what looks worse or cannot pass yet.",
         ),
     ] = None,
     explain: options.Explain = True,
@@ -80,24 +87,31 @@ def compare(
         config_file, script, link, printed, step_line, script_timeout
     )
     config = options.override(config, threshold, budget, overtime)
-    config = config.overriding(writable=writable or (), affected=affected, jobs=jobs)
+    asked = read_option("--rule-out", rule_out, parse_fraction_or_none)
+    config = config.overriding(
+        rule_out=asked, writable=writable or (), affected=affected, jobs=jobs
+    )
     check_outputs(json_file, markdown, html)
     if profiles:
         check_writable_folder(profiles, f"cannot keep profiles in {profiles}")
 
-    from stepwatch.comparing.run import CompareRequest, run_comparison
+    from stepwatch.comparing.run import CompareRequest, Interrupted, run_comparison
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
-    from stepwatch.report.wording import page, why_nothing_was_measured
+    from stepwatch.report.wording import page, why_no_verdict
 
     session = SessionOptions(environment, base_python, launch_method, one_at_a_time)
     request = CompareRequest(
         base, head, Selection(bench or ()), explain, session, profiles=profiles
     )
-    with progress_on_stderr() as progress:
-        comparison = run_comparison(config, request, progress)
+    interruption = None
+    try:
+        with progress_on_stderr() as progress:
+            comparison = run_comparison(config, request, progress)
+    except Interrupted as error:
+        comparison, interruption = error.comparison, error
     commits = [comparison.base[:12], *[comparison.head[:12]] * (not comparison.uncommitted)]
     again = options.command_line(context, commits)
     show(
@@ -107,6 +121,8 @@ def compare(
         markdown_file=markdown,
         html_file=html,
     )
+    if interruption:
+        raise interruption
     if comparison.exit_code == 2:
-        raise UserError(why_nothing_was_measured(comparison))
+        raise UserError(why_no_verdict(comparison))
     raise typer.Exit(comparison.exit_code)

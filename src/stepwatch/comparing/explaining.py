@@ -36,7 +36,7 @@ Profiles = dict[str, list[Profiled]]
 
 MOST_EXPLAINING_S = 60.0
 _ALIVE_S = 3.0  # to spend on a costly pair that is still alive
-_TIMED_PROFILES = 15
+_TIMED_PROFILES, _MOST_PROFILED_CALLS = 15, 60
 _LEAST_PROFILING_S = 2.0  # one stall can reorder the causes in a single profile of a short call
 _OUT_OF_TIME = "the time ran out before it was profiled for a cause"
 _WORK = ("flops", "bytes_moved", "operator_calls", "host_syncs")
@@ -237,7 +237,9 @@ def _method(metric: MeasuredMetric) -> tuple[str, str]:
 
 def _needs(job: Job, metric: MeasuredMetric) -> list[_Need]:
     """The profiles that give its causes, and for a timing then those that give its work."""
-    calls = max(job.pace.longest_period, 1) if job.pace and metric.stalls.counts_stalls else 1
+    calls = 1
+    if job.pace and metric.view == "whole":  # its costs recur within half a window
+        calls = job.pace.stated_period or min(job.calls_seen // 2, _MOST_PROFILED_CALLS)
     kind, key = _method(metric)[0], metric.cell.description.sample_key
     if kind != "time":  # a workload computes these once, so ask it for a plain step instead
         return [_Need(job, kind, (), calls)]

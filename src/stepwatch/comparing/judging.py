@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import msgspec
 
 from stepwatch.comparing import remarks
-from stepwatch.config.settings import Settings
+from stepwatch.comparing.gate import Gate
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.results.comparison import Interval, Result
-from stepwatch.stats.paired.estimate import Estimate
+from stepwatch.stats.paired.claims import bounds_of, ruled_out_by
 from stepwatch.stats.paired.luck import Timed
 from stepwatch.stats.paired.verdict import (
     Criteria,
@@ -22,19 +22,26 @@ from stepwatch.stats.paired.verdict import (
     judge,
     judge_statuses,
 )
+from stepwatch.stats.paired.window import WindowVerdict
+from stepwatch.workloads.compiling.meter import COMPILE_NAMES
 
 _LARGE = 3  # times the threshold
 _PAIRS_TO_LEAN = 6
+_HOPELESS_PAIRS = 200  # what has not ruled enough out by then gets no overtime for it
+_UNPROVEN_NEED = 4.0  # between that of a suspect and that of a result that is merely undecided
 
 
 class Judge:
     """Shares one false-alarm rate among the metrics of a comparison."""
 
-    def __init__(self, jobs: Sequence[Job], settings: Settings, parts: int = 1) -> None:
+    def __init__(self, jobs: Sequence[Job], gate: Gate, parts: int = 1) -> None:
         self._parts = parts
-        self._settings = settings
+        self._gate = gate
         self._jobs = {metric: job for job in jobs for metric in job.metrics}
-        self._rules = {m: settings.rule_for(m.name, m.cell.description.entry) for m in self._jobs}
+        self._rules = {metric: gate.rule(metric.cell) for metric in self._jobs}
+        for metric in self._jobs:
+            if not gate.lets_restate(metric.cell):
+                metric.source = None
 
     def criteria(self, metric: MeasuredMetric) -> Criteria:
         rule = self._rules[metric]
@@ -53,36 +60,32 @@ class Judge:
 
     def need(self, metric: MeasuredMetric) -> float:
         judgement = self.judgement(metric)
+        if self._is_unproven(metric, judgement):
+            return max(judgement.need, _UNPROVEN_NEED)
         # More pairs would only sharpen the ratio.
-        return 0.0 if judgement.by_size and self._jobs[metric].is_costly else judgement.need
+        is_decided = judgement.by_size or judgement.verdict is Verdict.UNCHANGED
+        return 0.0 if is_decided and self._jobs[metric].is_costly else judgement.need
 
-    def may_be_worse(self, metric: MeasuredMetric) -> bool:
-        """On a few noisy pairs, even a large regression has an interval too wide to look worse."""
+    def earns_overtime(self, metric: MeasuredMetric) -> bool:
         judgement = self.judgement(metric)
-        is_early = judgement.suspect and judgement.estimate.pairs < _PAIRS_TO_LEAN
-        worse = judgement.looks_worse or (is_early and _is_large(judgement))
-        return worse and not self._rules[metric].report_only
+        is_unproven = self._is_unproven(metric, judgement) and len(metric.pairs) < _HOPELESS_PAIRS
+        return is_unproven or self._may_be_worse(metric, judgement)
 
     def stands_out(self, metric: MeasuredMetric) -> bool:
         """After one pair, a good part of any large suite looks a little worse."""
-        if not self.may_be_worse(metric):
-            return False
         judgement = self.judgement(metric)
-        return _is_large(judgement) or judgement.estimate.pairs > 1
+        is_clear = _is_large(judgement) or judgement.estimate.pairs > 1
+        return is_clear and self._may_be_worse(metric, judgement)
 
-    def result(self, metric: MeasuredMetric, hidden: str | None = None) -> Result:
-        """`hidden` is a sign of a slowdown that the samples could not show."""
-        rule, settings = self._rules[metric], self._settings
-        found = (
-            self._incomplete(metric)
-            if metric.problems or not metric.pairs
-            else self._paired(metric, hidden)
-        )
-        gating = {
+    def result(self, metric: MeasuredMetric) -> Result:
+        rule, job = self._rules[metric], self._jobs[metric]
+        is_paired = metric.pairs and not metric.problems
+        found = self._paired(metric) if is_paired else self._unpaired(metric)
+        fails = {
             Verdict.REGRESSED: True,
-            Verdict.BROKEN: settings.fail_on_broken or not _base_is_broken_too(metric),
-            Verdict.INCONCLUSIVE: settings.fail_on_inconclusive
-            or (settings.fail_on_looks_worse and found.looks_worse),
+            Verdict.BROKEN: self._gate.fails_on("broken") or not _base_is_broken_too(metric),
+            Verdict.INCONCLUSIVE: self._gate.fails_on("inconclusive")
+            or (self._gate.fails_on("looks_worse") and found.looks_worse),
         }
         return msgspec.structs.replace(
             found,
@@ -91,45 +94,99 @@ class Judge:
             threshold=rule.threshold,
             tolerance=rule.tolerance,
             report_only=rule.report_only,
-            fails_gate=gating.get(found.verdict, False) and not (rule.report_only or metric.source),
+            fails_gate=fails.get(found.verdict, False) and self._gates(metric),
+            incomplete=found.incomplete and self._gates(metric),
             derived_from=metric.source.name if metric.source else None,
-            base_suite=self._jobs[metric].strategy.base_suite,
+            base_suite=job.strategy.base_suite,
+            method=job.strategy.why_spawned,
         )
 
-    def _paired(self, metric: MeasuredMetric, hidden: str | None) -> Result:
-        judgement = self.judgement(metric)
-        estimate = judgement.estimate
-        ratio, interval, difference_interval = _ratio_and_intervals(estimate)
-        job, verdict = self._jobs[metric], judgement.verdict
-        withheld = doubt = None
-        if verdict is not Verdict.REGRESSED:
-            withheld = hidden or remarks.doubt(job, metric)
-            doubt = withheld or remarks.open_stalls(metric)
-        undecided = remarks.undecided(job, judgement) if verdict is Verdict.INCONCLUSIVE else None
+    def _gates(self, metric: MeasuredMetric) -> bool:
+        return not (self._rules[metric].report_only or metric.source)
+
+    def _may_be_worse(self, metric: MeasuredMetric, judgement: Judgement) -> bool:
+        """On a few noisy pairs, even a large regression has an interval too wide to look worse."""
+        is_early = judgement.suspect and judgement.estimate.pairs < _PAIRS_TO_LEAN
+        worse = judgement.looks_worse or (is_early and _is_large(judgement))
+        return self._gates(metric) and (worse or self._is_in_doubt(metric, judgement))
+
+    def _is_in_doubt(self, metric: MeasuredMetric, judgement: Judgement) -> bool:
+        """Whether its window has shown what could overturn the verdict of its typical calls."""
+        if metric.view != "doubtful":
+            return False
+        gap = (metric.source or metric).windows.gap
+        if judgement.verdict is Verdict.REGRESSED:
+            return gap < 0
+        return gap >= math.log1p(self._rules[metric].threshold) / 2
+
+    def _ruled_out(self, metric: MeasuredMetric, judgement: Judgement) -> float:
+        beyond = WindowVerdict() if metric.view == "first call" else metric.windows
+        return ruled_out_by(metric.pairs, judgement.estimate, self.criteria(metric), beyond)
+
+    def _is_unproven(self, metric: MeasuredMetric, judgement: Judgement) -> bool:
+        """Whether it stands in the way of a pass, and more pairs could change that."""
+        if judgement.verdict is Verdict.REGRESSED or self._jobs[metric].doubt:
+            return False
+        is_short = self._ruled_out(metric, judgement) > self._rules[metric].rule_out
+        return is_short and self._gates(metric)
+
+    def _paired(self, metric: MeasuredMetric) -> Result:
+        job, judgement = self._jobs[metric], self.judgement(metric)
+        estimate, verdict, rule = judgement.estimate, judgement.verdict, self._rules[metric]
+        is_in_doubt = self._is_in_doubt(metric, judgement)
+        withheld = None if verdict is Verdict.REGRESSED else remarks.doubt(job)
+        if withheld or is_in_doubt:
+            verdict = Verdict.INCONCLUSIVE
+        ruled_out = math.inf if withheld else self._ruled_out(metric, judgement)
+        incomplete = verdict is not Verdict.REGRESSED and ruled_out > rule.rule_out
+        said = (
+            withheld,
+            remarks.open_window(metric) if is_in_doubt else None,
+            remarks.unproven(ruled_out, rule) if incomplete and self._gates(metric) else None,
+            remarks.undecided(job, judgement) if verdict is Verdict.INCONCLUSIVE else None,
+            *remarks.method(job, metric),
+        )
+        ratio = estimate.head / estimate.base if estimate.base else math.inf
+        interval, difference_interval = self._intervals(metric, judgement)
+        is_nothing = verdict is Verdict.UNCHANGED and not (estimate.base or estimate.head)
         return Result(
             name=metric.name,
-            verdict=Verdict.INCONCLUSIVE if doubt else verdict,
-            ratio=ratio,
+            verdict=verdict,
+            ratio=ratio if math.isfinite(ratio) else None,
             interval=interval,
             base=estimate.base,
             head=estimate.head,
             difference_interval=difference_interval,
             pairs=estimate.pairs,
-            looks_worse=judgement.looks_worse or bool(doubt and hidden),
+            calls_seen=metric.calls_seen or None,
+            ruled_out=ruled_out if math.isfinite(ruled_out) else None,
+            incomplete=incomplete,
+            looks_worse=judgement.looks_worse or is_in_doubt,
             withheld=bool(withheld),
-            reason="; ".join(filter(None, (doubt, undecided, *remarks.method(job, metric))))
-            or None,
+            silent=is_nothing and metric.cell.description.sample_key in COMPILE_NAMES,
+            reason="; ".join(filter(None, said)) or None,
         )
 
-    def _incomplete(self, metric: MeasuredMetric) -> Result:
-        base, head = metric.problems.get(BASE), metric.problems.get(HEAD)
+    def _intervals(
+        self, metric: MeasuredMetric, judgement: Judgement
+    ) -> tuple[Interval | None, Interval | None]:
+        """Those of the ratio and of the difference, each where it exists."""
+        estimate, base = judgement.estimate, judgement.estimate.base
+        if estimate.pairs < 2:
+            return None, None
+        bounds = bounds_of(metric.pairs, estimate, self.criteria(metric))
+        low, high = (estimate.head,) * 2 if estimate.constant else map(estimate.head_after, bounds)
+        of_ratio = _finite_interval(low / base, high / base) if base else None
+        return of_ratio, _finite_interval(low - base, high - base)
+
+    def _unpaired(self, metric: MeasuredMetric) -> Result:
+        job, base, head = self._jobs[metric], metric.problems.get(BASE), metric.problems.get(HEAD)
         verdict = judge_statuses(_status(base), _status(head))
         shown = head or base
         # A skip on head means nothing until base has been heard; a failure there is enough.
         unheard = metric.lacks(HEAD) or (metric.lacks(BASE) and _status(head) is Status.SKIP)
         if verdict is None or shown is None or unheard:
-            verdict, shown = Verdict.INCONCLUSIVE, None
-            reason = remarks.unmeasured(self._jobs[metric])
+            verdict, shown, reason = Verdict.INCONCLUSIVE, None, remarks.unmeasured(job)
         elif verdict is Verdict.SKIPPED:
             reason = shown.reason
         elif verdict is Verdict.NO_BASELINE:
@@ -137,13 +194,14 @@ class Judge:
         elif shown.skipped:
             reason = f"skipped on head, though base gave a value: {shown.reason}"
         else:
-            also = " (base is broken too)" if _base_is_broken_too(metric) else ""
-            reason = shown.reason + also
+            reason = shown.reason + (" (base is broken too)" if _base_is_broken_too(metric) else "")
         values = {
             label: statistics.median(values)
             for label, values in metric.values.items()
             if values and label not in metric.problems
         }
+        base_failed = verdict is Verdict.NO_BASELINE and base and not (metric.new or base.skipped)
+        is_unrun = bool(base_failed and base and base.says_nothing_of_the_code)
         return Result(
             name=metric.name,
             verdict=verdict,
@@ -151,27 +209,13 @@ class Judge:
             head=values.get(HEAD),
             reason=reason,
             output=(shown and shown.output) or None,
-            fixed=verdict is Verdict.NO_BASELINE and not (metric.new or (base and base.skipped)),
+            fixed=bool(base_failed) and not is_unrun,
+            incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or _is_poorly_excused(metric),
         )
 
 
 def _is_large(judgement: Judgement) -> bool:
     return abs(judgement.estimate.change) >= _LARGE * judgement.margin
-
-
-def _ratio_and_intervals(
-    estimate: Estimate,
-) -> tuple[float | None, Interval | None, Interval | None]:
-    """The intervals are those of the ratio and of the difference, each where it exists."""
-    base = estimate.base
-    ratio = estimate.head / base if base and math.isfinite(estimate.head / base) else None
-    if estimate.pairs < 2:
-        return ratio, None, None
-    low, high = map(estimate.head_after, estimate.bounds())
-    if estimate.constant:
-        low = high = estimate.head
-    interval = _finite_interval(low / base, high / base) if base else None
-    return ratio, interval, _finite_interval(low - base, high - base)
 
 
 def _base_is_broken_too(metric: MeasuredMetric) -> bool:
@@ -180,6 +224,14 @@ def _base_is_broken_too(metric: MeasuredMetric) -> bool:
     if base is None or head is None or base.skipped:
         return False
     return not metric.new or base.kind == head.kind
+
+
+def _is_poorly_excused(metric: MeasuredMetric) -> bool:
+    """Whether both sides fail, and that does not show that the benchmark was broken anyway."""
+    if not _base_is_broken_too(metric):
+        return False
+    base, head = metric.problems[BASE], metric.problems[HEAD]
+    return base.is_late or (base.says_nothing_of_the_code and base.kind != head.kind)
 
 
 def _finite_interval(*ends: float) -> Interval | None:

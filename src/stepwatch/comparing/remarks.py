@@ -3,39 +3,49 @@
 import math
 from collections.abc import Iterator
 
+from stepwatch.config.settings import MetricRule
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.stats.paired.verdict import Judgement
 from stepwatch.text import count
 
 _PAIRS_FOR_A_VERDICT = 6
+_VIEWS = {
+    "whole": "some calls cost much more than others, so this is the mean of a long run of them",
+    "first call": "a cache seems to answer its repeated calls, so this is the first call",
+}
 
 
 def method(job: Job, metric: MeasuredMetric) -> Iterator[str]:
-    if job.strategy.note:
-        yield job.strategy.note
+    if job.strategy.why_crowded:
+        yield job.strategy.why_crowded
     if job.pace and job.pace.keeps_set_up:
         yield "its set-up is slow, so one served all calls; `number = 1` repeats it for each"
-    if metric.stalls.counts_stalls:
-        yield "some calls are much slower than the rest, so this is the mean of all"
+    if metric.view in _VIEWS and not metric.cell.description.is_running_peak:
+        yield _VIEWS[metric.view]
 
 
-def doubt(job: Job, metric: MeasuredMetric) -> str | None:
-    """Why no budget would get it called unchanged or improved."""
-    if job.doubt:
-        return job.doubt.why
-    stall = metric.stalls.lone_stall
-    if stall and job.pace and stall.head > 2 * stall.base + 1:
+def doubt(job: Job) -> str | None:
+    """Why it cannot be called unchanged or improved, whatever its samples say."""
+    if failure := job.unexplained_failure:
         return (
-            f"head stalls once in every pair, near call {(stall.turn + 1) * job.pace.calls}. If "
-            "that recurs, set `longest_period` to the calls between two stalls"
+            f"head failed once ({failure.reason}), and the time ran out before that was explained"
         )
-    return None
+    return job.doubt.why if job.doubt else None
 
 
-def open_stalls(metric: MeasuredMetric) -> str | None:
-    said = "some calls stall, and the budget ran out before their cost was measured"
-    return said if metric.may_hide_stalls else None
+def open_window(metric: MeasuredMetric) -> str:
+    change = math.expm1((metric.source or metric).windows.gap)
+    return (
+        f"over a long run of calls, head cost {abs(change):.0%} {'more' if change > 0 else 'less'} "
+        "than this says, and the time ran out before that was confirmed"
+    )
+
+
+def unproven(ruled_out: float, rule: MetricRule) -> str | None:
+    if math.isinf(ruled_out):
+        return None
+    return f"it may be {ruled_out:.1%} worse, and a pass has to rule out {100 * rule.rule_out:g}%"
 
 
 def undecided(job: Job, judgement: Judgement) -> str | None:
@@ -49,6 +59,8 @@ def undecided(job: Job, judgement: Judgement) -> str | None:
 
 def unmeasured(job: Job) -> str:
     said = "the budget ran out before it was measured"
+    if failure := job.unexplained_failure:
+        return f"{said}; head's first try failed ({failure.reason})"
     if job.cell.description.is_script and not job.delay.ended:
         return (
             f"{said}; after {job.delay.seconds:.0f} s the script had not taken its first steps. "

@@ -1,14 +1,17 @@
 """The verdict on two revisions."""
 
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from stepwatch.affected.difference import Reach
 from stepwatch.affected.survey import Reaches, survey
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
-from stepwatch.comparing.free_runs import FreeRuns
+from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
@@ -19,15 +22,21 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.pace import ONCE, QUICK_S
+from stepwatch.measure.pace import ONCE
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.requests import Worker
-from stepwatch.measure.scheduler import MANY_JOBS, Goal
+from stepwatch.measure.policy import MANY_JOBS, QUICK_S
+from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
-from stepwatch.results.comparison import Comparison, Result, worst_first
+from stepwatch.results.comparison import (
+    Comparison,
+    Result,
+    compared_nothing,
+    ruled_out_by_all,
+    worst_first,
+)
 from stepwatch.results.machine import gpu_warnings, this_machine
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import some_of
@@ -47,6 +56,13 @@ class CompareRequest:
     profiles: Path | None = None  # the folder for trace files; by default one in the work folder
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what was known by then."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+
 def run_comparison(config: Config, request: CompareRequest, progress: Progress) -> Comparison:
     began, budget = time.monotonic(), Budget(config.settings.budget_s, config.settings.overtime_s)
     repository = open_repository(config)
@@ -64,15 +80,29 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         selecting = config.settings.affected
         reaches = survey(pairing, jobs, selecting)
         left_out = {job for job in jobs if selecting and reaches.of(job) is Reach.NONE}
-        results = _measure(pairing, [job for job in jobs if job not in left_out], request, reaches)
+        measured = [job for job in jobs if job not in left_out]
+        gate = Gate.between(pairing)
+        judge, explained = Judge(measured, gate, request.parts), dict[str, Result]()
+        notes = [*_gate_notes(gate, measured), *(reaches.notes if selecting else ())]
+        is_interrupted = False
+        try:
+            _measure(pairing, measured, judge, request, reaches, explained)
+        except KeyboardInterrupt:
+            is_interrupted = True
+            notes.append("The comparison was interrupted, so these are the verdicts so far.")
+        metrics = (metric for job in measured for metric in job.metrics)
+        results = [explained.get(metric.name) or judge.result(metric) for metric in metrics]
         results += [_untouched(metric) for job in jobs if job in left_out for metric in job.metrics]
-        return Comparison(
+        if compared_nothing(results):  # then nothing shows that base could have run at all
+            results = [msgspec.structs.replace(row, fixed=False) for row in results]
+        comparison = Comparison(
             base=base.commit,
             head=head.commit,
             base_subject=repository.subject(base.commit),
             head_subject=repository.subject(head.commit),
             uncommitted=bool(head.uncommitted),
             results=tuple(worst_first([*results, *unloadable])),
+            ruled_out=ruled_out_by_all(results),
             machine=this_machine(session.gpus.used()),
             environment=session.environments[HEAD].spec.name,
             base_versions=pairing.catalogs[BASE].versions,
@@ -81,8 +111,11 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             budget_s=config.settings.budget_s,
             overtime_s=config.settings.overtime_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
-            notes=(*_notes(pairing, request.session), *reaches.notes * selecting),
+            notes=(*_notes(pairing, request.session), *notes),
         )
+    if is_interrupted:
+        raise Interrupted(comparison)
+    return comparison
 
 
 def _revisions(
@@ -100,11 +133,16 @@ def _revisions(
 
 
 def _measure(
-    pairing: Pairing, jobs: Sequence[Job], request: CompareRequest, reaches: Reaches
-) -> list[Result]:
+    pairing: Pairing,
+    jobs: Sequence[Job],
+    judge: Judge,
+    request: CompareRequest,
+    reaches: Reaches,
+    results: MutableMapping[str, Result],
+) -> None:
+    """Fills `results` once sampling is over, and adds the causes as they are found."""
     session = pairing.session
     settings = session.config.settings
-    judge = Judge(jobs, settings, request.parts)
     allowed_s = settings.budget_s + settings.overtime_s
     explaining_s = min(MOST_EXPLAINING_S, _EXPLAINING_SHARE * allowed_s)
     has_torch = "torch" in pairing.catalogs[HEAD].versions
@@ -138,18 +176,12 @@ def _measure(
         return min(reaches.of(job) + worse, Reach.DIRECT)
 
     explainer = Explainer(pairing, request.profiles)
-    free_runs = FreeRuns(jobs, judge, session.budget, settings)
-
-    def inspect(job: Job, workers: Sequence[Worker]) -> bool:
-        return explainer.inspect(suspect, job, workers) and free_runs.inspect(job, workers)
-
-    goal = Goal(free_runs.need, wants_afterwards_s, judge.may_be_worse, inspect, priority)
+    inspect = functools.partial(explainer.inspect, suspect)
+    goal = Goal(judge.need, wants_afterwards_s, judge.earns_overtime, inspect, priority)
     with session.pool() as pool:
         pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
-        free_runs.note_failures()
-        pairing.refuse_machine_faults(jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
-        results = {name: free_runs.result(metric) for name, (_, metric) in metrics.items()}
+        results.update({name: judge.result(metric) for name, (_, metric) in metrics.items()})
         for name, row in results.items() if request.explain else ():
             if row.verdict is Verdict.REGRESSED and not row.derived_from:
                 results[name] = explainer.with_sites(*metrics[name], row)
@@ -161,7 +193,6 @@ def _measure(
             session.progress.stage(f"Looking for the cause in {row.name}")
             aim_s = budget.left_s / (len(chosen) - position)
             results[row.name] = explainer.explain(pool, *metrics[row.name], row, aim_s, budget)
-    return list(results.values())
 
 
 def _explaining_order(job: Job, row: Result) -> tuple[bool, bool]:
@@ -206,6 +237,11 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
         )
 
 
+def _gate_notes(gate: Gate, jobs: Sequence[Job]) -> Iterator[str]:
+    if names := [m.name for job in jobs for m in job.metrics if gate.is_loosened(m.cell)]:
+        yield f"Head loosens their limits, so base's apply to {some_of(names)}."
+
+
 def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
     """What a reader has to know in order to trust the table."""
     base, head = pairing.sides[BASE], pairing.sides[HEAD]
@@ -222,6 +258,8 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
     yield from pairing.catalogs[HEAD].slow_imports()
     if note := pairing.dependency_note():
         yield note
+    if pairing.lost_cases:
+        yield f"Head has no case with the values of base's {some_of(pairing.lost_cases)}."
     if pairing.suite_edited:
         yield "The suite differs from base's. The working tree's suite was used for both sides."
         own, used = pairing.base_own.cells, pairing.cells

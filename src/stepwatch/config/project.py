@@ -1,6 +1,7 @@
 """Finding and reading `asv.conf.json`. Our own settings, under "stepwatch", are in settings.py."""
 
 import difflib
+import math
 import os
 import re
 import sys
@@ -24,6 +25,7 @@ MAX_NESTING = 24
 # No asv plugin is likely to own these, and outside "stepwatch" they would be ignored in silence.
 _OFTEN_MISPLACED = (
     "threshold",
+    "rule_out",
     "budget",
     "rules",
     "runners",
@@ -69,6 +71,7 @@ class Config:
     document: Mapping[str, Any]
     asv: AsvKeys
     settings: Settings
+    flagged: frozenset[str] = frozenset()  # the limits that were given on the command line
 
     def locate(self, relative: str) -> Path:
         """Paths in the file are relative to its folder."""
@@ -117,6 +120,7 @@ class Config:
         self,
         *,
         threshold: float | None = None,
+        rule_out: float | None = None,
         budget_s: float | None = None,
         overtime_s: float | None = None,
         link: Iterable[str] = (),
@@ -141,7 +145,17 @@ class Config:
             affected=self.settings.affected if affected is None else affected,
             jobs=jobs or self.settings.jobs,
         )
-        return replace(self, document=document, settings=settings)
+        if rule_out is not None:
+            asked = None if rule_out == math.inf else Fraction(rule_out)
+            settings = msgspec.structs.replace(settings, rule_out=asked)
+        limits = {"threshold": threshold, "rule_out": rule_out}
+        flagged = self.flagged | {name for name, value in limits.items() if value is not None}
+        return replace(self, document=document, settings=settings, flagged=flagged)
+
+    def with_flags(self, other: Settings) -> Settings:
+        """Another commit's settings, under this command line."""
+        given = {name: getattr(self.settings, name) for name in self.flagged}
+        return msgspec.structs.replace(other, **given)
 
     def _from_root(self, typed: str) -> str:
         """A path as typed in the current folder, or else as from the repository's root."""

@@ -42,6 +42,11 @@ def parse_fraction(value: object) -> float:
     return number
 
 
+def parse_fraction_or_none(value: object) -> float:
+    """`null` and `none` ask for no limit, which is an infinite one."""
+    return math.inf if str(value).strip().lower() in ("null", "none") else parse_fraction(value)
+
+
 def parse_duration_s(value: object) -> float:
     """Read `90`, `90s`, `1.5m` or `2h` as seconds. Raises ValueError with the likely fix."""
     match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", str(value).strip().lower())

@@ -35,6 +35,10 @@ class _DefaultSeconds(Seconds):
     """A duration that the user did not choose."""
 
 
+class _DefaultFraction(Fraction):
+    """A fraction that the user did not choose."""
+
+
 @dataclass(frozen=True)
 class MetricRule:
     """How one benchmark is judged."""
@@ -43,6 +47,16 @@ class MetricRule:
     threshold: float
     tolerance: float
     report_only: bool
+    rule_out: float  # the regression that a pass must exclude; infinite where it need exclude none
+
+    def stricter(self, other: "MetricRule") -> "MetricRule":
+        return MetricRule(
+            self.better if self.better == other.better else "same",
+            min(self.threshold, other.threshold),
+            min(self.tolerance, other.tolerance),
+            self.report_only and other.report_only,
+            min(self.rule_out, other.rule_out),
+        )
 
 
 class Override(msgspec.Struct, frozen=True):
@@ -65,6 +79,7 @@ class Override(msgspec.Struct, frozen=True):
 
 class Settings(msgspec.Struct, frozen=True):
     threshold: Fraction = Fraction(0.02)
+    rule_out: Fraction | None = _DefaultFraction(0.1)
     budget: Seconds = _DefaultSeconds(120)
     overtime: SecondsOrZero | None = None
     fail_on_inconclusive: bool = False
@@ -137,9 +152,15 @@ class Settings(msgspec.Struct, frozen=True):
                 '"rules" in asv.conf.json.'
             ) from None
         assert rule.better and rule.threshold is not None and rule.tolerance is not None
-        return MetricRule(
-            rule.better, float(rule.threshold), rule.tolerance, bool(rule.report_only)
-        )
+        limits = (float(rule.threshold), rule.tolerance)
+        return MetricRule(rule.better, *limits, bool(rule.report_only), self._rule_out(limits[0]))
+
+    def _rule_out(self, threshold: float) -> float:
+        """What the user has asked for stands, except where a benchmark has a wider threshold."""
+        if self.rule_out is None:
+            return math.inf
+        stands = not isinstance(self.rule_out, _DefaultFraction) and threshold <= self.threshold
+        return float(self.rule_out) if stands else max(float(self.rule_out), 2 * threshold)
 
 
 @functools.lru_cache(maxsize=4)

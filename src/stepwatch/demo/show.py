@@ -43,7 +43,7 @@ def run_demo(out: Path) -> None:
         )
     forms.show(comparison, wording.page(comparison), html_file=report, json_file=report_json)
     if comparison.exit_code == 2:
-        raise UserError(wording.why_nothing_was_measured(comparison))
+        raise UserError(wording.why_no_verdict(comparison))
 
     console.print(
         f"\n$ stepwatch run --bench '{_HISTORY_METRICS}' && stepwatch publish", style="bold"

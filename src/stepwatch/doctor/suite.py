@@ -18,7 +18,8 @@ from stepwatch.errors import UserError
 from stepwatch.git import listed_python_files
 from stepwatch.init.survey import imported_names, parse_python, survey
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, module_label, python_files
+from stepwatch.measure.discovery import Catalog, module_label
+from stepwatch.measure.launcher import python_files
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem, Side
 from stepwatch.progress import Progress

@@ -52,8 +52,7 @@ def script_config(request: ScriptRequest, place: Path | None) -> Config:
         suite.mkdir(parents=True, exist_ok=True)
         write_atomically(suite / "__init__.py", "")
         write_atomically(suite / "script.py", source)
-    # The script gets a new interpreter anyway, so a parent with torch loaded would be wasted.
-    keys = {"benchmark_dir": str(suite), "launch_method": "spawn"}
+    keys = {"benchmark_dir": str(suite)}
     asv = msgspec.structs.replace(config.asv, **keys)
     alone = msgspec.structs.replace(config.settings, pytest=())
     return replace(config, document={**config.document, **keys}, asv=asv, settings=alone)

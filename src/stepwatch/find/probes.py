@@ -65,6 +65,7 @@ class ValueProbes:
         pairing, job = self.job(old, new)
         metric = job.metrics[0]
         metric.pairs = pairs
+        job.window_calls = self._saved.notes.window_calls
         try:
             pairing.sample(
                 [job], Goal(lambda metric: float(not enough(metric.pairs))), self._budget

@@ -15,6 +15,7 @@ _KEPT_S = 7 * 24 * 3600
 
 class Measurements(msgspec.Struct):
     followed: str | None = None
+    window_calls: int | None = None  # that it took to see the change, as for a Job
     pairs: dict[str, list[Pair]] = {}  # by "old new purpose"
     states: dict[str, str] = {}  # by commit: how it fails, or "" if it works
 

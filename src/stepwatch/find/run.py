@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable
+from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
@@ -96,6 +97,10 @@ class _Finder:
             self._saved.discard()
             return self._report("no-change", (), ends, None, Located(), [])
 
+        if self._saved.notes.followed is None and not followed.problems:
+            job = next(job for job in self._jobs if followed in job.metrics)
+            turns = followed.windows.turns if followed.view in ("doubtful", "whole") else 0
+            self._saved.notes.window_calls = turns * job.pace.calls if job.pace else 0
         self._saved.notes.followed = followed.name
         if (others := sum(not metric.source for metric in results) - 1) > 0:
             self._notes.append(
@@ -128,7 +133,9 @@ class _Finder:
             metric.pairs = notes.pairs.setdefault(f"{good} {bad} {metric.name}", [])
             metric.values = {BASE: [pair.base for pair in metric.pairs]}
             metric.values[HEAD] = [pair.head for pair in metric.pairs]
-        judge = Judge(jobs, self._session.config.settings)
+        for job in jobs if notes.followed else ():
+            job.window_calls = 0
+        judge = Judge(jobs, Gate(self._session.config.settings))
 
         def need(metric: MeasuredMetric) -> float:
             return 0.0 if notes.followed else judge.need(metric)
@@ -176,7 +183,7 @@ class _Finder:
         pairing, job = probes.job(step.parent, step.suspects[0])
         metric = job.metrics[0]
         metric.pairs = list(step.pairs)
-        result = Judge([job], self._session.config.settings).result(metric)
+        result = Judge([job], Gate(self._session.config.settings)).result(metric)
         # It was confirmed by its share of the whole change, even if it is under the threshold.
         result = msgspec.structs.replace(result, verdict=whole.verdict, fails_gate=whole.fails_gate)
         budget = self._budget.part(MOST_EXPLAINING_S)

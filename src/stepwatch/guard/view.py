@@ -38,16 +38,17 @@ def private_view(folder: Path, steps: Sequence[Sequence[str]]) -> Iterator[dict[
 
 
 @contextlib.contextmanager
-def inner_view(folder: Path, kept: Iterable[str]) -> Iterator[dict[str, str]]:
+def inner_view(folder: Path, kept: Iterable[str], private: str) -> Iterator[dict[str, str]]:
     """A fresh view over the one that this process is in, except at the paths that are `kept`.
 
+    It also takes the changes to `private`, which is a folder of stepwatch's own.
     Where there can be none, the variables are empty, and a child stays in this process's view.
     """
     with contextlib.ExitStack() as held:
         variables = {}
         if steps_file := os.environ.get(STEPS_VARIABLE):
             steps = json.loads(Path(steps_file).read_text())
-            steps += [(mounts.REAL, path) for path in kept]
+            steps += [(mounts.REAL, path) for path in kept] + [(mounts.PRIVATE, private)]
             with contextlib.suppress(NoView):  # the kernel stacks only two file systems
                 variables = held.enter_context(private_view(folder, steps))
         yield variables

@@ -24,7 +24,7 @@ from stepwatch.github.workflows.written import written_action
 from stepwatch.init.config_text import new_config, with_settings
 from stepwatch.init.starter import starter_suite
 from stepwatch.init.survey import Survey, survey
-from stepwatch.measure.discovery import python_files
+from stepwatch.measure.launcher import python_files
 from stepwatch.report.plain_text import printable
 
 _DEFINES_A_BENCHMARK = re.compile(

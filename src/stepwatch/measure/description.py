@@ -65,6 +65,16 @@ class Description:
         return bool(self.entry.get("costly"))
 
     @property
+    def is_once_per_run(self) -> bool:
+        """Whether each of a pair's samples repeats one value."""
+        return self.is_script and self.sample_key == "startup_time"
+
+    @property
+    def is_running_peak(self) -> bool:
+        """Whether each sample gives the highest value so far."""
+        return self.is_script and self.sample_key == "peak_memory"
+
+    @property
     def is_rate(self) -> bool:
         """Whether it is a workload's amount of work, divided by a time."""
         return self.kind == "workload" and (self.unit.endswith("/s") or self.unit == "of peak")

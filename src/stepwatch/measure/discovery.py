@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stepwatch.errors import UserError
 from stepwatch.measure.description import Description
-from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher
+from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher, python_files
 from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.replies import Listed
 from stepwatch.measure.requests import Worker
@@ -36,6 +36,7 @@ class Cell:
     cache_owner: str = ""
     cold: bool = False
     import_s: float = field(default=0.0, compare=False)  # what its module took, in discovery
+    case: tuple[str, ...] = ()  # see Listed
 
     @property
     def function(self) -> str:
@@ -89,10 +90,11 @@ class Catalog:
 def discover(
     launcher: Launcher, side: Side, suite: Path, timeout_s: float, wanted: Callable[[str], bool]
 ) -> Catalog:
-    if not (suite / "__init__.py").is_file():  # there are only pytest benchmarks
+    frozen = launcher.as_frozen(suite)
+    if not (frozen / "__init__.py").is_file():  # there are only pytest benchmarks
         return Catalog()
-    renames = any(_RENAMES.search(path.read_bytes()) for path in python_files(suite))
-    modules = [name for name in _modules(suite, "") if not name or renames or wanted(name)]
+    renames = any(_RENAMES.search(path.read_bytes()) for path in python_files(frozen))
+    modules = [name for name in _modules(frozen, "") if not name or renames or wanted(name)]
     return _ask_worker(launcher, side, suite, timeout_s, modules)
 
 
@@ -152,13 +154,6 @@ def module_label(module: str) -> str:
     return module or "__init__"
 
 
-def python_files(package: Path) -> Iterator[Path]:
-    """A suite's source files. Folders that are no packages may be environments or data."""
-    yield from sorted(path for path in package.glob("*.py") if path.is_file())
-    for marker in sorted(package.glob("*/__init__.py")):
-        yield from python_files(marker.parent)
-
-
 def suite_sources(suite: Path) -> dict[Path, bytes]:
     return {path.relative_to(suite): path.read_bytes() for path in python_files(suite)}
 
@@ -195,4 +190,5 @@ def _cells(suite: Path, module: str, found: Listed, import_s: float) -> Iterator
             f"{MAX_COMBINATIONS:,}. List fewer."
         )
     for index, values in enumerate(itertools.product(*entry.params)):
-        yield Cell(suite, module, entry, index, f"({', '.join(values)})", *traits)
+        case = found.cases.get(values[0], ())
+        yield Cell(suite, module, entry, index, f"({', '.join(values)})", *traits, case)

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from stepwatch.measure import policy
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.outcomes import (
@@ -19,9 +20,18 @@ from stepwatch.measure.pace import Pace
 from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Usage
 from stepwatch.measure.side import BASE, HEAD, Problem
-from stepwatch.measure.strategy import Strategy
+from stepwatch.measure.strategy import Strategy, is_explained
 
-COSTLY_S = 3.0  # for one side's import, set-up or sample
+
+@dataclass
+class _Unexplained:
+    """A failure of head's that may have come from the way in which it was run."""
+
+    failed: Failed
+    strategy: Strategy  # that way
+    safer: Strategy | None = None  # one in which it has worked, while that way is tried again
+    has_recurred: bool = False
+    clean_pairs: int = 0
 
 
 class Job:
@@ -37,6 +47,11 @@ class Job:
         self.delay = Delay()
         self.doubt: Doubt | None = None
         self.devices = frozenset[str]()
+        self.calls_seen = 0  # in a row, on both sides
+        self.window_calls: int | None = None  # None until it is chosen, and 0 for no window
+        self.has_had_window = False
+        self.reach = 0  # the calls that it takes to get to a failure
+        self._unexplained: _Unexplained | None = None
         self._lost_s = 0.0  # in pairs that were given up
 
     @property
@@ -53,7 +68,7 @@ class Job:
 
     @property
     def is_costly(self) -> bool:
-        return self.delay.seconds >= COSTLY_S
+        return self.delay.seconds >= policy.COSTLY_S
 
     @property
     def next_pair_s(self) -> float:
@@ -67,6 +82,24 @@ class Job:
         # A fork counts the parent's libraries in its peak memory, and its first call finds them.
         return self.strategy.unforkable or self.cell.description.kind == "peak" or self.cell.cold
 
+    @property
+    def unexplained_failure(self) -> Problem | None:
+        return self._unexplained.failed.problem if self._unexplained else None
+
+    @property
+    def lacks_window(self) -> bool:
+        is_wanted = self.window_calls != 0 and not self.has_had_window
+        return is_wanted and any(m.has_window and not m.problems for m in self.metrics)
+
+    def window_for(self, metrics: Sequence[MeasuredMetric]) -> int:
+        """The calls that the next pair has to make for these, or 0 if a short one will do."""
+        if not (self.window_calls and self.pace):
+            return 0
+        if self.lacks_window:
+            return self.window_calls
+        wanted = (metric.windows.turns for metric in metrics if metric.wants_window)
+        return max(wanted, default=0) * self.pace.calls
+
     def complete(self, pair: Completed, metrics: Sequence[MeasuredMetric]) -> None:
         self.pace, self.usage, self.prepared = pair.pace, pair.usage, pair.prepared
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
@@ -74,8 +107,13 @@ class Job:
         if pair.writes_files:
             self._adopt(replace(self.strategy, overlaps=False))
         self.durations_s.append(pair.took_s)
+        if pair.window_calls:
+            self.window_calls, self.has_had_window = self.window_calls or pair.window_calls, True
+        if len(pair.samples) == 2:
+            self.calls_seen = max(self.calls_seen, pair.calls)
         for metric in sorted(metrics, key=lambda metric: metric.source is not None):
             metric.add(pair)
+        self._follow_up()
         problems = (metric.problems.get(BASE) for metric in metrics)
         failed = BASE in pair.samples and any(p and not p.skipped for p in problems)
         if failed and (strategy := self.strategy.on_base_suite()):
@@ -86,10 +124,21 @@ class Job:
         self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
 
     def set_back(self, setback: Setback) -> None:
-        if strategy := self.strategy.after(setback, self.pairs):
+        open_case = self._unexplained
+        if isinstance(setback, Failed):
+            self.reach = max(self.reach, setback.calls)
+        if open_case and open_case.safer:  # it fails in that way again
+            self._adopt(open_case.safer)
+            is_heads = isinstance(setback, Failed) and setback.label == HEAD
+            may_be_chance = is_heads and not open_case.has_recurred
+            once_more = replace(open_case, safer=None, has_recurred=True)
+            self._unexplained = once_more if may_be_chance else None
+        elif strategy := self.strategy.after(setback, self.pairs):
+            if isinstance(setback, Failed) and setback.label == HEAD and not is_explained(setback):
+                self._unexplained = _Unexplained(setback, self.strategy)
             self._adopt(strategy)
         elif isinstance(setback, Failed):
-            self.blame(setback.label, setback.problem)
+            self._blame_for(setback)
         elif isinstance(setback, Declined):
             for label, problem in setback.problems.items():
                 self.blame(label, problem)
@@ -99,13 +148,37 @@ class Job:
         for metric in self.metrics:
             metric.problems.setdefault(label, problem)
 
+    def _blame_for(self, failed: Failed) -> None:
+        self.blame(failed.label, replace(failed.problem, is_late=failed.calls > 1))
+        if failed.label == HEAD:
+            self._unexplained = None
+        if failed.calls > max(self.calls_seen, 1):  # the other side may fail there too
+            for metric in self.metrics:
+                metric.values[BASE if failed.label == HEAD else HEAD].clear()
+
+    def _follow_up(self) -> None:
+        """Head is excused only if it works in a safer way, and keeps failing in the first."""
+        if (case := self._unexplained) is None:
+            self.reach = 0
+        elif case.failed.reused or case.failed.in_a_lane or len(self.strategy.cells) < 2:
+            case.clean_pairs += 1  # what ran before or beside it then will not do so again
+            if case.clean_pairs >= policy.CLEAN_PAIRS:
+                self._unexplained = None
+        elif case.safer is None:
+            case.safer = self.strategy
+            self._adopt(replace(case.strategy, cells=self.strategy.cells))
+        else:
+            problem = case.failed.problem
+            seldom = replace(problem, reason=f"{problem.reason} (not in every run)")
+            self._blame_for(replace(case.failed, problem=seldom))
+
     def _adopt(self, strategy: Strategy) -> None:
         if strategy.may_keep_set_up != self.strategy.may_keep_set_up:
             self.pace = None
         # What was measured in a way that could hide a change must not dilute what follows.
         respawned = strategy.unforkable != self.strategy.unforkable
         if strategy.base_suite != self.strategy.base_suite or respawned:
-            self.pace = None
+            self.pace, self.has_had_window = None, False
             for metric in self.metrics:
                 if BASE in strategy.cells:
                     metric.forget_base()

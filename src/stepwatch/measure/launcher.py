@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import shutil
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.environments.interpreter import shared_packages
@@ -33,6 +34,7 @@ class Launcher:
         self._folders = itertools.count()
         self._variables = variables
         self._shared = shared_packages()
+        self._frozen: dict[Path, Path] = {}
         self._own_names: set[str] = set()
         self._checked_names: set[str] = set()  # those that the parent was last asked about
         self._loaded: list[str] = []
@@ -42,6 +44,16 @@ class Launcher:
         self._bare = RootParent(sys.executable, variables)
         self._warm = RootParent(sys.executable, variables) if fork else None
         self._begin_preload(libraries)
+
+    def freeze(self, suite: Path) -> None:
+        """Workers get its Python files as they are now."""
+        copy = self._frozen[suite] = self._scratch / "suite"
+        for file in python_files(suite):
+            (place := copy / file.relative_to(suite)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, place)
+
+    def as_frozen(self, suite: Path) -> Path:
+        return self._frozen.get(suite, suite)
 
     def new_folder(self, side: Side) -> Path:
         folder = self._scratch / f"{side.label}-{next(self._folders):08}"
@@ -67,7 +79,10 @@ class Launcher:
                 layout_file = side.layout_file and str(side.layout_file)
                 place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
                 place |= {"checkout": str(side.checkout), "scratch": str(self._scratch)}
-                workers[side].begin_entering(shuffle=shuffle, **place, **self._shared)
+                place["frozen"] = str(self._frozen.get(suite, ""))
+                workers[side].begin_entering(
+                    shuffle=shuffle, forked=forked, **place, **self._shared
+                )
             for worker in workers.values():
                 worker.wait(START_TIMEOUT_S)
             on_error.pop_all()
@@ -110,3 +125,10 @@ class Launcher:
             sound, self._loaded = self._loaded if added else [], []
             self._warm = RootParent(sys.executable, self._variables) if self.forks else None
             self._begin_preload(sound)
+
+
+def python_files(package: Path) -> Iterator[Path]:
+    """A suite's source files. Folders that are no packages may be environments or data."""
+    yield from sorted(path for path in package.glob("*.py") if path.is_file())
+    for marker in sorted(package.glob("*/__init__.py")):
+        yield from python_files(marker.parent)

@@ -1,22 +1,34 @@
 """One figure of one benchmark, and all that the pairs have said about it."""
 
-import math
 import statistics
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from stepwatch.measure import policy
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.outcomes import Completed
 from stepwatch.measure.pace import Pace
 from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD, Problem
-from stepwatch.measure.stall_search import StallSearch
+from stepwatch.stats.paired import window
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pair, summarize_turns
-from stepwatch.stats.paired.stalls import TurnTimes, long_run_mean
+
+View = Literal["typical", "doubtful", "whole", "first call"]
 
 _ROUNDING = 1e-3  # what kernels that add in any order may leave in a seeded loss
 _TURNS_FOR_A_PERCENTILE, _QUICK_ENOUGH_S = 100, 0.005
+
+
+@dataclass
+class _Seen:
+    """What the pairs showed of a metric, in each way of looking at them."""
+
+    earlier: list[Pair]  # that `find` had saved
+    typical: list[Pair] = field(default_factory=list)
+    first_calls: list[Pair] = field(default_factory=list)
+    windows: list[window.Window] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -25,72 +37,66 @@ class MeasuredMetric:
 
     cell: Cell
     source: "MeasuredMetric | None" = None  # the metric that this one restates
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)  # in the view that it is judged by
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)
     sites: dict[str, tuple[ReportedSite, ...]] = field(default_factory=dict)
     new: bool = False  # base has a suite of its own, without this benchmark
-    _stalls: StallSearch = field(default_factory=StallSearch)
-    _timings: list[tuple[Floats, Pair]] = field(default_factory=list)  # each with its trimmed pair
-    _holds_means: bool = False
+    calls_seen: int = 0  # in a row, on both sides
+    view: View = "typical"
+    windows: window.WindowVerdict = field(default_factory=window.WindowVerdict)
+    _seen: _Seen | None = None
 
     @property
     def name(self) -> str:
         return self.cell.name
 
     @property
-    def stalls(self) -> StallSearch:
-        return (self.source or self)._stalls
+    def has_window(self) -> bool:
+        """Whether a long run of calls can tell more about it than a short one."""
+        return self.source is None and (bool(self._power) or self.cell.description.is_running_peak)
 
     @property
-    def may_hide_stalls(self) -> bool:
-        """Whether stalls that are not yet well measured could overturn what the pairs say."""
-        if not self.stalls.share or self.stalls.counts_stalls:
-            return bool(self.stalls.share)
-        changes = [abs(math.log(pair.head / pair.base)) for _, pair in self._timings]
-        return bool(changes) and self.stalls.share > statistics.median(changes) / 2
+    def wants_window(self) -> bool:
+        """Whether its next pair should be a long one, if it gets any."""
+        is_open = self.view in ("doubtful", "whole")
+        spacing = (
+            policy.PAIRS_TO_A_VAGUE_WINDOW if self.windows.is_vague else policy.PAIRS_TO_A_WINDOW
+        )
+        looks_back = len(self.pairs) >= spacing * max(len(self.windows.counted), 1)
+        return self.has_window and (is_open or looks_back)
 
     def fewest_turns(self, pace: Pace) -> int:
-        if self.cell.description.percentile:  # many turns are worth it where it gates
-            return _TURNS_FOR_A_PERCENTILE * (not self.source or pace.sample_s < _QUICK_ENOUGH_S)
-        return self.stalls.fewest_turns(pace) if self._power and not self.problems else 0
+        if not self.cell.description.percentile:
+            return 0
+        is_worth_it = not self.source or pace.sample_s < _QUICK_ENOUGH_S
+        return _TURNS_FOR_A_PERCENTILE if is_worth_it else 0
 
     def lacks(self, label: str) -> bool:
         """Whether this side has given neither a value nor a reason."""
         return not self.values[label] and label not in self.problems
 
     def add(self, completed: Completed) -> None:
-        series: dict[str, list[float]] = {}
-        for label, own in completed.samples.items():
-            readings = [sample.readings[self.cell.description.sample_key] for sample in own]
-            if problem := next(filter(None, (reading.problem for reading in readings)), None):
-                self.problems.setdefault(label, problem)
-            else:
-                series[label] = [r.value for r in readings if r.value is not None]
-                self.sites[label] = readings[-1].sites
-        if percentile := self.cell.description.percentile:
-            series = {k: [float(np.percentile(own, percentile))] for k, own in series.items()}
+        series = self._series(completed)
         if len(series) < 2:
             for label, values in series.items():
                 self.values[label].append(statistics.median(values))
             return
-        base_leads = next(iter(series)) == BASE
-        pair = summarize_turns(series[BASE], series[HEAD], base_leads=base_leads)
-        self._append(pair)
+        self.calls_seen = max(self.calls_seen, completed.calls)
+        seen = self._seen = self._seen or _Seen(list(self.pairs))
+        readings = np.array([series[BASE], series[HEAD]])
+        self._note(seen, readings, completed, base_leads=next(iter(series)) == BASE)
+        self.pairs[:] = self._choose_view(seen)  # in place, since `find` saves the list
+        self.values = {BASE: [p.base for p in self.pairs], HEAD: [p.head for p in self.pairs]}
         if self.cell.description.must_repeat and _wanders(self.values[BASE]):
             unseeded = Problem("it differs from run to run; seed the script", skipped=True)
             self.problems |= {BASE: unseeded, HEAD: unseeded}
-        readings_by_side = np.array([series[BASE], series[HEAD]])
-        if self._power and readings_by_side.min() > 0:
-            self._follow_stalls(readings_by_side**self._power, pair, completed)
-        else:
-            self._stalls = StallSearch("steady")
 
     def forget_base(self) -> None:
         self.problems.pop(BASE, None)
         self.pairs.clear()
         self.values[BASE].clear()
-        self._stalls, self._timings = StallSearch(), []
+        self._seen, self.view, self.windows = None, "typical", window.WindowVerdict()
 
     def forget_head(self) -> None:
         self.values[HEAD].clear()
@@ -99,39 +105,74 @@ class MeasuredMetric:
     def _power(self) -> int:
         """What turns a reading into a time: 1, −1 for a rate, and 0 where nothing does."""
         description = self.cell.description
-        if description.costly:  # it is the same in each of a pair's samples
+        if description.costly or description.is_once_per_run:
             return 0
         return 1 if description.is_time else -1 if description.is_rate else 0
 
-    def _append(self, pair: Pair) -> None:
-        self.pairs.append(pair)
-        self.values[BASE].append(pair.base)
-        self.values[HEAD].append(pair.head)
+    def _series(self, completed: Completed) -> dict[str, list[float]]:
+        """Each side's readings, in the order in which the sides took their turns."""
+        series: dict[str, list[float]] = {}
+        for label, own in completed.samples.items():
+            readings = [sample.readings[self.cell.description.sample_key] for sample in own]
+            if problem := next(filter(None, (reading.problem for reading in readings)), None):
+                # A peak that cannot be had is no fault of the side that lacks it.
+                is_unknown = problem.skipped and self.cell.description.is_running_peak
+                for side in (BASE, HEAD) if is_unknown else (label,):
+                    self.problems.setdefault(side, problem)
+            else:
+                series[label] = [r.value for r in readings if r.value is not None]
+                self.sites[label] = readings[-1].sites
+        if percentile := self.cell.description.percentile:
+            return {label: [float(np.percentile(own, percentile))] for label, own in series.items()}
+        return series
 
-    def _follow_stalls(self, times: Floats, trimmed: Pair, completed: Completed) -> None:
-        self._timings.append((times, trimmed))
-        is_telling = times.shape[1] >= FEWEST_TURNS_FOR_SCATTER and not completed.hurried
-        if self.source is None and is_telling:
-            self._stalls.add(TurnTimes(times, completed.first_turn), completed.pace)
-        if self.stalls.counts_stalls:
-            self._replace(self._means(self.stalls.fewest_turns(completed.pace)))
-        elif self._holds_means:
-            self._replace([pair for _, pair in self._timings])
-        self._holds_means = self.stalls.counts_stalls
+    def _note(self, seen: _Seen, readings: Floats, completed: Completed, base_leads: bool) -> None:
+        opening = min(completed.opening, readings.shape[1])
+        is_long = opening >= FEWEST_TURNS_FOR_SCATTER and readings.min() > 0
+        if self.cell.description.is_running_peak:
+            seen.typical.append(Pair(*readings[:, opening - 1].tolist()))
+            if is_long:
+                seen.windows.append(window.window_of_peaks(readings, opening))
+            return
+        paired = readings[:, : completed.unpaired.start] if completed.unpaired else readings
+        seen.typical.append(summarize_turns(*paired.tolist(), base_leads=base_leads))
+        if is_long and self._power:
+            seen.windows.append(self._window_of(readings**self._power, completed, opening))
+        if self.cell.description.kind == "timing" and completed.first_s:
+            seen.first_calls.append(Pair(completed.first_s[BASE], completed.first_s[HEAD]))
 
-    def _means(self, fewest_turns: int) -> list[Pair]:
-        """Pairs that cover too few periods serve only until there are better ones."""
-        all_times = [times for times, _ in self._timings]
-        means = [long_run_mean(times) for times in all_times if times.shape[1] >= fewest_turns]
-        if len(means) < 2:
-            means = [times.mean(axis=1) for times in all_times]
-        return [Pair(*(mean**self._power).tolist()) for mean in means]
+    def _window_of(self, times: Floats, completed: Completed, opening: int) -> window.Window:
+        if (unpaired := completed.unpaired) and times[:, unpaired].size:
+            own = (completed.samples[BASE], completed.samples[HEAD])
+            shares = np.array([[sample.usage.busy_share for sample in side] for side in own])
+            times = window.without_drift(times, times * shares, unpaired)
+        first_turn = max(completed.first_turn, completed.samples[HEAD][0].steps)
+        return window.window_of_times(times, opening, first_turn)
 
-    def _replace(self, pairs: list[Pair]) -> None:
-        self.pairs.clear()  # in place, since `find` saves the list
-        self.values = {BASE: [], HEAD: []}
-        for pair in pairs:
-            self._append(pair)
+    def _choose_view(self, seen: _Seen) -> list[Pair]:
+        as_costs = (
+            seen.typical if self._power >= 0 else [Pair(p.head, p.base) for p in seen.typical]
+        )
+        self.windows = own = window.read_windows(seen.windows, as_costs)
+        power = self._power or 1
+        self.view = self.source.view if self.source else own.view
+        if self.view == "whole" and own.counted:
+            wholes = (seen.windows[at].whole for at in own.counted)
+            return [Pair(pair.base**power, pair.head**power) for pair in wholes]
+        if _works_only_at_first(seen):
+            self.view = "first call"
+            return list(seen.first_calls)
+        level = own.level**power
+        return [*seen.earlier, *(Pair(*(level * part for part in pair)) for pair in seen.typical)]
+
+
+def _works_only_at_first(seen: _Seen) -> bool:
+    """Whether a cache answers head's repeated calls, and its first is slower in every pair."""
+    is_slower = (
+        first.head > policy.SLOWER_FIRST_CALL * first.base + policy.REAL_WORK_S
+        for first in seen.first_calls
+    )
+    return bool(seen.first_calls) and seen.typical[-1].head < policy.LOOK_UP_S and all(is_slower)
 
 
 def _wanders(values: list[float]) -> bool:

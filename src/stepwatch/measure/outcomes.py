@@ -27,8 +27,12 @@ class Completed:
     delay: Delay
     writes_files: bool  # where the other side can see them
     doubt: Doubt | None
-    devices: frozenset[str] = frozenset()  # none if it was cut short
-    hurried: bool = False  # a quick first look, too short to rule out stalls
+    devices: frozenset[str]  # none if it was cut short
+    calls: int  # the longest run of them that each side made
+    first_s: Mapping[str, float]  # each side's first turn, if both were there
+    window_calls: int = 0  # how long its window was meant to be, if it is a long pair
+    opening: int = 0  # the first turns of that window
+    unpaired: slice | None = None  # the turns that each side took in one go
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ class Failed:
     reused: bool = False  # its process had run another benchmark
     shared_import: bool = False  # its module was imported for other benchmarks too
     overlapping: bool = False  # both sides were being set up, or other pairs were running
+    in_a_lane: bool = False  # the latter
     kept_set_up: bool = False  # it was called again without asv's new set-up
+    calls: int = 0  # that it had made, with the one that failed
 
 
 @dataclass(frozen=True)

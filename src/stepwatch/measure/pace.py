@@ -6,15 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from stepwatch.measure import policy
 from stepwatch.measure.description import Kind
 from stepwatch.measure.replies import Prepared
-
-# Shorter turns cancel more of the machine's drift, but each starts with cold caches.
-_SAMPLE_S = 0.004
-_WARM_UP_S = 0.005
-QUICK_S, _SLOW_S = 0.1, 0.5
-_MOST_REPEATS = 1000
-USUAL_PERIOD, SHORT_CALL_S = 20, 0.15
 
 
 @dataclass(frozen=True)
@@ -27,20 +21,12 @@ class Pace:
     warm_up_samples: int
     settles: bool = False  # whether warming up also waits for the heap to stop growing
     keeps_set_up: bool = False  # one set-up serves all calls, where asv would repeat it
-    stated_period: int = 0
+    stated_period: int = 0  # of a periodic cost, in calls
+    is_mostly_set_up: bool = False  # that asv repeats before each call
 
     @property
     def calls(self) -> int:
         return self.number * self.repeat
-
-    @property
-    def call_s(self) -> float:
-        return self.sample_s / self.calls
-
-    @property
-    def longest_period(self) -> int:
-        """Of the periodic costs that a pair has to cover, in calls."""
-        return self.stated_period or (USUAL_PERIOD if self.call_s < SHORT_CALL_S else 0)
 
 
 ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
@@ -73,14 +59,20 @@ def find_pace(
         sample_s = usual_s(first, took) if count == 1 else took.wall_s
         if kind == "workload":  # it warms itself up, and chooses the size of its own sample
             return Pace(1, 1, sample_s, 0)
-        if sample_s >= _SAMPLE_S * 0.6 or repeat >= _MOST_REPEATS:
+        if sample_s >= policy.SAMPLE_S * 0.6 or repeat >= policy.MOST_REPEATS:
             break
-        count = min(math.ceil(count * _SAMPLE_S / sample_s), count * 10)
-    ours_to_choose = prepared.warmup_s < 0
-    warm_up_samples = math.ceil((_WARM_UP_S if ours_to_choose else prepared.warmup_s) / sample_s)
-    if ours_to_choose and sample_s < QUICK_S:  # a second call still allocates
-        return Pace(number, repeat, sample_s, max(warm_up_samples, 2), settles=True)
+        count = min(math.ceil(count * policy.SAMPLE_S / sample_s), count * 10)
+    pace = Pace(number, repeat, sample_s, 0, is_mostly_set_up=2 * took.calls_s < took.wall_s)
     starts_warm = (cold or first).calls_s < 1.1 * min(first.calls_s, took.calls_s / count)
-    if ours_to_choose and sample_s > _SLOW_S and starts_warm:
-        warm_up_samples = 0  # it would double the cost, and the first call was no slower
-    return Pace(number, repeat, sample_s, warm_up_samples)
+    return _with_warm_up(pace, prepared.warmup_s, starts_warm)
+
+
+def _with_warm_up(pace: Pace, stated_s: float, starts_warm: bool) -> Pace:
+    if stated_s >= 0:
+        return dataclasses.replace(pace, warm_up_samples=math.ceil(stated_s / pace.sample_s))
+    samples = math.ceil(policy.WARM_UP_S / pace.sample_s)
+    if pace.sample_s < policy.QUICK_S:  # a second call still allocates
+        return dataclasses.replace(pace, warm_up_samples=max(samples, 2), settles=True)
+    if pace.sample_s > policy.SLOW_S and starts_warm:
+        return pace  # it would double the cost, and the first call was no slower
+    return dataclasses.replace(pace, warm_up_samples=samples)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 
 from stepwatch.environments.caches import share_autotuning
-from stepwatch.measure import blind_spots
+from stepwatch.measure import blind_spots, policy
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Polled, Span
 from stepwatch.measure.jobs import Job
@@ -20,17 +20,15 @@ from stepwatch.measure.outcomes import (
     PairOutcome,
     Setback,
 )
-from stepwatch.measure.pace import ONCE, QUICK_S
+from stepwatch.measure.pace import ONCE
 from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Lease, Pool
 from stepwatch.measure.requests import Worker
-from stepwatch.measure.sampling import Sampling
+from stepwatch.measure.sampling import Length, Sampling
 from stepwatch.measure.set_up import SetUp
 from stepwatch.measure.side import BASE, Side, SideError
 from stepwatch.measure.turns import Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
-
-_HURRIED_S = 2.5  # a first look that would take longer waits until the others have had theirs
 
 # Makes further use of workers that have given their samples. False if that left one unusable.
 Inspection = Callable[[Job, Sequence[Worker]], bool]
@@ -47,8 +45,8 @@ class PairRun:
         budget: Budget,
         rng: random.Random,
         inspect: Inspection,
-        longest_wait_s: float = math.inf,
-        hurried: bool = False,
+        longest_wait_s: float,
+        length: Length,
     ) -> None:
         self._pool = pool
         self._job = job
@@ -58,10 +56,12 @@ class PairRun:
         self._began = budget.clock()
         self._patience = Patience(budget, longest_wait_s)
         self._set_up = SetUp(pool, job, keys, budget)
-        self._sampling = Sampling(job, self._set_up, budget, rng, hurried)
+        self._sampling = Sampling(job, self._set_up, budget, rng, length)
         self._usage = dict(job.usage)
         self._evidence = blind_spots.Evidence()
         self._polled = Polled()
+        self._first_s: dict[str, float] = {}
+        self._turns: Turns | None = None
         self._spans: dict[str, Sequence[Span]] = {}  # of the samples that count, by side
 
     def run(self, sides: Sequence[Side]) -> PairOutcome:
@@ -83,7 +83,7 @@ class PairRun:
         """Run the sides that are in memory at once."""
         if self._budget.is_spent:
             raise GaveUp
-        reused = self._pool.has_idle_workers_for(self._job)
+        reused, self._turns = self._pool.has_idle_workers_for(self._job), None
         shared_import = self._pool.shares_import(self._job)
         try:
             with self._pool.lease(self._job, sides, self._patience) as lease:
@@ -103,7 +103,9 @@ class PairRun:
                 reused=reused,
                 shared_import=shared_import,
                 overlapping=self._set_up.overlapping or self._pool.core is not None,
+                in_a_lane=self._pool.core is not None,
                 kept_set_up=self._sampling.keeps_set_up,
+                calls=self._turns.calls_begun if self._turns else 0,
             )
         self._evidence.finished |= lease.replies
         self._evidence.caches |= lease.caches
@@ -120,16 +122,19 @@ class PairRun:
     def _sample(self, lease: Lease) -> bool:
         """False if the budget ended after enough turns to keep."""
         timeout_s = self._pool.timeout_s(self._job.cell, self._set_up.longest_s)
-        budget = self._budget.part(_HURRIED_S if self._sampling.hurried else math.inf)
-        turns = Turns(lease.workers, timeout_s, budget, self._usage)
+        budget = self._budget.part(
+            policy.FIRST_LOOK_S if self._sampling.is_first_look else math.inf
+        )
+        turns = self._turns = Turns(lease.workers, timeout_s, budget, self._usage)
         with self._pool.gpus.polling(self._job.cell.group, self._polled):
             taken = self._sampling.run(turns, lease)
-        quick = (self._sampling.pace or ONCE).sample_s < QUICK_S
+        quick = (self._sampling.pace or ONCE).sample_s < policy.QUICK_S
         if turns.cut_short and len(taken) < (FEWEST_TURNS_FOR_SCATTER if quick else 1):
             raise GaveUp
         for label in (worker.side.label for worker in lease.workers):
             self._evidence.samples[label] = [turn[label] for turn in taken]
             self._spans[label] = turns.spans[label][-len(taken) :]
+        self._first_s |= turns.first_s
         return not turns.cut_short
 
     def _conclude(self) -> PairOutcome:
@@ -151,11 +156,17 @@ class PairRun:
         if not self._pool.gpus.admit(job.cell.group, self._polled, self._spans, is_timed):
             return Discarded(self._budget.clock() - self._began, self._patience.delay)
         count = min(map(len, evidence.samples.values()))
+        sampling, pace = self._sampling, self._sampling.pace or ONCE
+        steps = min(own[-1].steps for own in evidence.samples.values())
         return Completed(
             samples={label: own[:count] for label, own in evidence.samples.items()},
-            first_turn=self._sampling.first_turn,
-            pace=self._sampling.pace or ONCE,
-            hurried=self._sampling.hurried,
+            first_turn=sampling.first_turn,
+            pace=pace,
+            calls=steps or (sampling.first_turn + count) * pace.calls,
+            first_s=self._first_s if len(self._first_s) == 2 else {},
+            window_calls=sampling.window_turns * pace.calls,
+            opening=sampling.opening,
+            unpaired=sampling.unpaired,
             usage=self._usage,
             prepared=self._set_up.prepared,
             took_s=self._budget.clock() - self._began,

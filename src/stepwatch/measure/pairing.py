@@ -12,7 +12,9 @@ from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, suite_sources
 from stepwatch.measure.jobs import Job, plan_jobs
+from stepwatch.measure.lengths import WindowShare
 from stepwatch.measure.pool import Pool
+from stepwatch.measure.pytest_cases import named_as_in
 from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
@@ -28,26 +30,39 @@ class Pairing:
         newer = session.install(HEAD, head)
         self.sides = {BASE: older or dataclasses.replace(newer, label=BASE), HEAD: newer}
         session.progress.stage("Finding benchmarks")
-        self.catalogs = {HEAD: session.catalog(newer), BASE: session.catalog(older or newer)}
+        offered = session.catalog(newer)
+        matched, self.lost_cases = named_as_in(offered, session.catalog(older or newer))
+        self.catalogs = {HEAD: offered, BASE: matched}
 
     @cached_property
     def suite_edited(self) -> bool:
         """Whether the working tree's suite, which is the one that runs, differs from base's."""
-        own_tests = PytestFiles(self.session.config, self.sides[BASE].checkout)
-        if own_tests.sources() != self.session.tests.sources():
-            return True
-        own = self.session.own_suite(self.sides[BASE])
-        if own is None:
-            return self.session.suite_is_tracked
-        return suite_sources(own) != suite_sources(self.session.config.suite_dir)
+        session = self.session
+        if not session.suite_is_tracked:
+            own_tests = PytestFiles(session.config, self.sides[BASE].checkout)
+            return own_tests.sources() != session.tests.sources()
+        used = suite_sources(session.launcher.as_frozen(session.config.suite_dir))
+        return self._own_sources(BASE) != (used, session.tests.sources())
+
+    @cached_property
+    def head_edits_rules(self) -> bool:
+        """Whether the sides differ in their configuration or their suite."""
+        base, head = (self.session.own_config(self.sides[label]) for label in (BASE, HEAD))
+        return base.settings != head.settings or self._own_sources(BASE) != self._own_sources(HEAD)
 
     @cached_property
     def base_own(self) -> Catalog:
         """What base's own suite offers, where that is another suite."""
         own = self.session.own_suite(self.sides[BASE])
-        return (
-            self.session.catalog(self.sides[BASE], own) if own and self.suite_edited else Catalog()
-        )
+        if not (own and self.suite_edited):
+            return Catalog()
+        return named_as_in(self.catalogs[HEAD], self.session.catalog(self.sides[BASE], own))[0]
+
+    def _own_sources(self, label: str) -> tuple[object, object]:
+        session, side = self.session, self.sides[label]
+        if (suite := session.own_suite(side)) is None:
+            return None, None
+        return suite_sources(suite), PytestFiles(session.own_config(side), side.checkout).sources()
 
     @cached_property
     def cells(self) -> dict[str, Cell]:
@@ -75,7 +90,9 @@ class Pairing:
     ) -> None:
         """Pass a `pool` in order to go on using its `setup_cache` results."""
         with contextlib.nullcontext(pool) if pool else self.session.pool() as used:
-            Scheduler(used, self.sides, goal, budget, at_once).run(jobs, self.session.progress)
+            windows = WindowShare(self.session.config.settings.budget_s, len(jobs))
+            scheduler = Scheduler(used, self.sides, goal, budget, windows, at_once)
+            scheduler.run(jobs, self.session.progress)
         self.refuse_machine_faults(jobs)
 
     def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:

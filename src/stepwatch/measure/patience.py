@@ -50,6 +50,9 @@ class Patience:
         if request in _STEPS and took_s > self.delay.seconds and not paid_once:
             self.delay = Delay(_STEPS[request], took_s, ended)
 
+    def excuse(self, seconds: float) -> None:
+        self._budget.excuse(seconds)
+
     def check(self, request: str, waited_s: float) -> None:
         """Raises GaveUp. What looks like a hang is left to the time-out, which fails the gate."""
         usual_s = self._took_s.get(request)

@@ -29,6 +29,7 @@ from stepwatch.text import how_it_ended
 
 _OUTPUT_KEPT_BYTES = 4000
 _LIVENESS_CHECK_S = 0.25
+_SUSPENDED_S = 4 * _LIVENESS_CHECK_S
 
 Reply = TypeVar("Reply")
 
@@ -184,7 +185,7 @@ class WorkerProcess:
             self._parent.ask_if_alive({"do": "kill", "pid": self.pid})
 
     def _read_line(self, timeout_s: float, peer: "WorkerProcess | None") -> bytes:
-        start = checked = time.monotonic()
+        start = checked = now = time.monotonic()
         while b"\n" not in self._received:
             hung_up = False
             for key, _ in self._selector.select(min(_LIVENESS_CHECK_S, timeout_s)):
@@ -192,9 +193,13 @@ class WorkerProcess:
                     hung_up = not self._receive()
                 else:
                     self._drain()
+            before, now = now, time.monotonic()
+            if now - before > _SUSPENDED_S:  # as by Ctrl-Z, which is no fault of the benchmark's
+                start += now - before
+                if self.patience:
+                    self.patience.excuse(now - before)
             if b"\n" in self._received:
                 break
-            now = time.monotonic()
             # A child of the worker can hold the socket open after the worker itself has died.
             if hung_up or now - checked >= _LIVENESS_CHECK_S:
                 checked = now

@@ -69,6 +69,10 @@ class PytestFiles:
         return bool(_MENTIONS.search((self._root / file).read_bytes()))
 
     def sources(self) -> dict[PurePosixPath, bytes]:
+        return self._sources
+
+    @cached_property
+    def _sources(self) -> dict[PurePosixPath, bytes]:
         files = (*self.modules.values(), *self._helpers)
         return {file: (self._root / file).read_bytes() for file in files}
 

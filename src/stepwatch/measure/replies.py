@@ -1,6 +1,6 @@
 """What a worker answers. `worker/worker.py` writes these, and `processes.py` decodes them."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -22,6 +22,8 @@ class Listed(msgspec.Struct, frozen=True):
     one_at_a_time: bool
     cache_owner: str  # the class whose `setup_cache` it uses, inherited or not
     cold: bool  # it times the first call of a process
+    # For each id that pytest has only numbered: its values, whole and as plain data.
+    cases: dict[str, tuple[str, ...]] = {}
 
 
 class Discovered(msgspec.Struct, frozen=True):
@@ -59,6 +61,7 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
     main_thread_s: float = 0.0
     elsewhere_s: float = 0.0  # other threads, and child processes
     page_faults: int = 0
+    helpers: int = 0  # other Python threads and child processes, such as a data loader's
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -66,6 +69,7 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
             self.main_thread_s + other.main_thread_s,
             self.elsewhere_s + other.elsewhere_s,
             self.page_faults + other.page_faults,
+            max(self.helpers, other.helpers),
         )
 
     @property
@@ -74,8 +78,12 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def fits_one_core(self) -> bool:
-        # Living children are not counted, but leave the main thread waiting.
-        return self.main_thread_s > 0.5 * self.wall_s and self.elsewhere_s < 0.02 * self.wall_s
+        is_alone = self.elsewhere_s < 0.02 * self.wall_s and not self.helpers
+        return is_alone and self.busy_share > 0.5
+
+    @property
+    def busy_share(self) -> float:
+        return min(self.main_thread_s / self.wall_s, 1.0) if self.wall_s else 0.0
 
 
 class Prepared(msgspec.Struct, frozen=True):
@@ -95,22 +103,8 @@ class Prepared(msgspec.Struct, frozen=True):
 class Sampled(msgspec.Struct, frozen=True):
     readings: dict[str, Reading]  # by sample key
     usage: Usage
-
-
-class FreeRun(msgspec.Struct, frozen=True):
-    """A side has run on by itself. There are no marks if its kind of benchmark cannot."""
-
-    marks_s: tuple[float, ...] = ()  # the time so far, after ever longer stretches of calls
-    ending: Literal["ended", "stopped"] | None = None  # of a script, within its last stretch
-    error: str | None = None  # why a script failed; "failure" would mark the reply as none
-    output: str = ""  # the end of what that script printed
-    steps: int = 0  # that a script has taken since it started, with the one that failed
-    calls: int = 0  # in the first stretch of a `time_` benchmark
-    first_call_s: float = 0.0  # the first of the process
-    collecting_s: float = 0.0
-    new_memory_s: float = 0.0  # one call, after the allocator has given back all free memory
-    new_memory_bytes: int = 0  # what that call fetched again
-    has_helpers: bool = False  # other Python threads, or child processes
+    steps: int = 0  # of a script: the most that it has taken in one run
+    has_ended: bool = False  # a script has run to its end, and was started again
 
 
 class SiteCost(msgspec.Struct, frozen=True):

@@ -16,7 +16,6 @@ from stepwatch.measure.processes import Parent, WorkerProcess
 from stepwatch.measure.replies import (
     Discovered,
     Finished,
-    FreeRun,
     Imported,
     Observations,
     Prepared,
@@ -32,6 +31,11 @@ class SampleRequest(NamedTuple):
     number: int
     repeat: int
     keeps_set_up: bool = False  # whether to leave out asv's set-up before each call
+    ahead: int = 0  # samples that will be asked for next, which a script may take at once
+
+    @property
+    def calls(self) -> int:
+        return self.number * self.repeat
 
 
 class ProfileRequest(NamedTuple):
@@ -104,13 +108,6 @@ class Worker:
     def relayed_sample(self, timeout_s: float, peer: "Worker") -> Sampled:
         return self._process.reply(Sampled, timeout_s, peer._process)
 
-    def run_freely(self, calls: int, seconds: float, timeout_s: float) -> FreeRun:
-        """It can give no samples afterwards, since the sides get unequally far.
-
-        A script goes on beyond `seconds` until it has taken `calls` steps in all.
-        """
-        return self._process.ask("run_freely", FreeRun, timeout_s, calls=calls, seconds=seconds)
-
     def begin_importing_profiler(self) -> None:
         self._process.send("import_profiler")
 
@@ -161,8 +158,10 @@ class Worker:
 
     def pin(self, cores: set[int]) -> None:
         if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(self._process.pid, cores)
+            with contextlib.suppress(OSError, psutil.Error):
+                worker = psutil.Process(self._process.pid)
+                for process in (worker, *(worker.children() if self._process.runs_script else ())):
+                    os.sched_setaffinity(process.pid, cores)
 
     def freeze(self) -> None:
         self._process.freeze()

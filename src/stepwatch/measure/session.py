@@ -13,7 +13,8 @@ from pathlib import Path
 
 import filelock
 
-from stepwatch.config.project import Config
+from stepwatch.config.project import Config, parse_config
+from stepwatch.disk import needing_room
 from stepwatch.environments import build_detection, device_lock
 from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
 from stepwatch.environments.caches import (
@@ -32,9 +33,9 @@ from stepwatch.files import explaining_errors
 from stepwatch.git import GitError, Repository
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, discover, discover_tests, python_files
+from stepwatch.measure.discovery import Catalog, discover, discover_tests
 from stepwatch.measure.gpu_monitor import GpuMonitor
-from stepwatch.measure.launcher import Launcher
+from stepwatch.measure.launcher import Launcher, python_files
 from stepwatch.measure.pool import DEFAULT_TIMEOUT_S, Pool
 from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.selection import Selection
@@ -48,6 +49,7 @@ _LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": Fals
 # A guess that lets imports start before discovery. Workers report what it missed.
 _LIBRARY_HINTS = {
     "stepwatch.workloads": r"^\s*(import|from) stepwatch",
+    "stepwatch.script_host.main": r"[(.]Script[)]:",
     "torch": r"^\s*(import|from) torch",
     "torch._dynamo": r"torch\.optim|torch\.compile|from torch import.*optim|stepwatch\.workloads",
 }
@@ -102,7 +104,7 @@ class Session:
         try:
             environment.install(self.repository, revision)
         except BuildError as error:
-            problem = Problem("the commit does not build", str(error))
+            problem = Problem("the commit does not build", str(error), unrun=True)
         self.budget.excuse(time.monotonic() - began)
         if environment.layout_file and not problem:
             overlay = json.loads(environment.layout_file.read_text())
@@ -129,7 +131,7 @@ class Session:
 
     def catalog(self, side: Side, suite: Path | None = None) -> Catalog:
         """What the working tree's suite, or the side's own, offers on a side."""
-        tests = PytestFiles(self.config, side.checkout) if suite else self.tests
+        tests = PytestFiles(self.own_config(side), side.checkout) if suite else self.tests
         folder = "own-tests" if suite else "pytest-tree"
         suite = suite or self.config.suite_dir
         key = (side.label, side.revision.key, suite)
@@ -154,8 +156,18 @@ class Session:
         """The side's own copy of the suite, where the suite is part of the repository."""
         if not self.suite_is_tracked:
             return None
-        suite = side.checkout / self.config.suite_dir.relative_to(self.repository.path)
-        return suite if (suite / "__init__.py").is_file() or self.config.settings.pytest else None
+        config = self.own_config(side)
+        suite = side.checkout / config.suite_dir.relative_to(self.repository.path)
+        return suite if (suite / "__init__.py").is_file() or config.settings.pytest else None
+
+    def own_config(self, side: Side) -> Config:
+        """The side's own configuration. Where it has none that can be used, it is the user's."""
+        tree, path = self.repository.path, self.config.path
+        with contextlib.suppress(ValueError, OSError, UserError):
+            own = parse_config((side.checkout / path.relative_to(tree)).read_bytes(), path)
+            if own.suite_dir.is_relative_to(tree):
+                return own
+        return self.config
 
     def with_own_caches(self, side: Side) -> Side:
         """The side, for a run that must leave nothing ready for those that are measured."""
@@ -204,6 +216,8 @@ def open_session(
         libraries = _likely_libraries(config, repository) if fork else []
         launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
         cleanup.callback(launcher.close)
+        with needing_room(scratch):
+            launcher.freeze(config.suite_dir)
         # These cost nothing while the fork parent imports torch. Verdicts need the module.
         paths = _guarded_paths(config, repository.path, temporary)
         guard = cleanup.enter_context(guarding(paths, scratch / "guard", config.work_dir / "made"))

@@ -15,6 +15,7 @@ from stepwatch.measure.side import Problem, SideError
 from stepwatch.process import core_count
 
 _WORTH_OVERLAPPING_S = 0.5
+_THREADED_SHARE = 0.05  # of its time, in other threads
 
 
 class SetUp:
@@ -88,6 +89,8 @@ def gain_by_overlapping(earlier: Sequence[Prepared]) -> bool:
     usages = [reply.usage for reply in earlier]
     if min((usage.wall_s for usage in usages), default=0) < _WORTH_OVERLAPPING_S:
         return False
-    busy = sum((usage.main_thread_s + usage.elsewhere_s) / usage.wall_s for usage in usages)
+    if any(usage.elsewhere_s > _THREADED_SHARE * usage.wall_s for usage in usages):
+        return False
+    busy = sum(usage.busy_share for usage in usages)
     needed_bytes = sum(reply.peak_bytes + reply.metal_bytes for reply in earlier)
     return busy <= 1.25 * core_count() and needed_bytes < 0.8 * psutil.virtual_memory().available

@@ -1,5 +1,6 @@
 """One side of a comparison, installed and ready to run."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from stepwatch.environments.checkouts.gaps import Gap
 from stepwatch.environments.revisions import Revision
 
 BASE, HEAD = "base", "head"  # of equal length, so that both sides' paths are too
+_LACKS_SOMETHING = re.compile(r"\bModuleNotFoundError\b|^the commit has no ")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,13 @@ class Problem:
     skipped: bool = False
     timed_out: bool = False
     killed: bool = False
+    unrun: bool = False  # there was nothing to run it with
+    is_late: bool = False  # earlier calls had gone well
+
+    @property
+    def says_nothing_of_the_code(self) -> bool:
+        """Whether the code might have given a value, with more time or other packages."""
+        return self.timed_out or self.unrun or bool(_LACKS_SOMETHING.search(self.reason))
 
     @property
     def kind(self) -> str:

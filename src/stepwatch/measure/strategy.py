@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.outcomes import Declined, Failed, NeedsRoom, NeedsSpawn, Setback
-from stepwatch.measure.side import BASE
+from stepwatch.measure.side import BASE, Problem
 
 # CUDA says the latter two when a library other than torch started it before the fork.
 _SPOILED_FORK = re.compile(r"fork|initialization error|driver initialization failed")
@@ -18,27 +18,30 @@ class Strategy:
     base_fallback: Cell | None = None  # base's own benchmark of this name, not yet tried
     base_suite: bool = False  # base runs that one
     always_one_at_a_time: bool = False
-    crowded: bool = False  # it failed, or would not fit, beside the other side
-    unforkable: bool = False
     shares_process: bool = True
     shares_import: bool = False  # with other jobs, if their module is slow to import
     overlaps: bool = True  # both sides may be set up at once, and other pairs may run beside it
     may_keep_set_up: bool = True
     base_retries: int = 3
-    note: str | None = None  # for the report, where this is not the usual way
+    why_crowded: str | None = None  # it failed, or would not fit, beside the other side
+    why_spawned: str | None = None
 
     @property
     def one_at_a_time(self) -> bool:
-        return self.always_one_at_a_time or self.crowded
+        return self.always_one_at_a_time or bool(self.why_crowded)
+
+    @property
+    def unforkable(self) -> bool:
+        return bool(self.why_spawned)
 
     def after(self, setback: Setback, pairs: int) -> "Strategy | None":
         """Another way to try. None where our own arrangements cannot have caused the failure."""
         match setback:
             case NeedsSpawn(why):
-                return replace(self, unforkable=True, note=f"spawned, because {why}")
+                return replace(self, why_spawned=f"spawned, because {why}")
             case NeedsRoom(why):
                 note = f"measured one side at a time, because {why}"
-                return replace(self, crowded=True, note=note)
+                return replace(self, why_crowded=note)
             case Declined():
                 return None
             case Failed():
@@ -57,7 +60,6 @@ class Strategy:
     def _after_failure(self, failed: Failed, pairs: int) -> "Strategy | None":
         problem, label = failed.problem, failed.label
         first_try = not pairs and not problem.skipped and not problem.timed_out
-        out_of_memory = "out of memory" in problem.reason.lower() or "MemoryError" in problem.reason
         spoiled_fork = problem.killed or _SPOILED_FORK.search(problem.reason)
         said = f"{label}: {problem.reason}"
         if failed.reused and not problem.skipped:
@@ -68,12 +70,22 @@ class Strategy:
             return replace(self, overlaps=False)
         if failed.kept_set_up and not problem.timed_out:
             return replace(self, may_keep_set_up=False)
-        if failed.together and (first_try or out_of_memory):
+        if failed.together and (first_try or _is_out_of_memory(problem)):
             note = f"measured one side at a time; beside the other, {said}"
-            return replace(self, crowded=True, note=note)
+            return replace(self, why_crowded=note)
         if first_try and failed.forked and spoiled_fork:
-            return replace(self, unforkable=True, note=f"spawned; when forked, {said}")
+            return replace(self, why_spawned=f"spawned; when forked, {said}")
         if label == BASE and pairs and not problem.timed_out and self.base_retries:
             # A flaky base must not wipe out what is known about head.
             return replace(self, base_retries=self.base_retries - 1)
         return self.on_base_suite() if label == BASE and not problem.skipped else None
+
+
+def is_explained(failed: Failed) -> bool:
+    """Whether its own words say that it was run in the wrong way."""
+    is_spoiled = failed.forked and bool(_SPOILED_FORK.search(failed.problem.reason))
+    return is_spoiled or (failed.together and _is_out_of_memory(failed.problem))
+
+
+def _is_out_of_memory(problem: Problem) -> bool:
+    return "out of memory" in problem.reason.lower() or "MemoryError" in problem.reason

@@ -30,7 +30,9 @@ class Turns:
     ) -> None:
         self.cut_short = False  # the budget ended, and no more turns can be taken
         self.calls = 0  # that each worker has made
+        self.first_s: dict[str, float] = {}  # of each side's first turn
         self.workers = workers
+        self._begun = 0  # the calls of turns that are not over
         self.spans: dict[str, list[Span]] = {worker.side.label: [] for worker in workers}
         self._timeout_s = timeout_s
         self._budget = budget
@@ -43,15 +45,42 @@ class Turns:
         if relaying:
             self._begin_relay(count, request)
         turns: list[Turn] = []
-        try:
+        with contextlib.suppress(GaveUp):
             while len(turns) < count:
-                turns.append(self._next_turn(request, relaying))
-        except GaveUp:
-            self.cut_short = True
-        self.calls += len(turns) * request.number * request.repeat
+                self._begun = request.calls
+                turns.append(
+                    {w.side.label: self._sample(w, request, relaying) for w in self.workers}
+                )
+                self.calls, self._begun = self.calls + request.calls, 0
+        self.cut_short |= len(turns) < count
         if relaying:
             self.workers[-1].freeze()
         return turns
+
+    def run_on(self, count: int, request: SampleRequest, stops_at_end: bool) -> list[Turn]:
+        """Each side takes all its samples in a row, so that a data loader cannot catch up."""
+        own: dict[str, list[Sampled]] = {worker.side.label: [] for worker in self.workers}
+        with contextlib.suppress(GaveUp):
+            for worker in self.workers:
+                samples = own[worker.side.label]
+                while len(samples) < count:
+                    self._begun = (len(samples) + 1) * request.calls
+                    asked = request._replace(ahead=count - len(samples))
+                    samples.append(self._sample(worker, asked, relaying=False))
+                    if stops_at_end and samples[-1].has_ended and worker is self.workers[0]:
+                        count = len(samples)
+        turns = [dict(zip(own, turn, strict=True)) for turn in zip(*own.values(), strict=False)]
+        self.calls, self._begun = self.calls + len(turns) * request.calls, 0
+        self.cut_short |= len(turns) < count
+        return turns
+
+    @property
+    def calls_begun(self) -> int:
+        return self.calls + self._begun
+
+    @property
+    def have_helpers(self) -> bool:
+        return any(self._usage[worker.side.label].helpers for worker in self.workers)
 
     def time(self, request: SampleRequest) -> Took:
         """Take one turn."""
@@ -96,24 +125,24 @@ class Turns:
             follower.begin_relay(request, count, leader, second, leads=False)
             leader.begin_relay(request, count, follower, first, leads=True)
 
-    def _next_turn(self, request: SampleRequest, relaying: bool) -> Turn:
+    def _sample(self, worker: Worker, request: SampleRequest, relaying: bool) -> Sampled:
         """Replies are read in the order of the turns, so the side that had a fault is blamed."""
-        turn = {}
-        for worker, peer in zip(self.workers, reversed(self.workers), strict=True):
-            if self.cut_short or self._budget.is_spent:
-                raise GaveUp
-            if relaying:
-                sample = worker.relayed_sample(self._timeout_s, peer)
-            else:
-                sample = worker.sample(request, self._timeout_s)
-            turn[worker.side.label], now = sample, time.monotonic()
-            self.spans[worker.side.label].append((now - sample.usage.wall_s, now))
-            self._usage[worker.side.label] += sample.usage
-        return turn
+        if self.cut_short or self._budget.is_spent:
+            raise GaveUp
+        if relaying:
+            (peer,) = (other for other in self.workers if other is not worker)
+            sample = worker.relayed_sample(self._timeout_s, peer)
+        else:
+            sample = worker.sample(request, self._timeout_s)
+        label, now = worker.side.label, time.monotonic()
+        self.spans[label].append((now - sample.usage.wall_s, now))
+        self.first_s.setdefault(label, _calls_s(sample, request))
+        self._usage[label] += sample.usage
+        return sample
 
 
 def _calls_s(sample: Sampled, request: SampleRequest) -> float:
     """A `time_` benchmark's reading is the mean of its calls, by a timer that may be its own."""
     reading = sample.readings.get("")
-    calls_s = ((reading and reading.value) or 0.0) * request.number * request.repeat
+    calls_s = ((reading and reading.value) or 0.0) * request.calls
     return calls_s if 0 < calls_s < sample.usage.wall_s else sample.usage.wall_s

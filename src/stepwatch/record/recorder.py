@@ -114,7 +114,8 @@ class Recorder:
             jobs = pairing.jobs(group, one_suite=True)
             share = len(group) / (len(group) + len(waiting))
             pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share))
-            pairing.sample(jobs, Goal(lambda metric: len(metric.pairs) < 2), budget)
+            least = Goal(lambda metric: len(metric.pairs) < 2, waits_for_windows=False)
+            pairing.sample(jobs, least, budget)
             follows_anchor = self._session.repository.is_ancestor(anchor, commit)
             for job in jobs:
                 for metric in job.metrics if follows_anchor else ():

@@ -1,10 +1,12 @@
 """The one line that sums up a set of results, in every report and on GitHub."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from stepwatch.results.comparison import Result
+from stepwatch.results.comparison import Result, compared_nothing, gating_pairs, ruled_out_by_all
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import count
 
 _LOOKS_WORSE, _FIXED, _UNTOUCHED = "looks worse", "fixed", "untouched"
 _ORDER = (
@@ -23,21 +25,36 @@ def headline(results: Sequence[Result], *, accepted: bool = False) -> str:
         opening = f"{'Accepted' if accepted else 'Failed'}: {tally(failing)}"
         rest = tally(result for result in results if not result.fails_gate)
         return f"{opening}; also {rest}" if rest else opening
-    if any(result.is_bad_news for result in results):
-        opening = "Needs a look"
-    elif any(result.verdict is Verdict.INCONCLUSIVE for result in results):
-        opening = "Not everything was decided"
-    elif results and all(result.untouched for result in results):
-        opening = "The change touches no benchmark"
-    elif all(result.pairs == 0 for result in results):
-        opening = "Nothing to compare with"
-    else:
-        opening = "No regression"
-    return f"{opening}: {tally(results)}" if results else opening
+    if incomplete := sum(result.incomplete for result in results):
+        return (
+            f"Incomplete: {count(incomplete, 'result')} could not support a pass; {tally(results)}"
+        )
+    unmeasured = all(result.verdict is Verdict.SKIPPED for result in results)
+    if unmeasured and any(result.untouched for result in results):
+        return f"The change touches no benchmark: {tally(results)}"
+    if compared_nothing(results):
+        return "; ".join(filter(None, ["Incomplete: nothing was compared", tally(results)]))
+    opening = "Needs a look" if any(result.is_bad_news for result in results) else "Passed"
+    return f"{opening}: {_claim(results)}; {tally(results)}"
+
+
+def _claim(results: Sequence[Result]) -> str:
+    gating, ruled_out = gating_pairs(results), ruled_out_by_all(results)
+    if ruled_out is None:
+        return "no regression was found, but none was ruled out" if gating else "nothing gates"
+    has_others = any(row.report_only or row.verdict is Verdict.BROKEN for row in results)
+    what = "nothing that gates" if has_others else "nothing"
+    size = f"more than {math.ceil(1000 * ruled_out) / 10:g}% " if ruled_out else ""
+    runs = {result.calls_seen or 1 for result in gating} - {1}
+    if not runs:
+        return f"{what} is {size}worse"
+    call = "step" if any("step_time" in result.name for result in gating) else "call"
+    least = "at least " if len(runs) > 1 else ""
+    return f"{what} is {size}worse, over {least}{count(min(runs), call)}"
 
 
 def tally(results: Iterable[Result]) -> str:
-    counts = Counter(map(verdict_word, results))
+    counts = Counter(verdict_word(result) for result in results if not result.silent)
     said = (f"{counts[word]} {word}" for word in _ORDER if counts[word])
     return ", ".join(text.replace("looks", "look") if text[:2] != "1 " else text for text in said)
 

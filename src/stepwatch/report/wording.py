@@ -11,6 +11,7 @@ from stepwatch.report.plain_text import one_line, printable
 from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.results.comparison import Comparison, Machine, Result
 from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.text import some_of
 
 Tone = Literal["neutral", "bad", "unsure"]
 
@@ -89,7 +90,7 @@ def page(comparison: Comparison, reproduce: str = "") -> Page:
 
 
 def _headline(comparison: Comparison) -> str:
-    if comparison.exit_code == 2:
+    if comparison.measured_nothing:
         return f"Nothing was measured: {tally(comparison.findings)}"
     return headline(comparison.findings)
 
@@ -101,7 +102,26 @@ def _tone(comparison: Comparison) -> Tone:
     return "unsure" if doubtful or comparison.exit_code else "neutral"
 
 
-def why_nothing_was_measured(comparison: Comparison) -> str:
+def why_no_verdict(comparison: Comparison) -> str:
+    """For exit code 2: the cause, and what to change."""
+    if comparison.measured_nothing:
+        return _why_nothing_was_measured(comparison)
+    rows = comparison.incomplete or [row for row in comparison.findings if row.head is not None]
+    first, names = rows[0], one_line(some_of([row.name for row in rows], 3))
+    if first.verdict is Verdict.NO_BASELINE:
+        return (
+            f"base gave no value to compare {names} with. Choose a base on which that runs, give "
+            "it the time or the packages that it needs, or leave it out with --bench."
+        )
+    if first.withheld:
+        return f"{names} cannot pass: {one_line(first.reason or '')}."
+    return (
+        f"a regression was not ruled out for {names}. Raise --budget or --overtime, narrow "
+        '--bench, or ask for less with --rule-out. A noisy value may need a "tolerance".'
+    )
+
+
+def _why_nothing_was_measured(comparison: Comparison) -> str:
     first = comparison.results[0]
     example = one_line(f"{first.name}: {first.reason}")
     if first.verdict is Verdict.SKIPPED:
@@ -132,6 +152,7 @@ def lines(comparison: Comparison) -> list[Line]:
         line(result, result.name not in primary, comparison.head)
         for result in comparison.results
         if result.verdict is not Verdict.SKIPPED
+        and not result.silent
         and (result.name in primary or result.head is not None)
     ]
     return shown[:1] + list(map(_unless_repeated, shown, shown[1:]))

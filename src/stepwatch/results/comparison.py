@@ -74,17 +74,22 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     threshold: float = 0.02
     tolerance: float = 0.0
     pairs: int = 0
+    calls_seen: int | None = None  # the longest run of consecutive calls that both sides made
+    ruled_out: float | None = None  # the smallest relative regression that it excludes
     fails_gate: bool = False
+    incomplete: bool = False  # it gates, and was not compared well enough for a pass
     report_only: bool = False
     derived_from: str | None = None
     base_suite: bool = False  # base ran its own benchmark of this name
     reason: str | None = None
+    method: str | None = None  # how its workers were started, where that is unusual
     output: str | None = None
     causes: tuple[Cause, ...] = ()
     looks_worse: bool = False  # inconclusive, with an estimate beyond the threshold
     withheld: bool = False  # inconclusive for a reason that more time would not remove
     fixed: bool = False  # no-baseline, because base fails and head repairs it
     untouched: bool = False  # skipped, because the change cannot reach it
+    silent: bool = False  # unchanged at zero, for want of anything to count; reports leave it out
     work: dict[str, Sides] | None = None  # of one call of a torch timing
     uncounted: tuple[str, ...] = ()  # operators whose FLOPs are missing from the work
     flame: FlameGraph | None = None
@@ -140,6 +145,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     head_subject: str
     uncommitted: bool = False  # head is the working tree, which differs from that commit
     results: tuple[Result, ...]  # worst news first; a derived metric follows its source
+    ruled_out: float | None = None  # by every gating result
     machine: Machine
     environment: str
     base_versions: dict[str, str]
@@ -157,14 +163,42 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
         return [result for result in self.results if result.derived_from not in names]
 
     @property
+    def measured_nothing(self) -> bool:
+        """Whether head gave no value, and nothing is known to be broken or out of reach either."""
+        if any(row.head is not None for row in self.results):
+            return False
+        if any(row.fails_gate and row.verdict is Verdict.BROKEN for row in self.results):
+            return False
+        is_undecided = any(row.verdict is Verdict.INCONCLUSIVE for row in self.results)
+        return is_undecided or not any(row.untouched for row in self.results)
+
+    @property
+    def incomplete(self) -> list[Result]:
+        return [row for row in self.results if row.incomplete]
+
+    @property
     def exit_code(self) -> int:
-        measured = any(result.head is not None for result in self.results)
-        if all(result.verdict is not Verdict.INCONCLUSIVE for result in self.results):
-            measured |= any(result.untouched for result in self.results)
-        failed = [result for result in self.results if result.fails_gate]
-        if not measured and all(result.verdict is not Verdict.BROKEN for result in failed):
+        if self.measured_nothing:
             return 2
-        return 1 if failed else 0
+        if any(row.fails_gate for row in self.results):
+            return 1
+        return 2 if self.incomplete or compared_nothing(self.results) else 0
+
+
+def compared_nothing(results: Sequence[Result]) -> bool:
+    return not any(row.pairs or row.untouched for row in results)
+
+
+def gating_pairs(results: Sequence[Result]) -> list[Result]:
+    """Those that a pass rests on."""
+    return [row for row in results if row.pairs and not (row.report_only or row.derived_from)]
+
+
+def ruled_out_by_all(results: Sequence[Result]) -> float | None:
+    bounds = [row.ruled_out for row in gating_pairs(results)]
+    if not bounds or None in bounds or any(row.incomplete and not row.pairs for row in results):
+        return None
+    return max(bound or 0.0 for bound in bounds)
 
 
 def size_of(ratio: float | None) -> float:

@@ -1,6 +1,7 @@
 """The script's clocks stand still while it waits, or its own figures would time the other side."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
 from time import perf_counter_ns as real_ns
@@ -13,6 +14,8 @@ class PausingClocks:
         self.paused_ns = 0
         for name in (*_CLOCKS, *(f"{clock}_ns" for clock in _CLOCKS)):
             setattr(time, name, _PausingClock(self, getattr(time, name)))
+        if bars := sys.modules.get("tqdm.std"):  # torch imports it, so a fork has it already
+            vars(bars)["time"] = time.time
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

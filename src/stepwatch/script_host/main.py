@@ -29,6 +29,7 @@ def main(descriptor: int) -> None:
     faulthandler.register(SHOW_STACK, Path(launch.stack_file).open("w"), all_threads=False)  # noqa: SIM115
     entropy.age_allocator()
     entropy.shuffle_heap()
+    entropy.reseed()
     if launch.probes is not None:
         _become_a_rank(launch.probes, launch.store_listener)
     stepper = Stepper(channel, launch)

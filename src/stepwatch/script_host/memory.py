@@ -9,13 +9,42 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker.devices import started_cards
+from stepwatch.script_host.tensor_bytes import TensorBytes
 from stepwatch.workloads.growth import native_bytes
 
 _STATUS = Path("/proc/self/status")
+_STEPS_BETWEEN_LOOKS = 4
 
 
-def peak_bytes(device: str) -> int:
+class PeakMemory:
+    """The highest so far. For a torch script on the CPU, that is the bytes in its tensors."""
+
+    def __init__(self, is_wanted: bool) -> None:
+        self._tensors = TensorBytes()
+        self._children_bytes = self._looks = 0
+        self._is_wanted = is_wanted
+        if is_wanted:
+            after_import("torch", self._tensors.begin)
+
+    def read(self, device: str, is_thorough: bool) -> int | None:
+        """Unless it `is_thorough`, it may be some steps old, since looking takes milliseconds."""
+        if not self._is_wanted:
+            return 0
+        if device != "cpu":
+            self._tensors.end()
+            return _peak_of_process(device)
+        self._looks += 1
+        if is_thorough or self._looks % _STEPS_BETWEEN_LOOKS == 0:
+            self._tensors.update()
+            self._children_bytes = max(self._children_bytes, _children_bytes())
+        if self._tensors.was_displaced:
+            return None
+        return (self._tensors.peak or _peak_of_process(device)) + self._children_bytes
+
+
+def _peak_of_process(device: str) -> int:
     torch: Any = sys.modules.get("torch")
     if device == "cuda":
         return sum(_peak_on_card(torch, index) for index in started_cards(torch))
@@ -30,7 +59,7 @@ def peak_bytes(device: str) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale
 
 
-def children_bytes() -> int:
+def _children_bytes() -> int:
     """What a DataLoader's workers hold now, and do not share with the script. Linux only."""
     total = 0
     for child in multiprocessing.active_children():

@@ -1,17 +1,19 @@
 """Where one step ends and the next begins. The script waits there for its next turn."""
 
 import contextlib
+import itertools
 import os
 import re
 import threading
 from collections.abc import Callable, Hashable
 from multiprocessing.connection import Connection
-from time import perf_counter
+from time import perf_counter, process_time, thread_time
 from typing import Any, NoReturn
 
 from stepwatch.measure.worker import recording  # now, so that it gets the real clock
-from stepwatch.measure.worker.devices import device_in_use, drain_devices, gpus_in_use
+from stepwatch.measure.worker.devices import device_in_use, drain_devices, gpus_in_use, helpers
 from stepwatch.measure.worker.observer import Observer
+from stepwatch.measure.worker.preloading import Inherited
 from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
 from stepwatch.script_host.counts import Counts
@@ -48,15 +50,15 @@ class Stepper:
         self._figures: dict[str, str] = {}
         self._losses: list[Any] = []
         self._order = Order(warming_up=True)
-        self._steps = 0  # of this order
         self._counts = Counts(launch)
-        self._children_bytes = 0
+        self._peak = memory.PeakMemory(launch.follows_peak)
         self._recording: recording.ProfileRecording | None = None
         self._clocks = PausingClocks()
-        self._observer = Observer()
+        self._observer, self._inherited = Observer(), Inherited()
+        self._is_forked = launch.is_forked
         self._watching = contextlib.ExitStack()
-        self._watching.enter_context(self._observer.watching(imports=False))
-        self._began = perf_counter()
+        self._watching.enter_context(self._observer.watching(imports=launch.is_forked))
+        self._begin_timing()
 
     @property
     def follows_loss(self) -> bool:
@@ -88,7 +90,10 @@ class Stepper:
         if os.getpid() != self._pid:
             os._exit(0)
         with contextlib.suppress(OSError):
-            self._channel.send(Ended(self._figures, error, self.has_optimizer, self._steps))
+            took_s = perf_counter() - self._marks_s[-1][0]
+            peak_bytes = 0 if self._ending.has_begun else self._peak.read(device_in_use(), True)
+            progress = (self.has_optimizer, self._steps, took_s, peak_bytes, self._laps_s())
+            self._channel.send(Ended(self._figures, error, *progress))
         self._ending.exit()
 
     def _step_ended(self, by_optimizer: bool, finish: Callable[[], None] | None = None) -> None:
@@ -100,6 +105,7 @@ class Stepper:
         with self._lock:
             self._steps += 1
             self._counts.stepped()
+            self._marks_s.append((perf_counter(), thread_time()))
             if self._steps < self._order.steps:
                 return
             if finish:
@@ -110,30 +116,51 @@ class Stepper:
                 self._await_order(self._report(step_s, by_optimizer))
             request = self._order.profile
             self._recording = recording.start(dict(request)) if request else None
-            self._steps, self._began = 0, perf_counter()
+            self._begin_timing()
+
+    def _begin_timing(self) -> None:
+        self._processor_before_s = thread_time(), process_time()
+        self._steps = 0  # of this order
+        self._began = perf_counter()
+        self._marks_s = [(self._began, thread_time())]
+
+    def _laps_s(self) -> list[tuple[float, float]]:
+        return [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(self._marks_s)]
+
+    def _processor_s(self) -> tuple[float, float]:
+        own_before_s, all_before_s = self._processor_before_s
+        own_s = thread_time() - own_before_s
+        return own_s, process_time() - all_before_s - own_s
 
     def _report(self, step_s: float, by_optimizer: bool) -> Stepped:
+        processor_s = self._processor_s()
         profile = self._recording.stop() if self._recording else None
         self._watching.close()
         losses, self._losses = self._losses, []
         figures, self._figures = self._figures, {}
         device = device_in_use()
-        if self._order.warming_up and device == "cpu":  # too slow to ask between timed steps
-            self._children_bytes = max(self._children_bytes, memory.children_bytes())
         return Stepped(
             step_s=step_s,
             by_optimizer=by_optimizer,
             figures=figures,
             loss=sum(map(float, losses)) if losses else None,
-            peak_bytes=memory.peak_bytes(device) + self._children_bytes,
+            peak_bytes=self._peak.read(device, is_thorough=self._order.warming_up),
             held_bytes=memory.held_bytes(device) if self._order.weigh else None,
             device=device,
-            observed=self._observer.report() if self._order.warming_up else {},
+            observed=self._observed() if self._order.warming_up else {},
             counts=self._counts.figures(),
             steps_to_count=self._counts.steps_left,
             profile=profile,
             gpus=tuple(gpus_in_use()),
+            processor_s=processor_s,
+            laps_s=self._laps_s(),
+            helpers=helpers(),
         )
+
+    def _observed(self) -> dict[str, Any]:
+        """With the libraries that later forks could be spared importing."""
+        libraries = self._inherited.new_libraries() if self._is_forked else []
+        return self._observer.report() | {"libraries": libraries}
 
     def _await_order(self, report: Stepped) -> None:
         try:

@@ -1,5 +1,6 @@
 """One call of a model on a fixed batch: its latency, its memory, and what it computes."""
 
+import contextlib
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -142,14 +143,24 @@ class Inference(Compiling):
         vars(self).pop("_inputs", None)
 
     def _call(self) -> tuple[float, Any]:
-        with self.runtime.inference():
+        # Whether the project's own code turns gradients off is a part of what is measured.
+        with contextlib.nullcontext() if self._users_own("predict") else self.runtime.inference():
             laps = self.runtime.laps()
-            output = self.predict(self._model, self._inputs)
+            output = self._predict()
             # Only MLX has to be told what to compute, and a cache may hold many arrays.
             lazy = arrays.leaves(output) if self.runtime.name == "mlx" else ()
             latency_s = laps.stop(*filter(arrays.is_array, lazy))
         self._note_step()
         return latency_s, output
+
+    def _predict(self) -> Any:
+        try:
+            return self.predict(self._model, self._inputs)
+        except RuntimeError as error:
+            if "requires grad" not in str(error):
+                raise
+            advice = "`predict` runs as it is, so turn gradients off in it or in what it calls"
+            raise RuntimeError(f"{error} {advice}.") from error
 
     def _outputs(self) -> list[Any]:
         self.runtime.seed(self.seed + 2)  # for a model that samples

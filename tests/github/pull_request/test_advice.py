@@ -60,4 +60,4 @@ def test_quiet_mode_speaks_only_for_news_and_then_keeps_its_comment_true(workspa
     pull = push(result())
     assert not github.bodies(pull) and github.merge_box(pull["head"]["sha"]) == "passes"
     assert "Failed" in shown(github, push(SLOW, pull))[1]
-    assert "No regression" in shown(github, push(result(), pull))[1]
+    assert "Passed" in shown(github, push(result(), pull))[1]

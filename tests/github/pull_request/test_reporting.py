@@ -96,7 +96,18 @@ def test_a_runner_that_skipped_everything_is_no_pass(workspace, github, proposed
     pull, run = proposed
     workspace.deliver(run, "cpu", result(verdict="skipped", base=None, head=None))
     assert report(workspace, pull) == 2
-    assert "nothing was measured" in shown(github, pull)[1]
+    assert "nothing was compared" in shown(github, pull)[1]
+
+
+def test_a_result_that_ruled_out_too_little_makes_the_check_incomplete(workspace, github, proposed):
+    pull, run = proposed
+    vague = result("suite.time_noisy", "inconclusive", incomplete=True, ruled_out=0.3)
+    workspace.deliver(run, "cpu", result(), vague)
+    assert report(workspace, pull) == 2
+    comment = shown(github, pull)[1]
+    assert "Incomplete: 1 result could not support a pass" in comment
+    assert "not ruled out for `suite.time_noisy`" in comment
+    assert "The check passes" not in comment
 
 
 def test_a_second_attempt_waits_for_its_own_result(workspace, github, proposed):
@@ -148,9 +159,7 @@ def test_a_comment_that_opens_a_new_page_is_not_posted_twice(workspace, github, 
     assert "Failed" in ours
 
 
-@pytest.mark.parametrize(
-    ("row", "status", "words"), [(SLOW, 1, "Failed"), (result(), 0, "No regression")]
-)
+@pytest.mark.parametrize(("row", "status", "words"), [(SLOW, 1, "Failed"), (result(), 0, "Passed")])
 def test_the_summary_and_exit_code_hold_when_it_cannot_post(
     workspace, github, proposed, row, status, words, capsys
 ):

@@ -92,7 +92,7 @@ def test_a_draft_is_measured_only_on_request(hub):
     assert run["run_attempt"] == 2 and gate(hub, pull) == "waits"
     assert check(hub, pull, run).passed and hub.started == ["plan", "measure", "report"]
     conclusion, comment = shown(hub, pull)
-    assert conclusion == "success" and "No regression: 1 unchanged" in comment
+    assert conclusion == "success" and "Passed: nothing is worse; 1 unchanged" in comment
     assert "suite.track_cost" in comment and "time_step" not in comment
 
 

@@ -73,11 +73,16 @@ def _steps(outcome: Outcome) -> Iterator[str]:
     if outcome.unaccepted:
         yield f"Fix what failed, and push. If you doubt the result, {again}."
         yield _how_to_accept(outcome)
-    if any(each.is_incomplete for each in outcome.runners):
+    if unproven := [row.name for each in outcome.runners for row in each.unproven]:
+        yield (
+            f"A regression was not ruled out for {listed(unproven)}. See their rows, and {again}. "
+            "If that does not help, raise `budget`, `overtime` or `rule_out` on the base branch."
+        )
+    if any(each.is_incomplete and not each.unproven for each in outcome.runners):
         if outcome.exit_code == 0:
             yield "The check passes without the optional runner."
         yield f"See why a runner gave no result, repair that, and {again}."
-    elif not outcome.unaccepted:
+    elif not (outcome.unaccepted or unproven):
         if any(row.verdict is Verdict.INCONCLUSIVE for row in outcome.results):
             yield f"The check passes. To settle what is inconclusive, {again}, or raise `budget`."
         elif any(row.is_bad_news and not row.fails_gate for row in outcome.results):

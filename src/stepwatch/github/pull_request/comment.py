@@ -22,8 +22,7 @@ _MOST_EDITS = 10
 def title(outcome: Outcome) -> str:
     results = outcome.results
     failing = tally(row for row in results if row.fails_gate)
-    lost = count(sum(runner.is_incomplete for runner in outcome.runners), "runner")
-    gaps = f"{lost} did not measure" if any(r.is_incomplete for r in outcome.runners) else ""
+    gaps = "; ".join(_shortfalls(outcome))
     if outcome.is_waiting:
         return f"Measuring: {failing} so far" if outcome.is_worse else "Measuring"
     if outcome.is_skipped:
@@ -34,6 +33,13 @@ def title(outcome: Outcome) -> str:
         return f"Incomplete: {gaps}"
     opening = headline(results, accepted=outcome.is_accepted)
     return f"{opening}; {gaps}" if gaps else opening
+
+
+def _shortfalls(outcome: Outcome) -> Iterator[str]:
+    if lost := sum(each.is_incomplete and not each.unproven for each in outcome.runners):
+        yield f"{count(lost, 'runner')} did not measure"
+    if unproven := sum(len(each.unproven) for each in outcome.runners):
+        yield f"{count(unproven, 'result')} could not support a pass"
 
 
 def render(outcome: Outcome, most_bytes: int) -> str:
@@ -108,8 +114,10 @@ def _status(outcome: RunnerOutcome) -> str:
         said.append(f"**{len(outcome.lost) - 3} more shards** gave no result")
     if outcome.is_waiting:
         said.append("waiting")
+    elif outcome.unproven:
+        said.append("**a regression was not ruled out**")
     elif outcome.is_incomplete and not outcome.lost:
-        said.append("**nothing was measured**")
+        said.append("**nothing was compared**")
     return "; ".join(filter(None, said)) or "no benchmark matches"
 
 

@@ -92,7 +92,8 @@ def measure(job: ActionsJob, runner_name: str, shard: int, out: Path, only: str 
     job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
     status = written.comparison.exit_code
     # A shard or a pattern may hold only skipped benchmarks, while others measure.
-    return 0 if status == 2 and (only or part.runner.shards > 1) else status
+    is_a_part = (only or part.runner.shards > 1) and not written.comparison.incomplete
+    return 0 if status == 2 and is_a_part else status
 
 
 def compare(

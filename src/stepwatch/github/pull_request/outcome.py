@@ -12,7 +12,7 @@ from stepwatch.config.service import Runner
 from stepwatch.github.pull_request.acceptance import Approvals
 from stepwatch.github.pull_request.collecting import PartStatus
 from stepwatch.github.pull_request.slowdown import Slowdown
-from stepwatch.results.comparison import Comparison, Result, worst_first
+from stepwatch.results.comparison import Comparison, Result, ruled_out_by_all, worst_first
 from stepwatch.stats.paired.verdict import Verdict
 
 Conclusion = Literal["success", "neutral", "failure", "skipped"]
@@ -32,9 +32,11 @@ class RunnerOutcome:
             return None
         # Of two rows with one name, the worse comes later and stays.
         rows = sorted((row for s in shards for row in s.results), key=lambda row: row.fails_gate)
+        results = worst_first(list({row.name: row for row in rows}.values()))
         return msgspec.structs.replace(
             shards[0],
-            results=tuple(worst_first(list({row.name: row for row in rows}.values()))),
+            results=tuple(results),
+            ruled_out=ruled_out_by_all(results),
             notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
             elapsed_s=max(shard.elapsed_s for shard in shards),
         )
@@ -67,7 +69,13 @@ class RunnerOutcome:
     def is_incomplete(self) -> bool:
         """Measuring nothing is never a pass."""
         measured = self.comparison is not None and self.comparison.exit_code != 2
-        return bool(self.lost) or not (measured or self.is_waiting or self.only)
+        return bool(self.lost or self.unproven) or not (measured or self.is_waiting or self.only)
+
+    @property
+    def unproven(self) -> list[Result]:
+        """They keep the check from passing, even once what has failed is accepted."""
+        rows = self.comparison.incomplete if self.comparison else []
+        return [row for row in rows if not row.fails_gate]
 
     @property
     def blocks(self) -> bool:

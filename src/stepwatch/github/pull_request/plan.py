@@ -16,7 +16,8 @@ from stepwatch.github.pull_request.scope import Scope, find_scope
 from stepwatch.github.pull_request.status import post_pending
 
 _GATE = (
-    *("threshold", "budget", "overtime", "shared", "writable", "rules", "runners", "github"),
+    *("threshold", "rule_out", "rules", "budget", "overtime", "shared", "writable"),
+    *("runners", "github"),
     *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken", "affected", "jobs"),
 )
 _QUEUED = re.compile(r"/pr-(\d+)-[0-9a-f]+$")

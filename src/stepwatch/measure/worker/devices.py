@@ -19,6 +19,13 @@ def may_use_a_device() -> bool:
     return "torch" in sys.modules or "mlx.core" in sys.modules
 
 
+def helpers() -> int:
+    """Other Python threads and child processes. tqdm's thread only redraws a stalled bar."""
+    threads = [each for each in threading.enumerate() if type(each).__name__ != "TMonitor"]
+    processes = sys.modules.get("multiprocessing")
+    return len(threads) - 1 + (len(processes.active_children()) if processes else 0)
+
+
 def drain_devices() -> None:
     if mlx := sys.modules.get("mlx.core"):
         mlx.synchronize()

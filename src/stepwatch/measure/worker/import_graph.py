@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # The fork parent fills this in. For each preloaded module, it holds those that importing it runs.
-_NEEDS: dict[str, set[str]] = {}
+# It is kept on `sys`, since a script's process loads this module under another name.
+_NEEDS: dict[str, set[str]] = vars(sys).setdefault("_stepwatch_needs", {})
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import mmap
 import os
 import signal
 import sys
@@ -61,19 +60,6 @@ def others_in_own_session() -> set[int]:
             if os.getsid(int(entry.name)) == os.getpid():
                 found.add(int(entry.name))
     return found - {os.getpid()}
-
-
-def return_free_memory() -> bool:
-    """Give the system what glibc keeps for later. False with any other C library."""
-    if trim := getattr(_libc(), "malloc_trim", None):
-        trim(0)
-    return bool(trim)
-
-
-def resident_bytes() -> int:
-    with contextlib.suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-    return 0
 
 
 def make_forks_cheap() -> None:

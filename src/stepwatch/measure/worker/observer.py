@@ -18,11 +18,18 @@ from .wire import Message
 _MOST_FILES = 2000
 MANY_MODULES = 10  # an import that costs enough to matter
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_open: list[contextlib.ExitStack] = []
+
+
+def stop_watching() -> None:
+    """For a fork that will never return to the block in which it was made."""
+    while _open:
+        _open[-1].close()
 
 
 class Observer:
     def __init__(self) -> None:
-        self._settings: list[str] = []  # the environment variables that the code has changed
+        self._before: dict[str, str | None] = {}  # of each variable that the code has set
         self._late_settings: list[str] = []
         self._reached: set[str] = set()
         self._imports: list[str] = []
@@ -35,6 +42,8 @@ class Observer:
     def watching(self, imports: bool, sampling: bool = False) -> Iterator[None]:
         self._sampling = sampling
         with contextlib.ExitStack() as hooks:
+            _open.append(hooks)
+            hooks.callback(_open.remove, hooks)
             hooks.enter_context(_before(self._note_file, (builtins, "open"), (io, "open")))
             hooks.enter_context(_before(self._note_setting, (os, "putenv"), (os, "unsetenv")))
             if imports:
@@ -52,9 +61,15 @@ class Observer:
             "written": sorted(self._written),
         }
 
+    @property
+    def _settings(self) -> list[str]:
+        """The variables that are still changed. accelerate clears them all, and puts them back."""
+        return [name for name, value in self._before.items() if os.environ.get(name) != value]
+
     def _note_import(self, names: list[str]) -> None:
         if new := newly_reached(reversed(names), self._reached):
-            self._late_settings = list(self._settings)  # the parent imported these without them
+            # The parent imported these without them.
+            self._late_settings = self._late_settings or self._settings
             if len(new) >= MANY_MODULES:
                 self._imports.append(new[0])
                 self._late_import = self._late_import or (new[0] if self._sampling else None)
@@ -64,10 +79,10 @@ class Observer:
         while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
             frame = frame.f_back
         author = str(frame.f_globals.get("__name__")).partition(".")[0]
-        name, text = os.fsdecode(key), None if value is None else os.fsdecode(value)
+        name = os.fsdecode(key)
         ours = author in ("stepwatch", *SAFE_LIBRARIES) or name.startswith("PYTEST_")
-        if not ours and os.environ.get(name) != text:
-            self._settings = list(dict.fromkeys([*self._settings, name]))
+        if not ours:
+            self._before.setdefault(name, os.environ.get(name))
 
     def _note_file(self, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
         if isinstance(file, int) or len(self._read) + len(self._written) >= _MOST_FILES:

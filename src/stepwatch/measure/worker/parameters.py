@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
+import enum
+import hashlib
 import re
 from typing import Any
 
@@ -21,6 +24,24 @@ def stable_names(values: list[Any], names: list[str]) -> list[str]:
         numbered.append(f"{name} ({seen[name]})" if alike else name)  # as asv numbers them
         seen[name] += 1
     return numbered
+
+
+def spellings(value: Any) -> list[str]:
+    """Digests of it: whole, and with each object that is no plain data reduced to its type."""
+    texts = (_steadied(value, repr(value)), _plain(value))
+    return [hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16] for text in texts]
+
+
+def _plain(value: Any, depth: int = 4) -> str:
+    if value is None or isinstance(value, (str, bytes, int, float, enum.Enum, range)):
+        return repr(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if depth and isinstance(value, (dict, list, tuple, set, frozenset)):
+        parts = value.items() if isinstance(value, dict) else value
+        spelled = [_plain(part, depth - 1) for part in parts]
+        return str(spelled if isinstance(value, (list, tuple)) else sorted(spelled))
+    return f"{type(value).__name__}{getattr(value, 'shape', '')}"
 
 
 def _steadied(value: Any, name: str) -> str:

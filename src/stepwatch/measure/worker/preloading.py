@@ -49,9 +49,12 @@ class Inherited:
     def __init__(self) -> None:
         self._module_count = len(sys.modules)
 
+    def new_modules(self) -> list[str]:
+        return modules_since(self._module_count)
+
     def new_libraries(self) -> list[str]:
         return [
             name
-            for name in modules_since(self._module_count)
+            for name in self.new_modules()
             if name.partition(".")[0] in SAFE_LIBRARIES and not name.startswith(_STARTS_A_POOL)
         ]

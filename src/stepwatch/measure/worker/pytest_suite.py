@@ -10,6 +10,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from .imports import LOADERS
+from .parameters import spellings
 from .pytest_subject import PytestCase
 from .wire import PYTEST_MANIFEST, Message
 
@@ -41,7 +43,10 @@ class PytestSuite:
 
         self._collect(module, note)
         unshared = {"one_at_a_time": False, "cache_owner": "", "cold": False}
-        return [{"asv": self._entry(*pair), **unshared} for pair in functions.items()]
+        return [
+            {"asv": self._entry(name, items), "cases": _numbered_cases(items), **unshared}
+            for name, items in functions.items()
+        ]
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> PytestCase:
         def is_wanted(item: Any) -> bool:
@@ -134,3 +139,15 @@ def _function_name(module: str, item: Any) -> str:
 def _id(item: Any) -> str:
     """As asv spells a parameter."""
     return repr(item.name[len(item.originalname) + 1 : -1]) if hasattr(item, "callspec") else ""
+
+
+def _numbered_cases(items: list[Any]) -> dict[str, list[str]]:
+    """pytest names a value that is no number or text by its argument and its position."""
+    cases = {}
+    for item in (item for item in items if hasattr(item, "callspec")):
+        values = item.callspec.params
+        numbers = rf"\b({'|'.join(map(re.escape, values))})\d+\b"
+        named = re.sub(numbers, r"\1", _id(item))
+        if named != _id(item):
+            cases[_id(item)] = [named + spelling for spelling in spellings(values)]
+    return cases

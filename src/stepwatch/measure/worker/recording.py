@@ -40,7 +40,7 @@ class ProfileRecording:
     def start(self) -> None:
         drain_devices()
         if gc.isenabled():
-            gc.disable()  # as when timing; a collection would be charged to whoever was running
+            gc.disable()  # a collection would be charged to whoever was running
             self._undo.callback(gc.enable)
 
     def stop(self) -> Message:

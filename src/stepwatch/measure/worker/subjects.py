@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
+import gc
 import math
 import numbers
+import os
 import statistics
-import time
-import timeit
 from collections.abc import Callable
 from typing import Any
 
-from .devices import device_in_use, finish, may_use_a_device, waiting_for_devices
-from .free_run import run_freely
+from .devices import device_in_use, finish, helpers, may_use_a_device, waiting_for_devices
 from .wire import Message, Refusal
 
 
@@ -42,6 +41,9 @@ class Subject:
             return {"": failed[0] if failed else reading(statistics.median(values))}
         return {"": reading(value)}
 
+    def allow_forks(self, after_fork: Callable[[], None]) -> None:
+        """A script may then be started as a fork of this worker."""
+
     def device(self) -> str:
         return device_in_use()
 
@@ -53,8 +55,9 @@ class Subject:
         """What an observer saw in another process, if the benchmark's code runs there."""
         return {}
 
-    def run_freely(self, calls: int, seconds: float) -> Message:
-        return {}
+    def describe_usage(self, usage: list[float]) -> Message:
+        """`usage` is that of this process."""
+        return {"usage": [*usage, helpers()]}
 
     def allowed_calls(self, wanted: int) -> int:
         """How many of these it may make within one request."""
@@ -76,7 +79,8 @@ class TimingSubject(Subject):
         self._function = benchmark.func
         self._keeps_set_up = False
         self._finishes = False  # it has returned work that was not done yet
-        self._first_call_s = 0.0
+        self._collects = False
+        self._asvs_redo_setup, benchmark.redo_setup = benchmark.redo_setup, self._redo_setup
         if benchmark._setup_isolates_timed_calls:  # `timeraw_` returns code, to be run elsewhere
             benchmark.func = self._call_to_the_end
 
@@ -105,7 +109,9 @@ class TimingSubject(Subject):
         times = []
         for _ in range(request["repeat"]):
             self.benchmark._redo_setup_next &= not self._keeps_set_up
+            self._collects = gc.isenabled()
             times.append(timer.timeit(number) / number)
+        self._collects = False
         if not self._finishes and self.benchmark.func is not self._function:
             self.benchmark.func = self._function  # so that no later call pays for looking
             self._timers.clear()
@@ -115,21 +121,16 @@ class TimingSubject(Subject):
         self.benchmark._redo_setup_next &= not self._keeps_set_up
         return super().next_call(metrics)
 
-    def run_freely(self, calls: int, seconds: float) -> Message:
-        if self._clock is not timeit.default_timer:  # it does not ask for the time that passes
-            return {}
-        reply = run_freely(functools.partial(self.next_call, []), calls, seconds)
-        return {**reply, "first_call_s": self._first_call_s}
-
     def _call_to_the_end(self, *arguments: object) -> object:
-        if self._first_call_s:  # this call may be in a sample, so it reads no clock
-            result = self._function(*arguments)
-        else:
-            began = time.perf_counter()
-            result = self._function(*arguments)
-            self._first_call_s = time.perf_counter() - began
+        result = self._function(*arguments)
         self._finishes |= finish(result)
         return result
+
+    def _redo_setup(self) -> None:
+        """asv's timers turn the collector off and then call this, but the program pays for it."""
+        if self._collects:
+            gc.enable()
+        self._asvs_redo_setup()
 
     def _timer(self, interleaved: bool) -> Any:
         benchmark = self.benchmark
@@ -166,18 +167,26 @@ class WorkloadSubject(Subject):
             return f"{runtime.name} ({runtime.device_name()})"
         return getattr(workload, "_script_device", device_in_use)()
 
+    def allow_forks(self, after_fork: Callable[[], None]) -> None:
+        if hasattr(workload := self.benchmark.func.__self__, "_may_fork"):
+            workload._may_fork = True
+            os.register_at_fork(after_in_child=after_fork)
+
     def observed_elsewhere(self) -> Message:
         return getattr(self.benchmark.func.__self__, "_script_observed", dict)()
 
     def gpus_elsewhere(self) -> list[str]:
         return getattr(self.benchmark.func.__self__, "_gpus_elsewhere", list)()
 
-    def run_freely(self, calls: int, seconds: float) -> Message:
-        run = getattr(self.benchmark.func.__self__, "_script_run_freely", None)
-        return run(seconds, calls) if run else {}
+    def describe_usage(self, usage: list[float]) -> Message:
+        of_script = getattr(self.benchmark.func.__self__, "_script_usage", None)
+        return of_script(usage[0]) if of_script else super().describe_usage(usage)
 
     def sample(self, request: Message) -> dict[str, Message]:
-        values = self.benchmark.func.__self__.sample(frozenset(self._metrics))
+        workload = self.benchmark.func.__self__
+        if request["ahead"] and hasattr(workload, "_script_run_ahead"):
+            workload._script_run_ahead(request["ahead"])
+        values = workload.sample(frozenset(self._metrics))
         return {metric: reading(values.get(metric)) for metric in self._metrics}
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from . import bytecode, entropy, imports, linux, parent, preloading
 from .conversation import Conversation
 from .devices import drain_devices, gpus_in_use, metal_bytes
-from .observer import Observer
+from .frozen_suite import FrozenSuite
+from .observer import Observer, stop_watching
 from .wire import PYTEST_MANIFEST, Escape, Message, Refusal, encode
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Requests:
 
     def _set_up_since(self, before: tuple[float, ...]) -> Message:
         return {
-            "usage": _usage_since(before),
+            "usage": self.subject.describe_usage(_usage_since(before))["usage"],
             "peak_bytes": max(_peak_bytes(), self._import_peak_bytes),
             "metal_bytes": metal_bytes(),
         }
@@ -80,6 +81,7 @@ class Requests:
             entropy.age_allocator()
             entropy.shuffle_heap()
         entropy.reseed()
+        self._is_forked, self._checkout = request["forked"], request["checkout"]
         sys.executable = request["python"]
         if "multiprocessing.spawn" in sys.modules:
             sys.modules["multiprocessing.spawn"].set_executable(sys.executable)
@@ -99,6 +101,8 @@ class Requests:
         else:
             bytecode.keep(request["suite"], request["checkout"], request["scratch"])
             self._suite = Suite(request["suite"])
+            if request["frozen"]:
+                FrozenSuite(suite, Path(request["frozen"])).install()
         self._inherited = preloading.Inherited()
         self._observer = Observer()
         return {}
@@ -150,10 +154,11 @@ class Requests:
         before = self._usage_at_request()
         with self._observer.watching(self._watches_imports):
             read_cache(self.subject.benchmark)
+            if self._is_clean_fork():
+                self.subject.allow_forks(stop_watching)
             self.subject.prepare(request["metrics"])
-        reply = self._set_up_since(before) | {
-            "late_settings": self._observer.report()["late_settings"]
-        }
+        observed = self.subject.observed_elsewhere() or self._observer.report()
+        reply = self._set_up_since(before) | {"late_settings": observed["late_settings"]}
         sources = self.subject.benchmark._attr_sources
         periods = (getattr(source, "longest_period", None) for source in sources)
         reply["longest_period"] = int(next(filter(None, periods), 0))
@@ -167,6 +172,14 @@ class Requests:
             reply["may_keep_set_up"] = self.subject.may_keep_set_up()
         return reply
 
+    def _is_clean_fork(self) -> bool:
+        """Whether it has a parent's libraries, and the suite has changed no setting for them."""
+        if not self._is_forked or self._observer.report()["settings"]:
+            return False
+        modules = (sys.modules.get(name) for name in self._inherited.new_modules())
+        files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in modules)
+        return not any(file.startswith(self._checkout) for file in files)
+
     def set_up_again(self, request: Message) -> Message:
         before = self._usage_at_request()
         self.subject.set_up_again()  # type: ignore[attr-defined]
@@ -178,10 +191,7 @@ class Requests:
         with watching if first else contextlib.nullcontext():
             before = self._usage_at_request()
             readings = self.subject.sample(request)
-            return {"readings": readings, "usage": _usage_since(before)}
-
-    def run_freely(self, request: Message) -> Message:
-        return self.subject.run_freely(request["calls"], request["seconds"])
+            return {"readings": readings, **self.subject.describe_usage(_usage_since(before))}
 
     def import_profiler(self, request: Message) -> Message:
         if "torch" in sys.modules:
@@ -237,7 +247,7 @@ class Requests:
         observed = self.subject.observed_elsewhere() or self._observer.report()
         self.subject.benchmark.do_teardown()
         del self.subject
-        libraries = self._inherited.new_libraries()
+        libraries = [*self._inherited.new_libraries(), *observed.get("libraries", ())]
         reply = {"libraries": libraries, "device": device, "observed": observed}
         return reply | {"gpus": sorted({*gpus_in_use(), *elsewhere})}
 

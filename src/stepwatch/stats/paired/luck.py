@@ -39,5 +39,16 @@ def beyond_luck(pairs: Sequence[Pair], timed: Timed, alpha: float) -> bool:
 
 def sure_ratio(pair: Pair) -> float:
     """The slower side's time over the faster's, less twice its error."""
-    error = pair.scatter / math.sqrt(pair.base * pair.head)
-    return math.exp(abs(math.log(pair.head / pair.base)) - 2 * error)
+    return math.exp(abs(math.log(pair.head / pair.base))) / _doubt(pair)
+
+
+def ratios_within_luck(pairs: Sequence[Pair]) -> tuple[float, float]:
+    """The true ratio lies between these, unless luck went beyond its limit in every pair."""
+    pairs = [Pair(*pair) for pair in pairs]
+    least = min(pair.head / pair.base / _doubt(pair) for pair in pairs)
+    most = max(pair.head / pair.base * _doubt(pair) for pair in pairs)
+    return least / LUCK, most * LUCK
+
+
+def _doubt(pair: Pair) -> float:
+    return math.exp(min(2 * pair.scatter / math.sqrt(pair.base * pair.head), 600))

@@ -14,6 +14,8 @@ from stepwatch.stats.paired.sequential import evidence_above_zero, fewest_pairs
 
 FALSE_ALARM_RATE = 0.01  # for a whole comparison
 _LUCK_SHARE = 0.1  # of that rate, for times that are called on their size alone
+# Measuring stops when the result looks clear, so an interval needs this to hold 95% of the truths.
+CONFIDENCE = 0.965
 _LEANING = 0.8  # the confidence at which an undecided change is said to look worse
 _CLEARLY = 1.5  # times the threshold: no longer a change that may go either way
 _NEARLY_CALLED = 8.0  # times the claim of a suspect with no evidence
@@ -131,7 +133,7 @@ def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Jud
 
     if not matters and criteria.costly:
         return Judgement(Verdict.UNCHANGED, estimate, margin, settled=True)
-    if not matters and within(margin, 0.95) and (estimate.constant or estimate.pairs >= 3):
+    if not matters and within(margin, CONFIDENCE) and (estimate.constant or estimate.pairs >= 3):
         # The interval of a few pairs can fit by luck, and hide a clear regression.
         settled = estimate.constant or (estimate.pairs >= 4 and within(_CLEARLY * margin, 0.99))
         return Judgement(Verdict.UNCHANGED, estimate, margin, settled)

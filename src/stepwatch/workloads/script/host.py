@@ -1,6 +1,7 @@
 """One process that runs a script: the only one, or one rank of several."""
 
 import contextlib
+import functools
 import multiprocessing
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import stepwatch
+from stepwatch.workloads.script.forking import ForkedProcess
 from stepwatch.workloads.script.protocol import STOP, Ended, Launch, Order, Stepped
 
 # It is not imported here, since it lies a layer above and belongs in the other process.
@@ -30,17 +32,8 @@ class Host:
         with theirs, their_probes:
             if launch.world_size > 1:
                 launch = replace(launch, probes=their_probes.fileno())
-            passed = (theirs.fileno(), launch.probes, launch.store_listener)
-            ours = str(Path(stepwatch.__file__).parents[1])
-            self.process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOT, ours, str(theirs.fileno())],
-                cwd=cwd,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[descriptor for descriptor in passed if descriptor is not None],
-            )
+            start = ForkedProcess if launch.is_forked else functools.partial(_spawn, launch)
+            self.process = start(theirs.fileno(), cwd, variables, output)
         self.send(launch)
 
     def send(self, message: Launch | Order | None) -> None:
@@ -81,3 +74,18 @@ class Host:
         if code < 0:
             return Ended(error=f"{signal.strsignal(-code)} (signal {-code})")
         return Ended(error=f"exit status {code}" if code else None)
+
+
+def _spawn(
+    launch: Launch, channel: int, cwd: Path, variables: Mapping[str, str], output: int
+) -> subprocess.Popen[bytes] | ForkedProcess:
+    passed = (channel, launch.probes, launch.store_listener)
+    return subprocess.Popen(
+        [sys.executable, "-u", "-c", _BOOT, str(Path(stepwatch.__file__).parents[1]), str(channel)],
+        cwd=cwd,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=[descriptor for descriptor in passed if descriptor is not None],
+    )

@@ -1,4 +1,4 @@
-"""One run of a script, in a new interpreter for each rank, which stops after each step."""
+"""One run of a script, in a new process for each rank, which stops after each step."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 from stepwatch.backends import Absent
 from stepwatch.guard.view import inner_view
 from stepwatch.workloads.ranks import stalls
+from stepwatch.workloads.ranks.launch import may_fork as is_single_threaded
 from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_cores
 from stepwatch.workloads.script.command import ScriptCommand
 from stepwatch.workloads.script.host import Host
@@ -25,7 +26,7 @@ from stepwatch.workloads.script.ranks import (
     lost_a_peer,
     step_of_the_job,
 )
-from stepwatch.workloads.script.working_copy import WorkingCopy
+from stepwatch.workloads.script.working_copy import WorkingCopy, measured_checkout
 
 _LIVENESS_CHECK_S, _LAST_WORDS_S = 0.25, 2.0
 _WHAT_A_STEP_IS = (
@@ -53,8 +54,11 @@ class ScriptRun:
         step_line: str | None,
         compile_window: tuple[int, int] = (0, 0),
         compiles_cold: bool = False,
+        may_fork: bool = False,
+        follows_peak: bool = True,
     ) -> None:
         self.steps = 0
+        self._suspended_s = 0.0
         self._name = command.target
         self._awaits_lines = bool(printed or step_line)
         with contextlib.ExitStack() as closing:
@@ -62,7 +66,11 @@ class ScriptRun:
             home = "." if "ASV_ENV_DIR" in os.environ else None
             scratch = tempfile.TemporaryDirectory(dir=home, ignore_cleanup_errors=True)
             self._scratch = Path(closing.enter_context(scratch)).resolve()
-            self.copy = copy = WorkingCopy(self._scratch / "project", folder)
+            # No run finds what an earlier one has left, but for the bytecode of libraries.
+            libraries = (entry for entry in sys.path if entry.endswith("-packages"))
+            fresh = inner_view(self._scratch / "view", libraries, str(measured_checkout()))
+            view = closing.enter_context(fresh)
+            self.copy = copy = WorkingCopy(self._scratch / "project", folder, bool(view))
             target, *arguments = map(copy.relocate, (command.target, *command.arguments))
             cwd = copy.cwd
             if not cwd.is_dir() or not (command.is_module or (cwd / target).exists()):
@@ -81,10 +89,11 @@ class ScriptRun:
                 compile_window,
                 compiles_cold,
                 command.world_size,
+                # A library reads its variables as it is imported.
+                may_fork and command.world_size == 1 and not variables and is_single_threaded(),
+                follows_peak,
             )
-            # No run finds what an earlier one has left, but for the bytecode of libraries.
-            libraries = (entry for entry in sys.path if entry.endswith("-packages"))
-            variables |= closing.enter_context(inner_view(self._scratch / "view", libraries))
+            variables |= view
             self._printed = closing.enter_context(contextlib.closing(ScriptOutput()))
             self._hosts: list[Host] = []
             closing.callback(self._stop)
@@ -145,7 +154,10 @@ class ScriptRun:
         failed_at: float | None = None
         while True:
             running = {rank: host for rank, host in enumerate(self._hosts) if host.is_running}
+            before = time.monotonic()
             wait([self._printed.source, *(h.channel for h in running.values())], _LIVENESS_CHECK_S)
+            # A wait that took much longer than it may was suspended, and so was the script.
+            self._suspended_s += max(time.monotonic() - before - 4 * _LIVENESS_CHECK_S, 0)
             self._printed.read()
             replies |= {rank: reply for rank, host in running.items() if (reply := host.reply())}
             first, failure = replies.get(0), first_to_fail(replies)
@@ -157,7 +169,7 @@ class ScriptRun:
                     return replies
             elif isinstance(first, Stepped) and not first.by_optimizer:
                 return {0: first}
-            elif time.monotonic() > deadline:
+            elif time.monotonic() > deadline + self._suspended_s:
                 raise self._showing_output(ScriptTimeout(self._stuck()))
 
     def _failure(self, error: str) -> str:

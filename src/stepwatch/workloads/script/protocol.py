@@ -1,7 +1,7 @@
 """What `Script` and the process that runs the script say to each other."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ class Launch:
     compile_window: tuple[int, int] = (0, 0)  # the steps of warm-up, and the longest period
     compiles_cold: bool = False
     world_size: int = 1
+    is_forked: bool = False  # from a worker that has its libraries loaded
+    follows_peak: bool = True
     probes: int | None = None  # the descriptor on which a rank says where it is
     store_listener: int | None = None  # the socket on which rank 0 serves the rendezvous
 
@@ -45,7 +47,7 @@ class Stepped:
     by_optimizer: bool  # or else a printed line ended the step
     figures: Mapping[str, str]  # the latest of each that was printed meanwhile
     loss: float | None
-    peak_bytes: int
+    peak_bytes: int | None  # None where the script uses torch's profiler itself
     held_bytes: int | None
     device: str
     observed: Mapping[str, Any] = field(default_factory=dict)  # files, up to the first step
@@ -53,6 +55,9 @@ class Stepped:
     steps_to_count: int = 0  # until those of compiling are complete
     profile: Mapping[str, Any] | None = None
     gpus: tuple[str, ...] = ()  # their UUIDs
+    processor_s: tuple[float, float] = (0.0, 0.0)  # in the thread that steps, and in all others
+    laps_s: Sequence[tuple[float, float]] = ()  # each step's time, and its thread's processor time
+    helpers: int = 0  # other Python threads, child processes and ranks
 
 
 @dataclass(frozen=True)
@@ -63,3 +68,6 @@ class Ended:
     error: str | None = None
     had_optimizer: bool = False
     steps: int = 0  # of its last order
+    took_s: float = 0.0  # since its last step
+    peak_bytes: int | None = 0
+    laps_s: Sequence[tuple[float, float]] = ()

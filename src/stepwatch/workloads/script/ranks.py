@@ -57,14 +57,21 @@ def step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
     """Rank 0's comes first."""
     losses = [step.loss for step in steps if step.loss is not None]
     held = [step.held_bytes for step in steps if step.held_bytes is not None]
+    of_other_ranks_s = sum(sum(step.processor_s) for step in steps[1:])
     profiles = [step.profile for step in steps if step.profile]
     return replace(
         steps[0],
         step_s=max(step.step_s for step in steps),
         loss=statistics.fmean(losses) if losses else None,
-        peak_bytes=max(step.peak_bytes for step in steps),
+        peak_bytes=highest([step.peak_bytes for step in steps]),
         held_bytes=sum(held) if held else None,  # the largest would hide a leak on another rank
         counts=of_the_job([dict(step.counts) for step in steps]),
         gpus=tuple(sorted({uuid for step in steps for uuid in step.gpus})),
+        processor_s=(steps[0].processor_s[0], steps[0].processor_s[1] + of_other_ranks_s),
+        helpers=max(step.helpers for step in steps) + len(steps) - 1,
         profile=profile_of_the_job(profiles) if profiles else None,
     )
+
+
+def highest(peaks: Sequence[int | None]) -> int | None:
+    return None if None in peaks else max(peak or 0 for peak in peaks)

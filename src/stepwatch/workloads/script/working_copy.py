@@ -14,18 +14,19 @@ _MOST_NAMED = 4
 
 
 class WorkingCopy:
-    def __init__(self, path: Path, folder: str) -> None:
-        self.path = path
-        self.cwd = path / folder
+    def __init__(self, path: Path, folder: str, has_view: bool) -> None:
+        """In a view of its own, a run can use the checkout as it is, however large that is."""
+        checkout = measured_checkout()
+        self.path = checkout if has_view and checkout.is_dir() else path
+        self.cwd = self.path / folder
         configured_in = Path(os.environ.get("ASV_CONF_DIR", "."))
         self._tree = Path(_git(configured_in, "rev-parse", "--show-toplevel").strip() or ".")
         self._tree = self._tree.resolve()
-        checkout = Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")
         self._source = checkout if checkout.is_dir() else self._tree
-        if checkout.is_dir():
-            self._copy_checkout(checkout)
-        else:  # asv's `existing` environment, which has none
+        if not checkout.is_dir():  # asv's `existing` environment has none
             self._copy_tree()
+        elif not has_view:
+            self._copy_checkout(checkout)
 
     def relocate(self, word: str) -> str:
         """A path into the user's working tree means the same path of the commit."""
@@ -81,6 +82,10 @@ class WorkingCopy:
             if (self._tree / name).is_file():
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 copy_file(self._tree / name, self.path / name)
+
+
+def measured_checkout() -> Path:
+    return Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")
 
 
 def project_mentions(pattern: str) -> bool:

@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import itertools
-import math
 import re
 import statistics
 import time
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -25,8 +25,9 @@ from stepwatch.workloads.script.printed import (
     printed_metrics,
     read_figure,
 )
-from stepwatch.workloads.script.process import ScriptError, ScriptRun, ScriptTimeout
-from stepwatch.workloads.script.protocol import Order, Stepped
+from stepwatch.workloads.script.process import ScriptError, ScriptRun
+from stepwatch.workloads.script.protocol import Ended, Order, Stepped
+from stepwatch.workloads.script.ranks import highest
 from stepwatch.workloads.script.working_copy import project_mentions
 from stepwatch.workloads.sites import Counted
 
@@ -34,7 +35,7 @@ _SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under 
 _OWN_METRICS = (
     Metric("step_time", "seconds"),
     Metric("startup_time", "seconds", threshold=0.2, tolerance=0.5),
-    Metric("peak_memory", "bytes", threshold=0.05),
+    Metric("peak_memory", "bytes", threshold=0.05, deterministic=True),
     Metric(
         "memory_growth",
         "bytes",
@@ -47,6 +48,7 @@ _OWN_METRICS = (
     *COLLECTIVE_METRICS,
 )
 _COMPILES = r"torch[._]compile|(model|module|net|block)\w*\.compile\(|import compile"
+_PROFILES_ITSELF = Unknown("the script uses torch's profiler, which is needed to count its tensors")
 _TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
 _COLD_STEPS = 3  # after a restart
 _LOSSES_AVERAGED = 5
@@ -55,7 +57,7 @@ _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-ou
 _USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
 # Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
 _STEPS_ON_A_DEVICE = 4
-_STRETCH_GROWTH, _OVERRUN, _MOST_FREE_STEPS = 1.25, 1.5, 5000
+_AHEAD_S = 2.0  # the most that it runs without answering
 
 
 class Script(Workload):
@@ -73,6 +75,8 @@ class Script(Workload):
     iterations = 3
 
     _run: ScriptRun | None = None
+    _usual_period = 1
+    _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
 
     def __init_subclass__(cls) -> None:
         inherited = {metric.name for metric in cls.metrics}
@@ -120,8 +124,12 @@ class Script(Workload):
         self._stated_period = getattr(self, "longest_period", 0)
         self._figures: dict[str, str] = {}
         self._figure_steps: dict[str, int] = {}  # when each was last printed
-        self._peak_bytes = 0
+        self._peak_bytes: int | None = 0
         self._length: int | None = None  # in steps, once the script has ended by itself
+        self._ahead: deque[Stepped] = deque()  # steps that no sample has counted yet
+        self._usual_s = _AHEAD_S
+        self._unreported: list[Stepped] = []
+        self._ending_s = 0.0  # what came after its last step, until a sample has counted that
         self._first = self._start()
         self._startup_s = time.perf_counter() - self._running.began
 
@@ -147,7 +155,7 @@ class Script(Workload):
 
     def _sample_for_asv(self, wanted: Collection[str]) -> dict[str, Any]:
         """asv takes the median of its samples, so each has to hold the periodic costs."""
-        return self._sample(wanted, getattr(self, "longest_period", 1))
+        return self._sample(wanted, self._stated_period or self._usual_period)
 
     def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
         self._allow_time()
@@ -158,33 +166,36 @@ class Script(Workload):
     def _gpus_elsewhere(self) -> list[str]:
         return list(self._first.gpus)
 
-    def _script_run_freely(self, seconds: float, least_steps: int) -> dict[str, Any]:
-        """Both sides mark the time after the same steps, however far each of them gets."""
-        marks_s: list[float] = []
+    def _script_run_ahead(self, samples: int) -> None:
+        """Take steps for later samples with no pause, in which a data loader would catch up."""
+        if self._ahead or not self._run or self._first.device != "cpu":
+            return
         self._allow_time()
-        if not (run := self._run or self._restart()):
-            return {}
-        began, steps = time.monotonic(), _STEPS_ON_A_DEVICE
-        ending: dict[str, Any] = {}
-        while not ending:
-            is_short = run.steps < least_steps
-            has_had_enough = time.monotonic() > began + seconds or run.steps >= _MOST_FREE_STEPS
-            if has_had_enough and not is_short:
-                break
-            run.begin(Order(steps))
-            try:
-                reply = run.wait(self._deadline if is_short else began + _OVERRUN * seconds, steps)
-            except ScriptTimeout:
-                marks_s.append(max(_OVERRUN * seconds, time.monotonic() - began))
-                ending = {"ending": "stopped"}
-            except ScriptError as error:
-                # One step more, since what follows a step's end runs in the next.
-                ending = {"error": str(error), "output": run.output(), "steps": run.steps + 1}
-            else:
-                marks_s.append(time.monotonic() - began)
-                ending = {} if isinstance(reply, Stepped) else {"ending": "ended"}
-                steps = math.ceil(steps * _STRETCH_GROWTH)
-        return {"marks_s": marks_s, "steps": run.steps} | ending
+        count = min(samples, int(_AHEAD_S / self._usual_s))
+        if count > 1:
+            self._running.begin(Order(count))
+            reply = self._receive(count)
+            like = reply if isinstance(reply, Stepped) else self._first
+            self._ahead += (
+                dataclasses.replace(
+                    like, step_s=step_s, processor_s=(busy_s, 0.0), laps_s=[(step_s, busy_s)]
+                )
+                for step_s, busy_s in reply.laps_s
+            )
+
+    def _script_usage(self, wall_s: float) -> dict[str, Any]:
+        """What the script's own process has used since this was last asked."""
+        taken, self._unreported = self._unreported, []
+        usage = [
+            sum(step.step_s * len(step.laps_s) for step in taken) or wall_s,
+            sum(step.processor_s[0] for step in taken),
+            sum(step.processor_s[1] for step in taken),
+            0,
+            max((step.helpers for step in taken), default=0),
+        ]
+        steps = max(self._length or 0, self._run.steps if self._run else 0) - len(self._ahead)
+        has_ended = self._length is not None and not (self._ahead or self._ending_s)
+        return {"usage": usage, "steps": steps, "has_ended": has_ended}
 
     def _script_device(self) -> str:
         return self._first.device
@@ -214,6 +225,8 @@ class Script(Workload):
             self.step_line,
             (self.warmup_steps, self._stated_period),
             self._compiles_cold and self._counting,
+            self._may_fork,
+            "peak_memory" in (self._expected_metrics or {"peak_memory"}),
         )
         first = self._finish(steps=1)
         assert first, "a script that ends before its first step is an error"
@@ -231,6 +244,12 @@ class Script(Workload):
         return self._finish(order.steps)
 
     def _finish(self, steps: int) -> Stepped | None:
+        if isinstance(reply := self._receive(steps), Stepped):
+            self._unreported.append(reply)
+            return reply
+        return None
+
+    def _receive(self, steps: int) -> Stepped | Ended:
         run = self._running
         try:
             reply = run.wait(self._deadline, steps)
@@ -238,18 +257,19 @@ class Script(Workload):
             self._discard()  # asv tears nothing down after a failed set-up
             raise
         self._figures |= reply.figures
+        self._peak_bytes = highest([self._peak_bytes, reply.peak_bytes])
         self._figure_steps |= dict.fromkeys(reply.figures, run.steps)
         if isinstance(reply, Stepped):
-            self._peak_bytes = max(self._peak_bytes, reply.peak_bytes)
             self._steps_to_count = reply.steps_to_count
             for name, value in reply.counts.items() if self._counting else ():
                 is_count = isinstance(value, Counted)
                 self._counts[name] = value.with_files(run.copy.original) if is_count else value
             return reply
         self._counting = False
-        self._length = run.steps
+        self._length = run.steps + reply.steps
+        self._ending_s = reply.took_s
         self._discard()
-        return None
+        return reply
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
         if "compile_time" in wanted and not self._compiles_cold:
@@ -266,9 +286,8 @@ class Script(Workload):
                 self._startup_s = time.perf_counter() - self._running.began
             steps.append(step)
         self._count_for(wanted)
-        usual_s = min(step.step_s for step in steps[1:] or steps)
-        if usual_s < _SLOW_STEP_S and not hasattr(self, "longest_period"):
-            self.longest_period = _USUAL_PERIOD
+        self._usual_s = usual_s = min(step.step_s for step in steps[1:] or steps)
+        self._usual_period = _USUAL_PERIOD if usual_s < _SLOW_STEP_S else 1
         self._await_figures()
 
     def _count_for(self, wanted: Collection[str]) -> None:
@@ -290,12 +309,18 @@ class Script(Workload):
 
     def _sample(self, wanted: Collection[str], steps: int) -> dict[str, Any]:
         self._allow_time()
-        fresh = not wanted or {"step_time", *self.printed} & set(wanted)
-        step = self._warm_steps(steps) if fresh else None
+        fresh = not wanted or {"step_time", "peak_memory", *self.printed} & set(wanted)
+        step: Stepped | Unknown | CheckFailed | None
+        if self._ahead:
+            self._unreported.append(step := self._ahead.popleft())
+            ending_s = 0.0
+        else:
+            step = self._warm_steps(steps) if fresh else None
+            ending_s, self._ending_s = self._ending_s, 0.0
         own = {
-            "step_time": step.step_s if isinstance(step, Stepped) else step,
+            "step_time": step.step_s + ending_s / steps if isinstance(step, Stepped) else step,
             "startup_time": self._startup_s,
-            "peak_memory": self._peak_bytes,
+            "peak_memory": _PROFILES_ITSELF if self._peak_bytes is None else self._peak_bytes,
             "memory_growth": self._memory_growth(),
             "loss": self._loss(),
         }
@@ -310,7 +335,7 @@ class Script(Workload):
     def _warm_steps(
         self, count: int, profile: Mapping[str, Any] | None = None
     ) -> Stepped | Unknown | CheckFailed:
-        """A script that ends is started again. Its end and its cold steps are not timed."""
+        """A script that ends is started again. Its start and its cold steps are not timed."""
         for _ in range(2):
             if self._length == 1:
                 if self.printed:  # a benchmark that prints its result once

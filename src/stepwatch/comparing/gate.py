@@ -1,0 +1,56 @@
+"""The rules that a comparison is judged by. Head cannot loosen its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from stepwatch.config.settings import MetricRule, Settings
+from stepwatch.errors import UserError
+from stepwatch.measure.discovery import Cell
+from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.side import BASE, HEAD
+
+
+@dataclass(frozen=True)
+class Gate:
+    settings: Settings
+    base_settings: Settings | None = None
+    base_cells: Mapping[str, Cell] | None = None  # as base's own suite describes them
+
+    @classmethod
+    def between(cls, pairing: Pairing) -> "Gate":
+        config = pairing.session.config
+        if not pairing.head_edits_rules:
+            return cls(config.settings)
+        own = pairing.session.own_config(pairing.sides[BASE]).settings
+        tree, edited = pairing.session.repository.path, pairing.sides[HEAD].revision.uncommitted
+        if config.path in (tree / path for path in edited):  # the user is trying them, as by a flag
+            own = config.settings
+        cells = pairing.base_own.cells if pairing.suite_edited else pairing.cells
+        return cls(config.settings, config.with_flags(own), cells)
+
+    def rule(self, cell: Cell) -> MetricRule:
+        rule = self.settings.rule_for(cell.name, cell.description.entry)
+        if not self.base_settings:
+            return rule
+        old = self._in_base(cell) or cell
+        try:
+            return rule.stricter(self.base_settings.rule_for(old.name, old.description.entry))
+        except UserError:  # head has repaired it
+            return rule
+
+    def is_loosened(self, cell: Cell) -> bool:
+        return self.rule(cell) != self.settings.rule_for(cell.name, cell.description.entry)
+
+    def lets_restate(self, cell: Cell) -> bool:
+        """Whether it may count as derived, and so never gate."""
+        old = self._in_base(cell)
+        return old is None or bool(old.description.derived_from)
+
+    def fails_on(self, what: str) -> bool:
+        sides = filter(None, (self.settings, self.base_settings))
+        return any(getattr(settings, f"fail_on_{what}") for settings in sides)
+
+    def _in_base(self, cell: Cell) -> Cell | None:
+        """One in another unit is another benchmark, to which the old attributes do not apply."""
+        old = (self.base_cells or {}).get(cell.name)
+        return old if old and old.description.unit == cell.description.unit else None

@@ -1,0 +1,55 @@
+"""How many turns a pair takes."""
+
+import math
+from dataclasses import dataclass
+
+from stepwatch.measure import policy
+from stepwatch.measure.pace import Pace
+from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
+
+
+@dataclass(frozen=True)
+class WindowShare:
+    """One job's part of what a comparison may spend on windows."""
+
+    budget_s: float
+    jobs: int
+
+    def turns(self, pace: Pace, is_script: bool) -> int:
+        """Of a job's first window."""
+        turn_s = 2 * pace.sample_s
+        least_s, usual = policy.LEAST_WINDOW_S, 0.0
+        if not pace.is_mostly_set_up:  # or else each call begins afresh, and little can build up
+            least_s = max(least_s, policy.LEAST_WINDOW_SHARE * self.budget_s / self.jobs)
+            wanted = max(policy.WINDOW_TURNS, min(self.budget_s, policy.MOST_SCRIPT_STEPS))
+            if is_script:
+                quick = policy.SCRIPT_SHARE * self.budget_s / turn_s
+                wanted = max(wanted, min(quick, policy.MOST_SCRIPT_STEPS))
+            usual = min(wanted, policy.WINDOW_SHARE * self.budget_s / self.jobs**1.5 / turn_s)
+        least = min(policy.LEAST_CALLS / pace.calls, least_s / turn_s)
+        if pace.is_mostly_set_up and least < policy.LEAST_CALLS / pace.calls:
+            least = 0
+        return math.ceil(max(least, usual, 2 * pace.stated_period / pace.calls))
+
+
+def first_look_turns(pace: Pace) -> int:
+    fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < policy.QUICK_S else 1
+    fitting = round(policy.LEAST_SAMPLING_S / (2 * pace.sample_s))
+    return max(min(fitting, policy.MOST_SAMPLES), fewest)
+
+
+def short_turns(pace: Pace, ready_s: float, shared_s: float, one_at_a_time: bool) -> int:
+    """Few: the evidence grows with each pair, and only with the logarithm of its precision.
+
+    It took `ready_s` to get ready, beside the `shared_s` of a start that other jobs use too.
+    """
+    turn_s = 2 * pace.sample_s
+    own_s = min(ready_s, policy.MOST_SAMPLING_S)
+    sampling_s = max(policy.LEAST_SAMPLING_S, own_s, policy.SHARED_SHARE * shared_s)
+    count = min(round(sampling_s / turn_s), policy.MOST_SAMPLES)
+    if ready_s >= policy.COSTLY_S:
+        ready_s *= 2 if one_at_a_time else 1
+        costly_s = min(policy.COSTLY_SHARE * ready_s, policy.MOST_COSTLY_S)
+        count = max(count, min(round(costly_s / turn_s), policy.MOST_COSTLY_SAMPLES))
+    is_quick = pace.sample_s < policy.QUICK_S or FEWEST_TURNS_FOR_SCATTER * turn_s <= ready_s
+    return max(count, FEWEST_TURNS_FOR_SCATTER if is_quick else 1)

@@ -1,0 +1,45 @@
+"""The numbers that decide how much is measured. docs/how-it-works/verdicts.md has the algorithm."""
+
+# A sample. Shorter turns cancel more of the machine's drift, but each starts with cold caches.
+SAMPLE_S = 0.004
+MOST_REPEATS = 1000
+WARM_UP_S = 0.005
+YOUNG_TURNS = 8  # after the warm-up, in which a heap may still be growing
+QUICK_S, SLOW_S = 0.1, 0.5  # a quick call is always warmed up, and a slow one only if it needs it
+
+# A short pair samples for about as long as it took to get ready, within these limits. More would
+# only measure one pair's luck more precisely.
+LEAST_SAMPLING_S = 0.06
+MOST_SAMPLES, MOST_SAMPLING_S = 64, 6.0
+SHARED_SHARE = 0.06  # of the time that it took to spawn, where that serves a whole module
+# There will be few pairs where one side's import, set-up or sample is costly, so each is longer.
+COSTLY_S = 3.0
+COSTLY_SHARE, MOST_COSTLY_SAMPLES, MOST_COSTLY_S = 0.15, 600, 20.0
+
+# A long pair, whose window shows periodic, late and growing costs.
+WINDOW_TURNS = 120  # or one for each second of the budget, if that is more
+WINDOW_SHARE = 0.2  # of the budget for one job, and less for each of several
+LEAST_CALLS = 25  # a shorter window may take more:
+LEAST_WINDOW_SHARE, LEAST_WINDOW_S = 0.4, 7.5
+OPENING_SHARE = 0.25  # of a window, which shows its typical call
+SCRIPT_SHARE, MOST_SCRIPT_STEPS = 0.08, 5000  # a script with quick steps takes more of them
+# A metric that needs this many pairs gets another window, and sooner if the last left much open.
+PAIRS_TO_A_WINDOW, PAIRS_TO_A_VAGUE_WINDOW = 16, 6
+
+# Where repeated calls only look an answer up, the first call is the one that does the work.
+LOOK_UP_S, REAL_WORK_S, SLOWER_FIRST_CALL = 2e-5, 1e-3, 1.2
+
+# asv repeats a set-up before each call. A slow one is kept, unless calls then differ this much.
+SLOW_SET_UP_S, USED_UP = 1.0, 4
+COLD_CACHES_S = 0.005  # what a call may lose because the other side has just been set up
+
+# The schedule.
+MANY_JOBS = 16  # with more, each gets a quick first look before any gets a window
+FIRST_LOOK_S = 2.5  # one that would take longer waits until the others have had theirs
+FEW_PAIRS, URGENT = 4, 4.0  # a job with fewer can hardly be decided, so it has this much need
+WAITING_SHARE, LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait
+PRIORITY_SHARES = (1.0, 4.0, 12.0)  # of the time, for all the jobs of each priority together
+STARTS_AHEAD = 3  # a priority may lead by so many times what its idle workers took to start
+
+# After a failure of head's that cannot be brought about again, this many pairs have to go well.
+CLEAN_PAIRS = 8

@@ -1,0 +1,170 @@
+"""Nothing but the two sides decides a verdict, and head does not get to choose its own limits."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.waiting import wait_until
+
+COSTS = """
+    import lib
+    def track_a(): return lib.COST
+    def track_b(): return lib.COST
+    def track_c(): return lib.COST
+    def track_d(): return lib.COST
+    def track_e(): return lib.COST
+    def track_f(): return lib.COST
+"""
+LOOSENED = """
+    track_a.threshold = "500%"
+    track_b.report_only = True
+    track_c.tolerance = 1000
+    track_d.better = "higher"
+    track_e.derived_from = "track_a"
+"""
+WAITS = """
+    import os, pathlib, time, lib
+    def track_a(): return lib.COST
+    def track_waits():
+        signs = pathlib.Path(os.environ["SIGNS"])
+        (signs / "began").touch()
+        while not (signs / "go").exists():
+            time.sleep(0.01)
+        return 1
+    track_a.deterministic = True
+"""
+CASES = """
+    import pytest, lib
+    @pytest.mark.parametrize("preset", lib.PRESETS)
+    def test_it(benchmark, preset):
+        ticks.append(0)
+        benchmark(lambda: ticks.append(ticks.pop() + preset["cost"]))
+    ticks = []
+    test_it = pytest.mark.benchmark(timer=lambda: ticks[-1])(test_it)
+"""
+
+
+def test_head_cannot_loosen_its_own_limits(repo):
+    repo.commit({"benchmarks/s.py": COSTS, "lib.py": "COST = 100"})
+    repo.configure(stepwatch={"rules": [{"match": "track_f", "report_only": True}]})
+    repo.commit({"benchmarks/s.py": COSTS + LOOSENED, "lib.py": "COST = 200"})
+    done = repo.compare("HEAD~1", "--no-explain")
+    assert [row["fails_gate"] for row in done.rows.values()] == [True] * 6
+    assert "Head loosens their limits" in done.stdout
+
+
+def test_a_new_name_does_not_escape_bases_threshold(repo):
+    repo.commit({"benchmarks/s.py": COSTS, "lib.py": "COST = 100"})
+    repo.configure(stepwatch={"threshold": "500%"})
+    repo.commit({"benchmarks/s.py": COSTS.replace("track_a", "track_z"), "lib.py": "COST = 200"})
+    assert repo.compare("HEAD~1", "--bench", "track_z", "--no-explain").returncode == 1
+
+
+def test_a_flag_an_uncommitted_setting_and_that_of_a_later_commit_do_apply(repo):
+    repo.commit({"benchmarks/s.py": COSTS, "lib.py": "COST = 100"})
+    repo.commit({"lib.py": "COST = 110"})
+    repo.configure(stepwatch={"threshold": "50%"})
+    one = ("--bench", "track_a", "--no-explain")
+    assert repo.compare("HEAD~1", *one).returncode == 0
+    repo.commit()
+    assert repo.compare("HEAD~2", *one).returncode == 1
+    assert repo.compare("HEAD~2", *one, "--threshold", "20%").returncode == 0
+    assert repo.compare("HEAD~2", "HEAD~1", *one).returncode == 0
+
+
+def test_a_benchmark_that_head_takes_out_of_the_settings_is_named(repo):
+    test = "def test_it(benchmark): pytest.skip()\nimport pytest"
+    repo.configure(stepwatch={"pytest": ["tests/test_old.py"]})
+    repo.commit({"benchmarks/s.py": "def track_a(): return 1", "tests/test_old.py": test})
+    repo.configure()
+    assert "test_old.test_it" in repo.compare().report["notes"][-1]
+
+
+def test_a_comparison_that_compared_nothing_is_no_pass(repo):
+    repo.commit({"lib.py": ""})
+    repo.write({"train.py": "for _ in range(20): print('step')"})
+    done = repo.compare("--script", "train.py", "--step-line", "step", "--bench", "startup")
+    assert (done.returncode, done.report["ruled_out"]) == (2, None)
+    assert "Incomplete" in done.stdout
+    assert "fixed" not in done.stdout
+    assert "Choose a base on which that runs" in done.stderr
+
+
+def test_a_benchmark_that_head_adds_beside_others_passes(repo):
+    repo.commit({"benchmarks/s.py": "import lib\ndef track_a(): return lib.A", "lib.py": "A = 100"})
+    repo.write({"benchmarks/t.py": "import lib\ndef track_b(): return lib.B"})
+    repo.write({"lib.py": "A, B = 101, 1"})
+    done = repo.compare()
+    assert (done.returncode, done.report["ruled_out"]) == (0, pytest.approx(0.01))
+    assert repo.compare("--rule-out", "0.5%", "--budget", "3").returncode == 2
+
+
+def test_pytest_cases_are_matched_by_their_values(repo):
+    repo.configure(stepwatch={"pytest": ["tests"]})
+    presets = "PRESETS = [{{'cost': cost, 'model': object()}} for cost in {}]".format
+    repo.commit({"tests/test_it.py": CASES, "lib.py": presets([1, 2, 3])})
+    repo.write({"lib.py": presets([40, 1, 2])})
+    done = repo.compare("--no-explain")
+    assert {name[-3]: (row["base"], row["head"]) for name, row in done.rows.items()} == {
+        "0": (None, 40),
+        "1": (1, 1),
+        "2": (2, 2),
+    }
+    assert done.returncode == 0
+    assert "preset2" in done.report["notes"][0]
+
+
+@pytest.fixture
+def signs(repo, tmp_path):
+    (folder := tmp_path / "signs").mkdir()
+    repo.configure(stepwatch={"writable": [str(folder)]})
+    return folder
+
+
+def begin(repo, signs, suite=WAITS):
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "COST = 100"})
+    repo.write({"lib.py": "COST = 200"})
+    process = subprocess.Popen(
+        [sys.executable, "-m", "stepwatch", "compare", "--no-explain"],
+        cwd=repo.path,
+        env=os.environ | {"SIGNS": str(signs)},
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until((signs / "began").exists)
+    return process
+
+
+@pytest.mark.slow
+def test_editing_and_switching_branches_meanwhile_changes_nothing(repo, signs):
+    process = begin(repo, signs)
+    repo.git("checkout", "--force", "-b", "other")
+    repo.commit({"benchmarks/s.py": None, "benchmarks/__init__.py": "1 / 0", "lib.py": "1 / 0"})
+    (signs / "go").touch()
+    assert "Failed: 1 regressed; also 1 unchanged" in process.communicate()[0]
+
+
+@pytest.mark.slow
+def test_time_in_which_the_command_is_stopped_does_not_count(repo, signs):
+    process = begin(repo, signs, WAITS + "    track_waits.timeout = 4")
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)
+    process.send_signal(signal.SIGCONT)
+    time.sleep(0.5)
+    (signs / "go").touch()
+    assert "Failed: 1 regressed; also 1 unchanged" in process.communicate()[0]
+
+
+@pytest.mark.slow
+def test_ctrl_c_prints_the_verdicts_so_far(repo, signs):
+    process = begin(repo, signs)
+    process.send_signal(signal.SIGINT)
+    shown = process.communicate()[0]
+    assert "s.track_a" in shown and "+100" in shown and "interrupted" in shown
+    assert "Passed" not in shown
+    assert process.returncode == 130

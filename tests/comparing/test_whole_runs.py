@@ -1,0 +1,120 @@
+"""Real processes, with costs that a few early calls would not show."""
+
+import sys
+
+import pytest
+
+from tests.workloads.support import needs
+
+PLAIN = """
+    import functools, gc, time, lib
+    # As in a process with a large heap.
+    gc.callbacks.append(lambda phase, _: time.sleep(0.004))
+
+    def time_collected():
+        gc.set_threshold(700 if lib.HEAD else 10**6)
+        time.sleep(0.004)
+        return [[] for _ in range(2000)]
+
+    encode = functools.cache(lambda: time.sleep(0.25 if lib.HEAD else 0.02))
+    def time_cached(): encode()
+"""
+CACHED_TEST = """
+    import functools, time, lib
+    def test_cached(benchmark):
+        benchmark(functools.cache(lambda: time.sleep(0.25 if lib.HEAD else 0.02)))
+"""
+ENDS_SLOWLY = """
+    import multiprocessing, time, lib
+
+    def load(ready):
+        buffer = b"x" * (100 * 2**20 if lib.HEAD else 1)
+        ready.set()
+        time.sleep(600)
+
+    if __name__ == "__main__":
+        ready = multiprocessing.Event()
+        multiprocessing.Process(target=load, args=[ready], daemon=True).start()
+        ready.wait()
+        for step in range(40):
+            time.sleep(0.001)
+            print("step")
+        time.sleep(0.3 * lib.HEAD)
+"""
+# In turns of one step, each batch would arrive while the other side runs.
+LOADER = """
+    import queue, threading, time, lib
+    batches = queue.Queue(4)
+    def load():
+        while True:
+            time.sleep(0.0065 if lib.HEAD else 0.003)
+            batches.put(1)
+    threading.Thread(target=load, daemon=True).start()
+    while batches.get():
+        time.sleep(0.005)
+        print("step")
+"""
+VALIDATES = """
+    import torch, lib
+    weight = torch.zeros(256, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    for step in range(1, 101):
+        weight.sum().backward()
+        optimizer.step()
+        if step == 80:
+            torch.empty(2**20 * (3 if lib.HEAD else 1))
+"""
+
+
+def compare(repo, files, *flags, **settings):
+    repo.configure(stepwatch={"threshold": 0.3, **settings})  # so that the samples decide quickly
+    repo.commit(files | {"lib.py": "HEAD = False"})
+    repo.write({"lib.py": "HEAD = True"})
+    rows = repo.compare("--no-explain", *flags).rows
+    return {name.rpartition(".")[2]: row for name, row in rows.items()}
+
+
+def test_the_collector_and_a_cache_hide_nothing(repo):
+    files = {"benchmarks/s.py": PLAIN, "tests/test_it.py": CACHED_TEST}
+    rows = compare(repo, files, pytest=["tests"])
+    assert {name: row["verdict"] for name, row in rows.items()} == dict.fromkeys(
+        ["time_collected", "time_cached", "test_cached"], "regressed"
+    )
+    assert all("first call" in rows[name]["reason"] for name in ("time_cached", "test_cached"))
+
+
+@pytest.mark.slow
+def test_a_scripts_ending_and_its_workers_memory_count(repo):
+    rows = compare(repo, {"train.py": ENDS_SLOWLY}, "--script", "train.py", "--step-line", "step")
+    assert (rows["track_step_time"]["verdict"], rows["track_step_time"]["calls_seen"]) == (
+        "regressed",
+        40,
+    )
+    assert rows["track_peak_memory"]["verdict"] == "regressed" or sys.platform != "linux"
+
+
+@pytest.mark.slow
+def test_a_loader_that_falls_behind_gets_no_time_for_free(repo):
+    script = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
+    rows = compare(
+        repo,
+        {"train.py": LOADER},
+        *script,
+        "--threshold",
+        "10%",
+        "--budget",
+        "20",
+        "--overtime",
+        "10m",
+    )
+    assert rows["track_step_time"]["verdict"] == "regressed"
+
+
+@pytest.mark.parametrize("launch", ["fork", "spawn"])
+def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo, launch):
+    needs("cpu")
+    script = ("--script", "train.py", "--bench", "peak", "--launch-method", launch)
+    row = compare(repo, {"train.py": VALIDATES}, *script)["track_peak_memory"]
+    small = pytest.approx(2 * 1024, abs=100)  # the weight and its gradient
+    assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
+    assert (row["verdict"], row["pairs"]) == ("regressed", 2)
