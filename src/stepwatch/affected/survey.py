@@ -38,6 +38,8 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     session = pairing.session
     if len({environment.host_python for environment in session.environments.values()}) > 1:
         return Reaches(notes=("The sides have different packages, so everything was measured.",))
+    if session.options.base != session.options.head:
+        return Reaches(notes=("The sides are run differently, so everything was measured.",))
     if not selecting and len(jobs) <= MANY_JOBS:
         return Reaches()
     jobs = list(filter(is_traceable, jobs))

@@ -246,7 +246,7 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
     """What a reader has to know in order to trust the table."""
     base, head = pairing.sides[BASE], pairing.sides[HEAD]
     environment = pairing.session.environments[HEAD]
-    if base.revision == head.revision and not options.base_python:
+    if base.revision == head.revision and not options.sides_differ:
         yield "Base and head are the same code."
     if base.build_problem:
         yield "Base does not build, so nothing was compared."

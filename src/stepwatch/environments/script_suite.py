@@ -79,6 +79,6 @@ def _default_config(here: Path) -> Config:
 
 
 def _class_name(command: ScriptCommand) -> str:
-    stem = command.target.rpartition(".")[2] if command.is_module else PurePath(command.target).stem
+    stem = command.target.rpartition(".")[2] if command.is_module else PurePath(command.name).stem
     name = "".join(map(str.capitalize, re.findall("[A-Za-z0-9]+", stem)))
     return name if name.isidentifier() and not keyword.iskeyword(name) else "Main"

@@ -160,7 +160,10 @@ class Worker:
         if sys.platform == "linux":
             with contextlib.suppress(OSError, psutil.Error):
                 worker = psutil.Process(self._process.pid)
-                for process in (worker, *(worker.children() if self._process.runs_script else ())):
+                for process in (
+                    worker,
+                    *(worker.children(recursive=True) if self._process.runs_script else ()),
+                ):
                     os.sched_setaffinity(process.pid, cores)
 
     def freeze(self) -> None:

@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import filelock
@@ -40,7 +40,7 @@ from stepwatch.measure.pool import DEFAULT_TIMEOUT_S, Pool
 from stepwatch.measure.pytest_tree import PytestFiles
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.shared_files import SharedFiles
-from stepwatch.measure.side import BASE, HEAD, Problem, Side
+from stepwatch.measure.side import BASE, HEAD, Problem, Side, Variant
 from stepwatch.progress import Progress
 from stepwatch.workloads.selection import selected_backends
 
@@ -61,6 +61,13 @@ class SessionOptions:
     base_python: str | None = None
     launch_method: str | None = None
     one_at_a_time: bool = False
+    base: Variant = field(default_factory=Variant)
+    head: Variant = field(default_factory=Variant)
+
+    @property
+    def sides_differ(self) -> bool:
+        """In anything but their commits."""
+        return bool(self.base_python) or self.base != self.head
 
 
 class Session:
@@ -78,6 +85,7 @@ class Session:
         selection: Selection,
         guard: Guard,
     ) -> None:
+        self.options = options
         self.guard = guard
         self.gpus = gpus
         self.config = config
@@ -113,9 +121,10 @@ class Session:
         if self.guard.why_no_views:
             symlinks.mirror_folders(environment.checkout, self.guard.is_shared)
         own = own_temporary_folder(self._temporary / label) | self.guard.enclose(label)
+        variant = self.options.base if label == BASE else self.options.head
         place = (
             environment.python,
-            environment.variables() | own,
+            variant.applied_to(environment.variables() | own),
             environment.layout_file,
             environment.checkout,
         )
@@ -198,6 +207,7 @@ def open_session(
         HEAD: AsvEnvironment(config, HEAD, options.environment),
     }
     fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
+    fork = fork and options.base.may_fork and options.head.may_fork
     budget, asked = budget or Budget(), time.monotonic()
     variables = environments[HEAD].variables()
     backends = _backends_in(variables)

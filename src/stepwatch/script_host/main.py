@@ -1,6 +1,9 @@
-"""Becomes the script, as `python SCRIPT` or `python -m MODULE` would."""
+"""The two ways into a script's process: becoming the script, and the start-up hook."""
 
+import atexit
 import faulthandler
+import functools
+import json
 import os
 import runpy
 import sys
@@ -12,33 +15,56 @@ from stepwatch.guard import inside
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
 from stepwatch.script_host import mlx_steps, torch_steps
+from stepwatch.script_host.launching import LaunchedJob, call_in
 from stepwatch.script_host.printing import hear_lines
-from stepwatch.script_host.stepper import Stepper
+from stepwatch.script_host.stepper import CallIn, Stepper
 from stepwatch.workloads.ranks.peer import end_with_parent
 from stepwatch.workloads.ranks.rendezvous import serve_store
-from stepwatch.workloads.script.protocol import SHOW_STACK, Launch
+from stepwatch.workloads.script.protocol import HOOK_VARIABLE, SHOW_STACK, Launch
 
 _stores: list[object] = []  # one serves for as long as it is kept
 
 
 def main(descriptor: int) -> None:
+    """Runs the script as `python SCRIPT` or `python -m MODULE` would, or else its launcher."""
     inside.start()
     os.set_inheritable(descriptor, False)
     channel: Connection = Connection(descriptor)
     launch: Launch = channel.recv()
-    faulthandler.register(SHOW_STACK, Path(launch.stack_file).open("w"), all_threads=False)  # noqa: SIM115
+    if launch.is_program:
+        LaunchedJob(channel, launch).run()
+    if launch.probes is not None:
+        _become_a_rank(launch.probes, launch.store_listener)
+    stepper = _attach(launch, channel)
+    stepper.script_ended(_run(launch))
+
+
+@functools.cache  # `site` reads a virtual environment's .pth files twice
+def start_up_hook() -> None:
+    """For every interpreter under a launcher. One that takes no step runs as it always does."""
+    hook = json.loads(os.environ[HOOK_VARIABLE])
+    connect = functools.partial(call_in, hook["port"], hook["key"])
+    atexit.register(_report_ending, _attach(Launch(**hook["launch"]), connect))
+    sys.excepthook = lambda kind, error, trace: _print_traceback(error)
+
+
+def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:
+    faulthandler.register(SHOW_STACK, Path(launch.stack_file).open("a"), all_threads=False)  # noqa: SIM115
     entropy.age_allocator()
     entropy.shuffle_heap()
     entropy.reseed()
-    if launch.probes is not None:
-        _become_a_rank(launch.probes, launch.store_listener)
     stepper = Stepper(channel, launch)
     after_import("torch", lambda torch: torch_steps.hook(torch, stepper))
     after_import("mlx.core", lambda core: mlx_steps.hook_transforms(core, stepper))
     after_import("mlx.optimizers", lambda module: mlx_steps.hook_optimizers(module, stepper))
     if launch.printed or launch.step_line is not None:
         hear_lines(stepper.line_printed)
-    stepper.script_ended(_run(launch))
+    return stepper
+
+
+def _report_ending(stepper: Stepper) -> None:
+    error = getattr(sys, "last_value", None)  # the one that Python has printed
+    stepper.report_ending(error and _summary(error))
 
 
 def _become_a_rank(probes: int, store_listener: int | None) -> None:
@@ -65,11 +91,20 @@ def _run(launch: Launch) -> str | None:
         if stop.code not in (None, 0):
             return f"exit status {stop.code}" if isinstance(stop.code, int) else str(stop.code)
     except BaseException as error:
-        report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if not _is_ours(frame.filename)]
-        print("".join(report.format()), file=sys.__stderr__)
-        return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+        _print_traceback(error)
+        return _summary(error)
     return None
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Past the stream that we listen to, where one of its lines might pass for a step."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not _is_ours(frame.filename)]
+    print("".join(report.format()), file=sys.__stderr__)
+
+
+def _summary(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 
 
 def _is_ours(filename: str) -> bool:

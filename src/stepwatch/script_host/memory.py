@@ -28,6 +28,9 @@ class PeakMemory:
         if is_wanted:
             after_import("torch", self._tensors.begin)
 
+    def end(self) -> None:
+        self._tensors.end()
+
     def read(self, device: str, is_thorough: bool) -> int | None:
         """Unless it `is_thorough`, it may be some steps old, since looking takes milliseconds."""
         if not self._is_wanted:

@@ -16,7 +16,7 @@ def hook_optimizers(module: Any, stepper: Stepper) -> None:
 
     @functools.wraps(make)
     def make_and_note(*arguments: Any, **options: Any) -> None:
-        stepper.has_optimizer = True
+        stepper.optimizer_made()
         make(*arguments, **options)
 
     @functools.wraps(apply)

@@ -18,7 +18,10 @@ from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
 from stepwatch.script_host.counts import Counts
 from stepwatch.script_host.ending import Ending
-from stepwatch.workloads.script.protocol import Ended, Launch, Order, Stepped
+from stepwatch.workloads.script.protocol import HOOK_VARIABLE, Ended, Launch, Order, Stepped
+
+# Gives the channel at the first step, which an optimizer has ended or not. None: just run on.
+CallIn = Callable[[bool], Connection | None]
 
 
 class Rhythm:
@@ -38,9 +41,9 @@ class Rhythm:
 
 
 class Stepper:
-    def __init__(self, channel: Connection, launch: Launch) -> None:
+    def __init__(self, channel: Connection | CallIn, launch: Launch) -> None:
         self.has_optimizer = False
-        self._channel = channel
+        self._channel: Connection | CallIn | None = channel
         self._ending = Ending()
         self._pid = os.getpid()  # a DataLoader's workers inherit our hooks
         self._lock = threading.RLock()
@@ -63,6 +66,10 @@ class Stepper:
     @property
     def follows_loss(self) -> bool:
         return self._order.warming_up
+
+    def optimizer_made(self) -> None:
+        self.has_optimizer = True
+        os.environ.pop(HOOK_VARIABLE, None)  # what it starts from here on is no script
 
     def loss_found(self, loss: Any) -> None:
         if self.follows_loss:
@@ -89,15 +96,20 @@ class Stepper:
     def script_ended(self, error: str | None) -> NoReturn:
         if os.getpid() != self._pid:
             os._exit(0)
-        with contextlib.suppress(OSError):
+        self.report_ending(error)
+        self._ending.exit()
+
+    def report_ending(self, error: str | None) -> None:
+        if os.getpid() == self._pid and isinstance(self._channel, Connection):
             took_s = perf_counter() - self._marks_s[-1][0]
             peak_bytes = 0 if self._ending.has_begun else self._peak.read(device_in_use(), True)
             progress = (self.has_optimizer, self._steps, took_s, peak_bytes, self._laps_s())
-            self._channel.send(Ended(self._figures, error, *progress))
-        self._ending.exit()
+            with contextlib.suppress(OSError):
+                self._channel.send(Ended(self._figures, error, *progress))
+        self._peak.end()
 
     def _step_ended(self, by_optimizer: bool, finish: Callable[[], None] | None = None) -> None:
-        if os.getpid() != self._pid:
+        if os.getpid() != self._pid or self._channel is None:
             return
         if self._ending.has_begun:
             self._ending.insist()
@@ -164,6 +176,12 @@ class Stepper:
 
     def _await_order(self, report: Stepped) -> None:
         try:
+            if callable(self._channel):
+                self._channel = self._channel(report.by_optimizer)
+            if self._channel is None:
+                self._peak.end()
+                self._order = Order()
+                return
             self._channel.send(report)
             order = self._channel.recv()
         except (EOFError, OSError):

@@ -18,7 +18,7 @@ def _hook_optimizers(torch: Any, stepper: Stepper) -> None:
 
     @functools.wraps(make)
     def make_and_note(*arguments: Any, **options: Any) -> None:
-        stepper.has_optimizer = True
+        stepper.optimizer_made()
         make(*arguments, **options)
 
     def before(*_: object) -> None:

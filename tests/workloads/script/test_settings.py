@@ -31,7 +31,8 @@ def test_variables_and_modules():
         ("python", "names no script"),
         ("train.py 'a", "Check its quotes"),
         ("train.py | tee log", "no shell runs"),
-        ("bash run.sh", "cannot take bash"),
+        ("python -O train.py", "cannot take -O"),
+        ("uv run train.py", "give the command without uv"),
     ],
 )
 def test_what_is_no_python_script_is_refused(typed, said):

@@ -13,7 +13,7 @@ from stepwatch.workloads.script.ranks import take_torchrun_options
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
-_LAUNCHERS = {"accelerate", "deepspeed", "uv", "poetry", "bash", "sh", "srun"}
+_ELSEWHERE = {"uv", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "srun", "sbatch", "docker"}
 _EXAMPLE = 'as in "train.py --steps 100" or "-m package.train"'
 
 
@@ -24,6 +24,14 @@ class ScriptCommand:
     arguments: tuple[str, ...]
     variables: Mapping[str, str]
     world_size: int = 1  # as torchrun was told
+
+    @property
+    def name(self) -> str:
+        """The script's, and not its launcher's, where the command shows it."""
+        if self.is_module or PurePath(self.target).suffix or not self.arguments:
+            return self.target
+        scripts = (word for word in self.arguments if re.fullmatch(r"[^-=][^=]*\.(py|sh)", word))
+        return next(scripts, self.target)
 
 
 def parse_command(command: str | Sequence[str]) -> ScriptCommand:
@@ -47,11 +55,18 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
     if not words:
         raise UserError(f"the command names no script. Write it {_EXAMPLE}.")
     target, *arguments = words
-    if target.startswith("-") or target in _LAUNCHERS or target.endswith(".sh"):
+    if target.startswith("-"):
         raise UserError(
-            f"stepwatch starts the script with Python itself, so it cannot take {target}. "
-            f"Give only the Python script and its arguments, {_EXAMPLE}."
+            f"stepwatch starts Python itself, so it cannot take {target}. "
+            f"Give only the script and its arguments, {_EXAMPLE}."
         )
+    if target in _ELSEWHERE and not is_module:
+        raise UserError(
+            f"{target} would start a Python that does not hold the commit. Activate the project's "
+            f"environment, and give the command without {target}."
+        )
+    if target.endswith(".sh") and not is_module:
+        target, arguments = "bash", [target, *arguments]
     return ScriptCommand(target, is_module, tuple(arguments), variables, world_size)
 
 

@@ -16,9 +16,9 @@ from stepwatch.workloads.script.forking import ForkedProcess
 from stepwatch.workloads.script.protocol import STOP, Ended, Launch, Order, Stepped
 
 # It is not imported here, since it lies a layer above and belongs in the other process.
-_BOOT = (
-    "import sys; sys.path[0] = sys.argv[1]; import stepwatch; del sys.path[0]; "
-    "from stepwatch.script_host.main import main; main(int(sys.argv[2]))"
+IMPORTS_HOST = (
+    f"import sys; sys.path.insert(0, {str(Path(stepwatch.__file__).parents[1])!a}); "
+    "import stepwatch; del sys.path[0]; from stepwatch.script_host import main"
 )
 
 
@@ -81,7 +81,12 @@ def _spawn(
 ) -> subprocess.Popen[bytes] | ForkedProcess:
     passed = (channel, launch.probes, launch.store_listener)
     return subprocess.Popen(
-        [sys.executable, "-u", "-c", _BOOT, str(Path(stepwatch.__file__).parents[1]), str(channel)],
+        [
+            sys.executable,
+            "-u",
+            "-c",
+            f"import sys; del sys.path[0]; {IMPORTS_HOST}; main.main({channel})",
+        ],
         cwd=cwd,
         env=variables,
         stdin=subprocess.DEVNULL,

@@ -17,7 +17,9 @@ from stepwatch.workloads.ranks import stalls
 from stepwatch.workloads.ranks.launch import may_fork as is_single_threaded
 from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_cores
 from stepwatch.workloads.script.command import ScriptCommand
+from stepwatch.workloads.script.errors import ScriptError, ScriptTimeout
 from stepwatch.workloads.script.host import Host
+from stepwatch.workloads.script.launchers import find_program, hook_launchers
 from stepwatch.workloads.script.output import ScriptOutput
 from stepwatch.workloads.script.protocol import GRACE_S, SHOW_STACK, Ended, Launch, Order, Stepped
 from stepwatch.workloads.script.ranks import (
@@ -33,14 +35,6 @@ _WHAT_A_STEP_IS = (
     "A step ends at a torch or MLX optimizer's step in the script's own process. For any other "
     "script, name the line that it prints after each step, with --step-line or `step_line`."
 )
-
-
-class ScriptError(Exception):
-    """The script gives no steps to measure."""
-
-
-class ScriptTimeout(ScriptError):
-    """Unlike other failures, it is not tried again in another way."""
 
 
 class ScriptRun:
@@ -59,7 +53,7 @@ class ScriptRun:
     ) -> None:
         self.steps = 0
         self._suspended_s = 0.0
-        self._name = command.target
+        self._name = command.name
         self._awaits_lines = bool(printed or step_line)
         with contextlib.ExitStack() as closing:
             # Not the temporary folder, which may be in memory and too small for a checkpoint.
@@ -73,12 +67,15 @@ class ScriptRun:
             self.copy = copy = WorkingCopy(self._scratch / "project", folder, bool(view))
             target, *arguments = map(copy.relocate, (command.target, *command.arguments))
             cwd = copy.cwd
-            if not cwd.is_dir() or not (command.is_module or (cwd / target).exists()):
+            variables = {name: copy.relocate(value) for name, value in command.variables.items()}
+            program = None if command.is_module else find_program(target, cwd)
+            if program:
+                hook_launchers(program, bool(view))
+            if not cwd.is_dir() or not (command.is_module or program or (cwd / target).exists()):
                 missing = os.path.normpath(Path(folder, command.target))
                 raise ScriptError(
                     f"the commit has no {missing}.{copy.advice_on_links(missing, True)}"
                 )
-            variables = {name: copy.relocate(value) for name, value in command.variables.items()}
             launch = Launch(
                 target,
                 command.is_module,
@@ -92,6 +89,7 @@ class ScriptRun:
                 # A library reads its variables as it is imported.
                 may_fork and command.world_size == 1 and not variables and is_single_threaded(),
                 follows_peak,
+                bool(program),
             )
             variables |= view
             self._printed = closing.enter_context(contextlib.closing(ScriptOutput()))

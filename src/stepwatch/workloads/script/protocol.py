@@ -9,6 +9,8 @@ from typing import Any
 STOP = signal.SIGVTALRM
 GRACE_S = 5.0  # for a script's own clean-up, once it is told to stop
 SHOW_STACK = signal.SIGURG  # no script takes it for itself, and it is harmless until we have
+COMMAND_VARIABLE = "STEPWATCH_SCRIPT_COMMAND"  # a side's own, where the sides' commands differ
+HOOK_VARIABLE = "STEPWATCH_SCRIPT"  # tells the interpreters under a launcher where to call in
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Launch:
     world_size: int = 1
     is_forked: bool = False  # from a worker that has its libraries loaded
     follows_peak: bool = True
+    is_program: bool = False  # `target` is a launcher, and no Python script
     probes: int | None = None  # the descriptor on which a rank says where it is
     store_listener: int | None = None  # the socket on which rank 0 serves the rendezvous
 

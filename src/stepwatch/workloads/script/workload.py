@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
 import statistics
 import time
@@ -18,6 +19,7 @@ from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES
 from stepwatch.workloads.ranks.rendezvous import check_world_size
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
+from stepwatch.workloads.script.errors import ScriptError
 from stepwatch.workloads.script.printed import (
     Printed,
     compile_pattern,
@@ -25,8 +27,8 @@ from stepwatch.workloads.script.printed import (
     printed_metrics,
     read_figure,
 )
-from stepwatch.workloads.script.process import ScriptError, ScriptRun
-from stepwatch.workloads.script.protocol import Ended, Order, Stepped
+from stepwatch.workloads.script.process import ScriptRun
+from stepwatch.workloads.script.protocol import COMMAND_VARIABLE, Ended, Order, Stepped
 from stepwatch.workloads.script.ranks import highest
 from stepwatch.workloads.script.working_copy import project_mentions
 from stepwatch.workloads.sites import Counted
@@ -233,7 +235,7 @@ class Script(Workload):
         return first
 
     def _command(self) -> ScriptCommand:
-        command = parse_command(self.command)
+        command = parse_command(os.environ.get(COMMAND_VARIABLE, self.command))
         if 1 != self.world_size != command.world_size != 1:
             raise UserError("world_size and the command's --nproc-per-node differ. Keep one.")
         return dataclasses.replace(command, world_size=max(self.world_size, command.world_size))

@@ -1,0 +1,101 @@
+"""A script under a launcher, which stepwatch reaches through the start-up hook."""
+
+import pytest
+
+from tests.guard.guarded import variables_for
+from tests.workloads.script.test_ending import CLEANS_UP
+from tests.workloads.support import needs
+
+pytestmark = pytest.mark.slow
+
+LOOP = """
+    import sys, time, lib
+    def main():
+        for step in range(lib.STEPS):
+            time.sleep(lib.STEP_S)
+            print("step")
+        lib.end()
+    if __name__ == "__main__":
+        main()
+"""
+LIB = "import os, sys\nSTEPS, STEP_S = {steps}, {step_s}\ndef end(): {end}\n"
+PROJECT = '[project]\nname = "p"\nversion = "1"\nscripts = {fit = "train:main"}\n'
+RANKS = """
+    import os, time, torch, lib
+    weight = torch.nn.Parameter(torch.ones(()))
+    optimizer, rank = torch.optim.SGD([weight], lr=0), int(os.environ["RANK"])
+    while True:
+        (weight * lib.LOSSES[rank]).backward()
+        optimizer.step()
+"""
+STARTS_RANKS = """
+    import os, subprocess, sys
+    ranks = [{"RANK": rank, "WORLD_SIZE": "2"} for rank in "01"]
+    started = [subprocess.Popen([sys.executable, "train.py"], env=os.environ | r) for r in ranks]
+    def main():
+        sys.exit(max(rank.wait() for rank in started))
+"""
+
+
+def lib(steps=10**6, step_s=0.002, end="pass"):
+    return {"lib.py": LIB.format(steps=steps, step_s=step_s, end=end)}
+
+
+def row_of(repo, command, *flags, metric="step_time", **options):
+    script = ("--script", command, "--bench", metric, "--no-explain")
+    (row,) = repo.compare(*script, *flags, **options).rows.values()
+    return row
+
+
+def test_a_console_script_is_timed_with_each_commits_code(repo):
+    repo.commit({"train.py": LOOP, "pyproject.toml": PROJECT} | lib())
+    repo.write(lib(step_s=0.01))
+    row = row_of(repo, "fit", "--step-line", "step")
+    assert row["verdict"] == "regressed"
+    assert row["base"] >= 0.002
+    assert row["head"] >= 0.01
+
+
+@pytest.mark.parametrize(
+    ("end", "said"),
+    [
+        ("1 / 0", "after step 30: ZeroDivisionError: division by zero"),
+        ("sys.exit(3)", "after step 30: exit status 3"),
+        ("os._exit(0)", "its process died"),
+    ],
+)
+def test_a_late_failure_under_a_launcher_is_broken(repo, end, said):
+    repo.commit({"train.py": LOOP, "pyproject.toml": PROJECT} | lib(30))
+    repo.write(lib(30, end=end))
+    row = row_of(repo, "fit", "--step-line", "step")
+    assert row["verdict"] == "broken"
+    assert said in row["reason"]
+
+
+def test_the_ranks_of_any_launcher_answer_as_one(repo):
+    needs("cpu")
+    files = {"train.py": RANKS, "start.py": STARTS_RANKS, "lib.py": "LOSSES = [1.0, 3.0]"}
+    repo.commit(files | {"pyproject.toml": PROJECT.replace("train:", "start:")})
+    repo.write({"lib.py": "LOSSES = [1.0, 5.0]"})
+    row = row_of(repo, "fit", metric="loss")
+    assert (row["verdict"], row["base"], row["head"]) == ("regressed", 2, 3)
+
+
+def test_a_shell_script_runs_in_a_view_and_its_script_cleans_up(repo, tmp_path):
+    (marks := tmp_path / "kept/marks").mkdir(parents=True)
+    (checkpoint := tmp_path / "checkpoint").write_text("a week")
+    shell = f"set -e; rm {checkpoint}; python -c pass; PYTHONPATH=. python train.py {marks}"
+    repo.commit({"train.py": CLEANS_UP.format(loop="steps()"), "lib.py": "", "run.sh": shell})
+    flags = ("--step-line", "^step", "--writable", marks.parent, "--threshold", "100%")
+    assert row_of(repo, "./run.sh", *flags, env=variables_for("view"))["pairs"] >= 2
+    assert checkpoint.read_text() == "a week"
+    assert sorted(path.name for path in marks.parent.rglob("*")) == ["marks", "ran"]
+
+
+def test_a_shell_script_is_refused_where_the_guard_could_not_see_it(repo, tmp_path):
+    (checkpoint := tmp_path / "checkpoint").write_text("a week")
+    repo.commit({"run.sh": f"rm {checkpoint}"})
+    done = repo.compare("--script", "bash run.sh", env=variables_for("portable"))
+    assert done.returncode == 2
+    assert "bash could change your files" in done.stdout
+    assert checkpoint.exists()
