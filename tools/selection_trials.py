@@ -55,9 +55,11 @@ def compare(repo, scenario, planted, *flags):
     regressed = {name for name, verdict in done.verdicts.items() if verdict == "regressed"}
     measured = sum(not row["untouched"] for row in done.rows.values())
     undecided = list(done.verdicts.values()).count("inconclusive")
+    unproven = sum(row["incomplete"] for row in done.rows.values())
     print(
         f"{scenario}: found {planted in regressed}, false alarms {len(regressed - {planted})}, "
-        f"measured {measured}, inconclusive {undecided}, exit {done.returncode}, {took_s:.1f} s",
+        f"measured {measured}, inconclusive {undecided}, not ruled out {unproven}, "
+        f"exit {done.returncode}, {took_s:.1f} s",
         flush=True,
     )
 

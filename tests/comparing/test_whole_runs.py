@@ -64,6 +64,29 @@ VALIDATES = """
         if step == 80:
             torch.empty(2**20 * (3 if lib.HEAD else 1))
 """
+SPIKES = """
+    import torch, lib
+    from stepwatch import Inference, TrainStep
+
+    class Model(torch.nn.Linear):
+        calls = 0
+        def forward(self, x):
+            self.calls += 1
+            if self.calls % 70 == 0:
+                torch.empty(2**20 * (3 if lib.HEAD else 1))
+            return super().forward(x)
+
+    class Train(TrainStep):
+        backend = "cpu"
+        def make_model(self): return Model(4, 4)
+        def make_batch(self, step): return torch.ones(4)
+        def loss(self, model, batch): return model(batch).sum()
+
+    class Serve(Inference):
+        backend = "cpu"
+        def make_model(self): return Model(4, 4)
+        def make_inputs(self): return torch.ones(4)
+"""
 
 
 def compare(repo, files, *flags, **settings):
@@ -118,3 +141,13 @@ def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo, launc
     small = pytest.approx(2 * 1024, abs=100)  # the weight and its gradient
     assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
     assert (row["verdict"], row["pairs"]) == ("regressed", 2)
+
+
+@pytest.mark.parametrize("workload", ["Train", "Serve"])
+def test_a_workloads_peak_is_that_of_the_whole_window(repo, workload):
+    needs("cpu")
+    flags = ("--bench", f"{workload}.track_peak_memory")
+    row = compare(repo, {"benchmarks/s.py": SPIKES}, *flags)["track_peak_memory"]
+    small = pytest.approx(0, abs=1024)  # the weights and their state
+    assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
+    assert row["verdict"] == "regressed"

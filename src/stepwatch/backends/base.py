@@ -127,6 +127,7 @@ class Trainer(ABC):
 
 class Backend(ABC):
     name: str
+    has_exact_peak = True  # from one run, which may be timed meanwhile
 
     @abstractmethod
     def check(self) -> None:

@@ -31,6 +31,7 @@ trees: Any = mlx.utils
 
 class Mlx(Backend):
     name = "mlx"
+    has_exact_peak = False
 
     def check(self) -> None:
         try:

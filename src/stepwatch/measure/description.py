@@ -72,7 +72,7 @@ class Description:
     @property
     def is_running_peak(self) -> bool:
         """Whether each sample gives the highest value so far."""
-        return self.is_script and self.sample_key == "peak_memory"
+        return self.kind == "workload" and self.entry.get("running") is True
 
     @property
     def is_rate(self) -> bool:

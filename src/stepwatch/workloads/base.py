@@ -3,7 +3,7 @@
 import math
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -33,6 +33,7 @@ class Metric:
     deterministic: bool = False  # seeded or counted, so it repeats exactly
     percentile: int | None = None  # it is this percentile of the samples, and not their middle
     costly: bool = False  # a process gives one value, and it is worth repeating only if it moved
+    running: bool = False  # each sample gives the highest value so far
 
 
 class _NotOffered:
@@ -63,6 +64,7 @@ class Workload(ABC):
 
     runtime: Backend
     _expected_metrics: frozenset[str] = frozenset()  # known before `setup`, except under stock asv
+    _follows_peak = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -174,6 +176,25 @@ class Workload(ABC):
     def _sample_for_asv(self, wanted: Collection[str]) -> Sample:
         return self.sample(wanted)
 
+    def _sample_in_turns(self, wanted: Collection[str]) -> Sample:
+        """One of many in a row. Once the peak is known, any of them may raise it."""
+        has_peak = "peak_memory" in wanted and isinstance(self._computed.get("peak_memory"), int)
+        self._follows_peak = has_peak and self.runtime.has_exact_peak
+        try:
+            sample = self.sample(wanted)
+        finally:
+            self._follows_peak = False
+        return sample | {"peak_memory": self._computed["peak_memory"]} if has_peak else sample
+
+    def _raising_peak(self, call: Callable[[], T], held: Callable[[], Sequence[Any]]) -> T:
+        if not self._follows_peak:
+            return call()
+        results: list[T] = []
+        peak = self.runtime.peak_memory_bytes(lambda: results.append(call()), held())
+        if isinstance(peak, int):
+            self._computed["peak_memory"] = max(self._computed["peak_memory"], peak)
+        return results[0]
+
     def _discard(self) -> None:
         """Drop what `build` made."""
         return
@@ -251,6 +272,7 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
         "deterministic": metric.deterministic or None,
         "percentile": metric.percentile,
         "costly": metric.costly or None,
+        "running": metric.running or None,
         "version": version,
     }
     vars(track).update({name: value for name, value in attributes.items() if value is not None})

@@ -31,7 +31,7 @@ class Inference(Compiling):
         _of_latency("median_latency", "seconds", percentile=50),
         _of_latency("p99_latency", "seconds", percentile=99),
         _of_latency("samples_per_s", "samples/s", better="higher"),
-        Metric("peak_memory", "bytes", deterministic=True),
+        Metric("peak_memory", "bytes", deterministic=True, running=True),
         MEMORY_GROWTH,
         *(Metric(name, "fingerprint", "same", 1e-4, deterministic=True) for name in _FINGERPRINTS),
         # Harmless edits move rounding errors freely, so only a large step counts.
@@ -91,9 +91,9 @@ class Inference(Compiling):
         sample = self._measure_compiling(wanted)
         sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         sample |= {name: self._numerical()[name] for name in _NUMERICAL if name in wanted}
-        if wanted and set(wanted) <= set(sample):
+        if wanted and set(wanted) <= set(sample) and not self._follows_peak:
             return sample
-        latency_s = self._call()[0]
+        latency_s = self._raising_peak(lambda: self._call()[0], self._held)
         count = self.samples_per_batch(self._inputs)
         sample |= dict.fromkeys(("latency", "median_latency", "p99_latency"), latency_s)
         sample["samples_per_s"] = count if isinstance(count, Unknown) else count / latency_s
@@ -204,9 +204,11 @@ class Inference(Compiling):
             for _ in range(max(_CALLS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
                 self._call()
 
+        return self.runtime.peak_memory_bytes(run, self._held())
+
+    def _held(self) -> list[Any]:
         inputs = filter(arrays.is_array, arrays.leaves(self._inputs))
-        held = [*self.runtime.weights(self._model), self._model, *inputs]
-        return self.runtime.peak_memory_bytes(run, held)
+        return [*self.runtime.weights(self._model), self._model, *inputs]
 
     def _memory_growth(self) -> int:
         window = max(_CALLS_IN_A_WINDOW, getattr(self, "longest_period", 0))

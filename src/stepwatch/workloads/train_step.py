@@ -46,7 +46,7 @@ class TrainStep(Training, Compiling, Parallel):
         *_PART_TIMES,
         *_RATES.values(),
         Metric("mfu", "of peak", better="higher", derived_from="step_time"),
-        Metric("peak_memory", "bytes", deterministic=True),
+        Metric("peak_memory", "bytes", deterministic=True, running=True),
         MEMORY_GROWTH,
         Metric("parameters", "parameters", deterministic=True),
         Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
@@ -168,7 +168,8 @@ class TrainStep(Training, Compiling, Parallel):
         sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         if wanted & COLLECTIVE_NAMES:
             sample |= self._once("collectives", self._count_collectives)
-        if wanted and wanted <= set(sample):
+        self._follows_peak &= self._rank_count == 1  # see `_peak_memory`
+        if wanted and wanted <= set(sample) and not self._follows_peak:
             return sample
         step_s, laps, loss = self._step()
         undivided = Unknown("run_training_step is timed as a whole")
@@ -262,11 +263,19 @@ class TrainStep(Training, Compiling, Parallel):
     def _step(self) -> tuple[float, Laps, float]:
         batches = self._next_batches()
         self._line_up()
-        laps = self.runtime.laps()
-        loss = self._trainer.step(batches, laps)
-        step_s = laps.stop(loss)
+
+        def take() -> tuple[float, Laps, float]:
+            laps = self.runtime.laps()
+            loss = self._trainer.step(batches, laps)
+            return laps.stop(loss), laps, float(loss)
+
+        taken = self._raising_peak(take, self._held)
         self._note_step()
-        return step_s, laps, float(loss)
+        return taken
+
+    def _held(self) -> list[Any]:
+        own = [value for name, value in vars(self).items() if not name.startswith("_")]
+        return [*self._trainer.held(), self._trainer.model, *own]  # which may hold an EMA
 
     def _seeded_loss(self) -> float:
         return self._repeatably(self._train_afresh)
@@ -287,9 +296,7 @@ class TrainStep(Training, Compiling, Parallel):
                 self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
 
         if self._rank_count == 1 or self.runtime.name != "cpu":
-            own = [value for name, value in vars(self).items() if not name.startswith("_")]
-            held = [*self._trainer.held(), self._trainer.model, *own]  # which may hold an EMA
-            return self.runtime.peak_memory_bytes(run, held)
+            return self.runtime.peak_memory_bytes(run, self._held())
         from stepwatch.counting import recording_collectives
 
         # The profiler misses a tensor that gloo's thread frees, which only ever adds to the peak.

@@ -37,7 +37,7 @@ _SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under 
 _OWN_METRICS = (
     Metric("step_time", "seconds"),
     Metric("startup_time", "seconds", threshold=0.2, tolerance=0.5),
-    Metric("peak_memory", "bytes", threshold=0.05, deterministic=True),
+    Metric("peak_memory", "bytes", threshold=0.05, deterministic=True, running=True),
     Metric(
         "memory_growth",
         "bytes",
