@@ -151,3 +151,13 @@ def test_a_workloads_peak_is_that_of_the_whole_window(repo, workload):
     small = pytest.approx(0, abs=1024)  # the weights and their state
     assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
     assert row["verdict"] == "regressed"
+
+
+@pytest.mark.slow
+def test_the_peak_of_several_ranks_is_still_that_of_the_largest(repo):
+    needs("cpu")
+    on_one_rank = SPIKES.replace("self.calls % 70 == 0", "torch.distributed.get_rank()")
+    suite = on_one_rank.replace("(TrainStep):", "(TrainStep):\n        world_size = 2")
+    flags = ("--bench", "Train.track_peak_memory")
+    row = compare(repo, {"benchmarks/s.py": suite}, *flags)["track_peak_memory"]
+    assert (row["verdict"], row["head"] - row["base"]) == ("regressed", 8 * 2**20)

@@ -147,6 +147,10 @@ class Backend(ABC):
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int | Unknown:
         """The most memory in use during `run`, counting the arrays `held`, or their owners."""
 
+    def later_peak_bytes(self, run: Callable[[], object]) -> int | Unknown:
+        """The same, with what was held then."""
+        return self.peak_memory_bytes(run, ())
+
     @abstractmethod
     def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
         """Resolve `auto` and put the policy in force. Raises `Absent` for an unsupported dtype.

@@ -162,22 +162,33 @@ class Cpu(Torch):
         ]
         storages = dict(map(_extent, local))
         kept = [(weakref.ref(tensor), _extent(tensor)) for tensor in tensors_kept_by(held)]
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
-        with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            # A generation makes millions of operator events, and only allocations matter here.
-            torch._C._autograd._enable_record_function(False)
-            try:
-                run()
-            finally:
-                torch._C._autograd._enable_record_function(True)
-        events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-        if not events:
-            return Unknown("torch's profiler reported no allocation")
-        events.sort(key=lambda event: event.start_ns())
-        growth: int = max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+        growth = _highest_growth(run)
         # One that has been replaced since is among the events.
         storages |= dict(extent for tensor, extent in kept if tensor() is not None)
-        return sum(storages.values()) + growth
+        self._held_bytes: int = sum(storages.values())
+        return growth if isinstance(growth, Unknown) else self._held_bytes + growth
+
+    def later_peak_bytes(self, run: Callable[[], object]) -> int | Unknown:
+        """Looking for the held tensors again could take seconds."""
+        growth = _highest_growth(run)
+        return growth if isinstance(growth, Unknown) else self._held_bytes + growth
+
+
+def _highest_growth(run: Callable[[], object]) -> int | Unknown:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        # A generation makes millions of operator events, and only allocations matter here.
+        torch._C._autograd._enable_record_function(False)
+        try:
+            run()
+        finally:
+            torch._C._autograd._enable_record_function(True)
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
+    if not events:
+        return Unknown("torch's profiler reported no allocation")
+    events.sort(key=lambda event: event.start_ns())
+    growth: int = max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+    return growth
 
 
 def _extent(tensor: Any) -> tuple[int, int]:

@@ -32,6 +32,7 @@ class SampleRequest(NamedTuple):
     repeat: int
     keeps_set_up: bool = False  # whether to leave out asv's set-up before each call
     ahead: int = 0  # samples that will be asked for next, which a script may take at once
+    in_window: bool = False  # a workload then follows its peak, which slows it a little
 
     @property
     def calls(self) -> int:

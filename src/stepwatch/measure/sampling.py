@@ -128,7 +128,8 @@ class Sampling:
         return min(calls, 1), self._request(pace.number, calls // pace.number)
 
     def _request(self, number: int, repeat: int) -> SampleRequest:
-        return SampleRequest(number, repeat, self.keeps_set_up)
+        is_long = not isinstance(self._length, str)
+        return SampleRequest(number, repeat, self.keeps_set_up, in_window=is_long)
 
     def _find_pace(self, turns: Turns, lease: Lease) -> Pace:
         def trial(act: Callable[[Turns], Took]) -> Took:

@@ -11,6 +11,8 @@ import signal
 import socket
 import subprocess
 import threading
+import time
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge, wait
@@ -28,30 +30,39 @@ from stepwatch.workloads.script.protocol import (
 )
 from stepwatch.workloads.script.ranks import first_to_fail, step_of_the_job
 
-_LIVENESS_CHECK_S = 0.05
+_LIVENESS_CHECK_S = 0.02
+_OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
 
 
-def call_in(port: int, key: str, by_optimizer: bool) -> Connection | None:
-    """From a process that has taken its first step. None if others are being timed instead."""
-    connection = _without_delay(socket.create_connection(("127.0.0.1", port)))
-    answer_challenge(connection, key.encode())
-    # Where a printed line ends the step, the other ranks just run on.
-    world_size = int(os.environ.get("WORLD_SIZE", 1)) if by_optimizer else 1
-    connection.send((int(os.environ.get("RANK", 0)), os.getpid(), world_size))
-    return connection if connection.recv() else None
+class Line:
+    """From an interpreter under the launcher. While it is open, that process is alive."""
+
+    def __init__(self, port: int, key: str) -> None:
+        self._connection = _without_delay(socket.create_connection(("127.0.0.1", port)))
+        answer_challenge(self._connection, key.encode())
+        self._connection.send(os.getpid())
+
+    def call_in(self, by_optimizer: bool) -> Connection | None:
+        """After its first step. None if others are being timed instead."""
+        # Where a printed line ends the step, the other ranks just run on.
+        world_size = int(os.environ.get("WORLD_SIZE", 1)) if by_optimizer else 1
+        self._connection.send((int(os.environ.get("RANK", 0)), world_size))
+        return self._connection if self._connection.recv() else None
 
 
 class LaunchedJob:
     def __init__(self, channel: Connection, launch: Launch) -> None:
         self._channel = channel
         self._ending = Ending()
-        self._ranks: dict[Connection, int] = {}  # with each one's process id
-        self._has_joined = threading.Event()
+        self._alive: dict[Connection, int] = {}  # with each one's process id
+        self._ranks: list[Connection] = []
+        self._callers: dict[Connection, int] = {}  # with each one's rank
+        self._has_joined, self._joining = threading.Event(), threading.Lock()
         self._door, self._key = socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
         hook = {"launch": asdict(launch), "port": self._door.getsockname()[1], "key": self._key}
         variables = os.environ | {HOOK_VARIABLE: json.dumps(hook), "PYTHONUNBUFFERED": "1"}
         self._launcher = subprocess.Popen([launch.target, *launch.arguments], env=variables)
-        signal.signal(SHOW_STACK, lambda *_: self._signal(SHOW_STACK))
+        signal.signal(SHOW_STACK, lambda *_: self._signal(SHOW_STACK, self._alive))
         threading.Thread(target=self._admit, daemon=True).start()
 
     def run(self) -> NoReturn:
@@ -61,19 +72,30 @@ class LaunchedJob:
             self._stop()
 
     def _admit(self) -> None:
-        """The first process that steps is timed, with its other ranks."""
-        called: list[tuple[int, int, Connection]] = []
         while True:
-            with contextlib.suppress(AuthenticationError, EOFError, ConnectionError):
-                connection = _without_delay(self._door.accept()[0])
-                deliver_challenge(connection, self._key.encode())
-                rank, pid, world_size = connection.recv()
-                connection.send(is_timed := not self._has_joined.is_set())
-                if is_timed:
-                    called.append((rank, pid, connection))
-                if is_timed and len(called) >= world_size:
-                    self._ranks = {connection: pid for _, pid, connection in sorted(called)}
-                    self._has_joined.set()
+            line = _without_delay(self._door.accept()[0])
+            threading.Thread(target=self._attend, args=[line], daemon=True).start()
+
+    def _attend(self, line: Connection) -> None:
+        """Until the process is one of the timed ranks, or has ended."""
+        with contextlib.suppress(AuthenticationError, EOFError, ConnectionError):
+            deliver_challenge(line, self._key.encode())
+            self._alive[line] = line.recv()
+            if self._join(line, *line.recv()):
+                return
+            line.recv()
+        self._alive.pop(line, None)
+
+    def _join(self, line: Connection, rank: int, world_size: int) -> bool:
+        """The first process that steps is timed, with its other ranks."""
+        with self._joining:
+            line.send(is_timed := not self._has_joined.is_set())
+            if is_timed:
+                self._callers[line] = rank
+            if is_timed and len(self._callers) >= world_size:
+                self._ranks = sorted(self._callers, key=self._callers.__getitem__)
+                self._has_joined.set()
+        return is_timed
 
     def _relay(self) -> Ended:
         while not self._has_joined.wait(_LIVENESS_CHECK_S):
@@ -89,11 +111,11 @@ class LaunchedJob:
         return reply if reply.error else self._outcome(reply)
 
     def _hear(self) -> Stepped | Ended:
-        ranks = list(self._ranks)
+        ranks = list(enumerate(self._ranks))
         replies: dict[int, Stepped | Ended] = {}
         while len(replies) < len(ranks) and not first_to_fail(replies):
-            ready = wait([own for rank, own in enumerate(ranks) if rank not in replies])
-            replies |= {rank: _reply(own) for rank, own in enumerate(ranks) if own in ready}
+            ready = wait([line for rank, line in ranks if rank not in replies])
+            replies |= {rank: self._reply(line) for rank, line in ranks if line in ready}
         if failure := first_to_fail(replies):
             return replies[failure[0]]
         steps = [reply for _, reply in sorted(replies.items()) if isinstance(reply, Stepped)]
@@ -105,34 +127,43 @@ class LaunchedJob:
         code = self._launcher.wait()
         return replace(ended, error=f"exit status {code}") if code else ended
 
+    def _reply(self, line: Connection) -> Stepped | Ended:
+        try:
+            reply: Stepped | Ended = line.recv()
+        except (EOFError, ConnectionError):
+            self._alive.pop(line, None)
+            return Ended(error="its process died")
+        return reply
+
     def _stop(self) -> NoReturn:
         """The scripts go first, since a launcher that is told to end would cut them short."""
         signal.signal(STOP, signal.SIG_IGN)
-        for rank, pid in self._ranks.items():
-            with contextlib.suppress(OSError):
-                rank.send(None)
-                os.kill(pid, STOP)
-        for rank in self._ranks:
-            with contextlib.suppress(EOFError, OSError):
-                while rank.poll(GRACE_S):
-                    rank.recv()
+        deadline = time.monotonic() + _OWN_SHARE * GRACE_S
+        callers = list(self._callers)
+        while (running := self._still_running(callers)) and time.monotonic() < deadline:
+            self._signal(STOP, running)
+            time.sleep(_LIVENESS_CHECK_S)
         self._launcher.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._launcher.wait(GRACE_S)
+        # torchrun's ranks have sessions of their own, where nothing else would find them.
+        while self._alive or self._launcher.poll() is None:
+            is_late = time.monotonic() > deadline
+            self._signal(signal.SIGKILL if is_late else STOP, self._alive)
+            if is_late:
+                self._launcher.kill()
+                break
+            time.sleep(_LIVENESS_CHECK_S)
         os._exit(0)
 
-    def _signal(self, number: int) -> None:
-        for pid in {self._launcher.pid, *self._ranks.values()}:
+    def _still_running(self, callers: Iterable[Connection]) -> list[Connection]:
+        for line in callers:
+            while line in self._alive and line.poll():
+                self._reply(line)
+        return [line for line in callers if line in self._alive]
+
+    def _signal(self, number: int, lines: Iterable[Connection]) -> None:
+        for pid in filter(None, map(self._alive.get, list(lines))):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
-
-
-def _reply(rank: Connection) -> Stepped | Ended:
-    try:
-        reply: Stepped | Ended = rank.recv()
-    except (EOFError, ConnectionError):
-        return Ended(error="its process died")
-    return reply
 
 
 def _without_delay(connected: socket.socket) -> Connection:

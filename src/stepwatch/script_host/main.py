@@ -10,12 +10,13 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any, NoReturn
 
 from stepwatch.guard import inside
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
 from stepwatch.script_host import mlx_steps, torch_steps
-from stepwatch.script_host.launching import LaunchedJob, call_in
+from stepwatch.script_host.launching import LaunchedJob, Line
 from stepwatch.script_host.printing import hear_lines
 from stepwatch.script_host.stepper import CallIn, Stepper
 from stepwatch.workloads.ranks.peer import end_with_parent
@@ -43,9 +44,23 @@ def main(descriptor: int) -> None:
 def start_up_hook() -> None:
     """For every interpreter under a launcher. One that takes no step runs as it always does."""
     hook = json.loads(os.environ[HOOK_VARIABLE])
-    connect = functools.partial(call_in, hook["port"], hook["key"])
-    atexit.register(_report_ending, _attach(Launch(**hook["launch"]), connect))
-    sys.excepthook = lambda kind, error, trace: _print_traceback(error)
+    try:
+        line = Line(hook["port"], hook["key"])
+    except (EOFError, OSError):  # the run is over
+        os._exit(1)
+    stepper = _attach(Launch(**hook["launch"]), line.call_in)
+
+    def note_error(kind: object, error: BaseException, trace: object) -> None:
+        _print_traceback(error)
+        stepper.error = _summary(error)
+
+    def note_exit(code: Any = None, /) -> NoReturn:
+        """A shell may swallow the status, as in `python train.py | tee log`."""
+        stepper.error = _why_exited(code)
+        raise SystemExit(code)
+
+    sys.excepthook, sys.exit = note_error, note_exit
+    atexit.register(stepper.report_ending)
 
 
 def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:
@@ -60,11 +75,6 @@ def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:
     if launch.printed or launch.step_line is not None:
         hear_lines(stepper.line_printed)
     return stepper
-
-
-def _report_ending(stepper: Stepper) -> None:
-    error = getattr(sys, "last_value", None)  # the one that Python has printed
-    stepper.report_ending(error and _summary(error))
 
 
 def _become_a_rank(probes: int, store_listener: int | None) -> None:
@@ -88,12 +98,17 @@ def _run(launch: Launch) -> str | None:
             sys.path.insert(0, str(script.parent))
             runpy.run_path(str(script), run_name="__main__")
     except SystemExit as stop:
-        if stop.code not in (None, 0):
-            return f"exit status {stop.code}" if isinstance(stop.code, int) else str(stop.code)
+        return _why_exited(stop.code)
     except BaseException as error:
         _print_traceback(error)
         return _summary(error)
     return None
+
+
+def _why_exited(code: object) -> str | None:
+    if code in (None, 0):
+        return None
+    return f"exit status {code}" if isinstance(code, int) else str(code)
 
 
 def _print_traceback(error: BaseException) -> None:

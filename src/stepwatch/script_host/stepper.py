@@ -43,6 +43,7 @@ class Rhythm:
 class Stepper:
     def __init__(self, channel: Connection | CallIn, launch: Launch) -> None:
         self.has_optimizer = False
+        self.error: str | None = None  # with which the script is ending
         self._channel: Connection | CallIn | None = channel
         self._ending = Ending()
         self._pid = os.getpid()  # a DataLoader's workers inherit our hooks
@@ -96,16 +97,17 @@ class Stepper:
     def script_ended(self, error: str | None) -> NoReturn:
         if os.getpid() != self._pid:
             os._exit(0)
-        self.report_ending(error)
+        self.error = error
+        self.report_ending()
         self._ending.exit()
 
-    def report_ending(self, error: str | None) -> None:
+    def report_ending(self) -> None:
         if os.getpid() == self._pid and isinstance(self._channel, Connection):
             took_s = perf_counter() - self._marks_s[-1][0]
             peak_bytes = 0 if self._ending.has_begun else self._peak.read(device_in_use(), True)
             progress = (self.has_optimizer, self._steps, took_s, peak_bytes, self._laps_s())
             with contextlib.suppress(OSError):
-                self._channel.send(Ended(self._figures, error, *progress))
+                self._channel.send(Ended(self._figures, self.error, *progress))
         self._peak.end()
 
     def _step_ended(self, by_optimizer: bool, finish: Callable[[], None] | None = None) -> None:
@@ -115,6 +117,7 @@ class Stepper:
             self._ending.insist()
             return
         with self._lock:
+            self.error = None  # it has caught its own exit
             self._steps += 1
             self._counts.stepped()
             self._marks_s.append((perf_counter(), thread_time()))

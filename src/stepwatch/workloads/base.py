@@ -3,7 +3,7 @@
 import math
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -176,21 +176,28 @@ class Workload(ABC):
     def _sample_for_asv(self, wanted: Collection[str]) -> Sample:
         return self.sample(wanted)
 
-    def _sample_in_turns(self, wanted: Collection[str]) -> Sample:
+    def _sample_in_window(self, wanted: Collection[str]) -> Sample:
         """One of many in a row. Once the peak is known, any of them may raise it."""
         has_peak = "peak_memory" in wanted and isinstance(self._computed.get("peak_memory"), int)
-        self._follows_peak = has_peak and self.runtime.has_exact_peak
+        self._follows_peak = has_peak and self._may_follow_peak()
         try:
             sample = self.sample(wanted)
+            return (
+                sample | {"peak_memory": self._computed["peak_memory"]}
+                if self._follows_peak
+                else sample
+            )
         finally:
             self._follows_peak = False
-        return sample | {"peak_memory": self._computed["peak_memory"]} if has_peak else sample
 
-    def _raising_peak(self, call: Callable[[], T], held: Callable[[], Sequence[Any]]) -> T:
+    def _may_follow_peak(self) -> bool:
+        return False
+
+    def _raising_peak(self, call: Callable[[], T]) -> T:
         if not self._follows_peak:
             return call()
         results: list[T] = []
-        peak = self.runtime.peak_memory_bytes(lambda: results.append(call()), held())
+        peak = self.runtime.later_peak_bytes(lambda: results.append(call()))
         if isinstance(peak, int):
             self._computed["peak_memory"] = max(self._computed["peak_memory"], peak)
         return results[0]

@@ -93,7 +93,7 @@ class Inference(Compiling):
         sample |= {name: self._numerical()[name] for name in _NUMERICAL if name in wanted}
         if wanted and set(wanted) <= set(sample) and not self._follows_peak:
             return sample
-        latency_s = self._raising_peak(lambda: self._call()[0], self._held)
+        latency_s = self._raising_peak(lambda: self._call()[0])
         count = self.samples_per_batch(self._inputs)
         sample |= dict.fromkeys(("latency", "median_latency", "p99_latency"), latency_s)
         sample["samples_per_s"] = count if isinstance(count, Unknown) else count / latency_s
@@ -204,11 +204,12 @@ class Inference(Compiling):
             for _ in range(max(_CALLS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
                 self._call()
 
-        return self.runtime.peak_memory_bytes(run, self._held())
-
-    def _held(self) -> list[Any]:
         inputs = filter(arrays.is_array, arrays.leaves(self._inputs))
-        return [*self.runtime.weights(self._model), self._model, *inputs]
+        held = [*self.runtime.weights(self._model), self._model, *inputs]
+        return self.runtime.peak_memory_bytes(run, held)
+
+    def _may_follow_peak(self) -> bool:
+        return self.runtime.has_exact_peak
 
     def _memory_growth(self) -> int:
         window = max(_CALLS_IN_A_WINDOW, getattr(self, "longest_period", 0))

@@ -168,7 +168,6 @@ class TrainStep(Training, Compiling, Parallel):
         sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
         if wanted & COLLECTIVE_NAMES:
             sample |= self._once("collectives", self._count_collectives)
-        self._follows_peak &= self._rank_count == 1  # see `_peak_memory`
         if wanted and wanted <= set(sample) and not self._follows_peak:
             return sample
         step_s, laps, loss = self._step()
@@ -269,13 +268,12 @@ class TrainStep(Training, Compiling, Parallel):
             loss = self._trainer.step(batches, laps)
             return laps.stop(loss), laps, float(loss)
 
-        taken = self._raising_peak(take, self._held)
+        taken = self._raising_peak(take)
         self._note_step()
         return taken
 
-    def _held(self) -> list[Any]:
-        own = [value for name, value in vars(self).items() if not name.startswith("_")]
-        return [*self._trainer.held(), self._trainer.model, *own]  # which may hold an EMA
+    def _may_follow_peak(self) -> bool:
+        return self._rank_count == 1 and self.runtime.has_exact_peak
 
     def _seeded_loss(self) -> float:
         return self._repeatably(self._train_afresh)
@@ -296,7 +294,9 @@ class TrainStep(Training, Compiling, Parallel):
                 self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
 
         if self._rank_count == 1 or self.runtime.name != "cpu":
-            return self.runtime.peak_memory_bytes(run, self._held())
+            own = [value for name, value in vars(self).items() if not name.startswith("_")]
+            held = [*self._trainer.held(), self._trainer.model, *own]  # which may hold an EMA
+            return self.runtime.peak_memory_bytes(run, held)
         from stepwatch.counting import recording_collectives
 
         # The profiler misses a tensor that gloo's thread frees, which only ever adds to the peak.

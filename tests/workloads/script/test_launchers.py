@@ -1,5 +1,6 @@
 """A script under a launcher, which stepwatch reaches through the start-up hook."""
 
+import psutil
 import pytest
 
 from tests.guard.guarded import variables_for
@@ -86,8 +87,9 @@ def test_a_shell_script_runs_in_a_view_and_its_script_cleans_up(repo, tmp_path):
     (checkpoint := tmp_path / "checkpoint").write_text("a week")
     shell = f"set -e; rm {checkpoint}; python -c pass; PYTHONPATH=. python train.py {marks}"
     repo.commit({"train.py": CLEANS_UP.format(loop="steps()"), "lib.py": "", "run.sh": shell})
-    flags = ("--step-line", "^step", "--writable", marks.parent, "--threshold", "100%")
-    assert row_of(repo, "./run.sh", *flags, env=variables_for("view"))["pairs"] >= 2
+    flags = ("--step-line", "^step", "--writable", marks.parent)
+    row = row_of(repo, "./run.sh", *flags, metric="memory_growth", env=variables_for("view"))
+    assert row["pairs"] >= 2
     assert checkpoint.read_text() == "a week"
     assert sorted(path.name for path in marks.parent.rglob("*")) == ["marks", "ran"]
 
@@ -99,3 +101,27 @@ def test_a_shell_script_is_refused_where_the_guard_could_not_see_it(repo, tmp_pa
     assert done.returncode == 2
     assert "bash could change your files" in done.stdout
     assert checkpoint.exists()
+
+
+def test_a_failure_is_seen_though_the_shell_swallows_it(repo):
+    repo.write({"run": "#!/bin/sh\npython train.py | cat"})
+    (repo.path / "run").chmod(0o755)
+    repo.commit({"train.py": LOOP} | lib(30))
+    repo.write(lib(30, end="sys.exit('the loss is NaN')"))
+    row = row_of(repo, "./run", "--step-line", "step", env=variables_for("view"))
+    assert row["verdict"] == "broken"
+    assert "after step 30: the loss is NaN" in row["reason"]
+
+
+def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_path):
+    stuck = "import os, time\nos.setsid()\n\ntime.sleep(600)"
+    repo.commit(
+        {"train.py": stuck, "run.sh": f"python train.py & echo $! >> {tmp_path}/pids; wait"}
+    )
+    flags = ("--script-timeout", "5", "--writable", tmp_path / "pids")
+    row = row_of(repo, "run.sh", *flags, env=variables_for("view"))
+    assert "at train.py:4" in row["reason"]
+    started = set(map(int, (tmp_path / "pids").read_text().split()))
+    running = (p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie")
+    assert started
+    assert not started.intersection(running)

@@ -186,7 +186,8 @@ class WorkloadSubject(Subject):
         workload = self.benchmark.func.__self__
         if request["ahead"] and hasattr(workload, "_script_run_ahead"):
             workload._script_run_ahead(request["ahead"])
-        values = getattr(workload, "_sample_in_turns", workload.sample)(frozenset(self._metrics))
+        take = getattr(workload, "_sample_in_window", None) if request["in_window"] else None
+        values = (take or workload.sample)(frozenset(self._metrics))
         return {metric: reading(values.get(metric)) for metric in self._metrics}
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from stepwatch.errors import UserError
@@ -24,6 +24,7 @@ class ScriptCommand:
     arguments: tuple[str, ...]
     variables: Mapping[str, str]
     world_size: int = 1  # as torchrun was told
+    is_python: bool = field(default=False, compare=False)  # the command says so
 
     @property
     def name(self) -> str:
@@ -40,7 +41,7 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
     while words and _ASSIGNMENT.fullmatch(words[0]):
         name, _, value = words.pop(0).partition("=")
         variables[name] = value
-    if words and _PYTHON.fullmatch(PurePath(words[0]).name):
+    if is_python := bool(words and _PYTHON.fullmatch(PurePath(words[0]).name)):
         del words[0]
     if words[:1] == ["-u"]:  # its output is unbuffered anyway
         del words[0]
@@ -55,19 +56,20 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
     if not words:
         raise UserError(f"the command names no script. Write it {_EXAMPLE}.")
     target, *arguments = words
+    is_python |= is_module
     if target.startswith("-"):
         raise UserError(
             f"stepwatch starts Python itself, so it cannot take {target}. "
             f"Give only the script and its arguments, {_EXAMPLE}."
         )
-    if target in _ELSEWHERE and not is_module:
+    if target in _ELSEWHERE and not is_python:
         raise UserError(
             f"{target} would start a Python that does not hold the commit. Activate the project's "
             f"environment, and give the command without {target}."
         )
-    if target.endswith(".sh") and not is_module:
+    if target.endswith(".sh") and not is_python:
         target, arguments = "bash", [target, *arguments]
-    return ScriptCommand(target, is_module, tuple(arguments), variables, world_size)
+    return ScriptCommand(target, is_module, tuple(arguments), variables, world_size, is_python)
 
 
 def _split(command: str | Sequence[str]) -> list[str]:

@@ -15,10 +15,15 @@ _HOOK_FILE = "zz-stepwatch-script.pth"  # after those that make packages importa
 
 def find_program(target: str, cwd: Path) -> Path | None:
     """None for a Python script."""
-    if "/" in target or (cwd / target).is_file():
+    if "/" not in target and not (cwd / target).is_file():
+        found = shutil.which(target)
+        return Path(found) if found else None
+    if target.endswith(".py") or not shutil.which(path := cwd / target):
         return None
-    found = shutil.which(target)
-    return Path(found) if found else None
+    with path.open("rb") as file:
+        opening = file.readline(256)
+    is_foreign = b"python" not in opening if opening.startswith(b"#!") else b"\0" in opening
+    return path if is_foreign else None
 
 
 def hook_launchers(program: Path, has_view: bool) -> None:

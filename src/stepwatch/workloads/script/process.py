@@ -68,9 +68,14 @@ class ScriptRun:
             target, *arguments = map(copy.relocate, (command.target, *command.arguments))
             cwd = copy.cwd
             variables = {name: copy.relocate(value) for name, value in command.variables.items()}
-            program = None if command.is_module else find_program(target, cwd)
+            program = None if command.is_python else find_program(target, cwd)
+            if program and command.world_size > 1:
+                raise ScriptError(
+                    f"{program.name} has to start its own ranks. Take out `world_size` or torchrun."
+                )
             if program:
                 hook_launchers(program, bool(view))
+                target = str(program)
             if not cwd.is_dir() or not (command.is_module or program or (cwd / target).exists()):
                 missing = os.path.normpath(Path(folder, command.target))
                 raise ScriptError(
