@@ -59,7 +59,7 @@ SCENARIOS = {
     "5%": Scenario(20, 0.05),
     "3%": Scenario(20, 0.03),
     "1%": Scenario(5, 0.01, budget_s=120, flags=("--threshold", "0.005")),
-    "1%-everywhere": Scenario(3, 0.01, flags=("--threshold", "0.005"), slowed=10),
+    "1%-everywhere": Scenario(3, 0.01, budget_s=60, flags=("--threshold", "0.005"), slowed=10),
     "jobs-harmless": Scenario(50, flags=("--jobs", "2")),
     "jobs-5%": Scenario(5, 0.05, flags=("--jobs", "2")),
     "tuned-asv-harmless": Scenario(8, tool="tuned asv"),
