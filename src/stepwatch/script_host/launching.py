@@ -34,7 +34,7 @@ _LIVENESS_CHECK_S = 0.02
 _OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
 
 
-class Line:
+class LauncherLink:
     """From an interpreter under the launcher. While it is open, that process is alive."""
 
     def __init__(self, port: int, key: str) -> None:

@@ -16,7 +16,7 @@ from stepwatch.guard import inside
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
 from stepwatch.script_host import mlx_steps, torch_steps
-from stepwatch.script_host.launching import LaunchedJob, Line
+from stepwatch.script_host.launching import LaunchedJob, LauncherLink
 from stepwatch.script_host.printing import hear_lines
 from stepwatch.script_host.stepper import CallIn, Stepper
 from stepwatch.workloads.ranks.peer import end_with_parent
@@ -45,7 +45,7 @@ def start_up_hook() -> None:
     """For every interpreter under a launcher. One that takes no step runs as it always does."""
     hook = json.loads(os.environ[HOOK_VARIABLE])
     try:
-        line = Line(hook["port"], hook["key"])
+        line = LauncherLink(hook["port"], hook["key"])
     except (EOFError, OSError):  # the run is over
         os._exit(1)
     stepper = _attach(Launch(**hook["launch"]), line.call_in)
