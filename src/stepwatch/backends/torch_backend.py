@@ -3,7 +3,6 @@
 import collections
 import gc
 import itertools
-import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from stepwatch.backends.allocations import AllocationRecording
 from stepwatch.backends.base import (
     Absent,
     Backend,
@@ -175,20 +175,14 @@ class Cpu(Torch):
 
 
 def _highest_growth(run: Callable[[], object]) -> int | Unknown:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        # A generation makes millions of operator events, and only allocations matter here.
-        torch._C._autograd._enable_record_function(False)
-        try:
-            run()
-        finally:
-            torch._C._autograd._enable_record_function(True)
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    if not events:
+    recording = AllocationRecording(torch)
+    try:
+        run()
+    finally:
+        changes = recording.stop()
+    if not changes:
         return Unknown("torch's profiler reported no allocation")
-    events.sort(key=lambda event: event.start_ns())
-    growth: int = max(itertools.accumulate((event.nbytes() for event in events), initial=0))
-    return growth
+    return max(itertools.accumulate(changes, initial=0))
 
 
 def _extent(tensor: Any) -> tuple[int, int]:

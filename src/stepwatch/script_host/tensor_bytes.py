@@ -1,6 +1,6 @@
 """The bytes in a script's CPU tensors, from the allocator's own events.
 
-Unlike the resident size, they repeat exactly. Recording them adds no time that can be measured.
+Unlike the resident size, they repeat exactly.
 """
 
 import functools
@@ -9,25 +9,26 @@ import os
 import threading
 from typing import Any
 
+from stepwatch.backends.allocations import AllocationRecording
+
 
 class TensorBytes:
     def __init__(self) -> None:
         self.peak = 0
         self.was_displaced = False  # by a profiler of the script's own
         self._held = 0
-        self._profile: Any = None
+        self._recording: AllocationRecording | None = None
         self._thread: int | None = None
 
     def begin(self, torch: Any) -> None:
         self._torch, self._thread = torch, threading.get_ident()
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
         os.register_at_fork(after_in_child=self.end)  # a loader's worker would record for ever
         kind = torch.autograd.profiler.profile
         prepare = kind._prepare_trace
 
         @functools.wraps(prepare)
         def make_way(profile: Any) -> None:
-            if self._profile not in (None, profile):
+            if self._recording:  # our own is not yet kept while it starts
                 self.end()
                 self.was_displaced = True
             prepare(profile)
@@ -36,27 +37,21 @@ class TensorBytes:
         self._resume()
 
     def update(self) -> None:
-        if self._is_recording:
+        if self._own_recording:
             self.end()
             self._resume()
 
     def end(self) -> None:
-        if not self._is_recording:
+        if not (recording := self._own_recording):
             return
-        profile, self._profile = self._profile, None
-        self._torch._C._autograd._enable_record_function(True)
-        profile.__exit__(None, None, None)
-        events = (e for e in profile.kineto_results.events() if e.name() == "[memory]")
-        changes = [event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())]
-        levels = list(itertools.accumulate(changes, initial=self._held))
+        self._recording = None
+        levels = list(itertools.accumulate(recording.stop(), initial=self._held))
         self.peak, self._held = max(self.peak, *levels), levels[-1]
 
     @property
-    def _is_recording(self) -> bool:
+    def _own_recording(self) -> AllocationRecording | None:
         """A profiler belongs to the thread that started it."""
-        return self._profile is not None and threading.get_ident() == self._thread
+        return self._recording if threading.get_ident() == self._thread else None
 
     def _resume(self) -> None:
-        self._profile = self._torch.autograd.profiler.profile(profile_memory=True)
-        self._profile.__enter__()
-        self._torch._C._autograd._enable_record_function(False)  # only allocations matter
+        self._recording = AllocationRecording(self._torch)

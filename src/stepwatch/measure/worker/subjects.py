@@ -41,7 +41,7 @@ class Subject:
             return {"": failed[0] if failed else reading(statistics.median(values))}
         return {"": reading(value)}
 
-    def allow_forks(self, after_fork: Callable[[], None]) -> None:
+    def allow_forks(self, is_safe: Callable[[], bool], after_fork: Callable[[], None]) -> None:
         """A script may then be started as a fork of this worker."""
 
     def device(self) -> str:
@@ -167,8 +167,8 @@ class WorkloadSubject(Subject):
             return f"{runtime.name} ({runtime.device_name()})"
         return getattr(workload, "_script_device", device_in_use)()
 
-    def allow_forks(self, after_fork: Callable[[], None]) -> None:
-        if hasattr(workload := self.benchmark.func.__self__, "_may_fork"):
+    def allow_forks(self, is_safe: Callable[[], bool], after_fork: Callable[[], None]) -> None:
+        if hasattr(workload := self.benchmark.func.__self__, "_may_fork") and is_safe():
             workload._may_fork = True
             os.register_at_fork(after_in_child=after_fork)
 

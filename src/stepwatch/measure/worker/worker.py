@@ -154,8 +154,7 @@ class Requests:
         before = self._usage_at_request()
         with self._observer.watching(self._watches_imports):
             read_cache(self.subject.benchmark)
-            if self._is_clean_fork():
-                self.subject.allow_forks(stop_watching)
+            self.subject.allow_forks(self._is_clean_fork, stop_watching)
             self.subject.prepare(request["metrics"])
         observed = self.subject.observed_elsewhere() or self._observer.report()
         reply = self._set_up_since(before) | {"late_settings": observed["late_settings"]}
