@@ -142,9 +142,12 @@ def test_after_a_rename_base_runs_its_own_benchmark(repo):
 WORKLOAD = """
     import os
     import lib
+    from stepwatch.workloads import Metric, Workload
 
-    class Steps:
-        def setup(self):
+    class Steps(Workload):
+        metrics = (Metric("size", "", deterministic=True), Metric("steps", "", threshold=0))
+        def setup(self): self.build()
+        def build(self):
             self.steps = 0
             self.log("build")
         def warm_up(self): self.log("warm")
@@ -155,10 +158,6 @@ WORKLOAD = """
         def log(self, event):
             with open(os.environ["LOG"], "a") as log:
                 print(lib.SIZE, event, file=log)
-        def track_size(self): raise AssertionError
-        track_size.workload_metric, track_size.deterministic = "size", True
-        def track_steps(self): raise AssertionError
-        track_steps.workload_metric, track_steps.threshold = "steps", 0
 """
 
 

@@ -84,6 +84,9 @@ class Worker:
         self.world.now += seconds % 0.25
         self.patience.note(request, seconds)
 
+    def leaves_a_core(self, busy_for_s):
+        return self.program.fits_twice
+
     def leaves_room_for_twin(self):
         return self.program.fits_twice
 

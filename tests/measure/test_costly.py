@@ -2,6 +2,7 @@
 
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,11 +34,34 @@ def test_a_slowdown_behind_a_slow_set_up_is_found(set_up_s, ratio, apart, within
     assert ("one served all calls" in (result.reason or "")) == redoes_set_up
 
 
-def test_a_call_that_uses_up_its_set_up_gets_a_new_one_each_time():
+@pytest.mark.parametrize(("first_call_s", "set_ups_in_a_row"), [(0.01, 3), (0.1, 4)])
+def test_a_slow_set_up_is_waited_for_as_seldom_as_can_be(first_call_s, set_ups_in_a_row):
+    def call_s(worker):
+        return first_call_s if worker.calls == 1 else 0.01
+
+    world = World(a=Program(call_s, set_up_s=30, redoes_set_up=True))
+    assert world.run(600)["a"].verdict == "unchanged"
+    assert world.now // 30 <= set_ups_in_a_row
+
+
+def test_first_set_ups_stop_overlapping_when_memory_runs_low(monkeypatch):
+    world = World(a=Program(set_up_s=10))
+
+    def memory():
+        return SimpleNamespace(available=2**30 if 4 < world.now < 5 else 2**34)
+
+    monkeypatch.setattr("psutil.virtual_memory", memory)
+    result = world.run()["a"]
+    assert (result.verdict, result.reason) == ("unchanged", None)
+    assert not world.jobs["a"].may_overlap
+
+
+@pytest.mark.parametrize("set_up_s", [2, 10])
+def test_a_call_that_uses_up_its_set_up_gets_a_new_one_each_time(set_up_s):
     def sorts_in_place(worker):
         return (0.2 if worker.is_head else 0.1) if worker.calls_since_set_up == 1 else 0.001
 
-    result = World(a=Program(sorts_in_place, set_up_s=2, redoes_set_up=True)).run(300)["a"]
+    result = World(a=Program(sorts_in_place, set_up_s, redoes_set_up=True)).run(150 * set_up_s)["a"]
     assert (result.verdict, result.ratio, result.reason) == ("regressed", pytest.approx(2), None)
 
 
@@ -49,7 +73,7 @@ def test_sides_that_fail_when_set_up_at_once_are_set_up_in_turn():
     world = World(a=noisy(1.1, set_up_s=1, problem=clashes))
     result = world.run()["a"]
     assert (result.verdict, result.reason) == ("regressed", None)
-    assert not world.jobs["a"].strategy.overlaps
+    assert not world.jobs["a"].may_overlap
 
 
 def test_one_at_a_time_sets_up_no_process_just_to_find_the_pace():

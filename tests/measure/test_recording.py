@@ -13,7 +13,7 @@ from stepwatch.measure.worker import recording
 from stepwatch.measure.worker.profiling import profile_once
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.measure.worker.subjects import Subject
-from tests.comparing.profiled import load, profile, received, request_for, write
+from tests.explain.profiled import load, profile, received, request_for, write
 
 MODEL = """
     import torch

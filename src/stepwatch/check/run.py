@@ -9,7 +9,7 @@ from stepwatch.errors import UserError
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, module_label
 from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.outcomes import Failed, Setback
+from stepwatch.measure.outcomes import Failed, Isolation, Setback
 from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.requests import SampleRequest
@@ -78,9 +78,9 @@ def _run_job(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBe
         try:
             outcome = _attempt(pool, side, job, budget)
         except SideError as error:
-            outcome = Failed(
-                HEAD, error.problem, forked=pool.forks(job), shared_import=shared_import
-            )
+            may_be_ours = shared_import and not (error.problem.skipped or error.problem.timed_out)
+            isolation = Isolation.SHARED if may_be_ours else Isolation.AS_IN_ASV
+            outcome = Failed(HEAD, error.problem, forked=pool.forks(job), isolation=isolation)
         if isinstance(outcome, list):
             return outcome
         job.set_back(outcome)
@@ -89,7 +89,8 @@ def _run_job(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBe
 
 def _attempt(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBenchmark] | Setback:
     keys = [metric.cell.description.sample_key for metric in job.metrics]
-    set_up, patience = SetUp(pool, job, keys, budget), Patience(budget)
+    patience = Patience(budget)
+    set_up = SetUp(pool, job, keys, budget, patience)
     with pool.lease(job, [side], patience) as lease:
         if setback := set_up.run(lease.workers):
             return setback

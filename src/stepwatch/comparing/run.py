@@ -10,13 +10,13 @@ import msgspec
 
 from stepwatch.affected.difference import Reach
 from stepwatch.affected.survey import Reaches, survey
-from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
 from stepwatch.errors import UserError
+from stepwatch.explain.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell, module_label

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from stepwatch.comparing.explaining import MOST_EXPLAINING_S, Explainer, is_explainable
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
+from stepwatch.explain.explaining import MOST_EXPLAINING_S, Explainer, is_explainable
 from stepwatch.find.ancestry import chain_of
 from stepwatch.find.bisection import Bisection, Located, Step
 from stepwatch.find.leads import weigh_commits

@@ -37,9 +37,13 @@ class _Unexplained:
 class Job:
     """Others read it. It changes only by being told how a pair ended."""
 
-    def __init__(self, metrics: Sequence[MeasuredMetric], strategy: Strategy) -> None:
+    def __init__(
+        self, metrics: Sequence[MeasuredMetric], strategy: Strategy, has_siblings: bool = False
+    ) -> None:
         self.metrics = metrics
         self.strategy = strategy
+        self.has_siblings = has_siblings  # other jobs of its suite module
+        self.writes_files = False  # where the other side can see them
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
         self.durations_s: list[float] = []  # of each completed pair
@@ -78,6 +82,11 @@ class Job:
         return self.durations_s[-1] if self.pairs > 1 else 0.0
 
     @property
+    def may_overlap(self) -> bool:
+        """Whether both sides may be set up at once, and other pairs may run beside it."""
+        return self.strategy.shares and not self.writes_files
+
+    @property
     def must_spawn(self) -> bool:
         # A fork counts the parent's libraries in its peak memory, and its first call finds them.
         return self.strategy.unforkable or self.cell.description.kind == "peak" or self.cell.cold
@@ -104,8 +113,7 @@ class Job:
         self.pace, self.usage, self.prepared = pair.pace, pair.usage, pair.prepared
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
         self.devices |= pair.devices
-        if pair.writes_files:
-            self._adopt(replace(self.strategy, overlaps=False))
+        self.writes_files |= pair.writes_files
         self.durations_s.append(pair.took_s)
         if pair.window_calls:
             self.window_calls, self.has_had_window = self.window_calls or pair.window_calls, True
@@ -160,7 +168,7 @@ class Job:
         """Head is excused only if it works in a safer way, and keeps failing in the first."""
         if (case := self._unexplained) is None:
             self.reach = 0
-        elif case.failed.reused or case.failed.in_a_lane or len(self.strategy.cells) < 2:
+        elif not case.failed.is_repeatable or len(self.strategy.cells) < 2:
             case.clean_pairs += 1  # what ran before or beside it then will not do so again
             if case.clean_pairs >= policy.CLEAN_PAIRS:
                 self._unexplained = None
@@ -201,29 +209,17 @@ def plan_jobs(
         metric.source = next((source for source in sources if source is not metric), None)
         groups.setdefault(metric.cell.group, []).append(metric)
     sizes = Counter(members[0].cell.module for members in groups.values())
-    return [
-        _plan(members, catalogs, base_own, one_at_a_time, sizes[members[0].cell.module] > 1)
-        for members in groups.values()
-    ]
-
-
-def _plan(
-    metrics: Sequence[MeasuredMetric],
-    catalogs: Mapping[str, Catalog],
-    base_own: Catalog,
-    apart: bool,
-    has_siblings: bool,
-) -> Job:
-    first = metrics[0].cell
-    strategy = Strategy(
-        {label: c.cells[first.name] for label, c in catalogs.items() if first.name in c.cells},
-        base_fallback=base_own.cells.get(first.name),
-        always_one_at_a_time=apart or first.one_at_a_time,
-        shares_import=has_siblings and not first.description.is_test,
-    )
-    if BASE not in strategy.cells:
-        strategy = strategy.on_base_suite() or strategy
-    job = Job(metrics, strategy)
-    for label in catalogs.keys() - strategy.cells.keys():
-        job.blame(label, catalogs[label].why_absent(first.module))
-    return job
+    jobs = []
+    for members in groups.values():
+        first = members[0].cell
+        strategy = Strategy(
+            {side: c.cells[first.name] for side, c in catalogs.items() if first.name in c.cells},
+            base_fallback=known.get(first.name),
+            always_one_at_a_time=one_at_a_time or first.one_at_a_time,
+        )
+        if BASE not in strategy.cells:
+            strategy = strategy.on_base_suite() or strategy
+        jobs.append(job := Job(members, strategy, has_siblings=sizes[first.module] > 1))
+        for label in catalogs.keys() - strategy.cells.keys():
+            job.blame(label, catalogs[label].why_absent(first.module))
+    return jobs

@@ -36,7 +36,7 @@ def why_alone(job: Job) -> str | None:
         return "it may use a GPU"
     if not all(usage.fits_one_core for usage in job.usage.values()):
         return "it waits, or uses several threads or processes"
-    if not job.strategy.overlaps:
+    if not job.may_overlap:
         return "it writes files that others can see, or fails beside another"
     if job.strategy.one_at_a_time or len(job.strategy.cells) < 2:
         return "its sides run one at a time"

@@ -112,17 +112,19 @@ class MeasuredMetric:
     def _series(self, completed: Completed) -> dict[str, list[float]]:
         """Each side's readings, in the order in which the sides took their turns."""
         series: dict[str, list[float]] = {}
+        description = self.cell.description
         for label, own in completed.samples.items():
-            readings = [sample.readings[self.cell.description.sample_key] for sample in own]
+            readings = [sample.readings[description.sample_key] for sample in own]
             if problem := next(filter(None, (reading.problem for reading in readings)), None):
-                # A peak that cannot be had is no fault of the side that lacks it.
-                is_unknown = problem.skipped and self.cell.description.is_running_peak
+                # A script that starts to use the profiler hides its peak, and is not broken.
+                is_peak = description.is_running_peak and description.is_script
+                is_unknown = problem.skipped and is_peak
                 for side in (BASE, HEAD) if is_unknown else (label,):
                     self.problems.setdefault(side, problem)
             else:
                 series[label] = [r.value for r in readings if r.value is not None]
                 self.sites[label] = readings[-1].sites
-        if percentile := self.cell.description.percentile:
+        if percentile := description.percentile:
             return {label: [float(np.percentile(own, percentile))] for label, own in series.items()}
         return series
 

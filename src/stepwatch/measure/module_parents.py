@@ -105,7 +105,9 @@ class ModuleParents:
     def _may_serve(self, job: Job) -> bool:
         strategy = job.strategy
         fits = not strategy.one_at_a_time or len(strategy.cells) == 1
-        return self._launcher.forks and not job.must_spawn and strategy.shares_import and fits
+        has_module = job.has_siblings and not (job.cell.description.is_test or strategy.base_suite)
+        may_fork = self._launcher.forks and not job.must_spawn
+        return may_fork and has_module and strategy.shares and fits
 
     def _import(
         self, job: Job, sides: Sequence[Side], patience: Patience, timeout_s: float

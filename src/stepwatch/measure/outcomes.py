@@ -2,11 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from stepwatch.measure.pace import Pace
 from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Sampled, Usage
 from stepwatch.measure.side import Problem
+
+
+class Isolation(IntEnum):
+    """Each rung gives up a way of saving time. A failure moves a job to the next."""
+
+    SHARED = 0  # it shares a process or an import with other jobs, or the machine with a set-up
+    ALONE = 1  # one slow set-up still serves all its calls
+    AS_IN_ASV = 2
 
 
 @dataclass(frozen=True)
@@ -43,11 +52,8 @@ class Failed:
     problem: Problem
     together: bool = False  # the other side was in memory too
     forked: bool = False
-    reused: bool = False  # its process had run another benchmark
-    shared_import: bool = False  # its module was imported for other benchmarks too
-    overlapping: bool = False  # both sides were being set up, or other pairs were running
-    in_a_lane: bool = False  # the latter
-    kept_set_up: bool = False  # it was called again without asv's new set-up
+    isolation: Isolation = Isolation.AS_IN_ASV
+    is_repeatable: bool = True  # or else other benchmarks ran before it or beside it
     calls: int = 0  # that it had made, with the one that failed
 
 

@@ -14,6 +14,7 @@ from stepwatch.measure.outcomes import (
     Discarded,
     Doubt,
     Failed,
+    Isolation,
     NeedsRoom,
     NeedsSpawn,
     OutOfTime,
@@ -55,7 +56,7 @@ class PairRun:
         self._inspect = inspect
         self._began = budget.clock()
         self._patience = Patience(budget, longest_wait_s)
-        self._set_up = SetUp(pool, job, keys, budget)
+        self._set_up = SetUp(pool, job, keys, budget, self._patience)
         self._sampling = Sampling(job, self._set_up, budget, rng, length)
         self._usage = dict(job.usage)
         self._evidence = blind_spots.Evidence()
@@ -95,16 +96,20 @@ class PairRun:
                 if self._sample(lease) and self._inspect(self._job, lease.workers):
                     lease.finish()
         except SideError as error:
+            problem, in_a_lane = error.problem, self._pool.core is not None
+            had_company = reused or in_a_lane or self._set_up.overlapping
+            isolation = Isolation.AS_IN_ASV
+            if not problem.skipped and (had_company or (shared_import and not problem.timed_out)):
+                isolation = Isolation.SHARED
+            elif self._sampling.keeps_set_up and not problem.timed_out:
+                isolation = Isolation.ALONE
             return Failed(
                 error.side.label,
-                error.problem,
+                problem,
                 together=len(sides) == 2,
                 forked=self._pool.forks(self._job),
-                reused=reused,
-                shared_import=shared_import,
-                overlapping=self._set_up.overlapping or self._pool.core is not None,
-                in_a_lane=self._pool.core is not None,
-                kept_set_up=self._sampling.keeps_set_up,
+                isolation=isolation,
+                is_repeatable=not (reused or in_a_lane),
                 calls=self._turns.calls_begun if self._turns else 0,
             )
         self._evidence.finished |= lease.replies

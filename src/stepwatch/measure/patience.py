@@ -1,6 +1,7 @@
 """How long to wait for a worker, short of its time-out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from stepwatch.measure.budget import Budget
@@ -37,6 +38,7 @@ class Patience:
 
     def __init__(self, budget: Budget, longest_wait_s: float = math.inf) -> None:
         self.delay = Delay()
+        self.meanwhile: Callable[[float], None] | None = None  # is told how long a wait has lasted
         self._budget = budget
         self._longest_wait_s = longest_wait_s
         self._took_s: dict[str, float] = {}
@@ -55,6 +57,8 @@ class Patience:
 
     def check(self, request: str, waited_s: float) -> None:
         """Raises GaveUp. What looks like a hang is left to the time-out, which fails the gate."""
+        if self.meanwhile:
+            self.meanwhile(waited_s)
         usual_s = self._took_s.get(request)
         if request not in _STEPS or (usual_s is not None and waited_s > 5 * usual_s + 1):
             return

@@ -30,7 +30,7 @@ PAIRS_TO_A_WINDOW, PAIRS_TO_A_VAGUE_WINDOW = 16, 6
 LOOK_UP_S, REAL_WORK_S, SLOWER_FIRST_CALL = 2e-5, 1e-3, 1.2
 
 # asv repeats a set-up before each call. A slow one is kept, unless calls then differ this much.
-SLOW_SET_UP_S, USED_UP = 1.0, 4
+SLOW_SET_UP_S, VERY_SLOW_SET_UP_S, USED_UP = 1.0, 8.0, 4
 COLD_CACHES_S = 0.005  # what a call may lose because the other side has just been set up
 
 # The schedule.

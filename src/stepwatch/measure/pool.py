@@ -242,7 +242,7 @@ class Pool:
         return (
             not self.forks(job)
             and job.cell.description.kind == "timing"
-            and job.strategy.shares_process
+            and job.strategy.shares
             and not job.strategy.unforkable  # others' imports would hide what the parent's did
             and not job.cell.cold
             and not job.strategy.one_at_a_time

@@ -25,6 +25,7 @@ from stepwatch.measure.replies import (
     Traced,
     Versions,
 )
+from stepwatch.process import core_count
 
 
 class SampleRequest(NamedTuple):
@@ -156,6 +157,14 @@ class Worker:
             used = sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
             return used <= psutil.virtual_memory().available
         return True
+
+    def leaves_a_core(self, busy_for_s: float) -> bool:
+        """Whether it has got by on one thread, with no child, and the machine has another core."""
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            is_alone = self.forked and not process.children()
+            return is_alone and core_count() > 1 and sum(process.cpu_times()) < 1.1 * busy_for_s
+        return False
 
     def pin(self, cores: set[int]) -> None:
         if sys.platform == "linux":

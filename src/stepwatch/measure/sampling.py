@@ -144,14 +144,23 @@ class Sampling:
         cold = None
         if self._might_keep_set_up(prepared):
             cold = time_turn(1, 1)  # a process's first call is slow for other reasons
-            again = trial(lambda turns: Took(self._set_up.again(turns.workers), 0.0))
-            if again.wall_s >= policy.SLOW_SET_UP_S:
-                self._try_keeping_set_up(lambda: time_turn(1, 1).calls_s)
+            if not self._is_reusable(cold.calls_s, lambda: time_turn(1, 1).calls_s):
+                again = trial(lambda turns: Took(self._set_up.again(turns.workers), 0.0))
+                if again.wall_s >= policy.SLOW_SET_UP_S:
+                    self._try_keeping_set_up(lambda: time_turn(1, 1).calls_s)
         pace = find_pace(self._job.cell.description.kind, prepared, time_turn, cold)
         self._ready_since += self._budget.clock() - began  # later pairs do not pay for this
         return dataclasses.replace(
             pace, keeps_set_up=self.keeps_set_up, stated_period=prepared.longest_period
         )
+
+    def _is_reusable(self, first_s: float, time_call: Callable[[], float]) -> bool:
+        """Where later calls are like the first, finding that out takes no second set-up."""
+        if (self._set_up.longest_s or 0) < policy.VERY_SLOW_SET_UP_S:
+            return False  # it may only have been slow the first time, as an import is
+        self.keeps_set_up = True
+        self.keeps_set_up = _are_alike(first_s, min(time_call(), time_call()))
+        return self.keeps_set_up
 
     def _try_keeping_set_up(self, time_call: Callable[[], float]) -> None:
         """The workers have just been set up again."""
@@ -161,7 +170,7 @@ class Sampling:
         if policy.USED_UP * later_s <= fresh_s < policy.COLD_CACHES_S:
             self.keeps_set_up = False  # so that a call directly follows its own side's set-up
             fresh_s = time_call()
-        self.keeps_set_up = 1 / policy.USED_UP < later_s / fresh_s < policy.USED_UP
+        self.keeps_set_up = _are_alike(fresh_s, later_s)
 
     def _might_keep_set_up(self, prepared: Prepared) -> bool:
         slow = (self._set_up.longest_s or 0) >= policy.SLOW_SET_UP_S
@@ -195,6 +204,10 @@ class Sampling:
         if sum(map(_touches_new_memory, taken[settled:])) > self._count / 4:  # it always will
             self.pace = dataclasses.replace(pace, settles=False)
         return taken[settled:]
+
+
+def _are_alike(fresh_s: float, later_s: float) -> bool:
+    return 1 / policy.USED_UP < later_s / fresh_s < policy.USED_UP
 
 
 def _touches_new_memory(turn: Turn) -> bool:

@@ -1,5 +1,6 @@
 """Setting up the workers of a pair."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import psutil
@@ -7,7 +8,7 @@ import psutil
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import Declined, NeedsRoom, NeedsSpawn, Setback
-from stepwatch.measure.patience import GaveUp
+from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Prepared
 from stepwatch.measure.requests import Worker
@@ -16,18 +17,23 @@ from stepwatch.process import core_count
 
 _WORTH_OVERLAPPING_S = 0.5
 _THREADED_SHARE = 0.05  # of its time, in other threads
+_HEAD_START_S = 2.0  # in which a first set-up shows how many cores it takes
 
 
 class SetUp:
-    """A job's first pair is set up one side after the other, which shows whether both fit."""
+    """The sides are set up at once where that saves time, and else one after the other."""
 
-    def __init__(self, pool: Pool, job: Job, keys: Sequence[str], budget: Budget) -> None:
+    def __init__(
+        self, pool: Pool, job: Job, keys: Sequence[str], budget: Budget, patience: Patience
+    ) -> None:
         self.prepared: dict[str, Prepared] = {}
         self.overlapping = False  # both are being set up, so either may make the other fail
         self._pool = pool
         self._job = job
         self._keys = keys
         self._budget = budget
+        self._patience = patience
+        self._begun: set[Worker] = set()
 
     @property
     def longest_s(self) -> float | None:
@@ -36,18 +42,20 @@ class SetUp:
 
     def run(self, workers: Sequence[Worker]) -> Setback | None:
         skips: dict[str, Problem] = {}
-        at_once = self._begin(workers, self._job.prepared, again=False)
+        self._begin(workers, self._job.prepared, again=False)
         for worker in workers:
             try:
-                reply = self.prepared[worker.side.label] = self._wait(worker, at_once, again=False)
+                reply = self.prepared[worker.side.label] = self._wait(worker, again=False)
             except SideError as error:
                 if not error.problem.skipped:
                     raise
                 skips[worker.side.label] = error.problem  # the other will most likely skip too
                 continue
+            finally:
+                self._patience.meanwhile = None
             if worker.forked and reply.late_settings:
                 return NeedsSpawn.for_setting(reply.late_settings[0])
-            twin_to_come = worker is not workers[-1] and not self._job.pairs
+            twin_to_come = worker is not workers[-1] and not (self._job.pairs or self.overlapping)
             if twin_to_come and not (worker.leaves_room_for_twin() and _metal_fits_again(reply)):
                 return NeedsRoom("two do not fit in memory")
         self.overlapping = False
@@ -55,25 +63,46 @@ class SetUp:
 
     def again(self, workers: Sequence[Worker]) -> float:
         """Tear down and set up, as asv does before each call. Returns the slower side's time."""
-        at_once = self._begin(workers, self.prepared, again=True)
-        replies = [self._wait(worker, at_once, again=True) for worker in workers]
+        self._begin(workers, self.prepared, again=True)
+        replies = [self._wait(worker, again=True) for worker in workers]
         self.overlapping = False
         return max(reply.usage.wall_s for reply in replies)
 
     def _begin(
         self, workers: Sequence[Worker], earlier: Mapping[str, Prepared], again: bool
-    ) -> bool:
-        allowed = len(workers) == len(earlier) == 2 and self._job.strategy.overlaps
-        allowed &= self._pool.core is None
-        self.overlapping = allowed and gain_by_overlapping(list(earlier.values()))
-        for worker in workers if self.overlapping else ():
-            worker.begin_set_up(self._keys, again)
-        return self.overlapping
+    ) -> None:
+        if len(workers) < 2 or not self._job.may_overlap or self._pool.core is not None:
+            return
+        if len(earlier) == 2 and gain_by_overlapping(list(earlier.values())):
+            self.overlapping, self._begun = True, set(workers)
+            for worker in workers:
+                worker.begin_set_up(self._keys, again)
+        elif not earlier and self._job.cell.description.kind == "timing":
+            # A workload may time its own set-up, which a neighbour could disturb.
+            least_free_bytes = psutil.virtual_memory().available // 2
+            first, twin = workers
+            self._patience.meanwhile = functools.partial(
+                self._join_in, first, twin, least_free_bytes
+            )
 
-    def _wait(self, worker: Worker, begun: bool, again: bool) -> Prepared:
+    def _join_in(self, first: Worker, twin: Worker, least_free_bytes: int, waited_s: float) -> None:
+        """Nothing is known of a first pair's memory, so it is watched as it grows."""
+        has_room = psutil.virtual_memory().available > least_free_bytes
+        if self.overlapping and not has_room:
+            raise SideError(twin.side, Problem("out of memory"))
+        if not self.overlapping and waited_s > _HEAD_START_S:
+            if has_room and first.leaves_a_core(waited_s):
+                self.overlapping, self._begun = True, {twin}
+                twin.begin_set_up(self._keys)
+            else:
+                self._patience.meanwhile = None
+
+    def _wait(self, worker: Worker, again: bool) -> Prepared:
         if self._budget.is_spent:
             raise GaveUp
-        if not begun:
+        if worker in self._begun:
+            self._begun.remove(worker)
+        else:
             worker.begin_set_up(self._keys, again)
         return worker.wait_for_set_up(self._pool.timeout_s(self._job.cell, self.longest_s))
 

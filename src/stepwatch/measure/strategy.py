@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.outcomes import Declined, Failed, NeedsRoom, NeedsSpawn, Setback
+from stepwatch.measure.outcomes import Declined, Failed, Isolation, NeedsRoom, NeedsSpawn, Setback
 from stepwatch.measure.side import BASE, Problem
 
 # CUDA says the latter two when a library other than torch started it before the fork.
@@ -18,10 +18,7 @@ class Strategy:
     base_fallback: Cell | None = None  # base's own benchmark of this name, not yet tried
     base_suite: bool = False  # base runs that one
     always_one_at_a_time: bool = False
-    shares_process: bool = True
-    shares_import: bool = False  # with other jobs, if their module is slow to import
-    overlaps: bool = True  # both sides may be set up at once, and other pairs may run beside it
-    may_keep_set_up: bool = True
+    isolation: Isolation = Isolation.SHARED
     base_retries: int = 3
     why_crowded: str | None = None  # it failed, or would not fit, beside the other side
     why_spawned: str | None = None
@@ -29,6 +26,14 @@ class Strategy:
     @property
     def one_at_a_time(self) -> bool:
         return self.always_one_at_a_time or bool(self.why_crowded)
+
+    @property
+    def shares(self) -> bool:
+        return self.isolation is Isolation.SHARED
+
+    @property
+    def may_keep_set_up(self) -> bool:
+        return self.isolation < Isolation.AS_IN_ASV
 
     @property
     def unforkable(self) -> bool:
@@ -62,14 +67,8 @@ class Strategy:
         first_try = not pairs and not problem.skipped and not problem.timed_out
         spoiled_fork = problem.killed or _SPOILED_FORK.search(problem.reason)
         said = f"{label}: {problem.reason}"
-        if failed.reused and not problem.skipped:
-            return replace(self, shares_process=False)
-        if failed.shared_import and not problem.skipped and not problem.timed_out:
-            return replace(self, shares_import=False)
-        if failed.overlapping:
-            return replace(self, overlaps=False)
-        if failed.kept_set_up and not problem.timed_out:
-            return replace(self, may_keep_set_up=False)
+        if failed.isolation < Isolation.AS_IN_ASV:
+            return replace(self, isolation=Isolation(failed.isolation + 1))
         if failed.together and (first_try or _is_out_of_memory(problem)):
             note = f"measured one side at a time; beside the other, {said}"
             return replace(self, why_crowded=note)

@@ -28,7 +28,7 @@ from stepwatch.workloads.script.protocol import (
     Launch,
     Stepped,
 )
-from stepwatch.workloads.script.ranks import first_to_fail, step_of_the_job
+from stepwatch.workloads.script.ranks import first_to_fail, reply_of_the_job
 
 _LIVENESS_CHECK_S = 0.02
 _OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
@@ -116,11 +116,7 @@ class LaunchedJob:
         while len(replies) < len(ranks) and not first_to_fail(replies):
             ready = wait([line for rank, line in ranks if rank not in replies])
             replies |= {rank: self._reply(line) for rank, line in ranks if line in ready}
-        if failure := first_to_fail(replies):
-            return replies[failure[0]]
-        steps = [reply for _, reply in sorted(replies.items()) if isinstance(reply, Stepped)]
-        ends = (reply for reply in replies.values() if isinstance(reply, Ended))
-        return next(ends, None) or step_of_the_job(steps)
+        return reply_of_the_job(replies)
 
     def _outcome(self, ended: Ended) -> Ended:
         """Only the launcher knows of an exit status, or of a later command that fails."""

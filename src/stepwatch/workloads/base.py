@@ -173,6 +173,15 @@ class Workload(ABC):
         """Warm up, before any sample of these metrics."""
         self.warm_up()
 
+    def _whereabouts(self) -> dict[str, Any]:
+        """For the worker: the device, and the UUIDs of cards that other processes use for it."""
+        runtime = vars(self).get("runtime")
+        device = {"device": f"{runtime.name} ({runtime.device_name()})"} if runtime else {}
+        return device | {"gpus": self._gpus_elsewhere()}
+
+    def _gpus_elsewhere(self) -> list[str]:
+        return []
+
     def _sample_for_asv(self, wanted: Collection[str]) -> Sample:
         return self.sample(wanted)
 

@@ -11,7 +11,15 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from .devices import device_in_use, finish, helpers, may_use_a_device, waiting_for_devices
+from .devices import (
+    device_in_use,
+    finish,
+    gpus_in_use,
+    helpers,
+    may_use_a_device,
+    waiting_for_devices,
+)
+from .observer import stop_watching
 from .wire import Message, Refusal
 
 
@@ -41,19 +49,14 @@ class Subject:
             return {"": failed[0] if failed else reading(statistics.median(values))}
         return {"": reading(value)}
 
-    def allow_forks(self, is_safe: Callable[[], bool], after_fork: Callable[[], None]) -> None:
-        """A script may then be started as a fork of this worker."""
+    def pace(self) -> Message:
+        """What it says about how it is to be called, as fields of `Prepared`."""
+        periods = (getattr(each, "longest_period", None) for each in self.benchmark._attr_sources)
+        return {"longest_period": int(next(filter(None, periods), 0))}
 
-    def device(self) -> str:
-        return device_in_use()
-
-    def gpus_elsewhere(self) -> list[str]:
-        """The cards of a script's process, or of the other ranks."""
-        return []
-
-    def observed_elsewhere(self) -> Message:
-        """What an observer saw in another process, if the benchmark's code runs there."""
-        return {}
+    def whereabouts(self) -> Message:
+        """Where its code has run, and what was seen of it there, as fields of `Finished`."""
+        return {"device": device_in_use(), "gpus": gpus_in_use()}
 
     def describe_usage(self, usage: list[float]) -> Message:
         """`usage` is that of this process."""
@@ -89,18 +92,20 @@ class TimingSubject(Subject):
         # asv reads it anew after each set-up. `timeraw_` has none.
         self._clock: Any = getattr(self.benchmark, "timer", None)
 
-    def may_keep_set_up(self) -> bool:
-        """With a `number` of its own, a benchmark has said how often it may be called."""
-        return self._isolated() and not self.benchmark.number
+    def pace(self) -> Message:
+        benchmark = self.benchmark
+        return super().pace() | {
+            "number": int(benchmark.number or self._isolated()),
+            "warmup_s": float(benchmark.warmup_time),
+            "cold": benchmark.warmup_time == 0 and benchmark.repeat == 1,
+            # With a `number` of its own, a benchmark has said how often it may be called.
+            "may_keep_set_up": self._isolated() and not benchmark.number,
+        }
 
     def set_up_again(self) -> None:
         self.benchmark._redo_setup_next = True
         self.benchmark.redo_setup()
         self.benchmark._redo_setup_next = False
-
-    def fixed_number(self) -> int:
-        """The calls in one of asv's samples, or 0 where we are free to choose."""
-        return int(self.benchmark.number or self._isolated())
 
     def sample(self, request: Message) -> dict[str, Message]:
         number = request["number"]
@@ -151,50 +156,46 @@ class TimingSubject(Subject):
 class WorkloadSubject(Subject):
     """A `stepwatch.workloads` class: built once, warmed once, and one sample feeds every metric."""
 
+    def __init__(self, benchmark: Any) -> None:
+        super().__init__(benchmark)
+        self.workload = benchmark.func.__self__
+
     def prepare(self, metrics: list[str]) -> None:
-        workload = self.benchmark.func.__self__
-        workload._expected_metrics = frozenset(metrics)
+        self._metrics = self.workload._expected_metrics = frozenset(metrics)
         super().prepare(metrics)
-        self._metrics = metrics
-        if hasattr(workload, "_warm_up_for"):
-            workload._warm_up_for(frozenset(metrics))
-        else:  # it follows the protocol without our base class
-            workload.warm_up()
+        self.workload._warm_up_for(self._metrics)
 
-    def device(self) -> str:
-        workload = self.benchmark.func.__self__
-        if runtime := getattr(workload, "runtime", None):
-            return f"{runtime.name} ({runtime.device_name()})"
-        return getattr(workload, "_script_device", device_in_use)()
-
-    def allow_forks(self, is_safe: Callable[[], bool], after_fork: Callable[[], None]) -> None:
-        if hasattr(workload := self.benchmark.func.__self__, "_may_fork") and is_safe():
-            workload._may_fork = True
-            os.register_at_fork(after_in_child=after_fork)
-
-    def observed_elsewhere(self) -> Message:
-        return getattr(self.benchmark.func.__self__, "_script_observed", dict)()
-
-    def gpus_elsewhere(self) -> list[str]:
-        return getattr(self.benchmark.func.__self__, "_gpus_elsewhere", list)()
-
-    def describe_usage(self, usage: list[float]) -> Message:
-        of_script = getattr(self.benchmark.func.__self__, "_script_usage", None)
-        return of_script(usage[0]) if of_script else super().describe_usage(usage)
+    def whereabouts(self) -> Message:
+        own: Message = self.workload._whereabouts()
+        return super().whereabouts() | own | {"gpus": sorted({*gpus_in_use(), *own["gpus"]})}
 
     def sample(self, request: Message) -> dict[str, Message]:
-        workload = self.benchmark.func.__self__
-        if request["ahead"] and hasattr(workload, "_script_run_ahead"):
-            workload._script_run_ahead(request["ahead"])
-        take = getattr(workload, "_sample_in_window", None) if request["in_window"] else None
-        values = (take or workload.sample)(frozenset(self._metrics))
+        take = self.workload._sample_in_window if request["in_window"] else self.workload.sample
+        values = take(self._metrics)
         return {metric: reading(values.get(metric)) for metric in self._metrics}
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
-        return functools.partial(self.benchmark.func.__self__.sample, frozenset(metrics))
+        return functools.partial(self.workload.sample, frozenset(metrics))
+
+
+class ScriptSubject(WorkloadSubject):
+    """A `Script`, whose code runs in a process of its own."""
+
+    def allow_forks(self) -> None:
+        self.workload._may_fork = True
+        os.register_at_fork(after_in_child=stop_watching)
+
+    def describe_usage(self, usage: list[float]) -> Message:
+        return dict(self.workload._usage(usage[0]))
+
+    def sample(self, request: Message) -> dict[str, Message]:
+        self.workload._run_ahead(request["ahead"])
+        return super().sample(request)
 
 
 def make_subject(kind: str, benchmark: Any) -> Subject:
+    if kind == "workload" and getattr(benchmark.func, "script", False):
+        return ScriptSubject(benchmark)
     return {"timing": TimingSubject, "workload": WorkloadSubject}.get(kind, Subject)(benchmark)
 
 

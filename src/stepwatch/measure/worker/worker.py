@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, linux, parent, preloading
 from .conversation import Conversation
-from .devices import drain_devices, gpus_in_use, metal_bytes
+from .devices import drain_devices, metal_bytes
 from .frozen_suite import FrozenSuite
-from .observer import Observer, stop_watching
+from .observer import Observer
 from .wire import PYTEST_MANIFEST, Escape, Message, Refusal, encode
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Requests:
 
     def prepare(self, request: Message) -> Message:
         from .pytest_subject import PytestSubject
-        from .subjects import TimingSubject
+        from .subjects import ScriptSubject
         from .suite import read_cache
 
         if isinstance(self.subject, PytestSubject) and not self.subject.is_running:
@@ -154,22 +154,14 @@ class Requests:
         before = self._usage_at_request()
         with self._observer.watching(self._watches_imports):
             read_cache(self.subject.benchmark)
-            self.subject.allow_forks(self._is_clean_fork, stop_watching)
+            if isinstance(self.subject, ScriptSubject) and self._is_clean_fork():
+                self.subject.allow_forks()
             self.subject.prepare(request["metrics"])
-        observed = self.subject.observed_elsewhere() or self._observer.report()
-        reply = self._set_up_since(before) | {"late_settings": observed["late_settings"]}
-        sources = self.subject.benchmark._attr_sources
-        periods = (getattr(source, "longest_period", None) for source in sources)
-        reply["longest_period"] = int(next(filter(None, periods), 0))
-        if isinstance(self.subject, PytestSubject):
-            reply |= self.subject.pace()
-        if isinstance(self.subject, TimingSubject):
-            benchmark = self.subject.benchmark
-            reply["number"] = self.subject.fixed_number()
-            reply["warmup_s"] = float(benchmark.warmup_time)
-            reply["cold"] = benchmark.warmup_time == 0 and benchmark.repeat == 1
-            reply["may_keep_set_up"] = self.subject.may_keep_set_up()
-        return reply
+        late_settings = self._whereabouts()["observed"]["late_settings"]
+        return self._set_up_since(before) | self.subject.pace() | {"late_settings": late_settings}
+
+    def _whereabouts(self) -> Message:
+        return {"observed": self._observer.report()} | self.subject.whereabouts()
 
     def _is_clean_fork(self) -> bool:
         """Whether it has a parent's libraries, and the suite has changed no setting for them."""
@@ -242,13 +234,11 @@ class Requests:
         return self._tracer.deaf() if self._tracer else contextlib.nullcontext()
 
     def finish(self, request: Message) -> Message:
-        device, elsewhere = self.subject.device(), self.subject.gpus_elsewhere()
-        observed = self.subject.observed_elsewhere() or self._observer.report()
+        reply = self._whereabouts()
         self.subject.benchmark.do_teardown()
         del self.subject
-        libraries = [*self._inherited.new_libraries(), *observed.get("libraries", ())]
-        reply = {"libraries": libraries, "device": device, "observed": observed}
-        return reply | {"gpus": sorted({*gpus_in_use(), *elsewhere})}
+        libraries = [*self._inherited.new_libraries(), *reply["observed"].get("libraries", ())]
+        return reply | {"libraries": libraries}
 
 
 def main(descriptor: int) -> NoReturn:

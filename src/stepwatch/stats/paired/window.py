@@ -127,9 +127,11 @@ def read_windows(windows: Sequence[Window], typical: Sequence[Pair]) -> WindowVe
 
     # A window's own opening shares its luck. But a verdict would rest on all pairs.
     openings, own_noise = [w.opening for w in long], statistics.median(w.noise for w in long)
-    of_all = statistics.median(_log_ratio(pair) for pair in typical if pair.base * pair.head > 0)
+    of_each = [_log_ratio(pair) for pair in typical if pair.base * pair.head > 0]
+    of_all = statistics.median(of_each)
     least = max(_LEAST_GAP, _SLIGHT * abs(of_all))
-    for ratios, noise in ((openings, own_noise), ([of_all] * len(long), _CLEAR_GAP)):
+    luck = statistics.median(abs(ratio - of_all) for ratio in of_each)  # of any one pair
+    for ratios, noise in ((openings, own_noise), ([of_all] * len(long), _CLEAR_GAP + 2 * luck)):
         if abs(gap := gap_from(ratios)) < max(noise / len(long), least):
             continue
         if len(long) < 2:

@@ -26,7 +26,7 @@ from stepwatch.workloads.script.ranks import (
     first_to_fail,
     lacks_a_gpu,
     lost_a_peer,
-    step_of_the_job,
+    reply_of_the_job,
 )
 from stepwatch.workloads.script.working_copy import WorkingCopy, measured_checkout
 
@@ -112,23 +112,20 @@ class ScriptRun:
     def wait(self, deadline: float, steps: int = 1) -> Stepped | Ended:
         """Raises ScriptError, unless it has stepped, or has ended well after a step."""
         replies = self._receive(deadline)
-        if failure := first_to_fail(replies):
+        reply = reply_of_the_job(replies)
+        if isinstance(reply, Stepped):
+            self.steps += steps
+        elif failure := first_to_fail(replies):
             rank, error = failure
-            if isinstance(failed := replies[rank], Ended):
-                self.steps += failed.steps
+            self.steps += reply.steps
             if len(self._hosts) > 1 and lacks_a_gpu(error):
                 raise Absent(f"{len(self._hosts)} ranks need a GPU each, and rank {rank} has none")
-            who = f"rank {rank} of " * (len(self._hosts) > 1)
+            who = f"rank {rank} of " if len(self._hosts) > 1 else ""
             raise self._showing_output(ScriptError(who + self._failure(error)))
-        stepped = [reply for _, reply in sorted(replies.items()) if isinstance(reply, Stepped)]
-        if len(stepped) == len(replies):
-            self.steps += steps
-            return step_of_the_job(stepped)
-        ended = next(reply for _, reply in sorted(replies.items()) if isinstance(reply, Ended))
-        if not self.steps:
-            said = f"{self._name} ended without a step. {self._why_no_step(ended.had_optimizer)}"
+        elif not self.steps:
+            said = f"{self._name} ended without a step. {self._why_no_step(reply.had_optimizer)}"
             raise self._showing_output(ScriptError(said))
-        return ended
+        return reply
 
     def output(self) -> str:
         """The end of what it has printed."""

@@ -53,7 +53,16 @@ def lacks_a_gpu(error: str) -> bool:
     return bool(_TOO_FEW_GPUS.search(error))
 
 
-def step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
+def reply_of_the_job(replies: Mapping[int, Stepped | Ended]) -> Stepped | Ended:
+    """`replies` is by rank. The job is over as soon as one of them is."""
+    if failure := first_to_fail(replies):
+        return replies[failure[0]]
+    ordered = [reply for _, reply in sorted(replies.items())]
+    ended = next((reply for reply in ordered if isinstance(reply, Ended)), None)
+    return ended or _step_of_the_job([each for each in ordered if isinstance(each, Stepped)])
+
+
+def _step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
     """Rank 0's comes first."""
     losses = [step.loss for step in steps if step.loss is not None]
     held = [step.held_bytes for step in steps if step.held_bytes is not None]

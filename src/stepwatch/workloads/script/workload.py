@@ -165,10 +165,11 @@ class Script(Workload):
         step = self._warm_steps(1, request) if about_a_step else None
         return (isinstance(step, Stepped) and step.profile) or {"costs": []}
 
-    def _gpus_elsewhere(self) -> list[str]:
-        return list(self._first.gpus)
+    def _whereabouts(self) -> dict[str, Any]:
+        first = self._first
+        return {"device": first.device, "gpus": first.gpus, "observed": first.observed}
 
-    def _script_run_ahead(self, samples: int) -> None:
+    def _run_ahead(self, samples: int) -> None:
         """Take steps for later samples with no pause, in which a data loader would catch up."""
         if self._ahead or not self._run or self._first.device != "cpu":
             return
@@ -185,7 +186,7 @@ class Script(Workload):
                 for step_s, busy_s in reply.laps_s
             )
 
-    def _script_usage(self, wall_s: float) -> dict[str, Any]:
+    def _usage(self, wall_s: float) -> dict[str, Any]:
         """What the script's own process has used since this was last asked."""
         taken, self._unreported = self._unreported, []
         usage = [
@@ -198,12 +199,6 @@ class Script(Workload):
         steps = max(self._length or 0, self._run.steps if self._run else 0) - len(self._ahead)
         has_ended = self._length is not None and not (self._ahead or self._ending_s)
         return {"usage": usage, "steps": steps, "has_ended": has_ended}
-
-    def _script_device(self) -> str:
-        return self._first.device
-
-    def _script_observed(self) -> Mapping[str, Any]:
-        return self._first.observed
 
     def _discard(self) -> None:
         run, self._run = self._run, None

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from stepwatch.comparing.line_diff import SourceFile
+from stepwatch.explain.line_diff import SourceFile
 
 Line = tuple[str, int]
 

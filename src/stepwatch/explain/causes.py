@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from stepwatch.comparing.blame import Blame, Location, Stack
-from stepwatch.comparing.overhead import OVERHEAD
+from stepwatch.explain.blame import Blame, Location, Stack
+from stepwatch.explain.overhead import OVERHEAD
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.operators import WAITING

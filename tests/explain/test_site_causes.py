@@ -1,4 +1,4 @@
-from stepwatch.comparing.site_causes import site_causes
+from stepwatch.explain.site_causes import site_causes
 from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.worker.sites import ProjectFiles
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from stepwatch.comparing.medians import median_amounts
+from stepwatch.explain.medians import median_amounts
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 

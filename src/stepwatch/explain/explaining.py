@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from stepwatch.comparing.blame import Blame, Roots
-from stepwatch.comparing.causes import SECONDS, rank_causes
-from stepwatch.comparing.flame import flame_graph
-from stepwatch.comparing.overhead import without_overhead
-from stepwatch.comparing.site_causes import site_causes
-from stepwatch.comparing.traces import keep_traces
 from stepwatch.environments.build_detection import source_roots
 from stepwatch.errors import UserError
+from stepwatch.explain.blame import Blame, Roots
+from stepwatch.explain.causes import SECONDS, rank_causes
+from stepwatch.explain.flame import flame_graph
+from stepwatch.explain.overhead import without_overhead
+from stepwatch.explain.site_causes import site_causes
+from stepwatch.explain.traces import keep_traces
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
@@ -249,7 +249,7 @@ def _needs(job: Job, metric: MeasuredMetric) -> list[_Need]:
 def _may_count_at_once(job: Job) -> bool:
     """A step that is simulated needs neither a quiet machine nor a device."""
     exact = all(metric.cell.description.deterministic for metric in job.metrics)
-    return exact and job.strategy.overlaps and gain_by_overlapping(list(job.prepared.values()))
+    return exact and job.may_overlap and gain_by_overlapping(list(job.prepared.values()))
 
 
 def _with_work(result: Result, profiles: Mapping[str, Sequence[Profiled]]) -> Result:

@@ -4,8 +4,8 @@ import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from stepwatch.comparing.blame import Blame, Location
-from stepwatch.comparing.medians import median_amounts
+from stepwatch.explain.blame import Blame, Location
+from stepwatch.explain.medians import median_amounts
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.results.comparison import FlameFrame, FlameGraph

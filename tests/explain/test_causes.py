@@ -8,7 +8,7 @@ import pytest
 
 import stepwatch
 from stepwatch.comparing import run
-from stepwatch.comparing.explaining import Explainer
+from stepwatch.explain.explaining import Explainer
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.requests import Worker
 from tests.clocks import PATIENT_EXPLAINING

@@ -3,10 +3,10 @@
 import pytest
 
 from stepwatch import SimulatedStep
-from stepwatch.comparing.causes import rank_causes
+from stepwatch.explain.causes import rank_causes
 from stepwatch.measure.worker.recording import profile_of_count
 from stepwatch.measure.worker.sites import Locator, ProjectFiles
-from tests.comparing.profiled import blame_of, load, received, request_for
+from tests.explain.profiled import blame_of, load, received, request_for
 
 MODEL = """\
 import torch

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Mapping, Sequence
 
-from stepwatch.comparing.blame import Blame, Location, Roots
+from stepwatch.explain.blame import Blame, Location, Roots
 from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.sites import ProjectFiles

@@ -5,7 +5,7 @@ import textwrap
 
 import msgspec
 
-from stepwatch.comparing.blame import Blame
+from stepwatch.explain.blame import Blame
 from stepwatch.measure.replies import Profiled
 from stepwatch.measure.requests import ProfileRequest
 from stepwatch.measure.worker import recording

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwatch.comparing.feeding import Feeding
-from stepwatch.comparing.line_diff import LineDiff, SourceFile, likeness
+from stepwatch.explain.feeding import Feeding
+from stepwatch.explain.line_diff import LineDiff, SourceFile, likeness
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import clip
 

@@ -2,15 +2,15 @@
 
 import pytest
 
-from stepwatch.comparing.blame import Blame
-from stepwatch.comparing.causes import rank_causes
-from stepwatch.comparing.flame import flame_graph
-from stepwatch.comparing.overhead import without_overhead
+from stepwatch.explain.blame import Blame
+from stepwatch.explain.causes import rank_causes
+from stepwatch.explain.flame import flame_graph
+from stepwatch.explain.overhead import without_overhead
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.report.causes import whys
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict
-from tests.comparing.profiled import blame_of, write
+from tests.explain.profiled import blame_of, write
 
 ENGINE = """\
 def run(model, x):

@@ -1,0 +1,1 @@
+"""Why a result got worse: profiles, the first difference in the numbers, and the line to blame."""
