@@ -32,10 +32,12 @@ def repo(tmp_path):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_device_locks(tmp_path_factory):
+def own_surroundings(tmp_path_factory):
     """Or, on a machine with a GPU, every test's command would wait for all the others."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STEPWATCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "STEPWATCH_PYTHON"):  # they choose the Python
+            patch.delenv(name, raising=False)
         yield
 
 

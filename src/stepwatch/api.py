@@ -38,6 +38,7 @@ def compare(
     jobs: int | None = None,
     writable: str | Iterable[str] = (),
     rule_out: float | str | None = None,
+    python: str | PathLike[str] | None = None,
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` if nothing could be measured."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
@@ -57,6 +58,7 @@ def compare(
         overtime_s=read_option("overtime", overtime, parse_duration_or_zero_s),
         affected=affected,
         jobs=jobs,
+        python=None if python is None else fspath(python),
         writable=[writable] if isinstance(writable, str) else writable,
     )
     session = SessionOptions(environment, None if base_python is None else fspath(base_python))

@@ -57,13 +57,3 @@ def test_doctor_finds_a_fault_in_a_suite_that_cannot_run(repo):
     done = repo.stepwatch("doctor")
     assert done.returncode == 2
     assert "s.time_it failed: KeyError: 'lr'" in done.stdout
-
-
-def test_a_module_that_only_pythonpath_offers_gets_the_remedy(repo, tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("packages")
-    (folder / "lent.py").write_text("VALUE = 7")
-    repo.commit({"benchmarks/s.py": "import lent\ndef track_it(): return lent.VALUE"})
-    monkeypatch.setenv("PYTHONPATH", str(folder))
-    assert check(repo)[1]["s"]["error"].endswith(f"set ASV_PYTHONPATH={folder.resolve()}")
-    monkeypatch.setenv("ASV_PYTHONPATH", str(folder))
-    assert check(repo)[1]["s.track_it"]["value"] == 7

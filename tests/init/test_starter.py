@@ -145,8 +145,6 @@ def test_modules_are_tried_with_the_path_that_benchmarks_get(tmp_path, monkeypat
     (folder := tmp_path / "packages").mkdir()
     (folder / "lent.py").touch()
     monkeypatch.setenv("PYTHONPATH", str(folder))
-    assert f"so set ASV_PYTHONPATH={folder.resolve()})" in starter_suite(found).warnings[0]
-    monkeypatch.setenv("ASV_PYTHONPATH", str(folder))
     assert starter_suite(found).measures == "the time to import kit"
 
 

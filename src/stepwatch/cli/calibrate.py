@@ -29,6 +29,7 @@ def calibrate(
     ] = 3,
     jobs: options.Jobs = None,
     json_file: options.JsonFile = None,
+    python: options.Python = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
     one_at_a_time: options.OneAtATime = False,
@@ -49,7 +50,8 @@ def calibrate(
     """
     from stepwatch.config.project import load_config
 
-    config = options.override(load_config(config_file), threshold, budget).overriding(jobs=jobs)
+    config = options.override(load_config(config_file), threshold, budget)
+    config = config.overriding(jobs=jobs, python=python)
     check_outputs(json_file)
 
     from stepwatch.calibrate.run import CalibrateRequest, run_calibration

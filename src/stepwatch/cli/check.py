@@ -15,6 +15,7 @@ def register(app: typer.Typer) -> None:
 def check(
     bench: options.Bench = None,
     json_file: options.JsonFile = None,
+    python: options.Python = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
     config_file: options.ConfigFile = None,
@@ -26,7 +27,7 @@ def check(
       stepwatch check
       stepwatch check --bench train
     """
-    config = load_config(config_file)
+    config = load_config(config_file).overriding(python=python)
     check_outputs(json_file)
 
     from stepwatch.check.run import run_check

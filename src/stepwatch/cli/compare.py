@@ -68,6 +68,7 @@ def compare(
         str | None,
         typer.Option(metavar="PYTHON", help="Give base the packages of another Python."),
     ] = None,
+    python: options.Python = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
     one_at_a_time: options.OneAtATime = False,
@@ -89,7 +90,7 @@ def compare(
     config = options.override(config, threshold, budget, overtime)
     asked = read_option("--rule-out", rule_out, parse_fraction_or_none)
     config = config.overriding(
-        rule_out=asked, writable=writable or (), affected=affected, jobs=jobs
+        rule_out=asked, writable=writable or (), affected=affected, jobs=jobs, python=python
     )
     check_outputs(json_file, markdown, html)
     if profiles:

@@ -9,7 +9,11 @@ def register(app: typer.Typer) -> None:
     app.command()(doctor)
 
 
-def doctor(environment: options.Environment = None, config_file: options.ConfigFile = None) -> None:
+def doctor(
+    python: options.Python = None,
+    environment: options.Environment = None,
+    config_file: options.ConfigFile = None,
+) -> None:
     """Check the devices, the configuration, the suite and this machine's noise.
 
     It also shows which copy of your code a benchmark would import. It exits with 2 if it finds
@@ -27,6 +31,6 @@ def doctor(environment: options.Environment = None, config_file: options.ConfigF
     from stepwatch.report.progress import progress_on_stderr
 
     with progress_on_stderr() as progress:
-        sections = examine(config_file, SessionOptions(environment), progress)
+        sections = examine(config_file, SessionOptions(environment), progress, python)
     print_diagnosis(sections)
     raise typer.Exit(2 if number_of("fault", sections) else 0)

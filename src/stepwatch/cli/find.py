@@ -33,6 +33,7 @@ def find(
     json_file: options.JsonFile = None,
     markdown: options.MarkdownFile = None,
     html: options.HtmlFile = None,
+    python: options.Python = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
     one_at_a_time: options.OneAtATime = False,
@@ -52,7 +53,7 @@ def find(
         config_file, script, link, printed, step_line, script_timeout
     )
     config = config.overriding(
-        threshold=options.fraction("--threshold", threshold), writable=writable or ()
+        threshold=options.fraction("--threshold", threshold), writable=writable or (), python=python
     )
     budget_s = options.seconds("--budget", budget)
     check_outputs(json_file, markdown, html)

@@ -26,6 +26,7 @@ def init(
         ),
     ] = None,
     workflows: Annotated[bool, typer.Option(help="Write the GitHub Actions workflows.")] = True,
+    python: options.Python = None,
     config_file: options.ConfigFile = None,
 ) -> None:
     """Set up this repository: the configuration, a first suite, ignore rules and workflows.
@@ -41,4 +42,6 @@ def init(
     """
     from stepwatch.init.dialogue import set_up
 
-    set_up(config_file, source, workflows=workflows, ask=not (yes or force), force=force)
+    set_up(
+        config_file, source, workflows=workflows, ask=not (yes or force), force=force, python=python
+    )

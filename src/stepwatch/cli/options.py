@@ -71,6 +71,14 @@ Environment = Annotated[
         help="One of the configured asv environments, or `overlay`. Default: the first.",
     ),
 ]
+Python = Annotated[
+    str | None,
+    typer.Option(
+        "--python",
+        metavar="PATH",
+        help="The project's Python. Default: the active environment's, then that of .venv.",
+    ),
+]
 LaunchMethod = Annotated[
     str | None,
     typer.Option(metavar="auto|fork|spawn", help="How workers start. Auto forks on Linux."),

@@ -37,6 +37,7 @@ def run(
     gate: Annotated[
         bool, typer.Option("--gate", help="Exit 1 if a commit just measured left something worse.")
     ] = False,
+    python: options.Python = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
     one_at_a_time: options.OneAtATime = False,
@@ -54,7 +55,7 @@ def run(
     """
     from stepwatch.config.project import load_config
 
-    config = load_config(config_file)
+    config = load_config(config_file).overriding(python=python)
     budget_s = options.seconds("--budget", budget)
 
     from stepwatch.measure.selection import Selection

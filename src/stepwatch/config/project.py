@@ -14,6 +14,12 @@ from typing import Any, Self
 import msgspec
 import pyjson5
 
+from stepwatch.config.project_python import (
+    environment_of,
+    executable_of,
+    named_python,
+    usual_python,
+)
 from stepwatch.config.quantities import Fraction, Seconds, SecondsOrZero
 from stepwatch.config.settings import Settings, read_settings
 from stepwatch.errors import UserError
@@ -33,6 +39,7 @@ _OFTEN_MISPLACED = (
     "writable",
     "fail_on_inconclusive",
     "pytest",
+    "python",
 )
 _TOKEN = re.compile(
     r"""(?P<comment>//[^\r\n]*|/\*.*?(?:\*/|\Z))|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|\S""",
@@ -72,10 +79,24 @@ class Config:
     asv: AsvKeys
     settings: Settings
     flagged: frozenset[str] = frozenset()  # the limits that were given on the command line
+    given_python: str | None = None  # on the command line
 
     def locate(self, relative: str) -> Path:
         """Paths in the file are relative to its folder."""
         return (self.path.parent / relative).resolve()
+
+    @property
+    def root(self) -> Path:
+        """The working tree, or the file's own folder where "repo" is a URL."""
+        return root if (root := self.locate(self.asv.repo)).is_dir() else self.path.parent
+
+    @property
+    def named_python(self) -> str | None:
+        return self.given_python or named_python(self.settings.python, self.root)
+
+    @property
+    def python(self) -> str:
+        return self.named_python or usual_python(self.root / self.asv.repo_subdir, self.root)
 
     @property
     def suite_dir(self) -> Path:
@@ -114,7 +135,8 @@ class Config:
     @property
     def generated_paths(self) -> list[Path]:
         """What may lie in the working tree without being uncommitted work."""
-        return [*self.output_dirs, Path(sys.prefix).resolve()]
+        homes = filter(None, [Path(sys.prefix).resolve(), environment_of(self.python)])
+        return [*self.output_dirs, *homes]
 
     def overriding(
         self,
@@ -127,10 +149,13 @@ class Config:
         writable: Iterable[str] = (),
         affected: bool | None = None,
         jobs: int | None = None,
+        python: str | None = None,
     ) -> Self:
         """This configuration, with what was given on the command line."""
         if jobs is not None and jobs < 1:
             raise UserError(f"jobs is {jobs}. Give 1 or more.")
+        if python is not None and not python.strip():  # as from a variable that is not set
+            raise UserError("--python got an empty path. Name a Python, or its environment.")
         links = (*self.settings.link, *map(self._from_root, link))
         document = dict(self.document)
         if links:  # an overlay reads them from there
@@ -150,7 +175,10 @@ class Config:
             settings = msgspec.structs.replace(settings, rule_out=asked)
         limits = {"threshold": threshold, "rule_out": rule_out}
         flagged = self.flagged | {name for name, value in limits.items() if value is not None}
-        return replace(self, document=document, settings=settings, flagged=flagged)
+        given = executable_of(python, Path.cwd()) if python else self.given_python
+        return replace(
+            self, document=document, settings=settings, flagged=flagged, given_python=given
+        )
 
     def with_flags(self, other: Settings) -> Settings:
         """Another commit's settings, under this command line."""

@@ -89,6 +89,7 @@ class Settings(msgspec.Struct, frozen=True):
     affected: bool = False
     jobs: int = 1
     environment: str | None = None
+    python: str | None = None
     link: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
@@ -111,6 +112,8 @@ class Settings(msgspec.Struct, frozen=True):
         PytestPaths.read(self.pytest)
         if not all(entry.strip() and "\0" not in entry for entry in self.writable):
             raise ValueError('"writable" takes paths, such as "data/cache" or "~/runs"')
+        if self.python is not None and (not self.python.strip() or "\0" in self.python):
+            raise ValueError('"python" takes the path of a Python, such as ".venv/bin/python"')
         for entry in self.link:
             path = PurePosixPath(entry)
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):

@@ -17,7 +17,7 @@ from stepwatch.progress import Progress
 
 
 def examine(
-    path: Path | None, options: SessionOptions, progress: Progress
+    path: Path | None, options: SessionOptions, progress: Progress, python: str | None = None
 ) -> dict[str, list[Check]]:
     progress.stage("Trying the devices")
     sections = {"Versions": _collect(check_versions()), "Devices": _collect(check_devices())}
@@ -26,7 +26,7 @@ def examine(
     def configuration() -> Iterator[Check]:
         nonlocal config
         if path or find_config(Path.cwd()):
-            loaded = load_config(path)
+            loaded = load_config(path).overriding(python=python)
             yield from check_configuration(loaded)
             config = loaded
         else:

@@ -114,8 +114,8 @@ def _guard(guard: Guard) -> Check:
 def _remedy(problem: Problem) -> str:
     if problem.reason.startswith("ModuleNotFoundError"):
         return (
-            "Install it beside stepwatch. If it is your own, and git ignores it, list it under "
-            '"link".'
+            "Install it in the project's environment, or name that with --python. If it is your "
+            'own, and git ignores it, list it under "link".'
         )
     places = re.findall(r'File "(.+)", line (\d+)', problem.output)
     return f"See {':'.join(places[-1])}." if places else "Try importing it yourself."
@@ -129,7 +129,7 @@ def _imports(session: Session, side: Side) -> Iterator[Check]:
     used -= {*sys.stdlib_module_names, "stepwatch", session.config.suite_dir.name}
     names = sorted(used & set(provided)) or survey(side.checkout).packages
     measured = _origins(side.python, names, side.variables)
-    outside = _origins(sys.executable, names, os.environ)
+    outside = _origins(session.environments[HEAD].host_python or sys.executable, names, os.environ)
     for name in filter(provided.__contains__, names):
         origin, usual = measured.get(name), outside.get(name)
         if origin and origin.is_relative_to(side.checkout.parent):

@@ -7,7 +7,6 @@ import io
 import logging
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,9 +26,14 @@ from stepwatch.environments.checkouts.gaps import Gap
 from stepwatch.environments.checkouts.mirror import update_mirror
 from stepwatch.environments.checkouts.tree import check_out
 from stepwatch.environments.cleanup import prune_environments, remove_tree, repairable
-from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter
+from stepwatch.environments.interpreter import (
+    BOOT_SCRIPT,
+    Interpreter,
+    describe_interpreter,
+    project_interpreter,
+)
 from stepwatch.environments.overlay import Overlay
-from stepwatch.environments.python_path import with_measured_path
+from stepwatch.environments.python_path import as_asv_passes_it, python_path
 from stepwatch.environments.revisions import Revision, copy_uncommitted
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
@@ -130,9 +134,11 @@ class AsvEnvironment:
         self, config: Config, label: str, choice: str | None, host_python: str | None = None
     ) -> None:
         self._config = config
-        host_python = host_python and describe_interpreter(host_python).executable
+        # Before asv changes the current folder.
+        host, on_path = _host(config, choice, host_python), python_path()
         with _calling_asv(config):
-            self._conf = _asv_config(config, label, choice, host_python)
+            self._conf = _asv_config(config, label, host)
+            self._conf.overlay_python_path = on_path
             found = list(environment.get_environments(self._conf, None, verbose=False))
         self.environment_names = list(dict.fromkeys(env.name for env in found))
         matching = [env for env in found if choice in (None, env.name, env.tool_name)]
@@ -225,13 +231,30 @@ class AsvEnvironment:
         variables |= self._env.env_vars | self._env._global_env_vars
         for key in ("ASV_BUILD_DIR", "ASV_BUILD_CACHE_DIR"):
             variables.pop(key, None)
-        variables = with_measured_path(variables)
+        variables = as_asv_passes_it(variables)
+        if isinstance(self._env, Overlay) and "ASV_PYTHONPATH" not in self._env.env_vars:
+            variables.pop("PYTHONPATH", None)
+            if libraries := self._env.libraries:
+                variables["PYTHONPATH"] = os.pathsep.join(libraries)
         folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
         variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
         return variables | compile_caches(self._compile_cache, variables)
 
 
-def _asv_config(config: Config, label: str, choice: str | None, host_python: str | None) -> Any:
+def _host(config: Config, choice: str | None, other_python: str | None) -> Interpreter | None:
+    """Whose packages an overlay borrows. None where asv builds the environment."""
+    if means_overlay(kind := config.asv.environment_type, choice):
+        return describe_interpreter(other_python) if other_python else project_interpreter(config)
+    if other_python or config.given_python:
+        flag = "--base-python" if other_python else "a Python of your choice"
+        raise UserError(
+            f"{config.path}: {flag} needs an overlay, and {kind} builds its own environments. "
+            "Add --environment overlay."
+        )
+    return None
+
+
+def _asv_config(config: Config, label: str, host: Interpreter | None) -> Any:
     conf = AsvConfig.from_json(copy.deepcopy(dict(config.document)))
     conf.env_dir = str(config.work_dir / label)
     for plugin in conf.plugins:
@@ -239,24 +262,19 @@ def _asv_config(config: Config, label: str, choice: str | None, host_python: str
             plugin_manager.import_plugin(plugin)
         except ImportError as error:
             raise util.UserError(f'{error}. Install it, or take it out of "plugins".') from None
-    if means_overlay(conf.environment_type, choice):
+    if host:
         conf.environment_type = "overlay"
-        conf.overlay_host = host_python
+        conf.overlay_host = host.executable
         conf.overlay_work_dir = str(config.work_dir)
-        conf.pythons = [describe_interpreter(host_python or sys.executable).version]
+        conf.pythons = [host.version]
         conf.include = []
-    elif host_python:
-        raise util.UserError(
-            f"--base-python needs an overlay, and {conf.environment_type} builds its own "
-            "environments. Add --environment overlay."
-        )
     else:
         try:
             environment.get_environment_class_by_name(conf.environment_type)
         except environment.EnvironmentUnavailable:
             raise util.UserError(
                 f"asv cannot make a {conf.environment_type!r} environment here. Install that tool, "
-                "or measure with this Python's packages: pass --environment overlay."
+                "or measure with your installed packages: pass --environment overlay."
             ) from None
     return conf
 

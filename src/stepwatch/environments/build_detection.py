@@ -1,5 +1,7 @@
 """What a checkout looks like from outside: where its code lies, and whether it must be built."""
 
+import configparser
+import contextlib
 import importlib.machinery
 import importlib.metadata
 import re
@@ -18,6 +20,7 @@ _BUILDS_SOMETHING = re.compile(
     r"|version[_-]file|write_to|hatch\.build\.(targets\.wheel\.)?hooks|tool\.poetry\.build"
 )
 _SETUPTOOLS_THAT_MAKES_WHEELS = Requirement("setuptools>=70.1")  # `venv` in 3.11 brings 65
+_NAME_IN_SETUP = re.compile(r"""\bsetup\(\s*name\s*=\s*["']([\w.-]+)["']""")
 _READS_ITS_METADATA = re.compile(r"importlib(\.| import |_)metadata")
 
 
@@ -75,9 +78,21 @@ def _is_installed(item: Requirement, sites: Sequence[str]) -> bool:
     )
 
 
+def distribution_name(project: Path) -> str | None:
+    """As far as it can be read without running `setup.py`."""
+    document = _pyproject(project)
+    tables = (document.get("project", {}), document.get("tool", {}).get("poetry", {}))
+    names = [table.get("name") for table in tables]
+    with contextlib.suppress(configparser.Error):
+        (parser := configparser.RawConfigParser()).read_string(_text(project / "setup.cfg"))
+        names.append(parser.get("metadata", "name"))
+    names += _NAME_IN_SETUP.findall(_text(project / "setup.py"))
+    return next((name for name in names if name and isinstance(name, str)), None)
+
+
 def installed_names(project: Path, fallback_name: str, sites: Sequence[str]) -> set[str]:
     """The top-level modules of a copy of this project that is installed in `sites`."""
-    name = _pyproject(project).get("project", {}).get("name", fallback_name)
+    name = distribution_name(project) or fallback_name
     if "build-system" not in _pyproject(project) and not any(
         (project / recipe).exists() for recipe in ("setup.py", "setup.cfg", "pyproject.toml")
     ):

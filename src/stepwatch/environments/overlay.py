@@ -1,7 +1,8 @@
-"""The `overlay` environment: one commit's code, laid over the running Python's packages."""
+"""The `overlay` environment: one commit's code, laid over the packages of the project's Python."""
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -10,16 +11,16 @@ from typing import Any
 from asv import environment, util
 from asv.console import log
 
+from stepwatch.config.project_python import named_python
 from stepwatch.config.settings import read_settings
-from stepwatch.environments import build_detection, scripts
+from stepwatch.environments import build_detection, copies, scripts
 from stepwatch.environments.caches import COMPILE_CACHE, compile_caches
 from stepwatch.environments.checkouts.links import link_ignored_paths
 from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter, shared_packages
 from stepwatch.errors import UserError
 
 _HOOK_FILE = "stepwatch-overlay.pth"
-# Without these, pip would find the host's copy of the project and stop, or fetch torch again.
-_INSTALL_THE_PROJECT_ONLY = {"PIP_IGNORE_INSTALLED": "1", "PIP_NO_DEPS": "1"}
+_PIP_INSTALL = re.compile(r"((?:\bpip3?|-mpip) install)\b")
 
 
 class Overlay(environment.Environment):  # type: ignore[misc]
@@ -29,20 +30,23 @@ class Overlay(environment.Environment):  # type: ignore[misc]
     def __init__(
         self, conf: Any, python: str, requirements: dict[str, str], tagged_env_vars: dict[Any, str]
     ) -> None:
-        self.host = describe_interpreter(getattr(conf, "overlay_host", None) or sys.executable)
-        if python != self.host.version:
-            raise environment.EnvironmentUnavailable(
-                f"An overlay uses the running Python, {self.host.version}, and cannot offer "
-                f'{python}. Remove "pythons" from asv.conf.json.'
-            )
+        tree = Path(conf.repo).resolve()
         try:
             self._settings = read_settings(getattr(conf, "stepwatch", {}))
+            host = getattr(conf, "overlay_host", None) or named_python(self._settings.python, tree)
+            self.host = describe_interpreter(host or sys.executable)
         except UserError as error:
             raise util.UserError(f"asv.conf.json: {error}") from None
+        if python != self.host.version:
+            raise environment.EnvironmentUnavailable(
+                f"An overlay uses {self.host.executable}, and cannot offer Python {python}. Set "
+                f'"pythons" to ["{self.host.version}"] in asv.conf.json.'
+            )
         if requirements:
             log.warning(f"An overlay installs nothing: ignoring {', '.join(requirements)}")
-        tree = Path(conf.repo).resolve()
         self._tree = tree if (tree / ".git").exists() else None
+        self._trees = [tree, *copies.other_working_trees(tree)] if self._tree else []
+        self._python_path: list[Path] = getattr(conf, "overlay_python_path", [])
         self._suite = Path(conf.benchmark_dir).resolve()
         self._requirements: dict[str, str] = {}  # asv reads this before it sets it
         super().__init__(conf, python, {}, tagged_env_vars)
@@ -94,9 +98,10 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         super().install_project(conf, repo, commit_hash)
         self._link()
         built = build_detection.top_level_names([self._site])
-        self._write_layout(
-            [self._site] if built else build_detection.source_roots(self._project_dir)
-        )
+        roots = [self._site] if built else build_detection.source_roots(self._project_dir)
+        on_path = (path for path in map(self._in_checkout, self._python_path) if path)
+        # A built project's sources lack the compiled parts, so they must not hide the build.
+        self._write_layout([*roots, *on_path] if built else [*on_path, *roots])
         scripts.redirect(Path(self._path, "bin"), Path(self._host_bin()), self._project_dir)
 
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
@@ -142,8 +147,13 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         commands = self._install_command
         if commands is None:
             commands = ["in-dir={env_dir} python -m pip install {wheel_file}"]
-        variables = self.build_env_vars | _INSTALL_THE_PROJECT_ONLY
-        self._interpolate_and_run_commands(commands, build_dir, variables)
+        commands = [commands] if isinstance(commands, str) else commands
+        # pip would find the host's copy of the project and stop, or fetch torch again.
+        variables = self.build_env_vars | {"PIP_IGNORE_INSTALLED": "1"}
+        flagged = [_PIP_INSTALL.sub(r"\1 --no-deps", command) for command in commands]
+        if flagged == commands:  # this variable also strips a build backend of its dependencies
+            variables["PIP_NO_DEPS"] = "1"
+        self._interpolate_and_run_commands(flagged, build_dir, variables)
 
     def _link(self) -> None:
         if self._tree:
@@ -154,29 +164,54 @@ class Overlay(environment.Environment):  # type: ignore[misc]
             except UserError as error:
                 raise util.UserError(str(error)) from error
 
-    def _write_layout(self, roots: list[Path]) -> None:
-        """Describe the overlay to measure/worker/imports.py. With no roots it is only the host."""
-        shared = shared_packages()
-        # These may lie inside the working tree without being the project's code.
-        foreign = [
+    @property
+    def libraries(self) -> list[str]:
+        """The folders on PYTHONPATH that are not the project's own."""
+        return [str(path) for path in self._python_path if not self._in_checkout(path)]
+
+    def _in_checkout(self, path: Path) -> Path | None:
+        """What a path in one of the repository's working trees means for this commit."""
+        trees = [tree for tree in self._trees if path.is_relative_to(tree)]
+        if not trees or any(map(path.is_relative_to, self._exempt())):
+            return None
+        return Path(self._build_root, path.relative_to(max(trees)))
+
+    def _exempt(self) -> list[Path]:
+        """What lies inside a working tree without being the project's code."""
+        places: list[str | Path] = [
             self._suite,
             self._own_folder,
-            Path(self.host.prefix),
-            *map(Path, self.host.sites),
+            self.host.prefix,
+            *self.host.sites,
         ]
-        foreign += [Path(parent, name) for name, parent in shared["pinned"].items()]
-        installed = build_detection.installed_names(
-            self._project_dir, self._project, self.host.sites
-        )
+        places += [Path(parent, name) for name, parent in shared_packages()["pinned"].items()]
+        resolved = (Path(place).resolve() for place in places)
+        return [path for path in resolved if not set(self._trees).isdisjoint(path.parents)]
+
+    def _write_layout(self, roots: list[Path]) -> None:
+        """Describe the overlay to measure/worker/imports.py. With no roots it is only the host."""
+        shared, sites = shared_packages(), self.host.sites
+        built = build_detection.top_level_names([self._site])
+        installed = build_detection.installed_names(self._project_dir, self._project, sites)
+        everything = copies.own_packages(Path(self._build_root)) if roots else {}
+        served = {*built, *shared["pinned"], self._suite.name}
+        own = {name: each for name, each in everything.items() if name.split(".")[0] not in served}
+        replaced = copies.replacements(own, [*self.libraries, *self.host.path])
         description = {
-            "tree": self._tree and str(self._tree),
+            "trees": list(map(str, self._trees)),
             "checkout": self._build_root,
-            "roots": [str(root) for root in roots],
+            "own_folder": str(self._own_folder),
+            "roots": list(map(str, dict.fromkeys(roots))),
             "suite": str(self._suite),
-            "exempt": [str(p) for p in map(Path.resolve, foreign) if self._tree in p.parents],
-            "host_sites": self.host.sites,
+            "exempt": list(map(str, self._exempt())),
+            "host_prefix": self.host.prefix,
+            "host_sites": sites,
+            "libraries": self.libraries,
             "installed_names": sorted(installed) if roots else [],
-            "built_names": sorted(build_detection.top_level_names([self._site])),
+            "built_names": sorted(built),
+            "root_names": sorted(build_detection.top_level_names(filter(Path.is_dir, roots))),
+            "own_names": sorted(own),
+            "replaced": {name: str(path.parent) for name, path in replaced.items()},
             **shared,
         }
         self.layout_file.write_text(json.dumps(description))

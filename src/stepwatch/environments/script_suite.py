@@ -2,6 +2,7 @@
 
 import hashlib
 import keyword
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from pathlib import Path, PurePath
 import msgspec
 
 from stepwatch.config.project import PLUGIN, Config, config_from, find_config, load_config
+from stepwatch.config.project_python import environment_of, executable_of
 from stepwatch.errors import UserError
 from stepwatch.files import explaining_errors, write_atomically
 from stepwatch.git import GitError, Repository, git
@@ -55,7 +57,22 @@ def script_config(request: ScriptRequest, place: Path | None) -> Config:
     keys = {"benchmark_dir": str(suite)}
     asv = msgspec.structs.replace(config.asv, **keys)
     alone = msgspec.structs.replace(config.settings, pytest=())
+    config = config.overriding(python=_python_of(command, here, config.root))
     return replace(config, document={**config.document, **keys}, asv=asv, settings=alone)
+
+
+def _python_of(command: ScriptCommand, here: Path, root: Path) -> str | None:
+    """The one that the command would run under, where it says so."""
+    if command.interpreter:
+        python = executable_of(command.interpreter, here)
+        return python if command.is_python or environment_of(python) else None
+    if not command.is_under_uv:
+        return None
+    name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    homes = (folder / name for folder in (here, *here.parents) if folder.is_relative_to(root))
+    if home := next(filter(Path.is_dir, homes), None):
+        return str(home)
+    raise UserError(f"`uv run` has no environment yet: there is no {root / name}. Run `uv sync`.")
 
 
 def _default_config(here: Path) -> Config:

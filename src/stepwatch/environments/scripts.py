@@ -10,16 +10,23 @@ from pathlib import Path
 
 _HEADER = b"#!/bin/sh\n# Written by stepwatch\n"
 _ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
-_CALL = "import sys, {module} as m; sys.argv[0] = {name!r}; sys.exit(m.{function}())"
+# A shell script that is Python too: Lightning starts its ranks by running `sys.argv[0]` again.
+_CALL = """\
+'''exec' {python} "$0" "$@"
+' '''
+import sys, {module} as module
+if __name__ == "__main__":
+    sys.exit(module.{function}())
+"""
 
 
 def redirect(bin_dir: Path, host_bin: Path, project: Path) -> None:
     """What a build installed stays. Then come the commit's own entry points, and the host's."""
     remove(bin_dir)
-    for name, arguments in (*_entry_points(project), *_host_scripts(host_bin)):
+    python = shlex.quote(str(bin_dir / "python"))
+    for name, text in (*_entry_points(project, python), *_host_scripts(host_bin, python)):
         if not os.path.lexists(path := bin_dir / name):
-            command = shlex.join([str(bin_dir / "python"), *arguments])
-            path.write_bytes(_HEADER + os.fsencode(f'exec {command} "$@"\n'))
+            path.write_bytes(_HEADER + os.fsencode(text))
             path.chmod(0o755)
 
 
@@ -29,25 +36,22 @@ def remove(bin_dir: Path) -> None:
             path.unlink()
 
 
-def _entry_points(project: Path) -> Iterator[tuple[str, list[str]]]:
+def _entry_points(project: Path, python: str) -> Iterator[tuple[str, str]]:
     with contextlib.suppress(OSError, ValueError, AttributeError):  # a build would report it
         document = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
         for name, target in document.get("project", {}).get("scripts", {}).items():
             if (found := _ENTRY_POINT.match(str(target))) and re.fullmatch(r"\w[\w.-]*", name):
-                yield (
-                    name,
-                    ["-P", "-c", _CALL.format(name=name, module=found[1], function=found[2])],
-                )
+                yield name, _CALL.format(python=python, module=found[1], function=found[2])
 
 
-def _host_scripts(host_bin: Path) -> Iterator[tuple[str, list[str]]]:
-    python = os.fsencode(host_bin / "python")
+def _host_scripts(host_bin: Path, python: str) -> Iterator[tuple[str, str]]:
+    theirs = os.fsencode(host_bin / "python")
     for folder in (host_bin, Path("~/.local/bin").expanduser()):
         for path in sorted(folder.glob("*")):
             # For a long path, installers name the interpreter on a second line, for `sh`.
             lines = _opening(path).split(b"\n")[:2]
-            if lines[0].startswith(b"#!") and any(python in line for line in lines):
-                yield path.name, [str(path)]
+            if lines[0].startswith(b"#!") and any(theirs in line for line in lines):
+                yield path.name, f'exec {python} {shlex.quote(str(path))} "$@"\n'
 
 
 def _opening(path: Path) -> bytes:

@@ -20,7 +20,13 @@ _LEAST_TRYING_S = 5.0
 
 
 def set_up(
-    config_file: Path | None, source: str | None, *, workflows: bool, ask: bool, force: bool
+    config_file: Path | None,
+    source: str | None,
+    *,
+    workflows: bool,
+    ask: bool,
+    force: bool,
+    python: str | None = None,
 ) -> None:
     began = time.monotonic()
     repository = plan.find_repository(Path.cwd())
@@ -54,7 +60,9 @@ def set_up(
     else:
         print("Trying your modules, to write a suite that runs", file=sys.stderr, flush=True)
         left_s = max(TRYING_S - (time.monotonic() - began), _LEAST_TRYING_S)
-        suite, problems = plan.plan_suite(config, found, offers.scripts, left_s)
+        suite, problems = plan.plan_suite(
+            config.overriding(python=python), found, offers.scripts, left_s
+        )
         changes += suite
         warnings += problems
     if generated:
@@ -74,6 +82,7 @@ def set_up(
             print(f"  (and {len(offers.scripts) - _MOST_SCRIPTS} more scripts)")
     commit_first = "" if repository.find("HEAD") else "make a first commit, "
     flag = "" if config_file is None else f" --config {shlex.quote(str(config_file))}"
+    flag += "" if python is None else f" --python {shlex.quote(python)}"
     print(f"\nNext: {commit_first}change your code, and get a verdict with\n")
     print(f"  stepwatch compare{flag}")
 

@@ -16,6 +16,7 @@ from stepwatch.config.project import (
     means_overlay,
     parse_config,
 )
+from stepwatch.environments.interpreter import project_interpreter
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
 from stepwatch.github.runner.installing import usual_install
@@ -90,7 +91,7 @@ def plan_config(
     remark = 'a "stepwatch" section'
     if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
-        remark += f"; it measures with this Python's packages, and stock asv keeps {kind}"
+        remark += f"; it measures with your installed packages, and stock asv keeps {kind}"
     settings |= _FOR_PULL_REQUESTS | tests
     text = with_settings(config.path.read_bytes().decode("utf-8-sig"), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
@@ -104,7 +105,7 @@ def has_suite(config: Config) -> bool:
 def plan_suite(
     config: Config, found: Survey, scripts: Sequence[str], timeout_s: float
 ) -> tuple[list[FileChange], tuple[str, ...]]:
-    starter = starter_suite(found, scripts, timeout_s)
+    starter = starter_suite(found, scripts, timeout_s, project_interpreter(config).executable)
     changes = [FileChange(config.suite_dir / "starter.py", starter.source, starter.measures)]
     if not (marker := config.suite_dir / "__init__.py").exists():
         changes.insert(0, FileChange(marker, ""))

@@ -1,12 +1,12 @@
 """The first suite: the most telling thing that the repository can be seen to do, as it stands."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import jinja2
 
-from stepwatch.environments.python_path import with_advice
 from stepwatch.init.survey import Survey
 from stepwatch.init.trial import ModelTrial, try_modules
 from stepwatch.text import count
@@ -24,15 +24,18 @@ class Starter:
 
 
 def starter_suite(
-    survey: Survey, scripts: Sequence[str] = (), timeout_s: float = TRYING_S
+    survey: Survey,
+    scripts: Sequence[str] = (),
+    timeout_s: float = TRYING_S,
+    python: str = sys.executable,
 ) -> Starter:
     """A training step if a model can be made to take one, or else the time to import."""
-    trial = try_modules(survey.roots, survey.modules, timeout_s)
+    trial = try_modules(python, survey.roots, survey.modules, timeout_s)
     modules = [name for name in trial.imported if name not in survey.empty]
     if survey.is_built and not modules:  # it cannot be tried from its sources; `compare` builds it
         modules = list(survey.packages)
     modules = ([name for name in modules if "." not in name] or modules)[:_MOST_IMPORTS]
-    warnings = list(_what_was_tried(survey, trial))
+    warnings = list(_what_was_tried(survey, trial, python))
     if trial.train_step:
         measures = f"a training step of a small {trial.train_step['name']}"
     elif modules:
@@ -58,7 +61,7 @@ def starter_suite(
     return Starter(source, measures, tuple(warnings))
 
 
-def _what_was_tried(survey: Survey, trial: ModelTrial) -> Iterator[str]:
+def _what_was_tried(survey: Survey, trial: ModelTrial, python: str) -> Iterator[str]:
     failed = {} if survey.is_built else trial.failed
     left_out = dict.fromkeys(survey.passed_over, "importing it would run more than definitions")
     if trial.train_step:  # only better models matter then
@@ -72,13 +75,13 @@ def _what_was_tried(survey: Survey, trial: ModelTrial) -> Iterator[str]:
     for reasons, what in ((failed, "module"), (left_out, "module"), (trial.rejected, "model")):
         for name, reason in list(reasons.items())[:_MOST_REASONS]:
             brief = " ".join(reason.split())[:200]
-            yield f"The starter suite leaves out {name} ({with_advice(brief)})."
+            yield f"The starter suite leaves out {name} ({brief})."
         if (more := len(reasons) - _MOST_REASONS) > 0:
             yield f"It also leaves out {count(more, f'more {what}')}."
     if any(reason.startswith("ModuleNotFoundError") for reason in failed.values()):
         yield (
-            "stepwatch must be installed beside your project's dependencies. For another try, "
-            "delete the suite and run init again."
+            f"The modules were tried with {python}. If your dependencies are elsewhere, delete "
+            "the suite, and run init again with --python."
         )
     if trial.unfinished:
         ended = "ran out of time" if trial.timed_out else "ended in a crash or an exit"

@@ -53,6 +53,8 @@ def shared_between(job: Job, evidence: Evidence, files: SharedFiles) -> Setback 
     if len(evidence.finished) < 2:
         return None
     observed = {side: reply.observed for side, reply in evidence.finished.items()}
+    if said := files.unmeasured_package(observed):
+        return Doubt(f"{said}. Uninstall that copy, or install the package in `install_command`")
     caches = list(evidence.caches.values())
     read = files.read_by_both(observed)
     if len(caches) == 2:

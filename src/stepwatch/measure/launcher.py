@@ -26,9 +26,15 @@ class Launcher:
     """
 
     def __init__(
-        self, scratch: Path, variables: Mapping[str, str], fork: bool, libraries: Sequence[str]
+        self,
+        scratch: Path,
+        variables: Mapping[str, str],
+        forked_python: str | None,
+        libraries: Sequence[str],
     ) -> None:
-        self.forks = fork
+        """With no `forked_python`, every worker is spawned."""
+        self.forks = forked_python is not None
+        self._python = forked_python or sys.executable
         self._scratch = scratch
         self._preloading = threading.Lock()
         self._folders = itertools.count()
@@ -42,7 +48,7 @@ class Launcher:
         self._pending: list[str] | None = None
         # It stays small, because a process inherits the peak memory of the one that spawned it.
         self._bare = RootParent(sys.executable, variables)
-        self._warm = RootParent(sys.executable, variables) if fork else None
+        self._warm = RootParent(self._python, variables) if self.forks else None
         self._begin_preload(libraries)
 
     def freeze(self, suite: Path) -> None:
@@ -123,7 +129,7 @@ class Launcher:
             self._refused.update(added or self._loaded)
             self.forks = bool(added or self._loaded)
             sound, self._loaded = self._loaded if added else [], []
-            self._warm = RootParent(sys.executable, self._variables) if self.forks else None
+            self._warm = RootParent(self._python, self._variables) if self.forks else None
             self._begin_preload(sound)
 
 

@@ -147,7 +147,7 @@ class WorkerProcess:
             raise SideError(self.side, Problem(reply["skip"], skipped=True))
         if "failure" in reply:
             output = self._printed() + reply["traceback"][-_OUTPUT_KEPT_BYTES:]
-            reason = with_advice(reply["failure"][:500])
+            reason = with_advice(reply["failure"][:500], self.side.variables)
             problem = Problem(reason, output, timed_out=reply["timed_out"])
             raise SideError(self.side, problem)
         return msgspec.convert(reply, kind)

@@ -137,6 +137,7 @@ class Observations(msgspec.Struct, frozen=True):
     late_import: str | None = None  # one of them that came during the sample
     read: dict[str, int] = {}  # each file, with its time of change in nanoseconds
     written: tuple[str, ...] = ()
+    namesakes: dict[str, str] = {}  # the files of modules from elsewhere, named like the project's
 
 
 class Traced(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ import filelock
 
 from stepwatch.config.project import Config, parse_config
 from stepwatch.disk import needing_room
-from stepwatch.environments import build_detection, device_lock
+from stepwatch.environments import device_lock
 from stepwatch.environments.asv_env import AsvEnvironment, BuildError, check_suite, check_work_dir
 from stepwatch.environments.caches import (
     COMPILE_CACHE,
@@ -116,8 +116,8 @@ class Session:
         self.budget.excuse(time.monotonic() - began)
         if environment.layout_file and not problem:
             overlay = json.loads(environment.layout_file.read_text())
-            provided = build_detection.top_level_names(map(Path, overlay["roots"]))
-            self.launcher.keep_out([*provided, *overlay["installed_names"]])
+            for names in ("root_names", "installed_names", "replaced"):
+                self.launcher.keep_out(overlay[names])
         if self.guard.why_no_views:
             symlinks.mirror_folders(environment.checkout, self.guard.is_shared)
         own = own_temporary_folder(self._temporary / label) | self.guard.enclose(label)
@@ -224,7 +224,9 @@ def open_session(
         scratch.mkdir()
         cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
         libraries = _likely_libraries(config, repository) if fork else []
-        launcher = Launcher(scratch, environments[HEAD].variables(), fork, libraries)
+        launcher = Launcher(
+            scratch, variables, environments[HEAD].host_python if fork else None, libraries
+        )
         cleanup.callback(launcher.close)
         with needing_room(scratch):
             launcher.freeze(config.suite_dir)
@@ -276,9 +278,8 @@ def _forks(method: str, environments: Mapping[str, AsvEnvironment]) -> bool:
     if method.lower() not in _LAUNCH_METHODS:
         raise UserError(f"{method!r} is not a launch method. Use auto, fork or spawn.")
     asked = _LAUNCH_METHODS[method.lower()]
-    one_interpreter = all(
-        environment.host_python == sys.executable for environment in environments.values()
-    )
+    hosts = {environment.host_python for environment in environments.values()}
+    one_interpreter = len(hosts) == 1 and None not in hosts
     return one_interpreter and (sys.platform == "linux" if asked is None else asked)
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import filecmp
+import functools
 import hashlib
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stepwatch.config.project import Config
+from stepwatch.environments import copies
 from stepwatch.environments.caches import shared_caches
 from stepwatch.environments.guarding import Guard
 from stepwatch.guard.rules import is_within
@@ -28,6 +30,7 @@ class SharedFiles:
         listed = config.settings.shared
         ours = (config.work_dir, temporary)
         folders = (*ours, *(repository / Path(entry).expanduser() for entry in listed))
+        self._changed_copy = functools.cache(_changed_copy)
         self._harmless = [str(folder.resolve()) for folder in (*folders, *shared_caches())]
 
     def written(self, observed: Observations) -> set[Path]:
@@ -61,6 +64,15 @@ class SharedFiles:
             if self._was_generated(path, same[str(path)]) or self._differs(path, one, other)
         )
 
+    def unmeasured_package(self, observed: Mapping[Side, Observations]) -> str | None:
+        """Says which package the commits differ in, while a side imported a copy of it."""
+        for side, seen in observed.items():
+            (other,) = (each for each in observed if each is not side)
+            for name, file in seen.namesakes.items():
+                if said := self._changed_copy(name, file, side, other):
+                    return said
+        return None
+
     def label(self, path: Path) -> str:
         for root, prefix in ((self._repository, ""), (Path.home(), "~/")):
             if path.is_relative_to(root):
@@ -89,3 +101,27 @@ class SharedFiles:
 
     def _mark(self, path: Path) -> Path:
         return self._marks / hashlib.sha256(bytes(path)).hexdigest()[:32]
+
+
+def _changed_copy(name: str, file: str, side: Side, other: Side) -> str | None:
+    copy = Path(file).parent if Path(file).stem == "__init__" else Path(file)
+    site = str(copy.parents[name.count(".")])
+    for own in copies.own_packages(side.checkout).get(name, ()):
+        # A project's compiled parts need not lie in its package.
+        whole = own.project if own.project and own.project != side.checkout else own.path
+        place = whole.relative_to(side.checkout)
+        if copies.is_copy(copy, own, [site]) and _contents(whole) != _contents(
+            other.checkout / place
+        ):
+            return f"{name} came from {copy}, so the change in {place} was not measured"
+    return None
+
+
+def _contents(path: Path) -> dict[Path, int]:
+    files = [path] if path.is_file() else (file for file in path.rglob("*") if file.is_file())
+    own = {file.relative_to(path): file for file in files}
+    return {
+        name: hash(file.read_bytes())
+        for name, file in own.items()
+        if {".git", "__pycache__"}.isdisjoint(name.parts)
+    }

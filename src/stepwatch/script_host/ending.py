@@ -30,7 +30,7 @@ class Ending:
 
     def insist(self) -> None:
         """Stop a script again that has caught `Stopped` and taken another step."""
-        is_cleaning_up = self._is_exiting or sys.exception() is not None
+        is_cleaning_up = self._is_exiting or sys.exc_info()[1] is not None
         if not is_cleaning_up:
             raise Stopped
 

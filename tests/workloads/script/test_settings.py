@@ -13,6 +13,7 @@ from stepwatch.workloads.script.printed import printed_metrics, read_figure
         "train.py --name 'a b'",
         '  python3 -u train.py  --name "a b"\n',
         ".venv/bin/python train.py \\\r\n  --name a\\ b",
+        "uv run --frozen --extra gpu --group=a -- python train.py --name 'a b'",
         ["train.py", "--name", "a b"],
     ],
 )
@@ -32,7 +33,8 @@ def test_variables_and_modules():
         ("train.py 'a", "Check its quotes"),
         ("train.py | tee log", "no shell runs"),
         ("python -O train.py", "cannot take -O"),
-        ("uv run train.py", "give the command without uv"),
+        ("poetry run train.py", "give the command without poetry"),
+        ("uv run --with torch train.py", "cannot take --with"),
     ],
 )
 def test_what_is_no_python_script_is_refused(typed, said):

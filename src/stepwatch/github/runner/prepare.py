@@ -15,6 +15,7 @@ import msgspec
 import stepwatch
 from stepwatch.backends.probing import probe_apart
 from stepwatch.config.project import Config
+from stepwatch.config.project_python import PYTHON_VARIABLE
 from stepwatch.config.service import Runner
 from stepwatch.environments import device_lock
 from stepwatch.errors import UserError
@@ -87,6 +88,7 @@ def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
         chosen = {
             "PYTHONPATH": os.pathsep.join(filter(None, [lent, variables.get("PYTHONPATH")])),
             "PYTHONUNBUFFERED": "1",
+            PYTHON_VARIABLE: str(python),
             device_lock.HELD: os.environ.get(device_lock.HELD),
             "STEPWATCH_BACKENDS": ",".join(runner.backends),
             "STEPWATCH_PRESET": runner.preset,

@@ -54,10 +54,13 @@ def pin_as_the_parent_did() -> None:
 
 
 class Redirector:
-    """Sends every import that would reach the working tree to one commit's checkout instead."""
+    """Sends every import that would reach a working tree or a copy to one commit's checkout."""
 
     def __init__(self, layout: Mapping[str, Any]) -> None:
-        self.tree = Path(layout["tree"]) if layout["tree"] else None
+        # The innermost first, since one may lie inside another.
+        self.trees = sorted(map(Path, layout["trees"]), reverse=True)
+        self._prefixes = tuple(layout["trees"])
+        self._own_folder = layout["own_folder"] + os.sep
         self.checkout = Path(layout["checkout"])
         self.roots: list[str] = layout["roots"]
         self.suite = Path(layout["suite"])
@@ -66,20 +69,44 @@ class Redirector:
         self.installed_names = frozenset(layout["installed_names"])
         # A built project's sources lack the compiled parts, so they must not hide the build.
         self.built_names = frozenset(layout["built_names"])
+        self._libraries: list[str] = layout["libraries"]
+        self._root_names = frozenset(layout["root_names"])
+        self._own_names: list[str] = layout["own_names"]
+        self._replaced: dict[str, str] = layout["replaced"]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """The commit's package, where the environment has a copy of it."""
+        if name not in self._replaced or name in getattr(sys, "stdlib_module_names", ()):
+            return None
+        usual = machinery.PathFinder.find_spec(name, path)
+        if usual and str(usual.origin).startswith(self._own_folder):  # such as a script's sibling
+            return usual
+        return machinery.FileFinder(self._replaced[name], *LOADERS).find_spec(name)
+
+    def namesakes(self) -> dict[str, str]:
+        """The file of each module from elsewhere that is named like one of the repository's."""
+        loaded = ((name, sys.modules[name]) for name in self._own_names if name in sys.modules)
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in loaded}
+        return {
+            name: file
+            for name, file in files.items()
+            if file and not str(self.file_of_commit(file)).startswith(self._own_folder)
+        }
 
     def redirect(self, path: str) -> Path | None:
         """Where a path of the working tree lies in the commit. None for any other path."""
         place = Path(path or ".").resolve()
-        if self.tree is None or not place.is_relative_to(self.tree):
-            return None
-        if any(place.is_relative_to(folder) for folder in self.exempt):
+        tree = next(filter(place.is_relative_to, self.trees), None)
+        if tree is None or any(map(place.is_relative_to, self.exempt)):
             return None
         # What is linked into the checkout resolves back to here, and is meant to be shared.
-        return self.checkout / place.relative_to(self.tree)
+        return self.checkout / place.relative_to(tree)
 
     def path_hook(self, entry: str) -> machinery.FileFinder:
         if entry in self.host_sites:
             return _Folder(self, entry, entry, hidden=self.installed_names)
+        if entry in self._libraries and not Path(entry).is_file():
+            return _Folder(self, entry, entry, hidden=self._root_names)
         if (redirected := self.redirect(entry)) is not None and not Path(entry).is_file():
             return _Folder(self, entry, str(redirected), hidden=self.built_names)
         raise ImportError("not the overlay's business")
@@ -88,7 +115,7 @@ class Redirector:
         """The commit's copy of a file that is named by its path. Any other path stays."""
         text = os.fsdecode(path)
         settled = text.startswith("/") and "/../" not in text
-        if self.tree is None or (settled and not text.startswith(str(self.tree))):
+        if settled and not text.startswith(self._prefixes):
             return path  # every import comes this way, so spare it the system calls
         redirected = self.redirect(text)
         return path if redirected is None else str(redirected)
@@ -129,6 +156,7 @@ class Redirector:
             else _Editable(self, finder)
             for finder in sys.meta_path
         ]
+        sys.meta_path.insert(sys.meta_path.index(machinery.FrozenImporter) + 1, self)
 
 
 class _Folder(machinery.FileFinder):
@@ -183,6 +211,12 @@ def activate(layout_file: str, starting: bool = True) -> None:
         _add_sites(overlay.host_sites)
     overlay.activate()
     pin(layout["pinned"], layout["fallbacks"])
+
+
+def namesakes() -> dict[str, str]:
+    """Of the overlay that is active. This module may be loaded under two names."""
+    overlay = next((finder for finder in sys.meta_path if hasattr(finder, "namesakes")), None)
+    return overlay.namesakes() if overlay else {}
 
 
 def _add_sites(folders: Sequence[str]) -> None:

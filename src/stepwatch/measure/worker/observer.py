@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .import_graph import hearing_imports, newly_reached
+from .imports import namesakes
 from .preloading import SAFE_LIBRARIES
 from .wire import Message
 
@@ -59,6 +60,7 @@ class Observer:
             "late_import": self._late_import,
             "read": self._read,
             "written": sorted(self._written),
+            "namesakes": namesakes(),
         }
 
     @property

@@ -15,7 +15,9 @@ from typing import Any
 from stepwatch.errors import UserError
 from stepwatch.workloads.ranks import peer
 
-_RUN_BOOT = "import sys; exec(open(sys.argv.pop(1), 'rb').read())"
+_RUN_BOOT = (
+    "import sys; sys.path[:] = filter(None, sys.path); exec(open(sys.argv.pop(1), 'rb').read())"
+)
 
 
 class Peer:
@@ -76,7 +78,7 @@ def spawn(subject: Any, variables: Mapping[str, str]) -> Peer:
         places = json.dumps([sys.path, _parents("stepwatch", module), descriptors], default=str)
         # Not as a script, which an overlay would take from the commit if it lay in the project.
         boot = str(Path(__file__).with_name("boot.py"))
-        command = [sys.executable, "-B", "-P", "-c", _RUN_BOOT, boot, places]
+        command = [sys.executable, "-B", "-c", _RUN_BOOT, boot, places]
         pid = os.posix_spawn(sys.executable, command, {**os.environ, **variables})
     with contextlib.suppress(ConnectionError):  # reading its answer reports that
         calls.send((module, name, _picklable(vars(subject))))

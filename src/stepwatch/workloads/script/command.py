@@ -13,7 +13,21 @@ from stepwatch.workloads.script.ranks import take_torchrun_options
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
-_ELSEWHERE = {"uv", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "srun", "sbatch", "docker"}
+_ELSEWHERE = {
+    "uvx",
+    "poetry",
+    "pipenv",
+    "pdm",
+    "hatch",
+    "pixi",
+    "conda",
+    "srun",
+    "sbatch",
+    "docker",
+}
+# These say how uv would bring the environment up to date, and it is measured as it is.
+_UV_SWITCH = re.compile(r"--(no-sync|frozen|locked|offline|quiet|all-\w+|no-dev|dev|exact)|-q")
+_UV_OPTION = re.compile(r"--(extra|group|package|no-extra|no-group|only-group)(=.*)?")
 _EXAMPLE = 'as in "train.py --steps 100" or "-m package.train"'
 
 
@@ -25,6 +39,8 @@ class ScriptCommand:
     variables: Mapping[str, str]
     world_size: int = 1  # as torchrun was told
     is_python: bool = field(default=False, compare=False)  # the command says so
+    interpreter: str | None = field(default=None, compare=False)  # a particular one, as typed
+    is_under_uv: bool = field(default=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -41,8 +57,14 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
     while words and _ASSIGNMENT.fullmatch(words[0]):
         name, _, value = words.pop(0).partition("=")
         variables[name] = value
+    if is_under_uv := words[:2] == ["uv", "run"]:
+        words = _after_uv_options(words[2:])
+    interpreter = None
     if is_python := bool(words and _PYTHON.fullmatch(PurePath(words[0]).name)):
-        del words[0]
+        typed = words.pop(0)
+        interpreter = None if typed in ("python", "python3") else typed
+    elif words and PurePath(words[0]).parent.name == "bin":  # if it is an environment's
+        interpreter = str(PurePath(words[0]).with_name("python"))
     if words[:1] == ["-u"]:  # its output is unbuffered anyway
         del words[0]
     world_size = 1
@@ -65,11 +87,25 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
     if target in _ELSEWHERE and not is_python:
         raise UserError(
             f"{target} would start a Python that does not hold the commit. Activate the project's "
-            f"environment, and give the command without {target}."
+            f"environment or name it with --python, and give the command without {target}."
         )
     if target.endswith(".sh") and not is_python:
         target, arguments = "bash", [target, *arguments]
-    return ScriptCommand(target, is_module, tuple(arguments), variables, world_size, is_python)
+    how = (world_size, is_python, interpreter, is_under_uv)
+    return ScriptCommand(target, is_module, tuple(arguments), variables, *how)
+
+
+def _after_uv_options(words: list[str]) -> list[str]:
+    while words and words[0].startswith("-") and words[0] not in ("-m", "--module"):
+        option = words.pop(0)
+        if (valued := _UV_OPTION.fullmatch(option)) and not valued[2]:
+            del words[:1]
+        elif not (valued or option == "--" or _UV_SWITCH.fullmatch(option)):
+            raise UserError(
+                f"the environment is measured as it is, so `uv run` cannot take {option}. "
+                "Run `uv sync` for what it needs, and take that out."
+            )
+    return ["-m", *words[1:]] if words[:1] == ["--module"] else words
 
 
 def _split(command: str | Sequence[str]) -> list[str]:
