@@ -91,7 +91,7 @@ class _ModuleTracing:
         with contextlib.ExitStack() as cleanup:
             cached: Footprint = ()
             if cell.description.cache_key is None:
-                folder = self._launcher.new_folder(self._side)
+                folder = self._launcher.new_folder(self._side.label)
                 cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             else:
                 folder, cached = self._cache(cell, patience)
@@ -116,7 +116,7 @@ class _ModuleTracing:
             parent.close()
 
     def _new_folder(self) -> Path:
-        self._folders.append(self._launcher.new_folder(self._side))
+        self._folders.append(self._launcher.new_folder(self._side.label))
         return self._folders[-1]
 
     def _call(self, worker: Worker, job: Job, most_s: float) -> bool:

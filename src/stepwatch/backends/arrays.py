@@ -35,7 +35,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def cast(array: Any, dtype: str) -> Any:
-    kind = getattr(_library(array), dtype)
+    kind = getattr(library_of(array), dtype)
     return array.to(kind) if _is_torch(array) else array.astype(kind)
 
 
@@ -53,13 +53,13 @@ def flat_floats(array: Any) -> Any:
     """One float32 axis. A complex number counts as two."""
     array = array.detach() if _is_torch(array) else array
     if "complex" in str(array.dtype):
-        array = _library(array).stack([array.real, array.imag])
+        array = library_of(array).stack([array.real, array.imag])
     return cast(array.reshape(-1), "float32")
 
 
 def like(values: Sequence[float], array: Any) -> Any:
     """`values` in float32, in the library and on the device of `array`."""
-    library = _library(array)
+    library = library_of(array)
     if _is_torch(array):
         return library.tensor(values, dtype=library.float32, device=array.device)
     return library.array(list(values), dtype=library.float32)
@@ -68,7 +68,7 @@ def like(values: Sequence[float], array: Any) -> Any:
 def without_mask(flat: Any) -> tuple[Any, Any]:
     """The values with 0 in place of those that are masked out, and 1 for each of those."""
     mask = flat <= _MASKED
-    return _library(flat).where(mask, 0.0, flat), cast(mask, "float32")
+    return library_of(flat).where(mask, 0.0, flat), cast(mask, "float32")
 
 
 def norm(flat: Any) -> float:
@@ -99,5 +99,5 @@ def _is_torch(value: object) -> bool:
     return bool(torch and isinstance(value, torch.Tensor))
 
 
-def _library(array: Any) -> Any:
+def library_of(array: Any) -> Any:
     return sys.modules["torch" if _is_torch(array) else "mlx.core"]

@@ -8,6 +8,7 @@ from stepwatch.errors import UserError
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.results.derived import source_names
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,16 @@ class Gate:
         """Whether it may count as derived, and so never gate."""
         old = self._in_base(cell)
         return old is None or bool(old.description.derived_from)
+
+    def yielding_to(self, cell: Cell) -> str | None:
+        """The name of the metric that gates in its place, unless it was given a threshold."""
+        old = self._in_base(cell) or cell
+        if not (name := cell.description.yields_to) or not old.description.yields_to:
+            return None
+        sides = filter(None, (self.settings, self.base_settings))
+        if any(settings.sets_threshold_of(cell.name) for settings in sides):
+            return None
+        return source_names(cell.function, cell.arguments, name)[0]
 
     def fails_on(self, what: str) -> bool:
         sides = filter(None, (self.settings, self.base_settings))

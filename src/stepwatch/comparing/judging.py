@@ -42,6 +42,21 @@ class Judge:
         for metric in self._jobs:
             if not gate.lets_restate(metric.cell):
                 metric.source = None
+        by_name = {metric.name: metric for metric in self._jobs}
+        self._exact = {  # the float64 metric that each may yield to
+            metric: by_name[name]
+            for metric in self._jobs
+            if (name := gate.yielding_to(metric.cell)) in by_name
+        }
+
+    def tolerance(self, job: Job) -> float:
+        return min(self._rules[metric].threshold for metric in job.metrics)
+
+    def source(self, metric: MeasuredMetric) -> MeasuredMetric | None:
+        """The metric under which it is shown, and which gates in its place."""
+        exact = self._exact.get(metric)
+        has_verdict = exact and exact.float64 and (exact.float64.is_exact or exact.float64.parting)
+        return metric.source or (exact if has_verdict and not metric.problems else None)
 
     def criteria(self, metric: MeasuredMetric) -> Criteria:
         rule = self._rules[metric]
@@ -60,6 +75,8 @@ class Judge:
 
     def need(self, metric: MeasuredMetric) -> float:
         judgement = self.judgement(metric)
+        if metric in self._exact and self.source(metric):
+            return float(len(metric.pairs) < 2)
         if self._is_unproven(metric, judgement):
             return max(judgement.need, _UNPROVEN_NEED)
         # More pairs would only sharpen the ratio.
@@ -81,6 +98,8 @@ class Judge:
         rule, job = self._rules[metric], self._jobs[metric]
         is_paired = metric.pairs and not metric.problems
         found = self._paired(metric) if is_paired else self._unpaired(metric)
+        if is_paired and metric.remarks:
+            found = _as_traced(found, metric)
         fails = {
             Verdict.REGRESSED: True,
             Verdict.BROKEN: self._gate.fails_on("broken") or not _base_is_broken_too(metric),
@@ -96,13 +115,13 @@ class Judge:
             report_only=rule.report_only,
             fails_gate=fails.get(found.verdict, False) and self._gates(metric),
             incomplete=found.incomplete and self._gates(metric),
-            derived_from=metric.source.name if metric.source else None,
+            derived_from=source.name if (source := self.source(metric)) else None,
             base_suite=job.strategy.base_suite,
             method=job.strategy.why_spawned,
         )
 
     def _gates(self, metric: MeasuredMetric) -> bool:
-        return not (self._rules[metric].report_only or metric.source)
+        return not (self._rules[metric].report_only or self.source(metric))
 
     def _may_be_worse(self, metric: MeasuredMetric, judgement: Judgement) -> bool:
         """On a few noisy pairs, even a large regression has an interval too wide to look worse."""
@@ -126,6 +145,8 @@ class Judge:
     def _is_unproven(self, metric: MeasuredMetric, judgement: Judgement) -> bool:
         """Whether it stands in the way of a pass, and more pairs could change that."""
         if judgement.verdict is Verdict.REGRESSED or self._jobs[metric].doubt:
+            return False
+        if metric.remarks:  # it was traced, and another try would give the same
             return False
         is_short = self._ruled_out(metric, judgement) > self._rules[metric].rule_out
         return is_short and self._gates(metric)
@@ -212,6 +233,22 @@ class Judge:
             fixed=bool(base_failed) and not is_unrun,
             incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or _is_poorly_excused(metric),
         )
+
+
+def _as_traced(row: Result, metric: MeasuredMetric) -> Result:
+    """One comparison of whole runs decided it, and what it allows is no share of the headline."""
+    row = msgspec.structs.replace(
+        row,
+        pairs=1,
+        incomplete=False,
+        ruled_out=None if row.verdict is Verdict.REGRESSED else 0.0,
+        reason="; ".join(filter(None, metric.remarks)) or None,
+        traced=metric.float64 is not None,
+    )
+    parting = metric.float64 and metric.float64.parting
+    if parting and parting.distance is None:
+        return msgspec.structs.replace(row, ratio=None, interval=None, difference_interval=None)
+    return row
 
 
 def _is_large(judgement: Judgement) -> bool:

@@ -177,7 +177,9 @@ def _measure(
 
     explainer = Explainer(pairing, request.profiles)
     inspect = functools.partial(explainer.inspect, suspect)
-    goal = Goal(judge.need, wants_afterwards_s, judge.earns_overtime, inspect, priority)
+    goal = Goal(
+        judge.need, wants_afterwards_s, judge.earns_overtime, inspect, priority, judge.tolerance
+    )
     with session.pool() as pool:
         pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}

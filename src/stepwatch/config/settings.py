@@ -134,6 +134,10 @@ class Settings(msgspec.Struct, frozen=True):
         """The `match` of each rule that applies."""
         return _rule_patterns(tuple(rule.match for rule in self.rules)).found_in(name)
 
+    def sets_threshold_of(self, name: str) -> bool:
+        matching = self.rules_matching(name)
+        return any(rule.match in matching and rule.threshold is not None for rule in self.rules)
+
     def rule_for(self, name: str, attributes: Mapping[str, Any]) -> MetricRule:
         """Later rules beat earlier ones, then the function's attributes, then the defaults."""
         chosen = {

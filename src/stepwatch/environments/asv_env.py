@@ -169,6 +169,15 @@ class AsvEnvironment:
             self._discard()  # it may be what filled the disk
             raise
 
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[None]:
+        """For changing the checkout's files and putting them back, which a kill may prevent."""
+        was_reusable = self._reusable.exists()
+        self._reusable.unlink(missing_ok=True)
+        yield
+        if was_reusable:
+            self._reusable.touch()
+
     def _install(self, repository: Repository, revision: Revision) -> None:
         written_to = self._config.scratch_dirs
         with (

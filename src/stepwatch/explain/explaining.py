@@ -14,6 +14,7 @@ from stepwatch.errors import UserError
 from stepwatch.explain.blame import Blame, Roots
 from stepwatch.explain.causes import SECONDS, rank_causes
 from stepwatch.explain.flame import flame_graph
+from stepwatch.explain.numbers import NumbersExplainer
 from stepwatch.explain.overhead import without_overhead
 from stepwatch.explain.site_causes import site_causes
 from stepwatch.explain.traces import keep_traces
@@ -61,13 +62,16 @@ def is_explainable(metric: MeasuredMetric) -> bool:
         return False
     if metric.cell.description.costly:  # it is over before a profile could begin
         return False
+    if metric.cell.description.is_traced:
+        return True
     unit = metric.cell.description.unit
     timed = unit in ("seconds", "s", "ms") or default_better(unit) == "higher"
     return timed or _method(metric)[0] != "time"
 
 
 def is_timed(metric: MeasuredMetric) -> bool:
-    return is_explainable(metric) and _method(metric)[0] == "time"
+    is_profiled = is_explainable(metric) and not metric.cell.description.is_traced
+    return is_profiled and _method(metric)[0] == "time"
 
 
 class Explainer:
@@ -104,6 +108,9 @@ class Explainer:
         budget: Budget,
     ) -> Result:
         """Aims to take `aim_s`, within the budget. What only looks worse gets its work alone."""
+        if metric.cell.description.is_traced:
+            causes = NumbersExplainer(self._pairing, pool, job, budget).causes(metric)
+            return msgspec.structs.replace(result, causes=causes)
         needs = _needs(job, metric)
         regressed = result.verdict is Verdict.REGRESSED
         wanted = needs if regressed else needs[1:]

@@ -67,9 +67,11 @@ class ValueProbes:
         metric.pairs = pairs
         job.window_calls = self._saved.notes.window_calls
         try:
-            pairing.sample(
-                [job], Goal(lambda metric: float(not enough(metric.pairs))), self._budget
+            rule = self._session.config.settings.rule_for(
+                metric.name, metric.cell.description.entry
             )
+            goal = Goal(lambda m: float(not enough(m.pairs)), tolerance=lambda _: rule.threshold)
+            pairing.sample([job], goal, self._budget)
         finally:
             self._saved.save()
         return metric

@@ -102,7 +102,7 @@ class _Finder:
             turns = followed.windows.turns if followed.view in ("doubtful", "whole") else 0
             self._saved.notes.window_calls = turns * job.pace.calls if job.pace else 0
         self._saved.notes.followed = followed.name
-        if (others := sum(not metric.source for metric in results) - 1) > 0:
+        if (others := sum(not row.derived_from for row in ends) - 1) > 0:
             self._notes.append(
                 f"Of {others + 1} benchmarks, it followed the worst: {followed.name}"
             )
@@ -142,7 +142,8 @@ class _Finder:
 
         try:
             for share in (_ENDS_SHARE, 1.0):
-                self._ends.sample(jobs, Goal(need), self._budget.part(self._budget.left_s * share))
+                goal = Goal(need, tolerance=judge.tolerance)
+                self._ends.sample(jobs, goal, self._budget.part(self._budget.left_s * share))
                 if any(_ends_differ(metric, judge.result(metric)) for metric in metrics):
                     break
         finally:
@@ -182,8 +183,12 @@ class _Finder:
     def _effect(self, probes: ValueProbes, step: Step, whole: Result) -> Result:
         pairing, job = probes.job(step.parent, step.suspects[0])
         metric = job.metrics[0]
-        metric.pairs = list(step.pairs)
-        result = Judge([job], Gate(self._session.config.settings)).result(metric)
+        judge = Judge([job], Gate(self._session.config.settings))
+        if metric.cell.description.is_traced:  # its pairs do not say where the numbers part
+            pairing.sample([job], Goal(judge.need, tolerance=judge.tolerance), self._budget)
+        if not metric.pairs:
+            metric.pairs = list(step.pairs)
+        result = judge.result(metric)
         # It was confirmed by its share of the whole change, even if it is under the threshold.
         result = msgspec.structs.replace(result, verdict=whole.verdict, fails_gate=whole.fails_gate)
         budget = self._budget.part(MOST_EXPLAINING_S)
@@ -228,7 +233,7 @@ class _Finder:
 
 def _ends_differ(metric: MeasuredMetric, result: Result) -> bool:
     one_end_fails = len(metric.problems) == 1 and result.verdict is not Verdict.INCONCLUSIVE
-    return not metric.source and (result.verdict in _MOVED or one_end_fails)
+    return not result.derived_from and (result.verdict in _MOVED or one_end_fails)
 
 
 def _choose(results: dict[MeasuredMetric, Result]) -> MeasuredMetric | None:

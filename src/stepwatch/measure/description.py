@@ -27,7 +27,8 @@ class Description:
     cache_key: str | None  # where its `setup_cache` is defined
     is_script: bool
     is_test: bool  # a pytest benchmark
-    must_repeat: bool  # it means something only if the user's code is seeded
+    is_traced: bool  # see `Metric`, as for the next
+    yields_to: str | None
 
     @classmethod
     def decode(cls, entry: Mapping[str, Any]) -> "Description":
@@ -44,7 +45,8 @@ class Description:
             cache_key=entry.get("setup_cache_key"),
             is_script=entry.get("script") is True,
             is_test=bool(entry.get("pytest")),
-            must_repeat=entry.get("must_repeat") is True,
+            is_traced=entry.get("traced") is True and _kind(entry) == "workload",
+            yields_to=str(entry.get("yields_to") or "") or None,
         )
 
     @property

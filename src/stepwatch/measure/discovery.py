@@ -50,7 +50,8 @@ class Cell:
     def group(self) -> str:
         """Cells of one group are measured by the same processes."""
         if self.description.kind == "workload":
-            return self.function.rpartition(".")[0] + self.arguments
+            numerics = " in float64" if self.description.is_traced else ""
+            return self.function.rpartition(".")[0] + self.arguments + numerics
         return self.name
 
     @property

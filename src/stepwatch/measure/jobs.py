@@ -8,6 +8,7 @@ from stepwatch.measure import policy
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.outcomes import (
+    Compared,
     Completed,
     Declined,
     Discarded,
@@ -127,6 +128,12 @@ class Job:
         if failed and (strategy := self.strategy.on_base_suite()):
             self._adopt(strategy)
 
+    def settle(self, compared: Compared) -> None:
+        self.durations_s.append(compared.took_s)
+        for metric in self.metrics:
+            metric.settle(compared)
+        self._follow_up()
+
     def interrupt(self, pair: OutOfTime | Discarded) -> None:
         self._lost_s += pair.took_s
         self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
@@ -208,7 +215,8 @@ def plan_jobs(
         sources = (metrics[name] for name in metric.cell.source_names if name in metrics)
         metric.source = next((source for source in sources if source is not metric), None)
         groups.setdefault(metric.cell.group, []).append(metric)
-    sizes = Counter(members[0].cell.module for members in groups.values())
+    firsts = (members[0].cell for members in groups.values())
+    sizes = Counter(cell.module for cell in firsts if not cell.description.is_traced)
     jobs = []
     for members in groups.values():
         first = members[0].cell
@@ -219,7 +227,8 @@ def plan_jobs(
         )
         if BASE not in strategy.cells:
             strategy = strategy.on_base_suite() or strategy
-        jobs.append(job := Job(members, strategy, has_siblings=sizes[first.module] > 1))
+        has_siblings = sizes[first.module] > 1 and not first.description.is_traced
+        jobs.append(job := Job(members, strategy, has_siblings))
         for label in catalogs.keys() - strategy.cells.keys():
             job.blame(label, catalogs[label].why_absent(first.module))
     return jobs

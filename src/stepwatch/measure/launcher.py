@@ -61,8 +61,8 @@ class Launcher:
     def as_frozen(self, suite: Path) -> Path:
         return self._frozen.get(suite, suite)
 
-    def new_folder(self, side: Side) -> Path:
-        folder = self._scratch / f"{side.label}-{next(self._folders):08}"
+    def new_folder(self, label: str) -> Path:
+        folder = self._scratch / f"{label}-{next(self._folders):08}"
         folder.mkdir()
         return folder
 

@@ -14,6 +14,12 @@ class WindowShare:
 
     budget_s: float
     jobs: int
+    traced_jobs: int = 0  # beside those
+
+    @property
+    def traced_s(self) -> float:
+        """For one job's longest run in float64."""
+        return policy.TRACED_SHARE * self.budget_s / self.traced_jobs
 
     def turns(self, pace: Pace, is_script: bool) -> int:
         """Of a job's first window."""

@@ -1,6 +1,7 @@
 """One figure of one benchmark, and all that the pairs have said about it."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,16 +9,17 @@ import numpy as np
 
 from stepwatch.measure import policy
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.outcomes import Completed
+from stepwatch.measure.outcomes import Compared, Completed
 from stepwatch.measure.pace import Pace
 from stepwatch.measure.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.numerics.verdict import Float64Verdict
 from stepwatch.stats.paired import window
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pair, summarize_turns
+from stepwatch.workloads.tracing import ROUNDING_ERROR
 
 View = Literal["typical", "doubtful", "whole", "first call"]
 
-_ROUNDING = 1e-3  # what kernels that add in any order may leave in a seeded loss
 _TURNS_FOR_A_PERCENTILE, _QUICK_ENOUGH_S = 100, 0.005
 
 
@@ -45,6 +47,8 @@ class MeasuredMetric:
     calls_seen: int = 0  # in a row, on both sides
     view: View = "typical"
     windows: window.WindowVerdict = field(default_factory=window.WindowVerdict)
+    float64: Float64Verdict | None = None
+    remarks: Sequence[str] = ()  # of a traced metric
     _seen: _Seen | None = None
 
     @property
@@ -88,9 +92,21 @@ class MeasuredMetric:
         self._note(seen, readings, completed, base_leads=next(iter(series)) == BASE)
         self.pairs[:] = self._choose_view(seen)  # in place, since `find` saves the list
         self.values = {BASE: [p.base for p in self.pairs], HEAD: [p.head for p in self.pairs]}
-        if self.cell.description.must_repeat and _wanders(self.values[BASE]):
-            unseeded = Problem("it differs from run to run; seed the script", skipped=True)
-            self.problems |= {BASE: unseeded, HEAD: unseeded}
+
+    def settle(self, compared: Compared) -> None:
+        """A float64 metric is 1 on base, and more by the distance where head parts from it."""
+        if self.cell.description.sample_key != ROUNDING_ERROR.name:
+            verdict = compared.float64
+            assert verdict
+            self.float64, self.remarks, self.calls_seen = verdict, verdict.remarks, verdict.steps
+            pair = Pair(1.0, 1.0 + ((verdict.parting.distance or 1.0) if verdict.parting else 0.0))
+        elif isinstance(rounding := compared.rounding, Problem):
+            self.problems |= {BASE: rounding, HEAD: rounding}
+            return
+        else:
+            pair, self.remarks = Pair(rounding.base, rounding.head), [rounding.remark]
+        self.pairs[:] = [pair] * (len(self.pairs) + 2)  # as exact as two pairs that agree
+        self.values = {BASE: [pair.base], HEAD: [pair.head]}
 
     def forget_base(self) -> None:
         self.problems.pop(BASE, None)
@@ -118,7 +134,7 @@ class MeasuredMetric:
             if problem := next(filter(None, (reading.problem for reading in readings)), None):
                 # A script that starts to use the profiler hides its peak, and is not broken.
                 is_peak = description.is_running_peak and description.is_script
-                is_unknown = problem.skipped and is_peak
+                is_unknown = problem.skipped and (is_peak or description.is_traced)
                 for side in (BASE, HEAD) if is_unknown else (label,):
                     self.problems.setdefault(side, problem)
             else:
@@ -175,7 +191,3 @@ def _works_only_at_first(seen: _Seen) -> bool:
         for first in seen.first_calls
     )
     return bool(seen.first_calls) and seen.typical[-1].head < policy.LOOK_UP_S and all(is_slower)
-
-
-def _wanders(values: list[float]) -> bool:
-    return max(values) - min(values) > _ROUNDING * abs(values[0])

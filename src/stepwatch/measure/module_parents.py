@@ -113,7 +113,7 @@ class ModuleParents:
         self, job: Job, sides: Sequence[Side], patience: Patience, timeout_s: float
     ) -> _Held | None:
         workers = self._launcher.start({s: job.strategy.cells[s.label].suite for s in sides})
-        folders = {side: self._launcher.new_folder(side) for side in sides}
+        folders = {side: self._launcher.new_folder(side.label) for side in sides}
         held = self._held = _Held(job.cell.module, workers, folders)
         began = time.monotonic()
         for side, worker in workers.items():

@@ -8,6 +8,7 @@ from stepwatch.measure.pace import Pace
 from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Sampled, Usage
 from stepwatch.measure.side import Problem
+from stepwatch.numerics.verdict import Float64Verdict, RoundingVerdict
 
 
 class Isolation(IntEnum):
@@ -42,6 +43,15 @@ class Completed:
     window_calls: int = 0  # how long its window was meant to be, if it is a long pair
     opening: int = 0  # the first turns of that window
     unpaired: slice | None = None  # the turns that each side took in one go
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Both sides' numbers were followed."""
+
+    float64: Float64Verdict | None  # None if it was not asked for
+    rounding: RoundingVerdict | Problem
+    took_s: float
 
 
 @dataclass(frozen=True)
@@ -97,4 +107,4 @@ class Discarded:
 
 
 Setback = Failed | Declined | NeedsSpawn | NeedsRoom
-PairOutcome = Completed | Setback | OutOfTime | Discarded
+PairOutcome = Completed | Compared | Setback | OutOfTime | Discarded

@@ -90,7 +90,9 @@ class Pairing:
     ) -> None:
         """Pass a `pool` in order to go on using its `setup_cache` results."""
         with contextlib.nullcontext(pool) if pool else self.session.pool() as used:
-            windows = WindowShare(self.session.config.settings.budget_s, len(jobs))
+            traced = sum(job.cell.description.is_traced for job in jobs)
+            budget_s = self.session.config.settings.budget_s
+            windows = WindowShare(budget_s, max(len(jobs) - traced, 1), traced)
             scheduler = Scheduler(used, self.sides, goal, budget, windows, at_once)
             scheduler.run(jobs, self.session.progress)
         self.refuse_machine_faults(jobs)
@@ -107,17 +109,19 @@ class Pairing:
     def gap_notes(self) -> list[str]:
         return list(map(str, merged(gap for side in self.sides.values() for gap in side.gaps)))
 
+    def changed_files(self) -> list[str]:
+        base, head = self.sides[BASE].revision, self.sides[HEAD].revision
+        # Looking for renames would read the files, which a partial clone may not have.
+        flags = ("--name-only", "--no-renames", "-z")
+        listing = self.session.repository.run("diff", *flags, base.commit, head.commit)
+        return [*filter(None, listing.split("\0")), *head.uncommitted]
+
     def dependency_note(self) -> str | None:
         """A warning where the sides ask for different packages and get the same."""
         hosts = {environment.host_python for environment in self.session.environments.values()}
         if None in hosts or len(hosts) > 1:
             return None
-        base, head = self.sides[BASE], self.sides[HEAD]
-        between = (base.revision.commit, head.revision.commit)
-        # Looking for renames would read the files, which a partial clone may not have.
-        listing = self.session.repository.run("diff", "--name-only", "--no-renames", "-z", *between)
-        changed = listing.split("\0")
-        if not (files := dependency_files([*changed, *head.revision.uncommitted])):
+        if not (files := dependency_files(self.changed_files())):
             return None
         return (
             f"{some_of(files)} changed, but both sides ran on the same installed "

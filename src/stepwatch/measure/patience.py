@@ -13,6 +13,7 @@ _STEPS = {
     "prepare": "its set-up",
     "set_up_again": "its set-up",
     "sample": "one sample",
+    "numerics": "a traced run",
 }
 
 

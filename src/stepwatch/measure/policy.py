@@ -33,6 +33,10 @@ LOOK_UP_S, REAL_WORK_S, SLOWER_FIRST_CALL = 2e-5, 1e-3, 1.2
 SLOW_SET_UP_S, VERY_SLOW_SET_UP_S, USED_UP = 1.0, 8.0, 4
 COLD_CACHES_S = 0.005  # what a call may lose because the other side has just been set up
 
+# The float64 run. It takes several times the memory of the code's own.
+TRACED_SHARE, MOST_TRACED_STEPS = 0.03, 2000  # of the budget, for all such jobs together
+FLOAT64_GROWTH = 2.5
+
 # The schedule.
 MANY_JOBS = 16  # with more, each gets a quick first look before any gets a window
 FIRST_LOOK_S = 2.5  # one that would take longer waits until the others have had theirs

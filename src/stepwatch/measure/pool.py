@@ -114,6 +114,10 @@ class Pool:
         usual_s = max(self.timeout_s(cell, None), self.import_timeout_s(cell))
         return cell.description.cache_timeout_s or usual_s
 
+    def new_file(self) -> Path:
+        """A name that both sides can reach, until the command ends."""
+        return self._launcher.new_folder("both") / "file"
+
     def forks(self, job: Job) -> bool:
         return self._launcher.forks and not job.must_spawn
 
@@ -252,7 +256,7 @@ class Pool:
         )
 
     def _new_folder(self, side: Side, cleanup: contextlib.ExitStack) -> Path:
-        folder = self._launcher.new_folder(side)
+        folder = self._launcher.new_folder(side.label)
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
@@ -269,7 +273,7 @@ class Pool:
 
     def _fill_cache(self, job: Job, side: Side, patience: Patience) -> tuple[Path, Observations]:
         cell = job.strategy.cells[side.label]
-        folder = self._launcher.new_folder(side)
+        folder = self._launcher.new_folder(side.label)
         worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
         with contextlib.closing(worker):
             worker.wait_with(patience)

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from stepwatch.measure.side import Problem
+from stepwatch.numerics.records import Trace
 
 _PAGE_FAULT_S = 2e-6  # in a virtual machine; less on bare metal
 
@@ -105,6 +106,10 @@ class Sampled(msgspec.Struct, frozen=True):
     usage: Usage
     steps: int = 0  # of a script: the most that it has taken in one run
     has_ended: bool = False  # a script has run to its end, and was started again
+
+
+class Followed(msgspec.Struct, frozen=True):
+    trace: Trace
 
 
 class SiteCost(msgspec.Struct, frozen=True):

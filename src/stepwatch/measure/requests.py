@@ -16,6 +16,7 @@ from stepwatch.measure.processes import Parent, WorkerProcess
 from stepwatch.measure.replies import (
     Discovered,
     Finished,
+    Followed,
     Imported,
     Observations,
     Prepared,
@@ -25,6 +26,7 @@ from stepwatch.measure.replies import (
     Traced,
     Versions,
 )
+from stepwatch.numerics.records import Trace, TracePlan
 from stepwatch.process import core_count
 
 
@@ -109,6 +111,13 @@ class Worker:
 
     def relayed_sample(self, timeout_s: float, peer: "Worker") -> Sampled:
         return self._process.reply(Sampled, timeout_s, peer._process)
+
+    def begin_numerics(self, keys: Sequence[str], plan: TracePlan) -> None:
+        """In place of a set-up."""
+        self._process.send("numerics", metrics=keys, plan=plan)
+
+    def wait_for_numerics(self, timeout_s: float) -> Trace:
+        return self._process.reply(Followed, timeout_s).trace
 
     def begin_importing_profiler(self) -> None:
         self._process.send("import_profiler")

@@ -11,11 +11,19 @@ from stepwatch.measure.jobs import Job
 from stepwatch.measure.lanes import Lanes
 from stepwatch.measure.lengths import WindowShare
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Completed, Discarded, Failed, OutOfTime, PairOutcome
+from stepwatch.measure.outcomes import (
+    Compared,
+    Completed,
+    Discarded,
+    Failed,
+    OutOfTime,
+    PairOutcome,
+)
 from stepwatch.measure.pair import Inspection, PairRun
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.sampling import Length
 from stepwatch.measure.side import BASE, HEAD, Side
+from stepwatch.measure.traced_pair import TracedPair
 from stepwatch.progress import Progress
 
 Needs = Mapping[MeasuredMetric, float]
@@ -33,6 +41,8 @@ class Goal:
     earns_overtime: Callable[[MeasuredMetric], bool] = lambda metric: False
     inspect: Inspection = lambda job, workers: True
     priority: Callable[[Job], int] = lambda job: 1  # from 0 to 2
+    # The distance at which float64 runs have parted. Without it, each side gives its own value.
+    tolerance: Callable[[Job], float] | None = None
     waits_for_windows: bool = True  # even where `need` has enough
 
 
@@ -72,7 +82,7 @@ class Scheduler:
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> None:
         total = sum(len(job.metrics) for job in jobs)
-        self._is_crowded = len(jobs) > policy.MANY_JOBS
+        self._is_crowded = self._windows.jobs > policy.MANY_JOBS
         waiting: dict[Job, Needs] = {}
         for each in jobs:
             self._queue(each, waiting)
@@ -190,6 +200,9 @@ class Scheduler:
         if is_untried := others_wait and not job.spent_s:
             wait_s = max(policy.LEAST_WAIT_S, policy.WAITING_SHARE * allowed.left_s)
         self._begun[job] = _Begun(metrics, allowed)
+        if self._goal.tolerance and job.cell.description.is_traced and len(sides) == 2:
+            limits = (allowed, self._windows.traced_s, self._goal.tolerance(job))
+            return lambda pool: (job, TracedPair(pool, job, self._sides, *limits).run())
         length = self._length(job, metrics, is_untried)
         means = (keys, allowed, self._rng, self._goal.inspect, wait_s, length)
         return lambda pool: (job, PairRun(pool, job, *means).run(sides))
@@ -212,12 +225,14 @@ class Scheduler:
         match outcome:
             case Completed():
                 job.complete(outcome, begun.metrics)
-                wishes_s = (self._goal.wants_afterwards_s(m) for m in begun.metrics if m.pairs)
-                self._set_aside_s = max([self._set_aside_s, *wishes_s])
+            case Compared():
+                job.settle(outcome)
             case OutOfTime() | Discarded():
                 job.interrupt(outcome)
             case _:
                 job.set_back(outcome)
+        wishes_s = (self._goal.wants_afterwards_s(m) for m in begun.metrics if m.pairs)
+        self._set_aside_s = max([self._set_aside_s, *wishes_s])
         if isinstance(outcome, Failed) and outcome.problem.timed_out:
             self._budget.excuse(took_s)  # a hang must not cost the others their verdicts
         self._queue(job, waiting)

@@ -65,6 +65,8 @@ def whys(result: Result) -> tuple[Why, ...]:
 
 
 def describe_cause(cause: Cause, unit: str = "") -> str:
+    if cause.step is not None:
+        return one_line(cause.name)
     if cause.base_bytes is not None:
         cost = format_apart(cause.base_bytes, cause.head_bytes, "bytes")
     elif cause.base_count is not None:

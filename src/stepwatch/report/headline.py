@@ -1,6 +1,7 @@
 """The one line that sums up a set of results, in every report and on GitHub."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,7 @@ from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import count
 
 _LOOKS_WORSE, _FIXED, _UNTOUCHED = "looks worse", "fixed", "untouched"
+_STEPS = re.compile("step_time|float64_update")
 _ORDER = (
     *list(Verdict)[:2],
     _LOOKS_WORSE,
@@ -45,10 +47,12 @@ def _claim(results: Sequence[Result]) -> str:
     has_others = any(row.report_only or row.verdict is Verdict.BROKEN for row in results)
     what = "nothing that gates" if has_others else "nothing"
     size = f"more than {math.ceil(1000 * ruled_out) / 10:g}% " if ruled_out else ""
-    runs = {result.calls_seen or 1 for result in gating} - {1}
+    # A float64 row says for itself how far it got.
+    sampled = [result for result in gating if not result.traced and (result.calls_seen or 1) > 1]
+    runs = {result.calls_seen or 1 for result in sampled or gating} - {1}
     if not runs:
         return f"{what} is {size}worse"
-    call = "step" if any("step_time" in result.name for result in gating) else "call"
+    call = "step" if any(_STEPS.search(result.name) for result in gating) else "call"
     least = "at least " if len(runs) > 1 else ""
     return f"{what} is {size}worse, over {least}{count(min(runs), call)}"
 

@@ -252,6 +252,8 @@ def describe_machine(machine: Machine) -> str:
 
 def _values(result: Result) -> tuple[str, str]:
     """With enough digits to show a change that was called."""
+    if result.traced:
+        return "", ""
     if result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
         base, head = format_apart(result.base, result.head, result.unit)
     else:
@@ -262,6 +264,10 @@ def _values(result: Result) -> tuple[str, str]:
 def _change(result: Result) -> tuple[str, str]:
     if result.base is None or result.head is None:
         return "", ""
+    if result.traced and result.base == result.head:
+        return "same", ""
+    if result.traced:
+        return "differs" if result.ratio is None else f"differs by {result.ratio - 1:.0e}", ""
     ends: Sequence[str]
     if is_absolute(result) or result.ratio is None:
         change = _signed(result.head - result.base, result.unit)

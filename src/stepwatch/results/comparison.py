@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from stepwatch.numerics.records import Phase
 from stepwatch.stats.direction import Better
 from stepwatch.stats.paired.verdict import Margin, Verdict, margin_at
 
@@ -38,6 +39,8 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     changed: bool | None = None  # whether the diff touched that line
     source: str | None = None  # the line's text
     module: str | None = None  # the path of the `nn.Module` that it ran in
+    step: int | None = None  # in which the numbers first differ; 0 is before any
+    phase: Phase | None = None
     fed_by: SourceLine | None = None  # a line of the diff, where the first cause is on no such line
 
 
@@ -90,6 +93,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     fixed: bool = False  # no-baseline, because base fails and head repairs it
     untouched: bool = False  # skipped, because the change cannot reach it
     silent: bool = False  # unchanged at zero, for want of anything to count; reports leave it out
+    traced: bool = False  # whole float64 runs were compared: base is 1, and head 1 + their distance
     work: dict[str, Sides] | None = None  # of one call of a torch timing
     uncounted: tuple[str, ...] = ()  # operators whose FLOPs are missing from the work
     flame: FlameGraph | None = None

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from stepwatch.guard import inside
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
+from stepwatch.numerics.seeding import seed_libraries
 from stepwatch.script_host import mlx_steps, torch_steps
 from stepwatch.script_host.launching import LaunchedJob, LauncherLink
 from stepwatch.script_host.printing import hear_lines
@@ -68,6 +69,8 @@ def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:
     entropy.age_allocator()
     entropy.shuffle_heap()
     entropy.reseed()
+    if launch.is_seeded:
+        seed_libraries()
     stepper = Stepper(channel, launch)
     after_import("torch", lambda torch: torch_steps.hook(torch, stepper))
     after_import("mlx.core", lambda core: mlx_steps.hook_transforms(core, stepper))

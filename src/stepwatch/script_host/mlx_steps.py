@@ -2,9 +2,10 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from stepwatch.backends import arrays
 from stepwatch.script_host.stepper import Stepper
 
 # For each compiled function that is running: the optimizers that it was seen to update.
@@ -25,7 +26,8 @@ def hook_optimizers(module: Any, stepper: Stepper) -> None:
         if _compiling:
             _compiling[-1][id(optimizer)] = optimizer
         else:
-            stepper.optimizer_stepped(id(optimizer), lambda: _evaluate(updated, optimizer.state))
+            finish = functools.partial(_evaluate, updated, optimizer.state)
+            stepper.optimizer_stepped(id(optimizer), lambda: _arrays(updated), finish)
         return updated
 
     module.Optimizer.__init__ = make_and_note
@@ -68,12 +70,17 @@ def hook_transforms(core: Any, stepper: Stepper) -> None:
             elif updates:
                 note_loss(result)
                 states = [optimizer.state for optimizer in updates.values()]
-                stepper.optimizer_stepped(id(compiled), lambda: _evaluate(result, states))
+                finish = functools.partial(_evaluate, result, states)
+                stepper.optimizer_stepped(id(compiled), lambda: _arrays(states), finish)
             return result
 
         return call
 
     core.compile, core.value_and_grad = noting_compile, noting_value_and_grad
+
+
+def _arrays(tree: Any) -> Iterable[Any]:
+    return filter(arrays.is_array, arrays.leaves(tree))
 
 
 def _evaluate(*trees: Any) -> None:

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import threading
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, Iterable
 from multiprocessing.connection import Connection
 from time import perf_counter, process_time, thread_time
 from typing import Any, NoReturn
@@ -14,12 +16,16 @@ from stepwatch.measure.worker import recording  # now, so that it gets the real 
 from stepwatch.measure.worker.devices import device_in_use, drain_devices, gpus_in_use, helpers
 from stepwatch.measure.worker.observer import Observer
 from stepwatch.measure.worker.preloading import Inherited
+from stepwatch.numerics.records import TracePlan
+from stepwatch.numerics.watching import checksum
 from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
 from stepwatch.script_host.counts import Counts
 from stepwatch.script_host.ending import Ending
+from stepwatch.script_host.tracing import ScriptTracing
 from stepwatch.workloads.script.protocol import HOOK_VARIABLE, Ended, Launch, Order, Stepped
 
+_MOST_LOSSES = 256  # that are kept until the next report
 # Gives the channel at the first step, which an optimizer has ended or not. None: just run on.
 CallIn = Callable[[bool], Connection | None]
 
@@ -43,6 +49,8 @@ class Rhythm:
 class Stepper:
     def __init__(self, channel: Connection | CallIn, launch: Launch) -> None:
         self.has_optimizer = False
+        self.replicas: weakref.WeakSet[Any] = weakref.WeakSet()  # models that all ranks have alike
+        self.scales_loss = False  # it then expects some that are not finite
         self.error: str | None = None  # with which the script is ending
         self._channel: Connection | CallIn | None = channel
         self._ending = Ending()
@@ -57,6 +65,8 @@ class Stepper:
         self._counts = Counts(launch)
         self._peak = memory.PeakMemory(launch.follows_peak)
         self._recording: recording.ProfileRecording | None = None
+        self._tracing = launch.trace and ScriptTracing(TracePlan(*launch.trace))
+        self._weights: dict[Hashable, Callable[[], Iterable[Any]]] = {}  # by optimizer
         self._clocks = PausingClocks()
         self._observer, self._inherited = Observer(), Inherited()
         self._is_forked = launch.is_forked
@@ -64,21 +74,24 @@ class Stepper:
         self._watching.enter_context(self._observer.watching(imports=launch.is_forked))
         self._begin_timing()
 
-    @property
-    def follows_loss(self) -> bool:
-        return self._order.warming_up
-
     def optimizer_made(self) -> None:
         self.has_optimizer = True
         os.environ.pop(HOOK_VARIABLE, None)  # what it starts from here on is no script
 
     def loss_found(self, loss: Any) -> None:
-        if self.follows_loss:
+        if self._channel is not None and len(self._losses) < _MOST_LOSSES:
             self._losses.append(loss)
 
-    def optimizer_stepped(self, optimizer: Hashable, finish: Callable[[], None] | None) -> None:
+    def optimizer_stepped(
+        self,
+        optimizer: Hashable,
+        weights: Callable[[], Iterable[Any]],
+        finish: Callable[[], None] | None = None,
+    ) -> None:
         """`finish` computes what a lazy library has only promised."""
         self.has_optimizer = True
+        if self._channel is not None:
+            self._weights[optimizer] = weights
         if self._step_line is None and self._optimizers.ends_step(optimizer):
             self._step_ended(by_optimizer=True, finish=finish)
 
@@ -151,14 +164,17 @@ class Stepper:
         processor_s = self._processor_s()
         profile = self._recording.stop() if self._recording else None
         self._watching.close()
-        losses, self._losses = self._losses, []
+        losses, self._losses = [float(loss) for loss in self._losses], []
+        trace = self._tracing.end_step() if self._tracing else None
+        fault = None if trace else self._fault(losses)  # a trace shows those itself
+        replicated = [parameter for model in self.replicas for parameter in model.parameters()]
         figures, self._figures = self._figures, {}
         device = device_in_use()
         return Stepped(
             step_s=step_s,
             by_optimizer=by_optimizer,
             figures=figures,
-            loss=sum(map(float, losses)) if losses else None,
+            loss=sum(losses) if losses else None,
             peak_bytes=self._peak.read(device, is_thorough=self._order.warming_up),
             held_bytes=memory.held_bytes(device) if self._order.weigh else None,
             device=device,
@@ -170,7 +186,17 @@ class Stepper:
             processor_s=processor_s,
             laps_s=self._laps_s(),
             helpers=helpers(),
+            trace=trace,
+            fault=fault,
+            replicated=checksum(replicated) if replicated and not trace else None,
         )
+
+    def _fault(self, losses: list[float]) -> str | None:
+        if not (self.scales_loss or math.isfinite(sum(losses))):
+            return f"its loss is {sum(losses)}".replace("nan", "NaN")
+        stepped, self._weights = self._weights.values(), {}
+        is_sound = not any(math.isnan(checksum(weights())) for weights in stepped)
+        return None if is_sound else "its weights are NaN"
 
     def _observed(self) -> dict[str, Any]:
         """With the libraries that later forks could be spared importing."""

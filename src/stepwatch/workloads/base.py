@@ -27,13 +27,15 @@ class Metric:
     name: str
     unit: str
     better: Better | None = None
-    threshold: float | None = None
+    threshold: float | str | None = None  # above 1 as text, such as "300%"
     tolerance: float | None = None
     derived_from: str | None = None  # the metric that this one restates; it then never gates
     deterministic: bool = False  # seeded or counted, so it repeats exactly
     percentile: int | None = None  # it is this percentile of the samples, and not their middle
     costly: bool = False  # a process gives one value, and it is worth repeating only if it moved
     running: bool = False  # each sample gives the highest value so far
+    traced: bool = False  # it comes from runs of its own, which `compare` holds against each other
+    yields_to: str | None = None  # where that metric has a verdict, this one is only shown under it
 
 
 class _NotOffered:
@@ -82,7 +84,7 @@ class Workload(ABC):
             if ours and cls._offers(metric):
                 if metric.name in cls.thresholds:
                     threshold = cls.thresholds[metric.name]
-                    metric = replace(metric, threshold=threshold, derived_from=None)
+                    metric = replace(metric, threshold=threshold, derived_from=None, yields_to=None)
                 setattr(cls, name, _track(metric, version))
             elif ours and inherited is not _track:
                 setattr(cls, name, _NotOffered())
@@ -289,6 +291,8 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
         "percentile": metric.percentile,
         "costly": metric.costly or None,
         "running": metric.running or None,
+        "traced": metric.traced or None,
+        "yields_to": metric.yields_to and f"track_{metric.yields_to}",
         "version": version,
     }
     vars(track).update({name: value for name, value in attributes.items() if value is not None})

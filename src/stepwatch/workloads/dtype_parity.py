@@ -10,8 +10,13 @@ from typing import Any, ClassVar
 from stepwatch.backends import BACKENDS, DTYPES, open_backend, parse_dtype
 from stepwatch.backends.base import Trainer
 from stepwatch.errors import UserError
+from stepwatch.numerics.layers import first_layer_apart, logging_layers, quantiles
+from stepwatch.numerics.records import LayerCall
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.training import Training
+
+# What sound code keeps the distribution of each layer's outputs within.
+_LAYER_TOLERANCES = {"float32": 1e-5, "bfloat16": 0.02, "float16": 0.004}
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,7 @@ class DtypeParity(Training):
         found, dtype = self.agreement(), self.precision.dtype
         curve_limit, gradient_limit = self.limits()
         if not found.finite:
-            return f"a loss or a gradient is not finite in {dtype} on {self.backend}"
+            return f"a loss or a gradient is not finite in {dtype} on {self.backend}{self._where()}"
         if found.dtype != dtype:
             return f"{dtype} was asked for, but the linear layers computed in {found.dtype}"
         for what, error, limit in (
@@ -144,9 +149,29 @@ class DtypeParity(Training):
             if error > limit:
                 return (
                     f"the {what} on {self.backend} is {error:.3g} from CPU float32, "
-                    f"and {dtype} allows {limit:g}"
+                    f"and {dtype} allows {limit:g}{self._where()}"
                 )
         return None
+
+    def _where(self) -> str:
+        return self._once("where", self._first_layer_off)
+
+    def _first_layer_off(self) -> str:
+        self._on_cpu._apply_precision()
+        reference = self._on_cpu._layer_calls()
+        self._apply_precision()
+        tolerance = _LAYER_TOLERANCES[self.precision.dtype]
+        layer = first_layer_apart(reference, self._layer_calls(), tolerance)
+        if layer is None:
+            return "; every layer's output is right in the first step"
+        name = layer.path or "the model itself"
+        return f"; the first layer that goes wrong is {name} ({layer.kind})"
+
+    def _layer_calls(self) -> list[LayerCall]:
+        trainer, batch = self._fresh_trainer(), self._shared_batch(0)
+        with logging_layers(trainer.model, quantiles) as log:
+            trainer.evaluate(batch)
+        return log.calls()
 
     def _run_reference(self) -> TrainingRun:
         try:

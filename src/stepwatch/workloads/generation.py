@@ -10,11 +10,13 @@ from typing import Any
 
 from stepwatch.backends import Unknown, arrays, parse_dtype
 from stepwatch.errors import UserError
+from stepwatch.numerics.recording import NumericsRecording
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
 from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 from stepwatch.workloads.outputs import relative_distance
+from stepwatch.workloads.tracing import FLOAT64_OUTPUT, ROUNDING_ERROR, TRACED_NAMES, Tracing
 from stepwatch.workloads.training import logits_of
 
 _CACHE_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.25, "float16": 0.05}
@@ -31,7 +33,7 @@ class CacheCheck:
     all_zero: bool = False  # such logits agree whatever the cache does
 
 
-class Generation(Compiling):
+class Generation(Compiling, Tracing):
     """Define `make_model`. To measure your own engine, define `stream_tokens` too."""
 
     metrics = (
@@ -41,6 +43,8 @@ class Generation(Compiling):
         Metric("tokens_per_s", "tokens/s", better="higher", derived_from="generation_time"),
         Metric("peak_memory", "bytes", deterministic=True),
         MEMORY_GROWTH,
+        FLOAT64_OUTPUT,
+        ROUNDING_ERROR,
         # Harmless edits move rounding errors freely, so `cache_tolerance` is the gate that matters.
         Metric("cache_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
         *COMPILE_METRICS,
@@ -58,10 +62,11 @@ class Generation(Compiling):
     cache_tolerance: float | None = None  # by default, that of the dtype
 
     def __init_subclass__(cls) -> None:
-        # An engine shows no logits, so its cache can be checked only through the user's `forward`.
+        # An engine shows no logits, so they can be checked only through the user's `forward`.
         unchecked = cls._streams() and cls.forward.__module__ == __name__
-        if unchecked and hasattr(getattr(cls, "track_cache_error", None), "workload_metric"):
-            setattr(cls, "track_cache_error", None)  # noqa: B010
+        for name in ("cache_error", FLOAT64_OUTPUT.name, ROUNDING_ERROR.name) if unchecked else ():
+            if hasattr(getattr(cls, f"track_{name}", None), "workload_metric"):
+                setattr(cls, f"track_{name}", None)
         super().__init_subclass__()
 
     @abstractmethod
@@ -119,6 +124,8 @@ class Generation(Compiling):
         self._iteration = 0
 
     def sample(self, wanted: Collection[str]) -> Sample:
+        if traced := self._traced_figures(wanted):
+            return traced | self._sample_the_rest(wanted)
         costly: dict[str, Callable[[], Any]] = {
             "peak_memory": self._peak_memory,
             "memory_growth": lambda: growth_per_step(self.runtime, lambda: self._generate(0), 1),
@@ -188,8 +195,21 @@ class Generation(Compiling):
         return self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
-        self._measure_compiling(wanted)
-        self.warm_up()
+        if not (wanted and TRACED_NAMES.issuperset(wanted)):
+            self._measure_compiling(wanted)
+            self.warm_up()
+
+    def _traced_steps(self, recording: NumericsRecording) -> Iterator[None]:
+        """It goes on with the prompt's own tokens, since a near tie may fall either way."""
+        self._remake_seeded_model()
+        recording.adopt(self._model if self._is_module else None)
+        rows, cache = self._prompts(), None
+        for step in range(self.new_tokens):
+            with self.runtime.inference():
+                logits, cache = self.forward(self._model, self.runtime.tokens(rows), cache)
+                recording.note_outputs(logits[:, -1])
+            rows = [[row[step % len(row)]] for row in self._prompts()]
+            yield
 
     def _prompts(self) -> list[list[int]]:
         """Each sequence starts at another token, so that mixing them up shows."""

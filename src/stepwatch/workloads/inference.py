@@ -3,16 +3,19 @@
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from stepwatch.backends import Unknown, arrays, parse_dtype
 from stepwatch.errors import UserError
+from stepwatch.numerics.recording import NumericsRecording
+from stepwatch.numerics.records import FEWEST_STEPS
 from stepwatch.workloads import outputs
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
 from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
+from stepwatch.workloads.tracing import FLOAT64_OUTPUT, ROUNDING_ERROR, TRACED_NAMES, Tracing
 
 _CALLS_FOR_A_PEAK = 3
 _CALLS_IN_A_WINDOW = 2
@@ -21,9 +24,10 @@ _FINGERPRINTS = ("output", "output_crosscheck")
 _NUMERICAL = (*_FINGERPRINTS, "dtype_error")
 
 _of_latency = functools.partial(Metric, derived_from="latency")
+_fingerprint = functools.partial(Metric, deterministic=True, yields_to=FLOAT64_OUTPUT.name)
 
 
-class Inference(Compiling):
+class Inference(Compiling, Tracing):
     """Define `make_model` and `make_inputs`. For another call than the model's, `predict` too."""
 
     metrics = (
@@ -33,7 +37,9 @@ class Inference(Compiling):
         _of_latency("samples_per_s", "samples/s", better="higher"),
         Metric("peak_memory", "bytes", deterministic=True, running=True),
         MEMORY_GROWTH,
-        *(Metric(name, "fingerprint", "same", 1e-4, deterministic=True) for name in _FINGERPRINTS),
+        FLOAT64_OUTPUT,
+        ROUNDING_ERROR,
+        *(_fingerprint(name, "fingerprint", "same", 1e-4) for name in _FINGERPRINTS),
         # Harmless edits move rounding errors freely, so only a large step counts.
         Metric("dtype_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
         *COMPILE_METRICS,
@@ -76,7 +82,8 @@ class Inference(Compiling):
 
     def build(self) -> None:
         self._watch_compiling()
-        self._load_as_timed()
+        if not self._is_only_traced:
+            self._load_as_timed()
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -84,6 +91,8 @@ class Inference(Compiling):
         self._outputs()
 
     def sample(self, wanted: Collection[str]) -> Sample:
+        if traced := self._traced_figures(wanted):
+            return traced | self._sample_the_rest(wanted)
         costly: dict[str, Callable[[], Any]] = {
             "peak_memory": self._peak_memory,
             "memory_growth": self._memory_growth,
@@ -106,6 +115,8 @@ class Inference(Compiling):
         return super()._offers(metric)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
+        if wanted and TRACED_NAMES.issuperset(wanted):
+            return
         self._measure_compiling(wanted)  # first, since another dtype compiles again
         if set(_NUMERICAL) & set(wanted):  # before the warm-up, since it may replace the model
             self._numerical()
@@ -117,7 +128,17 @@ class Inference(Compiling):
     def _load_as_timed(self) -> None:
         self._load(self.dtype, self.tf32)
 
-    def _load(self, dtype: str, tf32: bool) -> None:
+    def _traced_steps(self, recording: NumericsRecording) -> Iterator[None]:
+        if not self.perturb_constants:
+            recording.plan = recording.plan._replace(perturbs=False)
+        self._load(self.dtype, self.tf32, is_traced=True)
+        recording.adopt(self._model)
+        for _ in range(max(FEWEST_STEPS + 1, getattr(self, "longest_period", 0))):
+            self.runtime.seed(self.seed + 2)  # for a model that samples
+            recording.note_outputs(self._call()[1])
+            yield
+
+    def _load(self, dtype: str, tf32: bool, is_traced: bool = False) -> None:
         self._discard()  # first, because two models may not fit
         self.runtime.release()
         self.precision = self.runtime.precision(parse_dtype(dtype), False, tf32)
@@ -128,7 +149,7 @@ class Inference(Compiling):
                 f"{type(self).__name__}.make_model returned a {type(model).__name__}. Return a "
                 "torch or MLX module, and call anything around it in `predict`."
             )
-        if self.perturb_constants:
+        if self.perturb_constants and not is_traced:  # a trace has its own noise
             outputs.perturb_constant_parameters(model)
         self._model = self.runtime.place(model, self.precision.dtype)
         self._model.eval()

@@ -153,7 +153,7 @@ class SimulatedStep(TrainStep):
         self._simulator = Simulator(self.device_name != "cpu", has_bfloat16, self.world_size)
         return self._simulator.backend
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, is_traced: bool = False) -> None:
         with self._simulator.running():
             super()._start_afresh()
 

@@ -2,13 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from stepwatch.backends import Unknown
 from stepwatch.backends.base import Laps, Peak
 from stepwatch.errors import UserError
-from stepwatch.workloads.base import Metric, Sample
+from stepwatch.numerics.recording import NumericsRecording
+from stepwatch.numerics.records import TracePlan
+from stepwatch.numerics.watching import DRIFT, checksum, have_drifted
+from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.causal import keep_causal_attention
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
 from stepwatch.workloads.compiling.mixin import Compiling
@@ -22,6 +25,7 @@ from stepwatch.workloads.ranks.figures import (
     of_the_job,
 )
 from stepwatch.workloads.ranks.profiles import Profile, profile_of_the_job
+from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR, TRACED_NAMES, Tracing
 from stepwatch.workloads.training import Training
 
 _PARTS = ("forward", "backward", "optimizer")
@@ -38,7 +42,7 @@ _RATES = {
 }
 
 
-class TrainStep(Training, Compiling, Parallel):
+class TrainStep(Training, Compiling, Parallel, Tracing):
     """Define `make_model`, and either `vocab_size` or your own `make_batch` and `loss`."""
 
     metrics = (
@@ -49,7 +53,9 @@ class TrainStep(Training, Compiling, Parallel):
         Metric("peak_memory", "bytes", deterministic=True, running=True),
         MEMORY_GROWTH,
         Metric("parameters", "parameters", deterministic=True),
-        Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
+        FLOAT64_UPDATE,
+        ROUNDING_ERROR,
+        LOSS,
         *COMPILE_METRICS,
         *COLLECTIVE_METRICS,
     )
@@ -94,7 +100,12 @@ class TrainStep(Training, Compiling, Parallel):
         self._on_each_rank(self._warm_up_here)
 
     def sample(self, wanted: Collection[str]) -> Sample:
-        sample = of_the_job(self._on_each_rank(self._sample_here, frozenset(wanted)), _PART_NAMES)
+        if traced := self._traced_figures(wanted):
+            return traced | self._sample_the_rest(wanted)
+        samples: list[Any] = self._on_each_rank(self._sample_here, frozenset(wanted))
+        if have_drifted([each.pop("replicated", None) for each in samples]):
+            raise CheckFailed(DRIFT)
+        sample = of_the_job(samples, _PART_NAMES)
         if "step_time" not in sample:
             return sample
         figures: dict[str, Any] = sample
@@ -148,7 +159,8 @@ class TrainStep(Training, Compiling, Parallel):
     def _build_here(self) -> None:
         self._apply_precision()
         self._watch_compiling()
-        self._start_afresh()
+        if not self._is_only_traced:
+            self._start_afresh()
 
     def _warm_up_here(self) -> None:
         # The first step compiles and allocates the optimizer's state, so it is never a sample.
@@ -173,7 +185,18 @@ class TrainStep(Training, Compiling, Parallel):
         step_s, laps, loss = self._step()
         undivided = Unknown("run_training_step is timed as a whole")
         sample |= {f"{part}_time": laps.parts_s.get(part, undivided) for part in _PARTS}
+        if self._rank_count > 1 and self.parallel == "ddp" and not self._users_own("parallelize"):
+            sample["replicated"] = checksum(self._trainer.model.parameters())
         return sample | {"step_time": step_s, "step_loss": loss}
+
+    def _trace_on_each_rank(self, plan: TracePlan) -> None:
+        self._on_each_rank(self._trace_here, plan)
+
+    def _traced_steps(self, recording: NumericsRecording) -> Iterator[object]:
+        self._start_afresh(is_traced=True)
+        recording.adopt(self._trainer.model)
+        while True:
+            yield self._step()
 
     def _profile_ranks(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
         """`start` begins a recording, and is sent to the other ranks."""
@@ -224,8 +247,9 @@ class TrainStep(Training, Compiling, Parallel):
         return Peak(one.flops_per_s * self._rank_count, one.measured)
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
-        self._on_each_rank(self._begin_with, frozenset(wanted))
-        self.warm_up()
+        if not (wanted and TRACED_NAMES.issuperset(wanted)):
+            self._on_each_rank(self._begin_with, frozenset(wanted))
+            self.warm_up()
 
     def _begin_with(self, wanted: frozenset[str]) -> None:
         self._go_cold_for(wanted, self._start_afresh)
@@ -233,7 +257,7 @@ class TrainStep(Training, Compiling, Parallel):
             self._once("loss", self._seeded_loss)
         self._compile_figures(wanted, self._step, self._start_afresh)
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, is_traced: bool = False) -> None:
         self._discard()  # first, because two models may not fit
         self.runtime.release()
         self.runtime.seed(self.seed)
@@ -243,7 +267,7 @@ class TrainStep(Training, Compiling, Parallel):
         self._trainer = self._train(
             model,
             parallelize=self.parallelize if self._rank_count > 1 else None,
-            update=not self.forward_backward_only,
+            update=is_traced or not self.forward_backward_only,  # gradients show in updates
             compile=self.compile,
             run_step=self.run_training_step if self._users_own("run_training_step") else None,
         )

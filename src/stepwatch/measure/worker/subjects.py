@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import importlib
 import math
 import numbers
 import os
@@ -177,6 +178,10 @@ class WorkloadSubject(Subject):
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         return functools.partial(self.workload.sample, frozenset(metrics))
 
+    def follow_numbers(self, plan: list[Any]) -> Message:
+        records = importlib.import_module("stepwatch.numerics.records")
+        return {"trace": self.workload._trace(records.TracePlan(*plan))}
+
 
 class ScriptSubject(WorkloadSubject):
     """A `Script`, whose code runs in a process of its own."""
@@ -186,6 +191,8 @@ class ScriptSubject(WorkloadSubject):
         os.register_at_fork(after_in_child=stop_watching)
 
     def describe_usage(self, usage: list[float]) -> Message:
+        if self.workload._is_only_traced:
+            return super().describe_usage(usage)
         return dict(self.workload._usage(usage[0]))
 
     def sample(self, request: Message) -> dict[str, Message]:

@@ -184,6 +184,10 @@ class Requests:
             readings = self.subject.sample(request)
             return {"readings": readings, **self.subject.describe_usage(_usage_since(before))}
 
+    def numerics(self, request: Message) -> Message:
+        self.prepare(request)
+        return self.subject.follow_numbers(request["plan"])  # type: ignore[attr-defined, no-any-return]
+
     def import_profiler(self, request: Message) -> Message:
         if "torch" in sys.modules:
             preloading.import_all(["torch._dynamo"])  # as its profiler would, on starting

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from stepwatch.backends import Absent
 from stepwatch.guard.view import inner_view
+from stepwatch.numerics.records import TracePlan
 from stepwatch.workloads.ranks import stalls
 from stepwatch.workloads.ranks.launch import may_fork as is_single_threaded
 from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_cores
@@ -50,6 +51,8 @@ class ScriptRun:
         compiles_cold: bool = False,
         may_fork: bool = False,
         follows_peak: bool = True,
+        is_seeded: bool = False,
+        trace: TracePlan | None = None,
     ) -> None:
         self.steps = 0
         self._suspended_s = 0.0
@@ -94,9 +97,13 @@ class ScriptRun:
                 # A library reads its variables as it is imported.
                 may_fork and command.world_size == 1 and not variables and is_single_threaded(),
                 follows_peak,
+                is_seeded,
+                trace,
                 bool(program),
             )
             variables |= view
+            if is_seeded:  # for the order of its sets
+                variables.setdefault("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED", "0"))
             self._printed = closing.enter_context(contextlib.closing(ScriptOutput()))
             self._hosts: list[Host] = []
             closing.callback(self._stop)
@@ -115,6 +122,8 @@ class ScriptRun:
         reply = reply_of_the_job(replies)
         if isinstance(reply, Stepped):
             self.steps += steps
+            if reply.fault:
+                raise self._showing_output(ScriptError(self._failure(reply.fault)))
         elif failure := first_to_fail(replies):
             rank, error = failure
             self.steps += reply.steps

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepwatch.numerics.records import Trace, TracePlan
+
 # Not SIGTERM, on which scripts take another epoch, or ask their cluster to start them again.
 STOP = signal.SIGVTALRM
 GRACE_S = 5.0  # for a script's own clean-up, once it is told to stop
@@ -28,6 +30,8 @@ class Launch:
     world_size: int = 1
     is_forked: bool = False  # from a worker that has its libraries loaded
     follows_peak: bool = True
+    is_seeded: bool = False  # by us, until it sets a seed of its own
+    trace: TracePlan | None = None
     is_program: bool = False  # `target` is a launcher, and no Python script
     probes: int | None = None  # the descriptor on which a rank says where it is
     store_listener: int | None = None  # the socket on which rank 0 serves the rendezvous
@@ -36,7 +40,7 @@ class Launch:
 @dataclass(frozen=True)
 class Order:
     steps: int = 1
-    warming_up: bool = False  # the loss is followed only until this is first false
+    warming_up: bool = False
     weigh: bool = False  # collect garbage afterwards, and report the memory that is left
     counts_collectives: bool = False
     profile: Mapping[str, Any] | None = None  # a request to profile these steps
@@ -61,6 +65,9 @@ class Stepped:
     processor_s: tuple[float, float] = (0.0, 0.0)  # in the thread that steps, and in all others
     laps_s: Sequence[tuple[float, float]] = ()  # each step's time, and its thread's processor time
     helpers: int = 0  # other Python threads, child processes and ranks
+    trace: Trace | None = None  # of this step
+    fault: str | None = None  # in its numbers
+    replicated: float | None = None  # a checksum of the weights that all ranks have alike
 
 
 @dataclass(frozen=True)

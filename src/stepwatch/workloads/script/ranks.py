@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stepwatch.errors import UserError
+from stepwatch.numerics.watching import DRIFT, have_drifted
 from stepwatch.workloads.ranks.figures import of_the_job
 from stepwatch.workloads.ranks.profiles import profile_of_the_job
 from stepwatch.workloads.script.protocol import Ended, Stepped
@@ -68,8 +69,10 @@ def _step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
     held = [step.held_bytes for step in steps if step.held_bytes is not None]
     of_other_ranks_s = sum(sum(step.processor_s) for step in steps[1:])
     profiles = [step.profile for step in steps if step.profile]
+    drift = DRIFT if have_drifted([step.replicated for step in steps]) else None
     return replace(
         steps[0],
+        fault=next(filter(None, (step.fault for step in steps)), drift),
         step_s=max(step.step_s for step in steps),
         loss=statistics.fmean(losses) if losses else None,
         peak_bytes=highest([step.peak_bytes for step in steps]),

@@ -13,7 +13,9 @@ from typing import Any, ClassVar
 
 from stepwatch.backends import Absent, Unknown
 from stepwatch.errors import UserError
-from stepwatch.workloads.base import CheckFailed, Metric, Workload
+from stepwatch.numerics.recording import should_go_on
+from stepwatch.numerics.records import Trace, TracedStep, TracePlan
+from stepwatch.workloads.base import CheckFailed, Metric
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
 from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES
@@ -32,6 +34,7 @@ from stepwatch.workloads.script.protocol import COMMAND_VARIABLE, Ended, Order, 
 from stepwatch.workloads.script.ranks import highest
 from stepwatch.workloads.script.working_copy import project_mentions
 from stepwatch.workloads.sites import Counted
+from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR, TRACED_NAMES, Tracing
 
 _SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under this
 _OWN_METRICS = (
@@ -45,7 +48,9 @@ _OWN_METRICS = (
         tolerance=_SMALLEST_GROWTH_BYTES,
         deterministic=True,
     ),
-    Metric("loss", "loss", better="same", threshold=0.002, deterministic=True),
+    FLOAT64_UPDATE,
+    ROUNDING_ERROR,
+    LOSS,
     *COMPILE_METRICS,
     *COLLECTIVE_METRICS,
 )
@@ -62,7 +67,7 @@ _STEPS_ON_A_DEVICE = 4
 _AHEAD_S = 2.0  # the most that it runs without answering
 
 
-class Script(Workload):
+class Script(Tracing):
     """Set `command`. A step ends at an optimizer's step, or at a line that the script prints."""
 
     metrics: ClassVar[tuple[Metric, ...]] = _OWN_METRICS
@@ -78,6 +83,7 @@ class Script(Workload):
 
     _run: ScriptRun | None = None
     _usual_period = 1
+    _stated_period = 0
     _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
 
     def __init_subclass__(cls) -> None:
@@ -92,7 +98,6 @@ class Script(Workload):
                 track, "workload_metric"
             ):
                 track.script = True
-                track.must_repeat = name == "loss" and name not in cls.printed
 
     def _default_timeout_s(self) -> float:
         return _TIMEOUT_S
@@ -116,9 +121,10 @@ class Script(Workload):
         if self.step_line is not None:
             compile_pattern(self.step_line, "step_line")
         check_world_size(self.world_size)
-        self._begin("compile_time" in self._expected_metrics)
+        if not self._is_only_traced:
+            self._begin("compile_time" in self._expected_metrics)
 
-    def _begin(self, compiles_cold: bool) -> None:
+    def _begin(self, compiles_cold: bool, trace: TracePlan | None = None) -> None:
         self._allow_time()
         self._counts: dict[str, Any] = {}
         self._counting, self._steps_to_count = True, 0
@@ -132,13 +138,15 @@ class Script(Workload):
         self._usual_s = _AHEAD_S
         self._unreported: list[Stepped] = []
         self._ending_s = 0.0  # what came after its last step, until a sample has counted that
-        self._first = self._start()
+        self._first = self._start(trace)
         self._startup_s = time.perf_counter() - self._running.began
 
     def warm_up(self) -> None:
         self._warm_up_for({metric.name for metric in self.metrics if self._offers(metric)})
 
     def sample(self, wanted: Collection[str]) -> dict[str, Any]:
+        if traced := self._traced_figures(wanted):
+            return traced | self._sample_the_rest(wanted)
         return self._sample(wanted, 1 if self._first.device == "cpu" else _STEPS_ON_A_DEVICE)
 
     @classmethod
@@ -157,7 +165,8 @@ class Script(Workload):
 
     def _sample_for_asv(self, wanted: Collection[str]) -> dict[str, Any]:
         """asv takes the median of its samples, so each has to hold the periodic costs."""
-        return self._sample(wanted, self._stated_period or self._usual_period)
+        period = self._stated_period or self._usual_period
+        return self._traced_figures(wanted) or self._sample(wanted, period)
 
     def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
         self._allow_time()
@@ -166,7 +175,8 @@ class Script(Workload):
         return (isinstance(step, Stepped) and step.profile) or {"costs": []}
 
     def _whereabouts(self) -> dict[str, Any]:
-        first = self._first
+        if not (first := vars(self).get("_first")):  # a trace has failed at once
+            return {"gpus": []}
         return {"device": first.device, "gpus": first.gpus, "observed": first.observed}
 
     def _run_ahead(self, samples: int) -> None:
@@ -213,8 +223,30 @@ class Script(Workload):
     def _allow_time(self) -> None:
         self._deadline = time.monotonic() + _OWN_SHARE * self.timeout
 
-    def _start(self) -> Stepped:
+    def _trace(self, plan: TracePlan) -> Trace:
+        trace, steps = Trace(), list[TracedStep]()
+        try:
+            self._begin(compiles_cold=False, trace=plan)
+            step: Stepped | None = self._first
+            began = time.monotonic()
+            while step:
+                if step.trace:
+                    trace = step.trace._replace(weights=step.trace.weights or trace.weights)
+                    steps += step.trace.steps
+                self._allow_time()
+                step = (
+                    self._take(Order()) if should_go_on(plan, self._running.steps, began) else None
+                )
+        except ScriptError as error:
+            if plan.arithmetic == "untouched":
+                raise
+            trace = trace._replace(error=str(error))
         self._discard()
+        return trace._replace(steps=steps)
+
+    def _start(self, trace: TracePlan | None = None) -> Stepped:
+        self._discard()
+        wanted = self._expected_metrics or {"peak_memory", "loss"}
         self._run = ScriptRun(
             self._command(),
             self.working_directory,
@@ -223,7 +255,10 @@ class Script(Workload):
             (self.warmup_steps, self._stated_period),
             self._compiles_cold and self._counting,
             self._may_fork,
-            "peak_memory" in (self._expected_metrics or {"peak_memory"}),
+            "peak_memory" in wanted and not trace,
+            # Other pairs keep their chance, which averages out a time that depends on the data.
+            "loss" in wanted or bool(trace),
+            trace,
         )
         first = self._finish(steps=1)
         assert first, "a script that ends before its first step is an error"
@@ -269,6 +304,8 @@ class Script(Workload):
         return reply
 
     def _warm_up_for(self, wanted: Collection[str]) -> None:
+        if wanted and TRACED_NAMES.issuperset(wanted):
+            return
         if "compile_time" in wanted and not self._compiles_cold:
             self._begin(compiles_cold=True)
         steps = self._early = [self._first]

@@ -1,0 +1,144 @@
+"""A job of float64 metrics. It takes no samples: both sides' numbers are followed and compared."""
+
+from collections.abc import Mapping
+
+import psutil
+
+from stepwatch.measure import policy
+from stepwatch.measure.budget import Budget
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.outcomes import Compared, Declined, Failed, OutOfTime, PairOutcome
+from stepwatch.measure.patience import GaveUp, Patience
+from stepwatch.measure.pool import Pool
+from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
+from stepwatch.numerics.distances import fingerprint, gaps_by_step
+from stepwatch.numerics.records import Trace, TracePlan
+from stepwatch.numerics.verdict import NumericsCheck, Runs
+from stepwatch.process import core_count
+from stepwatch.workloads.tracing import NOTHING_TO_FOLLOW, ROUNDING_ERROR
+
+
+class TraceRunner:
+    """Each run gets new processes."""
+
+    def __init__(self, pool: Pool, job: Job, sides: Mapping[str, Side], budget: Budget) -> None:
+        self.at_once = False
+        self.patience = Patience(budget)
+        self._pool = pool
+        self._job = job
+        self._sides = (sides[BASE], sides[HEAD])
+        self._budget = budget
+
+    def __call__(self, base: TracePlan | None, head: TracePlan | None) -> list[Trace]:
+        plans = {s: plan for s, plan in zip(self._sides, (base, head), strict=True) if plan}
+        is_together = self.at_once and base and head and not head.loads
+        traces: dict[Side, Trace] = {}
+        for group in [[*plans]] if is_together else [[side] for side in plans]:
+            traces |= self._run({side: plans[side] for side in group})
+        if is_together and any(trace.error and not trace.steps for trace in traces.values()):
+            self.at_once = False  # one may have taken the other's memory, or its port
+            return self(base, head)
+        return [traces.get(side, Trace()) for side in self._sides]
+
+    def _run(self, plans: Mapping[Side, TracePlan]) -> dict[Side, Trace]:
+        if self._budget.is_spent:
+            raise GaveUp
+        pool, cell, traces = self._pool, self._job.cell, {}
+        keys = [metric.cell.description.sample_key for metric in self._job.metrics]
+        threads = max(core_count() // 2, 1) if len(plans) == 2 else 0
+        try:
+            with pool.lease(self._job, [*plans], self.patience) as lease:
+                for worker in lease.workers:
+                    worker.begin_numerics(keys, plans[worker.side]._replace(threads=threads))
+                for worker in lease.workers:
+                    traces[worker.side] = worker.wait_for_numerics(2 * pool.timeout_s(cell, None))
+                lease.finish()
+        except SideError as error:
+            if error.problem.skipped or plans[error.side].arithmetic == "untouched":
+                raise
+            return {side: traces.get(side, Trace(error=error.problem.reason)) for side in plans}
+        return traces
+
+
+class TracedPair:
+    def __init__(
+        self,
+        pool: Pool,
+        job: Job,
+        sides: Mapping[str, Side],
+        budget: Budget,
+        seconds: float,
+        tolerance: float,
+    ) -> None:
+        """The longest run takes about `seconds`."""
+        self._job = job
+        self._budget = budget
+        self._sides = sides
+        self._seconds = seconds
+        self._forked = pool.forks(job)
+        self._run = TraceRunner(pool, job, sides, budget)
+        self._check = NumericsCheck(self._run, tolerance, str(pool.new_file()))
+
+    def run(self) -> PairOutcome:
+        try:
+            return self._compare()
+        except GaveUp:
+            return OutOfTime(self._budget.spent_s, self._run.patience.delay)
+        except SideError as error:
+            if error.problem.skipped:
+                return Declined({error.side.label: error.problem})
+            return Failed(error.side.label, error.problem, forked=self._forked)
+
+    def _compare(self) -> Compared | Declined:
+        keys = {metric.cell.description.sample_key for metric in self._job.metrics}
+        rounds = ROUNDING_ERROR.name in keys
+        own = self._both(TracePlan("own", 1, compiles=rounds))
+        if why := self._why_unusable(own):
+            return _declined(f"its numbers cannot be followed: {why}")
+        if not (own.base.steps[0].outputs or any(w.is_parameter for w in own.base.weights)):
+            return _declined(NOTHING_TO_FOLLOW)
+        peak_bytes = max(own.base.peak_bytes, own.head.peak_bytes)
+        room = psutil.virtual_memory().available / max(peak_bytes, 1)
+        self._run.at_once = (
+            room > 2 * policy.FLOAT64_GROWTH and not self._job.strategy.one_at_a_time
+        )
+        steps = policy.MOST_TRACED_STEPS if keys - {ROUNDING_ERROR.name} else 1
+        plan, why = TracePlan("float64", steps, self._seconds), "it would not fit in memory"
+        if room > policy.FLOAT64_GROWTH:
+            why = self._why_unusable(first := self._both(plan))
+        if why and (
+            worse := self._why_unusable(first := self._both(plan._replace(arithmetic="own")))
+        ):
+            return _declined(f"its numbers cannot be followed: {worse}")
+        if not (fingerprint(first.base) or fingerprint(first.head)):
+            return _declined(NOTHING_TO_FOLLOW)
+        why = why and f"float64 fails ({why})"
+        verdict = self._check.verdict(first, why) if steps > 1 else None
+        rounding = None
+        if rounds and not why:
+            is_same = verdict is not None and not verdict.parting
+            rounding = self._check.rounding((own.base, own.head), first, is_same)
+        unknown = Problem(why or NOTHING_TO_FOLLOW, skipped=True)
+        return Compared(verdict, rounding or unknown, self._budget.spent_s)
+
+    def _both(self, plan: TracePlan) -> Runs:
+        base, head = self._run(plan, plan)
+        return Runs(plan, plan, base, head)
+
+    def _why_unusable(self, runs: Runs) -> str:
+        """Raises SideError where the code fails without our changes too."""
+        base, head = runs.base, runs.head
+        head_ends_first = len(head.steps) < len(base.steps) or not base.error
+        for label, trace in ((BASE, base), (HEAD, head)):
+            if trace.error and (not trace.steps or (label == HEAD and head_ends_first)):
+                plan = TracePlan("untouched", len(trace.steps) + 1)
+                plain = self._run(plan, None)[0] if label == BASE else self._run(None, plan)[1]
+                if plain.error:
+                    raise SideError(self._sides[label], Problem(plain.error))
+        if not (base.steps and head.steps):
+            return base.error or head.error or "it has no torch or MLX optimizer"
+        return "" if gaps_by_step(base, head) else "its first step is not finite"
+
+
+def _declined(reason: str) -> Declined:
+    return Declined(dict.fromkeys((BASE, HEAD), Problem(reason, skipped=True)))
