@@ -22,6 +22,8 @@ def test_the_demo_catches_its_regression_and_leaves_a_report_and_a_site(tmp_path
     (loss,) = (row["head"] for row in results if row["name"].endswith("loss"))
     assert loss < math.log(64) / 2
     assert "track_step_time" in done.stdout
+    assert verdicts["track_float64_update"] == "unchanged"
+    assert "│ scores = (q / math.sqrt(x.size(-1)))" in done.stdout
     assert "Keep the attention weights" in (tmp_path / "report.html").read_text()
     assert "Keep the attention weights" in (tmp_path / "site/index.html").read_text()
 

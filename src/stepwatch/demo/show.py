@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from stepwatch.comparing.run import CompareRequest, run_comparison
-from stepwatch.config.project import load_config
-from stepwatch.demo.story import SLOW_COMMIT, make_repository
+from stepwatch.config.project import Config, load_config
+from stepwatch.demo.story import SLOW_COMMIT, WRONG_COMMIT, make_repository
 from stepwatch.errors import UserError
 from stepwatch.measure.selection import Selection
 from stepwatch.record.request import RunRequest
@@ -18,7 +18,7 @@ from stepwatch.site.publish import publish
 
 _MARKER = ".stepwatch-demo"
 _PARTS = ("repository", "site", "report.html", "report.json")
-_METRICS = "step_time|tokens_per_s|loss|FullSize.*(peak_memory|fits)"
+_METRICS = "step_time|tokens_per_s|loss|float64|FullSize.*(peak_memory|fits)"
 _HISTORY_METRICS = "step_time|tokens_per_s|Train.track_peak_memory"
 _COMPARE_BUDGET_S = 60
 _COMMIT_BUDGET_S = 3
@@ -33,17 +33,9 @@ def run_demo(out: Path) -> None:
 
     console.print("One commit in a throw-away repository keeps a GPT's attention weights.")
     console.print("Train times a tiny GPT. FullSize counts GPT-2's step, with no GPU.\n")
-    console.print(
-        f"$ stepwatch compare {SLOW_COMMIT}~1 {SLOW_COMMIT} --bench '{_METRICS}'", style="bold"
-    )
-    request = CompareRequest(f"{SLOW_COMMIT}~1", SLOW_COMMIT, Selection([_METRICS]))
-    with progress_on_stderr(log_stages=False) as progress:
-        comparison = run_comparison(
-            config.overriding(budget_s=_COMPARE_BUDGET_S), request, progress
-        )
-    forms.show(comparison, wording.page(comparison), html_file=report, json_file=report_json)
-    if comparison.exit_code == 2:
-        raise UserError(wording.why_no_verdict(comparison))
+    _compare(config, SLOW_COMMIT, _METRICS, html_file=report, json_file=report_json)
+    console.print("\nThat rewrite only rounds differently. Another scales by the wrong width.\n")
+    _compare(config, WRONG_COMMIT, "float64")
 
     console.print(
         f"\n$ stepwatch run --bench '{_HISTORY_METRICS}' && stepwatch publish", style="bold"
@@ -55,6 +47,25 @@ def run_demo(out: Path) -> None:
     publish(config.results_dir, site, config=config)
 
     console.print(f"\nReport   {report.as_uri()}\nHistory  {(site / 'index.html').as_uri()}")
+
+
+def _compare(
+    config: Config,
+    commit: str,
+    metrics: str,
+    html_file: Path | None = None,
+    json_file: Path | None = None,
+) -> None:
+    command = f"$ stepwatch compare {commit}~1 {commit} --bench '{metrics}'"
+    make_console().print(command, style="bold")
+    request = CompareRequest(f"{commit}~1", commit, Selection([metrics]))
+    with progress_on_stderr(log_stages=False) as progress:
+        comparison = run_comparison(
+            config.overriding(budget_s=_COMPARE_BUDGET_S), request, progress
+        )
+    forms.show(comparison, wording.page(comparison), html_file=html_file, json_file=json_file)
+    if comparison.exit_code == 2:
+        raise UserError(wording.why_no_verdict(comparison))
 
 
 def _clear(out: Path) -> None:

@@ -1,4 +1,4 @@
-"""The demo's repository: a small GPT, and a few commits of which one makes it slower."""
+"""The demo's repository: a small GPT, and a few commits of which one is slower and one is wrong."""
 
 import importlib.resources
 from pathlib import Path
@@ -7,6 +7,7 @@ from stepwatch.git import git
 from stepwatch.init.config_text import new_config
 
 SLOW_COMMIT = "slow"  # a tag
+WRONG_COMMIT = "wrong"  # a branch
 
 _SETTINGS = {"machine": "demo", "precision": "5%"}
 _SUITE = """\
@@ -48,6 +49,10 @@ _BY_HAND = """\
             self.last_weights = weights.detach()
             y = weights @ v
 """
+_WRONG_SCALE = (
+    "q @ k.transpose(-2, -1) / math.sqrt(q.size(-1))",
+    "(q / math.sqrt(x.size(-1))) @ k.transpose(-2, -1)",
+)
 
 
 def make_repository(folder: Path) -> None:
@@ -68,6 +73,9 @@ def make_repository(folder: Path) -> None:
     _commit(folder, "Keep the attention weights for plotting", {"gpt.py": model})
     git(folder, "update-ref", f"refs/tags/{SLOW_COMMIT}", "HEAD")
     _commit(folder, "Add a README", {"README.md": "A small GPT.\n"})
+    git(folder, "switch", "--quiet", "--create", WRONG_COMMIT)
+    _commit(folder, "Scale the queries, which are fewer", {"gpt.py": model.replace(*_WRONG_SCALE)})
+    git(folder, "switch", "--quiet", "main")
 
 
 def _commit(folder: Path, subject: str, files: dict[str, str]) -> None:

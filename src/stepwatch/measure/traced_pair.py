@@ -45,7 +45,7 @@ class TraceRunner:
             raise GaveUp
         pool, cell, traces = self._pool, self._job.cell, {}
         keys = [metric.cell.description.sample_key for metric in self._job.metrics]
-        threads = max(core_count() // 2, 1) if len(plans) == 2 else 0
+        threads = max(core_count() // 2, 1) if self.at_once else 0
         try:
             with pool.lease(self._job, [*plans], self.patience) as lease:
                 for worker in lease.workers:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from stepwatch.numerics.distances import align, weights_in
-from stepwatch.numerics.records import Origin, Span, Trace, Weight
+from stepwatch.numerics.records import Span, Trace, Weight, WeightOrigin
 
-Origins = dict[str, Origin]
+Origins = dict[str, WeightOrigin]
 
 _MOST_PIECES = 3  # of a fused tensor, for every order of them to be tried
 _SURE_DEVIATIONS = 6.5
@@ -57,7 +57,7 @@ def by_name(base: Sequence[Weight], head: Sequence[Weight]) -> Origins:
     for a, b in pairs:
         is_transposed = len(a.shape) == 2 and (a.owner, b.owner) in transposing
         if _squeezed(a)[:: -1 if is_transposed else 1] == _squeezed(b):
-            origins[b.name] = Origin([(a.name, 0, _count(a))], is_transposed)
+            origins[b.name] = WeightOrigin([(a.name, 0, _count(a))], is_transposed)
     return origins
 
 
@@ -139,7 +139,7 @@ def _cut(base: Sequence[Weight], head: Sequence[Weight]) -> Origins:
             start, stop = max(begins - offset, 0), min(ends - offset, _count(source))
             spans += [(source.name, start, stop)] if start < stop else []
             offset += _count(source)
-        origins[weight.name], begins = Origin(spans), ends
+        origins[weight.name], begins = WeightOrigin(spans), ends
     return origins
 
 

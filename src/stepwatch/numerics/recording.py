@@ -20,12 +20,12 @@ from stepwatch.numerics.layers import LayerLog
 from stepwatch.numerics.patches import Patches
 from stepwatch.numerics.records import (
     FEWEST_STEPS,
-    Origin,
     StepDetail,
     Trace,
     TracedStep,
     TracePlan,
     Weight,
+    WeightOrigin,
 )
 
 _WRAPPERS = re.compile(r"(^|(?<=\.))(module|_orig_mod|_\w+_wrapped_module|_forward_module)(\.|$)")
@@ -214,7 +214,7 @@ class NumericsRecording(ABC):
         elif plan.loads and plan.origins:
             saved = self._load()
             for name in slots.keys() & plan.origins.keys():
-                self._write(slots[name], _assembled(Origin(*plan.origins[name]), saved))
+                self._write(slots[name], _assembled(WeightOrigin(*plan.origins[name]), saved))
 
     def _perturbed(self, constant: Any, *kind: object) -> Any:
         """The noise depends on no name, so a renamed tensor gets the same."""
@@ -288,7 +288,7 @@ class NumericsRecording(ABC):
                     yield self._wide(mask), False
 
 
-def _assembled(origin: Origin, saved: Mapping[str, Any]) -> Any:
+def _assembled(origin: WeightOrigin, saved: Mapping[str, Any]) -> Any:
     pieces = [
         (saved[name].T if origin.is_transposed else saved[name]).reshape(-1)[start:stop]
         for name, start, stop in origin.spans

@@ -13,7 +13,7 @@ Span = tuple[str, int, int]  # the elements of one of base's tensors, from and t
 FEWEST_STEPS = 3
 
 
-class Origin(NamedTuple):
+class WeightOrigin(NamedTuple):
     """Where in base's weights one of head's tensors is."""
 
     spans: Sequence[Span]
@@ -35,7 +35,9 @@ class TracePlan(NamedTuple):
     weights_file: str = ""
     saves: Sequence[str] = ()  # the tensors to write to that file
     loads: bool = False
-    origins: dict[str, Origin] | None = None  # None leaves it to the model's `load_state_dict`
+    origins: dict[str, WeightOrigin] | None = (
+        None  # None leaves it to the model's `load_state_dict`
+    )
 
 
 class Weight(NamedTuple):

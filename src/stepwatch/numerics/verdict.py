@@ -15,7 +15,8 @@ BASE, HEAD = 0, 1
 # Runs each side that has a plan, in that order unless they may run at once.
 RunSides = Callable[[TracePlan | None, TracePlan | None], Sequence[Trace]]
 
-_MOST_WAYS_TO_MATCH = 16
+_MOST_WAYS_TO_MATCH, _CLEARLY_NEARER = 16, 3
+_AS_IF_SCRAMBLED = 1e-2  # a distance of the gradients
 _LARGEST_DISTANCE = 10.0
 # Training amplifies rounding. A difference counts once it is so many times what a nudge becomes.
 _LEAST_NUDGE, _BEYOND_A_NUDGE = 3e-13, 30
@@ -146,7 +147,7 @@ class NumericsCheck:
             tried = Runs(saving, loading, base, head, drawn)
             if head.steps and (gaps := gaps_by_step(base, head)):
                 gap = min(gaps[0].gradients, gaps[0].learned or math.inf)
-                if best is None or (bool(_unmatched(tried)), gap) < least:
+                if best is None or (bool(_unmatched(tried)), _CLEARLY_NEARER * gap) < least:
                     best, least = tried, (bool(_unmatched(tried)), gap)
                 if gap <= self._tolerance:
                     break
@@ -219,7 +220,7 @@ def _unmatched(runs: Runs) -> list[str]:
     return list(dict.fromkeys(w.name for own in reversed(sides) for w in own if w.is_parameter))
 
 
-def has_other_architecture(runs: Runs, tensors: Sequence[str]) -> bool:
+def _has_other_architecture(runs: Runs, tensors: Sequence[str]) -> bool:
     """Or else those tensors only begin with other values."""
     old, new = ({w.name: list(w.shape) for w in trace.weights} for trace in (runs.base, runs.head))
     return tensors == _unmatched(runs) and any(old.get(name) != new.get(name) for name in tensors)
@@ -230,13 +231,14 @@ def _remark(runs: Runs, parting: Parting | None, steps: int, is_exact: bool) -> 
     if parting is None:
         return f"{'the same' if is_exact else 'similar'} {what} over {count(steps, call)}"
     names = some_of(list(parting.tensors), 3)
-    if parting.distance is None and has_other_architecture(runs, parting.tensors):
+    if parting.distance is None and _has_other_architecture(runs, parting.tensors):
         return f"the architecture changed, so these weights cannot be matched: {names}"
     if parting.distance is None:
         return f"the initialisation of {names} changed"
     said = f"the {what} part at {call} {parting.step}"
     origins = (runs.head_plan.origins or {}).items()
-    if parting.step == 1 and any(name != origin.spans[0][0] for name, origin in origins):
+    is_far = gaps_by_step(runs.base, runs.head)[0].gradients > _AS_IF_SCRAMBLED
+    if is_far and any(name != origin.spans[0][0] for name, origin in origins):
         said += "; some weights were matched by their order, so another layout would look like this"
     return said
 

@@ -267,7 +267,8 @@ def _change(result: Result) -> tuple[str, str]:
     if result.traced and result.base == result.head:
         return "same", ""
     if result.traced:
-        return "differs" if result.ratio is None else f"differs by {result.ratio - 1:.0e}", ""
+        is_sized = result.ratio is not None and result.ratio < 2
+        return f"differs by {(result.ratio or 1) - 1:.0e}" if is_sized else "differs", ""
     ends: Sequence[str]
     if is_absolute(result) or result.ratio is None:
         change = _signed(result.head - result.base, result.unit)
