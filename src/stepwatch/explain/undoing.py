@@ -13,7 +13,7 @@ from stepwatch.explain.line_diff import likeness
 
 _MAY_BE_READ = (".py", ".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".ini", ".sh")
 _LARGEST_BYTES = 1 << 20
-_MOST_LINES_TRIED = 12
+_MOST_LINES_TRIED, _MOST_LINES_PAIRED = 12, 2500
 _ALIKE = 0.6
 
 
@@ -117,22 +117,21 @@ class Undoing:
 
 def _single_lines(edit: Edit) -> Iterator[Edit]:
     """Each line that was changed, and then each that was added or removed."""
-    unpaired = dict(enumerate(edit.old))
-    added = []
-    for at, text in enumerate(edit.new):
-        alike = {
-            place: likeness(*(_code(each).decode(errors="replace") for each in (old, text)))
-            for place, old in unpaired.items()
-        }
-        best = max(alike, key=alike.__getitem__, default=None)
-        if best is None or alike[best] < _ALIKE:
-            added += [Edit(edit.file, edit.start + at, [text], [])] if _code(text) else []
-        elif _code(old := unpaired.pop(best)) != _code(text):
-            yield Edit(edit.file, edit.start + at, [text], [old])
-    yield from added
-    for place, text in unpaired.items():
-        if _code(text):
-            yield Edit(edit.file, edit.start + min(place, len(edit.new)), [], [text])
+    old, new = (
+        {at: text for at, text in enumerate(own) if _code(text)} for own in (edit.old, edit.new)
+    )
+    alike = [
+        (likeness(*(_code(text).decode(errors="replace") for text in (old[was], new[at]))), was, at)
+        for was, at in itertools.islice(itertools.product(old, new), _MOST_LINES_PAIRED)
+    ]
+    for share, was, at in sorted(alike, reverse=True):
+        if share >= _ALIKE and was in old and at in new:
+            before, after = old.pop(was), new.pop(at)
+            if share < 1:
+                yield Edit(edit.file, edit.start + at, [after], [before])
+    yield from (Edit(edit.file, edit.start + at, [text], []) for at, text in new.items())
+    for was, text in old.items():
+        yield Edit(edit.file, edit.start + min(was, len(edit.new)), [], [text])
 
 
 def _is_own_text(root: Path, file: str) -> bool:

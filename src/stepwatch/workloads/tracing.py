@@ -77,7 +77,7 @@ class Tracing(Workload):
 
     def _rebuild(self) -> None:
         self.build()
-        self._warm_up_for(())
+        self.warm_up()
 
     def _traced_figure(self, name: str) -> float | Unknown | CheckFailed:
         exact = self._first_steps("float64")
