@@ -103,7 +103,9 @@ class NumbersExplainer:
         with contextlib.suppress(GaveUp), self._pairing.session.environments[HEAD].editing():
             undoing.search(edits)
         blamed = undoing.culprits()
-        blamed = blamed or [e for e in edits[:1] if e.file == file and e.line in lines]
+        # It may not be possible to undo it alone.
+        near = [e for e in edits[:1] if not all(_unlikeliness(e, file, lines, found.module)[:2])]
+        blamed = blamed or near
         places = [(edit.file, edit.line, True, edit.text) for edit in blamed[:_MOST_CAUSES]]
         if not places and found.layer and file:
             places = [
