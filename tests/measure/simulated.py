@@ -101,6 +101,9 @@ class NoFiles:
     def read_by_both(self, observed):
         return []
 
+    def unmeasured_package(self, observed):
+        return None
+
 
 class World:
     """The clock and the pool."""
