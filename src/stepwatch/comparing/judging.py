@@ -231,6 +231,7 @@ class Judge:
             reason=reason,
             output=(shown and shown.output) or None,
             fixed=bool(base_failed) and not is_unrun,
+            silent=verdict is Verdict.SKIPPED and metric.cell.description.is_whole_run,
             incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or _is_poorly_excused(metric),
         )
 

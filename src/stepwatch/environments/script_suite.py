@@ -65,7 +65,7 @@ def _python_of(command: ScriptCommand, here: Path, root: Path) -> str | None:
     """The one that the command would run under, where it says so."""
     if command.interpreter:
         python = executable_of(command.interpreter, here)
-        return python if command.is_python or environment_of(python) else None
+        return python if command.names_python or environment_of(python) else None
     if not command.is_under_uv:
         return None
     name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"

@@ -48,7 +48,7 @@ def inner_view(folder: Path, kept: Iterable[str], private: str) -> Iterator[dict
         variables = {}
         if steps_file := os.environ.get(STEPS_VARIABLE):
             steps = json.loads(Path(steps_file).read_text())
-            steps += [(mounts.REAL, path) for path in kept] + [(mounts.PRIVATE, private)]
+            steps += [(mounts.PRIVATE, private), *((mounts.REAL, path) for path in kept)]
             with contextlib.suppress(NoView):  # the kernel stacks only two file systems
                 variables = held.enter_context(private_view(folder, steps))
         yield variables

@@ -67,6 +67,11 @@ class Description:
         return bool(self.entry.get("costly"))
 
     @property
+    def is_whole_run(self) -> bool:
+        """Whether only a command that takes no steps has it."""
+        return self.is_script and self.sample_key == "run_time"
+
+    @property
     def is_once_per_run(self) -> bool:
         """Whether each of a pair's samples repeats one value."""
         return self.is_script and self.sample_key == "startup_time"

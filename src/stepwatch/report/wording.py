@@ -169,7 +169,7 @@ def _unless_repeated(above: Line, row: Line) -> Line:
 def skips(comparison: Comparison) -> dict[str, list[str]]:
     """The names of the skipped benchmarks, by reason."""
     grouped: dict[str, list[str]] = {}
-    skipped = {r.name for r in comparison.results if r.verdict is Verdict.SKIPPED}
+    skipped = {r.name for r in comparison.results if r.verdict is Verdict.SKIPPED and not r.silent}
     for result in comparison.results:
         if result.name in skipped and result.derived_from not in skipped:
             grouped.setdefault(one_line(result.reason or ""), []).append(one_line(result.name))

@@ -10,6 +10,7 @@ import secrets
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -31,6 +32,7 @@ from stepwatch.workloads.script.protocol import (
 from stepwatch.workloads.script.ranks import first_to_fail, reply_of_the_job
 
 _LIVENESS_CHECK_S = 0.02
+_LAST_WORDS_S = 0.5  # of processes that the launcher has left running
 _OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
 
 
@@ -49,6 +51,11 @@ class LauncherLink:
         self._connection.send((int(os.environ.get("RANK", 0)), world_size))
         return self._connection if self._connection.recv() else None
 
+    def leave(self, ended: Ended) -> None:
+        """Without a step. `python -c` may well be a shell script's test, which is free to fail."""
+        if sys.argv[:1] != ["-c"]:
+            self._connection.send(ended)
+
 
 class LaunchedJob:
     def __init__(self, channel: Connection, launch: Launch) -> None:
@@ -57,19 +64,32 @@ class LaunchedJob:
         self._alive: dict[Connection, int] = {}  # with each one's process id
         self._ranks: list[Connection] = []
         self._callers: dict[Connection, int] = {}  # with each one's rank
+        self._stepless: list[Ended] = []
+        self._has_answered, self._has_ended = threading.Event(), threading.Event()
         self._has_joined, self._joining = threading.Event(), threading.Lock()
         self._door, self._key = socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
-        hook = {"launch": asdict(launch), "port": self._door.getsockname()[1], "key": self._key}
+        hook = {
+            "launch": asdict(replace(launch, links={})),
+            "port": self._door.getsockname()[1],
+            "key": self._key,
+        }
         variables = os.environ | {HOOK_VARIABLE: json.dumps(hook), "PYTHONUNBUFFERED": "1"}
+        began = time.perf_counter()
         self._launcher = subprocess.Popen([launch.target, *launch.arguments], env=variables)
         signal.signal(SHOW_STACK, lambda *_: self._signal(SHOW_STACK, self._alive))
         threading.Thread(target=self._admit, daemon=True).start()
+        threading.Thread(target=self._time, args=[began], daemon=True).start()
 
     def run(self) -> NoReturn:
         try:
             self._channel.send(self._relay())
         finally:
             self._stop()
+
+    def _time(self, began: float) -> None:
+        self._launcher.wait()
+        self._took_s = time.perf_counter() - began
+        self._has_ended.set()
 
     def _admit(self) -> None:
         while True:
@@ -81,7 +101,9 @@ class LaunchedJob:
         with contextlib.suppress(AuthenticationError, EOFError, ConnectionError):
             deliver_challenge(line, self._key.encode())
             self._alive[line] = line.recv()
-            if self._join(line, *line.recv()):
+            if isinstance(message := line.recv(), Ended):
+                self._stepless.append(message)
+            elif self._join(line, *message):
                 return
             line.recv()
         self._alive.pop(line, None)
@@ -89,7 +111,9 @@ class LaunchedJob:
     def _join(self, line: Connection, rank: int, world_size: int) -> bool:
         """The first process that steps is timed, with its other ranks."""
         with self._joining:
-            line.send(is_timed := not self._has_joined.is_set())
+            if not (is_timed := not self._has_joined.is_set()):
+                self._has_answered.wait()  # or its line would come unannounced
+            line.send(is_timed)
             if is_timed:
                 self._callers[line] = rank
             if is_timed and len(self._callers) >= world_size:
@@ -99,16 +123,29 @@ class LaunchedJob:
 
     def _relay(self) -> Ended:
         while not self._has_joined.wait(_LIVENESS_CHECK_S):
-            if self._launcher.poll() is not None:
-                return self._outcome(Ended())
+            if self._has_ended.is_set():
+                return self._outcome(self._whole_run())
         while isinstance(reply := self._hear(), Stepped):
             self._channel.send(reply)
+            self._has_answered.set()
             if (order := self._channel.recv()) is None:
                 self._ending.stop()
             for rank in self._ranks:
                 with contextlib.suppress(OSError):  # `_hear` reports it
                     rank.send(order)
         return reply if reply.error else self._outcome(reply)
+
+    def _whole_run(self) -> Ended:
+        deadline = time.monotonic() + _LAST_WORDS_S
+        while self._alive and time.monotonic() < deadline:
+            time.sleep(_LIVENESS_CHECK_S)
+        longest = max(self._stepless, key=lambda each: each.took_s, default=Ended())
+        return Ended(
+            error=next(filter(None, (each.error for each in self._stepless)), None),
+            had_optimizer=any(each.had_optimizer for each in self._stepless),
+            took_s=self._took_s,
+            whereabouts=longest.whereabouts,
+        )
 
     def _hear(self) -> Stepped | Ended:
         ranks = list(enumerate(self._ranks))
@@ -121,7 +158,7 @@ class LaunchedJob:
     def _outcome(self, ended: Ended) -> Ended:
         """Only the launcher knows of an exit status, or of a later command that fails."""
         code = self._launcher.wait()
-        return replace(ended, error=f"exit status {code}") if code else ended
+        return replace(ended, error=ended.error or f"exit status {code}") if code else ended
 
     def _reply(self, line: Connection) -> Stepped | Ended:
         try:

@@ -23,6 +23,7 @@ from stepwatch.script_host.stepper import CallIn, Stepper
 from stepwatch.workloads.ranks.peer import end_with_parent
 from stepwatch.workloads.ranks.rendezvous import serve_store
 from stepwatch.workloads.script.protocol import HOOK_VARIABLE, SHOW_STACK, Launch
+from stepwatch.workloads.script.surroundings import make_links
 
 _stores: list[object] = []  # one serves for as long as it is kept
 
@@ -33,6 +34,7 @@ def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     channel: Connection = Connection(descriptor)
     launch: Launch = channel.recv()
+    make_links(launch.links)
     if launch.is_program:
         LaunchedJob(channel, launch).run()
     if launch.probes is not None:
@@ -61,7 +63,7 @@ def start_up_hook() -> None:
         raise SystemExit(code)
 
     sys.excepthook, sys.exit = note_error, note_exit
-    atexit.register(stepper.report_ending)
+    atexit.register(lambda: stepper.report_ending(otherwise=line.leave))
 
 
 def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:

@@ -1,13 +1,11 @@
-"""Hearing each line as the script prints it."""
+"""Hearing each line as Python prints it, which lets the script wait right there."""
 
 import io
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_LONGEST_LINE_BYTES = 1 << 16
+from stepwatch.workloads.script.output import LineSplitter
 
 
 def hear_lines(hear: Callable[[str], None]) -> None:
@@ -21,13 +19,10 @@ class _HeardFile(io.FileIO):
     def __init__(self, descriptor: int, hear: Callable[[str], None]) -> None:
         super().__init__(descriptor, "w", closefd=False)
         self._hear = hear
-        self._begun = b""
+        self._lines = LineSplitter()
 
     def write(self, data: Any) -> int:
-        written = super().write(data)
-        # A progress bar ends its lines with a carriage return.
-        *lines, rest = re.split(rb"[\r\n]", self._begun + bytes(data))
-        self._begun = rest[-_LONGEST_LINE_BYTES:]
-        for line in filter(None, lines):
-            self._hear(_COLOUR.sub("", line.decode(errors="replace")))
-        return written
+        """A step is reported before its line is out. So one that comes unannounced is not ours."""
+        for line in self._lines.completed_by(bytes(data)):
+            self._hear(line)
+        return super().write(data)

@@ -23,6 +23,7 @@ from stepwatch.script_host.clocks import PausingClocks
 from stepwatch.script_host.counts import Counts
 from stepwatch.script_host.ending import Ending
 from stepwatch.script_host.tracing import ScriptTracing
+from stepwatch.workloads.script.output import figures_in
 from stepwatch.workloads.script.protocol import HOOK_VARIABLE, Ended, Launch, Order, Stepped
 
 _MOST_LOSSES = 256  # that are kept until the next report
@@ -48,7 +49,7 @@ class Rhythm:
 
 class Stepper:
     def __init__(self, channel: Connection | CallIn, launch: Launch) -> None:
-        self.has_optimizer = False
+        self.has_optimizer = self._has_stepped = False
         self.replicas: weakref.WeakSet[Any] = weakref.WeakSet()  # models that all ranks have alike
         self.scales_loss = False  # it then expects some that are not finite
         self.error: str | None = None  # with which the script is ending
@@ -96,8 +97,7 @@ class Stepper:
             self._step_ended(by_optimizer=True, finish=finish)
 
     def line_printed(self, line: str) -> None:
-        found = {name: pattern.search(line) for name, pattern in self._patterns.items()}
-        figures = {name: match[1] or "" for name, match in found.items() if match}
+        figures = figures_in(line, self._patterns)
         self._figures |= figures
         if self._step_line is not None:
             ends_step = bool(self._step_line.search(line))
@@ -114,13 +114,21 @@ class Stepper:
         self.report_ending()
         self._ending.exit()
 
-    def report_ending(self) -> None:
-        if os.getpid() == self._pid and isinstance(self._channel, Connection):
+    def report_ending(self, otherwise: Callable[[Ended], None] | None = None) -> None:
+        """`otherwise` takes the report of a process that has not called in with a step."""
+        channel = self._channel
+        send = channel.send if isinstance(channel, Connection) else channel and otherwise
+        if os.getpid() == self._pid and send:
+            is_whole = not (self._ending.has_begun or self._has_stepped or self.error)
+            if is_whole:
+                drain_devices()
             took_s = perf_counter() - self._marks_s[-1][0]
-            peak_bytes = 0 if self._ending.has_begun else self._peak.read(device_in_use(), True)
+            device = device_in_use()
+            peak_bytes = 0 if self._ending.has_begun else self._peak.read(device, True)
             progress = (self.has_optimizer, self._steps, took_s, peak_bytes, self._laps_s())
+            where = self._whereabouts(device) if is_whole else {}
             with contextlib.suppress(OSError):
-                self._channel.send(Ended(self._figures, self.error, *progress))
+                send(Ended(self._figures, self.error, *progress, where))
         self._peak.end()
 
     def _step_ended(self, by_optimizer: bool, finish: Callable[[], None] | None = None) -> None:
@@ -132,6 +140,7 @@ class Stepper:
         with self._lock:
             self.error = None  # it has caught its own exit
             self._steps += 1
+            self._has_stepped = True
             self._counts.stepped()
             self._marks_s.append((perf_counter(), thread_time()))
             if self._steps < self._order.steps:
@@ -197,6 +206,10 @@ class Stepper:
         stepped, self._weights = self._weights.values(), {}
         is_sound = not any(math.isnan(checksum(weights())) for weights in stepped)
         return None if is_sound else "its weights are NaN"
+
+    def _whereabouts(self, device: str) -> dict[str, Any]:
+        self._watching.close()
+        return {"device": device, "gpus": tuple(gpus_in_use()), "observed": self._observed()}
 
     def _observed(self) -> dict[str, Any]:
         """With the libraries that later forks could be spared importing."""

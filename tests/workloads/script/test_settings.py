@@ -31,8 +31,8 @@ def test_variables_and_modules():
     [
         ("python", "names no script"),
         ("train.py 'a", "Check its quotes"),
-        ("train.py | tee log", "no shell runs"),
-        ("python -O train.py", "cannot take -O"),
+        ("| tee log", "names no script"),
+        ("--steps 5", "cannot begin with --steps"),
         ("poetry run train.py", "give the command without poetry"),
         ("uv run --with torch train.py", "cannot take --with"),
     ],

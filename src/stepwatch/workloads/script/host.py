@@ -27,6 +27,7 @@ class Host:
         self, launch: Launch, cwd: Path, variables: Mapping[str, str], output: int
     ) -> None:
         self.is_running = True  # or else it has answered, and waits for an order
+        self._unread: Stepped | Ended | None = None
         self.channel, theirs = multiprocessing.Pipe()
         self.probes, their_probes = multiprocessing.Pipe()
         with theirs, their_probes:
@@ -49,9 +50,13 @@ class Host:
             reply = self.channel.recv() if self.channel.poll() else None
         except (EOFError, ConnectionError):
             reply, has_ended = None, True
+        reply, self._unread = self._unread or reply, None
         reply = reply or (self._death() if has_ended else None)
         self.is_running = reply is None
         return reply
+
+    def put_back(self, reply: Stepped | Ended | None) -> None:
+        self._unread, self.is_running = reply, True
 
     def stop(self) -> None:
         """Have the script clean up and end."""

@@ -1,34 +1,88 @@
 """A command that starts with a program, such as `accelerate`, `bash` or a console script."""
 
+import contextlib
+import json
 import os
 import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
-from stepwatch.guard.rules import RULES_VARIABLE
+from stepwatch.guard.plan import is_private
+from stepwatch.guard.rules import RULES_VARIABLE, STEPS_VARIABLE
+from stepwatch.workloads.script.command import PYTHON_NAME, ScriptCommand
 from stepwatch.workloads.script.errors import ScriptError
 from stepwatch.workloads.script.host import IMPORTS_HOST
 from stepwatch.workloads.script.protocol import HOOK_VARIABLE
 
 _HOOK_FILE = "zz-stepwatch-script.pth"  # after those that make packages importable
+_DETOUR_FILE = "0-stepwatch-script.pth"
 
 
-def find_program(target: str, cwd: Path) -> Path | None:
-    """None for a Python script."""
+@dataclass(frozen=True)
+class MeasuredEnvironment:
+    """The one that holds the commit. An overlay borrows the packages of the project's own."""
+
+    home: Path
+    lender: Path | None = None
+    lent_sites: tuple[str, ...] = ()
+
+    @classmethod
+    def current(cls) -> "MeasuredEnvironment":
+        home = Path(os.environ.get("ASV_ENV_DIR", os.devnull))
+        if not (home / "overlay.json").is_file():
+            return cls(home)
+        layout = json.loads((home / "overlay.json").read_text(encoding="utf-8"))
+        return cls(home, Path(layout["host_prefix"]), tuple(layout["host_sites"]))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """With which `uv run`, in a shell script or a Makefile, takes it as it is."""
+        own = {"UV_PROJECT_ENVIRONMENT": str(self.home), "UV_NO_SYNC": "1"}
+        return own if (self.home / "pyvenv.cfg").is_file() else {}
+
+    def has(self, program: Path) -> bool:
+        """Whether that file is one of its programs, or of those that it borrows."""
+        homes = [home.resolve() for home in (self.home, self.lender) if home]
+        return program.parent.resolve().parent in homes
+
+
+def refuse_another_python(command: ScriptCommand, typed_in: Path) -> None:
+    """A suite's command may name one. Where that is absent, as on a runner, ours is meant."""
+    environment = MeasuredEnvironment.current()
+    if not (command.interpreter and command.names_python and environment.lender):
+        return
+    name = command.interpreter
+    python = typed_in / name if "/" in name else Path(shutil.which(name) or os.devnull)
+    is_ours = environment.has(python) or environment.has(_outside_environments(python))
+    if python.is_file() and not is_ours and not _opening(python).startswith(b"#!"):  # as pyenv's
+        raise ScriptError(
+            f"the command names {name}, but the packages of {environment.lender} are measured. "
+            "Write `python` in its place, or name it with --python."
+        )
+
+
+def find_program(target: str, cwd: Path, typed_in: Path) -> Path | None:
+    """None for a Python script. `typed_in` is the folder of the working tree that `cwd` is for."""
+    if "/" in target and MeasuredEnvironment.current().has(typed_in / target):
+        target = Path(target).name  # which PATH leads to the commit's
     if "/" not in target and not (cwd / target).is_file():
         found = shutil.which(target)
         return Path(found) if found else None
     if target.endswith(".py") or not shutil.which(path := cwd / target):
         return None
-    with path.open("rb") as file:
-        opening = file.readline(256)
+    opening = _opening(path)
     is_foreign = b"python" not in opening if opening.startswith(b"#!") else b"\0" in opening
     return path if is_foreign else None
 
 
 def hook_launchers(program: Path, has_view: bool) -> None:
     """Only the environment's own interpreters get the hook, since only they hold the commit."""
-    home = Path(os.environ.get("ASV_ENV_DIR", os.devnull))
+    environment = MeasuredEnvironment.current()
+    home = environment.home
     if not (sites := list(home.glob("lib/python*/site-packages"))):
         raise ScriptError(
             f"{program.name} cannot be followed in an `existing` environment. Use an overlay."
@@ -40,6 +94,77 @@ def hook_launchers(program: Path, has_view: bool) -> None:
         )
     start = f"{IMPORTS_HOST}; main.start_up_hook()"
     hook = f"import os; {HOOK_VARIABLE!a} in os.environ and exec({start!a}, {{}})\n"
-    for file in (site / _HOOK_FILE for site in sites):
-        if not file.exists() or file.read_text() != hook:
-            write_atomically(file, hook)
+    for site in sites:
+        _keep(site / _HOOK_FILE, hook)
+    if has_view:
+        _lead_the_lender_here(environment)
+
+
+def another_python_under(pid: int) -> str | None:
+    """One that runs the project's code now, and does not hold the commit. Only Linux tells."""
+    environment = MeasuredEnvironment.current()
+    for process in _descendants(Path(f"/proc/{pid}")):
+        with contextlib.suppress(OSError, ValueError):  # it has ended
+            name, *arguments = os.fsdecode((process / "cmdline").read_bytes()).split("\0")[:-1]
+            if PYTHON_NAME.fullmatch(Path(name).name) and _runs_a_project(arguments, environment):
+                python = (process / "cwd").readlink() / (
+                    shutil.which(name, path=_path(process)) or name
+                )
+                is_led_here = any(Path(s, _DETOUR_FILE).exists() for s in environment.lent_sites)
+                accepted = environment if is_led_here else MeasuredEnvironment(environment.home)
+                if not accepted.has(python) and not _is_under(python, environment.home):
+                    return str(python)
+    return None
+
+
+def _lead_the_lender_here(environment: MeasuredEnvironment) -> None:
+    """A shell script may activate the project's environment. This is written in our view only."""
+    steps = json.loads(Path(os.environ[STEPS_VARIABLE]).read_text())
+    detour = (
+        f"import os, sys; {HOOK_VARIABLE!a} in os.environ "
+        f"and os.path.samefile(sys.prefix, {str(environment.lender)!a}) "
+        f"and os.execv({sys.executable!a}, [{sys.executable!a}, *sys.orig_argv[1:]])\n"
+    )
+    for site in map(Path, environment.lent_sites):
+        if is_private(site.resolve(), steps):
+            with contextlib.suppress(OSError, UserError):  # it is another user's
+                _keep(site / _DETOUR_FILE, detour)
+
+
+def _is_under(python: Path, home: Path) -> bool:
+    """As the working copy's `.venv/bin/python`, whose links exist only in the script's view."""
+    return Path(os.path.normpath(python)).is_relative_to(home)
+
+
+def _opening(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(256)
+
+
+def _keep(file: Path, text: str) -> None:
+    if not file.exists() or file.read_text() != text:
+        write_atomically(file, text)
+
+
+def _outside_environments(python: Path) -> Path:
+    """Where a link such as /usr/local/bin/python3.11 leads. A virtual environment's stays."""
+    return python if (python.parent.parent / "pyvenv.cfg").exists() else python.resolve()
+
+
+def _runs_a_project(arguments: list[str], environment: MeasuredEnvironment) -> bool:
+    """Tools such as conda are written in Python too."""
+    first = next((word for word in arguments if word in ("-m", "-c") or word[:1] != "-"), "-c")
+    is_console_script = (environment.home / "bin" / Path(first).name).is_file()
+    return first == "-m" or first.endswith(".py") or is_console_script
+
+
+def _descendants(process: Path) -> Iterator[Path]:
+    with contextlib.suppress(OSError):
+        for listing in process.glob("task/*/children"):
+            for child in (Path("/proc", pid) for pid in listing.read_text().split()):
+                yield from (child, *_descendants(child))
+
+
+def _path(process: Path) -> str:
+    variables = os.fsdecode((process / "environ").read_bytes()).split("\0")
+    return next((each.removeprefix("PATH=") for each in variables if each[:5] == "PATH="), "")

@@ -1,9 +1,9 @@
 """One run of a script, in a new process for each rank, which stops after each step."""
 
 import contextlib
+import itertools
 import os
 import re
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from stepwatch.backends import Absent
-from stepwatch.guard.view import inner_view
 from stepwatch.numerics.records import TracePlan
 from stepwatch.workloads.ranks import stalls
 from stepwatch.workloads.ranks.launch import may_fork as is_single_threaded
@@ -20,7 +19,13 @@ from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_cores
 from stepwatch.workloads.script.command import ScriptCommand
 from stepwatch.workloads.script.errors import ScriptError, ScriptTimeout
 from stepwatch.workloads.script.host import Host
-from stepwatch.workloads.script.launchers import find_program, hook_launchers
+from stepwatch.workloads.script.launchers import (
+    MeasuredEnvironment,
+    another_python_under,
+    find_program,
+    hook_launchers,
+    refuse_another_python,
+)
 from stepwatch.workloads.script.output import ScriptOutput
 from stepwatch.workloads.script.protocol import GRACE_S, SHOW_STACK, Ended, Launch, Order, Stepped
 from stepwatch.workloads.script.ranks import (
@@ -29,10 +34,10 @@ from stepwatch.workloads.script.ranks import (
     lost_a_peer,
     reply_of_the_job,
 )
-from stepwatch.workloads.script.working_copy import WorkingCopy, measured_checkout
+from stepwatch.workloads.script.working_copy import WorkingCopy, fresh_view
 
 _LIVENESS_CHECK_S, _LAST_WORDS_S = 0.25, 2.0
-_WHAT_A_STEP_IS = (
+WHAT_A_STEP_IS = (
     "A step ends at a torch or MLX optimizer's step in the script's own process. For any other "
     "script, name the line that it prints after each step, with --step-line or `step_line`."
 )
@@ -55,23 +60,25 @@ class ScriptRun:
         trace: TracePlan | None = None,
     ) -> None:
         self.steps = 0
-        self._suspended_s = 0.0
+        self._suspended_s = self._next_look = 0.0
         self._name = command.name
-        self._awaits_lines = bool(printed or step_line)
+        self._has_step_line, self._has_figures = step_line is not None, bool(printed)
+        self.is_overheard = False  # its steps are known only from the lines at its descriptor
+        self._awaited_lines = 1  # or 0, once a Python has said that it hears them itself
+        self._own_figures: set[str] = set()  # those that it has told us of
+        self._stranger: str | None = None  # a Python under its launcher that has no hook
         with contextlib.ExitStack() as closing:
             # Not the temporary folder, which may be in memory and too small for a checkpoint.
             home = "." if "ASV_ENV_DIR" in os.environ else None
             scratch = tempfile.TemporaryDirectory(dir=home, ignore_cleanup_errors=True)
             self._scratch = Path(closing.enter_context(scratch)).resolve()
-            # No run finds what an earlier one has left, but for the bytecode of libraries.
-            libraries = (entry for entry in sys.path if entry.endswith("-packages"))
-            fresh = inner_view(self._scratch / "view", libraries, str(measured_checkout()))
-            view = closing.enter_context(fresh)
-            self.copy = copy = WorkingCopy(self._scratch / "project", folder, bool(view))
+            view = closing.enter_context(fresh_view(self._scratch / "view"))
+            self.copy = copy = WorkingCopy(self._scratch, folder, bool(view))
+            refuse_another_python(command, copy.typed_in)
             target, *arguments = map(copy.relocate, (command.target, *command.arguments))
             cwd = copy.cwd
             variables = {name: copy.relocate(value) for name, value in command.variables.items()}
-            program = None if command.is_python else find_program(target, cwd)
+            program = None if command.is_python else find_program(target, cwd, copy.typed_in)
             if program and command.world_size > 1:
                 raise ScriptError(
                     f"{program.name} has to start its own ranks. Take out `world_size` or torchrun."
@@ -84,6 +91,7 @@ class ScriptRun:
                 raise ScriptError(
                     f"the commit has no {missing}.{copy.advice_on_links(missing, True)}"
                 )
+            environment = MeasuredEnvironment.current()
             launch = Launch(
                 target,
                 command.is_module,
@@ -100,11 +108,16 @@ class ScriptRun:
                 is_seeded,
                 trace,
                 bool(program),
+                copy.links(environment),
             )
-            variables |= view
+            variables = environment.variables | variables | view
             if is_seeded:  # for the order of its sets
                 variables.setdefault("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED", "0"))
-            self._printed = closing.enter_context(contextlib.closing(ScriptOutput()))
+            # Of several ranks, only the first one's lines count, which the descriptor cannot tell.
+            heard = (printed, step_line) if command.world_size == 1 else ({}, None)
+            output = ScriptOutput(*heard, is_live=bool(program and step_line))
+            self._printed = closing.enter_context(contextlib.closing(output))
+            self._is_launched = bool(program)
             self._hosts: list[Host] = []
             closing.callback(self._stop)
             self.began = time.perf_counter()
@@ -112,14 +125,23 @@ class ScriptRun:
             self._closing = closing.pop_all()
 
     def begin(self, order: Order) -> None:
+        if self.is_overheard:  # it may have been frozen in the step that it is in
+            self._printed.read()
+            self._printed.step_ends_s.clear()
+            self._awaited_lines = order.steps + 1
         for host in self._hosts:
             if not host.is_running:
                 host.send(order)
 
     def wait(self, deadline: float, steps: int = 1) -> Stepped | Ended:
-        """Raises ScriptError, unless it has stepped, or has ended well after a step."""
+        """Raises ScriptError, unless it has stepped, or has ended well."""
         replies = self._receive(deadline)
-        reply = reply_of_the_job(replies)
+        reply = self._with_all_output(reply_of_the_job(replies))
+        if self._stranger and (self.is_overheard or isinstance(reply, Ended)) and not self.steps:
+            raise ScriptError(
+                f"{self._name} starts {self._stranger}, which does not hold the commit. Name that "
+                "Python with --python, or have it start `python`."
+            )
         if isinstance(reply, Stepped):
             self.steps += steps
             if reply.fault:
@@ -131,8 +153,8 @@ class ScriptRun:
                 raise Absent(f"{len(self._hosts)} ranks need a GPU each, and rank {rank} has none")
             who = f"rank {rank} of " if len(self._hosts) > 1 else ""
             raise self._showing_output(ScriptError(who + self._failure(error)))
-        elif not self.steps:
-            said = f"{self._name} ended without a step. {self._why_no_step(reply.had_optimizer)}"
+        elif not self.steps and (why := self._why_a_step_is_missing(reply)):
+            said = f"{self._name} ended without a step. {why}"
             raise self._showing_output(ScriptError(said))
         return reply
 
@@ -170,6 +192,14 @@ class ScriptRun:
             self._printed.read()
             replies |= {rank: reply for rank, host in running.items() if (reply := host.reply())}
             first, failure = replies.get(0), first_to_fail(replies)
+            if isinstance(first, Ended):
+                self._printed.read()
+            if self._is_launched and not self.steps:
+                self._look_for_strangers()
+            has_lines = 0 < self._awaited_lines <= len(self._printed.step_ends_s)
+            if has_lines and not failure and not isinstance(first, Stepped):
+                self._hosts[0].put_back(first)
+                return {0: self._overheard_steps()}
             if not any(host.is_running for host in self._hosts):
                 return replies
             if failure:  # the rank that caused it may not have been heard yet
@@ -180,6 +210,30 @@ class ScriptRun:
                 return {0: first}
             elif time.monotonic() > deadline + self._suspended_s:
                 raise self._showing_output(ScriptTimeout(self._stuck()))
+
+    def _look_for_strangers(self) -> None:
+        if not self._stranger and time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _LIVENESS_CHECK_S / 2
+            self._stranger = another_python_under(os.getpid())
+
+    def _overheard_steps(self) -> Stepped:
+        self.is_overheard = True
+        ends_s = self._printed.step_ends_s[: self._awaited_lines]
+        laps_s = [b - a for a, b in itertools.pairwise(ends_s)] or [ends_s[0] - self.began]
+        step_s, laps = sum(laps_s) / len(laps_s), [(lap_s, 0.0) for lap_s in laps_s]
+        return Stepped(step_s, False, {}, None, 0, None, "cpu", laps_s=laps, helpers=1)
+
+    def _with_all_output(self, reply: Stepped | Ended) -> Stepped | Ended:
+        """With the figures that have reached the descriptor without passing through Python."""
+        self._own_figures.update(reply.figures)
+        heard = self._printed.take_figures()
+        figures = {name: text for name, text in heard.items() if name not in self._own_figures}
+        if not self.is_overheard:
+            self._awaited_lines = 0
+            self._printed.step_ends_s.clear()
+        elif isinstance(reply, Ended):
+            reply = Ended(error=reply.error)  # its times are those of the whole run
+        return replace(reply, figures={**figures, **reply.figures})
 
     def _failure(self, error: str) -> str:
         when = f"after step {self.steps}" if self.steps else "before its first step"
@@ -194,18 +248,23 @@ class ScriptRun:
         advice = self.copy.advice_on_links(error, started=bool(self.steps))
         return f"{self._name} failed {when}: {error[:220].rstrip('.')}.{advice}"
 
-    def _why_no_step(self, had_optimizer: bool) -> str:
-        if had_optimizer:
+    def _why_a_step_is_missing(self, ended: Ended) -> str | None:
+        """None for a command that is not meant to take any."""
+        if ended.had_optimizer:
             return "It made an optimizer and never stepped it. Give it arguments that train."
-        if self._awaits_lines:
+        if self._has_step_line or (self._has_figures and not ended.figures):
             return "It has no optimizer, and no line that it printed matches. Check the pattern."
-        return _WHAT_A_STEP_IS
+        return None
 
     def _stuck(self) -> str:
-        place = self._place()
+        place = (
+            f", under {self._stranger}, which does not hold the commit"
+            if self._stranger
+            else self._place()
+        )
         return (
             f"{self._name} ran out of time after {self.steps} steps{place}. Give it less work, or "
-            f"more time with --script-timeout or `timeout`. {'' if self.steps else _WHAT_A_STEP_IS}"
+            f"more time with --script-timeout or `timeout`. {'' if self.steps else WHAT_A_STEP_IS}"
         )
 
     def _place(self) -> str:

@@ -33,6 +33,7 @@ class Launch:
     is_seeded: bool = False  # by us, until it sets a seed of its own
     trace: TracePlan | None = None
     is_program: bool = False  # `target` is a launcher, and no Python script
+    links: Mapping[str, str] = field(default_factory=dict)  # to make, around the working copy
     probes: int | None = None  # the descriptor on which a rank says where it is
     store_listener: int | None = None  # the socket on which rank 0 serves the rendezvous
 
@@ -78,6 +79,7 @@ class Ended:
     error: str | None = None
     had_optimizer: bool = False
     steps: int = 0  # of its last order
-    took_s: float = 0.0  # since its last step
+    took_s: float = 0.0  # since its last step, or since its start
     peak_bytes: int | None = 0
     laps_s: Sequence[tuple[float, float]] = ()
+    whereabouts: Mapping[str, Any] = field(default_factory=dict)  # as in a step, if it took none

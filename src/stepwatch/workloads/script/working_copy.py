@@ -1,37 +1,47 @@
 """A copy of the measured commit for one run of a script, so that what it writes goes nowhere."""
 
+import contextlib
 import functools
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from stepwatch.files import copy_file
 from stepwatch.git import GitError, git
+from stepwatch.guard.view import inner_view
+from stepwatch.workloads.script.launchers import MeasuredEnvironment
+from stepwatch.workloads.script.surroundings import LEVELS, links_around
 
 _NOT_DATA = re.compile(r"(^|/)(\.[^/]*|__pycache__|[^/]*\.egg-info|venv)(/|$)")
 _MOST_NAMED = 4
 
 
 class WorkingCopy:
-    def __init__(self, path: Path, folder: str, has_view: bool) -> None:
+    def __init__(self, scratch: Path, folder: str, has_view: bool) -> None:
         """In a view of its own, a run can use the checkout as it is, however large that is."""
         checkout = measured_checkout()
+        path = scratch.joinpath(*["above"] * LEVELS, "project")
         self.path = checkout if has_view and checkout.is_dir() else path
         self.cwd = self.path / folder
         configured_in = Path(os.environ.get("ASV_CONF_DIR", "."))
         self._tree = Path(_git(configured_in, "rev-parse", "--show-toplevel").strip() or ".")
         self._tree = self._tree.resolve()
+        self.typed_in = self._tree / folder
         self._source = checkout if checkout.is_dir() else self._tree
         if not checkout.is_dir():  # asv's `existing` environment has none
             self._copy_tree()
         elif not has_view:
             self._copy_checkout(checkout)
 
+    def links(self, environment: MeasuredEnvironment) -> dict[str, str]:
+        return links_around(self.path, self._tree, environment.home, environment.lender)
+
     def relocate(self, word: str) -> str:
         """A path into the user's working tree means the same path of the commit."""
         tree = re.escape(str(self._tree))
-        return re.sub(rf"(?:^|(?<=[=:,])){tree}(?=/|$)", lambda _: str(self.path), word)
+        return re.sub(rf"(?:^|(?<=[=:,\s])){tree}(?=[/\s]|$)", lambda _: str(self.path), word)
 
     def original(self, file: str) -> str:
         """The file that this one of the copy was made from."""
@@ -76,12 +86,22 @@ class WorkingCopy:
             (self.path / ".git").symlink_to(checkout / ".git")
 
     def _copy_tree(self) -> None:
-        self.path.mkdir()
+        self.path.mkdir(parents=True)
         listing = _git(self._tree, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         for name in listing.split("\0")[:-1]:
             if (self._tree / name).is_file():
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 copy_file(self._tree / name, self.path / name)
+
+
+def fresh_view(folder: Path) -> contextlib.AbstractContextManager[dict[str, str]]:
+    """No run finds what an earlier one has left, but for bytecode and compiled kernels."""
+    home = measured_checkout().parent
+    kept = [entry for entry in sys.path if entry.endswith("-packages")] + [str(home / "lib")]
+    if cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
+        Path(cache).mkdir(parents=True, exist_ok=True)
+        kept.append(cache)
+    return inner_view(folder, kept, str(measured_checkout().parents[LEVELS - 1]))
 
 
 def measured_checkout() -> Path:

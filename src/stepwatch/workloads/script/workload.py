@@ -29,7 +29,7 @@ from stepwatch.workloads.script.printed import (
     printed_metrics,
     read_figure,
 )
-from stepwatch.workloads.script.process import ScriptRun
+from stepwatch.workloads.script.process import WHAT_A_STEP_IS, ScriptRun
 from stepwatch.workloads.script.protocol import COMMAND_VARIABLE, Ended, Order, Stepped
 from stepwatch.workloads.script.ranks import highest
 from stepwatch.workloads.script.working_copy import project_mentions
@@ -39,6 +39,7 @@ from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR, TR
 _SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under this
 _OWN_METRICS = (
     Metric("step_time", "seconds"),
+    Metric("run_time", "seconds"),
     Metric("startup_time", "seconds", threshold=0.2, tolerance=0.5),
     Metric("peak_memory", "bytes", threshold=0.05, deterministic=True, running=True),
     Metric(
@@ -56,6 +57,12 @@ _OWN_METRICS = (
 )
 _COMPILES = r"torch[._]compile|(model|module|net|block)\w*\.compile\(|import compile"
 _PROFILES_ITSELF = Unknown("the script uses torch's profiler, which is needed to count its tensors")
+_TAKES_STEPS = Unknown("the command takes steps, so those are timed")
+_TAKES_NO_STEPS = Unknown(
+    f"the command takes no steps, so only run_time is measured. {WHAT_A_STEP_IS.rstrip('.')}"
+)
+_UNSTEADY = "the command takes steps in some runs only. Make its runs alike."
+_OVERHEARD = Unknown("its steps are known only from its output")
 _TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
 _COLD_STEPS = 3  # after a restart
 _LOSSES_AVERAGED = 5
@@ -83,6 +90,8 @@ class Script(Tracing):
 
     _run: ScriptRun | None = None
     _usual_period = 1
+    _is_whole = False  # it takes no steps
+    _is_overheard = False
     _stated_period = 0
     _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
 
@@ -138,8 +147,9 @@ class Script(Tracing):
         self._usual_s = _AHEAD_S
         self._unreported: list[Stepped] = []
         self._ending_s = 0.0  # what came after its last step, until a sample has counted that
+        self._is_whole = False
         self._first = self._start(trace)
-        self._startup_s = time.perf_counter() - self._running.began
+        self._startup_s = time.perf_counter() - self._run.began if self._run else 0.0
 
     def warm_up(self) -> None:
         self._warm_up_for({metric.name for metric in self.metrics if self._offers(metric)})
@@ -170,14 +180,15 @@ class Script(Tracing):
 
     def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
         self._allow_time()
-        about_a_step = "startup_time" not in request["metrics"]
+        about_a_step = "startup_time" not in request["metrics"] and not self._is_whole
         step = self._warm_steps(1, request) if about_a_step else None
         return (isinstance(step, Stepped) and step.profile) or {"costs": []}
 
     def _whereabouts(self) -> dict[str, Any]:
         if not (first := vars(self).get("_first")):  # a trace has failed at once
             return {"gpus": []}
-        return {"device": first.device, "gpus": first.gpus, "observed": first.observed}
+        observed = {"observed": first.observed} if first.observed else {}  # or it is no Python
+        return {"device": first.device, "gpus": first.gpus, **observed}
 
     def _run_ahead(self, samples: int) -> None:
         """Take steps for later samples with no pause, in which a data loader would catch up."""
@@ -227,7 +238,7 @@ class Script(Tracing):
         trace, steps = Trace(), list[TracedStep]()
         try:
             self._begin(compiles_cold=False, trace=plan)
-            step: Stepped | None = self._first
+            step = None if self._is_whole else self._first
             began = time.monotonic()
             while step:
                 if step.trace:
@@ -254,15 +265,20 @@ class Script(Tracing):
             self.step_line,
             (self.warmup_steps, self._stated_period),
             self._compiles_cold and self._counting,
-            self._may_fork,
-            "peak_memory" in wanted and not trace,
+            self._may_fork and not self._is_whole,  # its imports are part of a whole run
+            "peak_memory" in wanted and not (trace or self._is_whole),
             # Other pairs keep their chance, which averages out a time that depends on the data.
             "loss" in wanted or bool(trace),
             trace,
         )
-        first = self._finish(steps=1)
-        assert first, "a script that ends before its first step is an error"
-        return first
+        run, reply = self._run, self._receive(steps=1)
+        self._is_overheard = run.is_overheard
+        if isinstance(reply, Stepped):
+            self._unreported.append(reply)
+            return reply
+        self._is_whole, self._ending_s = True, 0.0
+        where = {"device": "cpu", **reply.whereabouts}
+        return Stepped(reply.took_s, False, reply.figures, None, None, None, **where)
 
     def _command(self) -> ScriptCommand:
         command = parse_command(os.environ.get(COMMAND_VARIABLE, self.command))
@@ -306,6 +322,8 @@ class Script(Tracing):
     def _warm_up_for(self, wanted: Collection[str]) -> None:
         if wanted and TRACED_NAMES.issuperset(wanted):
             return
+        if self._is_whole:
+            return
         if "compile_time" in wanted and not self._compiles_cold:
             self._begin(compiles_cold=True)
         steps = self._early = [self._first]
@@ -343,6 +361,8 @@ class Script(Tracing):
 
     def _sample(self, wanted: Collection[str], steps: int) -> dict[str, Any]:
         self._allow_time()
+        if self._is_whole:
+            return self._sample_whole(wanted)
         fresh = not wanted or {"step_time", "peak_memory", *self.printed} & set(wanted)
         step: Stepped | Unknown | CheckFailed | None
         if self._ahead:
@@ -353,12 +373,26 @@ class Script(Tracing):
             ending_s, self._ending_s = self._ending_s, 0.0
         own = {
             "step_time": step.step_s + ending_s / steps if isinstance(step, Stepped) else step,
+            "run_time": _TAKES_STEPS,
             "startup_time": self._startup_s,
             "peak_memory": _PROFILES_ITSELF if self._peak_bytes is None else self._peak_bytes,
             "memory_growth": self._memory_growth(),
             "loss": self._loss(),
         }
         own |= dict.fromkeys(COLLECTIVE_NAMES, self._uncounted()) | self._counts
+        if self._is_overheard:
+            own |= dict.fromkeys(
+                ("peak_memory", "memory_growth", "loss", *COMPILE_NAMES), _OVERHEARD
+            )
+        return own | {name: self._figure(name) for name in self.printed}
+
+    def _sample_whole(self, wanted: Collection[str]) -> dict[str, Any]:
+        """The run that found no steps was the warm-up."""
+        own: dict[str, Any] = {metric.name: _TAKES_NO_STEPS for metric in self.metrics}
+        if not wanted or {"run_time", *self.printed} & set(wanted):
+            own["run_time"] = self._start().step_s
+            if self._run:
+                raise ScriptError(_UNSTEADY)
         return own | {name: self._figure(name) for name in self.printed}
 
     def _uncounted(self) -> Unknown:
@@ -388,6 +422,8 @@ class Script(Tracing):
 
     def _restart(self) -> ScriptRun | None:
         self._start()
+        if self._is_whole:
+            raise ScriptError(_UNSTEADY)
         length = self._length or 0
         if (cold := min(_COLD_STEPS, length // 2) - 1) > 0:
             self._take(Order(cold))
@@ -396,7 +432,7 @@ class Script(Tracing):
     def _figure(self, name: str) -> float | CheckFailed:
         if name in self._figures:
             return read_figure(self._figures[name])
-        steps = self._length or self._running.steps
+        steps = self._length or (self._run.steps if self._run else 0)
         pattern = patterns_of(self.printed)[name]
         return CheckFailed(f"no line in {steps} steps matched {pattern}. Check the pattern")
 
