@@ -199,3 +199,16 @@ def test_pytest_benchmarks_become_the_suite_and_scripts_are_offered(tmp_path):
 
     repo.configure(stepwatch={})
     assert 'add "pytest": ["tests/perf"]' in init(repo, "--yes", "--no-workflows")
+
+
+def test_it_asks_which_script_and_takes_the_model_that_that_one_trains(tmp_path):
+    loop = "from {} import Net\nwhile True:\n    optimizer.step()"
+    files = {f"{name}.py": LANGUAGE_MODEL for name in ("dense", "sparse")}
+    files |= {f"train_{name}.py": loop.format(name) for name in ("dense", "sparse")}
+    repo = new_project(tmp_path / "project", files)
+    start = f"{PATIENT_INIT}\nfrom stepwatch.cli.app import main\nmain()"
+    command = [sys.executable, "-P", "-c", start, "init", "--no-workflows"]
+    done = subprocess.run(command, cwd=repo.path, input=b"2\n", capture_output=True, check=True)
+    assert b"2  train_sparse.py" in done.stderr
+    starter = (repo.path / "benchmarks/starter.py").read_text()
+    assert "from sparse import Net" in starter and 'command = "train_sparse.py"' in starter

@@ -7,7 +7,7 @@ from stepwatch.environments.guarding import VIEWS_VARIABLE
 from stepwatch.init.config_text import with_settings
 from stepwatch.init.starter import starter_suite
 from stepwatch.init.survey import survey
-from tests.init.projects import new_project
+from tests.init.projects import LANGUAGE_MODEL, new_project
 
 VISION = """
     from torch import nn
@@ -159,3 +159,11 @@ def test_what_a_failed_package_leaves_behind_is_not_taken_for_importable(tmp_pat
     assert [warning for warning in starter.warnings if "leaves out" in warning] == [
         "The starter suite leaves out kit (ModuleNotFoundError: No module named 'absent')."
     ]
+
+
+@pytest.mark.slow
+def test_one_model_of_many_that_no_script_names_may_be_declined(tmp_path):
+    files = dict.fromkeys(["dense.py", "sparse.py"], LANGUAGE_MODEL)
+    found, asked = survey(new_project(tmp_path, files).path), []
+    starter = starter_suite(found, timeout_s=600, is_the_model=asked.append)
+    assert (asked, starter.measures) == (["dense.Net"], "the time to import dense, sparse")

@@ -24,7 +24,7 @@ def redirect(bin_dir: Path, host_bin: Path, project: Path) -> None:
     """What a build installed stays. Then come the commit's own entry points, and the host's."""
     remove(bin_dir)
     python = shlex.quote(str(bin_dir / "python"))
-    for name, text in (*_entry_points(project, python), *_host_scripts(host_bin, python)):
+    for name, text in (*_own_scripts(project, python), *_host_scripts(host_bin, python)):
         if not os.path.lexists(path := bin_dir / name):
             path.write_bytes(_HEADER + os.fsencode(text))
             path.chmod(0o755)
@@ -36,12 +36,18 @@ def remove(bin_dir: Path) -> None:
             path.unlink()
 
 
-def _entry_points(project: Path, python: str) -> Iterator[tuple[str, str]]:
+def entry_points(project: Path) -> Iterator[tuple[str, str, str]]:
+    """The name, the module and the function of each console script."""
     with contextlib.suppress(OSError, ValueError, AttributeError):  # a build would report it
         document = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
         for name, target in document.get("project", {}).get("scripts", {}).items():
             if (found := _ENTRY_POINT.match(str(target))) and re.fullmatch(r"\w[\w.-]*", name):
-                yield name, _CALL.format(python=python, module=found[1], function=found[2])
+                yield name, found[1], found[2]
+
+
+def _own_scripts(project: Path, python: str) -> Iterator[tuple[str, str]]:
+    for name, module, function in entry_points(project):
+        yield name, _CALL.format(python=python, module=module, function=function)
 
 
 def _host_scripts(host_bin: Path, python: str) -> Iterator[tuple[str, str]]:

@@ -7,15 +7,17 @@ import sys
 import time
 from pathlib import Path
 
+from stepwatch.environments.interpreter import project_interpreter
 from stepwatch.files import write_atomically
 from stepwatch.github.workflows.render import workflow_files
 from stepwatch.init import plan
 from stepwatch.init.offers import find_offers
-from stepwatch.init.starter import TRYING_S
+from stepwatch.init.scripts import TrainingScript
+from stepwatch.init.starter import TRYING_S, starter_suite
 from stepwatch.init.survey import survey
 from stepwatch.text import some_of
 
-_MOST_SCRIPTS = 4
+_MOST_SCRIPTS, _MOST_CHOICES = 4, 9
 _LEAST_TRYING_S = 5.0
 
 
@@ -35,7 +37,13 @@ def set_up(
     offers = find_offers(repository.path)
     config, config_change = plan.plan_config(repository, config_file, offers.pytest_paths)
     generated = workflow_files(config, source) if workflows else None
-    found = survey(repository.path / config.asv.repo_subdir)
+    scripts, asked = list(offers.scripts), time.monotonic()
+    if ask and not (plan.has_suite(config) or config.settings.pytest):
+        scripts = _with_the_chosen_first(scripts)
+    began += time.monotonic() - asked
+    commands = [script.command for script in scripts]
+    script = repository.path / scripts[0].file if scripts else None
+    found = survey(repository.path / config.asv.repo_subdir, script)
     uses = f", using {' and '.join(found.frameworks)}" if found.frameworks else ""
     print(f"Found {found.layout}{uses}.", flush=True)
 
@@ -60,11 +68,14 @@ def set_up(
     else:
         print("Trying your modules, to write a suite that runs", file=sys.stderr, flush=True)
         left_s = max(TRYING_S - (time.monotonic() - began), _LEAST_TRYING_S)
-        suite, problems = plan.plan_suite(
-            config.overriding(python=python), found, offers.scripts, left_s
-        )
-        changes += suite
-        warnings += problems
+        interpreter = project_interpreter(config.overriding(python=python)).executable
+
+        def is_the_model(name: str) -> bool:
+            return not ask or _confirm(f"Is {name} the model to measure?", default=True)
+
+        starter = starter_suite(found, commands, left_s, interpreter, is_the_model)
+        changes += plan.plan_suite(config, starter)
+        warnings += starter.warnings
     if generated:
         changes += [plan.FileChange(repository.path / n, t) for n, t in generated.files.items()]
         warnings += generated.warnings
@@ -74,12 +85,12 @@ def set_up(
     warnings += plan.obstacles(config, repository, (change.path for change in changes if change))
     for warning in warnings:
         print(f"Note: {warning}")
-    if offers.scripts:
+    if commands:
         print("\nYour training scripts can be measured as they are. Add their arguments to\n")
-        for command in offers.scripts[:_MOST_SCRIPTS]:
+        for command in commands[:_MOST_SCRIPTS]:
             print(f"  stepwatch compare --script {shlex.quote(command)}")
-        if len(offers.scripts) > _MOST_SCRIPTS:
-            print(f"  (and {len(offers.scripts) - _MOST_SCRIPTS} more scripts)")
+        if len(commands) > _MOST_SCRIPTS:
+            print(f"  (and {len(commands) - _MOST_SCRIPTS} more scripts)")
     commit_first = "" if repository.find("HEAD") else "make a first commit, "
     flag = "" if config_file is None else f" --config {shlex.quote(str(config_file))}"
     flag += "" if python is None else f" --python {shlex.quote(python)}"
@@ -113,10 +124,28 @@ def _apply(change: plan.FileChange, *, ask: bool, force: bool) -> str | None:
     return f"  {'added to' if change.only_adds else 'replaced'} {name}{remark}"
 
 
+def _with_the_chosen_first(scripts: list[TrainingScript]) -> list[TrainingScript]:
+    """It asks unless the repository's instructions show one of them most."""
+    if len(scripts) < 2 or scripts[0].mentions > scripts[1].mentions:
+        return scripts
+    shown = {str(number): script for number, script in enumerate(scripts[:_MOST_CHOICES], 1)}
+    for number, script in shown.items():
+        print(f"  {number}  {script.command}", file=sys.stderr)
+    answer = _answer("Which of these do you train with? [1]")
+    if answer not in ("", *shown):  # it is not asked again, since `yes` would answer for ever
+        print(f"{answer} is none of those numbers, so it is the first.", file=sys.stderr)
+    return sorted(scripts, key=lambda script: script is not shown.get(answer))
+
+
 def _confirm(question: str, default: bool) -> bool:
-    """With nobody there to answer, the default stands."""
-    print(f"{question} [{'Y/n' if default else 'y/N'}] ", end="", file=sys.stderr, flush=True)
+    answer = _answer(f"{question} [{'Y/n' if default else 'y/N'}]")
+    return answer.lower() in ("y", "yes") if answer else default
+
+
+def _answer(question: str) -> str:
+    """Nothing, with nobody there to answer."""
+    print(question, end=" ", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not (answer and sys.stdin.isatty()):
         print(file=sys.stderr)
-    return answer.strip().lower() in ("y", "yes") if answer.strip() else default
+    return answer.strip()

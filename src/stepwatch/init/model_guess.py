@@ -44,10 +44,11 @@ class _Unsuitable(Exception):
 
 
 def guess_train_step(
-    own_modules: list[str], rejected: dict[str, str], begin: Callable[[str], None]
+    own_modules: list[str], used: list[str], rejected: dict[str, str], begin: Callable[[str], None]
 ) -> dict[str, str] | None:
     """The model's `name` and `call`, and the `imports` and `source` of a `TrainStep` for it.
 
+    Where the training script has `used` some of the models, it is one of those or of their parts.
     `rejected` gets the reason for each model that was tried before that one.
     """
     classes = {
@@ -57,18 +58,30 @@ def guess_train_step(
         if isinstance(member, type) and issubclass(member, torch.nn.Module)
         if member.__module__ == name and member.__name__ in vars(sys.modules[name])
     }
-    for kind in _most_complete_first(list(classes)):
+    parts = _parts_of(list(classes))
+    named = [kind for kind in classes if _is_used(kind, used)]
+    wanted = {part for kind in named or classes for part in parts[kind]}
+    # Building them all to see which is the most complete would take minutes.
+    for kind in sorted(filter(wanted.__contains__, classes), key=lambda kind: -len(parts[kind])):
         name = f"{kind.__module__}.{kind.__name__}"
         begin(f"trying {name}")
         try:
-            return _train_step(_build(kind))
+            is_sure = named or len(parts[kind]) == len(classes)
+            return _train_step(_build(kind)) | ({} if is_sure else {"one_of_many": name})
         except _Unsuitable as reason:
             rejected[name] = str(reason)
     return None
 
 
-def _most_complete_first(classes: list[type]) -> list[type]:
-    """By how many of the others each is made of. Building them all would take minutes."""
+def _is_used(kind: type, used: list[str]) -> bool:
+    """`used` begins with the script's own module. A package may export a class."""
+    places = (name.rpartition(".") for name in used)
+    members = (getattr(sys.modules.get(home), "__dict__", {}).get(name) for home, _, name in places)
+    return kind.__module__ in used[:1] or any(member is kind for member in members)
+
+
+def _parts_of(classes: list[type]) -> dict[type, set[type]]:
+    """Each with itself, and the others that it is made of."""
     known = set(classes)
 
     def named_by(kind: type) -> set[type]:
@@ -79,15 +92,15 @@ def _most_complete_first(classes: list[type]) -> list[type]:
 
     direct = {kind: named_by(kind) for kind in classes}
 
-    def parts(kind: type) -> int:
+    def parts(kind: type) -> set[type]:
         found, waiting = {kind}, [kind]
         while waiting:
             new = direct[waiting.pop()] - found
             found |= new
             waiting += new
-        return len(found)
+        return found
 
-    return sorted(classes, key=parts, reverse=True)
+    return {kind: parts(kind) for kind in classes}
 
 
 def _names_in(code: object) -> Iterator[str]:

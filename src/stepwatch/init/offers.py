@@ -1,30 +1,24 @@
 """What a repository has that can be measured as it is: training scripts and pytest benchmarks."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from stepwatch.config.pytest_paths import PytestPaths, is_test_folder
 from stepwatch.git import listed_python_files
+from stepwatch.init.scripts import TrainingScript, training_scripts
 
 _LARGEST_FILE_BYTES = 2**20
 _NOT_THE_PROJECT = {"third_party", "vendor", "venv", ".venv", "site-packages"}
 _BENCHMARK = re.compile(
     rb"def test\w*\((?:[^()]|\([^()]*\))*?\b(codspeed_)?benchmark\b|mark\.(codspeed_)?benchmark\b"
 )
-_TRAINS = re.compile(
-    rb"(?i:opt(?!ion|s\b)\w*|scaler)\.(step|update)\("
-    rb"|\btrainer\.(train|fit)\(|\bTrainer\(.*\)\.(train|fit)\("
-)
-_RUNS = re.compile(rb"(?m)^(if __name__ == .__main__.|for |while |\w*(main|train)\w*\(|trainer\.)")
-_RELATIVE_IMPORT = re.compile(rb"(?m)^from \.")
 
 
 @dataclass(frozen=True)
 class Offers:
-    scripts: tuple[str, ...]  # commands, the likeliest first
+    scripts: tuple[TrainingScript, ...]  # the likeliest first
     pytest_paths: tuple[str, ...]
 
 
@@ -36,15 +30,14 @@ def find_offers(root: Path) -> Offers:
     benchmarks = [
         f for f, text in tests.items() if b"benchmark" in text and _BENCHMARK.search(text)
     ]
-    scripts = [
-        file
+    others = {
+        file: text
         for file, text in sources.items()
-        if file not in tests and not {"test", "tests"} & set(file.parts) and _trains(file, text)
-    ]
-    scripts.sort(key=lambda file: ("train" not in file.stem, len(file.parts), len(file.name), file))
+        if file not in tests and not {"test", "tests"} & set(file.parts)
+    }
     paths = {_widest_place(file, benchmarks, tests) for file in benchmarks}
     return Offers(
-        scripts=tuple(_command(file, sources[file]) for file in scripts),
+        scripts=tuple(training_scripts(root, others)),
         pytest_paths=tuple(f"./{p}" if str(p)[0] == "-" else str(p) for p in sorted(paths)),
     )
 
@@ -55,18 +48,6 @@ def _sources(root: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
         usable = _NOT_THE_PROJECT.isdisjoint(file.parts) and name.isprintable() and path.is_file()
         if usable and path.stat().st_size <= _LARGEST_FILE_BYTES:
             yield file, path.read_bytes()
-
-
-def _trains(file: PurePosixPath, text: bytes) -> bool:
-    """By its name alone where the loop lies in another module."""
-    named = file.stem in ("train", "pretrain", "finetune")
-    return bool(_RUNS.search(text) and (named or _TRAINS.search(text)))
-
-
-def _command(file: PurePosixPath, text: bytes) -> str:
-    if _RELATIVE_IMPORT.search(text):
-        return shlex.join(["-m", ".".join(file.with_suffix("").parts)])
-    return shlex.quote(str(file))
 
 
 def _widest_place(

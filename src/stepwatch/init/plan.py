@@ -16,15 +16,14 @@ from stepwatch.config.project import (
     means_overlay,
     parse_config,
 )
-from stepwatch.environments.interpreter import project_interpreter
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
 from stepwatch.github.runner.installing import usual_install
 from stepwatch.github.workflows.render import likely_main_branch
 from stepwatch.github.workflows.written import written_action
 from stepwatch.init.config_text import new_config, with_settings
-from stepwatch.init.starter import starter_suite
-from stepwatch.init.survey import Survey, survey
+from stepwatch.init.starter import Starter
+from stepwatch.init.survey import survey
 from stepwatch.measure.launcher import python_files
 from stepwatch.report.plain_text import printable
 
@@ -102,14 +101,11 @@ def has_suite(config: Config) -> bool:
     return any(path.stat().st_size for path in python_files(config.suite_dir))
 
 
-def plan_suite(
-    config: Config, found: Survey, scripts: Sequence[str], timeout_s: float
-) -> tuple[list[FileChange], tuple[str, ...]]:
-    starter = starter_suite(found, scripts, timeout_s, project_interpreter(config).executable)
+def plan_suite(config: Config, starter: Starter) -> list[FileChange]:
     changes = [FileChange(config.suite_dir / "starter.py", starter.source, starter.measures)]
     if not (marker := config.suite_dir / "__init__.py").exists():
         changes.insert(0, FileChange(marker, ""))
-    return changes, starter.warnings
+    return changes
 
 
 def plan_ignore_rules(config: Config, repository: Repository) -> FileChange | None:

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import jinja2
 
@@ -28,9 +28,12 @@ def starter_suite(
     scripts: Sequence[str] = (),
     timeout_s: float = TRYING_S,
     python: str = sys.executable,
+    is_the_model: Callable[[str], bool] = bool,
 ) -> Starter:
     """A training step if a model can be made to take one, or else the time to import."""
-    trial = try_modules(python, survey.roots, survey.modules, timeout_s)
+    trial = try_modules(python, survey, timeout_s)
+    if (doubtful := (trial.train_step or {}).get("one_of_many")) and not is_the_model(doubtful):
+        trial = replace(trial, train_step=None, rejected={doubtful: "you said so"})
     modules = [name for name in trial.imported if name not in survey.empty]
     if survey.is_built and not modules:  # it cannot be tried from its sources; `compare` builds it
         modules = list(survey.packages)

@@ -42,9 +42,10 @@ class Survey:
     empty: frozenset[str]  # modules with no statement
     with_models: tuple[str, ...]
     passed_over: tuple[str, ...]  # they define models, but look like scripts
+    used: tuple[str, ...]  # the training script's own module, and the dotted names that it imports
 
 
-def survey(project: Path) -> Survey:
+def survey(project: Path, script: Path | None = None) -> Survey:
     roots = build_detection.source_roots(project)
     files = dict(_source_files(project, roots))
     texts = {name: path.read_bytes() for name, path in files.items()}
@@ -53,7 +54,8 @@ def survey(project: Path) -> Survey:
     empty = frozenset(name for name, text in texts.items() if _is_empty(files[name], text))
     outermost = packages or [name for name in files if "." not in name]
     inside = [name for name in files if name.rpartition(".")[0] in empty.intersection(packages)]
-    with_models.sort(key=lambda name: name.count("."))
+    used = _used_by(script, files) if script else []
+    with_models.sort(key=lambda name: (name not in used, name.count(".")))
     wanted = list(dict.fromkeys([*outermost, *with_models, *inside]))
     libraries = _library_modules(files, texts)
     parse = functools.cache(parse_python)
@@ -78,6 +80,7 @@ def survey(project: Path) -> Survey:
         empty=empty,
         with_models=tuple(with_models),
         passed_over=tuple(name for name in with_models if inert.get(name) is False),
+        used=tuple(used),
     )
 
 
@@ -98,6 +101,15 @@ def imported_names(tree: ast.Module, package: str = "") -> Iterator[str]:
             above = package.rsplit(".", node.level - 1)[0] if node.level else ""
             module = ".".join(filter(None, [above, node.module]))
             yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def _used_by(script: Path, files: Mapping[str, Path]) -> list[str]:
+    own = [name for name, path in files.items() if path == script]
+    tree = parse_python(script)
+    package = own[0].rpartition(".")[0] if own else ""
+    imported = list(imported_names(tree, package)) if tree else []
+    siblings = [f"{package}.{name}" for name in imported if package]  # its folder is on the path
+    return [*(own or ["__main__"]), *imported, *siblings]
 
 
 def _in_words(project: Path, packages: list[Path], is_built: bool) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from stepwatch.environments.guarding import GuardedPaths, guarding
 from stepwatch.environments.interpreter import python_with_stepwatch
 from stepwatch.environments.python_path import python_path
+from stepwatch.init.survey import Survey
 
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
@@ -26,13 +27,13 @@ class ModelTrial:
     train_step: dict[str, str] | None = None
 
 
-def try_modules(
-    python: str, roots: tuple[Path, ...], modules: tuple[str, ...], timeout_s: float
-) -> ModelTrial:
+def try_modules(python: str, survey: Survey, timeout_s: float) -> ModelTrial:
     path = {"PYTHONPATH": os.pathsep.join(map(str, python_path()))}
     with _guarded_scratch() as (scratch, guard_variables):
         report = scratch / "trial.json"
-        request = json.dumps([list(map(str, roots)), modules, str(report)])
+        request = json.dumps(
+            [list(map(str, survey.roots)), survey.modules, survey.used, str(report)]
+        )
         timed_out = False
         try:
             subprocess.run(

@@ -14,7 +14,7 @@ def _lineage(module: str) -> list[str]:
     return list(itertools.accumulate(module.split("."), "{}.{}".format))
 
 
-def _main(roots: list[str], modules: list[str], report: str) -> None:
+def _main(roots: list[str], modules: list[str], used: list[str], report: str) -> None:
     """Saves as it goes, because any import may hang or end the process."""
     found: dict[str, Any] = {"imported": [], "failed": {}, "rejected": {}}
 
@@ -47,7 +47,7 @@ def _main(roots: list[str], modules: list[str], report: str) -> None:
         tops = {name.partition(".")[0] for name in found["imported"]}
         own = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
         own = [name for name in own if all(map(sys.modules.get, _lineage(name)))]
-        found["train_step"] = guess_train_step(own, found["rejected"], save)
+        found["train_step"] = guess_train_step(own, used, found["rejected"], save)
         save()
 
 
