@@ -17,7 +17,7 @@ Command = Annotated[
     typer.Option(
         "--script",
         metavar="COMMAND",
-        help='Measure this script\'s own loop, and no suite: "train.py ARGS" or "-m MODULE ARGS".',
+        help='Measure this command\'s own loop, and no suite: "train.py ARGS" or "make train".',
     ),
 ]
 Links = Annotated[
