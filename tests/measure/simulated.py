@@ -37,6 +37,7 @@ class Program:
     redoes_set_up: bool = False  # before each call, as asv does for a plain benchmark
     helpers: int = 0  # with any, its calls also keep a core busy
     finished: callable = lambda worker: Finished()
+    is_script: bool = False
 
 
 class Worker:
@@ -161,7 +162,8 @@ class World:
         pass
 
 
-def _catalog(suite, names):
-    entries = ({"name": name, "min_run_count": 2, "unit": "seconds"} for name in names)
+def _catalog(suite, programs):
+    usual = {"min_run_count": 2, "unit": "seconds"}
+    entries = (usual | {"name": name, "script": each.is_script} for name, each in programs.items())
     described = map(Description.decode, entries)
     return Catalog({each.name: Cell(Path(suite), "", each, None, "", False) for each in described})

@@ -163,3 +163,10 @@ def test_work_behind_a_cache_is_judged_by_the_first_call(first_s, verdict):
         return 1e-5 if worker.calls > 1 else first_s if worker.is_head else 0.002
 
     assert World(a=Program(call_s)).run()["a"].verdict == verdict
+
+
+def test_a_script_whose_time_goes_into_rollouts_gets_its_verdict_within_the_budget():
+    program = stalling(every(16, 200, 300), call_s=0.003, is_script=True)
+    program.set_up_s = 4
+    result = World(a=program).run()["a"]
+    assert (result.verdict, result.ratio) == ("regressed", pytest.approx(1.46, rel=0.06))

@@ -23,6 +23,10 @@ LEAST_CALLS = 25  # a shorter window may take more:
 LEAST_WINDOW_SHARE, LEAST_WINDOW_S = 0.4, 7.5
 OPENING_SHARE = 0.25  # of a window, which shows its typical call
 SCRIPT_SHARE, MOST_SCRIPT_STEPS = 0.08, 5000  # a script with quick steps takes more of them
+TURNS_FOR_A_MEAN, MISLEADING_STEP = (
+    40,
+    3,
+)  # where its mean step is so many usual ones, it takes fewer
 # A metric that needs this many pairs gets another window, and sooner if the last left much open.
 PAIRS_TO_A_WINDOW, PAIRS_TO_A_VAGUE_WINDOW = 16, 6
 

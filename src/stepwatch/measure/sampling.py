@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import random
+import statistics
 from collections.abc import Callable
 from typing import Literal
 
@@ -34,6 +35,9 @@ class Sampling:
         self.window_turns = self.opening = 0  # of a long pair
         self.unpaired: slice | None = None  # its turns that each side took in one go
         self._job = job
+        # One side alone cannot, since the other has to make the same calls.
+        is_first = job.pace is None and not job.strategy.one_at_a_time
+        self._may_correct_pace = is_first and job.cell.description.is_script
         self._set_up = set_up
         self._budget = budget
         self._rng = rng
@@ -68,7 +72,7 @@ class Sampling:
             if pace.settles and not blind:
                 taken = self._take_settled(turns, pace, request)
             else:
-                taken = turns.take(self._count, request)
+                taken = self._take_planned(turns, request)
         # Only now is it known whether a new job's sides can share a core.
         with turns.on_one_core(self._rng, lease.core):
             taken += self._rest_of_window(turns, request, taken)
@@ -96,6 +100,27 @@ class Sampling:
         self.window_turns = max(turns, self._count)
         self.opening = self._opening_turns()
 
+    def _take_planned(self, turns: Turns, request: SampleRequest) -> list[Turn]:
+        if not self._may_correct_pace:
+            return turns.take(self._count, request)
+        taken: list[Turn] = []
+        while (missing := self._count - len(taken)) > 0 and not turns.cut_short:
+            taken += turns.take(min(missing, policy.TURNS_FOR_A_MEAN), request)
+            self._correct_pace(taken)
+        return taken
+
+    def _correct_pace(self, taken: list[Turn]) -> None:
+        """A script's time may go into what it does every so often, such as a rollout."""
+        if not (self.pace and self._may_correct_pace and len(taken) >= policy.TURNS_FOR_A_MEAN):
+            return
+        mean_s = statistics.fmean(max(s.usage.wall_s for s in turn.values()) for turn in taken)
+        if mean_s > policy.MISLEADING_STEP * self.pace.sample_s:
+            self._count = math.ceil(self._count * self.pace.sample_s / mean_s)
+            self.pace = dataclasses.replace(self.pace, sample_s=mean_s)
+            if isinstance(self._length, lengths.WindowShare):
+                self.window_turns = max(self._length.turns(self.pace, True), len(taken))
+                self.opening = self._opening_turns()
+
     def _opening_turns(self) -> int:
         turns = max(round(policy.OPENING_SHARE * self.window_turns), FEWEST_TURNS_FOR_SCATTER)
         return min(turns, self.window_turns)
@@ -119,6 +144,7 @@ class Sampling:
             else:
                 stretch = max(done // 4, FEWEST_TURNS_FOR_SCATTER)
                 more += turns.take(min(stretch, self.window_turns - done), request)
+                self._correct_pace(taken + more)
         return more
 
     def _rest_of_turn(self, turns: Turns, pace: Pace) -> tuple[int, SampleRequest]:
