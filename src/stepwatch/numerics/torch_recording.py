@@ -159,7 +159,7 @@ class TorchRecording(NumericsRecording):
         with self._skipping():
             real(tensors, *arguments, **options)
         if self.is_detailed:
-            if isinstance(tensors, torch.Tensor) and tensors.numel() == 1:
+            if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and _has_values(tensors):
                 self.loss = (self.loss or 0.0) + float(tensors.detach())
             followed = [self._read(each.slot) for each in self._followed.values()]
             self._note_gradients(self._gradients_of(followed), is_raw=True)

@@ -58,7 +58,8 @@ def _hook_losses(torch: Any, stepper: Stepper) -> None:
         tensors: Any, grad_tensors: Any = None, *rest: Any, **options: Any
     ) -> Any:
         is_loss = grad_tensors is None and type(tensors) is torch.Tensor
-        if is_loss and tensors.numel() == 1:
+        # Lightning counts a model's FLOPs by a backward pass on the meta device.
+        if is_loss and tensors.numel() == 1 and not tensors.is_meta:
             stepper.loss_found(unscaled.pop() if unscaled else tensors.detach())
         return backward(tensors, grad_tensors, *rest, **options)
 

@@ -151,3 +151,9 @@ def test_a_python_that_does_not_hold_the_commit_is_no_pass(repo):
         done = repo.compare(*flags, "--bench", "run_time", env=variables_for("view"))
         assert done.returncode == 2
         assert f"{other}/bin/python" in row(done, "run_time")["reason"]
+
+
+def test_a_script_that_fails_on_both_sides_says_why_in_its_float64_rows(repo):
+    repo.commit({"train.py": "1 / 0"})
+    done = repo.compare("--script", "train.py", "--bench", "float64")
+    assert "ZeroDivisionError" in row(done, "float64_update")["reason"]

@@ -40,6 +40,7 @@ TORCH = """
         optimizers = [Quiet([a], lr=0), torch.optim.SGD([b], lr=0), torch.optim.Adam([c], lr=0)]
         scaler, kept = torch.amp.GradScaler("cpu"), []
         batches = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1))
+        torch.ones((), device="meta", requires_grad=True).backward()
         for step in range(10**6):
             for _ in range(micro):
                 time.sleep(0.01)

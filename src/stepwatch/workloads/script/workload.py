@@ -192,7 +192,7 @@ class Script(Tracing):
 
     def _run_ahead(self, samples: int) -> None:
         """Take steps for later samples with no pause, in which a data loader would catch up."""
-        if self._ahead or not self._run or self._first.device != "cpu":
+        if not self._run or self._ahead or self._first.device != "cpu":
             return
         self._allow_time()
         count = min(samples, int(_AHEAD_S / self._usual_s))
