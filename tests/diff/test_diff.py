@@ -71,15 +71,13 @@ def test_anchored_values_see_through_a_machine_that_changed_speed(folder):
     ]
 
 
-def test_raw_values_across_an_upgrade_blame_nobody(folder):
-    folder.add("s.time_a", [1.0] * 15, facts={"torch": "2.12"})
-    folder.add("s.time_a", [2.0] * 10 + [3.0] * 5, start=15, facts={"torch": "2.13"})
+@pytest.mark.parametrize(("fact", "fails_gate"), [("torch", True), ("cpu", False)])
+def test_values_across_an_upgrade_are_judged_and_name_it(folder, fact, fails_gate):
+    folder.add("s.time_a", [1.0] * 15, facts={fact: "12"})
+    folder.add("s.time_a", [2.0] * 10 + [3.0] * 5, start=15, facts={fact: "13"})
     (across,) = diff(folder).results
-    assert (across.verdict, across.ratio, "environment" in across.reason) == (
-        "inconclusive",
-        3,
-        True,
-    )
+    assert (across.verdict, across.ratio, across.fails_gate) == ("regressed", 3, fails_gate)
+    assert across.reason == f"{fact} 12 → 13 in between"
     assert verdicts(diff(folder, 15, 29)) == {"s.time_a": "regressed"}
 
 

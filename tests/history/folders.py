@@ -43,6 +43,13 @@ class Folder:
             command, input=stdin, check=True, capture_output=True, text=True
         ).stdout
 
+    def branch_off(self, index):
+        """Add a commit that is not on the main branch, and return its number."""
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+        made = ("commit-tree", "-p", self.hashes[index], "-m", "A backport", "main^{tree}")
+        self.hashes.append(self.git(*identity, *made).strip())
+        return len(self.hashes) - 1
+
     def describe(self, name, params=None, **attributes):
         params = params or {}
         entry = {"unit": "seconds", "params": [*params.values()], "param_names": [*params]}
@@ -81,9 +88,8 @@ class Folder:
             for name, ratio in ratios.items()
         )
         pair = {"commit": self.hashes[index], "anchor": self.hashes[to]}
-        record = AnchorRecord(
-            **pair, environment="py3", rows=rows, **{"machine": "runner"} | fields
-        )
+        place = {"machine": "runner", "environment": "py3"}
+        record = AnchorRecord(**pair, rows=rows, **place | fields)
         write_anchor_record(self.results, record)
 
     def add_anchored(self, name, code, machine_speed):

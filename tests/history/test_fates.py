@@ -27,19 +27,23 @@ def left(ratio):
     ("values", "expected"),
     [
         ((100, 110, 220), [(8, None, left(1.1)), (16, None, left(2))]),
-        ((1000, 1200, 1800, 1500), [(8, 24, None), (16, None, left(1.5))]),
-        ((1000, 1200, 1800, 1600), [(8, 24, None), (16, None, left(1.5))]),
-        ((1000, 2000, 2200, 1100), [(8, 24, None), (16, None, left(1.1))]),
-        ((1000, 1200, 1800, 1500, 1000), [(8, 24, None), (16, 32, None)]),
-        ((1000, 1200, 1800, 1500, 1200), [(8, 24, None), (16, None, left(1.2))]),
+        ((1000, 1200, 1800, 1500), [(8, None, left(1.2)), (16, None, left(1.25))]),
+        ((1000, 2000, 2200, 1100), [(8, None, left(1.1)), (16, 24, None)]),
+        ((1000, 1200, 1800, 1500, 1000), [(8, 32, None), (16, 32, None)]),
+        ((1000, 1200, 1800, 1500, 1200), [(8, None, left(1.2)), (16, 32, None)]),
+        ((1000, 1100, 1015, 1100, 1030), [(8, 16, None), (24, None, left(1.03))]),
+        (
+            (187, 196, 252, 238, 283),
+            [(8, None, left(196 / 187)), (16, None, left(238 / 196)), (32, None, left(283 / 238))],
+        ),
         ((1000, 1200, 1800, 1200), [(8, None, left(1.2)), (16, 24, None)]),
         ((1000, 1200, 1800, 1700), [(8, None, left(1.2)), (16, None, left(1700 / 1200))]),
         ((1000, 1200, 1800, 900), [(8, 24, None), (16, 24, None)]),
         ((1000, 1200, 1440, 1200), [(8, None, left(1.2)), (16, 24, None)]),
-        ((0, 2, 7, 5), [(8, 24, None), (16, None, left(3.5))]),
+        ((0, 2, 7, 5), [(8, None, None), (16, None, left(2.5))]),
     ],
 )
-def test_a_revert_is_known_by_its_size_and_each_change_keeps_its_own(tmp_path, values, expected):
+def test_a_change_stands_until_the_series_is_back_where_it_was_before(tmp_path, values, expected):
     folder = Folder(tmp_path)
     folder.add("s.a", steps(*values))
     assert fates(folder) == expected
@@ -49,7 +53,7 @@ def test_a_rate_is_followed_the_other_way_up(tmp_path):
     folder = Folder(tmp_path)
     folder.describe("s.a", unit="tokens/s")
     folder.add("s.a", steps(1800, 1500, 1000, 1200))
-    assert fates(folder) == [(8, 24, None), (16, None, left(2 / 3))]
+    assert fates(folder) == [(8, None, left(1500 / 1800)), (16, None, left(1200 / 1500))]
 
 
 @pytest.mark.parametrize("wording", ['Revert "Change 8"', 'Revert "Change 8 (#5)" (#9)', "hash"])
@@ -59,6 +63,15 @@ def test_git_tells_which_of_two_equal_regressions_was_reverted(tmp_path, wording
     folder = Folder(tmp_path / "project", subjects={24: wording})
     folder.add("s.a", steps(1000, 1200, 1440, 1200))
     assert fates(folder) == [(8, 24, None), (16, None, left(1.2))]
+
+
+@pytest.mark.parametrize("reverted", [1500, 1600])
+def test_a_named_revert_may_take_back_a_factor_or_a_difference(tmp_path, reverted):
+    folder = Folder(tmp_path, subjects={24: 'Revert "Change 8"'})
+    folder.add("s.a", steps(1000, 1200, 1800, reverted))
+    assert fates(folder) == [(8, 24, None), (16, None, left(1.5))]
+    (standing,) = folder.standings().values()
+    assert (standing.before, standing.now) == pytest.approx((1000, reverted))
 
 
 def test_a_revert_that_wins_little_back_does_not_undo_a_regression(tmp_path):

@@ -124,14 +124,22 @@ def test_the_machine_with_the_fewest_suspects_leads(folder):
     assert find_findings(folder.read())[0].headline.series.machine == "runner"
 
 
-def test_a_benchmark_that_starts_to_fail_is_a_finding_and_a_skip_is_not(folder):
+def test_a_benchmark_that_starts_to_fail_or_to_skip_is_a_finding(folder):
     folder.add("s.fixed", [1.0, None, None, 1.0])
     folder.add("s.broken", [1.0, math.nan, None, None])
     folder.add("s.skipped", [1.0, math.nan])
-    folder.add("s.new", [None, None, 1.0])
+    folder.add("s.new", [None, math.nan, 1.0])
+    folder.add("s.edited", [1.0])
+    folder.add("s.edited", [math.nan], start=1, version="2")
+    folder.describe("s.narrowed", {"n": ["1", "2"]})
+    folder.add("s.narrowed", [[1.0, 1.0]])
+    columns = ["result", "params", "version", "samples"]
+    row = [[1.0, math.nan], [["1", "2"]], "1", [[1.0], []]]  # as `--bench` leaves a case out
+    folder.put(4, {"s.narrowed": row}, result_columns=columns)
     assert [(c.series.name, c.kind, c.status) for c in folder.changes()] == [
-        ("s.fixed", "failure", "undone"),
         ("s.broken", "failure", "standing"),
+        ("s.skipped", "failure", "standing"),
+        ("s.fixed", "failure", "undone"),
     ]
 
 
@@ -160,8 +168,8 @@ def test_an_upgrade_excuses_a_clear_step_only_at_the_same_commit(folder, upgrade
     assert folder.story() == [(kind, 20)]
 
 
-@pytest.mark.parametrize(("upgraded", "status"), [(1.0, "unknown"), (2.0, "standing")])
-def test_an_upgrade_that_brings_a_raw_line_back_leaves_the_question_open(folder, upgraded, status):
+@pytest.mark.parametrize(("upgraded", "status"), [(1.0, "undone"), (2.0, "standing")])
+def test_an_upgrade_that_brings_the_line_back_undoes_a_regression(folder, upgraded, status):
     folder.add("s.a", levels((15, 1.0), (15, 1.2)), facts={"os": "1"})
     folder.add("s.a", levels((10, upgraded)), start=30, facts={"os": "2"})
     assert [(c.kind, c.status) for c in folder.changes()] == [
@@ -184,6 +192,47 @@ def test_anchored_values_tell_the_commit_from_the_machine(folder):
     machine, commit = folder.changes()
     assert (machine.ratio, commit.ratio) == pytest.approx((1.6, 1.05), rel=0.02)
     assert not machine.is_worse_now
+
+
+@pytest.mark.parametrize(("fact", "counts"), [("torch", True), ("cpu", False)])
+def test_an_anchored_line_moves_with_an_upgrade_and_not_with_the_hardware(folder, fact, counts):
+    folder.add_anchored("s.a", levels((40, 1.0)), levels((20, 1.0), (20, 1.6), noise=0.02, seed=1))
+    for index in range(40):
+        folder.put(index, {}, facts={fact: "old" if index < 20 else "new"})
+    (change,) = folder.changes()
+    line = change.series.anchored
+    assert (change.kind, change.is_worse_now) == ("environment", counts)
+    assert line[-1] / line[0] == pytest.approx(1.6 if counts else 1, rel=0.03)
+
+
+def test_no_speed_explains_a_move_of_an_exact_anchor(folder):
+    folder.add("s.a", [2.0, 6.0], interval=1e-30)
+    for index, value in enumerate([2.0, 6.0]):
+        folder.anchor(index, {"s.a": 1.0}, value=value, error=0.0)
+    (change,) = folder.changes()
+    assert (change.kind, change.is_worse_now, change.causes) == ("environment", True, ())
+    assert change.series.anchored.tolist() == pytest.approx([2, 6])
+
+
+def test_a_new_environment_continues_the_anchored_line(folder):
+    code = levels((10, 1.0), (10, 1.2), (20, 1.8))
+    for index, value in enumerate(code):
+        to, environment = (0, "torch1") if index < 20 else (20, "torch2")
+        folder.add("s.a", [value], start=index, environment=environment)
+        folder.anchor(index, {"s.a": value / code[to]}, to=to, value=value, environment=environment)
+    (standing,) = folder.standings().values()
+    assert [change.kind for change in standing.changes] == ["regression", "environment"]
+    assert standing.now / standing.before == pytest.approx(1.8, rel=0.01)
+
+
+@pytest.mark.parametrize("error", [None, 0.0, 3e-9])
+def test_a_float64_fingerprint_steps_far_below_the_rounding_of_float32(folder, error):
+    folder.describe("s.a", better="same", threshold=1e-6)
+    values = levels((20, 7.0), (20, 7.0 * (1 + 4e-6)), noise=1e-13)
+    folder.add("s.a", values)
+    for index, value in enumerate(values if error is not None else ()):
+        folder.anchor(index, {"s.a": value / values[0]}, value=value, error=error)
+    assert folder.story() == [("regression", 20)]
 
 
 def test_a_commit_is_blamed_even_when_the_machine_hides_it(folder):
@@ -219,6 +268,24 @@ def test_an_acceptance_covers_its_commit_and_benchmarks(folder, commit, benchmar
     write_acceptance(folder.results, record)
     changes = sorted(folder.changes(), key=lambda change: change.series.name)
     assert [change.accepted == record for change in changes] == accepted
+
+
+@pytest.mark.parametrize(
+    ("matrix", "environments", "is_named"),
+    [
+        ({"env": {"MODE": ["a"]}}, ["a"], False),
+        ({"env": {"MODE": ["a", "b"]}}, ["b"], True),
+        ({"numpy": ["1", "2"]}, ["b"], True),
+        ({}, ["a", "b"], True),
+    ],
+)
+def test_the_find_command_names_one_of_several_environments(folder, matrix, environments, is_named):
+    for environment in environments:
+        folder.add("s.a", STEP, environment=environment)
+    document = json.dumps({"version": 1, "repo": ".", "matrix": matrix})
+    config = parse_config(document.encode(), folder.repo / "asv.conf.json")
+    flags = sorted(shlex.split(find_command(c))[5:] for c in folder.changes(config=config))
+    assert flags == [["--environment", name] * is_named for name in environments]
 
 
 def test_the_find_command_survives_the_shell_and_selects_one_benchmark(folder):

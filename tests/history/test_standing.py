@@ -21,11 +21,11 @@ def test_a_series_stands_at_the_sum_of_its_changes(folder):
     assert [change.ratio for change in standing.changes] == pytest.approx([1.1, 2])
 
 
-def test_a_slower_machine_does_not_add_to_what_the_commits_did(folder):
+def test_an_upgrade_adds_to_what_the_commits_did(folder):
     folder.add("s.a", levels((10, 1.0), (10, 1.2), noise=0), facts={"os": "1"})
     folder.add("s.a", levels((10, 2.4), (10, 3.0), noise=0), start=20, facts={"os": "2"})
     (standing,) = folder.standings().values()
-    assert (standing.before, standing.now) == pytest.approx((2.0, 3.0))
+    assert (standing.before, standing.now) == pytest.approx((1.0, 3.0))
 
 
 def test_neither_a_benchmark_that_never_ran_nor_an_edited_one_is_fine(folder):
@@ -44,8 +44,8 @@ def test_a_broken_build_does_not_leave_what_is_skipped_failing(folder):
     folder.add("s.silenced", [1.0, 1.0, None, skip])
     folder.add("s.broken", [skip, skip, skip, None])
     failing = {series.name for series, each in folder.standings().items() if each.is_worse}
-    assert failing == {"s.silenced", "s.broken"}
-    assert [change.series.name for change in folder.changes()] == ["s.silenced"]
+    assert failing == {"s.dropped", "s.silenced", "s.broken"}
+    assert [change.series.name for change in folder.changes()] == ["s.dropped", "s.silenced"]
 
 
 def test_a_failure_has_the_reason_that_was_stored_for_its_machine(folder):
@@ -55,7 +55,9 @@ def test_a_failure_has_the_reason_that_was_stored_for_its_machine(folder):
     for commit, reason in zip(folder.hashes[1:], reasons, strict=False):
         place = {"commit": commit, "machine": "runner", "environment": "py3"}
         write_failure_record(folder.results, FailureRecord(**place, reasons={"s.a": reason}))
-    found = {s.machine: (x.changes[0].reason, x.reason) for s, x in folder.standings().items()}
+    found = {
+        s.machine: (x.changes[0].first_reason, x.reason) for s, x in folder.standings().items()
+    }
     assert found == {"runner": tuple(reasons), "other": (None, None)}
 
 

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from stepwatch.report import html, wording
+from stepwatch.results.comparison import FlameFrame, FlameGraph
 from stepwatch.stats.paired.verdict import Verdict
 from tests.browser import chromium, page, watched_page  # noqa: F401
 from tests.report.test_comparison_forms import MIXED, Document, comparison, result
@@ -52,6 +53,54 @@ def test_the_filter_reaches_folded_rows_and_keeps_a_derived_one_with_its_source(
         box.fill(words)
         expect(names).to_have_text(shown)
         expect(page.locator("#no-match")).to_be_visible(visible=not shown)
+
+
+def opened(page, tmp_path, *results):
+    path = tmp_path / "report.html"
+    path.write_text(html.render_page(wording.page(comparison(*results))))
+    page.goto(path.as_uri())
+
+
+def test_the_filter_finds_every_match_and_each_has_its_own_reason(page, tmp_path):
+    reason = "RuntimeError: " + "the shapes do not match " * 5
+    opened(
+        page,
+        tmp_path,
+        *(result(f"s.Step.track_{n}", Verdict.BROKEN, reason=reason) for n in ("time", "loss")),
+        result("s.Step.track_cuda", Verdict.SKIPPED, reason="no card"),
+    )
+    reasons, box = page.locator(".more p:visible"), page.get_by_role("searchbox")
+    expect(reasons).to_have_text([reason, "as above"])
+    for words, rows in (("track_loss", 1), ("shapes", 2), ("cuda", 0)):
+        box.fill(words)
+        expect(reasons).to_have_text([reason] * rows)
+    expect(page.locator(".skips li")).to_be_visible()
+    expect(page.locator("#no-match")).to_be_hidden()
+
+
+def test_a_row_that_passes_says_what_it_ruled_out(page, tmp_path):
+    passed = result("s.time_a", Verdict.UNCHANGED, ruled_out=0.0312, calls_seen=120)
+    opened(page, tmp_path, passed, result("s.time_b", Verdict.REGRESSED, 2.0, ruled_out=1.2))
+    expect(page.locator(".claim")).to_have_text("not more than 3.2% worse, over 120 calls")
+
+
+def test_a_flame_graph_gives_its_figures_to_keys_and_to_a_finger(chromium, tmp_path):
+    frames = [(0, "step", 4, 8), (1, "forward", 1, 5), (2, "matmul", 1, 4), (1, "backward", 3, 3)]
+    graph = FlameGraph("seconds", tuple(FlameFrame(*frame) for frame in frames))
+    with watched_page(chromium, has_touch=True) as page:
+        opened(page, tmp_path, result("s.time_a", Verdict.REGRESSED, 2.0, flame=graph))
+        figures = page.locator(".frame").first
+        page.get_by_text("Flame graph", exact=True).focus()
+        for key, text in (
+            ("Tab", "step: 4 s → 8 s"),
+            ("ArrowDown", "forward: 1 s → 5 s"),
+            ("ArrowRight", "backward: 3 s → 3 s"),
+            ("ArrowUp", "step: 4 s → 8 s"),
+        ):
+            page.keyboard.press(key)
+            expect(figures).to_have_text(text)
+        page.get_by_text("matmul").first.tap()
+        expect(figures).to_have_text("matmul: 1 s → 4 s")
 
 
 @pytest.mark.parametrize(

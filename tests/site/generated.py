@@ -83,11 +83,15 @@ def read_files(folder):
     return found
 
 
+def is_new_skip(valued, later):
+    return later.version == valued.version and not later.is_value
+
+
 def true_changes(results):
     """For a series that repeats exactly: each change's commit, and its two levels."""
     changes, last, is_failing = {}, None, False
     for each in results:
-        if each.value is None:
+        if each.value is None or (last and is_new_skip(last, each)):
             if last and not is_failing:
                 changes[each.commit] = (last.value, None)
             is_failing = True

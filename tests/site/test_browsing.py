@@ -121,6 +121,22 @@ def test_a_filtered_card_shows_the_rows_that_matched_each_with_its_command(page,
     assert cells(page, ".changes > li", "size", "what", "place", "levels", "fate") == listed
 
 
+def test_each_count_on_the_overview_is_that_of_the_list_behind_it(page, tmp_path):
+    folder = Folder(tmp_path, commits=40)
+    folder.describe("s.time_never", {"n": list("1234567")})
+    folder.add("s.time_never", [[None] * 7] * 40)
+    folder.add("s.time_twice", [1.0] * 10 + [2.0] * 10 + [9.0] * 20)
+    folder.add("s.time_back", [1.0] * 15 + [2.0] * 10 + [1.0] * 15)
+    folder.add("s.time_gone", [1.0] * 3)
+    folder.add("s.time_gone_and_skipped", [math.nan] * 3)
+    publish(folder.results, tmp_path / "site", repo=folder.repo)
+    for text in ("8 series", "2 findings", "All 4 findings", "All 7 series", "1 series is no"):
+        page.goto((tmp_path / "site/index.html").as_uri())
+        page.get_by_role("link", name=re.compile(f"^{text}")).click()
+        number = re.search(r"\d+", text)[0]
+        expect(page.locator("#count")).to_have_text(re.compile(f"^{number} (of|findings)"))
+
+
 def test_a_long_list_is_built_a_page_at_a_time_and_searched_whole(page, tmp_path):
     folder = Folder(tmp_path, commits=1)
     folder.put(0, {f"s.time_{n:03}": [[1.0], [], "1"] for n in range(100)})
@@ -225,7 +241,7 @@ def test_the_parity_grid_shows_tolerances_and_tells_each_kind_of_failure_apart(p
     grid = page.locator(".parity tr + tr td")
     assert [" ".join(text.split()) for text in grid.all_inner_texts()] == [
         "0.0450 tolerance 0.05",
-        f"out of tolerance tolerance 0.02 {MARKUP} ✕ since 23 Dec 2023",
+        f"out of tolerance {MARKUP} ✕ since 23 Dec 2023",
         "crashed No kernel ✕ since 23 Dec 2023",
         "0.0425 tolerance 0.05",
         "skipped",

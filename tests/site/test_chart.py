@@ -1,9 +1,11 @@
 import csv
+import math
 import re
 
 import pytest
 from playwright.sync_api import expect
 
+from stepwatch.history.table import load_history
 from stepwatch.site.publish import publish
 from stepwatch.site.urls import benchmark_url
 from tests.browser import chromium, page, watched_page  # noqa: F401
@@ -114,6 +116,54 @@ def test_a_swipe_up_scrolls_and_one_sideways_zooms(chromium, url):
         swipe(0, -120)
         page.wait_for_function("scrollY > 50")
         assert page.url == zoomed
+        expect(page.locator("#cursor")).to_be_hidden()
+
+
+def test_a_click_on_a_marker_among_many_commits_opens_its_commit_and_suspects(page, tmp_path):
+    folder = Folder(tmp_path, commits=900)
+    folder.add("s.time_a", [1.0] * 300)
+    folder.add("s.time_a", [2.0] * 300, start=314)
+    publish(folder.results, tmp_path / "site", repo=folder.repo)
+    page.goto((tmp_path / "site/index.html").as_uri())
+    page.locator(".worse-now .name").click()
+    expect(open_chart(page)).to_contain_text("15 suspects")
+    marker = page.locator(".scatterlayer .point").last.bounding_box()
+    page.mouse.click(marker["x"] + 2, marker["y"] + marker["height"] - 1)
+    expect(page.locator("h1")).to_have_text("Change 314")
+    expect(page.locator(".suspects").get_by_text("Change 310")).to_be_visible()
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_date_axis_cuts_off_no_marker_and_no_label(page, tmp_path, width):
+    folder = Folder(tmp_path, commits=60)
+    folder.add("s.time_a", [1.0] * 59 + [2.0])
+    publish(folder.results, tmp_path / "site", repo=folder.repo)
+    page.set_viewport_size({"width": width, "height": 800})
+    open_chart(page, f"{(tmp_path / 'site').as_uri()}/{benchmark_url('s.time_a')}#axis=date")
+    outside = """(parts, frame) => parts.filter((part) => {
+        const own = part.getBoundingClientRect();
+        const all = document.querySelector(frame).getBoundingClientRect();
+        return own.left < all.left || own.right > all.right || own.bottom > all.bottom;
+    }).length"""
+    assert page.locator(".scatterlayer .point").evaluate_all(outside, ".nsewdrag") == 0
+    assert page.locator(".xtick text").evaluate_all(outside, "#chart") == 0
+    assert len(set(page.locator(".xtick text").all_text_contents())) >= 2
+
+
+def test_the_csv_has_what_load_history_has(page, tmp_path):
+    folder = Folder(tmp_path, commits=3)
+    folder.describe("s.time_a", {"on": ["'cuda'", "'cpu'"]})
+    folder.add("s.time_a", [[math.nan, 1.0], [None, None], [math.nan, 2.0]])
+    publish(folder.results, tmp_path / "site", repo=folder.repo)
+    lines = open_chart(page, f"{(tmp_path / 'site').as_uri()}/{benchmark_url('s.time_a')}")
+    expect(lines).to_have_count(1)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    with download.value.path().open(newline="") as stream:
+        rows = list(csv.DictReader(stream))
+    found = [(r["name"], r["commit"], r["status"], r["value"] and float(r["value"])) for r in rows]
+    stored = load_history(folder.results, folder.repo)
+    assert found == [(r["name"], r["commit"], r["status"], r["value"] or "") for r in stored]
 
 
 def test_a_line_keeps_its_colour_when_another_is_added(page, url):

@@ -3,6 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from stepwatch.diff.run import run_diff
 from stepwatch.site.publish import publish
 from tests.browser import chromium, page, served, watched_page  # noqa: F401
 from tests.history.folders import Folder
@@ -84,6 +85,49 @@ def test_it_says_why_two_commits_cannot_be_compared_as_asked(page, folder, site)
         page.get_by_label("Base").fill(base)
         page.keyboard.press("Enter")
         expect(notes).to_contain_text(note)
+        expect(page.locator("#results")).to_be_hidden()
+
+
+def test_old_verdicts_are_gone_while_another_pair_loads(page, folder):
+    with served(folder.repo / "www") as server:
+        rows, held = open_diff(page, f"{server}/site/diff.html"), []
+        page.route(f"**/{folder.hashes[15]}.js", lambda route: held.append(route))
+        with page.expect_request(f"**/{folder.hashes[15]}.js"):
+            page.get_by_label("Base").fill("nightly")
+            page.keyboard.press("Enter")
+        expect(page.locator("#loading")).to_be_visible()
+        expect(page.locator("#results")).to_be_hidden()
+        held[0].continue_()
+        expect(rows.locator(".verdict:visible")).to_have_text(["unchanged"] * 3)
+        expect(page.locator("#loading")).to_be_hidden()
+
+
+def test_a_tag_of_a_release_branch_gets_the_verdicts_of_the_command(page, tmp_path):
+    folder = Folder(tmp_path, commits=4)
+    folder.describe("s.track_rate", unit="steps/s", derived_from="time_a")
+    backport, unrecorded = folder.branch_off(1), folder.branch_off(0)
+    for name, index in (("v1.0", 1), ("v1.0.1", backport), ("v0.9", 0), ("v0.9.1", unrecorded)):
+        folder.git("tag", name, folder.hashes[index])
+    for name, slow in (("s.time_a", 2.0), ("s.track_rate", 0.5)):
+        folder.add(name, [1.0] * 4, facts={"torch": "1"})
+        folder.add(name, [slow], start=backport, facts={"torch": "2"})
+    publish(folder.results, tmp_path / "site", repo=folder.repo, warn=folder.warnings.append)
+    url = (tmp_path / "site/diff.html").as_uri()
+    rows = open_diff(page, f"{url}#base=v1.0&head=v1.0.1")
+    found = run_diff(folder.results, "v1.0", "v1.0.1", repo=folder.repo).results
+    expect(rows.locator(".verdict")).to_have_text([result.verdict for result in found])
+    expect(rows.filter(has_not_text="restates").locator(".what small")).to_have_text(
+        found[0].reason
+    )
+    assert found[0].verdict == "regressed" and "torch 1 → 2" in found[0].reason
+    page.get_by_role("link", name="1 regressed").click()
+    expect(rows).to_have_count(1)
+    for view, note in (
+        (f"base={folder.hashes[2]}&head=v1.0.1", "Run “stepwatch diff"),
+        ("base=v0.9&head=v0.9.1", "nothing to compare"),
+    ):
+        page.goto(f"{url}#{view}")
+        expect(page.locator("#notes")).to_contain_text(note)
         expect(page.locator("#results")).to_be_hidden()
 
 

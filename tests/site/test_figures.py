@@ -15,7 +15,7 @@ from stepwatch.site.publish import publish
 from stepwatch.site.urls import benchmark_url
 from tests.browser import chromium, page, watched_page  # noqa: F401
 from tests.site.browsing import cells, open_chart, open_diff
-from tests.site.generated import ANCHORED, EXACT, generate, read_files, true_changes
+from tests.site.generated import ANCHORED, EXACT, generate, is_new_skip, read_files, true_changes
 
 # ruff: noqa: F811
 
@@ -83,10 +83,10 @@ def assert_rows(rows, commit, truth):
 def assert_news(news, name, results):
     """A series is worse by how far it is from its best level since its benchmark was edited."""
     way = EXACT[name.split()[0]][1]
-    if [each for each in results if each.value is None or each.is_value][-1].value is None:
+    values = [each for each in results if each.is_value]
+    if results[-1].value is None or (values and is_new_skip(values[-1], results[-1])):
         assert news.startswith("✕ since")
         return
-    values = [each for each in results if each.is_value]
     parts = {v.version: [e.value for e in values if e.version == v.version] for v in values}
     *earlier, (best, now) = [((min, max)[way < 0](part), part[-1]) for part in parts.values()]
     assert bool(re.fullmatch("[▲▼] .* worse", news)) == (now != best)

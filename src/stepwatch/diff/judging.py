@@ -1,4 +1,4 @@
-"""The verdict on one series between two commits. site/static/judging.js gives the same."""
+"""One series at two commits: its two values, how far apart they are, and the verdict on that."""
 
 import math
 from typing import NamedTuple
@@ -8,14 +8,16 @@ import numpy as np
 
 from stepwatch.config.settings import MetricRule
 from stepwatch.diff.points import Points
+from stepwatch.diff.verdicts import Found, Move, Observation, decide
 from stepwatch.history.series import NO_PIECE, Series
+from stepwatch.history.setups import is_other_hardware
 from stepwatch.results.comparison import Interval
 from stepwatch.results.diff import RecordedResult
-from stepwatch.stats.paired.verdict import Status, Verdict, judge_statuses
+from stepwatch.stats.paired.verdict import Verdict
 
-_Z_95 = 1.96
-_ROUNDING = 1e-9
-_MOST_LOG = 600.0
+Z_95 = 1.96
+ROUNDING = 1e-9
+MOST_LOG = 600.0
 
 
 class _Reading(NamedTuple):
@@ -43,17 +45,22 @@ def judge_series(points: Points, base: int, head: int, sigmas: float) -> Recorde
         report_only=rule.report_only,
         derived_from=series.derived_from,
     )
-    statuses = _status(series, old), _status(series, new)
-    if new is None:
-        return msgspec.structs.replace(result, reason="head has no result")
-    if verdict := judge_statuses(*statuses):
-        reason = _why_incomplete(*statuses, has_base=old is not None)
-        result = msgspec.structs.replace(result, verdict=verdict, reason=reason)
-    elif old is not None:
-        result = _between_values(result, points, old, new, sigmas)
-    is_news = result.verdict in (Verdict.REGRESSED, Verdict.BROKEN)
-    is_excused = statuses[0] is Status.FAILURE or rule.report_only or bool(series.derived_from)
-    return msgspec.structs.replace(result, fails_gate=is_news and not is_excused)
+    observed = Observation(_found(series, old), _found(series, new), rule.better)
+    gates = not (rule.report_only or series.derived_from)
+    if old is not None and new is not None and observed.base == observed.head == "value":
+        move: Move = "edited"
+        if series.versions[old] == series.versions[new]:
+            result, move = _between_values(result, points, old, new, sigmas)
+            # Raw values of other hardware may well be worse, but nobody can act on that.
+            gates &= result.anchored or not is_other_hardware(*map(series.file_at, (old, new)))
+        observed = observed._replace(move=move, is_noise_known=bool(result.difference_interval))
+    verdict, reason, is_news = decide(observed)
+    causes = series.causes(old, new) if old is not None and new is not None else ()
+    if causes and observed.move not in (None, "within"):
+        reason = "; ".join(filter(None, (reason, f"{', '.join(causes)} in between")))
+    return msgspec.structs.replace(
+        result, verdict=verdict, reason=reason, fails_gate=is_news and gates
+    )
 
 
 def _entry_at(series: Series, position: int) -> int | None:
@@ -62,33 +69,21 @@ def _entry_at(series: Series, position: int) -> int | None:
 
 
 def _value(series: Series, entry: int | None) -> float | None:
-    return float(series.values[entry]) if _status(series, entry) is Status.VALUE else None
+    return float(series.values[entry]) if _found(series, entry) == "value" else None
 
 
-def _status(series: Series, entry: int | None) -> Status:
-    if entry is not None and series.failed[entry]:
-        return Status.FAILURE
-    return Status.SKIP if entry is None or math.isnan(series.values[entry]) else Status.VALUE
-
-
-def _why_incomplete(base: Status, head: Status, *, has_base: bool) -> str:
-    if head is Status.FAILURE:
-        return "it fails on both" if base is Status.FAILURE else "it fails on head"
-    if head is Status.SKIP:
-        gave_value = base is Status.VALUE
-        return "skipped on head, though base gave a value" if gave_value else "skipped on head"
-    if base is Status.FAILURE:
-        return "base failed"
-    return "base skipped it" if has_base else "base has no result"
+def _found(series: Series, entry: int | None) -> Found:
+    if entry is None:
+        return "none"
+    if series.failed[entry]:
+        return "failed"
+    return "skipped" if math.isnan(series.values[entry]) else "value"
 
 
 def _between_values(
     result: RecordedResult, points: Points, old: int, new: int, sigmas: float
-) -> RecordedResult:
+) -> tuple[RecordedResult, Move]:
     series = points.series
-    if series.versions[old] != series.versions[new]:
-        edited = "the benchmark changed in between"
-        return msgspec.structs.replace(result, verdict=Verdict.NO_BASELINE, reason=edited)
     anchored = bool(series.pieces[old] == series.pieces[new] != NO_PIECE)
     values, errors = (
         (series.anchored, points.anchored_errors) if anchored else (series.values, points.errors)
@@ -96,32 +91,27 @@ def _between_values(
     base, head = (_Reading(float(values[e]), float(errors[e])) for e in (old, new))
     if old == new:
         base = head = _Reading(base.value, 0.0)
-    verdict, ends = _judge(base, head, series.rule, sigmas)
-    first, last = sorted(series.positions[[old, new]])
-    reason = None
-    if not anchored and ((first < points.upgrades) & (points.upgrades <= last)).any():
-        reason = "the machine or its environment changed in between"
-        verdict = verdict if verdict is Verdict.UNCHANGED else Verdict.INCONCLUSIVE
-    elif ends is None and verdict is not Verdict.UNCHANGED:
-        reason = "its noise is unknown, so only the threshold was applied"
+    move, ends = _measure(base, head, series.rule, sigmas)
     ratio = head.value / base.value if base.value else math.nan
-    return msgspec.structs.replace(
+    result = msgspec.structs.replace(
         result,
-        verdict=verdict,
         base=base.value,
         head=head.value,
         ratio=ratio if math.isfinite(ratio) else None,
         interval=_interval(*(e / base.value for e in ends)) if ends and base.value else None,
         difference_interval=_interval(*(end - base.value for end in ends)) if ends else None,
         anchored=anchored,
-        reason=reason,
     )
+    return result, move
 
 
-def _judge(
+def _measure(
     base: _Reading, head: _Reading, rule: MetricRule, sigmas: float
-) -> tuple[Verdict, Interval | None]:
-    """The verdict by `compare`'s margins, and the 95% interval of head's value if there is one."""
+) -> tuple[Move, Interval | None]:
+    """The move by `compare`'s margins, and the 95% interval of head's value if there is one.
+
+    No table can hold every pair of commits, so site/static/distance.js does this arithmetic too.
+    """
     smaller = min(abs(base.value), abs(head.value))
     relative = min(base.value, head.value) > 0 and rule.tolerance <= rule.threshold * smaller
     if relative:
@@ -135,18 +125,17 @@ def _judge(
     if math.isnan(error):
         error = 0.0
     elif relative:
-        factor = math.exp(min(_Z_95 * error, _MOST_LOG))
+        factor = math.exp(min(Z_95 * error, MOST_LOG))
         ends = head.value / factor, head.value * factor
     else:
-        ends = head.value - _Z_95 * error, head.value + _Z_95 * error
+        ends = head.value - Z_95 * error, head.value + Z_95 * error
 
     distance = abs(change)
-    matters = distance >= margin * (1 - _ROUNDING) and distance > tolerated * (1 + _ROUNDING)
+    matters = distance >= margin * (1 - ROUNDING) and distance > tolerated * (1 + ROUNDING)
     if matters and distance > sigmas * error:
-        worse = rule.better == "same" or (change > 0) == (rule.better == "lower")
-        return Verdict.REGRESSED if worse else Verdict.IMPROVED, ends
-    is_within = not matters and distance + _Z_95 * error <= margin * (1 + _ROUNDING)
-    return Verdict.UNCHANGED if is_within else Verdict.INCONCLUSIVE, ends
+        return "rose" if change > 0 else "fell", ends
+    is_within = not matters and distance + Z_95 * error <= margin * (1 + ROUNDING)
+    return "within" if is_within else "unclear", ends
 
 
 def _interval(*ends: float) -> Interval | None:

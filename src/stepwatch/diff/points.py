@@ -1,6 +1,6 @@
-"""What it takes to compare any two results of a series: how sure each is, and what lies between."""
+"""What it takes to compare any two results of a series: how sure each of them is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.diff.strays import ENDS, MachineStrays, SeriesStrays, stray_sizes
-from stepwatch.history.series import Floats, History, Integers, Series, differences
+from stepwatch.history.series import Floats, History, Series
 from stepwatch.stats.change_points.noise import MEDIAN_STEP, quantile
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
 
@@ -25,15 +25,10 @@ class Points:
     series: Series
     errors: Errors
     anchored_errors: Errors
-    upgrades: Integers  # The positions at which the machine or the environment changed.
 
 
 class PointMaker:
     def __init__(self, history: History) -> None:
-        self._files = history.files
-        kinds: dict[object, int] = {}
-        described = ((file.environment, *file.facts.items()) for file in history.files)
-        self._kinds = np.array([kinds.setdefault(each, len(kinds)) for each in described])
         self._strays: dict[str, list[MachineStrays]] = {}
         for machine in {file.machine for file in history.files}:
             strays = list(_strays_on(machine, history))
@@ -46,11 +41,7 @@ class PointMaker:
         with np.errstate(all="ignore"):
             raw, anchored = self._raw_errors(series), _anchored_errors(series)
             errors = raw.astype(np.float32), anchored.astype(np.float32)
-        return Points(series, *errors, series.positions[self._upgrades(series.files)])
-
-    def _upgrades(self, files: Integers) -> Sequence[int]:
-        entries = np.flatnonzero(np.diff(self._kinds[files])).tolist()
-        return [e + 1 for e in entries if differences(*(self._files[f] for f in files[e : e + 2]))]
+        return Points(series, *errors)
 
     def _raw_errors(self, series: Series) -> Floats:
         """A result's own interval comes from one process, so the series' scatter counts too."""

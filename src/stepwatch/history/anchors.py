@@ -65,6 +65,7 @@ class AnchorRecord(Record, frozen=True, kw_only=True):
     gpus: tuple[str, ...] = ()  # The UUIDs of the cards that the run had used.
     rows: tuple[AnchorRow, ...] = ()
     parent: CommitHash | None = None  # The first. It places the commit where a clone lacks it.
+    added: tuple[str, ...] = ()  # What was measured, if the commit had other results already.
 
 
 class LineKey(NamedTuple):

@@ -5,14 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepwatch.history.fates import follow_changes
-from stepwatch.history.series import NO_PIECE, Floats, History, Integers, Series, differences
+from stepwatch.history.fates import LATEST_RESULTS, follow_changes
+from stepwatch.history.series import NO_PIECE, History, Integers, Series
 from stepwatch.history.series_change import Kind, SeriesChange
-from stepwatch.stats.change_points.detect import ChangePoint, find_changes
-from stepwatch.stats.change_points.noise import MEDIAN_STEP
-
-_NEARBY_RESULTS = 3
-_NOISE_SIGMAS = 3.0
+from stepwatch.history.steps import detect, detect_with_environment
+from stepwatch.stats.change_points.detect import ChangePoint
 
 
 def changes_of(series: Series, history: History) -> list[SeriesChange]:
@@ -20,26 +17,14 @@ def changes_of(series: Series, history: History) -> list[SeriesChange]:
     if series.derived_from or not len(series.measured):
         return []
     moves: list[SeriesChange] = []
+    for piece in series.members:
+        moves += _anchored(series, piece, history)
     for version in np.unique(series.versions[series.measured]):
-        entries = series.measured[series.versions[series.measured] == version]
-        moves += [*_anchored(series, entries, history), *_raw(series, entries, history)]
-    changes = [*_failures(series, history), *follow_changes(sorted(moves, key=lambda m: m.entry))]
+        moves += _raw(series, series.measured[series.versions[series.measured] == version], history)
+    # A commit is measured in the environment that came with it, so that change is the earlier.
+    moves.sort(key=lambda move: (move.entry, move.kind != "environment"))
+    changes = [*_failures(series, history), *follow_changes(moves)]
     return [_accept(c, history) for c in sorted(changes, key=lambda change: change.entry)]
-
-
-def _detect(
-    series: Series, entries: Integers, values: Floats, errors: Floats | None = None
-) -> Iterator[ChangePoint]:
-    """The detector's changes among `entries`, numbered as entries of the whole series."""
-    rule = series.rule
-    for found in find_changes(
-        values[entries],
-        threshold=rule.threshold,
-        tolerance=rule.tolerance,
-        errors=None if errors is None else errors[entries],
-        pairs=series.pairs[entries],
-    ):
-        yield replace(found, index=int(entries[found.index]), previous=int(entries[found.previous]))
 
 
 def _describe(series: Series, found: ChangePoint, history: History) -> SeriesChange:
@@ -49,104 +34,76 @@ def _describe(series: Series, found: ChangePoint, history: History) -> SeriesCha
     better = series.rule.better
     worse = better == "same" or (found.after > found.before) == (better == "lower")
     kind: Kind = "drift" if found.gradual else "regression" if worse else "improvement"
-    suspects = timeline.between(previous, commit)
+    places = (commit, previous, timeline.between(previous, commit))
+    causes = series.causes(found.previous, found.index)
     return SeriesChange(
-        series, found.index, kind, commit, previous, suspects, found.before, found.after, worse
+        series, found.index, kind, *places, found.before, found.after, worse, causes=causes
     )
 
 
-def _causes(series: Series, previous: int, entry: int, history: History) -> tuple[str, ...]:
-    old, new = (history.files[series.files[each]] for each in (previous, entry))
-    return tuple(differences(old, new))
-
-
-def _anchored(series: Series, entries: Integers, history: History) -> Iterator[SeriesChange]:
+def _anchored(series: Series, piece: int, history: History) -> Iterator[SeriesChange]:
     """What moves the ratio is the commit. What moves the anchor too is the environment."""
-    machine_factor = series.values / series.anchored
-    for piece in np.unique(series.pieces[entries]):
-        if piece == NO_PIECE:
-            continue
-        members = entries[series.pieces[entries] == piece]
-        for found in _detect(series, members, series.anchored, series.log_errors):
-            causes = _causes(series, found.previous, found.index, history)
-            yield replace(_describe(series, found, history), anchored=True, causes=causes)
-        anchor_values = machine_factor * np.median(series.anchored[members])
-        for found in _detect(series, members, anchor_values):
-            found = _snap(series, members, anchor_values, found, history)
-            scale = float(series.anchored[found.previous] / np.median(series.anchored[members]))
-            found = replace(found, before=found.before * scale, after=found.after * scale)
-            causes = _causes(series, found.previous, found.index, history)
-            change = _describe(series, found, history)
-            yield replace(change, kind="environment", anchored=True, causes=causes)
+    members, upgraded = series.members[piece], series.anchored / series.chained
+
+    def scaled(found: ChangePoint, factor: float) -> SeriesChange:
+        found = replace(
+            found, before=float(found.before * factor), after=float(found.after * factor)
+        )
+        return replace(_describe(series, found, history), anchored=True)
+
+    today = upgraded[members[-1]]  # the scale on which the tolerance applies
+    steps = list(detect(series, members, series.chained * today, series.log_errors))
+    for step in steps:
+        yield scaled(step, upgraded[step.index] / today)
+    for found, is_upgrade in series.anchor_moves(piece):
+        start = max((step.index for step in steps if step.index <= found.previous), default=0)
+        earlier = members[(start <= members) & (members <= found.previous)][-LATEST_RESULTS:]
+        level = float(np.median(series.chained[earlier]))
+        if is_upgrade:
+            level *= upgraded[found.previous] / found.before
+        yield replace(scaled(found, level), kind="environment", is_machine_speed=not is_upgrade)
 
 
 def _raw(series: Series, entries: Integers, history: History) -> Iterator[SeriesChange]:
     """The changes in the raw values, where the anchored ones have no say."""
     chained = entries[series.pieces[entries] != NO_PIECE]
-    environments = {history.files[file].environment for file in series.files[chained].tolist()}
-    if len(chained) == len(entries) and len(environments) == 1:
+    if len(chained) == len(entries) and not series.new_lines_at_upgrades:
         return
-    errors = np.zeros(len(series.values)) if _repeats_exactly(series, entries) else None
-    for found in _detect(series, entries, series.values, errors):
-        found = _snap(series, entries, series.values, found, history)
-        causes = _causes(series, found.previous, found.index, history)
+    is_exact = series.repeats_exactly(entries)
+    for found, is_upgrade in detect_with_environment(
+        series, entries, series.values, is_exact=is_exact
+    ):
         if len(chained) and chained[0] <= found.previous and found.index <= chained[-1]:
-            old, new = (history.files[series.files[e]] for e in (found.previous, found.index))
-            if old.environment == new.environment:
+            old, new = chained[chained <= found.previous][-1], chained[chained >= found.index][0]
+            if series.pieces[old] == series.pieces[new] or not is_upgrade:
                 continue
-        change = replace(_describe(series, found, history), causes=causes)
-        # One upgrade somewhere along a long ramp does not explain the ramp.
-        ramp = np.count_nonzero((found.previous < entries) & (entries <= found.index))
-        yield replace(change, kind="environment") if causes and ramp <= _NEARBY_RESULTS else change
-
-
-def _repeats_exactly(series: Series, entries: Integers) -> bool:
-    """It says that it is deterministic, and the samples of each result bear that out."""
-    is_declared = series.benchmark.attributes.get("deterministic")
-    return bool(is_declared and (series.lows[entries] == series.highs[entries]).all())
-
-
-def _snap(
-    series: Series, entries: Integers, values: Floats, found: ChangePoint, history: History
-) -> ChangePoint:
-    """Move a step onto a nearby change of environment, if the noise allows that it was there."""
-    if found.gradual or _causes(series, found.previous, found.index, history):
-        return found
-    at = int(np.searchsorted(entries, found.index))
-    nearby = range(max(1, at - _NEARBY_RESULTS), min(len(entries), at + _NEARBY_RESULTS + 1))
-    for other in sorted(nearby, key=lambda place: abs(place - at)):
-        if not _causes(series, entries[other - 1], entries[other], history):
-            continue
-        moved = values[entries[min(at, other) : max(at, other)]]
-        own, new = (found.before, found.after) if other < at else (found.after, found.before)
-        noise = np.median(np.abs(np.diff(values[entries]))) / MEDIAN_STEP
-        if np.sum((moved - new) ** 2 - (moved - own) ** 2) <= (_NOISE_SIGMAS * noise) ** 2:
-            return replace(found, previous=int(entries[other - 1]), index=int(entries[other]))
-    return found
+        change = _describe(series, found, history)
+        yield replace(change, kind="environment") if is_upgrade else change
 
 
 def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
-    """A failure is news where the benchmark last gave a value. Skips in between say nothing."""
+    """A failure is news where the benchmark last gave a value."""
     ran = np.flatnonzero(series.faults | np.isfinite(series.values))
-    for place in np.flatnonzero(series.failed[ran[1:]] & ~series.failed[ran[:-1]]):
+    for place in np.flatnonzero(series.faults[ran[1:]] & ~series.faults[ran[:-1]]):
         previous, entry = int(ran[place]), int(ran[place + 1])
         before = float(series.values[previous])
+        again = series.measured[series.measured > entry]
+        last = ran[ran < again[0]][-1] if len(again) else ran[-1]
         change = replace(
             _describe(series, ChangePoint(entry, previous, before, before, False), history),
             kind="failure",
             after=None,
             worse=True,
-            causes=_causes(series, previous, entry, history),
+            first_reason=series.reason_at(entry),
+            reason=series.reason_at(int(last)),
         )
-        if len(again := series.measured[series.measured > entry]):
+        if len(again):
             fix = history.timeline.measured[series.positions[again[0]]]
             yield replace(change, status="undone", undone_by=fix)
+        elif series.retired:
+            yield replace(change, status="unknown", uncertainty="retired")
         else:
-            yield (
-                replace(change, status="unknown", uncertainty="retired")
-                if series.retired
-                else change
-            )
+            yield change
 
 
 def _accept(change: SeriesChange, history: History) -> SeriesChange:

@@ -33,6 +33,7 @@ class Commit:
 class Timeline:
     measured: tuple[Commit, ...]  # Oldest first. A position in a series is an index into this.
     branch: tuple[Commit, ...] = ()  # Every first-parent commit, measured or not, oldest first.
+    aside: frozenset[str] = frozenset()  # The measured commits of other branches.
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -82,14 +83,17 @@ def order_commits(
         )
     if through:  # whoever asks for one line expects the others to be left out
         return Timeline((*older, *ordered), tuple(line))
-    if aside := len({commit.hash for commit in others} - placed - unknown):
-        warn(f"left out {aside} measured commit(s) that are not on the branch's first-parent line")
+    if aside := frozenset({commit.hash for commit in others} - placed - unknown):
+        warn(
+            f"left out {len(aside)} measured commit(s) that are not on the branch's "
+            "first-parent line"
+        )
     if dropped := len(unknown - placed):
         warn(
             f"left out {dropped} measured commit(s) that are not in {repo.path}. Either a rebase "
             "or a force push dropped them, or `git fetch` will bring them."
         )
-    return Timeline((*older, *ordered), tuple(line))
+    return Timeline((*older, *ordered), tuple(line), aside)
 
 
 def first_parent(repo: Repository, commit: str) -> str | None:

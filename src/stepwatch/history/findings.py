@@ -4,7 +4,6 @@ import math
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import get_args
 
 from stepwatch.history.changes import changes_of
 from stepwatch.history.commits import Commit
@@ -25,6 +24,26 @@ class Finding:
     @property
     def headline(self) -> SeriesChange:
         return self.changes[0]
+
+    @property
+    def gravest(self) -> SeriesChange:
+        """The headline may be a smaller change of the same benchmark, which has fewer suspects."""
+        return min(self.changes, key=gravity)
+
+    @property
+    def widest(self) -> SeriesChange:
+        """The step with the most suspects, which include those of all the others."""
+        steps = [change for change in self.changes if change.kind != "drift"] or self.changes
+        return max(steps, key=lambda change: len(change.suspects or ()))
+
+    @property
+    def has_one_origin(self) -> bool:
+        """Whether all its changes have the same suspects and causes."""
+        origins = {
+            (c.causes, c.is_machine_speed, c.kind == "environment" or c.previous.hash)
+            for c in self.changes
+        }
+        return len(origins) == 1
 
     @property
     def commit(self) -> Commit:
@@ -49,7 +68,7 @@ class Finding:
 
     @property
     def worse_now(self) -> list[SeriesChange]:
-        """What is still worse because of this commit, accepted or not."""
+        """What is still worse because of it, accepted or not."""
         return [change for change in self.changes if change.is_worse_now]
 
 
@@ -73,17 +92,19 @@ def _arrange(changes: list[SeriesChange]) -> tuple[SeriesChange, ...]:
 
 def gravity(change: SeriesChange) -> tuple[object, ...]:
     """A sort key: what needs attention comes first."""
-    size = size_of(change.ratio)
+    is_excused = change.accepted is not None or change.series.rule.report_only
     return (
         not change.is_worse_now,
         not change.worse,
-        change.accepted is not None,
-        get_args(Kind).index(change.kind),
-        -size,
+        is_excused,
+        change.kind != "failure",
+        -size_of(change.ratio_now if change.is_worse_now else change.ratio),
     )
 
 
 def find_command(change: SeriesChange) -> str:
     """The command that narrows a change to its commit, quoted for a POSIX shell."""
     span = f"{change.previous.hash[:_HASH_LENGTH]}..{change.commit.hash[:_HASH_LENGTH]}"
-    return shlex.join(["stepwatch", "find", span, "--bench", bench_pattern(change.series.name)])
+    series = change.series
+    where = ["--environment", series.environment] if series.needs_environment else []
+    return shlex.join(["stepwatch", "find", span, "--bench", bench_pattern(series.name), *where])

@@ -1,8 +1,6 @@
 """Reading a results folder, our records beside it and its repository into a `History`."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +11,16 @@ from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository
 from stepwatch.history.acceptances import read_acceptances
 from stepwatch.history.anchors import (
-    AnchorRecord,
     anchored_lines,
     read_anchor_records,
 )
 from stepwatch.history.commits import order_commits
 from stepwatch.history.failures import read_failure_reasons
 from stepwatch.history.series import History
+from stepwatch.history.setups import with_installed_versions
 from stepwatch.history.splitting import split_into_series
 from stepwatch.history.storage.benchmarks import Benchmark, full_name, read_benchmarks
 from stepwatch.history.storage.columns import Case, read_columns
-from stepwatch.history.storage.reader import ResultFile
 from stepwatch.history.storage.records import Warn, warn_on_stderr
 
 
@@ -62,15 +59,12 @@ def read_history(
     parents = {record.commit: record.parent for record in records if record.parent}
     timeline = order_commits(dates, parents, repository, branch, warn, through)
     position_of = {commit.hash: position for position, commit in enumerate(timeline.measured)}
-    positions = np.array([position_of.get(file.commit, -1) for file in table.files])
 
     # Of two files for one commit, machine and environment, the later name wins.
     unique = {(f.commit, f.machine, f.environment): i for i, f in enumerate(table.files)}
-    kept = sorted((i for i in unique.values() if positions[i] >= 0), key=positions.__getitem__)
-    files = _with_versions([table.files[i] for i in kept], records)
-    renumbered = np.full(len(table.files), -1)
-    renumbered[kept] = np.arange(len(kept))
-    table = replace(table, files=files, file_ids=renumbered[table.file_ids])
+    placed = {i: position_of[key[0]] for key, i in unique.items() if key[0] in position_of}
+    table = with_installed_versions(table.only(sorted(placed, key=placed.__getitem__)), records)
+    positions = np.array([position_of[file.commit] for file in table.files])
 
     has_suite = bool(benchmarks)
     for name, _ in table.cases:
@@ -78,10 +72,19 @@ def read_history(
     rules = _rules(table.cases, benchmarks, config.settings if config else Settings(), warn)
     lines = anchored_lines(record for record in records if machine in (None, record.machine))
     reasons = read_failure_reasons(results_dir, warn)
-    series = split_into_series(table, timeline, positions[kept], benchmarks, rules, lines, reasons)
+    series = split_into_series(
+        table,
+        timeline,
+        positions,
+        benchmarks,
+        rules,
+        lines,
+        reasons,
+        has_matrix=bool(config and _has_matrix(config)),
+    )
     return History(
         timeline,
-        tuple(files),
+        tuple(table.files),
         tuple(table.versions),
         tuple(series),
         tuple(read_acceptances(results_dir, warn)),
@@ -122,14 +125,14 @@ def _open(repo: Path, remote: str | None = None) -> Repository:
     return repository
 
 
-def _with_versions(files: list[ResultFile], records: Sequence[AnchorRecord]) -> list[ResultFile]:
-    """asv records what was asked for. Our records have what was installed."""
-    found: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
-    for record in records:
-        found[record.commit, record.machine, record.environment] |= record.versions
-    return [
-        replace(f, facts={**f.facts, **found[f.commit, f.machine, f.environment]}) for f in files
-    ]
+def _has_matrix(config: Config) -> bool:
+    """Whether asv's keys describe more than one environment."""
+    parts = (
+        each.values() if isinstance(each, dict) else [each] for each in config.asv.matrix.values()
+    )
+    choices = [config.asv.pythons, *(choice for part in parts for choice in part)]
+    several = any(isinstance(each, list | tuple) and len(each) > 1 for each in choices)
+    return several or bool(config.document.get("include"))
 
 
 def _rules(

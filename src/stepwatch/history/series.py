@@ -1,8 +1,6 @@
 """A results folder in memory: one series for each benchmark, set of parameters and machine."""
 
-import math
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,6 +12,8 @@ from stepwatch.history.acceptances import Acceptance
 from stepwatch.history.commits import Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirement
+from stepwatch.history.setups import differences
+from stepwatch.history.steps import AnchorMove, anchor_moves
 from stepwatch.history.storage.benchmarks import Benchmark, full_name
 from stepwatch.history.storage.reader import ResultFile
 
@@ -21,6 +21,8 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 
 NO_PIECE = -1
+
+_NEW_SKIP = FailureReason("value", "skipped, though an earlier commit gave a value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +35,23 @@ class Series:
     environment: str  # The latest. A series goes on when one environment succeeds another.
     rule: MetricRule
     positions: Integers  # Into the timeline's measured commits.
-    files: Integers  # Into the history's files.
+    files: Integers  # Into the history's files, which are `all_files`.
+    all_files: Sequence[ResultFile] = field(repr=False)
+    setups: Integers  # Equal where the files state the same machine and environment.
     versions: Integers  # Into the history's versions.
     values: Floats  # NaN where it failed or was skipped.
     failed: NDArray[np.bool_]
     lows: Floats  # The 99% interval, NaN where unknown.
     highs: Floats
-    anchored: Floats  # NaN where the commit has no ratio.
+    chained: Floats  # What the ratios to anchors multiply to. NaN where the commit has none.
     log_errors: Floats
     pieces: Integers  # Anchored values compare only within a piece.
     pairs: Integers  # The process pairs behind each anchored value.
     # What is gone: the "benchmark", these "parameters", the "environment" or the "machine".
     retirement: Retirement | None = None
     reasons: Mapping[int, FailureReason] = field(default_factory=dict)  # Of failed entries.
+    needs_environment: bool = False  # Whether a command would choose another, unless it is named.
+    _moves: dict[int, list[AnchorMove]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def name(self) -> str:
@@ -75,27 +81,85 @@ class Series:
 
     @cached_property
     def faults(self) -> NDArray[np.bool_]:
-        """`failed`, less the failures of what skips now, and gave no value before them either.
+        """Where it failed, or skipped what the same version of it had run before.
 
-        A commit that does not build fails every case, even one that the machine cannot run.
+        A commit that does not build fails every case, even one that the machine cannot run. So
+        failures do not count in what skips now, unless that skip is a fault itself.
         """
         skipped = np.isnan(self.values) & ~self.failed
-        start = self.measured.max(initial=-1) + 1
-        if skipped[-1] and (start == 0 or skipped[start]):
-            return np.where(np.arange(len(skipped)) < start, self.failed, False)
-        return self.failed
+        if not skipped.any():
+            return self.failed
+        entries = np.arange(len(skipped))
+        valued = np.maximum.accumulate(np.where(np.isfinite(self.values), entries, -1))
+        dropped = skipped & (valued >= 0) & (self.versions[valued] == self.versions)
+        excused = (skipped[-1] and not dropped[-1]) & (entries > valued[-1])
+        faults: NDArray[np.bool_] = (self.failed | dropped) & ~excused
+        return faults
+
+    def reason_at(self, entry: int) -> FailureReason | None:
+        """Why one of the `faults` is one, where that is known."""
+        return self.reasons.get(entry) if self.failed[entry] else _NEW_SKIP
+
+    def file_at(self, entry: int) -> ResultFile:
+        file: ResultFile = self.all_files[self.files[entry]]
+        return file
+
+    def causes(self, old: int, new: int) -> tuple[str, ...]:
+        """What changed in the machine or the environment from one entry to another."""
+        return tuple(differences(self.file_at(old), self.file_at(new)))
+
+    def repeats_exactly(self, entries: Integers) -> bool:
+        """Each result's samples are equal, and it is declared deterministic or has exact ratios."""
+        is_declared = self.benchmark.attributes.get("deterministic")
+        is_sure = is_declared or (self.log_errors[entries] == 0).all()
+        return bool(is_sure and (self.lows[entries] == self.highs[entries]).all())
 
     @property
     def is_anchored(self) -> bool:
-        return bool((self.pieces != NO_PIECE).any())
+        return bool(self.members)
+
+    @cached_property
+    def members(self) -> dict[int, Integers]:
+        """The entries of each piece of the anchored line."""
+        pieces = np.unique(self.pieces[self.pieces != NO_PIECE]).tolist()
+        return {piece: np.flatnonzero(self.pieces == piece) for piece in pieces}
+
+    def anchor_moves(self, piece: int) -> list[AnchorMove]:
+        if piece not in self._moves:
+            self._moves[piece] = anchor_moves(self, self.members[piece])
+        return self._moves[piece]
+
+    @cached_property
+    def anchored(self) -> Floats:
+        """The anchored line: it moves with the code and with upgrades, not with the machine."""
+        values = self.chained.copy()
+        for piece, members in self.members.items():
+            if not (np.ptp(self.setups[members]) or self.repeats_exactly(members)):
+                continue  # Nothing was upgraded, so the search is saved.
+            moves = self.anchor_moves(piece)
+            if upgrades := [move.point for move in moves if move.is_upgrade]:
+                values[members] *= moves[0].point.before
+                for each in upgrades:
+                    values[members[members >= each.index]] *= each.after / each.before
+        return values
+
+    @cached_property
+    def _new_lines(self) -> dict[int, bool]:
+        """The entries at which a piece follows another, and whether the set-up changed there."""
+        chained = np.flatnonzero(self.pieces != NO_PIECE)
+        places = np.flatnonzero(np.diff(self.pieces[chained])).tolist()
+        return {int(chained[i + 1]): bool(self.causes(*chained[i : i + 2])) for i in places}
+
+    @property
+    def new_lines_at_upgrades(self) -> bool:
+        """Whether an upgrade started a piece. Raw values then tell what it did."""
+        return any(self._new_lines.values())
 
     @cached_property
     def breaks(self) -> dict[int, str]:
         """The entries that cannot be compared with the one before, and why."""
-        chained = np.flatnonzero(self.pieces != NO_PIECE)
-        new_pieces = chained[1:][np.diff(self.pieces[chained]) != 0]
         new_versions = self.measured[1:][np.diff(self.versions[self.measured]) != 0]
-        reasons = dict.fromkeys(new_pieces.tolist(), "new anchor line")
+        reasons = {e: "new anchor line" for e, upgraded in self._new_lines.items() if not upgraded}
         reasons |= dict.fromkeys(new_versions.tolist(), "benchmark changed")
         return dict(sorted(reasons.items()))
 
@@ -107,28 +171,3 @@ class History:
     versions: tuple[str | None, ...]
     series: tuple[Series, ...]  # By benchmark, parameters and machine.
     acceptances: tuple[Acceptance, ...]
-
-
-def differences(old: ResultFile, new: ResultFile) -> list[str]:
-    """What changed in the machine or the environment, as in "torch 2.12 → 2.13"."""
-    if old.facts == new.facts and old.environment == new.environment:
-        return []
-    changed = [
-        f"{key} {old.facts[key]} → {fact}"
-        for key, fact in new.facts.items()
-        if old.facts.get(key, fact) != fact
-        and not (key == "ram" and _same_ram(old.facts[key], fact))
-    ]
-    if not changed and old.environment != new.environment:
-        return [f"environment {old.environment} → {new.environment}"]
-    return changed
-
-
-def _same_ram(old: str, new: str) -> bool:
-    """A machine's memory is written in several ways, and differs a little from boot to boot."""
-    sizes = []
-    for text in (old, new):
-        if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)I?B?", text.upper())):
-            return False
-        sizes.append(float(match[1]) * 1024 ** "_KMGT".index(match[2] or "_"))
-    return math.isclose(sizes[0], sizes[1], rel_tol=0.02)

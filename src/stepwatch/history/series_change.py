@@ -11,9 +11,9 @@ from stepwatch.history.series import Series
 
 Kind = Literal["failure", "regression", "drift", "improvement", "environment"]
 Status = Literal["standing", "undone", "unknown"]
-# Why later results cannot tell whether a change stands: the series is no longer measured, it has
-# a break such as an edit of the benchmark, or an upgrade brought a raw line back.
-Uncertainty = Literal["retired", "break", "environment"]
+# Why later results cannot tell whether a change stands: the series is no longer measured, or it
+# has a break, such as an edit of the benchmark.
+Uncertainty = Literal["retired", "break"]
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,18 @@ class SeriesChange:
     after: float | None  # None for a failure.
     worse: bool
     anchored: bool = False  # Whether the ratios to an anchor show it.
+    is_machine_speed: bool = False  # The anchor moved alike, and no upgrade explains that.
     status: Status = "standing"
     uncertainty: Uncertainty | None = None  # Why the status is "unknown".
     undone_by: Commit | None = None  # None too where it faded away without a marker.
-    now: float | None = None  # `after`, less what later commits took back. Only while it stands.
-    # While it stands: the series' level without it and what came later, and the level today.
-    levels_since: tuple[float, float] | None = None
+    undone_by_environment: tuple[str, ...] | None = None  # The causes, if it was not that commit.
+    # Only while it stands:
+    now: float | None = None  # `after`, less what was taken back later.
+    best: float | None = None  # The series' best level. If it must stay, that before this change.
+    today: float | None = None  # The series' level now.
+    # Only for a failure, and where they were stored:
+    first_reason: FailureReason | None = None
+    reason: FailureReason | None = None  # The latest.
     causes: tuple[str, ...] = ()  # What changed in the environment.
     accepted: Acceptance | None = None
 
@@ -50,18 +56,13 @@ class SeriesChange:
         return ratio_of(self.now, self.before)
 
     @property
-    def reason(self) -> FailureReason | None:
-        """Why it began to fail, where that was stored."""
-        return self.series.reasons.get(self.entry)
-
-    @property
     def is_worse_now(self) -> bool:
-        return self.worse and self.status == "standing" and self.kind != "environment"
+        return self.worse and self.status == "standing" and not self.is_machine_speed
 
     @property
     def may_be_worse_now(self) -> bool:
         """Nothing undid it, but it lies behind a break, which later results cannot see across."""
-        return self.worse and self.uncertainty == "break" and self.kind != "environment"
+        return self.worse and self.uncertainty == "break" and not self.is_machine_speed
 
 
 def ratio_of(after: float | None, before: float | None) -> float | None:

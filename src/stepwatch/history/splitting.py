@@ -15,6 +15,7 @@ from stepwatch.history.commits import Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirements
 from stepwatch.history.series import NO_PIECE, Integers, Series
+from stepwatch.history.setups import number_setups
 from stepwatch.history.storage.benchmarks import Benchmark, full_name
 from stepwatch.history.storage.columns import UNVERSIONED, ResultColumns
 from stepwatch.history.storage.reader import ResultFile
@@ -30,8 +31,13 @@ def split_into_series(
     rules: Sequence[MetricRule],
     lines: Mapping[LineKey, AnchoredLine],
     reasons: Mapping[tuple[str, str, str], Mapping[str, FailureReason]],
+    *,
+    has_matrix: bool,
 ) -> list[Series]:
-    """By benchmark, parameters and machine. `positions` has an item for each of the files."""
+    """By benchmark, parameters and machine. `positions` has an item for each of the files.
+
+    `has_matrix` says that several environments are configured.
+    """
     lanes = _lanes(table.files, positions)
     latest = dict(zip(lanes.tolist(), table.files, strict=True))
     rows = np.flatnonzero(table.file_ids >= 0)
@@ -39,6 +45,8 @@ def split_into_series(
         return []
     retirements = Retirements(timeline, table.files, positions, lanes)
     stored = [reasons.get((f.commit, f.machine, f.environment), {}) for f in table.files]
+    setups = number_setups(table.files)
+    lanes_of = Counter(file.machine for file in latest.values())
     found = []
     groups = table.case_ids[rows] * (lanes.max() + 1) + lanes[table.file_ids[rows]]
     order = np.lexsort((table.file_ids[rows], groups))
@@ -57,12 +65,14 @@ def split_into_series(
             rule=rules[case],
             positions=positions[file_ids],
             files=file_ids,
+            all_files=table.files,
+            setups=setups[file_ids],
             versions=_fill_versions(table.version_ids[entries]),
             values=values,
             failed=failed,
             lows=lows,
             highs=highs,
-            anchored=np.full(len(entries), np.nan),
+            chained=np.full(len(entries), np.nan),
             log_errors=np.full(len(entries), np.nan),
             pieces=np.full(len(entries), NO_PIECE),
             pairs=np.zeros(len(entries), np.intp),
@@ -72,6 +82,7 @@ def split_into_series(
                 for entry in (np.flatnonzero(failed).tolist() if reasons else ())
                 if (reason := stored[file_ids[entry]].get(full_name(name, params)))
             },
+            needs_environment=has_matrix or lanes_of[latest[lane].machine] > 1,
         )
         if lines:
             _anchor(series, table.version_ids[entries], table, lines)
@@ -131,7 +142,7 @@ def _anchor(
             points = {commit: point for commit, point in points.items() if sizes[point.piece] > 1}
         for entry, commit in members:
             if (point := points.get(commit)) and point.value > 0:
-                series.anchored[entry], series.log_errors[entry] = point.value, point.log_error
+                series.chained[entry], series.log_errors[entry] = point.value, point.log_error
                 series.pairs[entry] = point.pairs
                 piece = (version, environment, point.piece)
                 series.pieces[entry] = numbers.setdefault(piece, len(numbers))

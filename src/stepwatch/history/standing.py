@@ -20,7 +20,7 @@ class Standing:
 
     - "retired": it is no longer measured, so nothing is claimed. `Series.retirement` says why.
     - "failing": it failed when it last ran. One that never gave a value has no `changes`.
-    - "worse": a regression or a drift stands. The series has gone from `before` to `now`.
+    - "worse": its level today, `now`, is worse than its best, `before`, whatever brought that.
     - "maybe-worse": a regression was never undone, but lies behind an edit of the benchmark or
       another break. Only when no series is in these three states is nothing worse now.
     - "fine".
@@ -48,10 +48,9 @@ def standing_of(series: Series, changes: Sequence[SeriesChange], history: Histor
     if len(failed := failed[failed > series.measured.max(initial=-1)]):
         since = history.timeline.measured[series.positions[failed[0]]]
         failures = tuple(c for c in changes if c.kind == "failure" and c.is_worse_now)
-        return Standing("failing", since, failures, reason=series.reasons.get(int(failed[-1])))
+        return Standing("failing", since, failures, reason=series.reason_at(int(failed[-1])))
     if worse := tuple(change for change in changes if change.is_worse_now):
-        assert worse[0].levels_since
-        return Standing("worse", worse[0].commit, worse, *worse[0].levels_since)
+        return Standing("worse", worse[0].commit, worse, worse[0].best, worse[0].today)
     if doubtful := tuple(change for change in changes if change.may_be_worse_now):
         return Standing("maybe-worse", doubtful[0].commit, doubtful)
     return Standing("fine")

@@ -1,7 +1,8 @@
 """Choosing the commit that each benchmark is measured against."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from stepwatch.git import Repository
 from stepwatch.history.anchors import AnchorRecord, AnchorRow
@@ -25,6 +26,7 @@ class Anchors:
         self._pinned = pinned
         self._records: defaultdict[str, list[AnchorRecord]] = defaultdict(list)
         self._current: dict[_Key, str] = {}
+        self._libraries: dict[_Key, Mapping[str, str]] = {}  # of its latest ratio
         self._rated: defaultdict[_Key, set[str]] = defaultdict(set)
         self._versions: defaultdict[str, set[str | None]] = defaultdict(set)
         self._unable: set[tuple[str, str]] = set()
@@ -40,6 +42,8 @@ class Anchors:
             # A value of 0 has no ratio, but it had an anchor all the same.
             if row.is_usable or (row.ratio is None and row.pairs):
                 self._current[row.name, row.version] = record.anchor
+                if record.versions:
+                    self._libraries[row.name, row.version] = record.versions
                 self._rated[row.name, row.version].update((record.commit, record.anchor))
                 self._versions[row.name].add(row.version)
 
@@ -55,13 +59,33 @@ class Anchors:
     def rule_out(self, anchor: str, cell: Cell) -> None:
         self._unable.add((anchor, cell.name))
 
-    def anchor_for(self, cells: Sequence[Cell], commit: str) -> str:
+    def anchor_for(
+        self, cells: Sequence[Cell], commit: str, libraries: Mapping[str, str] | None = None
+    ) -> str:
         """For cells that are measured together. Some may have no line, being new or skipped.
 
         It is the commit itself where nothing else can run them, which starts a new line.
+        `libraries` are the versions that the commit is about to be measured with.
         """
-        candidates = self._candidates([(c.name, c.description.version) for c in cells], commit)
+        keys = [(cell.name, cell.description.version) for cell in cells]
+        candidates = self._candidates(keys, commit)
+        if libraries and not self._pinned:
+            candidates = chain(self._neighbour_after_upgrade(keys, commit, libraries), candidates)
         return next((each for each in candidates if self._can_run(each, cells)), commit)
+
+    def _neighbour_after_upgrade(
+        self, keys: Sequence[_Key], commit: str, libraries: Mapping[str, str]
+    ) -> list[str]:
+        """The nearest commit with a ratio, if the libraries have changed since the latest ratio.
+
+        An upgrade may slow only code that is newer than the anchor. Against the old anchor, that
+        would look like the work of the first commit that is measured after the upgrade.
+        """
+        if all(self._libraries.get(key, libraries) == libraries for key in keys):
+            return []
+        rated = {each for key in keys for each in self._rated.get(key, ())} - {commit}
+        nearest_first = chain(self._repository.first_parents(commit), reversed(self._history()))
+        return [each for each in nearest_first if each in rated][:1]
 
     def _candidates(self, keys: Sequence[_Key], commit: str) -> Iterator[str]:
         current = [self._current[key] for key in keys if key in self._current]

@@ -19,12 +19,9 @@ class RunSummary:
 def fails_gate(changes: Sequence[SeriesChange]) -> bool:
     """A regression counts even if later results cannot tell whether it still stands."""
     return any(
-        (change.is_worse_now or change.may_be_worse_now or _is_out_of_sight(change))
+        change.worse
+        and change.status != "undone"
+        and change.kind != "environment"
         and not (change.accepted or change.series.rule.report_only)
         for change in changes
     )
-
-
-def _is_out_of_sight(change: SeriesChange) -> bool:
-    """An environment that was given only old commits looks retired."""
-    return change.worse and change.uncertainty == "retired" and change.kind != "environment"

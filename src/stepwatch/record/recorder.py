@@ -56,7 +56,8 @@ class Recorder:
 
         restarted = sum(map(self._anchors.was_edited, cells)) if self._anchors else 0
         cut_short = budget.left_s < session.config.settings.budget_s
-        jobs = self._measure(commit, cells, budget.part(session.config.settings.budget_s), budget)
+        versions, usual = self._versions(commit), budget.part(session.config.settings.budget_s)
+        jobs = self._measure(commit, cells, versions, usual, budget)
         metrics = {
             metric: job for group in jobs.values() for job in group for metric in job.metrics
         }
@@ -64,7 +65,7 @@ class Recorder:
             return None
 
         # The asv file marks the commit as done, so it is written last.
-        rows = self._store_ratios(commit, jobs, self._versions(commit))
+        rows = self._store_ratios(commit, jobs, versions)
         outcomes = {metric: _outcome(metric, job) for metric, job in metrics.items()}
         failures = {m.name: m.problems[HEAD] for m in outcomes if outcomes[m] is NoValue.FAILED}
         self._write_reasons(commit, {name: reason_for(each) for name, each in failures.items()})
@@ -86,7 +87,7 @@ class Recorder:
         session, rated = self._session, set()
         if not session.install(HEAD, Revision(commit)).build_problem:
             usual = budget.part(session.config.settings.budget_s)
-            jobs = self._measure(commit, cells, usual, budget)
+            jobs = self._measure(commit, cells, {}, usual, budget)
             metrics = [metric for group in jobs.values() for job in group for metric in job.metrics]
             if any(self._is_thin(metric, 2) for metric in metrics):
                 return False
@@ -99,13 +100,18 @@ class Recorder:
         return True
 
     def _measure(
-        self, commit: str, cells: Sequence[Cell], usual: Budget, budget: Budget
+        self,
+        commit: str,
+        cells: Sequence[Cell],
+        versions: Mapping[str, str],
+        usual: Budget,
+        budget: Budget,
     ) -> dict[str, list[Job]]:
         """The jobs, by their anchor. After `usual`, only what has no ratio yet is measured."""
         done: dict[str, list[Job]] = {}
         waiting = list(cells)
         while waiting:
-            choices = self._choose_anchors(commit, waiting)
+            choices = self._choose_anchors(commit, waiting, versions)
             anchor = choices[waiting[0].group]
             group = [cell for cell in waiting if choices[cell.group] == anchor]
             waiting = [cell for cell in waiting if choices[cell.group] != anchor]
@@ -129,13 +135,15 @@ class Recorder:
                     done.setdefault(anchor, []).append(job)
         return done
 
-    def _choose_anchors(self, commit: str, cells: Sequence[Cell]) -> dict[str, str]:
+    def _choose_anchors(
+        self, commit: str, cells: Sequence[Cell], versions: Mapping[str, str]
+    ) -> dict[str, str]:
         """One for each group, since a workload's metrics come from the same processes."""
         groups: dict[str, list[Cell]] = {}
         for cell in cells:
             groups.setdefault(cell.group, []).append(cell)
         return {
-            group: self._anchors.anchor_for(members, commit) if self._anchors else commit
+            group: self._anchors.anchor_for(members, commit, versions) if self._anchors else commit
             for group, members in groups.items()
         }
 
@@ -172,12 +180,19 @@ class Recorder:
         for anchor, group in jobs.items():
             metrics = [metric for job in group for metric in job.metrics if _has_ratio(metric)]
             rows = {metric: _row(metric, anchor == commit) for metric in metrics}
-            self._write_ratios(commit, anchor, list(rows.values()), versions)
+            is_addition = bool(versions) and self._store.has(commit)
+            added = [metric.name for job in group for metric in job.metrics if is_addition]
+            self._write_ratios(commit, anchor, list(rows.values()), versions, added)
             stored |= rows
         return stored
 
     def _write_ratios(
-        self, commit: str, anchor: str, rows: Sequence[AnchorRow], versions: dict[str, str]
+        self,
+        commit: str,
+        anchor: str,
+        rows: Sequence[AnchorRow],
+        versions: dict[str, str],
+        added: Sequence[str] = (),
     ) -> None:
         record = AnchorRecord(
             commit=commit,
@@ -188,6 +203,7 @@ class Recorder:
             gpus=tuple(gpu.uuid for gpu in self._session.gpus.used()),
             rows=tuple(rows) if self._anchors else (),
             parent=first_parent(self._session.repository, commit),
+            added=tuple(added),
         )
         write_anchor_record(self._store.results_dir, record)
         if self._anchors:

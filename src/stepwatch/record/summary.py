@@ -76,7 +76,9 @@ def _describe(change: SeriesChange) -> str:
         size = format_change(change.ratio)
     others = len(change.suspects or ()) - 1
     remarks = {
-        f"or up to {count(others, 'commit')} earlier": others > 0 and change.kind != "drift",
+        f"or up to {count(others, 'commit')} earlier": others > 0
+        and change.kind not in ("drift", "environment"),
+        f"with {', '.join(change.causes)}": change.causes,
         "since undone": change.status == "undone",
         "accepted": change.accepted,
         "only reported": change.worse and change.series.rule.report_only,

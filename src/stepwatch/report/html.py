@@ -56,12 +56,29 @@ def render_page(page: wording.Page) -> str:
         news=news,
         calm=calm,
         folded=len(calm) > _MOST_UNFOLDED,
+        in_full=_in_full,
+        describe_ruled_out=describe_ruled_out,
         gate_mark=wording.GATE_MARK,
         boxes=flame.boxes,
         one_line=one_line,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _in_full(line: wording.Line) -> wording.Line | None:
+    """The row with its own reason, if it refers to the one above, which a filter may hide."""
+    return wording.line(line.result, line.derived) if line.remarks == ("as above",) else None
+
+
+def describe_ruled_out(result: Result) -> str:
+    """What a row that did not regress has excluded. Nothing where it claims no bound."""
+    if result.ruled_out is None or result.is_bad_news or result.derived_from or result.traced:
+        return ""
+    size = f"more than {math.ceil(1000 * result.ruled_out) / 10:g}% " if result.ruled_out else ""
+    unit = "steps" if "step_time" in result.name else "calls"
+    calls = f", over {result.calls_seen:,} {unit}" if (result.calls_seen or 1) > 1 else ""
+    return f"not {size}worse{calls}"
 
 
 def _groups(lines: Sequence[wording.Line]) -> list[list[wording.Line]]:

@@ -29,8 +29,8 @@ def change_text(change: SeriesChange) -> ChangeText:
         change.is_worse_now,
         _fate(change),
         change.undone_by.hash if change.undone_by else "",
-        wording.notes(change),
-        wording.failure(change.reason) if change.kind == "failure" else "",
+        tuple(filter(None, (*wording.notes(change), wording.origin(change)))),
+        wording.why_it_fails(change),
         "" if change.kind == "environment" else find_command(change),
     )
 
@@ -40,9 +40,11 @@ def _fate(change: SeriesChange) -> str:
         still = {"failure": "still fails", "drift": "drift, still worse"}
         return still.get(change.kind, "still worse")
     verdict = wording.verdict(change)
+    if upgrade := wording.undone_by_environment(change):
+        return f"{verdict}, undone by {upgrade} at"
     if change.undone_by:
-        ended = {"failure": "fixed by", "environment": "undone at"}
-        return f"{verdict}, {ended.get(change.kind, 'undone by')}"
+        ended = "undone at" if change.is_machine_speed else "undone by"
+        return f"{verdict}, {'fixed by' if change.kind == 'failure' else ended}"
     if change.status == "undone":
         return f"{verdict}, gone since"
     if change.may_be_worse_now:

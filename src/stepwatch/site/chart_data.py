@@ -27,7 +27,7 @@ class ChartData:
     def parts(self, group: Group) -> Iterator[list[SeriesView]]:
         part: list[SeriesView] = []
         size = 0
-        for line in group.lines:
+        for line in (*group.lines, *group.skipped) if group.lines else ():  # all, for the CSV
             if part and size + len(line.series.values) > _RESULTS_IN_A_PART:
                 yield part
                 part, size = [], 0

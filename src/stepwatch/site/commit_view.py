@@ -8,8 +8,9 @@ import numpy as np
 
 from stepwatch.history.commits import Commit
 from stepwatch.history.findings import Finding
-from stepwatch.history.series import NO_PIECE, Series, differences
+from stepwatch.history.series import NO_PIECE, Series
 from stepwatch.history.series_change import SeriesChange
+from stepwatch.history.setups import differences
 from stepwatch.history.storage.reader import ResultFile
 from stepwatch.site.model import Site
 
@@ -53,7 +54,7 @@ def commit_views(site: Site) -> list[CommitView]:
     for finding in site.findings:
         by_hash[finding.commit.hash].findings.append(finding)
         for change in finding.changes:
-            if change.undone_by and change.worse and change.kind != "environment":
+            if change.undone_by and change.worse and not change.is_machine_speed:
                 by_hash[change.undone_by.hash].undoes.append(change)
     for name, group in site.groups.items():
         for line in group.lines:
@@ -84,10 +85,16 @@ def _runs(site: Site) -> Iterator[FileSummary]:
         failures[series.files[series.failed]] += 1
         earlier[series.files[1:]] = np.maximum(earlier[series.files[1:]], series.files[:-1])
     for number, file in enumerate(files):
+        if number and _place(files[number - 1]) == _place(file):  # added after an upgrade
+            earlier[number] = number - 1
         changed = differences(files[earlier[number]], file) if earlier[number] >= 0 else []
         yield FileSummary(
             file, commits[file.commit], int(results[number]), int(failures[number]), changed
         )
+
+
+def _place(file: ResultFile) -> tuple[str, str, str]:
+    return file.commit, file.machine, file.environment
 
 
 def _largest_moves(site: Site) -> Iterator[tuple[int, ResultDifference]]:

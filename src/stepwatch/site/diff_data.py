@@ -5,9 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch.diff import judging, verdicts
 from stepwatch.diff.points import PointMaker, Points
 from stepwatch.history.series import History, Integers
+from stepwatch.history.setups import number_setups
 from stepwatch.site.embedding import Numbering
+from stepwatch.stats.paired.verdict import Verdict
+
+
+def decisions() -> dict[str, Any]:
+    """The page finds each verdict here, by what it observes, and decides none itself."""
+    return {
+        "verdicts": list(Verdict),
+        "table": [[key, each.verdict, each.reason] for key, each in verdicts.table().items()],
+        "z": judging.Z_95,
+        "rounding": judging.ROUNDING,
+        "mostLog": judging.MOST_LOG,
+    }
 
 
 class DiffData:
@@ -17,7 +31,7 @@ class DiffData:
         self._points = [maker.points(series) for series in history.series]
 
     def shared(self) -> dict[str, Any]:
-        """For each series, its rule and where its results stop being comparable."""
+        """For each series, its rule and where its version, anchor line and set-up change."""
         words = Numbering[object]()
 
         def row(points: Points) -> list[int]:
@@ -28,12 +42,15 @@ class DiffData:
                 series.derived_from and series.benchmark.derived_from,
                 _runs(series.positions, series.versions),
                 _runs(series.positions, series.pieces),
-                tuple(points.upgrades.tolist()),
+                _runs(series.positions, series.setups),
             )
             return list(map(words, cells))
 
         rows = list(map(row, self._points))
-        return {"sigmas": self._sigmas, "series": rows, "words": words.values}
+        files = self._history.files
+        stated = dict(zip(number_setups(files).tolist(), files, strict=True))
+        setups = [[file.environment, list(file.facts.items())] for file in stated.values()]
+        return {"sigmas": self._sigmas, "series": rows, "words": words.values, "setups": setups}
 
     def by_commit(self) -> Iterator[dict[str, bytes]]:
         """In the timeline's order. The arrays are little-endian, and travel as base64.

@@ -44,16 +44,22 @@ def overview_data(site: Site) -> dict[str, Any]:
     words = Numbering[object]()
 
     def row(line: SeriesView) -> list[object]:
-        texts = (line.state, line.latest, line.is_anchored, *wording.news(line))
+        texts = (
+            line.state,
+            line.has_never_passed,
+            line.latest,
+            line.is_anchored,
+            *wording.news(line),
+        )
         return [line.number, line.sparkline, *map(words, texts)]
 
     def urgency(line: SeriesView) -> int:
-        return ("worse", "maybe-worse", "fine", "retired").index(line.state)
+        return ("worse", "maybe-worse", "fine", "retired", "skipped").index(line.state)
 
     lists = [
         sorted(group.lines, key=urgency) or group.skipped[:1] for group in site.groups.values()
     ]
-    lists.sort(key=lambda lines: lines[0].state == "retired")
+    lists.sort(key=lambda lines: lines[0].series.retired)
     groups = [list(map(row, lines)) for lines in lists]
     return {"groups": groups, "words": words.values}
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from stepwatch.history.commits import Commit
-from stepwatch.history.findings import Finding
+from stepwatch.history.findings import Finding, gravity
 from stepwatch.history.investigations import Investigation
 from stepwatch.history.series import History, Series
 from stepwatch.history.series_change import SeriesChange
@@ -15,7 +15,7 @@ from stepwatch.history.storage.benchmarks import Benchmark
 from stepwatch.site.change_text import ChangeText, change_text
 from stepwatch.site.searches import searches_by_finding
 from stepwatch.site.series_view import SeriesView
-from stepwatch.site.tags import Tag, last_release
+from stepwatch.site.tags import AsideTag, Tag, last_release
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ class Release(NamedTuple):
     base: str  # What to compare with: the tag, or the last commit before it that can be compared.
 
 
+class OtherBranches(NamedTuple):
+    history: History  # Of the commits of every branch, by date.
+    tags: Sequence[AsideTag]
+
+
 @dataclass(frozen=True)
 class Site:
     project: str
@@ -51,6 +56,7 @@ class Site:
     findings: Sequence[Finding]
     tags: Sequence[Tag] = ()
     investigations: Sequence[Investigation] = ()
+    other_branches: OtherBranches | None = None
 
     @cached_property
     def lines(self) -> dict[Series, SeriesView]:
@@ -106,9 +112,9 @@ class Site:
 
     @cached_property
     def worse_now(self) -> list[Finding]:
-        """Newest first, and those that someone accepted last."""
+        """Failures first, then by what is left of each. Accepted and report-only ones are last."""
         standing = [finding for finding in self.findings if finding.worse_now]
-        return sorted(standing, key=lambda finding: finding.headline.accepted is not None)
+        return sorted(standing, key=lambda finding: gravity(finding.gravest))
 
     @cached_property
     def place_length(self) -> int:
@@ -131,7 +137,7 @@ class Site:
     @cached_property
     def never_passed(self) -> list[SeriesView]:
         """Those that have failed from their first commit, and so belong to no finding."""
-        return [line for line in self.worse_lines if not line.standing.changes]
+        return [line for line in self.worse_lines if line.has_never_passed]
 
     @cached_property
     def doubtful_lines(self) -> list[SeriesView]:

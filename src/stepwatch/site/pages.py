@@ -3,13 +3,16 @@
 import hashlib
 import importlib.util
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from stepwatch.errors import UserError
 from stepwatch.history.findings import find_command
+from stepwatch.history.series import History
+from stepwatch.report.html import describe_ruled_out
 from stepwatch.report.plain_text import printable
 from stepwatch.report.units import format_value
 from stepwatch.report.wording import line as describe_result
@@ -18,7 +21,7 @@ from stepwatch.site.badge import badge_of
 from stepwatch.site.changes_json import changes_json
 from stepwatch.site.chart_data import ChartData
 from stepwatch.site.commit_view import commit_views, runs_by_machine
-from stepwatch.site.diff_data import DiffData
+from stepwatch.site.diff_data import DiffData, decisions
 from stepwatch.site.embedding import data_script, digest_of, script_json
 from stepwatch.site.model import Group, Site
 from stepwatch.site.parity import parity_grids
@@ -87,21 +90,48 @@ class _Pages:
         yield self._page("benchmark.html", path, group=group, data=text)
 
     def diff(self) -> Iterator[File]:
-        history = self._site.history
-        diffs = DiffData(history)
-        results = list(diffs.by_commit())
-        # Their entries follow the list of series, so they belong to that list alone.
-        folder = f"data/commits-{digest_of([self._assets['series-data.js'], *results])}"
-        for commit, data in zip(history.timeline.measured, results, strict=True):
-            yield f"{folder}/{commit.hash}.js", data_script(f"{folder}/{commit.hash}", data)
-        shared = script_json(diffs.shared() | {"folder": folder})
-        yield self._page("diff.html", data=shared, verdicts=list(Verdict))
+        site = self._site
+        hashes = [commit.hash for commit in site.history.timeline.measured]
+        data = yield from _comparable(site.history, self._assets["series-data.js"], set(hashes))
+        if site.other_branches:
+            history, tags = site.other_branches
+            # A file for each commit would double the site, and what people compare is releases.
+            kept = {*(t.commit for t in tags), *(hashes[t.position] for t in site.tags), hashes[-1]}
+            everything = Site(site.project, None, history, ())
+            series = list_data.series_data(everything)
+            other = yield from _comparable(history, series, kept)
+            measured = history.timeline.measured
+            other |= {
+                "allSeries": series,
+                "positions": {c.hash: at for at, c in enumerate(measured) if c.hash in kept},
+            }
+            name = f"data/branches-{digest_of(other)}"
+            yield f"{name}.js", data_script(name, other)
+            times = {commit.hash: commit.date.timestamp() * 1000 for commit in measured}
+            listed = [[t.name, t.commit, times[t.commit], t.subject, t.is_measured] for t in tags]
+            data["aside"] = {"data": name, "tags": listed}
+        text = script_json(data | {"decisions": decisions()})
+        yield self._page("diff.html", data=text, verdicts=list(Verdict))
 
     def _page(self, template: str, path: str | None = None, **context: object) -> File:
         path = path or template
         root = "../" * path.count("/")
         text = self._templates.get_template(template).render(root=root, **context)
         return path, text.encode(errors="backslashreplace")
+
+
+def _comparable(
+    history: History, series: object, commits: Collection[str]
+) -> Generator[File, None, dict[str, Any]]:
+    """Yields a file for each of `commits`, and returns what the page needs to read them."""
+    diffs = DiffData(history)
+    results = list(diffs.by_commit())
+    # Their entries follow the list of series, so they belong to that list alone.
+    folder = f"data/commits-{digest_of([series, *results])}"
+    for commit, data in zip(history.timeline.measured, results, strict=True):
+        if commit.hash in commits:
+            yield f"{folder}/{commit.hash}.js", data_script(f"{folder}/{commit.hash}", data)
+    return diffs.shared() | {"folder": folder}
 
 
 def _static_files() -> Iterator[File]:
@@ -135,6 +165,7 @@ def _templates(site: Site, assets: dict[str, str]) -> jinja2.Environment:
         "words": wording,
         "change_text": site.text_of,
         "describe_result": describe_result,
+        "describe_ruled_out": describe_ruled_out,
         "find_command": find_command,
         "format_value": format_value,
         "feed_id": lambda key: (

@@ -9,7 +9,7 @@ from stepwatch.history.findings import find_findings
 from stepwatch.history.investigations import read_investigations
 from stepwatch.history.read import project_repo, read_history
 from stepwatch.history.storage.records import Warn, warn_on_stderr
-from stepwatch.site.model import Site
+from stepwatch.site.model import OtherBranches, Site
 from stepwatch.site.output import check_output, replacing
 from stepwatch.site.pages import render
 from stepwatch.site.tags import read_tags
@@ -34,10 +34,14 @@ def publish(
     if not history.timeline.branch and not is_own:
         config = repo = None  # These are another project's results.
     project = _project_name(config, repo or results_dir)
-    tags = read_tags(Repository(repo), history.timeline) if repo else []
+    tags, aside = read_tags(Repository(repo), history.timeline) if repo else ([], [])
+    branches = None
+    if aside:  # As `stepwatch diff` reads it for such a commit. It has nothing new to warn of.
+        everything = read_history(results_dir, config=config, by_date=True, warn=lambda _: None)
+        branches = OtherBranches(everything, aside)
     investigations = read_investigations(results_dir, warn)
     link = _commit_link(config, repo)
-    site = Site(project, link, history, find_findings(history), tags, investigations)
+    site = Site(project, link, history, find_findings(history), tags, investigations, branches)
     with replacing(out_dir) as draft:
         for path, content in render(site):
             (draft / path).parent.mkdir(parents=True, exist_ok=True)

@@ -62,7 +62,7 @@ class SeriesView:
         if np.isnan(series.values[-1]):
             return "skipped"
         value = (series.anchored if self.is_anchored else series.values)[-1]
-        digits = max(3, 1 - math.floor(math.log10(max(series.rule.threshold, 1e-5))))
+        digits = max(3, 1 - math.floor(math.log10(max(series.rule.threshold, 1e-6))))
         return format_value(float(value), series.benchmark.unit, digits)
 
     @cached_property
@@ -71,13 +71,17 @@ class SeriesView:
 
     @cached_property
     def latest_change(self) -> SeriesChange | None:
-        """The latest that stands. The anchored line does not move with the environment."""
-        visible = [c for c in self.changes if not (c.anchored and c.kind == "environment")]
+        """The latest that stands. The anchored line does not move with the machine's speed."""
+        visible = [c for c in self.changes if not c.is_machine_speed]
         return next((c for c in reversed(visible) if c.status == "standing"), None)
 
     @property
     def is_worse(self) -> bool:
         return self.standing.is_worse
+
+    @property
+    def has_never_passed(self) -> bool:
+        return self.is_worse and not self.standing.changes
 
     @property
     def is_accepted(self) -> bool:
@@ -86,9 +90,14 @@ class SeriesView:
 
     @property
     def is_excused(self) -> bool:
-        return self.is_accepted or self.series.rule.report_only
+        """Whether no commit has to answer for it."""
+        changes = self.standing.changes
+        is_known = bool(changes) and all(c.accepted or c.kind == "environment" for c in changes)
+        return is_known or self.series.rule.report_only
 
     @property
     def state(self) -> str:
         """As the filters name it, where a failure counts as worse."""
+        if not self.has_run:
+            return "skipped"
         return "worse" if self.is_worse else self.standing.state

@@ -17,27 +17,40 @@ class Tag:
     is_measured: bool
 
 
-def read_tags(repository: Repository, timeline: Timeline) -> list[Tag]:
-    """Oldest first. A tag on a release branch is placed where that branch forked."""
+@dataclass(frozen=True)
+class AsideTag:
+    """One whose results are those of a commit on another branch, which only Compare shows."""
+
+    name: str
+    commit: str  # Its own or, if that has no results, the last before it that has.
+    subject: str
+    is_measured: bool
+
+
+def read_tags(repository: Repository, timeline: Timeline) -> tuple[list[Tag], list[AsideTag]]:
+    """Oldest first. A tag on a branch that has no results is placed where that branch forked."""
     fields = "--format=%(refname:strip=2) %(objectname) %(*objectname)"
     listing = repository.run("for-each-ref", "--sort=creatordate", fields, "refs/tags")
     if not listing:
-        return []
+        return [], []
     edges = repository.run("rev-list", "--first-parent", "--parents", "--tags", "--")
     parents = {row[0]: row[1] for row in map(str.split, edges.splitlines()) if len(row) > 1}
-    measured = {commit.hash: position for position, commit in enumerate(timeline.measured)}
-    nearest: dict[str, int | None] = dict(measured)
-    tags = []
+    positions = {commit.hash: position for position, commit in enumerate(timeline.measured)}
+    nearest: dict[str, str | None] = {commit: commit for commit in (*positions, *timeline.aside)}
+    tags, aside = [], []
     for line in listing.split("\n"):
         name, *_, commit = line.rstrip(" ").split(" ")
         path = [commit]
         while path[-1] not in nearest and path[-1] in parents:
             path.append(parents[path[-1]])
-        position = nearest.get(path[-1])
-        nearest |= dict.fromkeys(path, position)
-        if position is not None:
-            tags.append(Tag(commit_text(name), position, commit in measured))
-    return sorted(tags, key=lambda tag: (tag.position, not tag.is_measured))
+        found = nearest.get(path[-1])
+        nearest |= dict.fromkeys(path, found)
+        if found in positions:
+            tags.append(Tag(commit_text(name), positions[found], found == commit))
+        elif found:
+            subject = repository.subject(found)
+            aside.append(AsideTag(commit_text(name), found, subject, found == commit))
+    return sorted(tags, key=lambda tag: (tag.position, not tag.is_measured)), aside
 
 
 def last_release(tags: Sequence[Tag], head: int) -> Tag | None:

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.findings import Finding
+from stepwatch.history.series import Series
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.report.units import format_apart, format_change, format_value
 from stepwatch.site.series_view import SeriesView
 from stepwatch.text import count
+
+UNRECORDED = "an upgrade that was not recorded"
 
 _RETIREMENTS = {
     "benchmark": "not in the suite",
@@ -51,15 +54,55 @@ def _size_of_move(before: float, after: float, unit: str) -> str:
     return f"{'+' if after > before else '−'}{format_value(abs(after - before), unit)}"
 
 
+def size_now(change: SeriesChange) -> str:
+    """What is left of it today."""
+    if change.now is None:
+        return size(change)
+    return _size_of_move(change.before, change.now, change.series.benchmark.unit)
+
+
+def size_in_all(line: SeriesView) -> str:
+    """How far today's level is from the best. Nothing where the series is not in that state."""
+    before, now = line.standing.before, line.standing.now
+    return (
+        ""
+        if before is None or now is None
+        else _size_of_move(before, now, line.series.benchmark.unit)
+    )
+
+
 def summary(change: SeriesChange) -> str:
-    return label(change) if change.after is None else f"{label(change)} {size(change)}"
+    text = label(change) if change.after is None else f"{label(change)} {size(change)}"
+    return ", ".join(filter(None, (text, origin(change))))
+
+
+def origin(change: SeriesChange) -> str:
+    """What may have brought it. Nothing where its commit is the only suspect."""
+    causes = ", ".join(change.causes)
+    if change.is_machine_speed:
+        return causes or "the machine's speed"
+    if change.kind == "environment":
+        return causes or UNRECORDED
+    if change.suspects is None:
+        commits = f"after {change.previous.short}"
+    elif change.kind == "drift":
+        commits = f"over {count(len(change.suspects), 'commit')}"
+    else:
+        commits = f"{len(change.suspects):,} suspects" if len(change.suspects) > 1 else ""
+    return f"{commits or 'this commit'}, or {causes}" if causes else commits
+
+
+def undone_by_environment(change: SeriesChange) -> str:
+    """Nothing where a commit undid it, or the machine's speed came back."""
+    if change.undone_by_environment is None or change.is_machine_speed:
+        return ""
+    return ", ".join(change.undone_by_environment) or UNRECORDED
 
 
 def notes(change: SeriesChange) -> tuple[str, ...]:
     found = []
-    if change.is_worse_now and change.now is not None and change.now != change.after:
-        left = _size_of_move(change.before, change.now, change.series.benchmark.unit)
-        found += [f"{left} of it is left"] if left != size(change) else []
+    if change.is_worse_now and size_now(change) != size(change):
+        found.append(f"{size_now(change)} of {size(change)} is left")
     if accepted := change.accepted:
         found.append(f"accepted by {accepted.user} in #{accepted.pull_request}")
     if change.series.rule.report_only:
@@ -74,9 +117,12 @@ def news(line: SeriesView) -> News:
     if standing.state == "failing" and standing.since:
         return News("worse", f"✕ since {day(standing.since.date)}", "")
     if standing.before is not None and standing.now is not None:
-        total = _size_of_move(standing.before, standing.now, series.benchmark.unit)
         arrow = "▲▼"[standing.now < standing.before]
-        return News("delta worse", f"{arrow} {total}", "accepted" if line.is_accepted else "worse")
+        return News(
+            "delta worse",
+            f"{arrow} {size_in_all(line)}",
+            "accepted" if line.is_accepted else "worse",
+        )
     if standing.state == "maybe-worse":
         return News("unsure", "may be worse", "")
     if change := line.latest_change:
@@ -96,6 +142,21 @@ def failure(reason: FailureReason | None) -> str:
     return f"{failure_kind(reason)}: {reason.message}" if reason else ""
 
 
+def why_it_fails(change: SeriesChange) -> str:
+    """The latest reason, and the first too if it was another."""
+    latest, first = failure(change.reason), failure(change.first_reason)
+    if first in ("", latest):
+        return latest
+    return f"{latest or 'no reason was stored'} (at first, {first})"
+
+
+def limit(series: Series) -> str:
+    """What a move must reach to be a change."""
+    rule = series.rule
+    tolerance = f" and {format_value(rule.tolerance, series.benchmark.unit)}" * bool(rule.tolerance)
+    return f"{rule.threshold * 100:g}%{tolerance}"
+
+
 def fact(key: str, value: str) -> str:
     """asv stores a machine's memory in bytes, and its earlier versions did in KiB."""
     if key != "ram" or not re.fullmatch(r"[0-9]{6,18}", value):
@@ -109,13 +170,15 @@ def levels(change: SeriesChange) -> str:
 
 
 def tone(change: SeriesChange) -> str:
-    if change.kind == "environment":
+    if change.is_machine_speed:
         return "neutral"
     return "worse" if change.worse else "better"
 
 
 def verdict(change: SeriesChange) -> str:
-    return {"environment": "environment", "failure": "failed"}.get(change.kind, tone(change))
+    if change.is_machine_speed:
+        return "environment"
+    return "failed" if change.kind == "failure" else tone(change)
 
 
 def label(change: SeriesChange) -> str:

@@ -44,7 +44,7 @@ def update_drift_issues(job: ActionsJob, history: History, tracker: Tracker) -> 
         own = [lead, *(each for each in others if positions.overlap(each, *span))]
         unclaimed = [each for each in others if not positions.overlap(each, *span)]
         name = clip(" ".join(lead.series.name.split()), 150)
-        title = f"{name} drifted ({clip(wording.size(lead), 60)}) after {span[0][:8]}"
+        title = f"{name} drifted ({clip(wording.size_now(lead), 60)}) after {span[0][:8]}"
         tracker.open(title, _body(job, tracker, span, own), partial(_is_about, span))
 
 
@@ -84,7 +84,7 @@ def _body(
         link = f" ([history]({site}{series_url(each.series, each.commit)}))" if site else ""
         lines.append(
             f"- {code(clip(each.series.name, 200))} on {code(each.series.machine)}: "
-            f"{code(clip(wording.size(each), 60))} from {each.previous.hash[:12]} to "
+            f"{code(clip(wording.size_now(each), 60))} from {each.previous.hash[:12]} to "
             f"{each.commit.hash[:12]}{link}"
         )
     lines += [f"- and {len(drifts) - _MOST_LISTED:,} more"] * (len(drifts) > _MOST_LISTED)

@@ -28,6 +28,7 @@ from stepwatch.report.plain_text import one_line
 from stepwatch.report.search import search_page
 from stepwatch.results.comparison import Result
 from stepwatch.site.urls import series_url
+from stepwatch.site.wording import undone_by_environment
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import clip
 
@@ -163,8 +164,12 @@ def _body(job: ActionsJob, tracker: Tracker, group: Sequence[ConfirmedRegression
 
 
 def _close(tracker: Tracker, issue: Issue, group: Sequence[ConfirmedRegression]) -> None:
-    fixes = [c.undone_by.hash for each in group for c in each.changes if c.undone_by]
+    fixed = [c for each in group for c in each.changes if c.undone_by]
     accepted = all(each.accepted for each in group)
-    recovered = f"The benchmark recovered{f' with {fixes[-1]}' if fixes else ''}."
+    recovered = "The benchmark recovered."
+    if fixed and fixed[-1].undone_by:
+        upgrade = undone_by_environment(fixed[-1])
+        cause = f"{code(clip(upgrade, 200))}, at " if upgrade else ""
+        recovered = f"The benchmark recovered with {cause}{fixed[-1].undone_by.hash}."
     text = "This slowdown was accepted on its pull request." if accepted else recovered
     tracker.close(issue, text, is_fixed=not accepted)

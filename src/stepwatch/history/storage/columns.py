@@ -1,8 +1,8 @@
 """Every result of a folder in a few long arrays, from which the series are cut."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,14 @@ class ResultColumns:
     case_ids: NDArray[np.intp]
     version_ids: NDArray[np.intp]
     numbers: NDArray[np.float64]  # A row each: value, and its 99% interval's low and high.
+
+    def only(self, kept: Sequence[int]) -> "ResultColumns":
+        """With these files, in this order. The results of the others get the file id −1."""
+        renumbered = np.full(len(self.files) + 1, -1)  # the last is for those that have it already
+        renumbered[list(kept)] = np.arange(len(kept))
+        return replace(
+            self, files=[self.files[i] for i in kept], file_ids=renumbered[self.file_ids]
+        )
 
 
 class _Numbering:
@@ -100,9 +108,15 @@ def _flatten(
     values: list[object] = []
     lows: list[float | None] = []
     highs: list[float | None] = []
+    untried: list[int] = []
     for name, row in rows.items():
         if not (own := numbering.of(name, row)):
             continue
+        if row.samples and [] in row.samples:
+            tried = row.cells
+            untried += [
+                i for i, key in enumerate(combinations(row.axes), len(ids)) if key not in tried
+            ]
         ids += own
         nothing = [None] * len(own)
         values += row.result or nothing
@@ -110,4 +124,8 @@ def _flatten(
         lows += low if low and len(low) == len(own) else nothing
         highs += high if high and len(high) == len(own) else nothing
     values = [value if isinstance(value, (float, int)) else FAILED for value in values]
-    return np.array(ids, np.intp), np.array([values, lows, highs], np.float64).T
+    keys, numbers = np.array(ids, np.intp), np.array([values, lows, highs], np.float64).T
+    # A case that a run left out is stored like a skipped one, but is no result.
+    return (
+        (np.delete(keys, untried), np.delete(numbers, untried, 0)) if untried else (keys, numbers)
+    )

@@ -2,6 +2,7 @@
 "use strict";
 (() => {
   const [CLICK_PIXELS, SWIPE_PIXELS, TIE_PIXELS] = [4, 30, 1];
+  const MARKER_PIXELS = { mouse: 10, touch: 20 };
   const [form, chart] = [byId("view"), byId("chart")];
   const cursor = element("div", { id: "cursor" });
   const tagLabels = element("div", { id: "tags" });
@@ -92,8 +93,23 @@
     return Date.parse(`${text.replace(" ", "T").replace(/Z$/, "")}${text.length > 10 ? "Z" : ""}`);
   }
 
+  // A marker is wider than many commits of a long history, and all of it stands for its own.
+  function markerUnder({ clientX, clientY, pointerType }) {
+    const [pixel, area] = [pixels(), plotArea()];
+    let [found, least] = [null, MARKER_PIXELS[pointerType] ?? MARKER_PIXELS.mouse];
+    for (const drawn of view.drawn)
+      for (const at of drawn.line.marks.map(({ entry }) => drawn.line.at[entry])) {
+        const y = area.bottom - heightsAt(at, view, [drawn])[0] * area.height;
+        const distance = Math.hypot(pixel(at) - clientX, y - clientY);
+        if (distance < least && view.from <= at && at <= view.to) [found, least] = [at, distance];
+      }
+    return found;
+  }
+
+  const nearest = (event) => markerUnder(event) ?? nearestResult(event);
+
   // On the date axis several commits can share a pixel. The pointer's height then tells them apart.
-  function nearest({ clientX, clientY }) {
+  function nearestResult({ clientX, clientY }) {
     const [pixel, area] = [pixels(), plotArea()];
     const across = (at) => Math.abs(pixel(at) - clientX);
     const [least] = extentOf(view.positions.map(across));
@@ -207,8 +223,9 @@
       if (up.pointerType !== "touch") {
         if (Math.hypot(most - least, up.clientY - down.clientY) <= CLICK_PIXELS)
           openCommit(nearest(up));
-      } else if (most - least < SWIPE_PIXELS) point(nearest(up));
-      else zoomTo(view.positions.filter((at) => least <= pixel(at) && pixel(at) <= most));
+      } else if (most - least >= SWIPE_PIXELS)
+        zoomTo(view.positions.filter((at) => least <= pixel(at) && pixel(at) <= most));
+      else if (Math.abs(up.clientY - down.clientY) < SWIPE_PIXELS) point(nearest(up));
     };
     addEventListener("pointerup", onRelease, { signal: press.signal });
     addEventListener("pointercancel", () => press.abort(), { signal: press.signal });
@@ -220,7 +237,9 @@
     chart.addEventListener("pointerdown", onPress);
     // Plotly would take every touch for a zoom, and keep the page from scrolling.
     chart.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true });
-    chart.addEventListener("pointermove", (event) => point(nearest(event)));
+    chart.addEventListener("pointermove", (event) => {
+      if (event.pointerType !== "touch") point(nearest(event));
+    });
     // A reader who steers by keys keeps the cursor when the mouse wanders off.
     chart.addEventListener("pointerleave", (event) => {
       if (event.pointerType !== "touch" && !event.buttons && !chart.matches(":focus")) point(null);
@@ -241,7 +260,7 @@
     chart.focus();
   };
   byId("download").onclick = () =>
-    loadLines(benchmark.lines).then(downloadCsv, ({ message }) =>
+    loadLines(everyLine).then(downloadCsv, ({ message }) =>
       byId("readout").replaceChildren(message),
     );
   addEventListener("hashchange", draw);

@@ -19,7 +19,7 @@ function dayOf({ time }) {
 // A commit in one line: its link, its tags, its subject and its day.
 function commitCells(commit, remark = "") {
   return [
-    commitLink(commit.hash),
+    commit.isAside ? span("hash", commit.short) : commitLink(commit.hash),
     ...commit.tags.map((name) => span("tag release", name)),
     span("clip", commit.subject ?? ""),
     span("muted", dayOf(commit) + remark),

@@ -11,7 +11,7 @@ function downloadCsv() {
   const header =
     "name,version,machine,environment,commit,date,subject,status,unit,value,low,high,anchored," +
     "anchored_log_error";
-  const rows = benchmark.lines.flatMap((line) =>
+  const rows = everyLine.toSorted((a, b) => a.number - b.number).flatMap((line) =>
     line.at.map((position, entry) => {
       const { hash, time, subject } = commits[position];
       const inForce = (runs) => runs.findLast(([start]) => start <= entry)[1];

@@ -4,47 +4,86 @@
   const ROWS_IN_A_PAGE = 60;
   const SIDES = ["base", "head"];
   const SHORTEST_HASH = 4;
+  const TONES = { broken: "worse", regressed: "worse", improved: "better", inconclusive: "unsure" };
+  const toneOf = (verdict) => TONES[verdict] ?? "neutral";
   const form = byId("sides");
-  const { sigmas, folder, series: stored, words } = JSON.parse(byId("data").textContent);
-  const facts = stored.map((cells) => {
-    const [[unit, better, threshold, tolerance, gates], source, versions, pieces, upgrades] =
-      cells.map((cell) => words[cell]);
-    return { unit, rule: { better, threshold, tolerance }, gates, source, versions, pieces, upgrades };
-  });
+  const { decisions, aside, ...stored } = JSON.parse(byId("data").textContent);
+  decisions.byObservation = new Map(
+    decisions.table.map(([key, verdict, reason]) => [String(key), { verdict, reason }]),
+  );
+  const positions = Object.fromEntries(commits.map(({ hash }, position) => [hash, position]));
+  const branch = readLine(stored, allSeries, positions);
+  const allTags = [
+    ...tags.map((tag) => ({ ...tag, commit: commits[tag.position] })),
+    ...(aside?.tags ?? []).map(([name, hash, time, subject, isMeasured]) => ({
+      name,
+      isMeasured,
+      commit: { hash, short: hash.slice(0, 8), time, subject, tags: [], isAside: true },
+    })),
+  ];
   let rows = [];
   let shown = {};
+  let opened = [];
   let latestRequest = 0;
+
+  // A line is a history: that of the branch or, to compare another branch's tag, that of all.
+  function readLine({ series: stored, words, ...rest }, series, positions) {
+    const facts = stored.map((cells, number) => {
+      const [[unit, better, threshold, tolerance, gates], source, versions, pieces, setups] =
+        cells.map((cell) => words[cell]);
+      const rule = { better, threshold, tolerance };
+      return { series: series[number], number, unit, rule, gates, source, versions, pieces, setups };
+    });
+    return { ...rest, facts, positions };
+  }
+
+  async function lineOf(sides) {
+    if (!sides.some(({ commit }) => commit.isAside)) return branch;
+    const all = await loadData(aside.data);
+    if (sides.every(({ commit }) => commit.hash in all.positions))
+      return readLine(all, readSeries(all.allSeries), all.positions);
+    const what = "A tag of another branch is compared here only with a tag or the latest commit";
+    throw new Error(`${what}. Run “${commandFor(sides)}”.`);
+  }
+
+  function commandFor(sides) {
+    return `stepwatch diff ${sides.map(({ commit }) => commit.hash.slice(0, 12)).join(" ")}`;
+  }
 
   // A tag's name or the start of a hash. A tag without results gives way to the commit before it.
   function resolve(ref) {
-    const tag = tags.find(({ name }) => name === ref);
-    if (tag) return { position: tag.position, standsFor: tag.isMeasured ? null : ref };
-    const found = commits.filter(({ hash }) => hash.startsWith(ref.toLowerCase()));
-    const isClear = found.length === 1 && ref.length >= SHORTEST_HASH;
-    return isClear ? { position: commits.indexOf(found[0]) } : null;
+    const tag = allTags.find(({ name }) => name === ref);
+    if (tag) return { commit: tag.commit, standsFor: tag.isMeasured ? null : ref };
+    const known = [...commits, ...allTags.map(({ commit }) => commit)];
+    const found = known.filter(({ hash }) => hash.startsWith(ref.toLowerCase()));
+    const isClear = new Set(found.map(({ hash }) => hash)).size === 1;
+    return isClear && ref.length >= SHORTEST_HASH ? { commit: found[0] } : null;
   }
 
-  async function withResults(side) {
-    const { hash } = commits[side.position];
-    const results = readResults(await loadData(`${folder}/${hash}`));
-    const machines = new Set([...results.keys()].map((number) => allSeries[number].machine));
-    return { ...side, results, machines };
+  async function load(sides) {
+    const line = await lineOf(sides);
+    const withResults = async (side) => {
+      const { hash } = side.commit;
+      const results = readResults(await loadData(`${line.folder}/${hash}`));
+      const machines = new Set([...results.keys()].map((n) => line.facts[n].series.machine));
+      return { ...side, position: line.positions[hash], results, machines };
+    };
+    return [line, ...(await Promise.all(sides.map(withResults)))];
   }
 
-  function compare(base, head) {
-    const rank = ({ verdict }) => [...VERDICTS.keys()].indexOf(verdict);
+  function compare(line, base, head) {
+    const rank = ({ verdict }) => decisions.verdicts.indexOf(verdict);
     const size = (row) => (row.isCompared ? Math.abs(Math.log(row.head / row.base)) || 0 : 0);
-    const isOld = (row) => row.reason === "it fails on both";
+    const isOld = (row) => row.found.every((each) => each === "failed");
     return [...new Set([...head.results.keys(), ...base.results.keys()])]
-      .filter((number) => [base, head].every((side) => side.machines.has(allSeries[number].machine)))
-      .map((number) => {
+      .map((number) => line.facts[number])
+      .filter(({ series }) => [base, head].every((side) => side.machines.has(series.machine)))
+      .map((facts) => {
         const sides = [base, head].map(({ position, results }) => ({
           position,
-          result: results.get(number),
+          result: results.get(facts.number),
         }));
-        const judged = judgeSeries(facts[number], ...sides, sigmas);
-        const statuses = sides.map(({ result }) => result?.status ?? "–");
-        return { ...facts[number], ...judged, statuses, series: allSeries[number], number };
+        return { ...facts, ...compareSeries(facts, sides, line, decisions) };
       })
       .sort(
         (a, b) =>
@@ -58,11 +97,11 @@
       : formatDifference(value - row.base, row.unit);
   }
 
-  function levelsOf({ base, head, unit, statuses, verdict }) {
+  function levelsOf({ base, head, unit, found, verdict }) {
     const isCalled = verdict === "regressed" || verdict === "improved";
     const digits = isCalled ? digitsToShow(head - base, base, 3) : 3;
     const texts = [base, head].map((value, side) =>
-      value === null ? statuses[side] : formatValue(value, unit, digits),
+      value === null ? found[side].replace("none", "–") : formatValue(value, unit, digits),
     );
     return texts.join(" → ");
   }
@@ -74,10 +113,11 @@
   }
 
   function diffRow(row) {
-    const tone = VERDICTS.get(row.verdict);
-    const [from, to] = SIDES.map((side) => commits[shown[side].position].short);
+    const tone = toneOf(row.verdict);
+    const [from, to] = SIDES.map((side) => shown[side].commit.short);
     const remark = row.source ? `restates ${row.source}` : row.gates ? "" : "report only";
-    const remarks = [row.reason, remark].filter(Boolean).join("; ");
+    const causes = row.causes.length ? `${row.causes.join(", ")} in between` : "";
+    const remarks = [row.reason, causes, remark].filter(Boolean).join("; ");
     const basis = row.isCompared ? (row.isAnchored ? "anchored" : "raw") : "";
     const small = (text) => (text ? element("small", {}, text) : "");
     const item = element(
@@ -99,23 +139,28 @@
 
   function showTally() {
     const counted = rows.filter((row) => !row.source);
-    const links = [...VERDICTS].flatMap(([verdict, tone]) => {
+    const links = decisions.verdicts.flatMap((verdict) => {
       const count = counted.filter((row) => row.verdict === verdict).length;
       const state = address.read();
       state.set("verdict", verdict);
-      const properties = { className: `badge ${tone}`, href: `#${state}` };
+      const properties = { className: `badge ${toneOf(verdict)}`, href: `#${state}` };
       return count ? [element("a", properties, `${count.toLocaleString("en")} ${verdict}`)] : [];
     });
     byId("tally").replaceChildren(...links);
   }
 
+  // Two names that a stand-in has made one commit. “Unchanged” would be no statement about them.
+  function isVacuous(sides) {
+    return sides[0].commit.hash === sides[1].commit.hash && sides.some((side) => side.standsFor);
+  }
+
   function notesOn(base, head) {
     const notes = [base, head]
       .filter((side) => side.standsFor)
-      .map(({ standsFor, position }) => {
-        const { short } = commits[position];
+      .map(({ standsFor, commit: { short } }) => {
         return `${standsFor} has no results, so ${short}, the last recorded commit before it, stands in.`;
       });
+    if (isVacuous([base, head])) return [...notes, "That leaves nothing to compare."];
     if (!rows.length) {
       const [before, after] = [base, head].map(({ machines }) => [...machines].join(", "));
       const where = `Base was measured on ${before || "nothing"} and head on ${after || "nothing"}`;
@@ -125,7 +170,7 @@
       [base, head],
       [head, base],
     ]) {
-      const { short } = commits[other.position];
+      const { short } = other.commit;
       for (const machine of side.machines)
         if (!other.machines.has(machine))
           notes.push(`${machine} is left out: it has no results for ${short}.`);
@@ -136,6 +181,7 @@
   function finish(notes) {
     byId("notes").replaceChildren(...notes.map((note) => element("p", {}, note)));
     byId("results").hidden = !rows.length;
+    byId("loading").hidden = true;
     refreshList();
     form.dataset.ready = "";
   }
@@ -143,28 +189,30 @@
   async function open() {
     const request = ++latestRequest;
     delete form.dataset.ready;
+    byId("notes").replaceChildren();
+    byId("results").hidden = true;
+    byId("loading").hidden = false;
     // The defaults move with each publish, so the address names them.
     address.update((state) => {
       for (const side of SIDES) if (!state.get(side)) state.set(side, form.dataset[side]);
     });
-    const refs = SIDES.map((side) => address.read().get(side));
+    const refs = (opened = SIDES.map((side) => address.read().get(side)));
     const sides = refs.map(resolve);
     SIDES.forEach((side, place) => {
       form.elements[side].value = refs[place];
-      const commit = commits[sides[place]?.position];
+      const commit = sides[place]?.commit;
       byId(`${side}-commit`).replaceChildren(...(commit ? commitCells(commit) : []));
     });
     const unknown = refs.filter((_, place) => !sides[place]);
-    const explain = (ref) => `“${ref}” is not a tag, or the hash of one recorded commit.`;
+    const explain = (ref) => `“${ref}” is not a tag, or the hash of one recorded commit on this branch.`;
     const fail = (notes) => ((rows = []), finish(notes));
     if (unknown.length) return fail(unknown.map(explain));
-    const loaded = await Promise.all(sides.map(withResults)).catch((error) => error);
+    const loaded = await load(sides).catch((error) => error);
     if (request !== latestRequest) return;
     if (loaded instanceof Error) return fail([loaded.message]);
-    const [base, head] = loaded;
-    [shown, rows] = [{ base, head }, compare(base, head)];
-    const hashes = loaded.map(({ position }) => commits[position].hash.slice(0, 12));
-    byId("command").textContent = `stepwatch diff ${hashes.join(" ")}`;
+    const [line, base, head] = loaded;
+    [shown, rows] = [{ base, head }, isVacuous(sides) ? [] : compare(line, base, head)];
+    byId("command").textContent = commandFor(sides);
     finish(notesOn(base, head));
   }
 
@@ -175,7 +223,7 @@
 
   const refreshList = watchFilters((filter) => {
     const has = (row) => (name, value) =>
-      value === (name === "verdict" ? row.verdict : row.series.machine);
+      name === "verdict" ? value === row.verdict && !row.source : value === row.series.machine;
     const matches = rows.filter((row) => filter.accepts([searchText(row.series)], has(row)));
     showTally();
     showCount(matches.length, rows.length, "series");
@@ -184,12 +232,15 @@
   const typed = () => SIDES.map((side) => form.elements[side].value);
   const option = (value, label) => element("option", { value, label });
   byId("refs").append(
-    ...tags.toReversed().map(({ name, position }) => option(name, dayOf(commits[position]))),
+    ...allTags.toReversed().map(({ name, commit }) => option(name, dayOf(commit))),
     ...commits.toReversed().map(({ short, subject }) => option(short, subject ?? "")),
   );
   form.addEventListener("change", () => choose(typed()));
   form.addEventListener("submit", (event) => event.preventDefault());
   byId("swap").onclick = () => choose(typed().reverse());
-  addEventListener("hashchange", open);
+  addEventListener("hashchange", () => {
+    const state = address.read();
+    if (SIDES.some((side, place) => state.get(side) !== opened[place])) open(); // or else a filter
+  });
   open();
 })();

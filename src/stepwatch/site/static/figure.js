@@ -11,6 +11,7 @@ const MARKS = {
   "◇": "diamond-open",
 };
 const SPARSE_POINTS = 80;
+const FAILURE_HEIGHT = 0.025;
 
 // Plotly cannot read CSS variables, and light-dark() resolves only on an element.
 function themeColour(name) {
@@ -50,13 +51,13 @@ function firstInView(line, view) {
 }
 
 // How high each line's result at a position is drawn, as a share of the plot's height.
-function heightsAt(at, view) {
+function heightsAt(at, view, drawn = view.drawn) {
   const [least, most] = view.yRange;
   const onAxis = view.scale === "log" ? Math.log10 : (y) => y;
-  return view.drawn.flatMap(({ line, convert }) => {
+  return drawn.flatMap(({ line, convert }) => {
     if (!line.entryAt.has(at)) return [];
     const { value } = pointOf(line, line.entryAt.get(at), view);
-    return value === null ? 0 : (onAxis(convert(value)) - least) / (most - least);
+    return value === null ? FAILURE_HEIGHT : (onAxis(convert(value)) - least) / (most - least);
   });
 }
 
@@ -146,7 +147,10 @@ function markTraces(drawn, view) {
   );
   const place = { x: marks.map((mark) => mark.x), y: marks.map((mark) => mark.y), mode: "markers" };
   const symbol = marks.map((mark) => MARKS[mark.glyph]);
-  const failed = drawn.flatMap(({ line }) => [...line.failed].map((e) => xOf(line.at[e], view)));
+  const failed = drawn.flatMap(({ line }) => {
+    const marked = line.marks.filter(({ glyph }) => !MARKS[glyph]).map(({ entry }) => entry);
+    return [...new Set([...line.failed, ...marked])].map((entry) => xOf(line.at[entry], view));
+  });
   return [
     {
       ...place,
@@ -168,7 +172,7 @@ function markTraces(drawn, view) {
     },
     {
       x: failed,
-      y: failed.map(() => 0.025),
+      y: failed.map(() => FAILURE_HEIGHT),
       yaxis: "y2",
       mode: "markers",
       marker: { symbol: "x-thin", size: 7, line: { color: colours.worse, width: 1.75 } },
@@ -199,10 +203,24 @@ function yRange(drawn, view) {
 function xAxis(view, width) {
   const ends = view.positions.map((at) => (view.axis === "date" ? commits[at].time : at));
   const [least, most] = extentOf(ends);
-  const margin = (most - least) * 0.025 || (view.axis === "date" ? 864e5 : 1);
+  const share = Math.max(0.025, 16 / width); // room for a whole marker at either end
+  const margin = (most - least) * share || (view.axis === "date" ? 864e5 : 1);
   const range = ends.length ? [least - margin, most + margin] : [0, 1];
   if (view.axis === "date")
-    return { type: "date", range: range.map((t) => new Date(t).toISOString()) };
+    return {
+      type: "date",
+      range: range.map((t) => new Date(t).toISOString()),
+      // Plotly's own labels take two lines, and there is room for one.
+      tickformatstops: [
+        { dtickrange: [null, 59e3], value: "%H:%M:%S" },
+        { dtickrange: [null, 864e5 - 1], value: "%-d %b %H:%M" },
+        { dtickrange: [null, 864e5 * 27], value: "%-d %b %Y" },
+        { dtickrange: [null, "M6"], value: "%b %Y" },
+        { dtickrange: [null, null], value: "%Y" },
+      ],
+      nticks: Math.max(3, Math.floor(width / 130)),
+      tickangle: 0,
+    };
   const gap = (most - least) / Math.max(1, Math.floor(width / 130));
   const tickvals = [];
   for (const at of view.positions) if (!(at - tickvals.at(-1) < gap)) tickvals.push(at);

@@ -27,7 +27,7 @@ function showBasis(view) {
   if (view.lines.some((line) => line.anchored))
     sentences.push(
       view.values === "anchored"
-        ? "Anchored: each commit ran in turns with a fixed one, so a change of the machine's speed does not show."
+        ? "Anchored: each commit ran in turns with a fixed one, so the machine's speed does not show. Upgrades do."
         : "Raw: the values as measured, which move with the machine too.",
     );
   if (view.scale === "relative") {

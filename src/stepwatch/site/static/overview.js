@@ -5,8 +5,8 @@
   const { groups: stored, words } = JSON.parse(byId("data").textContent);
   const groups = stored.map((rows) =>
     rows.map(([number, spark, ...cells]) => {
-      const [state, latest, isAnchored, ...news] = cells.map((cell) => words[cell]);
-      return { series: allSeries[number], spark, state, latest, isAnchored, news };
+      const [state, hasNeverPassed, latest, isAnchored, ...news] = cells.map((cell) => words[cell]);
+      return { series: allSeries[number], spark, state, hasNeverPassed, latest, isAnchored, news };
     }),
   );
   const total = groups.reduce((sum, rows) => sum + rows.length, 0);
@@ -14,6 +14,7 @@
 
   const has = (row) => (name, value) => {
     if (name === "machine") return row.series.machine === value;
+    if (name === "state" && value === "never-passed") return row.hasNeverPassed;
     if (name === "state") return value === "live" ? row.state !== "retired" : row.state === value;
     return row.series.params.some(([key, each]) => `${key}=${each}` === value);
   };

@@ -1,12 +1,13 @@
 // Every series of the site, for the pages that list them.
 "use strict";
-const allSeries = (() => {
-  const { benchmarks, places, params, series } = received.get("series");
+const allSeries = readSeries(received.get("series"));
+
+function readSeries({ benchmarks, places, params, series }) {
   return series.map(([benchmark, place, ...numbers]) => {
     const [[name, url], [machine, environment]] = [benchmarks[benchmark], places[place]];
     return { name, url, machine, environment, params: numbers.map((number) => params[number]) };
   });
-})();
+}
 
 // What a search looks in: the name as asv spells it, and as the page shows it.
 function searchText(series) {

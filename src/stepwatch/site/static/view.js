@@ -1,6 +1,9 @@
 // A benchmark's data, and the view of it that the page's address describes.
 "use strict";
 const benchmark = JSON.parse(byId("data").textContent);
+// What was always skipped is not drawn, but the CSV has it.
+const everyLine = benchmark.lines;
+benchmark.lines = everyLine.filter((line) => line.state !== "skipped");
 
 // Each facet is the machine, the environment or a parameter, with the values that some line has.
 const facets = new Map();
@@ -18,7 +21,7 @@ async function loadLines(lines) {
   const load = async (part) => {
     const stored = benchmark.only ?? (await loadData(benchmark.parts[part]));
     const changes = readChanges(stored.changes);
-    const members = benchmark.lines.filter((line) => line.part === part);
+    const members = everyLine.filter((line) => line.part === part);
     stored.lines.forEach((results, place) =>
       Object.assign(members[place], results, {
         entryAt: new Map(results.at.map((position, entry) => [position, entry])),

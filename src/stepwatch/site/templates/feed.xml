@@ -17,7 +17,7 @@
 <p>{{ finding.commit.short }} {{ finding.commit.subject or "" }}</p>
 <ul>
 {% for change in finding.changes[:20] %}
-<li>{{ words.label(change) }}: {{ change.series.name }} on {{ change.series.machine }}, {{ words.levels(change) }}{% if change.after is not none %} ({{ words.size(change) }}){% endif %}{% if change.causes %}, with {{ change.causes | join(", ") }}{% endif %}{% if change.undone_by %}; undone by {{ change.undone_by.short }}{% endif %}{% if change.accepted %}; accepted by {{ change.accepted.user }}{% endif %}</li>
+<li>{{ words.label(change) }}: {{ change.series.name }} on {{ change.series.machine }}, {{ words.levels(change) }}{% if change.after is not none %} ({{ words.size(change) }}){% endif %}{% if change.causes %}, with {{ change.causes | join(", ") }}{% endif %}{% if change.undone_by %}; undone {% if change.undone_by_environment is none %}by{% else %}with the environment at{% endif %} {{ change.undone_by.short }}{% endif %}{% if change.accepted %}; accepted by {{ change.accepted.user }}{% endif %}</li>
 {% endfor %}
 {% if finding.changes | length > 20 %}<li>and {{ finding.changes | length - 20 }} more</li>{% endif %}
 </ul>

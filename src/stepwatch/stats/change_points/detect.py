@@ -19,6 +19,7 @@ from stepwatch.stats.change_points.segments import Fit, anchored_sigmas, fit_anc
 
 # Values this close, relatively, differ by rounding alone. No timing repeats so well.
 _ROUNDING = 1e-5
+_FINEST_ROUNDING = 1e-12  # of float64, after some arithmetic
 _MIN_NOISY_POINTS = 4
 
 _Matters = Callable[[float, float], bool]
@@ -55,14 +56,17 @@ def find_changes(
         return []
     matters = partial(_matters, threshold=threshold, tolerance=tolerance)
     stated = np.empty(0) if errors is None else errors[positions][np.isfinite(errors[positions])]
-    if errors is not None and measured.min() > 0 and stated.any():
+    # A float64 fingerprint has a threshold far below float32's rounding.
+    rounding = min(_ROUNDING, max(threshold / 10, _FINEST_ROUNDING)) if threshold else _ROUNDING
+    is_noisy = bool((stated > rounding).any())
+    if errors is not None and measured.min() > 0 and is_noisy:
         known = np.where(np.isfinite(errors), errors, stated.max())[positions]
         found = _anchored_changes(
             measured, known, None if pairs is None else pairs[positions], matters
         )
     else:
-        is_exact = len(stated) == len(measured) and not stated.any()
-        found = [_as_change(shift) for shift in _raw_shifts(measured, is_exact, matters)]
+        is_exact = len(stated) == len(measured) and not is_noisy
+        found = [_as_change(shift) for shift in _raw_shifts(measured, rounding, is_exact, matters)]
     return [
         replace(each, index=int(positions[each.index]), previous=int(positions[each.previous]))
         for each in found
@@ -74,8 +78,10 @@ def _as_change(shift: LevelShift) -> ChangePoint:
     return ChangePoint(shift.index, shift.previous, shift.before, shift.after, gradual)
 
 
-def _raw_shifts(measured: Floats, is_exact: bool, matters: _Matters) -> list[LevelShift]:
-    edges = _runs(measured)
+def _raw_shifts(
+    measured: Floats, rounding: float, is_exact: bool, matters: _Matters
+) -> list[LevelShift]:
+    edges = _runs(measured, rounding)
     if is_exact or _is_exact(measured, edges):
         return _notable(steps_of(edges, measured[edges[:-1]].tolist()), matters)
     if len(measured) < _MIN_NOISY_POINTS:
@@ -130,9 +136,9 @@ def _fitted_shifts(measured: Floats, fit: Callable[[Floats], Fit]) -> list[Level
     ]
 
 
-def _runs(measured: Floats) -> list[int]:
+def _runs(measured: Floats, rounding: float) -> list[int]:
     """The edges of the runs of repeated values."""
-    moved = ~np.isclose(measured[1:] / 2, measured[:-1] / 2, rtol=_ROUNDING, atol=0)  # no overflow
+    moved = ~np.isclose(measured[1:] / 2, measured[:-1] / 2, rtol=rounding, atol=0)  # no overflow
     return [0, *(np.flatnonzero(moved) + 1).tolist(), len(measured)]
 
 
