@@ -1,6 +1,6 @@
 """The functions that `import stepwatch` offers. docs/reference/python-api.md describes them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -32,26 +32,35 @@ def compare(
     base_python: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
     overtime: float | str | None = None,
-    script: str | None = None,
+    script: str | Sequence[str] | None = None,
     link: str | Iterable[str] = (),
     affected: bool | None = None,
     jobs: int | None = None,
     writable: str | Iterable[str] = (),
     rule_out: float | str | None = None,
     python: str | PathLike[str] | None = None,
+    base_env: Mapping[str, str] | None = None,
+    head_env: Mapping[str, str] | None = None,
+    base_with: str | Iterable[str] = (),
+    head_with: str | Iterable[str] = (),
 ) -> Comparison:
     """`stepwatch compare`, printing nothing. Raises `UserError` if nothing could be measured."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.environments.script_suite import ScriptRequest, script_config
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.measure.side import variants_of
     from stepwatch.progress import Progress
     from stepwatch.report.wording import why_no_verdict
 
     place = None if config is None else Path(config)
-    project = load_config(place) if script is None else script_config(ScriptRequest(script), place)
+    commands = _listed(() if script is None else script)
+    if commands:
+        project = script_config(ScriptRequest("").running(commands), place)
+    else:
+        project = load_config(place)
     project = project.overriding(
-        link=[link] if isinstance(link, str) else link,
+        link=_listed(link),
         threshold=read_option("threshold", threshold, parse_fraction),
         rule_out=read_option("rule_out", rule_out, parse_fraction_or_none),
         budget_s=read_option("budget", budget, parse_duration_s),
@@ -59,9 +68,12 @@ def compare(
         affected=affected,
         jobs=jobs,
         python=None if python is None else fspath(python),
-        writable=[writable] if isinstance(writable, str) else writable,
+        writable=_listed(writable),
     )
-    session = SessionOptions(environment, None if base_python is None else fspath(base_python))
+    requirements = (_listed(base_with), _listed(head_with))
+    older, newer = variants_of(commands, (base_env or {}, head_env or {}), requirements)
+    other_python = None if base_python is None else fspath(base_python)
+    session = SessionOptions(environment, other_python, base=older, head=newer)
     request = CompareRequest(base, head, Selection(bench), explain, session)
     comparison = run_comparison(project, request, Progress())
     if comparison.measured_nothing:
@@ -84,3 +96,7 @@ def load_history(
     is_configured = repo is not None and any(Path(repo, name).is_file() for name in FILE_NAMES)
     config = load_config(Path(repo)) if repo is not None and is_configured else None
     return table.load_history(results_dir, repo, config)
+
+
+def _listed(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)

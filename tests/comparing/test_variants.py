@@ -1,47 +1,160 @@
-"""Sides of one commit that differ in their command, their variables or their packages."""
+"""Sides that differ in their command, their variables or their packages."""
+
+import importlib.util
 
 import pytest
 
-from stepwatch.comparing.run import CompareRequest, run_comparison
-from stepwatch.config.project import load_config
-from stepwatch.environments.script_suite import ScriptRequest, script_config
-from stepwatch.measure.selection import Selection
-from stepwatch.measure.session import SessionOptions
+import stepwatch
+from stepwatch.comparing.configurations import labels_of
 from stepwatch.measure.side import Variant
-from stepwatch.progress import Progress
-
-pytestmark = pytest.mark.slow
+from tests.wheels import Wheels
 
 SUITE = """
-    import os, tabulate
+    import importlib, os
+    import project
 
-    def track_variable():
-        return int(os.environ.get("WIDTH", 1))
+    def track_cost():
+        names = [name for name in ("alpha", "beta", "gamma") if importlib.util.find_spec(name)]
+        costs = [importlib.import_module(name).COST for name in names]
+        return sum(costs) + project.COST + int(os.environ.get("MORE", 0))
 
-    def track_package():
-        return getattr(tabulate, "WIDTH", 1)
-
-    track_variable.deterministic = track_package.deterministic = True
+    track_cost.deterministic = True
+"""
+TRAIN = """
+    import sys, time, torch
+    rows, pause_s = int(sys.argv[1]), float(sys.argv[2])
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(60):
+        time.sleep(pause_s)
+        model(torch.ones(rows, 4)).square().mean().backward()
+        optimizer.step()
 """
 
 
-def compare(config, bench=(), **variants):
-    request = CompareRequest("HEAD", "HEAD", Selection(bench), False, SessionOptions(**variants))
-    comparison = run_comparison(config, request, Progress())
-    assert "Base and head are the same code." not in comparison.notes
-    return {row.name.rpartition("track_")[2]: (row.base, row.head) for row in comparison.results}
+@pytest.fixture
+def wheels(tmp_path):
+    wheels = Wheels(tmp_path / "wheels")
+    for name, costs in {"alpha": (1, 1), "beta": (1, 9), "gamma": (1, 1)}.items():
+        for version, cost in enumerate(costs, 1):
+            wheels.add(name, f"{version}.0", cost)
+    return wheels
 
 
-def test_each_side_has_its_own_variables_and_packages_and_all_is_measured(repo, tmp_path):
-    (packages := tmp_path / "packages").mkdir()
-    (packages / "tabulate.py").write_text("WIDTH = 3")
-    repo.commit({"benchmarks/suite.py": SUITE})
-    config = load_config(repo.path).overriding(affected=True)
-    base, head = Variant(variables={"WIDTH": "2"}), Variant(packages=[packages])
-    assert compare(config, base=base, head=head) == {"variable": (2, 1), "package": (1, 3)}
+@pytest.fixture
+def project(repo):
+    repo.commit({"benchmarks/s.py": SUITE, "project.py": "COST = 1"})
+    return repo
 
 
-def test_each_side_has_its_own_command(repo):
-    repo.commit({"run.py": "import sys\nfor _ in range(50): print('size', sys.argv[1])"})
-    config = script_config(ScriptRequest("run.py 2", {"size": r"size (\d+)"}), repo.path)
-    assert compare(config, "size", head=Variant(command="run.py 5")) == {"size": (2, 5)}
+def pinning(version, names=("alpha", "beta", "gamma")):
+    return {"requirements.txt": "".join(f"{name}=={version}\n" for name in names)}
+
+
+def test_each_side_has_its_own_variables_and_packages_on_the_working_tree(project, wheels):
+    project.write({"project.py": "COST = 100"})
+    flags = ("--base-env", "MORE=2", "--head-with", "beta==2.0", "--affected")
+    done = project.compare(*flags, env=wheels.variables)
+    row = done.rows["s.track_cost"]
+    assert (row["base"], row["head"]) == (102, 109)
+    assert (done.report["base_label"], done.report["head_label"]) == ("MORE=2", "with beta==2.0")
+    assert "beta absent → 2.0" in done.stdout
+    assert "the same code" not in done.stdout
+
+
+@pytest.mark.slow
+def test_the_python_api_takes_two_commands(repo):
+    repo.commit({"run.py": "import sys\nsys.exit(int(sys.argv[1]))"})
+    comparison = stepwatch.compare(script=["run.py 0", "run.py 3"], config=repo.path)
+    assert (comparison.base_label, comparison.head_label, comparison.exit_code) == ("0", "3", 1)
+
+
+def test_time_is_judged_per_sample_where_the_batches_differ(repo):
+    repo.commit({"train.py": TRAIN})
+    scripts = ("--script", "train.py 2 0.01", "--script", "train.py 16 0.02")
+    done = repo.compare(*scripts, "--bench", "step_time|float64", "--no-explain", "--threshold", "20%")
+    row = done.rows["script.Train.track_step_time"]
+    assert (row["verdict"], row["per"]) == ("improved", "sample")
+    assert "2 samples on base and 16 on head" in row["reason"]
+    assert "times faster per sample, same numbers" in " ".join(done.stdout.split())
+
+
+def test_a_label_holds_only_what_differs():
+    base, head = (Variant(f"train.py --fast --size {size} --seed=1") for size in (2, "4 --more"))
+    assert labels_of(base, head) == ("--size 2", "--size 4 --more")
+
+
+def test_raised_pins_are_measured_narrowed_and_installed_once(project, wheels):
+    project.commit(pinning("1.0"))
+    project.commit(pinning("2.0") | {"project.py": "COST = 1.0"})
+    done = project.compare("HEAD~1", "HEAD", "--affected", env=wheels.variables)
+    row = done.rows["s.track_cost"]
+    assert (done.returncode, row["base"], row["head"]) == (1, 4, 12)
+    versions = {"package": "beta", "base_version": "1.0", "head_version": "2.0"}
+    assert row["causes"][0].items() >= versions.items()
+    assert "beta 1.0 → 2.0" in done.stdout
+    assert "Installing beta 2.0" in done.stderr
+    assert importlib.util.find_spec("beta") is None
+    nowhere = wheels.variables | {"PIP_FIND_LINKS": ""}
+    again = project.compare("HEAD~1", "HEAD", "--no-explain", env=nowhere)
+    assert (again.returncode, "Installing" in again.stderr) == (1, False)
+
+
+def test_the_code_is_not_excused_by_a_pin_that_moved_beside_it(project, wheels):
+    project.commit(pinning("1.0", ["alpha"]))
+    project.commit(pinning("2.0", ["alpha"]) | {"project.py": "COST = 5"})
+    row = project.compare("HEAD~1", "HEAD", env=wheels.variables).rows["s.track_cost"]
+    assert (row["causes"], row["reason"].startswith("the code is responsible")) == ([], True)
+
+
+def test_a_dependency_of_a_pin_is_laid_too_and_can_be_the_cause(project, wheels):
+    wheels.add("alpha", "3.0", requires=["beta>=2"])
+    project.commit(pinning("1.0", ["alpha"]))
+    project.commit(pinning("3.0", ["alpha"]))
+    row = project.compare("HEAD~1", "HEAD", env=wheels.variables).rows["s.track_cost"]
+    assert row["causes"][0]["name"] == "beta absent → 2.0"
+
+
+def test_a_pin_that_cannot_be_had_is_no_pass(project, wheels):
+    project.write(pinning("7.0", ["alpha"]))
+    done = project.compare("HEAD", env=wheels.variables)
+    assert done.returncode == 2
+    assert "head needs packages of its own, but stepwatch cannot get alpha==7.0" in done.stderr
+    project.configure(stepwatch={"pins": False})
+    assert "was not read for pins" in project.compare("HEAD", env=wheels.variables).stdout
+
+
+def test_find_bisects_releases_and_steps_over_one_that_cannot_be_installed(project, wheels):
+    for minor, cost in enumerate((1, 1, 1, 1, 5, 5), 1):
+        wheels.add("alpha", f"2.{minor}", cost, requires=["missing"] if minor == 3 else ())
+    done = project.find("--package", "Alpha", "2.0..2.6", env=wheels.variables)
+    report = done.report
+    assert (report["outcome"], report["releases"], report["commits"]) == ("found", ["2.5"], [])
+    assert report["unrunnable"] == ["2.3"]
+    assert report["culprits"][0]["result"]["causes"][0]["name"] == "alpha 2.4 → 2.5"
+    assert "Found: alpha 2.5" in done.stdout
+
+
+def test_find_blames_the_commit_that_raised_a_pin(project, wheels):
+    project.commit(pinning("1.0", ["beta"]))
+    project.commit({"project.py": "COST = 1.0"})
+    guilty = project.commit(pinning("2.0", ["beta"]))
+    project.commit({"project.py": "COST = 1"})
+    report = project.find("HEAD~3..HEAD", env=wheels.variables).report
+    assert report["commits"] == [guilty]
+    assert report["culprits"][0]["result"]["causes"][0]["package"] == "beta"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["compare", "--base-env", "NAME"], "NAME=VALUE"),
+        (["compare", "--head-with", "a b"], "not a requirement"),
+        (["compare", *["--script", "a.py"] * 3], "Give fewer"),
+        (["find", "--package", "alpha", "2.0..1.0"], "not older"),
+        (["find", "--package", "alpha", "main..HEAD"], "two of its versions"),
+    ],
+)
+def test_bad_input_says_what_to_write(project, arguments, said):
+    done = project.stepwatch(*arguments)
+    assert (done.returncode, said in done.stderr) == (2, True)

@@ -1,4 +1,4 @@
-"""Code that brings dtypes of its own still runs in float64, and close to what it really computes."""
+"""Code that brings dtypes of its own runs in float64, close to what it really computes."""
 
 import copy
 
@@ -30,6 +30,11 @@ def pretrained(folder):
 def recurrent(folder):
     model = nn.LSTM(8, 8, 2, dropout=0.1)
     return model, lambda: model(torch.from_numpy(ROWS))[0]
+
+
+def convolution(folder):
+    model = nn.Conv1d(5, 4, 3)
+    return model, lambda: model(torch.from_numpy(ROWS))
 
 
 def encoder(folder):
@@ -71,7 +76,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "make", [from_a_checkpoint, pretrained, recurrent, encoder, spectral, sparse, lazy, loose]
+    "make", [from_a_checkpoint, pretrained, recurrent, convolution, encoder, spectral, sparse, lazy, loose]
 )
 def test_the_two_runs_are_as_far_apart_as_float32_rounds(make, folder):
     traces = []

@@ -36,7 +36,8 @@ class Reaches:
 def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     """Unless it is `selecting`, the answer only sets an order, and is worth less time."""
     session = pairing.session
-    if len({environment.host_python for environment in session.environments.values()}) > 1:
+    hosts = {environment.host_python for environment in session.environments.values()}
+    if len(hosts) > 1 or any(side.packages for side in pairing.sides.values()):
         return Reaches(notes=("The sides have different packages, so everything was measured.",))
     if session.options.base != session.options.head:
         return Reaches(notes=("The sides are run differently, so everything was measured.",))

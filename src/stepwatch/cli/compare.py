@@ -22,7 +22,7 @@ def compare(
         str | None, typer.Argument(help="Default: the merge base with the main branch.")
     ] = None,
     head: options.CommitOrWorkingTree = None,
-    script: script_options.Command = None,
+    script: script_options.Commands = None,
     link: script_options.Links = None,
     writable: script_options.Writable = None,
     printed: script_options.Figures = None,
@@ -68,6 +68,18 @@ def compare(
         str | None,
         typer.Option(metavar="PYTHON", help="Give base the packages of another Python."),
     ] = None,
+    base_env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for base alone.")
+    ] = None,
+    head_env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for head alone.")
+    ] = None,
+    base_with: Annotated[
+        list[str] | None, typer.Option(metavar="REQUIREMENT", help="A package for base alone.")
+    ] = None,
+    head_with: Annotated[
+        list[str] | None, typer.Option(metavar="REQUIREMENT", help="A package for head alone.")
+    ] = None,
     python: options.Python = None,
     environment: options.Environment = None,
     launch_method: options.LaunchMethod = None,
@@ -82,6 +94,8 @@ def compare(
       stepwatch compare HEAD             only what is uncommitted
       stepwatch compare --affected       only the benchmarks that run changed code
       stepwatch compare --script "train.py --device=cpu" --link data
+      stepwatch compare --script "train.py --compile=False" --script "train.py --compile=True"
+      stepwatch compare --head-with transformers==4.57.1
       stepwatch compare v1.2 v1.3 --bench train --budget 5m --html report.html
     """
     config = script_options.chosen_config(
@@ -99,11 +113,14 @@ def compare(
     from stepwatch.comparing.run import CompareRequest, Interrupted, run_comparison
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.measure.side import variants_of
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.wording import page, why_no_verdict
 
-    session = SessionOptions(environment, base_python, launch_method, one_at_a_time)
+    variables, requirements = (base_env or (), head_env or ()), (base_with or (), head_with or ())
+    variants = variants_of(script or (), variables, requirements)
+    session = SessionOptions(environment, base_python, launch_method, one_at_a_time, *variants)
     request = CompareRequest(
         base, head, Selection(bench or ()), explain, session, profiles=profiles
     )
@@ -114,7 +131,7 @@ def compare(
     except Interrupted as error:
         comparison, interruption = error.comparison, error
     commits = [comparison.base[:12], *[comparison.head[:12]] * (not comparison.uncommitted)]
-    again = options.command_line(context, commits)
+    again = options.command_line(context, [] if comparison.base_uncommitted else commits)
     show(
         comparison,
         page(comparison, again),

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options, script_options
+from stepwatch.errors import UserError
 from stepwatch.outputs import check_outputs
 
 
@@ -17,7 +18,11 @@ def find(
     span: Annotated[
         str, typer.Argument(metavar="GOOD..BAD", help="The older commit, then the newer one.")
     ],
-    script: script_options.Command = None,
+    script: script_options.Commands = None,
+    package: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Search this package's releases, on the working tree."),
+    ] = None,
     link: script_options.Links = None,
     writable: script_options.Writable = None,
     printed: script_options.Figures = None,
@@ -47,8 +52,11 @@ def find(
     Examples:
       stepwatch find v1.2..main --bench step_time
       stepwatch find v1.2..main --script "train.py --device=cpu"
+      stepwatch find --package transformers 4.51.0..4.57.1
       stepwatch find HEAD~50..HEAD --bench 'track_loss.*gpt' --budget 1h --json found.json
     """
+    if len(script or ()) > 1:
+        raise UserError("`find` follows one command. Give --script once.")
     config = script_options.chosen_config(
         config_file, script, link, printed, step_line, script_timeout
     )
@@ -67,11 +75,13 @@ def find(
 
     session = SessionOptions(environment, None, launch_method, one_at_a_time)
     request = FindRequest(
-        span, Selection(bench or ()), explain, budget_s or DEFAULT_BUDGET_S, session
+        span, Selection(bench or ()), explain, budget_s or DEFAULT_BUDGET_S, session, package
     )
     with progress_on_stderr(log_stages=False) as progress:
         search = run_find(config, request, progress)
-    again = options.command_line(context, [f"{search.good[:12]}..{search.bad[:12]}"])
+    again = options.command_line(
+        context, [span if package else f"{search.good[:12]}..{search.bad[:12]}"]
+    )
     show(
         search,
         search_page(search, again),

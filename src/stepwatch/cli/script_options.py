@@ -12,8 +12,8 @@ from stepwatch.errors import UserError
 if TYPE_CHECKING:
     from stepwatch.config.project import Config
 
-Command = Annotated[
-    str | None,
+Commands = Annotated[
+    list[str] | None,
     typer.Option(
         "--script",
         metavar="COMMAND",
@@ -56,7 +56,7 @@ Timeout = Annotated[
 
 def chosen_config(
     path: Path | None,
-    command: str | None,
+    commands: Sequence[str] | None,
     links: Sequence[str] | None,
     printed: Sequence[str] | None,
     step_line: str | None,
@@ -65,10 +65,10 @@ def chosen_config(
     from stepwatch.config.project import load_config
     from stepwatch.environments.script_suite import ScriptRequest, script_config
 
-    if command is not None:
+    if commands:
         timeout_s = options.seconds("--script-timeout", timeout)
-        request = ScriptRequest(command, dict(map(_figure, printed or ())), step_line, timeout_s)
-        return script_config(request, path).overriding(link=links or ())
+        request = ScriptRequest("", dict(map(_figure, printed or ())), step_line, timeout_s)
+        return script_config(request.running(commands), path).overriding(link=links or ())
     if printed or step_line or timeout:
         raise UserError("--printed, --step-line and --script-timeout need --script. Add it.")
     return load_config(path).overriding(link=links or ())

@@ -116,6 +116,7 @@ class Judge:
             fails_gate=fails.get(found.verdict, False) and self._gates(metric),
             incomplete=found.incomplete and self._gates(metric),
             derived_from=source.name if (source := self.source(metric)) else None,
+            per=metric.amounts[0].removesuffix("s") if metric.amounts else None,
             base_suite=job.strategy.base_suite,
             method=job.strategy.why_spawned,
         )

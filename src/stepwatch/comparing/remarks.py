@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from stepwatch.config.settings import MetricRule
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.side import BASE, HEAD
 from stepwatch.stats.paired.verdict import Judgement
 from stepwatch.text import count
 
@@ -17,6 +18,12 @@ _VIEWS = {
 
 
 def method(job: Job, metric: MeasuredMetric) -> Iterator[str]:
+    if metric.amounts:
+        unit, amounts = metric.amounts
+        yield (
+            f"a step holds {amounts[BASE]:,} {unit} on base and {amounts[HEAD]:,} on head, so both "
+            f"times are for {amounts[BASE]:,}"
+        )
     if job.strategy.why_crowded:
         yield job.strategy.why_crowded
     if job.pace and job.pace.keeps_set_up:

@@ -10,8 +10,10 @@ import msgspec
 
 from stepwatch.affected.difference import Reach
 from stepwatch.affected.survey import Reaches, survey
+from stepwatch.comparing.configurations import labels_of, weigh_steps
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
+from stepwatch.comparing.upgrades import Narrowing, describe_moves
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
@@ -27,7 +29,7 @@ from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.policy import MANY_JOBS, QUICK_S
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
-from stepwatch.measure.session import SessionOptions, open_session
+from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import (
@@ -42,6 +44,7 @@ from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import some_of
 
 _EXPLAINING_SHARE = 0.15  # of the budget and its overtime, set aside once something has regressed
+_MOST_PACKAGES_NAMED = 30
 _COUNTING_S = 5.0  # set aside once a timing looks worse
 
 
@@ -84,9 +87,14 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         gate = Gate.between(pairing)
         judge, explained = Judge(measured, gate, request.parts), dict[str, Result]()
         notes = [*_gate_notes(gate, measured), *(reaches.notes if selecting else ())]
+        notes[:0] = _notes(pairing, request.session)
         is_interrupted = False
         try:
             _measure(pairing, measured, judge, request, reaches, explained)
+            if request.explain:
+                narrowing = Narrowing(pairing, gate, budget)
+                rows = narrowing.with_packages(worst_first(list(explained.values())))
+                explained = {row.name: row for row in rows}
         except KeyboardInterrupt:
             is_interrupted = True
             notes.append("The comparison was interrupted, so these are the verdicts so far.")
@@ -95,12 +103,16 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         results += [_untouched(metric) for job in jobs if job in left_out for metric in job.metrics]
         if compared_nothing(results):  # then nothing shows that base could have run at all
             results = [msgspec.structs.replace(row, fixed=False) for row in results]
+        labels = labels_of(request.session.base, request.session.head)
         comparison = Comparison(
             base=base.commit,
             head=head.commit,
             base_subject=repository.subject(base.commit),
             head_subject=repository.subject(head.commit),
             uncommitted=bool(head.uncommitted),
+            base_uncommitted=bool(base.uncommitted),
+            base_label=labels[0],
+            head_label=labels[1],
             results=tuple(worst_first([*results, *unloadable])),
             ruled_out=ruled_out_by_all(results),
             machine=this_machine(session.gpus.used()),
@@ -111,7 +123,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             budget_s=config.settings.budget_s,
             overtime_s=config.settings.overtime_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
-            notes=(*_notes(pairing, request.session), *notes),
+            notes=(*notes, *_later_notes(session)),
         )
     if is_interrupted:
         raise Interrupted(comparison)
@@ -121,6 +133,8 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
 def _revisions(
     config: Config, repository: Repository, request: CompareRequest
 ) -> tuple[Revision, Revision]:
+    if request.base is request.head is None and request.session.base != request.session.head:
+        return (working_tree(repository, config.generated_paths),) * 2
     if request.base is not None:
         base = repository.resolve(request.base)
     else:
@@ -181,6 +195,8 @@ def _measure(
         judge.need, wants_afterwards_s, judge.earns_overtime, inspect, priority, judge.tolerance
     )
     with session.pool() as pool:
+        if session.options.base.is_run_unlike(session.options.head):
+            weigh_steps(pairing, jobs, pool)
         pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
         results.update({name: judge.result(metric) for name, (_, metric) in metrics.items()})
@@ -252,11 +268,9 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
         yield "Base and head are the same code."
     if base.build_problem:
         yield "Base does not build, so nothing was compared."
-    yield from gpu_warnings(pairing.session.gpus.used())
     yield from pairing.gap_notes()
-    if refused := pairing.session.guard.refused():
-        names = some_of(list(map(str, refused)), 3)
-        yield f"Measured code was kept from changing {names}, and went on without that."
+    if moves := describe_moves(pairing.moved_packages):
+        yield f"Packages that differ: {some_of(moves, _MOST_PACKAGES_NAMED)}."
     yield from pairing.catalogs[HEAD].slow_imports()
     if note := pairing.dependency_note():
         yield note
@@ -272,6 +286,14 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
     others = [name for name in environment.environment_names if name != environment.spec.name]
     if others and not options.environment:
         yield f"Not measured: {some_of(others)}. Choose one with --environment."
+
+
+def _later_notes(session: Session) -> Iterator[str]:
+    """On what happened while measuring."""
+    yield from gpu_warnings(session.gpus.used())
+    if refused := session.guard.refused():
+        names = some_of(list(map(str, refused)), 3)
+        yield f"Measured code was kept from changing {names}, and went on without that."
 
 
 def _was_edited(old: Cell, new: Cell) -> bool:

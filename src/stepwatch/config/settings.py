@@ -94,6 +94,7 @@ class Settings(msgspec.Struct, frozen=True):
     writable: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     build: bool | None = None
+    pins: bool = True
     pytest: tuple[str, ...] = ()
     rules: tuple[Override, ...] = ()
     machine: str | None = None

@@ -4,7 +4,7 @@ import hashlib
 import keyword
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
@@ -25,6 +25,12 @@ class ScriptRequest:
     printed: Mapping[str, str | tuple[str, str]] = field(default_factory=dict)
     step_line: str | None = None
     timeout_s: float | None = None
+    other_command: str | None = None  # head's, where `command` is base's
+
+    def running(self, commands: Sequence[str]) -> "ScriptRequest":
+        if len(commands) > 2:
+            raise UserError("--script takes one command, or base's and then head's. Give fewer.")
+        return replace(self, command=commands[0], other_command=next(iter(commands[1:]), None))
 
 
 def script_config(request: ScriptRequest, place: Path | None) -> Config:
@@ -37,13 +43,21 @@ def script_config(request: ScriptRequest, place: Path | None) -> Config:
     config = load_config(place) if configured else _default_config(here)
     root = config.locate(config.asv.repo)
     folder = here.relative_to(root) if here.is_relative_to(root) else Path()
-    settings = {
+    settings: dict[str, object] = {
         "command": request.command,
         "working_directory": str(folder),
         "printed": dict(request.printed),
         "step_line": request.step_line,
         "timeout": request.timeout_s,
     }
+    if request.other_command is not None:
+        other = parse_command(request.other_command)
+        if _python_of(other, here, config.root) != _python_of(command, here, config.root):
+            raise UserError(
+                "the two commands name different Pythons. Take those out, and give them as "
+                "--base-python and --python."
+            )
+        settings["compiles_itself"] = "compile" in request.other_command or None
     lines = [f"    {name} = {value!a}\n" for name, value in settings.items() if value is not None]
     source = f"from stepwatch import Script\n\n\nclass {_class_name(command)}(Script):\n"
     source += "".join(lines)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from stepwatch.environments.revisions import Revision
-from stepwatch.find import ancestry
 from stepwatch.find.bisection import BudgetSpent, Enough, Unrunnable
+from stepwatch.find.lines import SearchLine
 from stepwatch.find.resume import SavedSearch
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.own_packages import SideLacksPackages
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
@@ -24,14 +24,17 @@ def kind_of_failure(problem: Problem | None) -> str:
 class ValueProbes:
     """Follows the benchmark's value."""
 
-    def __init__(self, session: Session, cell: Cell, saved: SavedSearch, budget: Budget) -> None:
+    def __init__(
+        self, line: SearchLine, session: Session, cell: Cell, saved: SavedSearch, budget: Budget
+    ) -> None:
+        self._line = line
         self._session = session
         self._cell = cell
         self._saved = saved
         self._budget = budget
 
     def merged_branches(self, parent: str, merge: str) -> list[list[str]]:
-        return ancestry.merged_branches(self._session.repository, parent, merge)
+        return self._line.merged_branches(parent, merge)
 
     def measure(self, old: str, new: str, purpose: str, enough: Enough) -> Sequence[Pair]:
         notes = self._saved.notes
@@ -50,7 +53,7 @@ class ValueProbes:
         return pairs
 
     def job(self, old: str | None, new: str) -> tuple[Pairing, Job]:
-        pairing = Pairing(self._session, Revision(old) if old else None, Revision(new))
+        pairing = self._line.pairing(old, new)
         return pairing, pairing.jobs([self._cell], one_suite=True)[0]
 
     def _sample(
@@ -58,11 +61,15 @@ class ValueProbes:
     ) -> MeasuredMetric:
         if self._budget.is_spent:
             raise BudgetSpent
-        subject = self._session.repository.subject(new)
-        self._session.progress.say(
-            f"Measuring {new[:8]}{f' against {old[:8]}' if old else ''}: {subject}"
-        )
-        pairing, job = self.job(old, new)
+        short, subject = self._line.short, self._line.subject(new)
+        against = f" against {short(old)}" if old else ""
+        self._session.progress.say(f"Measuring {short(new)}{against}: {subject}")
+        try:
+            pairing, job = self.job(old, new)
+        except SideLacksPackages as error:
+            point = old if old and error.label == BASE else new
+            self._note_failure(point, Problem(f"not installed: {error}", unrun=True))
+            raise Unrunnable from None
         metric = job.metrics[0]
         metric.pairs = pairs
         job.window_calls = self._saved.notes.window_calls
@@ -77,7 +84,7 @@ class ValueProbes:
         return metric
 
     def _note_failure(self, commit: str, problem: Problem) -> None:
-        self._session.progress.say(f"  {commit[:8]} gives no value: {problem.reason}")
+        self._session.progress.say(f"  {self._line.short(commit)} gives no value: {problem.reason}")
         self._saved.notes.states[commit] = kind_of_failure(problem)
         self._saved.save()
 
@@ -87,13 +94,14 @@ class FailureProbes(ValueProbes):
 
     def __init__(
         self,
+        line: SearchLine,
         session: Session,
         cell: Cell,
         saved: SavedSearch,
         budget: Budget,
         states: tuple[str, str],
     ) -> None:
-        super().__init__(session, cell, saved, budget)
+        super().__init__(line, session, cell, saved, budget)
         self._states = states
 
     def measure(self, old: str, new: str, purpose: str, enough: Enough) -> Sequence[Pair]:

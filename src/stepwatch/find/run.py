@@ -8,19 +8,19 @@ import msgspec
 
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
+from stepwatch.comparing.upgrades import Narrowing, package_cause
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
-from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.explain.explaining import MOST_EXPLAINING_S, Explainer, is_explainable
 from stepwatch.find.ancestry import chain_of
 from stepwatch.find.bisection import Bisection, Located, Step
 from stepwatch.find.leads import weigh_commits
+from stepwatch.find.lines import CommitLine, ReleaseLine, SearchLine, read_releases
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
 from stepwatch.measure.discovery import suite_sources
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session, SessionOptions, open_session
@@ -46,22 +46,26 @@ class FindRequest:
     explain: bool = True
     budget_s: float = DEFAULT_BUDGET_S
     session: SessionOptions = field(default_factory=SessionOptions)
+    package: str | None = None  # whose releases the range names
 
 
 def run_find(config: Config, request: FindRequest, progress: Progress) -> Search:
     repository = open_repository(config)
-    chain = chain_of(repository, request.range)
+    releases = None if request.package is None else read_releases(request.package, request.range)
+    chain = [] if releases else chain_of(repository, request.range)
     with open_session(config, repository, request.session, progress, request.selection) as session:
-        return _Finder(session, request, chain).run()
+        line = ReleaseLine(session, *releases) if releases else CommitLine(session, chain)
+        return _Finder(session, request, line).run()
 
 
 class _Finder:
-    def __init__(self, session: Session, request: FindRequest, chain: Sequence[str]) -> None:
+    def __init__(self, session: Session, request: FindRequest, line: SearchLine) -> None:
         self._session = session
         self._request = request
-        self._chain = chain
+        self._line = line
+        chain = self._chain = line.chain
         self._budget = session.budget.part(request.budget_s)
-        self._ends = Pairing(session, Revision(chain[0]), Revision(chain[-1]))
+        self._ends = line.pairing(chain[0], chain[-1])
         self._versions = self._ends.catalogs[HEAD].versions
         self._cells = request.selection.choose(self._ends.cells)
         if not self._cells:
@@ -70,7 +74,7 @@ class _Finder:
         self._jobs = self._ends.jobs(self._cells, one_suite=True)
         self._saved = SavedSearch(
             session.config.work_dir / "searches",
-            (chain[0], chain[-1], [cell.name for cell in self._cells]),
+            (chain[0], chain[-1], [cell.name for cell in self._cells], line.identity),
             (
                 suite_sources(session.config.suite_dir)
                 | {Path(f): t for f, t in session.tests.sources().items()},
@@ -111,10 +115,10 @@ class _Finder:
         found = bisection.run(self._chain)
         sure = sorted((s for s in found.steps if len(s.suspects) == 1), key=lambda s: -s.share)
         culprits = [self._culprit(probes, step, results[followed]) for step in sure]
-        self._notes += _remarks(found)
+        self._notes += _remarks(found, self._line)
         if BASE in followed.problems and sure:
             self._notes.append(
-                "GOOD gives no value, so this is the first commit that does. To follow the value, "
+                "GOOD gives no value, so this is the first one that does. To follow the value, "
                 f"search {sure[0].suspects[0][:12]}..{self._chain[-1][:12]}."
             )
         if not found.out_of_time:
@@ -124,7 +128,9 @@ class _Finder:
 
     def _compare_ends(self) -> tuple[Judge, dict[MeasuredMetric, Result]]:
         good, bad, notes = self._chain[0], self._chain[-1], self._saved.notes
-        self._session.progress.say(f"Comparing the ends, {good[:8]} and {bad[:8]}")
+        self._session.progress.say(
+            f"Comparing the ends, {' and '.join(map(self._line.short, (good, bad)))}"
+        )
         if notes.pairs:
             self._session.progress.say("Resuming an earlier search")
         jobs = self._jobs
@@ -151,12 +157,14 @@ class _Finder:
         return judge, {metric: judge.result(metric) for metric in metrics}
 
     def _bisection(self, judge: Judge, metric: MeasuredMetric) -> tuple[ValueProbes, Bisection]:
-        setting = (self._session, metric.cell, self._saved, self._budget)
+        setting = (self._line, self._session, metric.cell, self._saved, self._budget)
         if not metric.problems:
             probes, ends = ValueProbes(*setting), judge.judgement(metric)
             job = next(job for job in self._jobs if metric in job.metrics)
             budget = self._budget.part(min(_LEADS_SHARE * self._budget.left_s, _MOST_LEADS_S))
-            odds = weigh_commits(self._ends, job, self._chain, budget)
+            odds = (
+                {} if self._request.package else weigh_commits(self._ends, job, self._chain, budget)
+            )
             criteria = judge.criteria(metric)
             return probes, Bisection(probes, ends.estimate, ends.margin, criteria, odds)
         good, bad = (kind_of_failure(metric.problems.get(label)) for label in (BASE, HEAD))
@@ -171,10 +179,13 @@ class _Finder:
             result = self._effect(probes, step, whole)
         else:
             result = msgspec.structs.replace(whole, base=None, head=None)  # those are the ends'
+        if package := self._request.package:
+            causes = (package_cause(package, step.parent, commit), *result.causes)
+            result = msgspec.structs.replace(result, causes=causes)
         return Culprit(
             commit=commit,
             parent=step.parent,
-            subject=self._session.repository.subject(commit),
+            subject=self._line.subject(commit),
             share=step.share,
             result=result,
             merged_by=step.merged_by,
@@ -195,11 +206,17 @@ class _Finder:
         wanted = self._request.explain and whole.verdict is Verdict.REGRESSED
         if not (wanted and is_explainable(metric) and not budget.is_spent):
             return result
-        self._session.progress.stage(f"Looking for the cause in {step.suspects[0][:8]}")
+        self._session.progress.stage(
+            f"Looking for the cause in {self._line.short(step.suspects[0])}"
+        )
         with self._session.pool() as pool:
             traces = self._session.config.work_dir / "profiles" / step.suspects[0][:12]
             explainer = Explainer(pairing, traces)
-            return explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
+            result = explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
+        if self._request.package:
+            return result
+        gate = Gate(self._session.config.settings)
+        return Narrowing(pairing, gate, self._budget).with_packages([result])[0]
 
     def _report(
         self,
@@ -214,7 +231,9 @@ class _Finder:
         named = [good, bad, *commits[:_MOST_SUBJECTS]]
         return Search(
             outcome=outcome,
-            commits=tuple(commits),
+            commits=() if self._request.package else tuple(commits),
+            package=self._request.package,
+            releases=tuple(commits) if self._request.package else (),
             good=good,
             bad=bad,
             benchmark=benchmark,
@@ -222,7 +241,7 @@ class _Finder:
             culprits=tuple(culprits),
             spread=bool(found.spread),
             unrunnable=tuple(sorted(found.unrunnable)),
-            subjects={commit: self._session.repository.subject(commit) for commit in named},
+            subjects={commit: self._line.subject(commit) for commit in named},
             machine=this_machine(self._session.gpus.used()),
             versions=self._versions,
             budget_s=self._request.budget_s,
@@ -260,20 +279,21 @@ def _outcome(found: Located, sure: Sequence[Step]) -> tuple[Outcome, list[str]]:
     return "inconclusive", list(dict.fromkeys([*blocked, *found.spread, *found.unresolved]))
 
 
-def _remarks(found: Located) -> Iterator[str]:
+def _remarks(found: Located, line: SearchLine) -> Iterator[str]:
+    short, noun = line.short, line.noun
     for step in found.steps:
         if len(step.suspects) > 1:
             yield (
-                f"{step.share:.0%} of the change came between {step.parent[:8]} and "
-                f"{step.suspects[-1][:8]}, where {len(step.suspects) - 1} of the "
-                f"{len(step.suspects)} commits cannot run."
+                f"{step.share:.0%} of the change came between {short(step.parent)} and "
+                f"{short(step.suspects[-1])}, where {len(step.suspects) - 1} of the "
+                f"{len(step.suspects)} {noun}s cannot run."
             )
     for commit, undoing in found.undone:
-        yield f"{commit[:8]} changed it too, but {undoing[:8]} took that back."
+        yield f"{short(commit)} changed it too, but {short(undoing)} took that back."
     if found.spread:
         what = "The rest of the change" if found.steps else "The change"
-        yield f"{what} is spread over many commits. None of them has a large share."
+        yield f"{what} is spread over many {noun}s. None of them has a large share."
     if found.out_of_time:
         yield "The budget ran out. Run the same command again, and the search goes on from here."
     elif found.unresolved:
-        yield "The measurements contradict each other, so no commit could be confirmed for this."
+        yield f"The measurements contradict each other, so no {noun} could be confirmed for this."

@@ -85,9 +85,10 @@ class Launcher:
                 layout_file = side.layout_file and str(side.layout_file)
                 place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
                 place |= {"checkout": str(side.checkout), "scratch": str(self._scratch)}
+                folders = [str(package.folder) for package in side.packages]
                 place["frozen"] = str(self._frozen.get(suite, ""))
                 workers[side].begin_entering(
-                    shuffle=shuffle, forked=forked, **place, **self._shared
+                    shuffle=shuffle, forked=forked, packages=folders, **place, **self._shared
                 )
             for worker in workers.values():
                 worker.wait(START_TIMEOUT_S)

@@ -1,7 +1,7 @@
 """One figure of one benchmark, and all that the pairs have said about it."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -47,6 +47,8 @@ class MeasuredMetric:
     calls_seen: int = 0  # in a row, on both sides
     view: View = "typical"
     windows: window.WindowVerdict = field(default_factory=window.WindowVerdict)
+    # Where the sides' steps hold different amounts of data: its unit, and each side's count.
+    amounts: tuple[str, Mapping[str, int]] | None = None
     float64: Float64Verdict | None = None
     remarks: Sequence[str] = ()  # of a traced metric
     _seen: _Seen | None = None
@@ -138,7 +140,8 @@ class MeasuredMetric:
                 for side in (BASE, HEAD) if is_unknown else (label,):
                     self.problems.setdefault(side, problem)
             else:
-                series[label] = [r.value for r in readings if r.value is not None]
+                scale = self.amounts[1][BASE] / self.amounts[1][label] if self.amounts else 1
+                series[label] = [scale * r.value for r in readings if r.value is not None]
                 self.sites[label] = readings[-1].sites
         if percentile := description.percentile:
             return {label: [float(np.percentile(own, percentile))] for label, own in series.items()}

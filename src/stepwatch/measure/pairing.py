@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from stepwatch.environments.checkouts.gaps import merged
 from stepwatch.environments.dependencies import dependency_files
+from stepwatch.environments.packages.store import Package
 from stepwatch.environments.revisions import Revision
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, suite_sources
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.lengths import WindowShare
+from stepwatch.measure.own_packages import own_packages, pin_files
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.pytest_cases import named_as_in
 from stepwatch.measure.pytest_tree import PytestFiles
@@ -23,12 +25,23 @@ from stepwatch.text import some_of
 
 
 class Pairing:
-    def __init__(self, session: Session, base: Revision | None, head: Revision) -> None:
-        """With no base, head is paired with itself."""
+    def __init__(
+        self,
+        session: Session,
+        base: Revision | None,
+        head: Revision,
+        packages: Mapping[str, Sequence[Package]] | None = None,
+    ) -> None:
+        """With no base, head is paired with itself. With no `packages`, each side gets those that
+        it pins otherwise than the other, or raises SideLacksPackages.
+        """
         self.session = session
         older = session.install(BASE, base) if base else None
         newer = session.install(HEAD, head)
         self.sides = {BASE: older or dataclasses.replace(newer, label=BASE), HEAD: newer}
+        laid = packages or own_packages(session, self.sides, self.changed_files())
+        self.sides = {key: session.with_packages(s, laid[key]) for key, s in self.sides.items()}
+        older, newer = self.sides[BASE] if base else None, self.sides[HEAD]
         session.progress.stage("Finding benchmarks")
         offered = session.catalog(newer)
         matched, self.lost_cases = named_as_in(offered, session.catalog(older or newer))
@@ -114,17 +127,30 @@ class Pairing:
         # Looking for renames would read the files, which a partial clone may not have.
         flags = ("--name-only", "--no-renames", "-z")
         listing = self.session.repository.run("diff", *flags, base.commit, head.commit)
-        return [*filter(None, listing.split("\0")), *head.uncommitted]
+        uncommitted = () if base == head else (*base.uncommitted, *head.uncommitted)
+        return [*filter(None, listing.split("\0")), *uncommitted]
+
+    @cached_property
+    def moved_packages(self) -> dict[str, tuple[str | None, str | None]]:
+        """Base's version and head's, of each that differs."""
+        session = self.session
+        is_alike = session.shares_packages and not any(s.packages for s in self.sides.values())
+        if is_alike or any(each.host_python is None for each in session.environments.values()):
+            return {}
+        old, new = (
+            session.store(label).installed | {each.name: each.version for each in side.packages}
+            for label, side in self.sides.items()
+        )
+        versions = {name: (old.get(name), new.get(name)) for name in {*old, *new}}
+        return {name: both for name, both in versions.items() if both[0] != both[1]}
 
     def dependency_note(self) -> str | None:
-        """A warning where the sides ask for different packages and get the same."""
-        hosts = {environment.host_python for environment in self.session.environments.values()}
-        if None in hosts or len(hosts) > 1:
-            return None
-        if not (files := dependency_files(self.changed_files())):
+        """A warning where the sides may ask for different packages, and get the same."""
+        changed = self.changed_files() if self.session.shares_packages else []
+        files = [f for f in dependency_files(changed) if f not in pin_files(self.session, changed)]
+        if not files:
             return None
         return (
-            f"{some_of(files)} changed, but both sides ran on the same installed "
-            "packages, so a change of dependencies was not measured. `compare --base-python` can "
-            "measure it."
+            f"{some_of(files)} changed, and was not read for pins, so a change of dependencies "
+            "there was not measured. `compare --base-with` or `--base-python` can measure it."
         )

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import filelock
+from packaging.requirements import Requirement
 
 from stepwatch.config.project import Config, parse_config
 from stepwatch.disk import needing_room
@@ -27,6 +28,7 @@ from stepwatch.environments.checkouts import symlinks
 from stepwatch.environments.cleanup import remove_tree
 from stepwatch.environments.guarding import Guard, GuardedPaths, guarding
 from stepwatch.environments.interpreter import describe_interpreter
+from stepwatch.environments.packages.store import Package, PackageStore, laid_over
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.files import explaining_errors
@@ -69,6 +71,9 @@ class SessionOptions:
         """In anything but their commits."""
         return bool(self.base_python) or self.base != self.head
 
+    def variant(self, label: str) -> Variant:
+        return self.base if label == BASE else self.head
+
 
 class Session:
     def __init__(
@@ -101,7 +106,8 @@ class Session:
         self._shared_files = SharedFiles(config, repository.path, temporary, guard)
         self._sides: dict[str, Side] = {}
         self._gaps_said: set[tuple[str, ...]] = set()
-        self._catalogs: dict[tuple[str, str, Path], Catalog] = {}
+        self._catalogs: dict[tuple[str, str, Path, object], Catalog] = {}
+        self._stores: dict[str, PackageStore] = {}
 
     def install(self, label: str, revision: Revision) -> Side:
         """Put a revision into an environment. The side that was there is no longer usable."""
@@ -121,10 +127,9 @@ class Session:
         if self.guard.why_no_views:
             symlinks.mirror_folders(environment.checkout, self.guard.is_shared)
         own = own_temporary_folder(self._temporary / label) | self.guard.enclose(label)
-        variant = self.options.base if label == BASE else self.options.head
         place = (
             environment.python,
-            variant.applied_to(environment.variables() | own),
+            self.options.variant(label).applied_to(environment.variables() | own),
             environment.layout_file,
             environment.checkout,
         )
@@ -138,12 +143,48 @@ class Session:
         self._sides[label] = side
         return side
 
+    @property
+    def shares_packages(self) -> bool:
+        """Whether both sides borrow those of one Python."""
+        hosts = {environment.host_python for environment in self.environments.values()}
+        return len(hosts) == 1 and None not in hosts
+
+    def store(self, label: str) -> PackageStore:
+        environment = self.environments[label]
+        if environment.host_python is None:
+            raise UserError("a side's own packages need an overlay. Add --environment overlay.")
+        if environment.host_python not in self._stores:
+            self._stores[environment.host_python] = PackageStore(
+                self.config.work_dir / "packages",
+                describe_interpreter(environment.host_python),
+                environment.variables(),
+                self.progress.say,
+            )
+        return self._stores[environment.host_python]
+
+    def lay(
+        self, label: str, requirements: Sequence[Requirement], sources: Sequence[str] = ()
+    ) -> list[Package]:
+        """Like a build, it does not count against the budget."""
+        began = time.monotonic()
+        try:
+            return self.store(label).lay(requirements, sources)
+        finally:
+            self.budget.excuse(time.monotonic() - began)
+
+    def with_packages(self, side: Side, packages: Sequence[Package]) -> Side:
+        if not packages:
+            return side
+        self.launcher.keep_out(name for package in packages for name in package.import_names)
+        variables = laid_over(packages, side.variables)
+        return replace(side, variables=variables, packages=tuple(packages))
+
     def catalog(self, side: Side, suite: Path | None = None) -> Catalog:
         """What the working tree's suite, or the side's own, offers on a side."""
         tests = PytestFiles(self.own_config(side), side.checkout) if suite else self.tests
         folder = "own-tests" if suite else "pytest-tree"
         suite = suite or self.config.suite_dir
-        key = (side.label, side.revision.key, suite)
+        key = (side.label, side.revision.key, suite, side.packages)
         if key not in self._catalogs:
             current = {(s.label, s.revision.key) for s in self._sides.values()}
             self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
@@ -207,7 +248,8 @@ def open_session(
         HEAD: AsvEnvironment(config, HEAD, options.environment),
     }
     fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
-    fork = fork and options.base.may_fork and options.head.may_fork
+    # A parent's libraries have read their variables already.
+    fork = fork and not (options.base.variables or options.head.variables)
     budget, asked = budget or Budget(), time.monotonic()
     variables = environments[HEAD].variables()
     backends = _backends_in(variables)

@@ -1,13 +1,16 @@
 """One side of a comparison, installed and ready to run."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from stepwatch.environments.checkouts.gaps import Gap
+from stepwatch.environments.packages.store import Package
 from stepwatch.environments.revisions import Revision
+from stepwatch.errors import UserError
 from stepwatch.workloads.script.protocol import COMMAND_VARIABLE
 
 BASE, HEAD = "base", "head"  # of equal length, so that both sides' paths are too
@@ -43,21 +46,14 @@ class Variant:
 
     command: str | None = None  # in place of a script's
     variables: Mapping[str, str] = field(default_factory=dict)
-    packages: Sequence[Path] = ()  # folders of installed packages, laid over the environment's
+    requirements: Sequence[str] = ()  # of packages, which are laid over the environment's
 
-    @property
-    def may_fork(self) -> bool:
-        """A parent has imported its libraries already, and they have read its variables."""
-        return not (self.variables or self.packages)
+    def is_run_unlike(self, other: "Variant") -> bool:
+        return (self.command, self.variables) != (other.command, other.variables)
 
     def applied_to(self, variables: Mapping[str, str]) -> dict[str, str]:
-        own = {**variables, **self.variables}
-        if self.command is not None:
-            own[COMMAND_VARIABLE] = self.command
-        if self.packages:
-            folders = [*map(str, self.packages), own.get("PYTHONPATH")]
-            own["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-        return own
+        command = {} if self.command is None else {COMMAND_VARIABLE: self.command}
+        return {**variables, **self.variables, **command}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +66,7 @@ class Side:
     checkout: Path
     build_problem: Problem | None = None
     gaps: tuple[Gap, ...] = ()
+    packages: tuple[Package, ...] = ()  # of its own
 
     @property
     def sites(self) -> list[Path]:
@@ -84,3 +81,40 @@ class SideError(Exception):
         super().__init__(problem.reason)
         self.side = side
         self.problem = problem
+
+
+def variants_of(
+    commands: Sequence[str],
+    variables: Sequence[Iterable[str] | Mapping[str, str]],
+    requirements: Sequence[Iterable[str]],
+) -> tuple[Variant, Variant]:
+    """Base's and head's, from what the user gave. A single command is that of both."""
+    base, head = (
+        Variant(
+            commands[at] if len(commands) == 2 else None,
+            _read_variables(label, variables[at]),
+            tuple(_read_requirement(label, text) for text in requirements[at]),
+        )
+        for at, label in enumerate((BASE, HEAD))
+    )
+    return base, head
+
+
+def _read_variables(label: str, given: Iterable[str] | Mapping[str, str]) -> dict[str, str]:
+    texts = [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else list(given)
+    for text in texts:
+        if not re.fullmatch(r"[A-Za-z_]\w*=[^\0]*", text):
+            raise UserError(f"--{label}-env {text!r} sets no variable. Write it as NAME=VALUE.")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _read_requirement(label: str, text: str) -> str:
+    if text.endswith(".whl") and Path(text).is_file():
+        text = f"{Path(text).name.partition('-')[0]} @ {Path(text).resolve().as_uri()}"
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise UserError(
+            f"--{label}-with {text!r} is not a requirement. Write it as transformers==4.57.1, or "
+            "give the path of a wheel."
+        ) from None

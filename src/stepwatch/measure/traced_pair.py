@@ -1,6 +1,6 @@
 """A job of float64 metrics. It takes no samples: both sides' numbers are followed and compared."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 
@@ -21,7 +21,15 @@ from stepwatch.workloads.tracing import NOTHING_TO_FOLLOW, ROUNDING_ERROR
 class TraceRunner:
     """Each run gets new processes."""
 
-    def __init__(self, pool: Pool, job: Job, sides: Mapping[str, Side], budget: Budget) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        job: Job,
+        sides: Mapping[str, Side],
+        budget: Budget,
+        keys: Sequence[str] = (),
+    ) -> None:
+        self._keys = keys or [metric.cell.description.sample_key for metric in job.metrics]
         self.at_once = False
         self.patience = Patience(budget)
         self._pool = pool
@@ -44,12 +52,11 @@ class TraceRunner:
         if self._budget.is_spent:
             raise GaveUp
         pool, cell, traces = self._pool, self._job.cell, {}
-        keys = [metric.cell.description.sample_key for metric in self._job.metrics]
         threads = max(core_count() // 2, 1) if self.at_once else 0
         try:
             with pool.lease(self._job, [*plans], self.patience) as lease:
                 for worker in lease.workers:
-                    worker.begin_numerics(keys, plans[worker.side]._replace(threads=threads))
+                    worker.begin_numerics(self._keys, plans[worker.side]._replace(threads=threads))
                 for worker in lease.workers:
                     traces[worker.side] = worker.wait_for_numerics(2 * pool.timeout_s(cell, None))
                 lease.finish()

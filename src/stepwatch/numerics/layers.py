@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -26,16 +27,19 @@ class LayerLog:
     def call(self, real: Any, module: Any, arguments: Any, options: Any) -> Any:
         if (path := self.paths.get(id(module))) is None:
             return real(module, *arguments, **options)
-        inputs = self._signature((arguments, list(options.values())))
+        given = _first_array((arguments, list(options.values())))
+        inputs, sizes = self._signature(given), _sizes(given)
         self._open.append(path)
         try:
             output = real(module, *arguments, **options)
         finally:
             self._open.pop()
-        self._note(path, module, inputs, output)
+        self._note(path, module, inputs, sizes, output)
         return output
 
-    def _note(self, path: str, module: Any, inputs: Signature, outputs: object) -> None:
+    def _note(
+        self, path: str, module: Any, inputs: Signature, sizes: Signature, outputs: object
+    ) -> None:
         parent = self._open[-1] if self._open else None
         if parent == path:  # a wrapper, or a parent class
             return
@@ -43,16 +47,34 @@ class LayerLog:
         place = (type(module).__name__, code.co_filename, code.co_firstlineno)
         call = self._calls.get(path) or LayerCall(path, parent, *place, [], [])
         self._calls[path] = call._replace(
-            inputs=_sum(call.inputs, inputs), outputs=_sum(call.outputs, self._signature(outputs))
+            inputs=_sum(call.inputs, inputs),
+            outputs=_sum(call.outputs, self._signature(outputs)),
+            sizes=_sum(call.sizes, sizes),
         )
 
     def calls(self) -> list[LayerCall]:
-        return list(self._calls.values())
+        """Those since the last time."""
+        calls, self._calls = list(self._calls.values()), {}
+        return calls
 
     def _signature(self, value: object) -> Signature:
-        """Of the first array, since a rewrite may pass masks and caches in other ways."""
-        found = (a for a in arrays.leaves(value) if arrays.is_array(a) and math.prod(a.shape))
-        return next(map(self._summarize, found), [])
+        array = _first_array(value)
+        return [] if array is None else self._summarize(array)
+
+
+def _first_array(value: object) -> Any:
+    """Only that one counts, since a rewrite may pass masks and caches in other ways."""
+    return next(
+        (a for a in arrays.leaves(value) if arrays.is_array(a) and math.prod(a.shape)), None
+    )
+
+
+def _sizes(array: Any) -> Signature:
+    if array is None or not array.ndim:
+        return []
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    is_text = array.ndim == 2 and not arrays.is_floating(array)
+    return [ranks * array.shape[0], ranks * math.prod(array.shape) if is_text else 0]
 
 
 def log_calls(

@@ -19,6 +19,7 @@ from stepwatch.numerics import sketches
 from stepwatch.numerics.layers import LayerLog
 from stepwatch.numerics.patches import Patches
 from stepwatch.numerics.records import (
+    EVERY_STEP,
     FEWEST_STEPS,
     StepDetail,
     Trace,
@@ -135,7 +136,7 @@ class NumericsRecording(ABC):
 
     @property
     def is_detailed(self) -> bool:
-        return self._steps_taken + 1 == self.plan.detailed_step
+        return self.plan.detailed_step in (self._steps_taken + 1, EVERY_STEP)
 
     @property
     def has_model(self) -> bool:

@@ -11,6 +11,7 @@ Phase = Literal["initialisation", "data", "forward", "backward", "update"]
 Span = tuple[str, int, int]  # the elements of one of base's tensors, from and to
 
 FEWEST_STEPS = 3
+EVERY_STEP = -1  # for `detailed_step`
 
 
 class WeightOrigin(NamedTuple):
@@ -64,6 +65,7 @@ class LayerCall(NamedTuple):
     line: int  # of its `forward`
     inputs: Sequence[float]
     outputs: Sequence[float]
+    sizes: Sequence[float] = ()  # the samples in its input on all ranks, and the tokens or 0
 
 
 class StepDetail(NamedTuple):

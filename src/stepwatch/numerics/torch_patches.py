@@ -7,6 +7,7 @@ import torch
 
 from stepwatch.numerics.patches import Patches
 
+_NARROW = (torch.float32, torch.bfloat16, torch.float16)
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 # The default of 65536 finds its level by skipping steps, which the float64 run would take.
 _LOSS_SCALE = 1024.0
@@ -58,13 +59,13 @@ def fix_loss_scale(patches: Patches, widens: bool) -> None:
 
 
 def default_to_float64(patches: Patches) -> None:
-    def recur(real: Any, layer: Any, input: Any, *rest: Any, **options: Any) -> Any:
-        """It checks its input's dtype before any operator could widen that."""
-        wide = input.double() if isinstance(input, torch.Tensor) else input
-        return real(layer, wide, *rest, **options)
+    def call(real: Any, module: Any, *arguments: Any, **options: Any) -> Any:
+        """Convolutions and recurrent layers check their input before any operator can widen it."""
+        is_narrow = (isinstance(each, torch.Tensor) and each.dtype in _NARROW for each in arguments)
+        wide = (each.double() if narrow else each for each, narrow in zip(arguments, is_narrow, strict=True))
+        return real(module, *wide, **options)
 
     patches.callback(torch.set_default_dtype, torch.get_default_dtype())
     torch.set_default_dtype(torch.float64)
     patches.set(torch, "set_default_dtype", lambda dtype: None)
-    for kind in (torch.nn.RNN, torch.nn.GRU, torch.nn.LSTM):
-        patches.wrap(kind, "forward", recur)
+    patches.wrap(torch.nn.Module, "_call_impl", call)

@@ -83,6 +83,8 @@ class NumericsCheck:
         if parting and parting.distance is not None:
             parting, spread, steps = self._beyond_rounding(runs, parting)
         remarks = [_remark(runs, parting, steps, is_exact=not spread)]
+        if not parting and (error := runs.base.error or runs.head.error):
+            remarks.append(f"the run got no further ({error})")
         if why_not_float64:
             remarks.append(f"it was compared in its own dtypes, since {why_not_float64}")
         if spread:

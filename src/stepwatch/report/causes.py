@@ -54,6 +54,8 @@ class Why:
 
 def whys(result: Result) -> tuple[Why, ...]:
     def place(cause: Cause) -> tuple[str | None, int | None]:
+        if cause.package:
+            return cause.package, None
         return (None, None) if _is_gone(cause) else (cause.file, cause.line)
 
     groups = (list(causes) for _, causes in itertools.groupby(result.causes, place))
@@ -65,7 +67,7 @@ def whys(result: Result) -> tuple[Why, ...]:
 
 
 def describe_cause(cause: Cause, unit: str = "") -> str:
-    if cause.step is not None:
+    if cause.step is not None or cause.package:
         return one_line(cause.name)
     if cause.base_bytes is not None:
         cost = format_apart(cause.base_bytes, cause.head_bytes, "bytes")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from stepwatch.report.answer import answer
 from stepwatch.report.causes import Why, describe_work, whys
 from stepwatch.report.headline import headline, tally, verdict_word
 from stepwatch.report.plain_text import one_line, printable
@@ -92,7 +93,7 @@ def page(comparison: Comparison, reproduce: str = "") -> Page:
 def _headline(comparison: Comparison) -> str:
     if comparison.measured_nothing:
         return f"Nothing was measured: {tally(comparison.findings)}"
-    return headline(comparison.findings)
+    return ". ".join(filter(None, [headline(comparison.findings), answer(comparison)]))
 
 
 def _tone(comparison: Comparison) -> Tone:
@@ -207,6 +208,7 @@ def is_absolute(result: Result) -> bool:
 def facts(comparison: Comparison) -> list[tuple[str, str]]:
     """What was compared, and where."""
     head = describe_revision(comparison.head, comparison.head_subject, comparison.uncommitted)
+    older = describe_revision(comparison.base, comparison.base_subject, comparison.base_uncommitted)
     base, versions = comparison.base_versions, comparison.head_versions
     libraries = [
         f"{name} {version}"
@@ -217,8 +219,8 @@ def facts(comparison: Comparison) -> list[tuple[str, str]]:
     stretched = comparison.overtime_s and comparison.elapsed_s > comparison.budget_s
     more = f", which may stretch by {comparison.overtime_s:g} s" if stretched else ""
     pairs = [
-        ("base", describe_revision(comparison.base, comparison.base_subject)),
-        ("head", head),
+        ("base", _labelled(comparison.base_label, older)),
+        ("head", _labelled(comparison.head_label, head)),
         ("machine", describe_machine(comparison.machine)),
         ("versions", ", ".join(libraries) or "unknown"),
         (
@@ -227,6 +229,10 @@ def facts(comparison: Comparison) -> list[tuple[str, str]]:
         ),
     ]
     return [(label, one_line(text)) for label, text in pairs]
+
+
+def _labelled(label: str | None, revision: str) -> str:
+    return f"{label}; {revision}" if label else revision
 
 
 def describe_revision(commit: str, subject: str, uncommitted: bool = False) -> str:

@@ -41,6 +41,9 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     module: str | None = None  # the path of the `nn.Module` that it ran in
     step: int | None = None  # in which the numbers first differ; 0 is before any
     phase: Phase | None = None
+    package: str | None = None  # the dependency that is responsible
+    base_version: str | None = None
+    head_version: str | None = None
     fed_by: SourceLine | None = None  # a line of the diff, where the first cause is on no such line
 
 
@@ -94,6 +97,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     untouched: bool = False  # skipped, because the change cannot reach it
     silent: bool = False  # unchanged at zero, for want of anything to count; reports leave it out
     traced: bool = False  # whole float64 runs were compared: base is 1, and head 1 + their distance
+    per: str | None = None  # "sample" or "token", where head's time is scaled to base's amount
     work: dict[str, Sides] | None = None  # of one call of a torch timing
     uncounted: tuple[str, ...] = ()  # operators whose FLOPs are missing from the work
     flame: FlameGraph | None = None
@@ -148,6 +152,9 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     base_subject: str
     head_subject: str
     uncommitted: bool = False  # head is the working tree, which differs from that commit
+    base_uncommitted: bool = False
+    base_label: str | None = None  # what only this side has of a command, variables and packages
+    head_label: str | None = None
     results: tuple[Result, ...]  # worst news first; a derived metric follows its source
     ruled_out: float | None = None  # by every gating result
     machine: Machine

@@ -22,6 +22,8 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     outcome: Outcome
     commits: tuple[str, ...]  # the culprits, largest share first, or the suspects, oldest first
+    package: str | None = None  # then every other field has its versions in place of commits
+    releases: tuple[str, ...] = ()
     good: str
     bad: str
     benchmark: str | None  # the one that was followed

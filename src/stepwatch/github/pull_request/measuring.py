@@ -74,8 +74,8 @@ def measure(job: ActionsJob, runner_name: str, shard: int, out: Path, only: str 
                         venv_spec(base_config, part.runner, change.base)
                     )
                 except UserError as error:
-                    # Or else the pull request that repairs the dependencies could never pass.
-                    job.warn(f"base is measured on head's packages: {error}")
+                    # Its install command may be what this pull request repairs.
+                    job.warn(f"base is measured with its own pins over head's packages: {error}")
                     own = prepared.python
                 flags += ["--base-python", own] if own != prepared.python else []
             status = prepared.run("stepwatch", "github", "compare", *flags)

@@ -18,7 +18,7 @@ from stepwatch.github.pull_request.status import post_pending
 _GATE = (
     *("threshold", "rule_out", "rules", "budget", "overtime", "shared", "writable"),
     *("runners", "github"),
-    *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken", "affected", "jobs"),
+    *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken", "affected", "jobs", "pins"),
 )
 _QUEUED = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
 

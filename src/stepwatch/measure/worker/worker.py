@@ -85,6 +85,7 @@ class Requests:
         sys.executable = request["python"]
         if "multiprocessing.spawn" in sys.modules:
             sys.modules["multiprocessing.spawn"].set_executable(sys.executable)
+        sys.path[:0] = [folder for folder in request["packages"] if folder not in sys.path]
         if request["layout_file"]:
             imports.activate(request["layout_file"], starting=False)
         imports.pin(request["pinned"], request["fallbacks"])

@@ -1,0 +1,141 @@
+"""The versions that a commit's dependency files ask for."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from stepwatch.errors import UserError
+
+_LOCKS = re.compile(r"uv\.lock|poetry\.lock|pylock.*\.toml")
+_SOURCES = {"-i": "--index-url", "-f": "--find-links"} | {
+    name: name for name in ("--index-url", "--extra-index-url", "--find-links")
+}
+
+
+@dataclass
+class Pins:
+    by_name: dict[str, Requirement] = field(default_factory=dict)
+    needed: set[str] = field(default_factory=set)  # by the project itself, and not by its tools
+    sources: list[str] = field(default_factory=list)  # pip's options for where to look
+
+
+def holds_pins(file: str) -> bool:
+    name = Path(file).name
+    return name.endswith(".txt") or name == "pyproject.toml" or bool(_LOCKS.fullmatch(name))
+
+
+def read_pins(checkout: Path, files: Iterable[str], python: Mapping[str, str]) -> Pins:
+    """`python` has the values of markers. A lock's version stands, and then any exact one."""
+    pins = Pins()
+    for file in sorted(files, key=lambda file: (not _LOCKS.fullmatch(Path(file).name), len(file))):
+        if not (path := checkout / file).is_file():
+            continue
+        try:
+            found = list(_requirements_in(path, pins, python))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f'cannot read the pins in {file}: {error}. Repair it, or set "pins": false.'
+            ) from None
+        for each, is_needed in found:
+            if each.marker and not each.marker.evaluate({**python, "extra": ""}):
+                continue
+            name, each.marker = canonicalize_name(each.name), None
+            known = pins.by_name.get(name)
+            if known is None or (is_exact(each) and not is_exact(known)):
+                pins.by_name[name] = each
+            pins.needed |= {name} if is_needed else set()
+    return pins
+
+
+def is_exact(requirement: Requirement) -> bool:
+    exact = (
+        each.operator in ("==", "===") and "*" not in each.version for each in requirement.specifier
+    )
+    return any(exact) or bool(requirement.url)
+
+
+def _requirements_in(
+    path: Path, pins: Pins, python: Mapping[str, str]
+) -> Iterator[tuple[Requirement, bool]]:
+    data = path.read_bytes()
+    # PowerShell writes `pip freeze > requirements.txt` in UTF-16.
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    if path.suffix == ".txt":
+        is_main = path.name == "requirements.txt"
+        yield from ((each, is_main) for each in _of_lines(text, path.parent, pins))
+    elif path.name == "pyproject.toml":
+        yield from _of_project(tomllib.loads(text))
+    else:
+        yield from ((each, False) for each in _of_lock(tomllib.loads(text), pins, python))
+
+
+def _of_lines(text: str, folder: Path, pins: Pins) -> Iterator[Requirement]:
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        if line.startswith("-"):
+            option, *values = shlex.split(re.sub(r"^(--[\w-]+)=", r"\1 ", line))
+            if option in _SOURCES and values:
+                local = folder / values[0]
+                pins.sources += [_SOURCES[option], str(local) if local.exists() else values[0]]
+        elif line:
+            yield from _parsed([re.split(r"\s--", line)[0]])
+
+
+def _of_project(document: Mapping[str, Any]) -> Iterator[tuple[Requirement, bool]]:
+    project = document.get("project", {})
+    yield from ((each, True) for each in _parsed(project.get("dependencies", ())))
+    for groups in (project.get("optional-dependencies", {}), document.get("dependency-groups", {})):
+        for group in groups.values():
+            yield from ((each, False) for each in _parsed(group))
+    for name, asked in document.get("tool", {}).get("poetry", {}).get("dependencies", {}).items():
+        version = asked.get("version") if isinstance(asked, dict) else asked
+        if name != "python" and isinstance(version, str):
+            yield from ((each, True) for each in _parsed([name + _of_poetry(version)]))
+
+
+def _of_poetry(version: str) -> str:
+    """In the words of a requirement."""
+    if not (match := re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)", version)):
+        return f"=={version}" if version[:1].isdigit() else version.strip("*")
+    parts = match[2].split(".")
+    leading = next((at for at, part in enumerate(parts, 1) if part != "0"), len(parts))
+    return f">={match[2]},=={'.'.join(parts[: leading if match[1] == '^' else 2])}.*"
+
+
+def _of_lock(
+    document: Mapping[str, Any], pins: Pins, python: Mapping[str, str]
+) -> Iterator[Requirement]:
+    for package in document.get("package", document.get("packages", ())):
+        source, name = package.get("source", {}), package["name"]
+        said = package.get("markers", package.get("marker"))
+        markers = package.get("resolution-markers", [said] if isinstance(said, str) else [])
+        if markers and not any(Marker(each).evaluate({**python, "extra": ""}) for each in markers):
+            continue
+        index = source.get("registry", source.get("url") if source.get("type") == "legacy" else "")
+        if source.get("type") == "git":
+            yield Requirement(f"{name} @ git+{source['url']}@{source['resolved_reference']}")
+        elif "git" in source:
+            address, *_, commit = re.split("[?#]", source["git"])
+            yield Requirement(f"{name} @ git+{address}@{commit}")
+        elif "version" in package and (index or not source):
+            # A local version, as of torch for one CUDA, is only on its own index.
+            if "+" in package["version"] and index and index not in pins.sources:
+                pins.sources += ["--extra-index-url", index]
+            yield Requirement(f"{name}=={package['version']}")
+
+
+def _parsed(texts: Iterable[object]) -> Iterator[Requirement]:
+    """Paths and the like pin no version."""
+    for text in texts:
+        try:
+            yield Requirement(str(text))
+        except InvalidRequirement:
+            continue

@@ -1,0 +1,186 @@
+"""Resolves requirements with pip, and keeps each package that differs in a folder of its own."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from stepwatch.environments.cleanup import remove_tree
+from stepwatch.environments.interpreter import Interpreter
+from stepwatch.environments.packages.pins import is_exact
+from stepwatch.errors import UserError
+from stepwatch.files import write_atomically
+
+_KEPT_S = 30 * 24 * 3600
+
+
+class PackagesUnavailable(UserError):
+    """A side's packages cannot be had."""
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    folder: Path
+
+    @property
+    def import_names(self) -> set[str]:
+        names = (path.name.partition(".")[0] for path in self.folder.iterdir())
+        return {name for name in names if name.isidentifier()} - {"bin", "__pycache__"}
+
+
+class PackageStore:
+    """The caller holds the session's lock. The environment itself is only read."""
+
+    def __init__(
+        self,
+        folder: Path,
+        host: Interpreter,
+        variables: Mapping[str, str],
+        say: Callable[[str], None],
+    ) -> None:
+        self.host = host
+        self._folder = folder
+        self._variables = {name: text for name, text in variables.items() if name != "PYTHONPATH"}
+        self._say = say
+
+    @cached_property
+    def installed(self) -> dict[str, str]:
+        return installed_versions(self.host)
+
+    def is_satisfied(self, requirement: Requirement) -> bool:
+        version = self.installed.get(canonicalize_name(requirement.name))
+        is_there = version and requirement.specifier.contains(version, prereleases=True)
+        return bool(is_there) and not requirement.url
+
+    def lay(
+        self, requirements: Sequence[Requirement], sources: Sequence[str] = ()
+    ) -> list[Package]:
+        """What has to lie over the environment for it to meet these."""
+        if all(map(self.is_satisfied, requirements)):
+            return []
+        self._prune()
+        asked = sorted(map(str, requirements))
+        key = _digest(asked, self.host.executable, sorted(self.installed.items()))
+        note = self._folder / f"{key}.json"
+        # A range may mean a newer release tomorrow, and a file or a branch other contents.
+        is_settled = all(
+            self.is_satisfied(each) or (is_exact(each) and not _may_move(each))
+            for each in requirements
+        )
+        if is_settled and note.exists():
+            noted = json.loads(note.read_bytes())
+            packages = [
+                Package(name, version, self._folder / home) for name, version, home in noted
+            ]
+            if all(package.folder.is_dir() for package in packages):
+                for path in (note, *(package.folder for package in packages)):
+                    path.touch()
+                return packages
+        self._say(f"Resolving {', '.join(asked)}")
+        report = self._pip(
+            asked, "install", "--dry-run", "--quiet", "--report", "-", *sources, *asked
+        )
+        packages = [self._install(item, sources) for item in json.loads(report)["install"]]
+        write_atomically(note, json.dumps([(p.name, p.version, p.folder.name) for p in packages]))
+        return packages
+
+    def releases(self, name: str) -> list[Version]:
+        """Those that the index offers for this Python, oldest first."""
+        listing = self._pip([name], "index", "versions", name)
+        line = next(line for line in listing.splitlines() if line.startswith("Available versions"))
+        return sorted(map(Version, line.partition(":")[2].split(",")))
+
+    def _install(self, item: Mapping[str, Any], sources: Sequence[str]) -> Package:
+        name, version = canonicalize_name(item["metadata"]["name"]), item["metadata"]["version"]
+        origin = item["download_info"]
+        asked = f"{name}=={version}"  # and not its address, which lacks the index's password
+        if vcs := origin.get("vcs_info"):
+            asked = f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+        elif item["is_direct"]:
+            asked = f"{name} @ {origin['url']}"
+        home = (
+            self._folder
+            / f"{name}-{_digest(asked, origin, self.host.executable, self.host.release)}"
+        )
+        if "dir_info" in origin:  # its contents may have changed
+            remove_tree(home)
+        if not home.is_dir():
+            self._say(f"Installing {name} {version}, beside your environment")
+            remove_tree(unfinished := self._folder / "unfinished")
+            options = ("--quiet", "--no-deps", "--target", str(unfinished), *sources)
+            self._pip([f"{name} {version}"], "install", *options, asked)
+            unfinished.rename(home)
+        home.touch()
+        return Package(name, version, home)
+
+    def _pip(self, wanted: Sequence[str], *arguments: str) -> str:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        pip = [sys.executable, "-P", "-m", "pip", "--python", self.host.executable, "--no-input"]
+        own = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
+        done = subprocess.run(
+            [*pip, *arguments],
+            env=_of_uv(self._variables) | self._variables | own,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode:
+            said = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
+            why = re.sub(r" \(from versions: .*", "", " ".join(said[-1:] or done.stderr.split()))
+            raise PackagesUnavailable(
+                f"cannot get {', '.join(wanted)} for Python {self.host.version}: {why[:400]} "
+                "Check the version and pip's index settings, or give base an environment of its "
+                "own with --base-python."
+            )
+        return done.stdout
+
+    def _prune(self) -> None:
+        for path in self._folder.glob("*"):
+            if path.stat().st_mtime < time.time() - _KEPT_S:
+                (remove_tree if path.is_dir() else Path.unlink)(path)
+
+
+def installed_versions(interpreter: Interpreter) -> dict[str, str]:
+    found = reversed([*metadata.distributions(path=[*interpreter.path])])
+    return {canonicalize_name(each.name): each.version for each in found if each.name}
+
+
+def laid_over(packages: Sequence[Package], variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables with which any process of a side finds them first."""
+    folders = [*(str(package.folder) for package in packages), variables.get("PYTHONPATH")]
+    return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
+def _of_uv(variables: Mapping[str, str]) -> dict[str, str]:
+    """uv's settings of where to look, in pip's words."""
+    names = {
+        "UV_INDEX_URL": "PIP_INDEX_URL",
+        "UV_DEFAULT_INDEX": "PIP_INDEX_URL",
+        "UV_EXTRA_INDEX_URL": "PIP_EXTRA_INDEX_URL",
+        "UV_FIND_LINKS": "PIP_FIND_LINKS",
+    }
+    return {ours: variables[theirs] for theirs, ours in names.items() if theirs in variables}
+
+
+def _may_move(requirement: Requirement) -> bool:
+    return bool(requirement.url) and not re.search(r"@[0-9a-f]{40}\b", requirement.url or "")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,74 @@
+import pytest
+
+from stepwatch.environments.packages.pins import read_pins
+from stepwatch.errors import UserError
+
+PYTHON = {"python_version": "3.11", "python_full_version": "3.11.7"}
+UV_LOCK = """
+[[package]]
+name = "Fast_Lib"
+version = "1.0"
+source = { registry = "https://example.invalid/simple" }
+resolution-markers = ["python_full_version < '3.11'"]
+[[package]]
+name = "Fast_Lib"
+version = "2.0"
+source = { registry = "https://example.invalid/simple" }
+resolution-markers = ["python_full_version >= '3.11'"]
+[[package]]
+name = "project"
+version = "0.1"
+source = { editable = "." }
+"""
+
+
+def pins_in(folder, files):
+    for name, text in files.items():
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_pins(folder, files, PYTHON)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "# tools\n-e .\n./local\nFast.Lib == 2.0  # why\n"},
+        {"requirements.txt": "fast-lib==2.0 \\\r\n    --hash=sha256:00 \\\r\n    --hash=sha256:11\r\n"},
+        {"requirements.txt": "fast-lib==2.0\r\n".encode("utf-16")},
+        {"requirements.txt": "fast-lib==2.0\n".encode("utf-8-sig")},
+        {"requirements.txt": "fast-lib==1.0; python_version < '3.9'\nfast-lib==2.0; python_version >= '3.9'"},
+        {"requirements.txt": "fast-lib>=1", "constraints-for-ci.txt": "fast-lib==2.0"},
+        {"pyproject.toml": "[project]\ndependencies = ['fast-lib==2.0']"},
+        {"pyproject.toml": "[dependency-groups]\na = ['fast-lib==2.0', {include-group = 'b'}]"},
+        {"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'\nfast-lib = {version = '2.0'}"},
+        {"pyproject.toml": "[project]\ndependencies = ['fast-lib>=1']", "uv.lock": UV_LOCK},
+        {"poetry.lock": "[[package]]\nname = 'fast-lib'\nversion = '2.0'"},
+        {"pylock.toml": "[[packages]]\nname = 'fast-lib'\nversion = '2.0'"},
+    ],
+)
+def test_each_way_of_writing_a_pin_gives_the_same(tmp_path, files):
+    found = pins_in(tmp_path, files).by_name
+    assert {name: str(each.specifier) for name, each in found.items()} == {"fast-lib": "==2.0"}
+
+
+@pytest.mark.parametrize(
+    ("asked", "inside", "outside"),
+    [("^1.2", "1.9", "2.0"), ("^0.2.3", "0.2.9", "0.3"), ("~1.2.3", "1.2.9", "1.3"), (">=2", "3", "1")],
+)
+def test_poetrys_ranges_keep_their_meaning(tmp_path, asked, inside, outside):
+    files = {"pyproject.toml": f"[tool.poetry.dependencies]\nlib = '{asked}'"}
+    allowed = pins_in(tmp_path, files).by_name["lib"].specifier
+    assert (inside in allowed, outside in allowed) == (True, False)
+
+
+def test_a_file_says_where_to_look_and_nothing_else_reaches_pip(tmp_path):
+    (tmp_path / "wheels").mkdir()
+    text = "-f wheels\n--extra-index-url=https://example.invalid/cpu\n--target /elsewhere\nlib==1"
+    assert pins_in(tmp_path, {"requirements.txt": text}).sources == [
+        *("--find-links", str(tmp_path / "wheels")),
+        *("--extra-index-url", "https://example.invalid/cpu"),
+    ]
+
+
+def test_a_damaged_file_is_named(tmp_path):
+    with pytest.raises(UserError, match=r'pins in uv\.lock.*"pins": false'):
+        pins_in(tmp_path, {"uv.lock": "<<<<<<< HEAD"})
