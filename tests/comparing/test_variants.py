@@ -64,15 +64,18 @@ def test_each_side_has_its_own_variables_and_packages_on_the_working_tree(projec
 
 @pytest.mark.slow
 def test_the_python_api_takes_two_commands(repo):
-    repo.commit({"run.py": "import sys\nsys.exit(int(sys.argv[1]))"})
-    comparison = stepwatch.compare(script=["run.py 0", "run.py 3"], config=repo.path)
-    assert (comparison.base_label, comparison.head_label, comparison.exit_code) == ("0", "3", 1)
+    repo.commit({"train.py": TRAIN})
+    scripts = ["train.py 2 0", "train.py 4 0"]
+    comparison = stepwatch.compare(script=scripts, config=repo.path, bench="float64")
+    assert (comparison.base_label, comparison.head_label, comparison.exit_code) == ("2", "4", 0)
 
 
 def test_time_is_judged_per_sample_where_the_batches_differ(repo):
     repo.commit({"train.py": TRAIN})
     scripts = ("--script", "train.py 2 0.01", "--script", "train.py 16 0.02")
-    done = repo.compare(*scripts, "--bench", "step_time|float64", "--no-explain", "--threshold", "20%")
+    done = repo.compare(
+        *scripts, "--bench", "step_time|float64", "--no-explain", "--threshold", "20%"
+    )
     row = done.rows["script.Train.track_step_time"]
     assert (row["verdict"], row["per"]) == ("improved", "sample")
     assert "2 samples on base and 16 on head" in row["reason"]

@@ -32,14 +32,16 @@ def pins_in(folder, files):
     "files",
     [
         {"requirements.txt": "# tools\n-e .\n./local\nFast.Lib == 2.0  # why\n"},
-        {"requirements.txt": "fast-lib==2.0 \\\r\n    --hash=sha256:00 \\\r\n    --hash=sha256:11\r\n"},
+        {
+            "requirements.txt": "fast-lib==2.0 \\\r\n    --hash=sha256:00 \\\r\n    --hash=sha256:11\r\n"
+        },
         {"requirements.txt": "fast-lib==2.0\r\n".encode("utf-16")},
         {"requirements.txt": "fast-lib==2.0\n".encode("utf-8-sig")},
-        {"requirements.txt": "fast-lib==1.0; python_version < '3.9'\nfast-lib==2.0; python_version >= '3.9'"},
+        {"requirements.txt": "fast-lib==1.0; python_version<'3.9'\nfast-lib==2.0; os_name!=''"},
         {"requirements.txt": "fast-lib>=1", "constraints-for-ci.txt": "fast-lib==2.0"},
         {"pyproject.toml": "[project]\ndependencies = ['fast-lib==2.0']"},
         {"pyproject.toml": "[dependency-groups]\na = ['fast-lib==2.0', {include-group = 'b'}]"},
-        {"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'\nfast-lib = {version = '2.0'}"},
+        {"pyproject.toml": "[tool.poetry.dependencies]\npython='^3.9'\nfast-lib={version='2.0'}"},
         {"pyproject.toml": "[project]\ndependencies = ['fast-lib>=1']", "uv.lock": UV_LOCK},
         {"poetry.lock": "[[package]]\nname = 'fast-lib'\nversion = '2.0'"},
         {"pylock.toml": "[[packages]]\nname = 'fast-lib'\nversion = '2.0'"},
@@ -52,7 +54,12 @@ def test_each_way_of_writing_a_pin_gives_the_same(tmp_path, files):
 
 @pytest.mark.parametrize(
     ("asked", "inside", "outside"),
-    [("^1.2", "1.9", "2.0"), ("^0.2.3", "0.2.9", "0.3"), ("~1.2.3", "1.2.9", "1.3"), (">=2", "3", "1")],
+    [
+        ("^1.2", "1.9", "2.0"),
+        ("^0.2.3", "0.2.9", "0.3"),
+        ("~1.2.3", "1.2.9", "1.3"),
+        (">=2", "3", "1"),
+    ],
 )
 def test_poetrys_ranges_keep_their_meaning(tmp_path, asked, inside, outside):
     files = {"pyproject.toml": f"[tool.poetry.dependencies]\nlib = '{asked}'"}

@@ -76,7 +76,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "make", [from_a_checkpoint, pretrained, recurrent, convolution, encoder, spectral, sparse, lazy, loose]
+    "make",
+    [from_a_checkpoint, pretrained, recurrent, convolution, encoder, spectral, sparse, lazy, loose],
 )
 def test_the_two_runs_are_as_far_apart_as_float32_rounds(make, folder):
     traces = []

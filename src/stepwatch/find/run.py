@@ -1,7 +1,7 @@
 """`stepwatch find`: make sure that two commits differ, then search for the commits that did it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -55,7 +55,9 @@ def run_find(config: Config, request: FindRequest, progress: Progress) -> Search
     chain = [] if releases else chain_of(repository, request.range)
     with open_session(config, repository, request.session, progress, request.selection) as session:
         line = ReleaseLine(session, *releases) if releases else CommitLine(session, chain)
-        return _Finder(session, request, line).run()
+        return _Finder(
+            session, replace(request, package=releases[0] if releases else None), line
+        ).run()
 
 
 class _Finder:
@@ -203,16 +205,15 @@ class _Finder:
         # It was confirmed by its share of the whole change, even if it is under the threshold.
         result = msgspec.structs.replace(result, verdict=whole.verdict, fails_gate=whole.fails_gate)
         budget = self._budget.part(MOST_EXPLAINING_S)
-        wanted = self._request.explain and whole.verdict is Verdict.REGRESSED
-        if not (wanted and is_explainable(metric) and not budget.is_spent):
+        if not self._request.explain or whole.verdict is not Verdict.REGRESSED or budget.is_spent:
             return result
-        self._session.progress.stage(
-            f"Looking for the cause in {self._line.short(step.suspects[0])}"
-        )
-        with self._session.pool() as pool:
+        if is_explainable(metric):
+            name = self._line.short(step.suspects[0])
+            self._session.progress.stage(f"Looking for the cause in {name}")
             traces = self._session.config.work_dir / "profiles" / step.suspects[0][:12]
-            explainer = Explainer(pairing, traces)
-            result = explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
+            with self._session.pool() as pool:
+                explainer = Explainer(pairing, traces)
+                result = explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
         if self._request.package:
             return result
         gate = Gate(self._session.config.settings)

@@ -62,7 +62,10 @@ def default_to_float64(patches: Patches) -> None:
     def call(real: Any, module: Any, *arguments: Any, **options: Any) -> Any:
         """Convolutions and recurrent layers check their input before any operator can widen it."""
         is_narrow = (isinstance(each, torch.Tensor) and each.dtype in _NARROW for each in arguments)
-        wide = (each.double() if narrow else each for each, narrow in zip(arguments, is_narrow, strict=True))
+        wide = (
+            each.double() if narrow else each
+            for each, narrow in zip(arguments, is_narrow, strict=True)
+        )
         return real(module, *wide, **options)
 
     patches.callback(torch.set_default_dtype, torch.get_default_dtype())
