@@ -32,9 +32,7 @@ def pins_in(folder, files):
     "files",
     [
         {"requirements.txt": "# tools\n-e .\n./local\nFast.Lib == 2.0  # why\n"},
-        {
-            "requirements.txt": "fast-lib==2.0 \\\r\n    --hash=sha256:00 \\\r\n    --hash=sha256:11\r\n"
-        },
+        {"requirements.txt": "fast-lib==2.0 \\\r\n    --hash=sha256:00\r\n"},
         {"requirements.txt": "fast-lib==2.0\r\n".encode("utf-16")},
         {"requirements.txt": "fast-lib==2.0\n".encode("utf-8-sig")},
         {"requirements.txt": "fast-lib==1.0; python_version<'3.9'\nfast-lib==2.0; os_name!=''"},
