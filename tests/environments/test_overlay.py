@@ -260,7 +260,7 @@ def test_a_free_threaded_python_gets_its_hook_in_the_folder_that_it_reads(repo, 
     """Only the name of its folders stands in for it."""
     python = tmp_path / "python3.14t"
     python.write_text(
-        f"#!{sys.executable}\nimport sys, sysconfig\n"
+        f"#!{sys.executable}\nimport sys, sysconfig\nsys.executable = sys.argv[0]\n"
         "sysconfig._INSTALL_SCHEMES['posix_prefix']['purelib'] = '{base}/lib/3.14t/site-packages'\n"
         "exec(sys.argv[-1])"
     )

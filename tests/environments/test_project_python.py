@@ -89,6 +89,14 @@ def test_with_no_framework_of_our_own_the_python_on_path_is_taken_for_its_torch(
     assert project_interpreter(load_config(repo.path)).prefix == str(home)
 
 
+def test_a_version_managers_stub_chooses_by_the_current_folder(repo, monkeypatch):
+    bare_venv(home := repo.path / "chosen")
+    repo.write({"stub": '#!/bin/sh\nexec "$PWD/chosen/bin/python" "$@"', "json.py": "1 / 0"})
+    (repo.path / "stub").chmod(0o755)
+    monkeypatch.chdir(repo.path)
+    assert interpreter.describe_interpreter("./stub").executable == str(home / "bin/python")
+
+
 @pytest.mark.parametrize(("typed", "said"), [("", "empty path"), ("no/such", "Python that runs")])
 def test_what_is_no_python_is_refused(repo, typed, said):
     with pytest.raises(UserError, match=said):

@@ -24,12 +24,14 @@ BOOT_SCRIPT = Path(__file__).resolve().parents[1] / "measure" / "worker" / "boot
 OLDEST_PYTHON = (3, 10)  # for workloads and scripts; plain asv benchmarks also run on 3.9
 
 _DESCRIBE = """
-import json, platform, site, sys, sysconfig
+import sys
+sys.path[:] = filter(None, sys.path)
+import json, platform, site, sysconfig
 sites = site.getsitepackages() + [site.getusersitepackages()]
 sites = [path for path in sys.path if path in sites]
 in_venv = sysconfig.get_path("purelib", "posix_prefix", {"base": "."})
 beyond = sys.path[sys.path.index(sites[0]):] if sites else []
-print(json.dumps([sys.prefix, platform.python_version(), sites, in_venv, beyond]))
+print(json.dumps([sys.executable, sys.prefix, platform.python_version(), sites, in_venv, beyond]))
 """
 _RUN_MODULE = """
 import sys
@@ -70,11 +72,12 @@ class Interpreter:
 
 def describe_interpreter(name: str) -> Interpreter:
     """`name` is an executable, or the folder of a virtual environment."""
-    return _describe(executable_of(name, Path.cwd()))
+    return _describe(executable_of(name, Path.cwd()), Path.cwd())
 
 
 @functools.cache
-def _describe(executable: str) -> Interpreter:
+def _describe(executable: str, here: Path) -> Interpreter:
+    """A version manager's stub, such as pyenv's, chooses the real one by the current folder."""
     try:
         done = subprocess.run(
             [executable, "-E", "-B", "-c", _DESCRIBE],
@@ -82,16 +85,16 @@ def _describe(executable: str) -> Interpreter:
             capture_output=True,
             text=True,
             check=True,
-            cwd="/",
+            cwd=here,
             timeout=60,
         )
-        prefix, release, sites, in_venv, path = json.loads(done.stdout.splitlines()[-1])
+        real, prefix, release, sites, in_venv, path = json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, TypeError, IndexError):
         raise UserError(
             f"{executable} is not a Python that runs. Give --python the path of one, such as "
             ".venv/bin/python."
         ) from None
-    return Interpreter(executable, prefix, release, tuple(sites), in_venv, tuple(path))
+    return Interpreter(real, prefix, release, tuple(sites), in_venv, tuple(path))
 
 
 def project_interpreter(config: Config | None) -> Interpreter:

@@ -31,7 +31,7 @@ def starter_suite(
     is_the_model: Callable[[str], bool] = bool,
 ) -> Starter:
     """A training step if a model can be made to take one, or else the time to import."""
-    trial = try_modules(python, survey, timeout_s)
+    trial = try_modules(survey.roots, survey.modules, timeout_s, python, survey.used)
     if (doubtful := (trial.train_step or {}).get("one_of_many")) and not is_the_model(doubtful):
         trial = replace(trial, train_step=None, rejected={doubtful: "you said so"})
     modules = [name for name in trial.imported if name not in survey.empty]

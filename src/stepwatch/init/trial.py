@@ -4,15 +4,15 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.environments.guarding import GuardedPaths, guarding
 from stepwatch.environments.interpreter import python_with_stepwatch
 from stepwatch.environments.python_path import python_path
-from stepwatch.init.survey import Survey
 
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
@@ -27,13 +27,17 @@ class ModelTrial:
     train_step: dict[str, str] | None = None
 
 
-def try_modules(python: str, survey: Survey, timeout_s: float) -> ModelTrial:
+def try_modules(
+    roots: Sequence[Path],
+    modules: Sequence[str],
+    timeout_s: float,
+    python: str = sys.executable,
+    used: Sequence[str] = (),
+) -> ModelTrial:
     path = {"PYTHONPATH": os.pathsep.join(map(str, python_path()))}
     with _guarded_scratch() as (scratch, guard_variables):
         report = scratch / "trial.json"
-        request = json.dumps(
-            [list(map(str, survey.roots)), survey.modules, survey.used, str(report)]
-        )
+        request = json.dumps([list(map(str, roots)), modules, used, str(report)])
         timed_out = False
         try:
             subprocess.run(

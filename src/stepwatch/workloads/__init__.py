@@ -1,5 +1,10 @@
 """Benchmarks to subclass in an asv suite. Importing them imports neither torch nor MLX."""
 
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036 - plain benchmarks also run on 3.9
+    raise ImportError("workloads and scripts need Python 3.10 or later. Name one with --python.")
+
 from stepwatch.backends import Unknown
 from stepwatch.workloads.base import CheckFailed, Metric, Workload
 from stepwatch.workloads.dtype_parity import DtypeParity

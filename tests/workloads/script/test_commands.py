@@ -39,6 +39,11 @@ def test_a_line_with_operators_goes_to_a_shell(typed, line, name):
     assert (command.target, command.arguments[-1], command.name) == ("bash", line, name)
 
 
+def test_a_launcher_is_one_as_a_module_too():
+    command = parse_command("python -m accelerate.commands.launch train.py")
+    assert (command.target, command.is_python, command.name) == ("python", False, "train.py")
+
+
 def test_hydras_overrides_pass_as_they_are():
     overrides = ("a.b=1", "+c=d", "++e=[1,2]", "~callbacks", "f=${oc.env:G}", "-m")
     assert parse_command(f"python src/train.py {' '.join(overrides)}").arguments == overrides

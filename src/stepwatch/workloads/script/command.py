@@ -88,6 +88,8 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
         raise UserError(f"the command names no script. Write it {_EXAMPLE}.")
     target, *arguments = words
     is_python |= is_module
+    if is_module and target.endswith(".launch") and world_size == 1:  # the steps are its child's
+        target, arguments, is_module = "-m", [target, *arguments], False
     if target.startswith("-") and is_python and not is_module and world_size == 1:
         target, arguments, is_python = "python", [target, *arguments], False  # it has options
     elif target.startswith("-"):
