@@ -167,3 +167,19 @@ def test_one_model_of_many_that_no_script_names_may_be_declined(tmp_path):
     found, asked = survey(new_project(tmp_path, files).path), []
     starter = starter_suite(found, timeout_s=600, is_the_model=asked.append)
     assert (asked, starter.measures) == (["dense.Net"], "the time to import dense, sparse")
+
+
+@pytest.mark.slow
+def test_a_dense_model_may_take_images(tmp_path):
+    model = """
+        from torch import nn
+        class Dense(nn.Module):
+            def __init__(self, input_size=784):
+                super().__init__()
+                self.layer = nn.Linear(input_size, 10)
+            def forward(self, x):
+                batch, channels, width, height = x.size()
+                return self.layer(x.view(batch, -1))
+    """
+    starter = starter_suite(survey(new_project(tmp_path, {"net.py": model}).path), timeout_s=600)
+    assert starter.measures == "a training step of a small Dense"

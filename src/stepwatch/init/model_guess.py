@@ -248,7 +248,7 @@ def _input_shapes(layers: list[Any]) -> Iterator[tuple[int, ...]]:
             yield (4, layer.in_channels, 256)
             break
         if isinstance(layer, torch.nn.Linear):
-            yield (64, layer.in_features)
+            yield from ((64, layer.in_features), (64, 1, 1, layer.in_features))  # or as an image
             break
     yield from ((64, _WIDTH), (4, 64, _WIDTH))
 
