@@ -37,6 +37,11 @@ def convolution(folder):
     return model, lambda: model(torch.from_numpy(ROWS))
 
 
+def collated_by_a_worker(folder):
+    model, loader = nn.Conv1d(5, 4, 3), torch.utils.data.DataLoader(ROWS, 2, num_workers=1)
+    return model, lambda: model(next(iter(loader)))
+
+
 def encoder(folder):
     model = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu")
     return model, lambda: model(torch.randn(3, 4, 8))[..., 0]
@@ -77,7 +82,18 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "make",
-    [from_a_checkpoint, pretrained, recurrent, convolution, encoder, spectral, sparse, lazy, loose],
+    [
+        from_a_checkpoint,
+        pretrained,
+        recurrent,
+        convolution,
+        collated_by_a_worker,
+        encoder,
+        spectral,
+        sparse,
+        lazy,
+        loose,
+    ],
 )
 def test_the_two_runs_are_as_far_apart_as_float32_rounds(make, folder):
     traces = []

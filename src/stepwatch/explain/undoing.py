@@ -75,7 +75,7 @@ class Undoing:
         for place, (effect, edit) in enumerate(self._found):
             lines = list(_single_lines(edit))[:_MOST_LINES_TRIED]
             telling = (line for line in lines if len(lines) > 1 and self._effect([line]) >= effect)
-            self._found[place] = effect, next(telling, edit)
+            self._found[place] = effect, _where_it_went(next(telling, edit), edits)
 
     def culprits(self) -> list[Edit]:
         """As far as the search has got."""
@@ -121,17 +121,34 @@ def _single_lines(edit: Edit) -> Iterator[Edit]:
         {at: text for at, text in enumerate(own) if _code(text)} for own in (edit.old, edit.new)
     )
     alike = [
-        (likeness(*(_code(text).decode(errors="replace") for text in (old[was], new[at]))), was, at)
+        (_likeness(old[was], new[at]), was, at)
         for was, at in itertools.islice(itertools.product(old, new), _MOST_LINES_PAIRED)
     ]
     for share, was, at in sorted(alike, reverse=True):
         if share >= _ALIKE and was in old and at in new:
             before, after = old.pop(was), new.pop(at)
-            if share < 1:
+            if _code(before) != _code(after):
                 yield Edit(edit.file, edit.start + at, [after], [before])
     yield from (Edit(edit.file, edit.start + at, [text], []) for at, text in new.items())
     for was, text in old.items():
         yield Edit(edit.file, edit.start + min(was, len(edit.new)), [], [text])
+
+
+def _where_it_went(edit: Edit, edits: Sequence[Edit]) -> Edit:
+    """A line that was both moved and changed shows as one that was removed, and another added."""
+    if edit.new or len(edit.old) != 1:
+        return edit
+    added = [
+        Edit(edit.file, other.start + at, [text], [])
+        for other in edits
+        for at, text in enumerate(other.new if other.file == edit.file else ())
+    ]
+    best = max(added, key=lambda line: _likeness(edit.old[0], line.new[0]), default=edit)
+    return best if best.new and _likeness(edit.old[0], best.new[0]) >= _ALIKE else edit
+
+
+def _likeness(first: bytes, second: bytes) -> float:
+    return likeness(*(_code(text).strip().decode(errors="replace") for text in (first, second)))
 
 
 def _is_own_text(root: Path, file: str) -> bool:

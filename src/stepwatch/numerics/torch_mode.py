@@ -154,7 +154,7 @@ def _awaits_storage(operator: _Operator, args: Any) -> bool:
     """Loading or copying a tensor makes an empty one, whose dtype then says what the bytes mean."""
     if operator.name == "new_empty":
         return not args[1]
-    return operator.name == "empty" and list(args[0]) == [0]
+    return operator.name == "empty" and list(args[0]) in ([], [0])
 
 
 def _in_float64(func: Any, operator: _Operator, args: Any, kwargs: Any) -> Any:
