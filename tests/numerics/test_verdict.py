@@ -101,7 +101,7 @@ def optimizing(**options):
 def test_what_only_rounds_differently_is_the_same(compare, head):
     members = {"_compiles": lambda self: False, "warm_up": lambda self: None}
     verdict = compare(training(), type("Head", (head,), members))
-    assert (verdict.parting, verdict.steps, verdict.is_exact) == (None, 4, True)
+    assert (verdict.parting, verdict.steps, verdict.wanders) == (None, 4, False)
 
 
 @pytest.mark.parametrize(
@@ -154,14 +154,14 @@ def test_what_wanders_is_held_against_its_own_spread(compare, rate, parts):
 
     base, head = ({"make_batch": make_batch, "learning_rate": each} for each in (1e-3, rate))
     verdict = compare(training(members=base), training(members=head), steps=8)
-    assert (bool(verdict.parting), verdict.is_exact) == (parts, False)
+    assert (bool(verdict.parting), verdict.wanders) == (parts, True)
     assert "base differs from itself" in verdict.remarks[1]
 
 
 @pytest.mark.parametrize(("head", "parts"), [({"layout": "split"}, False), ({"eps": 1e-2}, True)])
 def test_without_float64_the_tolerance_is_what_rounding_does(compare, head, parts):
     verdict = compare(training(), training(**head), arithmetic="own")
-    assert (bool(verdict.parting), verdict.is_exact) == (parts, False)
+    assert (bool(verdict.parting), verdict.wanders) == (parts, False)
     assert "its own dtypes" in verdict.remarks[1]
 
 

@@ -55,7 +55,9 @@ class Judge:
     def source(self, metric: MeasuredMetric) -> MeasuredMetric | None:
         """The metric under which it is shown, and which gates in its place."""
         exact = self._exact.get(metric)
-        has_verdict = exact and exact.float64 and (exact.float64.is_exact or exact.float64.parting)
+        has_verdict = (
+            exact and exact.float64 and (exact.float64.parting or not exact.float64.wanders)
+        )
         return metric.source or (exact if has_verdict and not metric.problems else None)
 
     def criteria(self, metric: MeasuredMetric) -> Criteria:

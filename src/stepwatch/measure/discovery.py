@@ -49,9 +49,13 @@ class Cell:
     @property
     def group(self) -> str:
         """Cells of one group are measured by the same processes."""
+        return f"{self.owner} in float64" if self.description.is_traced else self.owner
+
+    @property
+    def owner(self) -> str:
+        """A metric's workload, with its parameters. Any other benchmark is its own."""
         if self.description.kind == "workload":
-            numerics = " in float64" if self.description.is_traced else ""
-            return self.function.rpartition(".")[0] + self.arguments + numerics
+            return self.function.rpartition(".")[0] + self.arguments
         return self.name
 
     @property

@@ -72,7 +72,9 @@ class ArithmeticMode(TorchDispatchMode):
                     recording.first_uses[name] = len(recording.first_uses)
         is_loss = "loss" in operator.name and "backward" not in operator.name and len(args) > 1
         if is_loss and recording.is_detailed and args[0].requires_grad:
-            recording.targets = (recording.targets or 0) + float(args[1].double().square().sum())
+            recording.targets = (recording.targets or 0) + float(
+                args[1].cpu().double().square().sum()
+            )
 
     def _draw(self, func: Any, operator: _Operator, args: Any, kwargs: Any) -> Any:
         """torch draws other numbers for each dtype, so all are drawn in float64 and rounded."""

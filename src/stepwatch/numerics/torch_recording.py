@@ -100,7 +100,7 @@ class TorchRecording(NumericsRecording):
             for name in ("running_mean", "running_var", "weight", "bias"):
                 if _has_values(tensor := getattr(norm, name)):
                     constant = self._wide(tensor)
-                    tensor.data.copy_(self._perturbed(constant, name))
+                    tensor.data.copy_(self._perturbed(constant, name).to(tensor.dtype))
                     self._norms[id(tensor)] = constant, self._wide(tensor)
 
     def _make_optimizer(self, real: Any, optimizer: Any, *arguments: Any, **options: Any) -> None:
@@ -219,6 +219,7 @@ class TorchRecording(NumericsRecording):
             whole = values.reshape(tensor.shape).to(tensor.dtype)
             values = distribute_tensor(whole, tensor.device_mesh, tensor.placements)
         if values.numel() == tensor.numel():
+            values = values.to(tensor.dtype)  # MPS takes no float64, even to convert it
             tensor.data.copy_(values if values.shape == tensor.shape else values.view(tensor.shape))
 
     def _wide(self, array: Any) -> Any:

@@ -53,7 +53,7 @@ class Float64Verdict:
     steps: int
     parting: Parting | None
     remarks: Sequence[str]
-    is_exact: bool = True
+    wanders: bool = False  # base differs from itself, so little can be told
 
 
 class RoundingVerdict(NamedTuple):
@@ -90,7 +90,7 @@ class NumericsCheck:
         if spread:
             cause = "rounding moves base" if why_not_float64 else "base differs from itself"
             remarks.append(f"{cause} by {spread:.0e}, so only larger changes show")
-        return Float64Verdict(runs, steps, parting, remarks, not (spread or why_not_float64))
+        return Float64Verdict(runs, steps, parting, remarks, bool(spread) and not why_not_float64)
 
     def parting(self, runs: Runs, tolerance: float = 0.0) -> Parting | None:
         base, head = runs.base, runs.head

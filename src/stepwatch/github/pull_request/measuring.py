@@ -26,7 +26,7 @@ class EmptyShard(UserError):
 
 
 class Shard(Selection):
-    """Whatever one process measures, or one metric restates, stays in one shard."""
+    """A workload, and whatever one metric restates, stays in one shard."""
 
     def __init__(self, number: int, count: int, only: str = "") -> None:
         super().__init__([only] if only else [])
@@ -39,7 +39,7 @@ class Shard(Selection):
     def choose(self, cells: Mapping[str, Cell]) -> list[Cell]:
         def family(cell: Cell) -> str:
             source = next((cells[name] for name in cell.source_names if name in cells), cell)
-            return source.group
+            return source.owner
 
         # Dealt in the suite's order, every cell of one backend could fall to the same shard.
         families = sorted(
