@@ -1,5 +1,6 @@
 """Small pieces of wording: clipping, counting and listing."""
 
+import re
 import signal
 from collections.abc import Sequence
 
@@ -23,3 +24,9 @@ def how_it_ended(exit_code: int) -> str:
     if exit_code < 0:
         return f"crashed: {signal.strsignal(-exit_code)} (signal {-exit_code})"
     return f"exited with status {exit_code}"
+
+
+def without_secrets(text: str) -> str:
+    """Hides a password in an address, and the value of a variable that is named like a secret."""
+    text = re.sub(r"(https?://)[^/@\s]+@", r"\1***@", text)
+    return re.sub(r"\b([A-Z_]*(?:TOKEN|SECRET|PASSWORD|KEY))=\S+", r"\1=***", text)

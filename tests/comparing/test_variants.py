@@ -87,6 +87,23 @@ def test_a_label_holds_only_what_differs():
     assert labels_of(base, head) == ("--size 2", "--size 4 --more")
 
 
+def test_a_label_holds_no_secret():
+    head = Variant(
+        None, {"HF_TOKEN": "a1", "MAX_TOKENS": "5"}, ["lib @ https://me:b2@example.invalid"]
+    )
+    expected = "HF_TOKEN=*** MAX_TOKENS=5, with lib @ https://***@example.invalid"
+    assert labels_of(Variant(), head) == (None, expected)
+
+
+def test_find_blames_the_pin_that_broke_a_benchmark(project, wheels):
+    wheels.add("beta", "3.0", cost="1 / 0")
+    project.commit(pinning("1.0", ["beta"]))
+    project.commit({"project.py": "COST = 1.0"})
+    guilty = project.commit(pinning("3.0", ["beta"]))
+    project.commit({"project.py": "COST = 1"})
+    assert project.find("HEAD~3..HEAD", env=wheels.variables).report["commits"] == [guilty]
+
+
 def test_raised_pins_are_measured_narrowed_and_installed_once(project, wheels):
     project.commit(pinning("1.0"))
     project.commit(pinning("2.0") | {"project.py": "COST = 1.0"})

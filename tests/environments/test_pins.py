@@ -4,6 +4,7 @@ from stepwatch.environments.packages.pins import read_pins
 from stepwatch.errors import UserError
 
 PYTHON = {"python_version": "3.11", "python_full_version": "3.11.7"}
+GIT = "https://example.invalid/team/lib.git"
 UV_LOCK = """
 [[package]]
 name = "Fast_Lib"
@@ -42,6 +43,7 @@ def pins_in(folder, files):
         {"pyproject.toml": "[tool.poetry.dependencies]\npython='^3.9'\nfast-lib={version='2.0'}"},
         {"pyproject.toml": "[project]\ndependencies = ['fast-lib>=1']", "uv.lock": UV_LOCK},
         {"poetry.lock": "[[package]]\nname = 'fast-lib'\nversion = '2.0'"},
+        {"poetry.lock": "[[package]]\nname='fast-lib'\nversion='2.0'\nmarkers='extra == \"a\"'"},
         {"pylock.toml": "[[packages]]\nname = 'fast-lib'\nversion = '2.0'"},
     ],
 )
@@ -72,6 +74,24 @@ def test_a_file_says_where_to_look_and_nothing_else_reaches_pip(tmp_path):
         *("--find-links", str(tmp_path / "wheels")),
         *("--extra-index-url", "https://example.invalid/cpu"),
     ]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": f"git+{GIT}@abc#subdirectory=py"},
+        {"requirements.txt": f"-e git+{GIT}@abc#subdirectory=py"},
+        {"uv.lock": f"[[package]]\nname='lib'\nsource={{git='{GIT}?subdirectory=py&rev=a#abc'}}"},
+    ],
+)
+def test_a_commit_of_a_repository_is_a_pin(tmp_path, files):
+    assert pins_in(tmp_path, files).by_name["lib"].url == f"git+{GIT}@abc#subdirectory=py"
+
+
+def test_a_locks_own_index_is_used_for_its_packages(tmp_path):
+    pins = pins_in(tmp_path, {"uv.lock": UV_LOCK})
+    assert pins.sources_for(["fast-lib"]) == ["--extra-index-url", "https://example.invalid/simple"]
+    assert pins.sources_for(["other"]) == []
 
 
 def test_a_damaged_file_is_named(tmp_path):

@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from stepwatch.config.settings import read_settings
 from stepwatch.numerics.phases import divergence
-from stepwatch.numerics.records import TracePlan
-from stepwatch.numerics.verdict import NumericsCheck, Runs
+from stepwatch.numerics.records import Trace, TracePlan
+from stepwatch.numerics.verdict import NumericsCheck, RerunFailed, Runs
 from stepwatch.workloads import DtypeParity, Generation, Inference, TrainStep
 from stepwatch.workloads.reference.generate import Generate
 from tests.workloads.support import measured, needs, ready
@@ -137,6 +138,41 @@ def test_another_architecture_names_its_parameters(compare):
 
 def test_a_layout_that_cannot_be_matched_says_so(compare):
     assert "another layout" in compare(training(), training(layout="interleaved")).remarks[0]
+
+
+def test_a_mask_of_infinities_hides_nothing(compare):
+    class Masked(Attention):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.register_buffer("mask", torch.full((8, 8), -math.inf).triu(1))
+
+    assert compare(training(Masked), training(Masked)).steps == 4
+    assert compare(training(Masked), training(Masked, eps=1e-4)).parting.step == 1
+
+
+@pytest.mark.parametrize(("rate", "parts"), [(1e-3, False), (2e-3, True)])
+def test_an_optimizer_that_takes_the_sign_of_rounding_is_still_judged(compare, rate, parts):
+    def signing(rate):  # the keys' bias has no gradient but rounding
+        return {"make_optimizer": lambda self, model: torch.optim.Rprop(model.parameters(), rate)}
+
+    verdict = compare(
+        training(members=signing(1e-3)), training(members=signing(rate), layout="split")
+    )
+    assert (bool(verdict.parting), verdict.steps > 0) == (parts, True)
+
+
+def test_a_difference_that_cannot_be_confirmed_is_no_pass(compare):
+    compare(training(), training(eps=1e-4))
+    check = NumericsCheck(lambda *plans: [Trace(error="timed out")] * 2, 1e-6, "")
+    with pytest.raises(RerunFailed, match="timed out"):
+        check.verdict(compare.first)
+
+
+def test_a_rule_for_a_whole_class_leaves_the_float64_limit_alone():
+    attributes = vars(training().track_float64_update)
+    for match, threshold in (("Train", 1e-6), ("Train.*float64", 0.1)):
+        settings = read_settings({"rules": [{"match": match, "threshold": "10%"}]})
+        assert settings.rule_for("Train.track_float64_update", attributes).threshold == threshold
 
 
 def test_chaos_is_not_taken_for_a_change(compare):

@@ -13,6 +13,7 @@ from stepwatch.config.quantities import (
     read_option,
 )
 from stepwatch.errors import UserError
+from stepwatch.text import without_secrets
 
 if TYPE_CHECKING:
     from stepwatch.config.project import Config
@@ -134,7 +135,7 @@ def command_line(context: typer.Context, commits: list[str]) -> str:
             words.append(flag if value else option.secondary_opts[0])
         else:
             values = value if isinstance(value, list | tuple) else [value]
-            words += [word for each in values for word in (flag, str(each))]
+            words += [word for each in values for word in (flag, without_secrets(str(each)))]
     return shlex.join(words)
 
 

@@ -12,6 +12,7 @@ from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, SideError, Variant
 from stepwatch.measure.traced_pair import TraceRunner
 from stepwatch.numerics.records import EVERY_STEP, FEWEST_STEPS, Trace, TracePlan
+from stepwatch.text import without_secrets
 from stepwatch.workloads.tracing import FLOAT64_UPDATE
 
 
@@ -24,7 +25,7 @@ def labels_of(base: Variant, head: Variant) -> tuple[str | None, str | None]:
         variables = [f"{k}={v}" for k, v in own.variables.items() if other.variables.get(k) != v]
         packages = [f"with {each}" for each in own.requirements if each not in other.requirements]
         parts = [shlex.join([*variables, *differing]), *packages]
-        labels.append(", ".join(filter(None, parts)) or None)
+        labels.append(without_secrets(", ".join(filter(None, parts))) or None)
     return labels[0], labels[1]
 
 

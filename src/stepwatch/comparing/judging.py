@@ -47,6 +47,7 @@ class Judge:
             metric: by_name[name]
             for metric in self._jobs
             if (name := gate.yielding_to(metric.cell)) in by_name
+            and not self._rules[by_name[name]].report_only
         }
 
     def tolerance(self, job: Job) -> float:

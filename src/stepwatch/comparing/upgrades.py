@@ -82,10 +82,10 @@ class Narrowing:
                 middle, is_worse = self._probe(cell, low, high)
                 low, high = (low, middle) if is_worse else (middle, high)
                 confirmed = (low, high) if is_worse else confirmed
-            if confirmed != (low, high) and not self._regresses(cell, low, high):
-                low, high = confirmed  # several have added up to it
-            self._guilty += self._steps[low:high]
-        return self._steps[low:high]
+            if confirmed != (low, high) and self._regresses(cell, low, high):
+                confirmed = (low, high)  # or else several have added up to it
+        self._guilty += (suspects := self._steps[slice(*confirmed)])
+        return suspects
 
     def _probe(self, cell: Cell, low: int, high: int) -> tuple[int, bool]:
         """Some packages run only at each other's versions, so a step that fails is passed over."""

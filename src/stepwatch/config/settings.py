@@ -150,8 +150,11 @@ class Settings(msgspec.Struct, frozen=True):
         chosen |= {key: attributes[key] for key in chosen if attributes.get(key) is not None}
         matching = self.rules_matching(name)
         for rule in self.rules:
+            # A limit that was meant for a whole class's timings would make no sense for these.
+            is_aside = attributes.get("traced") and not re.search("float64|rounding", rule.match)
+            keys = ["report_only"] if is_aside else list(chosen)
             if rule.match in matching:
-                chosen |= {k: v for k in chosen if (v := getattr(rule, k)) is not None}
+                chosen |= {k: v for k in keys if (v := getattr(rule, k)) is not None}
         try:
             rule = _convert({"match": "", **chosen}, Override)
         except ValueError as error:

@@ -96,16 +96,18 @@ class NumbersExplainer:
     ) -> tuple[Cause, ...]:
         """At the edits that bring it about, or failing that at the layer's own code."""
         base, head = (self._pairing.sides[label].checkout for label in (BASE, HEAD))
-        edits = edits_between(base, head, self._pairing.changed_files())
+        changed = self._pairing.changed_files()
+        edits = edits_between(base, head, changed)
+        is_alone = len({*changed}) == 1 and not self._pairing.session.options.sides_differ
         file, lines = _place_of(found, head)
         edits.sort(key=lambda edit: _unlikeliness(edit, file, lines, found.module))
         undoing = Undoing(head, try_head)
-        with contextlib.suppress(GaveUp), self._pairing.session.environments[HEAD].editing():
-            undoing.search(edits)
+        with self._pairing.session.environments[HEAD].editing(), contextlib.suppress(GaveUp):
+            undoing.search(edits, is_whole_change=is_alone and not self._pairing.moved_packages)
         blamed = undoing.culprits()
         # It may not be possible to undo it alone.
         near = [e for e in edits[:1] if not all(_unlikeliness(e, file, lines, found.module)[:2])]
-        blamed = blamed or near
+        blamed = blamed or [edit for edit in near if edit not in undoing.harmless]
         places = [(edit.file, edit.line, True, edit.text) for edit in blamed[:_MOST_CAUSES]]
         if not places and found.layer and file:
             places = [
@@ -116,10 +118,10 @@ class NumbersExplainer:
                 cause,
                 file=file,
                 line=line,
-                changed=changed,
+                changed=is_changed,
                 source=clip(text, _MOST_SOURCE_CHARACTERS),
             )
-            for file, line, changed, text in places
+            for file, line, is_changed, text in places
         )
 
 

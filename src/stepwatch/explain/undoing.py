@@ -59,15 +59,16 @@ def edits_between(base: Path, head: Path, files: Iterable[str]) -> list[Edit]:
 class Undoing:
     def __init__(self, checkout: Path, try_head: Callable[[], Effect]) -> None:
         self._found: list[tuple[Effect, Edit]] = []
+        self.harmless: list[Edit] = []
         self._checkout = checkout
         self._try_head = try_head
         self._times = itertools.count(1)
 
-    def search(self, edits: Sequence[Edit]) -> None:
+    def search(self, edits: Sequence[Edit], is_whole_change: bool = False) -> None:
         """The likeliest come first. A harmless pair of edits also changes the numbers when one
         of them is undone, so an edit that repairs them is the only one reported.
         """
-        if len(edits) == 1:
+        if len(edits) == 1 and is_whole_change:
             self._found = [(Effect.REPAIRS, edits[0])]
         elif edits and not self._narrow(edits[:1]):
             self._narrow(edits[1:])
@@ -89,6 +90,7 @@ class Undoing:
     def _narrow(self, edits: Sequence[Edit]) -> bool:
         """Whether one of them repairs the numbers."""
         if not edits or not (effect := self._effect(edits)):
+            self.harmless += edits
             return False
         if len(edits) == 1:
             self._found.append((effect, edits[0]))

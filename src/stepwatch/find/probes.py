@@ -110,10 +110,11 @@ class FailureProbes(ValueProbes):
     def _level(self, commit: str) -> float:
         states = self._saved.notes.states
         if commit not in states:
-            metric = self._sample(None, commit, [], bool)
-            if problem := next(iter(metric.problems.values()), None):
+            # Beside GOOD, so that it gets the packages that it pins otherwise.
+            metric = self._sample(self._line.chain[0], commit, [], bool)
+            if problem := metric.problems.get(HEAD):
                 self._note_failure(commit, problem)
-            elif metric.pairs:
+            elif metric.values[HEAD]:
                 states[commit] = ""
             else:
                 raise BudgetSpent

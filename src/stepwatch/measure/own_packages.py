@@ -39,7 +39,11 @@ def own_packages(
     if files := pin_files(session, changed):
         host = session.store(HEAD).host
         python = {"python_version": host.version, "python_full_version": host.release}
-        pins = {label: read_pins(side.checkout, files, python) for label, side in sides.items()}
+        for label, side in sides.items():
+            # One that has not changed may still name an index, or lock a version.
+            beside = (path for file in files for path in (side.checkout / file).parent.glob("*"))
+            named = pin_files(session, [str(path.relative_to(side.checkout)) for path in beside])
+            pins[label] = read_pins(side.checkout, named, python)
     old, new = pins[BASE].by_name, pins[HEAD].by_name
     differing = [name for name in {*old, *new} if old.get(name) != new.get(name)]
     needed = pins[BASE].needed | pins[HEAD].needed
@@ -50,7 +54,9 @@ def own_packages(
         for each in map(Requirement, session.options.variant(label).requirements):
             asked[canonicalize_name(each.name)] = each
         try:
-            laid[label] = session.lay(label, list(asked.values()), own.sources) if asked else ()
+            laid[label] = (
+                session.lay(label, list(asked.values()), own.sources_for(asked)) if asked else ()
+            )
         except PackagesUnavailable as error:
             raise SideLacksPackages(label, error) from None
     return laid

@@ -13,7 +13,7 @@ from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
 from stepwatch.numerics.distances import fingerprint, gaps_by_step
 from stepwatch.numerics.records import Trace, TracePlan
-from stepwatch.numerics.verdict import NumericsCheck, Runs
+from stepwatch.numerics.verdict import NumericsCheck, RerunFailed, Runs
 from stepwatch.process import core_count
 from stepwatch.workloads.tracing import NOTHING_TO_FOLLOW, ROUNDING_ERROR
 
@@ -91,6 +91,9 @@ class TracedPair:
             return self._compare()
         except GaveUp:
             return OutOfTime(self._budget.spent_s, self._run.patience.delay)
+        except RerunFailed as error:
+            said = f"a difference could not be confirmed, since another run failed: {error}"
+            return Failed(BASE, Problem(said, unrun=True))
         except SideError as error:
             if error.problem.skipped:
                 return Declined({error.side.label: error.problem})
@@ -135,16 +138,24 @@ class TracedPair:
     def _why_unusable(self, runs: Runs) -> str:
         """Raises SideError where the code fails without our changes too."""
         base, head = runs.base, runs.head
-        head_ends_first = len(head.steps) < len(base.steps) or not base.error
-        for label, trace in ((BASE, base), (HEAD, head)):
-            if trace.error and (not trace.steps or (label == HEAD and head_ends_first)):
-                plan = TracePlan("untouched", len(trace.steps) + 1)
-                plain = self._run(plan, None)[0] if label == BASE else self._run(None, plan)[1]
-                if plain.error:
-                    raise SideError(self._sides[label], Problem(plain.error))
+        if base.error and not base.steps and (problem := self._untouched(BASE, 1)):
+            raise SideError(self._sides[BASE], problem)
+        reach = len(head.steps) + 1
+        if head.error and (problem := self._untouched(HEAD, reach)):
+            is_late_on_both = head.steps and self._untouched(BASE, reach)
+            if not is_late_on_both:
+                raise SideError(self._sides[HEAD], problem)
         if not (base.steps and head.steps):
             return base.error or head.error or "it has no torch or MLX optimizer"
         return "" if gaps_by_step(base, head) else "its first step is not finite"
+
+    def _untouched(self, label: str, steps: int) -> Problem | None:
+        plan = TracePlan("untouched", steps)
+        try:
+            trace = self._run(plan, None)[0] if label == BASE else self._run(None, plan)[1]
+        except SideError as error:
+            return error.problem
+        return Problem(trace.error) if trace.error else None
 
 
 def _declined(reason: str) -> Declined:

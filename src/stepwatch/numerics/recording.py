@@ -61,8 +61,9 @@ def seed_of(*key: object) -> int:
     return zlib.crc32(repr(key).encode())
 
 
-def should_go_on(plan: TracePlan, steps: int, began: float) -> bool:
-    return steps < plan.steps and (steps < FEWEST_STEPS or time.monotonic() < began + plan.seconds)
+def should_go_on(plan: TracePlan, steps: int, began: float, fewest: int) -> bool:
+    is_due = steps >= max(fewest, FEWEST_STEPS) and time.monotonic() > began + plan.seconds
+    return steps < plan.steps and not is_due
 
 
 class NumericsRecording(ABC):
@@ -128,7 +129,14 @@ class NumericsRecording(ABC):
 
     def _made_as(self, slot: Slot) -> Any:
         """What the code itself has put there."""
-        return self._wide(self._read(slot))
+        return self._values(slot, self._read(slot))
+
+    def _values(self, slot: Slot, array: Any) -> Any:
+        """A buffer may be a mask of infinities."""
+        flat = self._wide(array)
+        return (
+            flat if slot.is_parameter else arrays.library_of(flat).where(abs(flat) > 1e9, 0, flat)
+        )
 
     def _unseen(self) -> contextlib.AbstractContextManager[object]:
         """For arithmetic of our own."""
@@ -226,7 +234,7 @@ class NumericsRecording(ABC):
         return constant + noise * (_NOISE * value or _NOISE_AT_ZERO)
 
     def _begin_following(self, slot: Slot, weight: Weight) -> _Followed:
-        start = self._wide(self._read(slot))
+        start = self._values(slot, self._read(slot))
         probes = sketches.probes(start)
         weight = weight._replace(start=[*(probes @ start).tolist(), sketches.norm(start)])
         if self.plan.jitter and slot.is_parameter:
@@ -252,7 +260,9 @@ class NumericsRecording(ABC):
 
     def _sketch(self, followed: _Followed, flat: Any) -> list[float]:
         kept = followed.probes
-        probes = sketches.probes(self._wide(followed.start)) if kept is None else kept
+        probes = (
+            sketches.probes(self._values(followed.slot, followed.start)) if kept is None else kept
+        )
         return list((probes @ flat).tolist())
 
     def _some(self, flat: Any, of: int = 0) -> list[float]:
@@ -266,7 +276,7 @@ class NumericsRecording(ABC):
             if is_sampled and is_float:
                 samples["outputs"] += self._some(flat, of=flat.shape[0])
         for name, each in self._followed.items() if not outputs else ():
-            now, start = self._wide(self._read(each.slot)), self._wide(each.start)
+            now, start = (self._values(each.slot, a) for a in (self._read(each.slot), each.start))
             change = now - start if now.shape == start.shape else 0 * start  # a cache has grown
             moved.append(self._sketch(each, change))
             if is_sampled and each.slot.is_parameter:

@@ -24,7 +24,7 @@ class WeightOrigin(NamedTuple):
 class TracePlan(NamedTuple):
     arithmetic: Arithmetic
     steps: int
-    seconds: float = 1e9  # it ends sooner after this long, but not before its third step
+    seconds: float = 1e9  # it ends sooner after this long, once it has got as far as `loss`
     apart: Apart = "weights"
     salt: int = 0  # another gives other initial weights
     perturbs: bool = True  # constant parameters get noise, so that they hide no path

@@ -256,7 +256,7 @@ class TorchRecording(NumericsRecording):
         [*inner][-1].load_state_dict(tensors, strict=False)
 
     def _made_as(self, slot: Slot) -> Any:
-        now = self._wide(tensor := self._read(slot))
+        now = self._values(slot, tensor := self._read(slot))
         constant, ours = self._norms.get(id(tensor), (None, None))
         is_ours = ours is not None and ours.shape == now.shape
         return constant.to(now) if is_ours and torch.allclose(ours.to(now), now, 0.01) else now

@@ -20,8 +20,13 @@ _AS_IF_SCRAMBLED = 1e-2  # a distance of the gradients
 _LARGEST_DISTANCE = 10.0
 # Training amplifies rounding. A difference counts once it is so many times what a nudge becomes.
 _LEAST_NUDGE, _BEYOND_A_NUDGE = 3e-13, 30
-_BEYOND_A_SPREAD, _STEPS_FOR_A_SPREAD, _LEAST_OWN_NUDGE = 3, 8, 2e-6
+_BEYOND_A_SPREAD, _LATER_BEYOND_A_SPREAD, _LEAST_OWN_NUDGE = 3, 10, 2e-6
+_STEPS_FOR_A_SPREAD, _MOST_STEPS_FOR_A_SPREAD = 8, 32
 _STEPS_FOR_ROUNDING, _WORTH_CONFIRMING = 4, 3
+
+
+class RerunFailed(Exception):
+    """A run that was to confirm a difference did not get as far as the first had."""
 
 
 class Runs(NamedTuple):
@@ -75,7 +80,7 @@ class NumericsCheck:
             runs = self._from_same_weights(runs)
         ways: tuple[Apart, ...] = ("weights and evaluation", "nothing")
         for apart in ways if self._draws_differ(runs) else ():
-            if not self.parting(other := self._again(runs, apart=apart)):
+            if (other := self._again(runs, apart=apart)) and not self.parting(other):
                 runs = other
                 break
         parting, spread = self.parting(runs), 0.0
@@ -115,6 +120,8 @@ class NumericsCheck:
                 plan = TracePlan("float64", _STEPS_FOR_ROUNDING, is_frozen=True)
                 exact = self._run(plan, plan)
                 own = self._run(*[plan._replace(arithmetic="own", compiles=True)] * 2)
+                if failed := next((each for each in (*own, *exact) if not each.steps), None):
+                    raise RerunFailed(failed.error)
             old, new = map(distances.rounding_errors, own, exact)
             if not (main := distances.main_kind(kinds := old.keys() & new.keys())):
                 return None
@@ -126,15 +133,19 @@ class NumericsCheck:
                 break
         return RoundingVerdict(*found[kind], "this is the error of the updates" * (kind != main))
 
-    def _again(self, runs: Runs, **changes: object) -> Runs:
+    def _again(self, runs: Runs, **changes: object) -> Runs | None:
         plans = runs.with_plans(**changes)
         base, head = self._run(*plans)
-        return Runs(*plans, base, head, runs.drawn)
+        return (
+            Runs(*plans, base, head, runs.drawn)
+            if gaps_by_step(base, head) and head.steps
+            else None
+        )
 
     def _from_same_weights(self, first: Runs) -> Runs:
         if matching.lacks_a_norm(first.base, first.head):
             folded = self._again(first, perturbs=False)
-            if not self.parting(folded):
+            if folded and not self.parting(folded):
                 return folded
         plan = first.base_plan._replace(steps=1)
         drawn = matching.drawn(first.base, self._run(plan._replace(salt=1), None)[BASE])
@@ -156,7 +167,9 @@ class NumericsCheck:
         if best is None:
             return first
         is_settled = (parting := self.parting(best)) and parting.distance is None
-        return best if is_settled else self._again(best)
+        if (whole := best if is_settled else self._again(best)) is None:
+            raise RerunFailed("it failed when both sides were given the same weights")
+        return whole
 
     def _draws_differ(self, runs: Runs) -> bool:
         """Whether one side has drawn more random numbers, and so may have got other batches."""
@@ -176,7 +189,7 @@ class NumericsCheck:
         # A constant that was rounded to float32 sets the sides apart by as much from the start.
         offset = gaps[0].gradients if gaps[0].gradients < runs.base.finest else 0.0
         nudged = self._base_again(runs, parting.step, max(offset, _LEAST_NUDGE))
-        if not nudged or nudged[0].gradients > runs.base.finest * _BEYOND_A_NUDGE:
+        if nudged[0].gradients > runs.base.finest * _BEYOND_A_NUDGE:
             return self._beyond_spread(runs, gaps, 0.0)
         if gaps[parting.step - 1].learned <= _BEYOND_A_NUDGE * max(g.learned for g in nudged):
             nudged = self._base_again(runs, len(gaps), max(offset, _LEAST_NUDGE))
@@ -187,32 +200,46 @@ class NumericsCheck:
                 found = Parting(step, min(gap.learned, _LARGEST_DISTANCE), (), parting.tolerance)
                 return found, 0.0, step
             told_apart += tolerance < 1e-2
+        if told_apart < min(FEWEST_STEPS, len(gaps)):  # as where an update is a gradient's sign
+            return self._beyond_spread(runs, gaps, max(offset, _LEAST_NUDGE))
         return None, 0.0, told_apart
 
     def _beyond_spread(
         self, runs: Runs, gaps: Sequence[Gaps], nudge: float
     ) -> tuple[Parting | None, float, int]:
-        """For a base that wanders, or that has no float64: its first steps, taken as a whole."""
-        steps = min(len(gaps), _STEPS_FOR_A_SPREAD if not nudge else FEWEST_STEPS)
+        """For a base that wanders, or that has no float64: a few steps are taken at a time."""
+        steps = min(len(gaps), _MOST_STEPS_FOR_A_SPREAD)
         others = [self._base_again(runs, steps, nudge * (1 + n / 100)) for n in range(2)]
-        spreads = []
-        for part in ("gradients", "learned"):
-            own, *spread = (
-                statistics.median([getattr(gap, part) for gap in each[:steps]] or [math.inf])
-                for each in (gaps, *others)
-            )
-            spreads.append(max(*spread, self._tolerance))
-            if own > (tolerance := _BEYOND_A_SPREAD * spreads[-1]):
-                step = next(n for n, gap in enumerate(gaps, 1) if getattr(gap, part) > tolerance)
-                return Parting(step, min(own, _LARGEST_DISTANCE), (), tolerance), spreads[-1], step
-        return None, min(spreads), steps
+        steps = min(steps, *map(len, others))
+        width = min(FEWEST_STEPS if nudge else _STEPS_FOR_A_SPREAD, steps)
+        spreads = dict.fromkeys(("gradients", "learned"), self._tolerance)
+        least = 0.0
+        for start in range(0, steps - width + 1, width):
+            for part in spreads:
+                own, *spread = (
+                    statistics.median(getattr(gap, part) for gap in each[start : start + width])
+                    for each in (gaps, *others)
+                )
+                spreads[part] = max(spreads[part], *spread)
+                tolerance = spreads[part] * (_LATER_BEYOND_A_SPREAD if start else _BEYOND_A_SPREAD)
+                if own > tolerance:
+                    step = next(
+                        n for n in range(start, steps) if getattr(gaps[n], part) > tolerance
+                    )
+                    found = Parting(step + 1, min(own, _LARGEST_DISTANCE), (), tolerance)
+                    return found, spreads[part], step + 1
+            least = least or min(spreads.values())
+        return None, least, steps
 
     def _base_again(self, runs: Runs, steps: int, jitter: float) -> list[Gaps]:
         plan = runs.base_plan._replace(steps=steps, seconds=1e9, jitter=jitter)
         if plan.saves:  # or else a seed of its own would give it other weights
             own = [weight for weight in runs.base.weights if weight.name in plan.saves]
             plan = plan._replace(saves=(), loads=True, origins=matching.by_name(own, own))
-        return gaps_by_step(runs.base, self._run(plan, None)[BASE])
+        again = self._run(plan, None)[BASE]
+        if not again.steps or (again.error and len(again.steps) < steps):
+            raise RerunFailed(again.error)
+        return gaps_by_step(runs.base, again)
 
 
 def _unmatched(runs: Runs) -> list[str]:

@@ -53,8 +53,12 @@ class Tracing(Workload):
             began = time.monotonic()
             for steps, _ in enumerate(self._traced_steps(recording), 1):
                 recording.end_step()
-                if self._on_any_rank(not should_go_on(plan, steps, began)):
+                if self._on_any_rank(not should_go_on(plan, steps, began, self._steps_of_loss())):
                     break
+
+    def _steps_of_loss(self) -> int:
+        """A trace gates in place of `loss`, so it has to get as far."""
+        return 0
 
     def _on_any_rank(self, holds: bool) -> bool:
         return holds

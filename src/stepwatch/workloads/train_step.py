@@ -189,6 +189,9 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
             sample["replicated"] = checksum(self._trainer.model.parameters())
         return sample | {"step_time": step_s, "step_loss": loss}
 
+    def _steps_of_loss(self) -> int:
+        return self.loss_steps
+
     def _trace_on_each_rank(self, plan: TracePlan) -> None:
         self._on_each_rank(self._trace_here, plan)
 

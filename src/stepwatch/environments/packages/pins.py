@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
@@ -15,6 +16,8 @@ from packaging.utils import canonicalize_name
 from stepwatch.errors import UserError
 
 _LOCKS = re.compile(r"uv\.lock|poetry\.lock|pylock.*\.toml")
+_OF_GIT = re.compile(r"(?:-e\s+|--editable[= ])?(git\+\S+)")
+_REPOSITORY = re.compile(r"/([\w.-]+?)(?:\.git)?(?:@[^@]*|#.*)?$")
 _SOURCES = {"-i": "--index-url", "-f": "--find-links"} | {
     name: name for name in ("--index-url", "--extra-index-url", "--find-links")
 }
@@ -25,6 +28,11 @@ class Pins:
     by_name: dict[str, Requirement] = field(default_factory=dict)
     needed: set[str] = field(default_factory=set)  # by the project itself, and not by its tools
     sources: list[str] = field(default_factory=list)  # pip's options for where to look
+    indexes: dict[str, str] = field(default_factory=dict)  # of the packages that a lock gives one
+
+    def sources_for(self, names: Iterable[str]) -> list[str]:
+        own = sorted({self.indexes[name] for name in names if name in self.indexes})
+        return [*self.sources, *(word for url in own for word in ("--extra-index-url", url))]
 
 
 def holds_pins(file: str) -> bool:
@@ -45,7 +53,7 @@ def read_pins(checkout: Path, files: Iterable[str], python: Mapping[str, str]) -
                 f'cannot read the pins in {file}: {error}. Repair it, or set "pins": false.'
             ) from None
         for each, is_needed in found:
-            if each.marker and not each.marker.evaluate({**python, "extra": ""}):
+            if each.marker and not _may_hold(str(each.marker), python):
                 continue
             name, each.marker = canonicalize_name(each.name), None
             known = pins.by_name.get(name)
@@ -60,6 +68,12 @@ def is_exact(requirement: Requirement) -> bool:
         each.operator in ("==", "===") and "*" not in each.version for each in requirement.specifier
     )
     return any(exact) or bool(requirement.url)
+
+
+def _may_hold(marker: str, python: Mapping[str, str]) -> bool:
+    """With any of the extras that it names."""
+    extras = ["", *re.findall(r"""extra\s*==\s*["'](.*?)["']""", marker)]
+    return any(Marker(marker).evaluate({**python, "extra": extra}) for extra in extras)
 
 
 def _requirements_in(
@@ -80,7 +94,10 @@ def _requirements_in(
 def _of_lines(text: str, folder: Path, pins: Pins) -> Iterator[Requirement]:
     for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if line.startswith("-"):
+        if found := _OF_GIT.fullmatch(line):
+            name = re.search(r"egg=([\w.-]+)", found[1]) or _REPOSITORY.search(found[1])
+            yield from _parsed([f"{name[1]} @ {found[1]}"] if name else [])
+        elif line.startswith("-"):
             option, *values = shlex.split(re.sub(r"^(--[\w-]+)=", r"\1 ", line))
             if option in _SOURCES and values:
                 local = folder / values[0]
@@ -117,19 +134,24 @@ def _of_lock(
         source, name = package.get("source", {}), package["name"]
         said = package.get("markers", package.get("marker"))
         markers = package.get("resolution-markers", [said] if isinstance(said, str) else [])
-        if markers and not any(Marker(each).evaluate({**python, "extra": ""}) for each in markers):
+        if markers and not any(_may_hold(each, python) for each in markers):
             continue
         index = source.get("registry", source.get("url") if source.get("type") == "legacy" else "")
-        if source.get("type") == "git":
-            yield Requirement(f"{name} @ git+{source['url']}@{source['resolved_reference']}")
-        elif "git" in source:
-            address, *_, commit = re.split("[?#]", source["git"])
-            yield Requirement(f"{name} @ git+{address}@{commit}")
+        if source.get("type") == "git" or "git" in source:
+            yield Requirement(f"{name} @ {_git_address(source)}")
         elif "version" in package and (index or not source):
-            # A local version, as of torch for one CUDA, is only on its own index.
-            if "+" in package["version"] and index and index not in pins.sources:
-                pins.sources += ["--extra-index-url", index]
+            if "://" in index and "//pypi." not in index:
+                pins.indexes[canonicalize_name(name)] = index
             yield Requirement(f"{name}=={package['version']}")
+
+
+def _git_address(source: Mapping[str, str]) -> str:
+    """Of Poetry's source, or of uv's."""
+    url = urlsplit(source.get("git") or source["url"])
+    commit = source.get("resolved_reference") or url.fragment
+    folder = source.get("subdirectory") or dict(parse_qsl(url.query)).get("subdirectory")
+    address = f"git+{url._replace(query='', fragment='').geturl()}@{commit}"
+    return f"{address}#subdirectory={folder}" if folder else address
 
 
 def _parsed(texts: Iterable[object]) -> Iterator[Requirement]:

@@ -23,7 +23,9 @@ from stepwatch.environments.interpreter import Interpreter
 from stepwatch.environments.packages.pins import is_exact
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
+from stepwatch.text import without_secrets
 
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _KEPT_S = 30 * 24 * 3600
 
 
@@ -91,7 +93,7 @@ class PackageStore:
                 for path in (note, *(package.folder for package in packages)):
                     path.touch()
                 return packages
-        self._say(f"Resolving {', '.join(asked)}")
+        self._say(without_secrets(f"Resolving {', '.join(asked)}"))
         report = self._pip(
             asked, "install", "--dry-run", "--quiet", "--report", "-", *sources, *asked
         )
@@ -111,6 +113,7 @@ class PackageStore:
         asked = f"{name}=={version}"  # and not its address, which lacks the index's password
         if vcs := origin.get("vcs_info"):
             asked = f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+            asked += f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
         elif item["is_direct"]:
             asked = f"{name} @ {origin['url']}"
         home = (
@@ -133,7 +136,7 @@ class PackageStore:
         pip = [sys.executable, "-P", "-m", "pip", "--python", self.host.executable, "--no-input"]
         own = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         done = subprocess.run(
-            [*pip, *arguments],
+            [*pip, *(_VARIABLE.sub(self._value_of, each) for each in arguments)],
             env=_of_uv(self._variables) | self._variables | own,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -143,12 +146,17 @@ class PackageStore:
         if done.returncode:
             said = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
             why = re.sub(r" \(from versions: .*", "", " ".join(said[-1:] or done.stderr.split()))
+            what = f"{', '.join(wanted)} for Python {self.host.version}: {why}"
             raise PackagesUnavailable(
-                f"cannot get {', '.join(wanted)} for Python {self.host.version}: {why[:400]} "
+                f"cannot get {without_secrets(what)[:500]} "
                 "Check the version and pip's index settings, or give base an environment of its "
                 "own with --base-python."
             )
         return done.stdout
+
+    def _value_of(self, variable: re.Match[str]) -> str:
+        """pip expands these only inside a file."""
+        return self._variables.get(variable[1], variable[0])
 
     def _prune(self) -> None:
         for path in self._folder.glob("*"):

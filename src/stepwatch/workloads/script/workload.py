@@ -246,7 +246,9 @@ class Script(Tracing):
                     steps += step.trace.steps
                 self._allow_time()
                 step = (
-                    self._take(Order()) if should_go_on(plan, self._running.steps, began) else None
+                    self._take(Order())
+                    if should_go_on(plan, self._running.steps, began, self.warmup_steps)
+                    else None
                 )
         except ScriptError as error:
             if plan.arithmetic == "untouched":
