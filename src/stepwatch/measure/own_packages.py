@@ -1,5 +1,8 @@
 """Which packages each side of a pairing needs of its own."""
 
+import contextlib
+import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -32,20 +35,24 @@ def pin_files(session: Session, changed: Sequence[str]) -> list[str]:
 
 
 def own_packages(
-    session: Session, sides: Mapping[str, Side], changed: Sequence[str]
+    session: Session, sides: Mapping[str, Side], changed: Sequence[str], newest: str | None
 ) -> dict[str, Sequence[Package]]:
-    """By the pins that differ between the sides, and by what was asked for one of them."""
+    """By the pins that differ between the sides, and by what was asked for one of them.
+
+    The environment may have moved on with a `newest` commit, so pins that differ there count too.
+    """
+    folders = {label: side.checkout for label, side in sides.items()}
+    if newest:
+        changed = [*changed, *files_between(session, sides[HEAD].revision.commit, newest)]
     pins = {label: Pins() for label in sides}
+    others: list[Pins] = []
     if files := pin_files(session, changed):
-        host = session.store(HEAD).host
-        python = {"python_version": host.version, "python_full_version": host.release}
-        for label, side in sides.items():
-            # One that has not changed may still name an index, or lock a version.
-            beside = (path for file in files for path in (side.checkout / file).parent.glob("*"))
-            named = pin_files(session, [str(path.relative_to(side.checkout)) for path in beside])
-            pins[label] = read_pins(side.checkout, named, python)
-    old, new = pins[BASE].by_name, pins[HEAD].by_name
-    differing = [name for name in {*old, *new} if old.get(name) != new.get(name)]
+        pins = {label: _pins_in(session, folder, files) for label, folder in folders.items()}
+        others = [_pins_of(session, newest, folders[HEAD], files)] if newest else []
+    tables = [each.by_name for each in (*pins.values(), *others)]
+    differing = {
+        name for own in tables for name in own if any(own[name] != t.get(name) for t in tables)
+    }
     needed = pins[BASE].needed | pins[HEAD].needed
     names = [name for name in differing if name in needed or _is_used(session, name)]
     laid: dict[str, Sequence[Package]] = {}
@@ -60,6 +67,35 @@ def own_packages(
         except PackagesUnavailable as error:
             raise SideLacksPackages(label, error) from None
     return laid
+
+
+def files_between(session: Session, old: str, new: str) -> list[str]:
+    # Looking for renames would read the files, which a partial clone may not have.
+    listing = session.repository.run("diff", "--name-only", "--no-renames", "-z", old, new)
+    return listing.split("\0")[:-1]
+
+
+def _pins_in(session: Session, checkout: Path, changed: Sequence[str]) -> Pins:
+    host = session.store(HEAD).host
+    python = {"python_version": host.version, "python_full_version": host.release}
+    return read_pins(checkout, _pin_files_beside(session, checkout, changed), python)
+
+
+def _pin_files_beside(session: Session, checkout: Path, changed: Sequence[str]) -> list[str]:
+    """One that has not changed may still name an index, or lock a version."""
+    beside = {path for file in changed for path in (checkout / file).parent.glob("*")}
+    return pin_files(session, [str(path.relative_to(checkout)) for path in beside])
+
+
+def _pins_of(session: Session, commit: str, like: Path, changed: Sequence[str]) -> Pins:
+    """Of a commit that is not checked out, and that differs from `like` in the `changed` files."""
+    with tempfile.TemporaryDirectory() as folder:
+        for file in {*changed, *_pin_files_beside(session, like, changed)}:
+            with contextlib.suppress(GitError):  # it has no such file
+                text = session.repository.run("cat-file", "blob", f"{commit}:{file}")
+                (path := Path(folder, file)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(os.fsencode(text))
+        return _pins_in(session, Path(folder), changed)
 
 
 def _is_used(session: Session, name: str) -> bool:

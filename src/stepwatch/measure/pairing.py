@@ -14,7 +14,7 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, suite_sources
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.lengths import WindowShare
-from stepwatch.measure.own_packages import own_packages, pin_files
+from stepwatch.measure.own_packages import files_between, own_packages, pin_files
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.pytest_cases import named_as_in
 from stepwatch.measure.pytest_tree import PytestFiles
@@ -31,15 +31,16 @@ class Pairing:
         base: Revision | None,
         head: Revision,
         packages: Mapping[str, Sequence[Package]] | None = None,
+        newest: str | None = None,
     ) -> None:
         """With no base, head is paired with itself. With no `packages`, each side gets those that
-        it pins otherwise than the other, or raises SideLacksPackages.
+        it pins otherwise than the other or the `newest` commit, or raises SideLacksPackages.
         """
         self.session = session
         older = session.install(BASE, base) if base else None
         newer = session.install(HEAD, head)
         self.sides = {BASE: older or dataclasses.replace(newer, label=BASE), HEAD: newer}
-        laid = packages or own_packages(session, self.sides, self.changed_files())
+        laid = packages or own_packages(session, self.sides, self.changed_files(), newest)
         self.sides = {key: session.with_packages(s, laid[key]) for key, s in self.sides.items()}
         older, newer = self.sides[BASE] if base else None, self.sides[HEAD]
         session.progress.stage("Finding benchmarks")
@@ -124,11 +125,8 @@ class Pairing:
 
     def changed_files(self) -> list[str]:
         base, head = self.sides[BASE].revision, self.sides[HEAD].revision
-        # Looking for renames would read the files, which a partial clone may not have.
-        flags = ("--name-only", "--no-renames", "-z")
-        listing = self.session.repository.run("diff", *flags, base.commit, head.commit)
         uncommitted = () if base == head else (*base.uncommitted, *head.uncommitted)
-        return [*filter(None, listing.split("\0")), *uncommitted]
+        return [*files_between(self.session, base.commit, head.commit), *uncommitted]
 
     @cached_property
     def moved_packages(self) -> dict[str, tuple[str | None, str | None]]:

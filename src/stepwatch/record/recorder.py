@@ -13,10 +13,11 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.own_packages import SideLacksPackages, own_packages
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
-from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.record.anchoring import Anchors
 from stepwatch.record.reasons import NEW_SKIP, reason_for
 from stepwatch.results.machine import this_machine
@@ -41,13 +42,15 @@ class Recorder:
         self._session = session
         self._store = store
         self._anchors = anchors
+        # The installed packages are taken to be those of the commit that is checked out.
+        self._newest = session.repository.find("HEAD")
 
     def record(self, commit: str, cells: Sequence[Cell], budget: Budget) -> Recorded | None:
         """Stores nothing, and returns None, if the budget was too short for a fair result."""
         session = self._session
         date_s = session.repository.author_date_s(commit)
         names = frozenset(cell.name for cell in cells)
-        if problem := session.install(HEAD, Revision(commit)).build_problem:
+        if problem := self._why_unusable(commit):
             self._write_ratios(commit, commit, [], {})
             self._write_reasons(commit, dict.fromkeys(names, reason_for(problem, of_build=True)))
             descriptions = {cell.function: cell.description.entry for cell in cells}
@@ -85,7 +88,7 @@ class Recorder:
     def measure_again(self, commit: str, cells: Sequence[Cell], budget: Budget) -> bool:
         """Add ratios to a commit that has results. False if the budget was too short for that."""
         session, rated = self._session, set()
-        if not session.install(HEAD, Revision(commit)).build_problem:
+        if not self._why_unusable(commit):
             usual = budget.part(session.config.settings.budget_s)
             jobs = self._measure(commit, cells, {}, usual, budget)
             metrics = [metric for group in jobs.values() for job in group for metric in job.metrics]
@@ -98,6 +101,17 @@ class Recorder:
             rows = [AnchorRow(cell.name, cell.description.version, None) for cell in tried]
             self._write_ratios(commit, commit, rows, {})
         return True
+
+    def _why_unusable(self, commit: str) -> Problem | None:
+        try:
+            return self._installed(commit).build_problem
+        except SideLacksPackages as error:
+            return Problem("the commit's packages cannot be installed", str(error), unrun=True)
+
+    def _installed(self, commit: str) -> Side:
+        side = self._session.install(HEAD, Revision(commit))
+        laid = own_packages(self._session, {BASE: side, HEAD: side}, (), self._newest)
+        return self._session.with_packages(side, laid[HEAD])
 
     def _measure(
         self,
@@ -116,7 +130,15 @@ class Recorder:
             group = [cell for cell in waiting if choices[cell.group] == anchor]
             waiting = [cell for cell in waiting if choices[cell.group] != anchor]
             base = None if anchor == commit else Revision(anchor)
-            pairing = Pairing(self._session, base, Revision(commit))
+            try:
+                pairing = Pairing(self._session, base, Revision(commit), newest=self._newest)
+            except SideLacksPackages as error:
+                if not (self._anchors and base and error.label == BASE):
+                    raise
+                for cell in group:
+                    self._anchors.rule_out(anchor, cell)
+                waiting += group
+                continue
             jobs = pairing.jobs(group, one_suite=True)
             share = len(group) / (len(group) + len(waiting))
             pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share))
@@ -170,7 +192,7 @@ class Recorder:
 
     def _versions(self, commit: str) -> dict[str, str]:
         session = self._session
-        versions = session.catalog(session.install(HEAD, Revision(commit))).versions
+        versions = session.catalog(self._installed(commit)).versions
         return versions | ({"driver": driver} if (driver := this_machine().driver) else {})
 
     def _store_ratios(
