@@ -1,6 +1,6 @@
 """Run `stepwatch compare` on full-size simulated steps, and print each report with its cost.
 
-python -m tools.simulated_comparisons qwen3-harmless qwen3-eager
+python -m tools.simulated_comparisons qwen3-harmless qwen3-eager llama-harmless llama-eager
 python -m tools.simulated_comparisons nanogpt nanogpt-reversed --nanogpt PATH/TO/CLONE
 """
 
@@ -61,20 +61,41 @@ class Full(SimulatedStep):
     def make_model(self):
         return model.build()
 """
-_QWEN3_EDITS = {
-    "qwen3-harmless": ("config =", "config: Qwen3Config ="),
-    "qwen3-eager": ("sdpa", "eager"),
-}
+_LLAMA = """\
+from transformers import LlamaConfig, LlamaForCausalLM
+
+
+def build():
+    config = LlamaConfig(
+        vocab_size=128_256, hidden_size=4096, intermediate_size=14_336, num_hidden_layers=32,
+        num_attention_heads=32, num_key_value_heads=8, use_cache=False, attn_implementation="sdpa",
+    )
+    return LlamaForCausalLM(config)
+"""
+_LLAMA_SUITE = """\
+import model
+from stepwatch import SimulatedStep
+
+
+class Full(SimulatedStep):
+    vocab_size, batch_size, sequence_length, dtype = 128_256, 1, 8192, "bfloat16"
+
+    def make_model(self):
+        return model.build()
+"""
+_MODELS = {"qwen3": (_QWEN3, _QWEN3_SUITE), "llama": (_LLAMA, _LLAMA_SUITE)}
+_EDITS = {"harmless": ("config =", "config: object ="), "eager": ("sdpa", "eager")}
+_EDITED = [f"{model}-{edit}" for model in _MODELS for edit in _EDITS]
 _NANOGPT_SIDES = {
     "nanogpt": (f"{_FUSING_COMMIT}~1", _FUSING_COMMIT),
     "nanogpt-reversed": (_FUSING_COMMIT, f"{_FUSING_COMMIT}~1"),
 }
 
 
-def _qwen3(folder: Path, old: str, new: str) -> tuple[str, str]:
-    repo = Repo(folder)
-    base = repo.commit({"model.py": _QWEN3, "benchmarks/full.py": _QWEN3_SUITE})
-    return base, repo.commit({"model.py": _QWEN3.replace(old, new)})
+def _edited(folder: Path, model: str, edit: str) -> tuple[str, str]:
+    repo, (code, suite) = Repo(folder), _MODELS[model]
+    base = repo.commit({"model.py": code, "benchmarks/full.py": suite})
+    return base, repo.commit({"model.py": code.replace(*_EDITS[edit])})
 
 
 def _nanogpt(folder: Path, clone: Path) -> None:
@@ -112,7 +133,7 @@ def compare(folder: Path, base: str, head: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[*_QWEN3_EDITS, *_NANOGPT_SIDES])
+    parser.add_argument("names", nargs="+", choices=[*_EDITED, *_NANOGPT_SIDES])
     parser.add_argument("--nanogpt", type=Path, help="a clone of karpathy/nanoGPT")
     options = parser.parse_args()
     if set(options.names) & set(_NANOGPT_SIDES) and not options.nanogpt:
@@ -120,8 +141,8 @@ def main() -> None:
     for name in options.names:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary, "repo")
-            if name in _QWEN3_EDITS:
-                sides = _qwen3(folder, *_QWEN3_EDITS[name])
+            if name in _EDITED:
+                sides = _edited(folder, *name.split("-"))
             else:
                 _nanogpt(folder, options.nanogpt)
                 sides = _NANOGPT_SIDES[name]

@@ -4,26 +4,29 @@ import re
 
 MODULES, FUNCTIONS = 4, 3
 RUN_ALL = f"""
-import importlib, os
+import importlib, itertools, os, sys
 for n in range({MODULES}):
     if not os.fork():
-        name = f"s{{n}}.track_it"
-        print(name, importlib.import_module(f"benchmarks.s{{n}}").track_it(), flush=True)
+        suite = importlib.import_module(f"benchmarks.s{{n}}")
+        first = suite.track_it()
+        for name in [name for name in sys.modules if name.startswith("pkg.m")]:
+            sys.modules[name].CALLS = itertools.count(500)
+        print(f"s{{n}}.track_it", first, suite.track_it(), flush=True)
         os._exit(0)
     os.wait()
 """
 _HEADER = """
-import functools, importlib, os, pathlib, subprocess, sys
+import functools, itertools, os, pathlib, pydoc, subprocess, sys
 HERE = pathlib.Path(__file__).parent
 CONSTANT = 10
-def call(module, name): return getattr(importlib.import_module("pkg.m" + str(module)), name)()
 def plus(amount): return lambda function: lambda: function() + amount
-def child(module, name):
-    code = f"import pkg.m{module} as m; print(m.{name}())"
-    return int(subprocess.check_output([sys.executable, "-B", "-c", code]))
+def child(code): return int(subprocess.check_output([sys.executable, "-B", "-c", code]))
 def optional():
-    try: return importlib.import_module("pkg." + "ext" + "ra").VALUE
+    try: from pkg.extra import VALUE
     except ImportError: return 0
+    return VALUE
+CALLS = itertools.count()
+def late(function): return function() if next(CALLS) >= 500 else 0
 class Box:
     size = 20
     @property
@@ -32,15 +35,19 @@ class Box:
 
 
 def _term(rng, module):
-    """Calls go only to later modules, by names that no reading of the source would find."""
+    """Calls go only to later modules, and some begin only after hundreds of calls."""
     terms = ["CONSTANT", "default", "Box().held", "optional()", "len(os.listdir(HERE / 'notes'))"]
     terms += [
         "int((HERE / ('tab' + 'le.m' + 'd')).read_text())",
         "int((HERE / 'w.bin').read_text())",
     ]
+    terms *= 2
     if module + 1 < MODULES:
-        target = f"{rng.randrange(module + 1, MODULES)}, 'f' + '{rng.randrange(FUNCTIONS)}'"
-        terms += [f"call({target})"] * 6 + [f"child({target})"]
+        other, function = f"pkg.m{rng.randrange(module + 1, MODULES)}", rng.randrange(FUNCTIONS)
+        call = f"getattr(pydoc.locate('{other}'), 'f' + '{function}')()"
+        terms += [call, f"late(lambda: {call})"] * 3
+        terms.append(f"late(lambda: __import__('pkg.m' + '{MODULES - 1}', fromlist='_').CONSTANT)")
+        terms.append(f"child('import {other} as m; print(m.f{function}())')")
     return rng.choice(terms)
 
 

@@ -1,51 +1,34 @@
 """`compare --affected`, on real repositories."""
 
+import json
 import os
 import random
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.affected import generated
-from tests.clocks import BUDGET_OF_PAIRS
+from tests.lacking import lacking
 
 LIBRARY = """
-    import functools, pathlib, subprocess, sys
-    SCALE = 2
     def plain(): return 1
-    def scaled(): return SCALE
     def other(): return 3
-    @functools.cache
-    def cached(): return 4
-    def rare(): return 5
-    def often(step): return rare() if step == 10**6 else 6
-    def table(): return int((pathlib.Path(__file__).parent / "README.md").read_text())
-    def child():
-        code = "import lazy; print(lazy.value())"
-        return int(subprocess.check_output([sys.executable, "-c", code]))
-    def built(): return 9
+    def table(): return open("README.md").read()
 """
-SUITE = """
-    import lib
-    def track_plain(): return lib.plain()
-    def track_scaled(): return lib.scaled()
-    def track_cached(): return lib.cached()
-    def track_cached_too(): return lib.cached()
-    def track_rare(): return lib.often(1)
-    def track_child(): return lib.child()
-    class Saved:
-        def setup_cache(self): return getattr(lib, "bui" + "lt")()
-        def track_it(self, value): return value
-"""
-FILES = {
-    "lib.py": LIBRARY,
-    "lazy.py": "def value(): return 8",
-    "README.md": "7",
-    "docs/guide.md": "",
-    "tests/test_lib.py": "",
-    "benchmarks/s.py": SUITE,
+FILES = {"lib.py": LIBRARY, "README.md": "7", "docs/guide.md": "", "tests/test_lib.py": ""}
+LATE = "def value(step=0):\n    if step == 10**6:\n        {}\n    return 1"
+WAYS = {  # each is a module, with a benchmark that calls its `value`
+    "plain": "def value(): return 1\ndef unused(): return 2",
+    "imports": LATE.format("import between"),
+    "names": LATE.format("load('pkg.far.Model')"),
+    "configured": LATE.format("load('conf/model.yaml')"),
+    "computes": LATE.format("__import__(step)"),
+    "reads": LATE.format("open(f'{step}.rst')"),
+    "looks": "import os\ndef value(): return 1 + os.path.exists(__file__[:-8] + 'NOT' + 'ICE')",
+    "starts": "import os\ndef value(): return 1 + os.system('true')",
 }
 
 
@@ -60,22 +43,40 @@ def edit(repo, path, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-def test_only_what_can_have_changed_is_measured(repo):
-    repo.commit(FILES)
-    everything = {"plain", "scaled", "cached", "cached_too", "rare", "child", "it"}
-    for path, old, new, expected in [
-        ("lib.py", "plain(): return 1", "plain(): return 1  # one\n", {"child"}),
-        ("lib.py", "plain(): return 1", "plain(): return other()", {"plain", "child"}),
-        ("lib.py", "return 4", "return 40", {"cached", "cached_too", "child"}),
-        ("lib.py", "return 5", "return 50", {"rare", "child"}),
-        ("lib.py", "return 9", "return 90", {"it", "child"}),
-        ("lazy.py", "8", "80", {"child"}),
-        ("tests/test_lib.py", "", "pass", {"child"}),
-        ("lib.py", "SCALE = 2", "SCALE = 20", everything),
+def test_a_change_reaches_whoever_uses_or_names_its_file(repo):
+    suite = "import {0}\ndef track_{0}(): return {0}.value()"
+    saved = """
+        class Saved:
+            def setup_cache(self):
+                import plain
+                return plain.value()
+            def track_saved(self, value): return value
+    """
+    repo.commit(
+        FILES
+        | {f"{name}.py": code for name, code in WAYS.items()}
+        | {f"benchmarks/of_{name}.py": suite.format(name) for name in WAYS}
+        | {"benchmarks/of_cache.py": saved, "conf/model.yaml": "_target_: pkg.far.Model"}
+        | {"between.py": "from pkg import far", "pkg/far.py": "", "docs/table.rst": ""}
+    )
+    for change, expected in [
+        ({"plain.py": WAYS["plain"].replace("2", "3")}, {"plain", "saved", "computes"}),
+        ({"pkg/far.py": "pass"}, {"imports", "names", "configured", "computes"}),
+        ({"lib.py": "pass"}, {"computes"}),
+        ({"docs/table.rst": "More"}, {"reads"}),
+        ({"NOTICE": ""}, {"looks"}),
+        ({"tests/test_lib.py": "pass", "docs/guide.md": "More"}, set()),
     ]:
-        edit(repo, path, old, new)
-        assert measured(repo.compare("HEAD", "--affected", "--no-explain")) == expected, new
-        repo.git("checkout", ".")
+        repo.write(change)
+        done = repo.compare("HEAD", "--affected", "--no-explain")
+        assert measured(done) == expected | {"starts"}, change
+        repo.git("stash", "--include-untracked")
+
+
+def test_an_error_that_only_compiling_finds_breaks_those_that_import_the_file(repo):
+    repo.commit(FILES | {"benchmarks/s.py": "def track_it(): import lib; return lib.plain()"})
+    edit(repo, "lib.py", "return 3", "continue")
+    assert repo.compare("HEAD", "--affected").verdicts == {"s.track_it": "broken"}
 
 
 def test_a_change_that_touches_nothing_passes_and_says_so_and_the_map_is_kept(repo, tmp_path):
@@ -91,15 +92,14 @@ def test_a_change_that_touches_nothing_passes_and_says_so_and_the_map_is_kept(re
     assert "The change touches no benchmark: 1 untouched" in done.stdout
     assert log.read_text() == "x"
 
-    edit(repo, "lib.py", "return 3", "return 30")
-    repo.commit()
+    repo.commit({"tests/test_lib.py": "pass"})
     repo.commit({"docs/guide.md": "Still more"})
     assert measured(repo.compare("HEAD~1", "HEAD")) == set()
     assert log.read_text() == "x", "base has moved, but not in what the benchmark runs"
 
     edit(repo, "lib.py", "plain(): return 1", "plain(): return globals()['oth' + 'er']()")
     repo.commit()
-    edit(repo, "lib.py", "return 30", "return 31")
+    edit(repo, "lib.py", "return 3", "return 31")
     assert repo.compare("HEAD", "--no-explain").verdicts == {"s.track_it": "regressed"}
 
     for kept in (repo.path / ".asv").rglob("footprints/*.json"):
@@ -128,16 +128,23 @@ def test_in_doubt_it_measures(repo, change, said):
     assert bool(said) == any(f"depend on {said}" in note for note in done.report["notes"])
 
 
-def test_a_periodic_call_a_thread_a_compiler_and_a_skip_are_seen(repo):
+def ran(repo):
+    """The functions of lib.py that the kept footprints hold."""
+    (kept,) = (repo.path / ".asv").rglob("footprints/*.json")
+    stages = json.loads(kept.read_text())["stages"]
+    return {name for s in stages for path, name in s.get("functions", ()) if path == "lib.py"}
+
+
+def test_a_second_call_a_thread_and_a_compiler_are_seen(repo):
     library = """
         import itertools, threading
-        def checkpoint(): return 1
+        def again(): return 1
         def background(): return 2
         def kernel(): return 3
-        def wanted(): return False
-        HOOKS, STEPS = [checkpoint, background, kernel], itertools.count(1)
+        def unused(): return 4
+        HOOKS, STEPS = [again, background, kernel], itertools.count()
         def step():
-            if next(STEPS) % 20 == 0: HOOKS[0]()
+            if next(STEPS): HOOKS[0]()
         def start(): t = threading.Thread(target=HOOKS[1]); t.start(); t.join()
         def jit(): return HOOKS[2].__code__.co_consts[-1]
     """
@@ -146,17 +153,11 @@ def test_a_periodic_call_a_thread_a_compiler_and_a_skip_are_seen(repo):
         def time_step(): lib.step()
         def track_thread(): lib.start(); return 1
         def track_jit(): return lib.jit()
-        def track_calm(): return 1
-        class Off:
-            def setup(self):
-                if not lib.wanted(): raise NotImplementedError
-            def track_off(self): return 1
     """
     repo.commit({"lib.py": library, "benchmarks/s.py": suite})
-    edited = re.sub(r"return (\d)\b", r"return \g<1>0", library).replace("False", "True")
-    repo.write({"lib.py": edited})
-    done = repo.compare("HEAD", "--affected", "--threshold", "500%", "--no-explain")
-    assert measured(done) == {"s.time_step", "thread", "jit", "off"}
+    repo.write({"README.md": ""})
+    assert measured(repo.compare("HEAD", "--affected")) == set()
+    assert ran(repo) == {"step", "again", "start", "background", "jit", "kernel"}
 
 
 def test_a_backward_pass_that_a_gpu_would_run_in_its_own_thread_is_seen(repo):
@@ -182,21 +183,33 @@ def test_a_backward_pass_that_a_gpu_would_run_in_its_own_thread_is_seen(repo):
             return torch.autograd.grad(lib.Twice.apply(x), x)[0].item()
     """
     repo.commit({"lib.py": library, "benchmarks/s.py": suite})
-    edit(repo, "lib.py", "return 2", "return 3")
-    assert measured(repo.compare("HEAD", "--affected", "--no-explain")) == {"gradient"}
+    repo.write({"README.md": ""})
+    repo.compare("HEAD", "--affected")
+    assert "factor" in ran(repo)
 
 
-def test_a_benchmark_that_skipped_is_learned_again_once_it_can_run(repo):
-    suite = """
-        import os, lib
-        def setup():
-            if "HAS_DATA" not in os.environ: raise NotImplementedError
-        def track_it(): return lib.plain()
-    """
-    repo.commit(FILES | {"benchmarks/s.py": suite})
-    edit(repo, "lib.py", "plain(): return 1", "plain(): return 2")
-    assert measured(repo.compare("HEAD", "--affected")) == set()
-    assert measured(repo.compare("HEAD", "--affected", env={"HAS_DATA": "1"})) == {"it"}
+def test_a_footprint_leaves_nothing_out_once_a_variable_has_changed(repo):
+    suite = "import os\ndef track_it(): return len(open(os.environ['TABLE']).read())"
+    suite = suite.replace("open(", "open(os.path.dirname(lib.__file__) + ")
+    repo.commit(FILES | {"benchmarks/s.py": f"import lib\n{suite}"})
+    repo.write({"docs/guide.md": "More"})
+    for table, job, expected, learns in [
+        ("/README.md", "1", set(), True),
+        ("/README.md", "2", set(), False),
+        ("/docs/guide.md", "3", {"it"}, True),
+    ]:
+        variables = {"TABLE": table, "GITHUB_RUN_ID": job}
+        done = repo.compare("HEAD", "--affected", "--no-explain", env=variables)
+        assert (measured(done), "Learning" in done.stderr) == (expected, learns)
+
+
+def test_a_stale_footprint_serves_for_a_benchmark_that_is_measured_anyway(repo):
+    repo.commit(FILES | {"benchmarks/s.py": "import lib\ndef track_it(): return lib.plain()"})
+    said = []
+    for change in [{"lib.py": LIBRARY + "    A = 1"}, {"lib.py": LIBRARY}, {"README.md": "8"}]:
+        repo.commit(change)
+        said.append(repo.compare("HEAD~1", "HEAD", "--affected").stderr)
+    assert ["Learning" in each for each in said] == [True, False, True]
 
 
 def test_the_map_is_kept_on_a_machine_with_gpus_until_they_change(repo, cards):
@@ -221,12 +234,12 @@ def test_workloads_and_pytest_benchmarks_are_selected_too(repo):
         class Net(torch.nn.Linear):
             def __init__(self): super().__init__(4, 4)
             def forward(self, x): return super().forward(x) * 2
-        def total(): return sum(range(100))
     """
-    test = "import lib\ndef test_total(benchmark): assert benchmark(lib.total) == 4950"
+    test = "import sums\ndef test_total(benchmark): assert benchmark(sums.total) == 4950"
+    repo.write({"sums.py": "def total(): return sum(range(100))"})
     repo.configure(stepwatch={"pytest": ["perf"], "affected": True})
     repo.commit({"lib.py": library, "benchmarks/s.py": suite, "perf/test_a.py": test})
-    edit(repo, "lib.py", "range(100)", "range(99)")
+    edit(repo, "sums.py", "range(100)", "range(99)")
     done = repo.compare("HEAD", "--no-explain")
     assert {n: v for n, v in done.verdicts.items() if not done.rows[n]["untouched"]} == {
         "perf.test_a.test_total": "broken"
@@ -235,6 +248,25 @@ def test_workloads_and_pytest_benchmarks_are_selected_too(repo):
     edit(repo, "lib.py", "* 2", "* 3")
     done = repo.compare("HEAD", "--no-explain", "--bench", "output$|total")
     assert done.verdicts == {"s.Net.track_output": "regressed", "perf.test_a.test_total": "skipped"}
+
+
+def test_pytest_benchmarks_are_left_out_while_the_plugin_of_that_name_is_active(repo):
+    plugin = Path(__file__).parents[2] / ".extra/pytest-benchmark"
+    if not plugin.exists():
+        lacking("pytest-benchmark, which .ci/run installs")
+    repo.configure(stepwatch={"pytest": ["perf"]})
+    test = """
+        import lib
+        def test_plain(benchmark, pytestconfig):
+            assert pytestconfig.pluginmanager.has_plugin("benchmark")
+            benchmark(lib.plain)
+    """
+    repo.commit(FILES | {"perf/test_a.py": test, "apart.py": ""})
+    repo.write({"apart.py": "pass", "docs/guide.md": "More"})
+    assert (
+        measured(repo.compare("HEAD", "--affected", env={"ASV_PYTHONPATH": str(plugin)})) == set()
+    )
+    assert ran(repo) == {"plain"}
 
 
 def values(repo):
@@ -276,17 +308,16 @@ def test_find_tries_first_the_commit_that_edits_what_the_benchmark_runs(repo):
     assert set(re.findall(r"Measuring (\w+)", done.stderr)) == {commits[2][:8], commits[3][:8]}
 
 
-def test_what_was_learned_in_a_hurry_leaves_nothing_out(repo):
-    library = (
-        "import itertools, time\nCALLS = itertools.count()\ndef late(): time.sleep({})\n"
-        "TABLE = dict.fromkeys(range(15, 1000), late)\n"
-        "def step():\n    time.sleep(0.02)\n    TABLE.get(next(CALLS), int)()\n"
-    )
-    others = "".join(f"def track_{n}(): return 1\n" for n in range(16))
-    suite = {"benchmarks/s.py": f"import lib\ndef time_step(): lib.step()\n{others}"}
-    repo.commit({"lib.py": library.format(0), **suite})
-    repo.write({"lib.py": library.format(0.0)})
-    hurried = repo.compare("HEAD", "--budget", "6", "--no-explain", prelude=BUDGET_OF_PAIRS)
-    assert "Learning" in hurried.stderr
-    done = repo.compare("HEAD", "--affected", "--threshold", "50%", "--no-explain")
-    assert [name for name, row in done.rows.items() if not row["untouched"]] == ["s.time_step"]
+def test_code_that_starts_late_is_measured(repo):
+    library = """
+        import itertools
+        CALLS = itertools.count()
+        def late(): return sum(range(500))
+        HOOKS = [late]
+        def step():
+            if next(CALLS) > 100: HOOKS[0]()
+    """
+    repo.commit({"lib.py": library, "benchmarks/s.py": "import lib\ndef time_step(): lib.step()"})
+    edit(repo, "lib.py", "500", "5000")
+    done = repo.compare("HEAD", "--affected", "--no-explain")
+    assert done.verdicts == {"s.time_step": "regressed"}

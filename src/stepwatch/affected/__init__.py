@@ -1,5 +1,5 @@
 """Which benchmarks a change can reach.
 
-Both sides do the same until one meets something that differs. So it is enough to know what a
-benchmark uses on base: code that only head reaches lies behind a change in what base runs.
+A benchmark is left out only if no changed file is one that it uses on base, or one that those files
+name. Which functions it ran sets the order and nothing more, since any other may run later.
 """

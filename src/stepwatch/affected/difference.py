@@ -2,12 +2,11 @@
 
 import functools
 import re
-from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import PurePosixPath
 
 from stepwatch.affected.footprint import Footprint, Usages
-from stepwatch.affected.mentions import Mentions
+from stepwatch.affected.naming import Naming
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.environments.dependencies import dependency_files
 
@@ -31,7 +30,7 @@ class Reach(IntEnum):
 class Difference:
     def __init__(self, old: Snapshot, new: Snapshot, traced: Snapshot | None = None) -> None:
         """`traced` holds the files that the footprints were taken on, if `old` does not."""
-        self._old, self._new, self._traced = old, new, traced or old
+        self._old, self._new = old, new
         self.paths = {path for path, _ in old.contents.items() ^ new.contents.items()}
         self._come_or_gone = old.contents.keys() ^ new.contents.keys()
         code = {path for path in self.paths if old.is_python(path) and new.is_python(path)}
@@ -39,8 +38,8 @@ class Difference:
         self.code = code - dependencies
         self._documents = set(filter(_DOCUMENT.search, self.paths - code))
         self.untraceable = sorted(self.paths - self.code - self._documents)
-        self._reach_of = functools.cache(self._stage_reach)
-        self._mentions = functools.cache(lambda modules: Mentions(self._traced, modules))
+        self._named_by = functools.cache(Naming(traced or old).starting_from)
+        self._runs_an_edit = functools.cache(self._find_whether_it_runs_an_edit)
         self._edited_functions = functools.cache(self._find_edited_functions)
 
     def reach(self, footprint: Footprint | None) -> Reach:
@@ -48,62 +47,55 @@ class Difference:
             return Reach.NONE
         if footprint is None:
             return Reach.POSSIBLE
-        if found := max(map(self._reach_of, footprint)):
-            return found
-        return Reach.POSSIBLE if self.untraceable or self._is_near(footprint) else Reach.NONE
+        if any(map(self._runs_an_edit, footprint)):
+            return Reach.DIRECT
+        if self.untraceable or any(map(self._meets_a_change, footprint)):
+            return Reach.POSSIBLE
+        return Reach.POSSIBLE if self._may_meet_one_later(footprint) else Reach.NONE
 
-    def _stage_reach(self, used: Usages) -> Reach:
+    def _find_whether_it_runs_an_edit(self, used: Usages) -> bool:
         modules = used.modules & self.paths
         edited = {(path, name) for path in modules for name in self._edited_functions(path)}
-        if edited & used.functions or used.read & self.paths:
-            return Reach.DIRECT
-        doubts = (
-            used.opaque
-            or any(map(self._differs_on_import, modules))
-            or any(self._changed_folders(used))
-            or self._names_a_document(used)
-        )
-        return Reach.POSSIBLE if doubts else Reach.NONE
+        return bool(edited & used.functions or used.read & self.paths)
 
     def _find_edited_functions(self, path: str) -> set[str]:
         old, new = self._old.outline(path), self._new.outline(path)
         return old.edited_in(new) if old and new else set()
 
-    def _differs_on_import(self, path: str) -> bool:
-        old, new = self._old.outline(path), self._new.outline(path)
-        return not (old and new and old.skeleton == new.skeleton)
+    def _meets_a_change(self, used: Usages) -> bool:
+        return bool(
+            used.opaque
+            or (used.modules | used.probed) & self.paths
+            or used.probed & self._folders_come_or_gone
+            or used.listed & self._folders_around(self._come_or_gone)
+            or used.searched & self._folders_around(self._come_or_gone & self.code)
+        )
 
-    def _changed_folders(self, used: Usages) -> Iterator[str]:
-        """Those that gain or lose an entry which it would have noticed."""
-        for path in self._come_or_gone:
-            looked_at = used.listed | used.searched if path in self.code else used.listed
+    def _may_meet_one_later(self, footprint: Footprint) -> bool:
+        files = frozenset[str]().union(*(used.modules | used.read for used in footprint))
+        named = self._named_by(files)
+        is_open_ended = named.anything or any(used.built for used in footprint)
+        if is_open_ended and not all(map(_TEST.search, self.code)):
+            return True
+        packages = tuple(f"{path.rpartition('/')[0]}/" for path in files)  # whose data it may be
+        return any(map(named.holds_module, self.code)) or any(
+            named.holds_document(path) or path.startswith(packages) for path in self._documents
+        )
+
+    def _folders_around(self, paths: set[str]) -> set[str]:
+        """Those that gain or lose an entry when these files come or go."""
+        around = set()
+        for path in paths:
             for folder in map(str, PurePosixPath(path).parents):
-                if folder in looked_at:
-                    yield folder
-                if folder in self._lasting_folders:
+                around.add(folder)
+                if folder not in self._folders_come_or_gone:
                     break
+        return around
 
     @functools.cached_property
-    def _lasting_folders(self) -> set[str]:
+    def _folders_come_or_gone(self) -> set[str]:
         def folders(snapshot: Snapshot) -> set[str]:
             inner = {path.rpartition("/")[0] for path in snapshot.contents}
             return inner | {str(above) for each in inner for above in PurePosixPath(each).parents}
 
-        return folders(self._old) & folders(self._new)
-
-    def _names_a_document(self, used: Usages) -> bool:
-        names = {PurePosixPath(path).name for path in self._documents}
-        outlines = map(self._traced.outline, used.modules if names else ())
-        return any(outline and outline.file_names & names for outline in outlines)
-
-    def _is_near(self, footprint: Footprint) -> bool:
-        """Whether edited code that it did not run may yet be its own."""
-        modules = frozenset[str]().union(*(used.modules for used in footprint))
-        unloaded = self.code - modules
-        if any(used.built for used in footprint) and not all(map(_TEST.search, unloaded)):
-            return True
-        edited = [name for path in self.code & modules for name in self._edited_functions(path)]
-        if not edited and not unloaded:
-            return False
-        ran = frozenset[tuple[str, str]]().union(*(used.functions for used in footprint))
-        return self._mentions(modules).lead_to(edited, unloaded, ran)
+        return folders(self._old) ^ folders(self._new)

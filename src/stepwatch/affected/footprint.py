@@ -9,12 +9,13 @@ class Usages(msgspec.Struct, frozen=True, omit_defaults=True):
     modules: frozenset[str] = frozenset()  # whose code ran
     functions: frozenset[tuple[str, str]] = frozenset()  # each after its file
     read: frozenset[str] = frozenset()
+    probed: frozenset[str] = frozenset()  # looked at without being opened
     listed: frozenset[str] = frozenset()
     searched: frozenset[str] = frozenset()  # the folders in which an import may find a module
     built: bool = False  # it uses a build, which any file may have gone into
     opaque: str = ""  # why it may use anything else too
     skipped: bool = False
-    hurried: bool = False  # it was called too seldom to show what comes periodically
+    stale: bool = False  # learned before a change that may have added to it
 
 
 Footprint = tuple[Usages, ...]

@@ -1,4 +1,4 @@
-"""The footprints of earlier commands. One holds for as long as no change reaches it."""
+"""The footprints of earlier commands. One that a change may have reached only sets an order."""
 
 import hashlib
 import json
@@ -13,7 +13,8 @@ from stepwatch.affected.outline import Outline
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.files import write_atomically
 
-_FORMAT = 2  # Raise it when a tracer sees more than it did.
+_FORMAT = 3  # Raise it when a tracer sees more than it did.
+_STALE = Usages(stale=True)
 
 
 class _Stored(msgspec.Struct):
@@ -41,11 +42,15 @@ class KeptFootprints:
             }
         except (OSError, ValueError, IndexError, RecursionError):
             return {}
-        if stored.surroundings != self._surroundings:
-            return {}
         snapshot.outlines.update(stored.outlines)
-        since = Difference(Snapshot(stored.contents, lambda _: None, snapshot.outlines), snapshot)
-        return {name: f for name, f in footprints.items() if f and since.reach(f) is Reach.NONE}
+        old = Snapshot(stored.contents, lambda _: None, snapshot.outlines)
+        since, kept = Difference(old, snapshot, snapshot), {}
+        for name, footprint in footprints.items():
+            reach = since.reach(footprint)
+            if footprint and reach is not Reach.DIRECT:
+                holds = reach is Reach.NONE and stored.surroundings == self._surroundings
+                kept[name] = footprint if holds or _STALE in footprint else (*footprint, _STALE)
+        return kept
 
     def save(self, snapshot: Snapshot, footprints: Mapping[str, Footprint]) -> None:
         """A benchmark that skipped may run tomorrow, when its data or its device is there."""
@@ -53,9 +58,9 @@ class KeptFootprints:
         numbered = {
             name: [places.setdefault(stage, len(places)) for stage in footprint]
             for name, footprint in footprints.items()
-            if not any(stage.skipped or stage.hurried for stage in footprint)
+            if not any(stage.skipped for stage in footprint)
         }
-        modules = {path for stage in places for path in stage.modules}
-        outlines = {snapshot.contents[p]: found for p in modules if (found := snapshot.outline(p))}
+        contents = (content for path, content in snapshot.contents.items() if path.endswith(".py"))
+        outlines = {each: found for each in contents if (found := snapshot.outlines.get(each))}
         stored = _Stored(self._surroundings, dict(snapshot.contents), outlines, [*places], numbered)
         write_atomically(self._file, json.dumps(msgspec.to_builtins(stored)))

@@ -21,10 +21,10 @@ from stepwatch.measure.requests import SampleRequest, Worker
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
 
-_USUAL_PERIOD, _SHORT_CALL_S = 20, 0.15
-_SLOWED_BY_TRACING, _MOST_SLOWED_BY_TRACING = 2, 5
-_HURRIED_S, _LONGEST_HURRIED_WAIT_S = 0.1, 1.0  # for all calls, and for any one step
-_FEWEST_CALLS = 2  # the second may find what the first has cached
+_MOST_SLOWED_BY_TRACING = 5
+# Further calls improve only the order: a second finds a cache filled, a later one is periodic.
+_MOST_CALLS, _CALLING_S = 21, 0.1
+_LONGEST_HURRIED_WAIT_S = 1.0  # for any one step
 
 
 def learn(
@@ -37,7 +37,7 @@ def learn(
 ) -> Iterator[tuple[Job, Footprint]]:
     """It leaves out those that fail, and those that `budget` has no time for.
 
-    What is `hurried` may set an order, but must not be used to leave anything out.
+    If it is `hurried`, it leaves out those that are slow to set up or to call, too.
     """
     side = session.with_own_caches(side)  # or base would find compiled what head must compile
     by_module = itertools.groupby(jobs, lambda job: (_cell(job).suite, _cell(job).module))
@@ -61,7 +61,8 @@ def _cell(job: Job) -> Cell:
 def _known_to_be_opaque(job: Job) -> str:
     if job.cell.description.is_script:
         return "it starts another process"
-    return "it is compiled" * any(metric.cell.description.costly for metric in job.metrics)
+    is_compiled = any(metric.cell.description.costly for metric in job.metrics)
+    return "it is compiled" if is_compiled else ""
 
 
 class _ModuleTracing:
@@ -97,8 +98,7 @@ class _ModuleTracing:
                 folder, cached = self._cache(cell, patience)
             with self._loaded(cell, folder, patience) as (worker, stages):
                 try:
-                    if not self._call(worker, job, _HURRIED_S if hurried else math.inf):
-                        stages.append(Usages(hurried=True))
+                    self._call(worker, job)
                 except SideError as error:
                     if not error.problem.skipped:
                         raise
@@ -119,25 +119,20 @@ class _ModuleTracing:
         self._folders.append(self._launcher.new_folder(self._side.label))
         return self._folders[-1]
 
-    def _call(self, worker: Worker, job: Job, most_s: float) -> bool:
-        """Whether it made as many calls as a comparison does in order to see a periodic cost."""
+    def _call(self, worker: Worker, job: Job) -> None:
         timeout_s = self._pool.timeout_s(job.cell, None)
         worker.begin_set_up([metric.cell.description.sample_key for metric in job.metrics])
         prepared = worker.wait_for_set_up(timeout_s)
         repeats = job.cell.description.kind in ("timing", "workload") and not prepared.cold
-        calling = Budget(most_s)
-        for calls in itertools.count(1):
+        calling = Budget(_CALLING_S)
+        for _ in range(_MOST_CALLS if repeats else 1):
             sample = worker.sample(SampleRequest(prepared.number or 1, 1), timeout_s)
             for reading in sample.readings.values():
                 if reading.problem and not reading.problem.skipped:
                     raise SideError(self._side, reading.problem)
-            is_short = sample.usage.wall_s < _SLOWED_BY_TRACING * _SHORT_CALL_S
-            period = prepared.longest_period or _USUAL_PERIOD * is_short
-            is_whole = not repeats or calls >= max(period + 1, _FEWEST_CALLS)
-            if is_whole or calling.is_spent:
+            if calling.is_spent:
                 break
         self._remember(worker.finish(timeout_s).observed)
-        return is_whole
 
     def _cache(self, cell: Cell, patience: Patience) -> tuple[Path, Footprint]:
         key = (str(cell.description.cache_key), cell.cache_owner)

@@ -1,4 +1,4 @@
-"""A Python file, reduced to what tells whether an edit can matter to those who import it."""
+"""A file, reduced to its functions and to the words by which it may name other files."""
 
 import ast
 import hashlib
@@ -10,7 +10,16 @@ import msgspec
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
-_FILE_NAME = re.compile(r"[\w.-]+\.\w+$|[A-Z]+$")
+_WORD = re.compile(r"[\w-]+")
+_END_OF_FILE_NAME = re.compile(r"(?<![\w.-])[\w.-]*\.\w+")
+_PLACEHOLDER = re.compile(r"%\w")
+_RUNNING_TEXT = frozenset(("exec", "eval"))  # only as plain names: a model has an `eval` too
+_LOADERS = frozenset(
+    (
+        *("__import__", "import_module", "resolve_name", "entry_points", "run_module", "run_path"),
+        *("exec_module", "load_module", "iter_modules", "walk_packages"),
+    )
+)
 
 
 class FunctionOutline(msgspec.Struct, frozen=True, array_like=True):
@@ -19,16 +28,13 @@ class FunctionOutline(msgspec.Struct, frozen=True, array_like=True):
     name: str  # with its classes
     first_line: int
     last_line: int
-    digest: str  # with its signature and decorators
-    mentions: frozenset[str]
+    digest: str  # with its signature and decorators, but without comments and layout
 
 
 class Outline(msgspec.Struct, frozen=True, array_like=True):
-    """Comments and layout leave no mark on the digests."""
-
-    skeleton: str  # a digest of all that runs on import: decorators and defaults too
-    functions: tuple[FunctionOutline, ...]
-    file_names: frozenset[str]  # strings that look like one
+    words: frozenset[str]  # of its imports and strings, wherever they stand
+    functions: tuple[FunctionOutline, ...] = ()
+    loads_anything: bool = False
 
     def function_at(self, line: int) -> str | None:
         return next((f.name for f in self.functions if f.first_line <= line <= f.last_line), None)
@@ -45,64 +51,52 @@ class Outline(msgspec.Struct, frozen=True, array_like=True):
         return bodies
 
 
-def import_of(module: str) -> str:
-    """How an import inside a function stands among its mentions."""
-    return f"import {module}"
+def outline_of_settings(source: bytes) -> Outline:
+    """Such a file may name a class to load, as Hydra's `_target_` does."""
+    return Outline(frozenset(_words_in(source.decode(errors="replace"))))
 
 
-def outline_of(source: bytes) -> Outline | None:
+def outline_of_python(source: bytes) -> Outline | None:
     """None if this Python cannot parse it."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             return _outline(ast.parse(source))
     except (SyntaxError, ValueError, RecursionError):
         return None
 
 
 def _outline(tree: ast.Module) -> Outline:
-    aliases, file_names = {}, set()
+    words, loads_anything = set[str](), False
+    docstrings = set[ast.AST]()
     for node in ast.walk(tree):
-        if isinstance(node, ast.alias) and node.asname:
-            aliases[node.asname] = node.name
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            file_names.update(_FILE_NAME.findall(node.value[-100:]))
-    functions = []
-    for name, definition in list(_definitions(tree, "")):
-        first = min(each.lineno for each in (definition, *definition.decorator_list))
-        mentions = _mentions(definition)
-        mentions |= {aliases[each] for each in mentions if each in aliases}
-        digest, last = _digest(definition), definition.end_lineno or first
-        functions.append(FunctionOutline(name, first, last, digest, frozenset(mentions)))
-        definition.body = []
-    return Outline(_digest(tree), tuple(functions), frozenset(file_names))
+        match node:
+            case ast.Expr(value=ast.Constant()):
+                docstrings.add(node.value)
+            case ast.Constant(value=str(text)) if node not in docstrings:
+                words |= _words_in(text)
+            case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
+                words.update(name.split("."))
+                loads_anything |= name in _LOADERS
+            case ast.Name(id=name):
+                loads_anything |= name in _LOADERS or name in _RUNNING_TEXT
+            case ast.Attribute(attr=name):
+                loads_anything |= name in _LOADERS
+    return Outline(frozenset(words), tuple(_functions(tree, "")), loads_anything)
 
 
-def _definitions(node: ast.AST, scope: str) -> Iterator[tuple[str, Definition]]:
+def _words_in(text: str) -> set[str]:
+    text = _PLACEHOLDER.sub(" ", text)
+    return {*_WORD.findall(text), *_END_OF_FILE_NAME.findall(text)}
+
+
+def _functions(node: ast.AST, scope: str) -> Iterator[FunctionOutline]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, Definition):
-            yield scope + child.name, child
+            first = min(each.lineno for each in (child, *child.decorator_list))
+            digest = hashlib.sha256(ascii(ast.dump(child)).encode()).hexdigest()[:24]
+            yield FunctionOutline(scope + child.name, first, child.end_lineno or first, digest)
         elif isinstance(child, ast.ClassDef):
-            yield from _definitions(child, f"{scope}{child.name}.")
+            yield from _functions(child, f"{scope}{child.name}.")
         elif not isinstance(child, ast.expr):
-            yield from _definitions(child, scope)
-
-
-def _mentions(definition: Definition) -> set[str]:
-    """The names by which it may reach other code."""
-    names, local, others = set[str](), set[str](), set[str]()
-    for node in (inner for statement in definition.body for inner in ast.walk(statement)):
-        if isinstance(node, ast.Name):
-            (names if isinstance(node.ctx, ast.Load) else local).add(node.id)
-        elif isinstance(node, ast.Attribute):
-            others.add(node.attr)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            others.update([node.value] if node.value.isidentifier() else ())
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            dotted = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
-            others.update(import_of(part) for each in dotted for part in each.split("."))
-    local.update(node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg))
-    return (names - local) | others
-
-
-def _digest(node: ast.AST) -> str:
-    return hashlib.sha256(ascii(ast.dump(node)).encode()).hexdigest()[:24]
+            yield from _functions(child, scope)

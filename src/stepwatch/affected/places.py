@@ -51,6 +51,7 @@ class Places:
             modules=frozenset(modules),
             functions=frozenset(functions),
             read=frozenset(self._paths(traced.read)),
+            probed=frozenset(self._paths(traced.probed)),
             listed=frozenset(self._paths(traced.listed)),
             searched=frozenset(self._paths(traced.searched)),
             built=self._is_built or traced.compiled,

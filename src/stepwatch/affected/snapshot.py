@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepwatch.affected.outline import Outline, outline_of
+from stepwatch.affected.outline import Outline, outline_of_python, outline_of_settings
 from stepwatch.git import Repository
 from stepwatch.measure.side import Side
 
 _NO_FILES = ("120000", "160000")  # git's modes for a link and a submodule
+_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 
 Outlines = dict[str, Outline | None]  # by content
 
@@ -26,9 +27,10 @@ class Snapshot:
 
     def outline(self, path: str) -> Outline | None:
         content = self.contents.get(path)
-        if content is None or not self.is_python(path):
+        if content is None or not (self.is_python(path) or path.endswith(_SETTINGS)):
             return None
         if content not in self.outlines and (source := self.read(path)) is not None:
+            outline_of = outline_of_python if self.is_python(path) else outline_of_settings
             self.outlines[content] = outline_of(source)
         return self.outlines.get(content)
 

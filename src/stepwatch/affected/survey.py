@@ -1,7 +1,8 @@
 """How far the change between two sides reaches into each benchmark."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from stepwatch.affected.difference import Difference, Reach
@@ -21,7 +22,19 @@ from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import count, some_of
 
 _SHARE_TO_ORDER, _SHARE_TO_SELECT = 0.25, 0.6  # of the budget and its overtime, at most
-_OF_ONE_COMMAND = (device_lock.HELD, RULES_VARIABLE, STEPS_VARIABLE, VIEW_VARIABLE)
+_OF_ONE_COMMAND = (
+    "TMPDIR",
+    "ASV_COMMIT",
+    device_lock.HELD,
+    RULES_VARIABLE,
+    STEPS_VARIABLE,
+    VIEW_VARIABLE,
+)
+# These differ between two terminals or two CI jobs. Any other variable may decide what is loaded.
+_INCIDENTAL = re.compile(
+    r"_|SHLVL|(OLD)?PWD|WINDOWID|COLUMNS|LINES|INVOCATION_ID|JOURNAL_STREAM"
+    r"|(GITHUB|RUNNER|ACTIONS|SSH|TERM|TMUX|XDG_SESSION)(_\w+)?"
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,11 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     budget_s = session.config.settings.budget_s
     # Learning a benchmark costs less than a first look at it, which gets overtime too.
     budget = session.budget.part(share * (budget_s + session.budget.overtime_s))
-    footprints = footprints_on_base(pairing, running, jobs, budget, hurried=not may_select)
+
+    def is_left_out(footprint: Footprint) -> bool:
+        return may_select and difference.reach(footprint) is Reach.NONE
+
+    footprints = footprints_on_base(pairing, running, jobs, budget, not may_select, is_left_out)
     session.budget.top_up_from_overtime((1 - share) * budget_s)
     reach = {job: difference.reach(footprints.get(job)) for job in jobs}
     notes = []
@@ -80,9 +97,17 @@ def is_traceable(job: Job) -> bool:
 
 
 def footprints_on_base(
-    pairing: Pairing, running: Snapshot, jobs: Sequence[Job], budget: Budget, hurried: bool
+    pairing: Pairing,
+    running: Snapshot,
+    jobs: Sequence[Job],
+    budget: Budget,
+    hurried: bool,
+    is_left_out: Callable[[Footprint], bool] = lambda footprint: False,
 ) -> dict[Job, Footprint]:
-    """`running` is base's files, with the suite that runs on it."""
+    """`running` is base's files, with the suite that runs on it.
+
+    A stale footprint is learned again if its benchmark would be left out on its word.
+    """
     session, side = pairing.session, pairing.sides[BASE]
     environment = session.environments[BASE]
     sites = describe_interpreter(environment.host_python or side.python).sites
@@ -94,7 +119,11 @@ def footprints_on_base(
         sorted(device_lock.accelerators((), side.variables)),
         session.config.settings.link,
     )
-    known = kept.load(running)
+    known = {
+        name: footprint
+        for name, footprint in kept.load(running).items()
+        if not (any(stage.stale for stage in footprint) and is_left_out(footprint))
+    }
     if missing := [job for job in jobs if _key(job) not in known]:
         session.progress.stage("Learning what each benchmark runs")
         for job, footprint in learn(session, side, running, missing, budget, hurried):
@@ -104,7 +133,7 @@ def footprints_on_base(
 
 
 def _is_a_setting(variable: str) -> bool:
-    return variable.startswith("STEPWATCH_") and variable not in _OF_ONE_COMMAND
+    return variable not in _OF_ONE_COMMAND and not _INCIDENTAL.fullmatch(variable)
 
 
 def _key(job: Job) -> str:

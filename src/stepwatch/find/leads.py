@@ -17,7 +17,8 @@ from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.side import BASE
 
 _FEWEST_COMMITS = 5
-_WEIGHTS = {Reach.DIRECT: 1.0, Reach.POSSIBLE: 0.1}
+# Against 1 for a commit that edits what the benchmark runs, if the whole range were of this kind.
+_SHARED_WEIGHTS = {Reach.POSSIBLE: 0.5, Reach.NONE: 0.05}
 
 
 def weigh_commits(
@@ -39,7 +40,7 @@ def weigh_commits(
             break
         old, new = _edited_files(repository, parent, commit, outlines)
         reach = Difference(old, new, good).reach(footprint)
-        weights[commit] = _WEIGHTS.get(reach, 0.05 / len(chain))
+        weights[commit] = 1.0 if reach is Reach.DIRECT else _SHARED_WEIGHTS[reach] / len(chain)
     return weights
 
 

@@ -150,6 +150,7 @@ class Traced(msgspec.Struct, frozen=True):
 
     ran: dict[str, list[int]]  # the first line of each function, and 0 for a module's own code
     read: list[str]
+    probed: list[str]  # looked at without being opened
     listed: list[str]
     searched: list[str]  # for imports
     compiled: bool  # it imported an extension module of the project

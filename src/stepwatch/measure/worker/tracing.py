@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.machinery
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -19,6 +20,8 @@ _STARTS_A_PROCESS = frozenset(
 )
 # Libraries run these to learn about the machine.
 _PROBES = frozenset(("ldconfig", "lscpu", "nvidia-smi", "sysctl", "uname"))
+_ASKS_GIT = "pytest_benchmark.utils"  # for the commit's name, as soon as pytest loads it
+_LOOK_AT_A_FILE = ("stat", "lstat", "access")  # no audit hook hears of these
 # These look at a function's code for its signature. Any other reader may be a compiler.
 _READ_SIGNATURES = frozenset(("inspect", "typing", "functools", "dataclasses", __name__))
 _START_AUTOGRAD = frozenset(("backward", "grad"))
@@ -41,6 +44,8 @@ class Tracer:
         self._read: set[str] = set()
         self._imported: set[str] = set()
         self._listed: set[str] = set()
+        self._probed: set[str] = set()
+        self._is_projects = functools.cache(self._find_whether_projects)
         self._opaque = ""
         self._listens = True
         self._modules = len(sys.modules)
@@ -55,6 +60,8 @@ class Tracer:
             threading.settrace(self._note_call)
             sys.settrace(self._note_call)
         sys.addaudithook(self._note_event)
+        for name in _LOOK_AT_A_FILE:
+            setattr(os, name, self._noting_probes(getattr(os, name)))
 
     @contextlib.contextmanager
     def deaf(self) -> Iterator[None]:
@@ -84,12 +91,13 @@ class Tracer:
                     real: sorted(own) for file, own in lines.items() for real in self._own([file])
                 },
                 "read": self._own([*self._read, *data]),
+                "probed": self._own(self._probed),
                 "listed": self._own(self._listed),
                 "searched": self._own([*sys.path, *sys.path_importer_cache] if new_modules else ()),
                 "compiled": bool(self._own(_extension_files(new_modules))),
                 "opaque": self._opaque,
             }
-            self._read, self._imported, self._listed = set(), set(), set()
+            self._read, self._imported, self._listed, self._probed = set(), set(), set(), set()
             self._modules = len(sys.modules)
         if _MONITORING:
             _MONITORING.restart_events()
@@ -119,8 +127,28 @@ class Tracer:
                 self._note_path(event, os.fsdecode(arguments[0] or "."), sys._getframe(1))
         elif event in _STARTS_A_PROCESS and self._listens:
             program = str(arguments[0] if arguments else "").rpartition("/")[2]
-            if program not in _PROBES:
+            callers = (frame.f_globals.get("__name__") for frame in _stack())
+            if program not in _PROBES and _ASKS_GIT not in callers:
                 self._opaque = "it starts another process"
+
+    def _noting_probes(self, look: Callable[..., Any]) -> Callable[..., Any]:
+        """Only on the project's behalf, since pytest looks at every file near a test."""
+
+        @functools.wraps(look)
+        def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._listens and any(self._is_projects(f.f_code.co_filename) for f in _stack()):
+                with contextlib.suppress(OSError, TypeError, ValueError):
+                    self._probed.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
+            return look(path, *args, **kwargs)
+
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if look in able:
+                able.add(noting)
+        return noting
+
+    def _find_whether_projects(self, file: str) -> bool:
+        with self.deaf():
+            return file != __file__ and "-packages/" not in file and bool(self._own([file]))
 
     def _note_inspection(self, function: Any, reader: FrameType) -> None:
         if (
@@ -137,6 +165,13 @@ class Tracer:
             (self._imported if by_importer else self._read).add(path)
         elif not by_importer:
             self._listed.add(path)
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def _extension_files(modules: Iterable[object]) -> Iterator[str]:
