@@ -13,5 +13,11 @@ def check_each(gradients: list[Tensor]) -> None:
 
 def check_fused(gradients: list[Tensor]) -> None:
     """Reads one answer back in all. The norm of finite values can overflow, so look again."""
-    if not torch.nn.utils.get_total_norm(gradients).isfinite():
+    total_norm = getattr(torch.nn.utils, "get_total_norm", _total_norm)  # since torch 2.6
+    if not total_norm(gradients).isfinite():
         check_each(gradients)
+
+
+def _total_norm(gradients: list[Tensor]) -> Tensor:
+    norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    return norm

@@ -101,6 +101,10 @@ def new_module(files, rng):
     return {"pkg/extra.py": "VALUE = 7"}
 
 
+def unit_test(files, rng):
+    return {"tests/test_m0.py": "import pkg.m0"}
+
+
 def suite(files, rng):
     return _replace_one(files, rng, r"\+ 50", lambda *_: "+ 51", "benchmarks/")
 
@@ -109,5 +113,5 @@ EDITS = [
     *[_increment(r"\b1\d{3}\b")] * 4,  # in a function's body
     _increment(r"(?<=CONSTANT = )\d+|(?<=size = )\d+"),
     _increment(r"(?<=plus\()\d+|(?<=default=)\d+"),
-    *(new_call, data_file, new_file, new_module, suite),
+    *(new_call, data_file, new_file, new_module, unit_test, suite),
 ]

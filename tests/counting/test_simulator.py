@@ -220,3 +220,59 @@ def test_a_custom_operator_is_named():
     mix.register_fake(torch.empty_like)
     sample = after_a_layer(lambda x: x + mix(x.detach()))
     assert "not in the FLOPs: stepwatch_test::mix" in sample["caveats"]
+
+
+GAINS = [1.0] * WIDTH
+LOADED = torch.ones(WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("make", "syncs"),
+    [
+        (lambda x: torch.tensor(GAINS, device=x.device), 1),
+        (lambda x: torch.as_tensor(2.0, device="cuda"), 1),
+        (lambda x: x.new_tensor(GAINS), 1),
+        (lambda x: torch.tensor(GAINS).to(x.device), 1),
+        (lambda x: (torch.arange(WIDTH) * 2).float().cuda(), 1),
+        (lambda x: torch.ones(WIDTH).type_as(x), 1),
+        (lambda x: LOADED.to(x.device), 1),
+        (lambda x: torch.empty_like(x).copy_(torch.ones(WIDTH)), 1),
+        (lambda x: x[[0]], 1),
+        (lambda x: x.detach().to("cpu").sin().to(x.device), 2),
+        (lambda x: torch.ones(WIDTH).pin_memory().to(x.device, non_blocking=True), 0),
+        (lambda x: torch.ones(WIDTH, device=x.device).to(x.device), 0),
+        (lambda x: torch.as_tensor(x, device=x.device), 0),
+        (lambda x: torch.ones_like(x).cuda(), 0),
+        (lambda x: torch.tensor(2.0), 0),
+        (lambda x: x.new_tensor([]).sum(), 0),
+        (lambda x: float(torch.ones(2).sum()) + torch.ones(()).cpu().item(), 0),
+    ],
+)
+def test_a_copy_that_blocks_the_host_is_a_sync(make, syncs):
+    assert after_a_layer(lambda x: x * make(x))["host_syncs"] == syncs
+
+
+def test_a_tensor_that_is_no_buffer_is_copied_in_every_step():
+    class Scaled(nn.Linear):
+        def __init__(self):
+            super().__init__(WIDTH, WIDTH)
+            self.left, self.moved = torch.ones(WIDTH), torch.ones(WIDTH).cuda()
+            self.register_buffer("kept", torch.ones(WIDTH))
+
+        def forward(self, x):
+            return super().forward(x) * sum(t.to(x) for t in (self.left, self.moved, self.kept))
+
+    assert after_a_layer(lambda x: x, Scaled)["host_syncs"] == 1
+
+
+@pytest.mark.parametrize(("kind", "gates"), [(nn.LSTM, 4), (nn.GRU, 3), (nn.RNN, 1)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_recurrent_layer_has_the_flops_of_its_matmuls(kind, gates, bias):
+    def flops(layers):
+        sample = after_a_layer(lambda out: out[0], lambda: kind(WIDTH, WIDTH, layers, bias=bias))
+        assert not sample["caveats"]
+        return sample["flops"]
+
+    # Forward and twice that backward. The first position's state needs no gradient.
+    one_layer = 3 * 2 * ROWS * 2 * gates * WIDTH * WIDTH
+    assert flops(2) - flops(1) == pytest.approx(one_layer, rel=1 / ROWS)

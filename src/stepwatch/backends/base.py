@@ -103,6 +103,19 @@ class Laps:
         self.parts_s[part] = self.parts_s.get(part, 0.0) + seconds
 
 
+class WholeLap(Laps):
+    """Times the whole with one wait at its end, and no parts."""
+
+    _outputs: tuple[Any, ...] = ()
+
+    def lap(self, part: str, *outputs: Any) -> None:
+        self._outputs = outputs  # the last part needs whatever the earlier ones compute
+
+    def stop(self, *outputs: Any) -> float:
+        last, self._outputs = self._outputs, ()
+        return super().stop(*outputs, *last)
+
+
 class Trainer(ABC):
     """A model on its device, with its optimizer."""
 
@@ -127,6 +140,7 @@ class Trainer(ABC):
 
 class Backend(ABC):
     name: str
+    waits_between_parts = False  # its `laps` then keep the host from working ahead
     has_exact_peak = True  # from one run, which may be timed meanwhile
 
     @abstractmethod
@@ -216,6 +230,9 @@ class Backend(ABC):
 
     @abstractmethod
     def _square_matrix(self, size: int, dtype: str) -> Any: ...
+
+    def without_tf32(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
 
     def laps(self) -> Laps:
         return Laps(self)

@@ -31,6 +31,7 @@ trees: Any = mlx.utils
 
 class Mlx(Backend):
     name = "mlx"
+    waits_between_parts = True
     has_exact_peak = False
 
     def check(self) -> None:
@@ -191,6 +192,9 @@ class MlxTrainer(Trainer):
             return loss
         losses, total = [], None
         for batch in batches:
+            if total is not None:
+                # Or else all batches' activations could be held at once.
+                mx.async_eval(total)  # type: ignore[no-untyped-call]
             loss, gradients = self._loss_and_gradients(self.model.trainable_parameters(), batch)
             laps.lap("forward", loss)
             total = gradients if total is None else trees.tree_map(mx.add, total, gradients)
@@ -204,7 +208,7 @@ class MlxTrainer(Trainer):
             if self._recipe.clip_norm:
                 total, _ = optimizers.clip_grad_norm(total, self._recipe.clip_norm)
             self._optimizer.update(self.model, total)
-        laps.lap("optimizer", self.held())
+        laps.lap("optimizer", self.held(), total if self._optimizer is None else [])
         return mx.stack(losses).mean()
 
     def gradients(self, batch: Any) -> dict[str, list[float]]:

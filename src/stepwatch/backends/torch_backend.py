@@ -24,13 +24,9 @@ from stepwatch.backends.base import (
     Unknown,
     processor_name,
 )
+from stepwatch.backends.tf32 import card_has_tf32, matmuls_may_use_tf32, set_tf32, turned_off
 from stepwatch.backends.torch_attributes import tensors_kept_by
 from stepwatch.backends.torch_trainer import TorchTrainer
-
-
-def matmuls_may_use_tf32() -> bool:
-    """Of torch's several switches, this one reflects all the others."""
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
 class Torch(Backend):
@@ -49,11 +45,11 @@ class Torch(Backend):
         dtype = "float32" if dtype == "auto" else dtype
         autocast = autocast and dtype != "float32"
         if tf32 is not None:
-            torch.set_float32_matmul_precision("highest")
-            # Or else a CPU with matrix units would follow `torch.backends.fp32_precision` there.
-            mkldnn: Any = torch.backends.mkldnn
-            mkldnn.conv.fp32_precision = mkldnn.rnn.fp32_precision = "ieee"
+            set_tf32(False)
         return Precision(dtype, autocast, loss_scaler=autocast and dtype == "float16")
+
+    def without_tf32(self) -> AbstractContextManager[object]:
+        return turned_off()
 
     def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
         weights_by_dtype: collections.Counter[str] = collections.Counter()
@@ -217,7 +213,7 @@ class Cuda(Torch):
         return torch.cuda.mem_get_info()[1]
 
     def device_uuid(self) -> str:
-        return f"GPU-{torch.cuda.get_device_properties(None).uuid}"
+        return f"GPU-{torch.cuda.get_device_properties(torch.cuda.current_device()).uuid}"
 
     def peak_reserved_bytes(self) -> int:
         return torch.cuda.max_memory_reserved()
@@ -256,15 +252,9 @@ class Cuda(Torch):
         if dtype == "bfloat16" and not has_bfloat16:
             raise Absent(f"{self.device_name()} has no bfloat16 units; use float16")
         plain = super().precision(dtype, autocast, tf32)
-        if tf32 is None:
-            chosen = matmuls_may_use_tf32() and torch.cuda.is_tf32_supported()
-            return Precision(dtype, plain.autocast, plain.loss_scaler, chosen)
-        tf32 = tf32 and torch.cuda.is_tf32_supported()
-        torch.set_float32_matmul_precision("high" if tf32 else "highest")
-        torch.backends.cudnn.allow_tf32 = tf32  # on by default, for convolutions
-        # Turned off that way alone, they follow `torch.backends.fp32_precision`.
-        cudnn: Any = torch.backends.cudnn
-        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32 else "ieee"
+        if tf32:
+            set_tf32(card_has_tf32())
+        tf32 = matmuls_may_use_tf32() and card_has_tf32()
         return Precision(dtype, plain.autocast, plain.loss_scaler, tf32)
 
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int:
@@ -275,11 +265,22 @@ class Cuda(Torch):
         # A tensor counts as allocated with all of its block, whose size depends on which were free.
         # cudaMallocAsync has no blocks of torch's, and counts no requests.
         requested: int = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0)
-        return requested or torch.cuda.max_memory_allocated()
+        return requested + _graph_pool_bytes() if requested else torch.cuda.max_memory_allocated()
+
+
+def _graph_pool_bytes() -> int:
+    """What CUDA graphs keep for their replays, which pass the allocator by and so raise no peak."""
+    card = torch.cuda.current_device()
+    return sum(
+        segment["total_size"] - segment["allocated_size"]
+        for segment in torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+        if segment["device"] == card and any(segment["segment_pool_id"])
+    )
 
 
 class Mps(Torch):
     name = "mps"
+    waits_between_parts = True
 
     def check(self) -> None:
         if not torch.backends.mps.is_available():
@@ -287,7 +288,8 @@ class Mps(Torch):
         try:
             super().check()
         except RuntimeError as error:
-            if "Paravirtual" in torch.backends.mps.get_name():  # as on GitHub's hosted Macs
+            name = getattr(torch.backends.mps, "get_name", processor_name)()  # since 2.9
+            if "virtual" in name.lower():  # as on GitHub's hosted Macs
                 raise Absent(f"this virtual machine's GPU does not work: {error}") from error
             raise DeviceFault(f"a first operation on mps failed: {error}") from error
 
@@ -307,7 +309,7 @@ class Mps(Torch):
         self.wait()
         try:
             torch.accelerator.reset_peak_memory_stats()
-        except RuntimeError:
+        except (AttributeError, RuntimeError):
             return unknown
         run()
         self.wait()

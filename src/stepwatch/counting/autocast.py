@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from stepwatch.counting.patching import replace_kernel
 from stepwatch.counting.tensors import by_name, tensors_in
 
 LOWER_PRECISION = """_convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d
@@ -31,14 +32,14 @@ def follow_cuda(library: torch.library.Library) -> None:
     """Replace the CPU's rules for as long as `library` lives."""
     on_cuda, on_cpu = _with_rules("AutocastCUDA"), _with_rules(_KEY)
     for name in on_cpu - on_cuda:
-        library.impl(name, torch.library.fallthrough_kernel, _KEY, allow_override=True)  # type: ignore[no-untyped-call]
+        replace_kernel(library, name, torch.library.fallthrough_kernel, _KEY)
     for name in on_cuda:
         packet, _, overload = name.partition(".")
         if packet in LOWER_PRECISION and name in on_cpu:
             continue  # the same rule, and torch's own keeps its cache of cast weights
         operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
         kernel = functools.partial(_run, operator, _rule(packet))
-        library.impl(name, kernel, _KEY, allow_override=True)  # type: ignore[no-untyped-call]
+        replace_kernel(library, name, kernel, _KEY)
 
 
 def _with_rules(key: str) -> set[str]:

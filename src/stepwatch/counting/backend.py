@@ -1,7 +1,8 @@
 """What a workload sees in place of a device."""
 
 from stepwatch.backends.base import Precision
-from stepwatch.backends.torch_backend import Cpu, matmuls_may_use_tf32
+from stepwatch.backends.tf32 import matmuls_may_use_tf32
+from stepwatch.backends.torch_backend import Cpu
 
 
 class SimulatedCuda(Cpu):

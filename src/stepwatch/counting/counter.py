@@ -33,9 +33,12 @@ class WorkCounter(TorchDispatchMode):
         self._work: dict[Origin, Work] = collections.defaultdict(Work)
         self._kernels: collections.Counter[Kernel] = collections.Counter()
         self._without_formula: set[str] = set()
+        self._unseen: set[str] = set()
 
     def count(self) -> Count:
-        return Count(dict(self._work), dict(self._kernels), tuple(sorted(self._without_formula)))
+        without_formula = tuple(sorted(self._without_formula | self._unseen))
+        unseen = tuple(sorted(self._unseen))
+        return Count(dict(self._work), dict(self._kernels), without_formula, unseen)
 
     @contextlib.contextmanager
     def pausing(self) -> Iterator[None]:
@@ -60,11 +63,20 @@ class WorkCounter(TorchDispatchMode):
         if torch.is_inference_mode_enabled() and _is_composite(func):
             with self:  # autograd, which is off, would have taken `linear` apart into a matmul
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
-        result = func(*args, **kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):
-            self._without_formula.add(func.__name__)
-        elif not self._paused and func.namespace != "prim":
-            self._add(func, args, kwargs, result)
+            return self._run_unseen(func, args, kwargs)
+        with torch._C.DisableTorchFunction():  # a mode has seen the call, and would slow its parts
+            result = func(*args, **kwargs)
+            if not self._paused and func.namespace != "prim":
+                self._add(func, args, kwargs, result)
+        return result
+
+    def _run_unseen(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """No mode is shown the operators inside one such as `flex_attention` or `cond`."""
+        result = operator(*args, **kwargs)
+        self._unseen.add(operator.__name__)
+        if self._memory:
+            self._memory.note(tensors_in(result), self.origin(operator.__name__))
         return result
 
     def _add(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:

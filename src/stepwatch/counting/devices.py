@@ -40,7 +40,7 @@ class DeviceRenaming(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def rename_devices(stack: contextlib.ExitStack) -> None:
+def rename_devices(stack: contextlib.ExitStack, mode: DeviceRenaming) -> None:
     """Until `stack` closes, "cuda" means the CPU."""
 
     for name in _AUTOCAST_STATE:
@@ -48,7 +48,7 @@ def rename_devices(stack: contextlib.ExitStack) -> None:
     patch(stack, DeviceContext, "__init__", _renaming(DeviceContext.__init__, 1))
     patch(stack, torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     patch(stack, torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
-    stack.enter_context(DeviceRenaming())
+    stack.enter_context(mode)
 
 
 def _renaming(function: Callable[..., Any], position: int) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from stepwatch.counting.host import is_on_host
 from stepwatch.counting.patching import patch
 from stepwatch.counting.reading import ValueMode, for_real
 
@@ -23,7 +24,7 @@ def pass_for_real(
 
     def reading(method: str) -> Callable[..., Any]:
         def read(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-            if not vars(tensor).get("is_on_host"):
+            if not is_on_host(tensor):
                 on_sync(f"Tensor.{method}")
             real = reader.read(tensor)
             with for_real():
@@ -31,19 +32,12 @@ def pass_for_real(
 
         return read
 
-    def to_host(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        on_sync("Tensor.cpu")
-        copy = tensor.view_as(tensor)
-        copy.is_on_host = True
-        return copy
-
     def item(tensor: Any) -> Any:
-        return reading("item")(tensor) if vars(tensor).get("is_on_host") else plain_item(tensor)
+        return reading("item")(tensor) if is_on_host(tensor) else plain_item(tensor)
 
     plain_item = FakeTensor.item
     for method in ("tolist", "numpy", "__format__"):
         patch(stack, FakeTensor, method, reading(method))
-    patch(stack, FakeTensor, "cpu", to_host)
     patch(stack, FakeTensor, "item", item)
     patch(stack, FakeTensor, "__deepcopy__", _deep_copy)
     patch(stack, torch.cuda, "synchronize", lambda device=None: on_sync("torch.cuda.synchronize"))

@@ -1,7 +1,8 @@
 """An operator's FLOPs: two for each multiply-add of a matmul, a convolution or attention.
 
-As in MFU, attention counts in full whatever its mask, and its backward pass counts twice its
-forward pass. So a fused kernel and the same attention written by hand have the same FLOPs.
+A recurrent layer counts its matmuls. As in MFU, attention counts in full whatever its mask, and its
+backward pass counts twice its forward pass. So a fused kernel and the same layer written by hand
+have the same FLOPs.
 """
 
 import functools
@@ -13,14 +14,17 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from stepwatch.counting.tensors import by_name, name_of
+from stepwatch.counting.tensors import by_name, name_of, tensors_in
+
+Formula = Callable[[Mapping[str, Any], Any], int]  # from the arguments by name, and the result
 
 _FUSED_ATTENTION = re.compile(r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention")
 _NOT_ARITHMETIC = ("c10d", "_c10d_functional", "_dtensor", "fsdp", "prim", "prims", "profiler")
 _LIGHT_TAGS = {"pointwise", "reduction", "view_copy", "inplace_view", "nondeterministic_seeded"}
 # What multiplies no matrices, beyond the operators that torch tags. Only their bytes count.
 _LIGHT = re.compile(
-    r"foreach|fused_(adam|sgd|adagrad)|^_amp_|(layer|batch|group|rms|weight|vector)_norm|softmax"
+    r"fused_(lstm|gru)_cell"
+    r"|foreach|fused_(adam|sgd|adagrad)|^_amp_|(layer|batch|group|rms|weight|vector)_norm|softmax"
     r"|loss|cross_entropy|dropout|pool|upsample|pad|embedding|index|scatter|gather|masked|grid_samp"
     r"|copy|fill|sort|unique|assert|^new_|_like$|^cum|tri[lu]$|(lu|sigmoid|tanh|swish|mish)(_|$)"
     r"|(slice|select|unfold|diagonal|threshold|softplus|strided)_backward|^_?(cat|chunk_cat|stack"
@@ -38,7 +42,26 @@ def _grouped(named: Mapping[str, Any], result: Any) -> int:
     return int(2 * math.prod(rows) * right.size(-1))
 
 
-_MISSING_IN_TORCH: dict[str, Callable[[Mapping[str, Any], Any], int]] = {
+def _recurrent(passes: int, *names: str) -> Formula:
+    """Each position of each sequence goes through every weight matrix once."""
+
+    def formula(named: Mapping[str, Any], result: Any) -> int:
+        weights = tensors_in([named[name] for name in names])
+        positions: int = math.prod(named["input"].shape[:-1])
+        return passes * 2 * positions * sum(each.numel() for each in weights if each.dim() == 2)
+
+    return formula
+
+
+_MISSING_IN_TORCH: dict[str, Formula] = {
+    "aten::mkldnn_rnn_layer": _recurrent(1, "weight0", "weight1"),
+    "aten::mkldnn_rnn_layer_backward": _recurrent(2, "weight1", "weight2"),
+    "aten::_cudnn_rnn": _recurrent(1, "weight"),
+    "aten::_cudnn_rnn_backward": _recurrent(2, "weight"),
+    "aten::miopen_rnn": _recurrent(1, "weight"),
+    "aten::miopen_rnn_backward": _recurrent(2, "weight"),
+    "aten::_lstm_mps": _recurrent(1, "params"),
+    "aten::lstm_mps_backward": _recurrent(2, "params"),
     "aten::_grouped_mm": _grouped,
     "aten::_scaled_grouped_mm": _grouped,
     "aten::_int_mm": lambda named, result: 2 * result.numel() * named["self"].size(-1),

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stepwatch.counting.patching import replace_kernel
+
 aten = torch.ops.aten
 _HALVES = (torch.float16, torch.bfloat16)
 _MASK_ALIGNMENT = 8
@@ -13,13 +15,14 @@ _MASK_ALIGNMENT = 8
 
 def follow_cuda(library: torch.library.Library) -> None:
     """In the dispatcher, which also reaches torch's own layers and a checkpoint's second pass."""
-    kernels = {
+    kernels: dict[str, Any] = {
         "scaled_dot_product_attention": _attention,
         "dropout": _dropout,
-        "rms_norm": _rms_norm,
     }
+    if hasattr(aten, "_fused_rms_norm_backward"):  # since 2.9
+        kernels["rms_norm"] = _rms_norm
     for name, kernel in kernels.items():
-        library.impl(name, kernel, "AutogradCPU", allow_override=True)  # type: ignore[no-untyped-call]
+        replace_kernel(library, name, kernel, "AutogradCPU")
 
 
 def _attention(

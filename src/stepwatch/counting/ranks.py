@@ -42,7 +42,10 @@ def distribute_fakes(
     make_mesh = DeviceMesh.__init__
     make_ddp: Any = DistributedDataParallel.__init__
     run_ddp: Any = DistributedDataParallel.forward
-    propagate = ShardingPropagator._propagate_tensor_meta_non_cached
+    propagating = "_propagate_tensor_meta_non_cached"
+    if not hasattr(ShardingPropagator, propagating):  # before 2.6
+        propagating = "_propagate_tensor_meta"
+    propagate = getattr(ShardingPropagator, propagating)
 
     def real_mesh(mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
         args, kwargs = tree_map_only(torch.Tensor, reader.read, (args, kwargs))
@@ -52,7 +55,10 @@ def distribute_fakes(
     def ddp_that_reads_nothing(ddp: Any, module: Any, *devices: Any, **options: Any) -> None:
         unused = ("device_ids", "output_device", "find_unused_parameters", "static_graph")
         options = {name: value for name, value in options.items() if name not in unused}
-        make_ddp(ddp, module, **options | {"init_sync": False})
+        with contextlib.ExitStack() as making:
+            for name in ("_verify_param_shape_across_processes", "_sync_module_states"):
+                patch(making, torch.nn.parallel.distributed, name, lambda *args, **kwargs: None)
+            make_ddp(ddp, module, **options)
 
     def forward(ddp: Any, *args: Any, **kwargs: Any) -> Any:
         if not ddp._comm_hooks:
@@ -67,7 +73,7 @@ def distribute_fakes(
     patch(stack, DistributedDataParallel, "__init__", ddp_that_reads_nothing)
     patch(stack, DistributedDataParallel, "forward", forward)
     patch(stack, torch._C._distributed_c10d.Reducer, "_rebuild_buckets", lambda reducer: False)
-    patch(stack, ShardingPropagator, "_propagate_tensor_meta_non_cached", propagate_uncounted)
+    patch(stack, ShardingPropagator, propagating, propagate_uncounted)
     patch(stack, torch._C, "_get_accelerator", lambda: torch.device("cpu"))
 
 

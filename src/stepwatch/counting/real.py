@@ -5,10 +5,9 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 
-import torch
-
 from stepwatch.counting.counter import Locate, WorkCounter
 from stepwatch.counting.memory import MemoryLedger
+from stepwatch.counting.patching import run_uncompiled
 from stepwatch.counting.records import Count
 
 
@@ -18,8 +17,8 @@ def counting_real_work(locate: Locate) -> Iterator[Callable[[], Count]]:
     memory = MemoryLedger(ignores_older=True)
     counter = WorkCounter(locate, memory)
     with contextlib.ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:  # compiled kernels show no operators
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if "torch._dynamo" in sys.modules:
+            run_uncompiled(stack)
         stack.enter_context(counter)
         yield lambda: dataclasses.replace(
             counter.count(),

@@ -19,8 +19,9 @@ from stepwatch.counting import autocast, fakes, kernels, ranks, values
 from stepwatch.counting.backend import SimulatedCuda
 from stepwatch.counting.counter import Locate, WorkCounter
 from stepwatch.counting.devices import DeviceRenaming, rename_devices
+from stepwatch.counting.host import HostTracking, move_to_device
 from stepwatch.counting.memory import MemoryLedger
-from stepwatch.counting.patching import patch
+from stepwatch.counting.patching import patch, run_uncompiled
 from stepwatch.counting.reading import ValueMode
 from stepwatch.counting.records import Count, Origin
 
@@ -54,7 +55,7 @@ class Simulator:
     def make_batch(self, make: Callable[[], Any]) -> Any:
         """`make` runs for real, so it may use a tokenizer or a data loader."""
         with contextlib.ExitStack() as stack:
-            rename_devices(stack)
+            rename_devices(stack, DeviceRenaming())
             return make()
 
     def adopt(self, model: Any) -> None:
@@ -72,13 +73,15 @@ class Simulator:
                         table[name] = replaced[real]
         for parameter in model.parameters():
             values.forget(parameter)
+        for buffer in model.buffers():
+            move_to_device(buffer)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[WorkCounter]:
         counter = WorkCounter(self.locate, self._memory)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-            rename_devices(stack)
+            run_uncompiled(stack)
+            rename_devices(stack, self._placing(counter))
             fakes.pass_for_real(stack, self._reader, counter.add_sync)
             fakes.accept_in_foreach_kernels(stack)
             self._watch(stack, counter)
@@ -112,6 +115,9 @@ class Simulator:
             counter.count(), at_peak=at_peak, allocated=allocated, stand_ins=stand_ins
         )
 
+    def _placing(self, counter: WorkCounter) -> DeviceRenaming:
+        return HostTracking(counter.add_sync) if self._as_cuda else DeviceRenaming()
+
     def _twin(self, real: torch.Tensor) -> Any:
         if not isinstance(real, torch.nn.Parameter):
             return self._on_device(real)
@@ -142,7 +148,7 @@ class Simulator:
         resize = torch.UntypedStorage.resize_
 
         def backward(*args: Any, **kwargs: Any) -> Any:
-            with DeviceRenaming():  # a function mode is off inside the calls that it has seen
+            with self._placing(counter):  # a function mode is off inside the calls that it has seen
                 result = run_backward(*args, **kwargs)
             self._after_backward()
             return result

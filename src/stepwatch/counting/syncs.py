@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from stepwatch.counting.host import is_marked_as_hosts
 from stepwatch.counting.tensors import name_of, tensors_in
 
 _OPTIMIZERS = str(Path(torch.optim.__file__).parent)
@@ -32,12 +33,14 @@ def reads_values(operator: Any, named: Mapping[str, Any]) -> bool:
 def waits_for_device(operator: Any, named: Mapping[str, Any], result: Any) -> bool:
     """Where all tensors are on the CPU, they count as the device's, but for an optimizer's step."""
     if reads_values(operator, named):
-        return not _in_an_optimizer(named)
+        tensors = tensors_in(list(named.values()))
+        return not (all(map(is_marked_as_hosts, tensors)) or _in_an_optimizer(named))
     name = name_of(operator)
     if name in ("aten::_to_copy", "aten::copy_") and not named.get("non_blocking"):
         source = named["src" if name == "aten::copy_" else "self"]
-        return bool(result.is_cpu and not source.is_cpu)
-    return False
+        return bool(result.is_cpu != source.is_cpu) and not (result.is_meta or source.is_meta)
+    # `torch.tensor` has copied Python's numbers to the device, where no mode could see it.
+    return name == "aten::lift_fresh" and not (result.is_cpu or result.is_meta) and result.numel() > 0
 
 
 def _in_an_optimizer(named: Mapping[str, Any]) -> bool:

@@ -33,7 +33,11 @@ class Parallel(Workload):
 
             return DistributedDataParallel(model)
         from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
+
+        try:
+            from torch.distributed.fsdp import fully_shard
+        except ImportError:  # before torch 2.6
+            from torch.distributed._composable.fsdp import fully_shard  # type: ignore[attr-defined]
 
         mesh = init_device_mesh(device.type, (self.world_size,))
         for block in _blocks(model):

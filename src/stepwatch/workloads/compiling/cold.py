@@ -16,8 +16,8 @@ _INDUCTOR, _TRITON = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
 
 class ColdCache:
     def __init__(self) -> None:
-        from torch._inductor import cpu_vec_isa, utils
-        from torch._inductor.runtime.cache_dir_utils import cache_dir
+        from torch._inductor import cpu_vec_isa
+        from torch._inductor.runtime.runtime_utils import cache_dir  # type: ignore[attr-defined]
 
         self._kept = Path(cache_dir())
         _remove_abandoned(self._kept)
@@ -25,7 +25,7 @@ class ColdCache:
         self._in_force = contextlib.ExitStack()
         fresh = {_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")}
         self._in_force.enter_context(with_variables(fresh))
-        utils.clear_caches()
+        _clear_caches()
         probe = cpu_vec_isa.VecISA.check_build
 
         def probe_from_the_kept_cache(*arguments: Any) -> bool:
@@ -54,11 +54,15 @@ class ColdCache:
                     (self._kept / place).hardlink_to(path)
 
     def close(self) -> None:
-        from torch._inductor import utils
-
         self._in_force.close()
-        utils.clear_caches()
+        _clear_caches()
         shutil.rmtree(self._fresh, ignore_errors=True)
+
+
+def _clear_caches() -> None:
+    from torch._inductor import utils
+
+    (getattr(utils, "clear_caches", None) or utils.clear_inductor_caches)()  # before torch 2.8
 
 
 def _remove_abandoned(cache: Path) -> None:

@@ -1,8 +1,10 @@
 """The metrics of compiled code, which cover a fixed number of steps so that they repeat."""
 
 import inspect
+import sys
 from collections.abc import Collection
 
+from stepwatch.backends import Unknown
 from stepwatch.workloads.base import Metric, Sample
 from stepwatch.workloads.compiling.cold import ColdCache
 from stepwatch.workloads.compiling.watch import CompileWatch
@@ -60,6 +62,9 @@ class CompileMeter:
         found: Sample = {"graph_breaks": Counted.of(breaks), "recompiles": Counted.of(late)}
         if self.cold:
             found["compile_time"] = self._seconds
+        for name in watch.unheard & found.keys():
+            version = sys.modules["torch"].__version__
+            found[name] = Unknown(f"torch {version} has no hook for this, as 2.11 to 2.13 have")
         return {name: value for name, value in found.items() if name in wanted}
 
     def close(self) -> None:

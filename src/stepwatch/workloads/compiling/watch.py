@@ -2,13 +2,21 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 from unittest import mock
 
 from stepwatch.workloads.compiling.reasons import graph_break_site, recompile_site
 from stepwatch.workloads.sites import CountSite
+
+# Each with its name before torch 2.7.
+_ON_RECOMPILING = (
+    "get_and_maybe_log_recompilation_reasons",
+    "get_and_maybe_log_recompilation_reason",
+)
+_ON_THE_LIMIT = ("exceeds_recompile_limit", "exceeds_cache_size_limit")
 
 
 class CompileWatch:
@@ -24,6 +32,7 @@ class CompileWatch:
         self.graph_breaks: dict[CountSite, int] = {}
         self.recompiles: list[tuple[CountSite, int]] = []
         self.given_up: dict[CountSite, int] = {}  # recompiled so often that it now runs uncompiled
+        self.unheard: set[str] = set()  # the metrics for which this torch has no hook
         self.seconds = 0.0
         self.has_compiled = False
         self._began: float | None = None
@@ -34,17 +43,26 @@ class CompileWatch:
         from torch._dynamo.callback import callback_handler
 
         tracer = symbolic_convert.InstructionTranslatorBase
-        self._after(tracer, "log_graph_break", self._note_break)
-        self._after(convert_frame, "get_and_maybe_log_recompilation_reasons", self._note_recompile)
-        self._after(convert_frame, "exceeds_recompile_limit", self._note_limit)
+        log = getattr(tracer, "log_graph_break", None)
+        if log and "exc" in inspect.signature(log).parameters:  # since 2.11
+            self._after("graph_breaks", tracer, ["log_graph_break"], self._note_break)
+        else:
+            self.unheard.add("graph_breaks")
+        self._after("recompiles", convert_frame, _ON_RECOMPILING, self._note_recompile)
+        self._after("recompiles", convert_frame, _ON_THE_LIMIT, self._note_limit)
         # Not as callbacks, which `torch._dynamo.reset()` would drop.
-        self._after(callback_handler, "run_start_callbacks", self._note_start)
-        self._after(callback_handler, "run_end_callbacks", self._note_end)
+        self._after("compile_time", callback_handler, ["run_start_callbacks"], self._note_start)
+        self._after("compile_time", callback_handler, ["run_end_callbacks"], self._note_end)
 
     def close(self) -> None:
         self._patches.close()
 
-    def _after(self, owner: Any, name: str, note: Callable[..., None]) -> None:
+    def _after(
+        self, metric: str, owner: Any, names: Sequence[str], note: Callable[..., None]
+    ) -> None:
+        if not (name := next((name for name in names if hasattr(owner, name)), None)):
+            self.unheard.add(metric)
+            return
         real = getattr(owner, name)
 
         @functools.wraps(real)
@@ -56,7 +74,8 @@ class CompileWatch:
         self._patches.enter_context(mock.patch.object(owner, name, noting))
 
     def _leave_out(self, owner: Any, name: str) -> None:
-        real = getattr(owner, name)
+        if not (real := getattr(owner, name, None)):
+            return
 
         def untimed(*arguments: Any, **options: Any) -> Any:
             began = perf_counter()

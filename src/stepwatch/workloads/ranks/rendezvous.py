@@ -111,7 +111,8 @@ def leave(in_good_order: bool) -> None:
 
     if not dist.is_initialized():
         return
-    if not in_good_order and dist.get_backend() == "nccl":  # it would wait for the dead
-        dist.distributed_c10d._abort_process_group()
+    abort = getattr(dist.distributed_c10d, "_abort_process_group", None)  # since torch 2.6
+    if abort and not in_good_order and dist.get_backend() == "nccl":  # it would wait for the dead
+        abort()
     else:
         dist.destroy_process_group()

@@ -132,10 +132,11 @@ class LanguageModel(Workload):
 
     def _transformers_model(self, dtype: str, built_in: bool) -> Any:
         import torch
-        from transformers import AutoConfig, AutoModelForCausalLM
+        from transformers import AutoConfig, AutoModelForCausalLM, PretrainedConfig
 
         auto: Any = AutoModelForCausalLM
-        options = {"dtype": getattr(torch, dtype), "attn_implementation": self.attention}
+        keyword = "dtype" if hasattr(PretrainedConfig(), "dtype") else "torch_dtype"  # before 4.56
+        options = {keyword: getattr(torch, dtype), "attn_implementation": self.attention}
         name = self._location()
         if built_in:
             self._require_positive(*_QWEN3_SETTINGS)
