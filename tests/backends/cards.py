@@ -12,6 +12,7 @@ from tests.backends.stand_in import pynvml
 
 FIRST, SECOND = "GPU-aaaa1111-0000", "GPU-bbbb2222-0000"
 HEALTHY = {"reasons": 0, "clock": 1980, "temperature": 60, "processes": [], "millijoules": 0}
+HEALTHY["gibibytes"] = 80
 
 
 class Cards:
@@ -27,7 +28,8 @@ class Cards:
             f"{uuid}, 580.1, {name}" for uuid, name in zip((FIRST, SECOND), names, strict=False)
         )
         program = self.folder / "nvidia-smi"
-        program.write_text("#!/bin/sh\n" + "".join(f"echo '{row}'\n" for row in rows))
+        free = 'case "$1" in *memory.free) cat "$CARDS/free"; exit;; esac\n'
+        program.write_text(f"#!/bin/sh\n{free}" + "".join(f"echo '{row}'\n" for row in rows))
         program.chmod(0o755)
         installed_gpus.cache_clear()
 

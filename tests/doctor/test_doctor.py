@@ -4,8 +4,10 @@ import pytest
 
 from stepwatch.config.project import load_config
 from stepwatch.doctor.configuration import check_configuration
+from stepwatch.doctor.devices import check_versions
 from stepwatch.doctor.noise import check_kernel, judge_spread
 from stepwatch.doctor.suite import check_suite
+from stepwatch.environments.interpreter import Interpreter
 from stepwatch.measure.session import SessionOptions
 from stepwatch.progress import Progress
 from tests.repos import CONFIG, run_module
@@ -124,3 +126,14 @@ def test_each_source_of_noise_comes_with_its_fix(tmp_path, name, quiet, noisy, f
 def test_scattered_times_are_a_warning_and_one_outlier_is_not():
     assert judge_spread([1.0] * 30 + [5.0]).level == "fine"
     assert judge_spread([1.0, 1.2] * 15).level == "warning"
+
+
+def test_a_library_that_is_too_old_is_named_with_its_minimum(tmp_path):
+    for name, version in (("torch", "2.4.1+cu121"), ("transformers", "4.51.0.dev0")):
+        (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}")
+    python = Interpreter("python", "", "3.9.2", (), "", (str(tmp_path),))
+    assert [check.text for check in check_versions(python) if check.level == "warning"] == [
+        "Workloads and scripts need Python 3.10 or later.",
+        "Workloads and scripts need torch 2.5 or later.",
+    ]

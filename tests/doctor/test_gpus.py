@@ -6,6 +6,7 @@ from stepwatch import backends
 from stepwatch.backends.base import DeviceFault
 from stepwatch.doctor import devices
 from stepwatch.doctor.gpus import check_gpus
+from stepwatch.environments.interpreter import project_interpreter
 from tests.backends.cards import FIRST
 
 ONE = {"CUDA_VISIBLE_DEVICES": "0"}
@@ -38,4 +39,4 @@ def test_a_card_that_fails_is_a_fault_wherever_it_would_be_chosen(monkeypatch, s
     monkeypatch.setenv("STEPWATCH_BACKENDS", selected)
     monkeypatch.setattr(backends, "open_backend", fail)
     monkeypatch.setattr(devices, "probe_apart", lambda *_: backends.probe_backends(("cuda",)))
-    assert next(devices.check_devices()).level == level
+    assert next(devices.check_devices(project_interpreter(None))).level == level

@@ -42,7 +42,7 @@ def bare_venv(folder, scale=1, python=sys.executable):
 
 def oldest_python():
     name = "python{}.{}".format(*interpreter.OLDEST_PYTHON)
-    beside = Path(__file__).parents[2] / ".tools/bin" / name
+    beside = Path(__file__).parents[2] / ".extra/oldest/bin" / name
     of_pyenv = Path(sys.base_prefix).parent.glob(f"*/bin/{name}")
     for python in filter(None, (shutil.which(name), beside, *of_pyenv)):
         if os.path.exists(python) and not subprocess.run([python, "-V"]).returncode:  # noqa: PTH110

@@ -1,5 +1,7 @@
 """Throttling and other processes, on stand-ins. test_cuda.py reads a real card."""
 
+import os
+import sys
 import threading
 
 import pytest
@@ -9,6 +11,7 @@ from stepwatch.backends.nvml import GpuState
 from stepwatch.measure.gpu_monitor import GpuMonitor, Polled
 from stepwatch.results.machine import gpu_warnings
 from tests.backends.cards import FIRST, SECOND
+from tests.waiting import wait_until
 
 STATES = {
     ".": GpuState(1980, 60, False, False),
@@ -110,6 +113,66 @@ def test_a_process_that_stays_between_pairs_is_someone_elses(cards, monitor):
     assert counts == [0, 0, 1, 1]
 
 
+def sample_while(cards, monitor, *lists):
+    """Whether a pair counts and whether it is doubted, with these processes on the card in turn."""
+    polled = Polled()
+    cards.set(processes=lists[0])
+    with monitor.polling("step", polled):
+        for processes in lists:
+            cards.set(processes=processes)
+            enough = cards.readings() + 2
+            wait_until(lambda enough=enough: cards.readings() >= enough)
+    return monitor.admit("step", polled, {}, is_timed=True), bool(monitor.doubt("step", polled))
+
+
+def test_a_visitor_costs_the_pair_and_a_lodger_the_pass(cards, monitor):
+    ours, other = os.getpid(), 1
+    assert sample_while(cards, monitor, [], [ours]) == (True, False)
+    assert not sample_while(cards, monitor, [ours], [ours, other], [ours])[0]
+    assert sample_while(cards, monitor, [ours, other]) == (True, True)
+    assert monitor.used()[0].other_processes == 1
+
+
+def test_where_nvml_gives_the_hosts_ids_a_visitor_shows_in_their_number(cards, monitor):
+    a, b, restarted, visitor = range(2**23, 2**23 + 4)
+    assert sample_while(cards, monitor, [a], [a, b], [a], [a, restarted]) == (True, False)
+    assert not sample_while(cards, monitor, [a, b], [a, b, visitor], [a, b])[0]
+
+
+def test_without_nvml_the_report_says_so_and_nvidia_smi_gives_the_free_memory(cards, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    (cards.folder / "free").write_text(f"{FIRST}, 80000\n{SECOND}, [N/A]\n")
+    monitor = GpuMonitor(installed_gpus())
+    monitor.note_use("step", [FIRST])
+    assert "would have gone unnoticed" in next(gpu_warnings(monitor.used()))
+    (cards.folder / "free").write_text(f"{FIRST}, 30000\n")
+    assert monitor.have_room(for_twin=False) and not monitor.have_room(for_twin=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in reads /proc")
+def test_a_model_that_would_be_offloaded_beside_its_twin_gets_the_card_alone(cards, repo):
+    suite = """
+        import functools, os, pathlib, time, pynvml
+        @functools.cache
+        def share_on_card(wanted):  # as device_map="auto" plans it
+            taken = min(wanted, int(0.9 * pynvml.nvmlDeviceGetMemoryInfo(None).free / 2**30))
+            pathlib.Path(os.environ["CARDS"], f"holds {os.getpid()} {taken}").touch()
+            time.sleep(0.4)
+            return taken / wanted
+        class Loaded:
+            params = [20, 50]
+            def setup(self, size): share_on_card(size)
+            def track_share(self, size): return share_on_card(size)
+        def track_lazily(): return share_on_card(50)
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    variables = cards.variables | {"ASV_PYTHONPATH": cards.variables["PYTHONPATH"]}
+    rows = repo.compare("HEAD", env=variables, writable=cards.folder).rows
+    assert {(row["base"], row["head"]) for row in rows.values()} == {(1, 1)}
+    apart = {name for name, row in rows.items() if "not fit on the GPU" in (row["reason"] or "")}
+    assert apart == {"s.Loaded.track_share(50)", "s.track_lazily"}
+
+
 def test_a_benchmark_that_uses_no_card_is_not_polled(monitor):
     monitor.note_use("parse", [])
     before = threading.active_count()
@@ -118,15 +181,19 @@ def test_a_benchmark_that_uses_no_card_is_not_polled(monitor):
 
 
 def test_a_comparison_drops_the_throttled_pair_and_says_what_it_saw(cards, repo):
-    cards.set(processes=[4242])
     repo.commit({"lib.py": "IS_HEAD = False", "benchmarks/s.py": HOT_ONCE})
     repo.write({"lib.py": "IS_HEAD = True"})
     done = repo.compare("HEAD", env=cards.variables, writable=cards.folder)
     row = done.rows["s.track_step"]
     assert (row["verdict"], row["interval"]) == ("unchanged", [1, 1])
     (gpu,) = done.report["machine"]["used_gpus"]
-    assert (gpu["uuid"], gpu["discarded_pairs"], gpu["other_processes"]) == (FIRST, 1, 1)
+    assert (gpu["uuid"], gpu["discarded_pairs"], gpu["other_processes"]) == (FIRST, 1, 0)
     shown = " ".join(done.stdout.split())
-    assert "1 other process used NVIDIA H100 (GPU-aaaa1111)" in shown
-    assert "1 pair that it hit on one side only did not count" in shown
+    assert "1 pair on NVIDIA H100 (GPU-aaaa1111) did not count" in shown
     assert "using NVIDIA H100 (GPU-aaaa1111) at 1,980 MHz" in shown
+
+    cards.set(processes=[4242])
+    done = repo.compare("HEAD", env=cards.variables, writable=cards.folder)
+    assert (done.returncode, done.verdicts) == (2, {"s.track_step": "inconclusive"})
+    assert "another process was on its GPU" in done.rows["s.track_step"]["reason"]
+    assert "1 other process used NVIDIA H100 (GPU-aaaa1111)" in " ".join(done.stdout.split())

@@ -17,14 +17,25 @@ class Gpu:
 @functools.cache
 def installed_gpus() -> tuple[Gpu, ...]:
     """In the order of the PCI bus."""
-    command = ["nvidia-smi", "--query-gpu=uuid,driver_version,name", "--format=csv,noheader"]
+    rows = _query("uuid", "driver_version", "name")
+    return tuple(Gpu(uuid, name, driver) for uuid, driver, name in rows)
+
+
+def free_bytes_by_uuid() -> dict[str, int]:
+    rows = _query("uuid", "memory.free")
+    return {uuid: int(mebibytes) * 2**20 for uuid, mebibytes in rows if mebibytes.isdecimal()}
+
+
+def _query(*fields: str) -> list[list[str]]:
+    command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
     try:
         done = subprocess.run(command, capture_output=True, errors="replace", timeout=30)
     except (OSError, subprocess.SubprocessError):
-        return ()
+        return []
     # One card that has fallen off the bus fails the command, and the others are still listed.
-    rows = (line.split(", ", 2) for line in done.stdout.splitlines() if line.startswith("GPU-"))
-    return tuple(Gpu(row[0], row[2].strip(), row[1]) for row in rows if len(row) == 3)
+    lines = (line.strip() for line in done.stdout.splitlines() if line.startswith("GPU-"))
+    rows = (line.split(", ", len(fields) - 1) for line in lines)
+    return [row for row in rows if len(row) == len(fields)]
 
 
 def visible_gpus(variables: Mapping[str, str]) -> tuple[Gpu, ...]:

@@ -42,6 +42,10 @@ class Sensors:
         processes = self._ask("GetComputeRunningProcesses")
         return None if processes is None else {process.pid for process in processes}
 
+    def free_bytes(self) -> int | None:
+        memory = self._ask("GetMemoryInfo")
+        return None if memory is None else int(memory.free)
+
     def energy_j(self) -> float | None:
         """The whole card's, since the driver was loaded. It moves only some ten times a second."""
         millijoules = self._ask("GetTotalEnergyConsumption")

@@ -8,15 +8,21 @@ from collections.abc import Mapping, Sequence
 from stepwatch.backends import Probe, probe_backends
 from stepwatch.errors import UserError
 
+PROBING_MODULE = "stepwatch.backends.probing"
 _MARK = "\nprobes: "
 
 
 def probe_apart(
-    python: str, names: Sequence[str], timeout_s: float, variables: Mapping[str, str] | None = None
+    python: str | Sequence[str],
+    names: Sequence[str],
+    timeout_s: float,
+    variables: Mapping[str, str] | None = None,
 ) -> list[Probe]:
+    """`python` has stepwatch installed, or is a command that runs `PROBING_MODULE`."""
+    command = [python, "-P", "-m", PROBING_MODULE] if isinstance(python, str) else python
     try:
         done = subprocess.run(
-            [python, "-P", "-m", __name__, *names],
+            [*command, *names],
             env=variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,

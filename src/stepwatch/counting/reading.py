@@ -79,7 +79,8 @@ class ValueMode(TorchDispatchMode):
         named = by_name(func, args, kwargs)
         if reads_values(func, named):
             return self._answer(func, args, kwargs)
-        result = _grouped_mm(**named) if func is aten._grouped_mm.default else func(*args, **kwargs)
+        is_grouped = name_of(func) == "aten::_grouped_mm"
+        result = _grouped_mm(**named) if is_grouped else func(*args, **kwargs)
         if not func.is_view and torch.Tag.inplace_view not in func.tags:
             self._follow(func, (args, kwargs), named, tensors_in(result))
         return result

@@ -40,7 +40,9 @@ def waits_for_device(operator: Any, named: Mapping[str, Any], result: Any) -> bo
         source = named["src" if name == "aten::copy_" else "self"]
         return bool(result.is_cpu != source.is_cpu) and not (result.is_meta or source.is_meta)
     # `torch.tensor` has copied Python's numbers to the device, where no mode could see it.
-    return name == "aten::lift_fresh" and not (result.is_cpu or result.is_meta) and result.numel() > 0
+    return (
+        name == "aten::lift_fresh" and not (result.is_cpu or result.is_meta) and result.numel() > 0
+    )
 
 
 def _in_an_optimizer(named: Mapping[str, Any]) -> bool:

@@ -1,37 +1,44 @@
 """Versions and devices."""
 
-import contextlib
 import os
-import platform
-import sys
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from packaging.version import Version
+
 from stepwatch.backends import BACKENDS
-from stepwatch.backends.probing import probe_apart
+from stepwatch.backends.probing import PROBING_MODULE, probe_apart
 from stepwatch.doctor.checks import Check
 from stepwatch.doctor.gpus import check_gpus
+from stepwatch.environments.interpreter import OLDEST_PYTHON, Interpreter, python_with_stepwatch
 from stepwatch.git import git
 from stepwatch.workloads.selection import selected_backends
 
-_PACKAGES = ("stepwatch", "asv", "torch", "transformers", "mlx", "numpy")
+MINIMUMS = {"torch": "2.5", "transformers": "4.51", "mlx": "0.30"}
 _PROBE_TIMEOUT_S = 300
 
 
-def check_versions() -> Iterator[Check]:
-    yield Check("fine", f"Python {platform.python_version()} at {sys.executable}")
-    found = []
-    for name in _PACKAGES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found.append(f"{name} {metadata.version(name)}")
-    yield Check("fine", ", ".join(found))
+def check_versions(python: Interpreter) -> Iterator[Check]:
+    """`python` is the project's."""
+    yield Check("fine", ", ".join(f"{n} {metadata.version(n)}" for n in ("stepwatch", "asv")))
+    found = python.installed([*MINIMUMS, "numpy"])
+    libraries = "".join(f", {name} {version}" for name, version in found.items())
+    yield Check("fine", f"Python {python.release} at {python.executable}{libraries}")
+    old = {"Python": "{}.{}".format(*OLDEST_PYTHON)} if python.is_too_old else {}
+    for name, least in MINIMUMS.items():
+        if name in found and Version(found[name]).release < Version(least).release:
+            old[name] = least
+    for name, least in old.items():
+        fix = "Upgrade it, or name another environment with --python. Plain benchmarks still run."
+        yield Check("warning", f"Workloads and scripts need {name} {least} or later.", fix)
     yield Check("fine", git(Path.cwd(), "--version").replace(" version", ""))
 
 
-def check_devices() -> Iterator[Check]:
+def check_devices(python: Interpreter) -> Iterator[Check]:
     required = selected_backends()
-    for probe in probe_apart(sys.executable, BACKENDS, _PROBE_TIMEOUT_S):
+    command = python_with_stepwatch(python.executable, PROBING_MODULE)
+    for probe in () if python.is_too_old else probe_apart(command, BACKENDS, _PROBE_TIMEOUT_S):
         if not probe.absent:
             versions = ", ".join(f"{key} {text}" for key, text in probe.versions.items())
             yield Check("fine", f"{probe.backend}: {probe.device} ({versions})")

@@ -1,7 +1,7 @@
 """Every check, in sections. One that cannot go on says why, and the others still run."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from stepwatch.config.project import Config, find_config, load_config
@@ -11,6 +11,11 @@ from stepwatch.doctor.devices import check_devices, check_versions
 from stepwatch.doctor.noise import check_noise
 from stepwatch.doctor.suite import check_suite
 from stepwatch.doctor.workflows import check_workflows
+from stepwatch.environments.interpreter import (
+    Interpreter,
+    describe_interpreter,
+    project_interpreter,
+)
 from stepwatch.errors import UserError
 from stepwatch.measure.session import SessionOptions
 from stepwatch.progress import Progress
@@ -19,8 +24,6 @@ from stepwatch.progress import Progress
 def examine(
     path: Path | None, options: SessionOptions, progress: Progress, python: str | None = None
 ) -> dict[str, list[Check]]:
-    progress.stage("Trying the devices")
-    sections = {"Versions": _collect(check_versions()), "Devices": _collect(check_devices())}
     config: Config | None = None
 
     def configuration() -> Iterator[Check]:
@@ -32,7 +35,16 @@ def examine(
         else:
             yield Check("warning", "There is no asv.conf.json here.", "Run `stepwatch init`.")
 
-    sections["Configuration"] = _collect(configuration())
+    def of_python(check: Callable[[Interpreter], Iterator[Check]]) -> Iterator[Check]:
+        yield from check(describe_interpreter(python) if python else project_interpreter(config))
+
+    of_configuration = _collect(configuration())
+    progress.stage("Trying the devices")
+    sections = {
+        "Versions": _collect(of_python(check_versions)),
+        "Devices": _collect(of_python(check_devices)),
+        "Configuration": of_configuration,
+    }
     if config and (workflows := _collect(check_workflows(config))):
         sections["Workflows"] = workflows
     if config:

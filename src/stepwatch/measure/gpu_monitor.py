@@ -8,13 +8,19 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stepwatch.backends.gpus import Gpu
+import psutil
+
+from stepwatch.backends.gpus import Gpu, free_bytes_by_uuid
 from stepwatch.backends.nvml import GpuState, Sensors, open_sensors
+from stepwatch.measure.outcomes import Doubt
 from stepwatch.results.comparison import GpuUse
 
 POLLING_S = 0.1  # NVML renews its figures about this often
 _LOPSIDED_SHARE = 0.25
 _MOST_DISCARDED_IN_A_ROW = 3
+_SIDES = 2
+# What plans by free memory, as `device_map="auto"` does, leaves about a tenth of it unused.
+_SPARE_SHARE = 0.15
 
 Span = tuple[float, float]  # on `time.monotonic`
 
@@ -24,6 +30,7 @@ class Polled:
     """Each card's states over a stretch of time, by UUID."""
 
     states: dict[str, list[tuple[float, GpuState]]] = field(default_factory=dict)
+    strangers: dict[str, list[set[int]]] = field(default_factory=dict)  # at each reading
 
     def during(self, uuid: str, spans: Sequence[Span]) -> list[GpuState]:
         timed = self.states.get(uuid, ())
@@ -43,6 +50,24 @@ class GpuMonitor:
         self._discarded, self._discarded_in_a_row = Counter[str](), Counter[str]()
         self._last_processes = self._processes()
         self._others = dict(self._last_processes)
+        self._ours = set[int]()  # stays empty in a container, where NVML gives the host's ids
+        self._free_bytes = self._free_now()
+
+    @property
+    def has_cards(self) -> bool:
+        return bool(self._gpus)
+
+    def have_room(self, for_twin: bool) -> bool:
+        """Whether each card has memory to spare, even `for_twin` of what we have put on it.
+
+        A full card need not raise an error: some libraries quietly keep a part on the host.
+        """
+        for uuid, free in self._free_now().items():
+            at_first = self._free_bytes.get(uuid, free)
+            taken = at_first - free
+            if free - (taken if for_twin else 0) < _SPARE_SHARE * at_first:
+                return False
+        return True
 
     def look_for_others(self) -> None:
         """While none of our workers is alive. One may still be dying, so it takes two sightings."""
@@ -51,6 +76,7 @@ class GpuMonitor:
             lasting = ids & self._last_processes.get(uuid, set())
             self._others[uuid] = self._others.get(uuid, set()) | lasting
         self._last_processes = now
+        self._free_bytes |= self._free_by_nvml()
 
     def note_use(self, benchmark: str, uuids: Collection[str]) -> None:
         self._used_by.setdefault(benchmark, set()).update(uuids)
@@ -64,8 +90,17 @@ class GpuMonitor:
             return
         ended = threading.Event()
 
+        at_first = self._processes()
+
+        def look() -> None:
+            for uuid in uuids & at_first.keys():
+                strangers = self._strangers(uuid, at_first[uuid])
+                polled.strangers.setdefault(uuid, []).append(strangers)
+
         def poll() -> None:
+            look()
             while not ended.wait(POLLING_S):
+                look()
                 for uuid in uuids:
                     state = self._sensors[uuid].state()
                     polled.states.setdefault(uuid, []).append((time.monotonic(), state))
@@ -90,14 +125,28 @@ class GpuMonitor:
         }
         for uuid, sides in seen.items():
             self._states[uuid] += [state for states in sides for state in states]
+            self._note_others(uuid, polled.strangers.get(uuid, ()))
         if self._discarded_in_a_row[benchmark] >= _MOST_DISCARDED_IN_A_ROW:
             return True
-        lopsided = [uuid for uuid, sides in seen.items() if is_timed and _is_lopsided(sides)]
-        self._discarded.update(lopsided)
+        disturbed = [
+            uuid
+            for uuid, sides in seen.items()
+            if is_timed and (_is_lopsided(sides) or _had_a_visit(polled.strangers.get(uuid, ())))
+        ]
+        self._discarded.update(disturbed)
         self._discarded_in_a_row[benchmark] += 1
-        if not lopsided:
+        if not disturbed:
             del self._discarded_in_a_row[benchmark]
-        return not lopsided
+        return not disturbed
+
+    def doubt(self, benchmark: str, polled: Polled) -> Doubt | None:
+        """About the timings of a pair that counts."""
+        if any(any(polled.strangers.get(uuid, ())) for uuid in self._used_by.get(benchmark, ())):
+            return Doubt(
+                "another process was on its GPU, which could hide a change. Stop it, or choose "
+                "another card with CUDA_VISIBLE_DEVICES"
+            )
+        return None
 
     def used(self) -> tuple[GpuUse, ...]:
         names = {gpu.uuid: gpu.name for gpu in self._gpus}
@@ -121,6 +170,32 @@ class GpuMonitor:
             discarded_pairs=self._discarded[uuid],
         )
 
+    def _strangers(self, uuid: str, at_first: set[int]) -> set[int]:
+        listed = self._sensors[uuid].process_ids() or set()
+        if listed - self._ours:
+            own = psutil.Process()
+            self._ours |= listed & {each.pid for each in (own, *own.children(recursive=True))}
+        if self._ours:
+            return listed - self._ours
+        # Ours cannot be told by their ids. But each side may still start the card, or start anew.
+        known = listed & self._others.get(uuid, set())
+        has_grown = len(listed - known) > max(len(at_first - known), _SIDES)
+        return known | (listed - at_first if has_grown else set())
+
+    def _note_others(self, uuid: str, strangers: Sequence[set[int]]) -> None:
+        if strangers:
+            self._others[uuid] = self._others.get(uuid, set()).union(*strangers)
+
+    def _free_by_nvml(self) -> dict[str, int]:
+        free = {uuid: sensors.free_bytes() for uuid, sensors in self._sensors.items()}
+        return {uuid: size for uuid, size in free.items() if size is not None}
+
+    def _free_now(self) -> dict[str, int]:
+        known = self._free_by_nvml()
+        if unknown := {gpu.uuid for gpu in self._gpus} - known.keys():  # nvidia-smi is slower
+            known |= {uuid: size for uuid, size in free_bytes_by_uuid().items() if uuid in unknown}
+        return known
+
     def _processes(self) -> dict[str, set[int]]:
         listed = {uuid: sensors.process_ids() for uuid, sensors in self._sensors.items()}
         return {uuid: ids for uuid, ids in listed.items() if ids is not None}
@@ -130,6 +205,11 @@ def _is_lopsided(sides: Sequence[Sequence[GpuState]]) -> bool:
     shares = [_share([state.is_throttled for state in states]) for states in sides]
     known = [share for share in shares if share is not None]
     return len(known) == 2 and max(known) >= _LOPSIDED_SHARE and min(known) < max(known) / 4
+
+
+def _had_a_visit(strangers: Sequence[set[int]]) -> bool:
+    """Another pair may escape a process that came or went, but not one that stays."""
+    return any(each != strangers[0] for each in strangers)
 
 
 def _share(flags: Sequence[bool | None]) -> float | None:

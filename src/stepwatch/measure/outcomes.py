@@ -100,7 +100,7 @@ class OutOfTime:
 
 @dataclass(frozen=True)
 class Discarded:
-    """The card was throttled while one side ran, and not while the other did."""
+    """The card was throttled on one side only, or another process came or went on it."""
 
     took_s: float
     delay: Delay

@@ -93,7 +93,10 @@ class PairRun:
                         worker.pin({lease.core})
                 if setback := self._refuse(lease) or self._set_up.run(lease.workers):
                     return setback
-                if self._sample(lease) and self._inspect(self._job, lease.workers):
+                is_whole = self._sample(lease)
+                if len(sides) == 2 and (setback := self._set_up.crowding(for_twin=False)):
+                    return setback  # a model may be loaded by the first call
+                if is_whole and self._inspect(self._job, lease.workers):
                     lease.finish()
         except SideError as error:
             problem, in_a_lane = error.problem, self._pool.core is not None
@@ -160,6 +163,8 @@ class PairRun:
         is_timed = any(not each.deterministic and each.kind != "peak" for each in described)
         if not self._pool.gpus.admit(job.cell.group, self._polled, self._spans, is_timed):
             return Discarded(self._budget.clock() - self._began, self._patience.delay)
+        if is_timed and not found:
+            found = self._pool.gpus.doubt(job.cell.group, self._polled)
         count = min(map(len, evidence.samples.values()))
         sampling, pace = self._sampling, self._sampling.pace or ONCE
         steps = min(own[-1].steps for own in evidence.samples.values())

@@ -16,6 +16,7 @@ from stepwatch.measure.side import Problem, SideError
 from stepwatch.process import core_count
 
 _WORTH_OVERLAPPING_S = 0.5
+_FILLING_A_CARD_S = 0.3  # starting one takes longer, and asking nvidia-smi may too
 _THREADED_SHARE = 0.05  # of its time, in other threads
 _HEAD_START_S = 2.0  # in which a first set-up shows how many cores it takes
 
@@ -34,6 +35,7 @@ class SetUp:
         self._budget = budget
         self._patience = patience
         self._begun: set[Worker] = set()
+        self._began = budget.clock()
 
     @property
     def longest_s(self) -> float | None:
@@ -58,8 +60,17 @@ class SetUp:
             twin_to_come = worker is not workers[-1] and not (self._job.pairs or self.overlapping)
             if twin_to_come and not (worker.leaves_room_for_twin() and _metal_fits_again(reply)):
                 return NeedsRoom("two do not fit in memory")
+            if twin_to_come and (setback := self.crowding(for_twin=True)):
+                return setback
         self.overlapping = False
         return Declined(skips) if skips else None
+
+    def crowding(self, for_twin: bool) -> NeedsRoom | None:
+        """Only a job's first pair has to find out whether the cards hold both sides."""
+        may_be_full = not self._job.pairs and self._budget.clock() - self._began > _FILLING_A_CARD_S
+        if may_be_full and not self._pool.gpus.have_room(for_twin):
+            return NeedsRoom("two do not fit on the GPU")
+        return None
 
     def again(self, workers: Sequence[Worker]) -> float:
         """Tear down and set up, as asv does before each call. Returns the slower side's time."""
@@ -77,13 +88,20 @@ class SetUp:
             self.overlapping, self._begun = True, set(workers)
             for worker in workers:
                 worker.begin_set_up(self._keys, again)
-        elif not earlier and self._job.cell.description.kind == "timing":
-            # A workload may time its own set-up, which a neighbour could disturb.
+        elif not earlier and self._may_join_in():
             least_free_bytes = psutil.virtual_memory().available // 2
             first, twin = workers
             self._patience.meanwhile = functools.partial(
                 self._join_in, first, twin, least_free_bytes
             )
+
+    def _may_join_in(self) -> bool:
+        """A workload may time its own set-up, which a neighbour could disturb, or fill a card."""
+        description = self._job.cell.description
+        if description.kind != "workload":
+            return description.kind == "timing"
+        only_counts = all(metric.cell.description.deterministic for metric in self._job.metrics)
+        return only_counts and not self._pool.gpus.has_cards
 
     def _join_in(self, first: Worker, twin: Worker, least_free_bytes: int, waited_s: float) -> None:
         """Nothing is known of a first pair's memory, so it is watched as it grows."""

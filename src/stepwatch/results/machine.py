@@ -29,6 +29,11 @@ def this_machine(used_gpus: Sequence[GpuUse] = ()) -> Machine:
 
 def gpu_warnings(used_gpus: Iterable[GpuUse]) -> Iterator[str]:
     for gpu in used_gpus:
+        if gpu.other_processes is None:
+            yield (
+                f"Other processes on {gpu.label} would have gone unnoticed. `stepwatch doctor` "
+                "says why."
+            )
         if others := gpu.other_processes:
             yield (
                 f"{others} other process{'es' * (others > 1)} used {gpu.label}, so timings on it "
@@ -36,8 +41,12 @@ def gpu_warnings(used_gpus: Iterable[GpuUse]) -> Iterator[str]:
             )
         if gpu.throttled_share:
             clock = f", down to {gpu.lowest_clock_mhz:,} MHz" if gpu.lowest_clock_mhz else ""
-            discarded = f" {count(gpu.discarded_pairs, 'pair')} that it hit on one side only"
             yield (
                 f"{gpu.label} was throttled for {max(gpu.throttled_share, 0.01):.0%} of the "
                 f"time{clock}. Check its cooling and its power supply."
-            ) + f"{discarded} did not count." * bool(gpu.discarded_pairs)
+            )
+        if gpu.discarded_pairs:
+            yield (
+                f"{count(gpu.discarded_pairs, 'pair')} on {gpu.label} did not count, since it was "
+                "throttled on one side only, or another process came or went."
+            )

@@ -61,5 +61,12 @@ def nvmlDeviceGetComputeRunningProcesses(handle):
     return [SimpleNamespace(pid=pid) for pid in _read("processes")]
 
 
+def nvmlDeviceGetMemoryInfo(handle):
+    """A process takes memory for as long as it lives, with a file named `holds PID GIB`."""
+    claims = (file.name.split() for file in Path(os.environ["CARDS"]).glob("holds *"))
+    held = sum(int(gib) for _, pid, gib in claims if Path("/proc", pid, "cwd").exists())
+    return SimpleNamespace(free=(_read("gibibytes") - held) * 2**30)
+
+
 def nvmlDeviceGetTotalEnergyConsumption(handle):
     return _read("millijoules")
