@@ -173,8 +173,23 @@ def test_names_are_read_as_people_write_them():
         parse_backend("tpu")
 
 
-@pytest.mark.parametrize(("stats", "peak"), [({"requested_bytes.all.peak": 900}, 900), ({}, 1024)])
-def test_the_peak_on_cuda_is_what_was_asked_for_and_not_its_blocks(monkeypatch, stats, peak):
+def segment(pool, device=0):
+    return {"device": device, "segment_pool_id": pool, "total_size": 5000, "allocated_size": 200}
+
+
+@pytest.mark.parametrize(
+    ("stats", "segments", "peak"),
+    [
+        ({"requested_bytes.all.peak": 900}, [segment((0, 0))], 900),
+        ({"requested_bytes.all.peak": 900}, [segment((0, 1)), segment((0, 2), device=1)], 5700),
+        ({}, None, 1024),
+    ],
+)
+def test_the_peak_on_cuda_is_what_was_asked_for_and_what_graphs_keep(
+    monkeypatch, stats, segments, peak
+):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "memory_snapshot", lambda: segments)
     QueuedDevice(monkeypatch)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
     monkeypatch.setattr(torch.cuda, "memory_stats", lambda: stats)

@@ -71,7 +71,10 @@ def test_a_plain_benchmark_pays_for_the_work_that_it_queues_and_not_for_its_setu
     repo.commit({"lib.py": "CYCLES = 10**6", "benchmarks/s.py": QUEUES_WORK})
     repo.write({"lib.py": "CYCLES = 10**7"})
     done = repo.compare("HEAD", "--threshold", "300%", "--no-explain")
-    assert done.verdicts == {"s.time_queues": "regressed", "s.AfterSetup.time_waits": "unchanged"}
+    assert done.verdicts["s.time_queues"] == "regressed"
+    assert (
+        done.rows["s.AfterSetup.time_waits"]["ratio"] < 2
+    )  # no pass, as this process has the card
 
 
 def test_the_cause_is_the_new_kernel_and_the_new_wait_is_shown_apart(repo):
@@ -168,7 +171,7 @@ def test_sides_that_do_not_fit_on_the_card_together_take_it_one_at_a_time(repo):
     """
     repo.commit({"benchmarks/s.py": suite})
     row = repo.compare("HEAD").rows["s.track_held"]
-    assert row["verdict"] == "unchanged" and "one side at a time" in row["reason"]
+    assert row["base"] == row["head"] and "one side at a time" in row["reason"]
 
 
 def test_the_full_qwen3_step_skips_on_a_card_that_is_too_small(cuda):
@@ -176,3 +179,59 @@ def test_the_full_qwen3_step_skips_on_a_card_that_is_too_small(cuda):
         no_device("this card may hold it")
     with pytest.raises(Absent, match=r"needs \d+ GiB"):
         Train(model="qwen3", preset="full", backend="cuda").setup()
+
+
+def test_the_peak_holds_what_a_replayed_graph_uses(cuda):
+    def peak(size):
+        source, graph = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            (source.expand(size) + 1).sum()
+        return cuda.peak_memory_bytes(graph.replay, [])
+
+    assert peak(2**26) >= 4 * 2**26
+
+
+def test_a_script_that_replays_its_whole_step_is_measured(repo):
+    script = """
+        import torch
+        weight = torch.ones(2**24, device="cuda", requires_grad=True)
+        optimizer, graph = torch.optim.SGD([weight], lr=0), torch.cuda.CUDAGraph()
+        def step():
+            for _ in range({passes}):
+                weight.square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            step()
+        with torch.cuda.graph(graph):
+            step()
+        while True:
+            graph.replay()
+    """
+    repo.commit({"train.py": script.format(passes=2)})
+    repo.write({"train.py": script.format(passes=8)})
+    done = repo.compare("HEAD", "--script", "train.py", "--bench", "step_time", "--no-explain")
+    assert list(done.verdicts.values()) == ["regressed"]
+
+
+def test_another_process_on_the_card_withholds_the_pass(repo):
+    pytest.importorskip("pynvml")
+    torch.ones(1, device="cuda")  # this process is the other one
+    repo.commit({"lib.py": "CYCLES = 10**6", "benchmarks/s.py": QUEUES_WORK})
+    row = repo.compare("HEAD", "--bench", "time_queues").rows["s.time_queues"]
+    assert row["verdict"] == "inconclusive" and "another process" in row["reason"]
+
+
+def test_sides_that_plan_by_free_memory_each_get_the_whole_card(repo):
+    suite = """
+        import torch
+        def setup():
+            global held
+            free, total = torch.cuda.mem_get_info()
+            size = min(total * 6 // 10, free * 9 // 10)
+            held = torch.empty(size, dtype=torch.uint8, device="cuda")
+        def track_held(): return held.numel()
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    row = repo.compare("HEAD").rows["s.track_held"]
+    assert row["base"] == row["head"] and "not fit on the GPU" in row["reason"]

@@ -46,3 +46,12 @@ def test_an_optimizers_step_count_is_no_sync():
     weight = torch.ones(2, requires_grad=True)
     weight.grad = torch.ones(2)
     assert count(torch.optim.AdamW([weight]).step).work.host_syncs == 0
+
+
+def test_what_runs_inside_a_higher_order_operator_is_known_to_be_missing():
+    def run():
+        torch.ops.higher_order.cond(
+            torch.tensor(True), lambda x: (x @ W,), lambda x: (x @ W,), (X,)
+        )
+
+    assert count(run).unseen == ("cond",)

@@ -2,14 +2,24 @@
 
 import itertools
 import random
+from pathlib import Path
 
 import pytest
 
+from stepwatch.comparing.gate import Gate
+from stepwatch.comparing.judging import Judge
+from stepwatch.config.settings import Settings
 from stepwatch.measure.budget import Budget
+from stepwatch.measure.description import Description
+from stepwatch.measure.discovery import Cell
+from stepwatch.measure.jobs import Job
+from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.outcomes import NeedsSpawn
 from stepwatch.measure.replies import Finished, Prepared
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.side import Problem, SideError
+from stepwatch.measure.strategy import Strategy
+from stepwatch.stats.paired.estimate import Pair
 from tests.measure.simulated import Program, World
 
 ENDLESS = Goal(lambda metric: 1.0)
@@ -257,3 +267,34 @@ def test_one_pair_makes_only_a_large_change_stand_out():
         name for name, job in world.jobs.items() if world.judge.stands_out(*job.metrics)
     ]
     assert standing_out == ["large"]
+
+
+def test_what_runs_changed_code_is_decided_before_the_others_get_a_look():
+    def call_s(worker):
+        luck = random.Random(f"{worker.pair} {worker.is_head}").gauss(1, 0.01)
+        return 0.1 * luck * (1.15 if worker.is_head else 1)
+
+    edited = {f"edited{n}": Program(call_s, set_up_s=1) for n in range(4)}
+    world = World(**{f"near{n}": Program(set_up_s=1) for n in range(47)}, **edited)
+    goal = Goal(
+        world.judge.need,
+        earns_overtime=world.judge.earns_overtime,
+        priority=lambda job: 2 if job.cell.name in edited else 1,
+    )
+    results = world.run(240, goal)
+    assert {results[name].verdict for name in edited} == {"regressed"}
+    before = itertools.takewhile(lambda worker: worker.name in edited, world.workers)
+    assert len(list(before)) >= 2 * len(edited) * 4
+
+
+@pytest.mark.parametrize(
+    ("device", "more_mib", "verdict"),
+    [("mlx (M2)", 0.12, "unchanged"), ("mlx (M2)", 0.5, "regressed"), ("cpu", 0.12, "regressed")],
+)
+def test_mlxs_jitter_is_no_regression_of_a_small_peak(device, more_mib, verdict):
+    entry = {"name": "peak", "workload_metric": "peak_memory", "unit": "bytes", "deterministic": 1}
+    cell = Cell(Path(), "", Description.decode(entry), None, "", False)
+    metric = MeasuredMetric(cell, pairs=[Pair(2**20, (1 + more_mib) * 2**20)] * 2)
+    job = Job([metric], Strategy({}))
+    job.devices = frozenset([device])
+    assert Judge([job], Gate(Settings())).result(metric).verdict == verdict

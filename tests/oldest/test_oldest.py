@@ -48,12 +48,13 @@ def test_the_workloads_run_and_skip_only_what_has_no_hook(python):
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
     assert "before transformers 4.54" in found.pop("causal")
+    assert "FSDP needs torch 2.6" in found.pop("fsdp")
     assert "torch 2.5.1 has no hook" in found["compiled"].pop("graph_breaks")
     assert all(value >= 0 for figures in found.values() for value in figures.values())
     assert found["compiled"]["recompiles"] == 1
     flops = counted(Simulate, model="qwen3", preset="small")["flops"]
-    assert found["ddp"]["flops"] == found["fsdp"]["flops"] == pytest.approx(flops, rel=0.01)
-    assert found["ddp"]["collective_bytes"] and found["fsdp"]["collective_bytes"]
+    assert found["ddp"]["flops"] == pytest.approx(flops, rel=0.01)
+    assert found["ddp"]["collective_bytes"]
 
 
 def test_a_script_is_compared(repo, python):

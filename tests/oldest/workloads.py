@@ -37,10 +37,12 @@ class Counted(SimulatedStep, Compiled):
 
 
 def figures(workload, *names):
-    workload.setup()
     try:
+        workload.setup()
         workload._warm_up_for(names)
         sample = workload.sample(names)
+    except NotImplementedError as skip:
+        return str(skip)
     finally:
         workload.teardown()
     return {name: getattr(sample[name], "reason", sample[name]) for name in names}

@@ -208,9 +208,8 @@ def test_the_version_follows_a_setting_that_is_computed(wrap):
     assert One.track_cost.version != Two.track_cost.version
 
 
-@pytest.mark.parametrize("kind", [dtype_parity.Parity, generation.Generate])
-def test_a_model_that_turns_tf32_on_is_still_measured_in_float32(kind):
-    class Eager(kind):
+def test_a_model_that_turns_tf32_on_has_its_parity_checked_in_float32():
+    class Eager(dtype_parity.Parity):
         def make_model(self):
             torch.set_float32_matmul_precision("high")  # as many a model's module does on import
             return super().make_model()

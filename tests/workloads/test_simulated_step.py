@@ -156,3 +156,32 @@ def test_a_twin_is_not_skipped_for_want_of_a_gpu():
             return None if self.backend == "cuda" else "too large for a CPU"
 
     assert counted(type("Twin", (SimulatedStep, OnGpus), {}))["flops"]
+
+
+def test_a_count_that_misses_an_operator_is_never_unchanged_and_compare_says_why(repo):
+    suite = """
+        import torch, lib
+        from stepwatch import SimulatedStep
+        class Full(SimulatedStep):
+            params, param_names = [["same", "wider", "replaced"]], ["edit"]
+            def make_model(self):
+                return torch.nn.Linear(8, 16 if lib.HEAD and self.edit == "wider" else 8)
+            def make_batch(self, index): return torch.ones(8, 8)
+            def loss(self, model, batch):
+                x = model(batch)
+                x.sum().item()
+                if lib.HEAD and self.edit == "replaced":
+                    return (x @ x).sum()
+                return torch.fft.rfft(x.detach()).abs().sum() + x.sum()
+    """
+    repo.commit({"lib.py": "HEAD = False", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "HEAD = True"})
+    done = repo.compare("HEAD", "--bench", "flops", "--no-explain")
+    assert done.verdicts == {
+        "s.Full.track_flops('same')": "skipped",
+        "s.Full.track_flops('wider')": "regressed",
+        "s.Full.track_flops('replaced')": "skipped",
+    }
+    assert "leaves out aten::_fft_r2c" in done.rows["s.Full.track_flops('same')"]["reason"]
+    shown = " ".join(done.stdout.split())
+    assert shown.count("s.Full: assumed: a number that depends on the weights reads as 1.0") == 1

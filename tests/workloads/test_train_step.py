@@ -1,4 +1,5 @@
 import contextlib
+import io
 import math
 
 import pytest
@@ -205,3 +206,34 @@ def test_a_model_whose_heads_differ_by_layer_trains_with_unknown_flops(tmp_path)
     workload = ready(Train, model=str(tmp_path / "config.json"), batch_size=1, sequence_length=4)
     assert "head_dim differs by layer" in workload.sample({"mfu"})["mfu"].reason
     assert (workload.width, workload.head_size) == (16, None)
+
+
+@pytest.mark.parametrize("name", ["cpu", "mps", "mlx"])
+def test_where_parts_need_waits_a_timed_step_has_none_inside(monkeypatch, name):
+    runtime, waits = needs(name), []
+    monkeypatch.setattr(Cpu, "waits_between_parts", True)  # it stands in for MPS
+    workload = ready(Train, backend=name, accumulation_steps=2)
+    parts = ["forward_time", "backward_time", "optimizer_time"]
+    workload._warm_up_for(parts)
+    wait = runtime.wait
+    monkeypatch.setattr(runtime, "wait", lambda *outputs: (waits.append(1), wait(*outputs)))
+    sample = workload.sample({"step_time", *parts})
+    assert len(waits) == 2, "before it and after it"
+    assert all(0 < sample[part] < sample["step_time"] for part in parts)
+
+
+@pytest.mark.parametrize("updates", [True, False])
+def test_the_one_wait_of_a_step_on_mlx_computes_its_backward_pass(monkeypatch, updates):
+    runtime, graphs = needs("mlx"), io.StringIO()
+    import mlx.core as mx
+    from mlx.utils import tree_flatten
+
+    def wait(*outputs):
+        if arrays := [array for _, array in tree_flatten(outputs)]:
+            mx.export_to_dot(graphs, *arrays)
+        mx.eval(outputs)
+
+    workload = ready(Train, backend="mlx", forward_backward_only=not updates)
+    monkeypatch.setattr(runtime, "wait", wait)
+    workload.sample({"step_time"})
+    assert "Scatter" in graphs.getvalue(), "the embedding's gradient"

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -157,6 +158,7 @@ class Mlx(Backend):
         return MlxTrainer(self.place(model, precision.weights_dtype), precision, recipe)
 
     def release(self) -> None:
+        gc.collect()  # a trainer refers to itself, and its weights would count in the next peak
         mx.clear_cache()
 
     def _square_matrix(self, size: int, dtype: str) -> mx.array:

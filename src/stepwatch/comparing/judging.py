@@ -23,10 +23,12 @@ from stepwatch.stats.paired.verdict import (
     judge_statuses,
 )
 from stepwatch.stats.paired.window import WindowVerdict
+from stepwatch.text import some_of
 from stepwatch.workloads.compiling.meter import COMPILE_NAMES
 
 _LARGE = 3  # times the threshold
 _PAIRS_TO_LEAN = 6
+_MLX_JITTER_BYTES = 2.0**18  # it frees a buffer late now and then, even in two pairs running
 _HOPELESS_PAIRS = 200  # what has not ruled enough out by then gets no overtime for it
 _UNPROVEN_NEED = 4.0  # between that of a suspect and that of a result that is merely undecided
 
@@ -68,7 +70,7 @@ class Judge:
         if description.is_time or description.is_rate:
             apart = self._jobs[metric].strategy.one_at_a_time or description.costly
             timed = "apart" if apart else "in turns"
-        limits = (rule.threshold, rule.tolerance)
+        limits = (rule.threshold, self._tolerance(metric))
         return Criteria(rule.better, *limits, description.deterministic, timed, description.costly)
 
     def judgement(self, metric: MeasuredMetric) -> Judgement:
@@ -103,6 +105,8 @@ class Judge:
         found = self._paired(metric) if is_paired else self._unpaired(metric)
         if is_paired and metric.remarks:
             found = _as_traced(found, metric)
+        if is_paired:
+            found = _as_far_as_counted(found, job, metric)
         fails = {
             Verdict.REGRESSED: True,
             Verdict.BROKEN: self._gate.fails_on("broken") or not _base_is_broken_too(metric),
@@ -114,7 +118,7 @@ class Judge:
             unit=metric.cell.description.unit,
             better=rule.better,
             threshold=rule.threshold,
-            tolerance=rule.tolerance,
+            tolerance=self._tolerance(metric),
             report_only=rule.report_only,
             fails_gate=fails.get(found.verdict, False) and self._gates(metric),
             incomplete=found.incomplete and self._gates(metric),
@@ -123,6 +127,12 @@ class Judge:
             base_suite=job.strategy.base_suite,
             method=job.strategy.why_spawned,
         )
+
+    def _tolerance(self, metric: MeasuredMetric) -> float:
+        is_peak = metric.cell.description.sample_key == "peak_memory"
+        is_on_mlx = any(device.startswith("mlx") for device in self._jobs[metric].devices)
+        least = _MLX_JITTER_BYTES if is_peak and is_on_mlx else 0.0
+        return max(self._rules[metric].tolerance, least)
 
     def _gates(self, metric: MeasuredMetric) -> bool:
         return not (self._rules[metric].report_only or self.source(metric))
@@ -254,6 +264,19 @@ def _as_traced(row: Result, metric: MeasuredMetric) -> Result:
     if parting and parting.distance is None:
         return msgspec.structs.replace(row, ratio=None, interval=None, difference_interval=None)
     return row
+
+
+def _as_far_as_counted(row: Result, job: Job, metric: MeasuredMetric) -> Result:
+    """A count that misses an operator can show only a rise, and only if head still has those."""
+    key = metric.cell.description.sample_key
+    missing = {side: reply.left_out.get(key, frozenset()) for side, reply in job.prepared.items()}
+    base, head = missing.get(BASE, frozenset()), missing.get(HEAD, frozenset())
+    if not (base or head) or (row.verdict is Verdict.REGRESSED and base <= head):
+        return row
+    reason = f"it leaves out {some_of(sorted(base | head))}, so it could hide a change"
+    return Result(
+        name=row.name, verdict=Verdict.SKIPPED, base=row.base, head=row.head, reason=reason
+    )
 
 
 def _is_large(judgement: Judgement) -> bool:

@@ -123,7 +123,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             budget_s=config.settings.budget_s,
             overtime_s=config.settings.overtime_s,
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
-            notes=(*notes, *_later_notes(session)),
+            notes=(*notes, *_later_notes(session), *_caveats(measured)),
         )
     if is_interrupted:
         raise Interrupted(comparison)
@@ -258,6 +258,15 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
 def _gate_notes(gate: Gate, jobs: Sequence[Job]) -> Iterator[str]:
     if names := [m.name for job in jobs for m in job.metrics if gate.is_loosened(m.cell)]:
         yield f"Head loosens their limits, so base's apply to {some_of(names)}."
+
+
+def _caveats(jobs: Sequence[Job]) -> Iterator[str]:
+    """Each once, with the workloads that it holds for."""
+    names: dict[str, dict[str, None]] = {}
+    for job in jobs:
+        for caveat in (caveat for reply in job.prepared.values() for caveat in reply.caveats):
+            names.setdefault(caveat, {})[job.cell.function.rpartition(".")[0]] = None
+    return (f"{some_of(list(own))}: {caveat}." for caveat, own in names.items())
 
 
 def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:

@@ -47,7 +47,7 @@ def distribute_fakes(
         propagating = "_propagate_tensor_meta"
     propagate = getattr(ShardingPropagator, propagating)
 
-    def real_mesh(mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+    def real_mesh(mesh: Any, /, device_type: str, *args: Any, **kwargs: Any) -> None:
         args, kwargs = tree_map_only(torch.Tensor, reader.read, (args, kwargs))
         with for_real():
             make_mesh(mesh, on_cpu(device_type), *args, **kwargs)

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, UnsupportedOperatorException
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
@@ -79,8 +79,7 @@ class ValueMode(TorchDispatchMode):
         named = by_name(func, args, kwargs)
         if reads_values(func, named):
             return self._answer(func, args, kwargs)
-        is_grouped = name_of(func) == "aten::_grouped_mm"
-        result = _grouped_mm(**named) if is_grouped else func(*args, **kwargs)
+        result = _run_fake(func, args, kwargs, named)
         if not func.is_view and torch.Tag.inplace_view not in func.tags:
             self._follow(func, (args, kwargs), named, tensors_in(result))
         return result
@@ -153,6 +152,20 @@ def users_line() -> str:
             return f"{Path(name).name}:{frame.f_lineno}"
         frame = frame.f_back
     return "torch"
+
+
+def _run_fake(operator: Any, args: Any, kwargs: Any, named: Mapping[str, Any]) -> Any:
+    if name_of(operator) == "aten::_grouped_mm":
+        return _grouped_mm(**named)
+    try:
+        return operator(*args, **kwargs)
+    except UnsupportedOperatorException:
+        if operator.namespace != "c10d":
+            raise
+    # An older torch has no fake collectives. The fake group does nothing to real tensors either.
+    with for_real():
+        result = operator(*tree_map_only(torch.Tensor, lambda _: torch.empty(0), args), **kwargs)
+    return (args[0], result[1]) if isinstance(result, tuple) else result
 
 
 def _grouped_mm(self: Any, mat2: Any, **options: Any) -> Any:

@@ -47,6 +47,7 @@ FIRST_LOOK_S = 2.5  # one that would take longer waits until the others have had
 FEW_PAIRS, URGENT = 4, 4.0  # a job with fewer can hardly be decided, so it has this much need
 WAITING_SHARE, LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait
 PRIORITY_SHARES = (1.0, 4.0, 12.0)  # of the time, for all the jobs of each priority together
+LEADING_PAIRS = 12  # after these, a job of the highest priority has only its share
 STARTS_AHEAD = 3  # a priority may lead by so many times what its idle workers took to start
 
 # After a failure of head's that cannot be brought about again, this many pairs have to go well.

@@ -153,7 +153,8 @@ class Scheduler:
         """Each priority gets its share of the time, and each of its jobs in proportion to its need.
 
         So all of one priority get a first look before any of them gets a second. A priority may run
-        ahead of its share in order to use workers that are there.
+        ahead of its share in order to use workers that are there. But a job of the highest goes
+        before all others for as long as it may be worse, or has not ruled out enough.
         """
         pools = list(filter(None, [self._pool, self._lanes.next_pool]))
 
@@ -161,7 +162,8 @@ class Scheduler:
 
         def rank(job: Job) -> tuple[bool, float, int, float]:
             priority = self._priority[job]
-            is_first = priority == len(policy.PRIORITY_SHARES) - 1 and not job.spent_s
+            is_open = job in self._overdue and job.pairs < policy.LEADING_PAIRS
+            is_first = priority == len(policy.PRIORITY_SHARES) - 1 and (is_open or not job.spent_s)
             may_lead = not job.spent_s or priority not in untried
             lead_s = may_lead * max(pool.head_start_s(job) for pool in pools)
             due_s = self._spent_s[priority] - policy.STARTS_AHEAD * lead_s * self._discount(job)

@@ -4,16 +4,36 @@ import functools
 import sys
 from typing import Any
 
+from stepwatch.script_host.cuda_graphs import Replays
 from stepwatch.script_host.stepper import Stepper
+
+_MOST_PARTS = 256  # of one update. With more, the script has stopped calling `backward`
+
+
+class _Updates:
+    """ZeRO steps one optimizer once for each group of parameters, after one backward pass."""
+
+    def __init__(self) -> None:
+        self._parts: dict[int, int] | None = None  # by optimizer, since the last backward pass
+
+    def note_backward(self) -> None:
+        self._parts = {}
+
+    def begins_one(self, optimizer: object) -> bool:
+        if self._parts is None:
+            return True
+        parts = self._parts[id(optimizer)] = self._parts.get(id(optimizer), 0) + 1
+        return parts == 1 or parts > _MOST_PARTS
 
 
 def hook(torch: Any, stepper: Stepper) -> None:
-    _hook_optimizers(torch, stepper)
-    _hook_losses(torch, stepper)
+    replays, updates = Replays(torch.cuda.CUDAGraph), _Updates()
+    _hook_optimizers(torch, stepper, replays, updates)
+    _hook_losses(torch, stepper, replays, updates)
     _hook_replicas(torch.nn.parallel.DistributedDataParallel, stepper)
 
 
-def _hook_optimizers(torch: Any, stepper: Stepper) -> None:
+def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _Updates) -> None:
     module: Any = sys.modules["torch.optim.optimizer"]
     make, depth = module.Optimizer.__init__, 0
 
@@ -30,6 +50,10 @@ def _hook_optimizers(torch: Any, stepper: Stepper) -> None:
         nonlocal depth
         depth = max(depth - 1, 0)
         if not depth:  # one optimizer may wrap another, or call its parent class
+            replays.whenever_it_runs(functools.partial(note_step, optimizer))
+
+    def note_step(optimizer: Any) -> None:
+        if updates.begins_one(optimizer):
             groups = optimizer.param_groups
             stepper.optimizer_stepped(
                 id(optimizer), lambda: (p for g in groups for p in g["params"])
@@ -41,7 +65,7 @@ def _hook_optimizers(torch: Any, stepper: Stepper) -> None:
     module.register_optimizer_step_post_hook(torch._disable_dynamo(after))
 
 
-def _hook_losses(torch: Any, stepper: Stepper) -> None:
+def _hook_losses(torch: Any, stepper: Stepper, replays: Replays, updates: _Updates) -> None:
     """The loss is whatever scalar the script calls `backward` on, before any loss scaling."""
     backward, scale = torch.autograd.backward, torch.amp.GradScaler.scale
     unscaled: list[Any] = []
@@ -60,7 +84,12 @@ def _hook_losses(torch: Any, stepper: Stepper) -> None:
         is_loss = grad_tensors is None and type(tensors) is torch.Tensor
         # Lightning counts a model's FLOPs by a backward pass on the meta device.
         if is_loss and tensors.numel() == 1 and not tensors.is_meta:
-            stepper.loss_found(unscaled.pop() if unscaled else tensors.detach())
+            loss = unscaled.pop() if unscaled else tensors.detach()
+            if replays.is_capturing:  # each replay writes to the same memory
+                replays.whenever_it_runs(lambda: stepper.loss_found(loss.clone()))
+            else:
+                stepper.loss_found(loss)
+        replays.whenever_it_runs(updates.note_backward)
         return backward(tensors, grad_tensors, *rest, **options)
 
     torch.amp.GradScaler.scale = note_and_scale

@@ -166,6 +166,18 @@ class Workload(ABC):
         owner = next(owner for owner in cls.__mro__ if name in vars(owner))
         return not owner.__module__.startswith("stepwatch.")
 
+    def _stated(self, name: str) -> Any:
+        """The setting's value if the suite gives one, and None if it is only our default."""
+        return getattr(self, name) if name in vars(self) or self._users_own(name) else None
+
+    def _caveats(self) -> list[str]:
+        """What the reader of a comparison has to know. It is asked after the warm-up."""
+        return []
+
+    def _left_out(self) -> dict[str, list[str]]:
+        """For each count that is incomplete, the operators that are missing from it."""
+        return {}
+
     def _open_runtime(self) -> Backend:
         """A backend that the constructor names is opened even if STEPWATCH_BACKENDS omits it."""
         named = self._overrides.get("backend", "auto") != "auto"

@@ -51,6 +51,7 @@ class Generation(Compiling, Tracing):
     )
 
     dtype = "float32"
+    tf32: bool | None = None  # None leaves it to the project
     prompt = "The quickest way to learn why a model is slow is"
     prompt_tokens: int | None = None  # repeat or cut the prompt to this many tokens
     new_tokens = 24
@@ -177,14 +178,14 @@ class Generation(Compiling, Tracing):
 
     def _make_and_place_model(self) -> None:
         self.runtime.release()  # or an earlier model's cache would count as reserved
-        self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=False)
+        self.precision = self.runtime.precision(parse_dtype(self.dtype), False, self.tf32)
         self._model = self.make_model()
         self._is_module = not self._streams() or hasattr(self._model, "parameters")
         if self._is_module:  # or else it is an engine, which places its own weights
             self._model = self.runtime.place(self._model, self.precision.dtype)
             self._model.eval()
         # Again, since importing a model's code may have turned TF32 on.
-        self.runtime.precision(self.precision.dtype, autocast=False)
+        self.precision = self.runtime.precision(self.precision.dtype, False, self.tf32)
 
     def _remake_seeded_model(self) -> None:
         self._discard()  # first, because two models may not fit
@@ -287,7 +288,7 @@ class Generation(Compiling, Tracing):
 
     def _check_cache(self) -> CacheCheck:
         prompts = self._prompts()
-        with self.runtime.inference():
+        with self.runtime.inference(), self.runtime.without_tf32():
             decoding = self._decoding(self.runtime.tokens(prompts), 0)
             steps = [(tokens, logits[:, -1]) for tokens, logits in decoding]
             made = [list(row) for row in zip(*(tokens for tokens, _ in steps), strict=True)]

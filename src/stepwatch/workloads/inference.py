@@ -126,19 +126,20 @@ class Inference(Compiling, Tracing):
         return self._compile_figures(wanted, self._call, self._load_as_timed)
 
     def _load_as_timed(self) -> None:
-        self._load(self.dtype, self.tf32)
+        self._load(self.dtype, self._stated("tf32"))
 
     def _traced_steps(self, recording: NumericsRecording) -> Iterator[None]:
         if not self.perturb_constants:
             recording.plan = recording.plan._replace(perturbs=False)
-        self._load(self.dtype, self.tf32, is_traced=True)
+        self._load(self.dtype, self._stated("tf32"), is_traced=True)
         recording.adopt(self._model)
         for _ in range(max(FEWEST_STEPS + 1, getattr(self, "longest_period", 0))):
             self.runtime.seed(self.seed + 2)  # for a model that samples
             recording.note_outputs(self._call()[1])
             yield
 
-    def _load(self, dtype: str, tf32: bool, is_traced: bool = False) -> None:
+    def _load(self, dtype: str, tf32: bool | None, is_traced: bool = False) -> None:
+        """A `tf32` of None leaves that to the project, so that a commit which changes it shows."""
         self._discard()  # first, because two models may not fit
         self.runtime.release()
         self.precision = self.runtime.precision(parse_dtype(dtype), False, tf32)
@@ -154,7 +155,7 @@ class Inference(Compiling, Tracing):
         self._model = self.runtime.place(model, self.precision.dtype)
         self._model.eval()
         # Again, since importing a model's code may have turned TF32 on.
-        self.runtime.precision(self.precision.dtype, False, tf32)
+        self.precision = self.runtime.precision(self.precision.dtype, False, tf32)
         self.runtime.seed(self.seed + 1)  # the same inputs, however many numbers the model drew
         inputs = arrays.cast_floats(self.make_inputs(), self.precision.dtype)
         self._inputs = self.runtime.to_device(inputs)
@@ -194,12 +195,16 @@ class Inference(Compiling, Tracing):
         return self._once("numerical", lambda: self._repeatably(self._judge_outputs))
 
     def _judge_outputs(self) -> dict[str, Any]:
-        timed = exact = self._outputs()
         same_dtype = self.precision.dtype == parse_dtype(self.output_dtype)
-        if not same_dtype or self.precision.tf32:
+        if same_dtype:
+            with self.runtime.without_tf32():
+                timed = exact = self._outputs()
+        else:
+            timed = self._outputs()
             try:
-                self._load(self.output_dtype, tf32=False)
-                exact = self._outputs()
+                with self.runtime.without_tf32():
+                    self._load(self.output_dtype, tf32=False)
+                    exact = self._outputs()
             except (RuntimeError, MemoryError) as error:
                 if "deterministic" in str(error):
                     raise  # for `repeatably`

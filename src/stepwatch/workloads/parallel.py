@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from stepwatch.backends import open_backend
+from stepwatch.backends import Absent, open_backend
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
 from stepwatch.workloads.ranks import rendezvous
@@ -37,6 +37,8 @@ class Parallel(Workload):
         try:
             from torch.distributed.fsdp import fully_shard
         except ImportError:  # before torch 2.6
+            if device.type != "cuda":
+                raise Absent("FSDP needs torch 2.6 where there is no real GPU") from None
             from torch.distributed._composable.fsdp import fully_shard  # type: ignore[attr-defined]
 
         mesh = init_device_mesh(device.type, (self.world_size,))

@@ -109,6 +109,16 @@ class SimulatedStep(TrainStep):
             found.append("counted without torch.compile, whose fusion moves and keeps fewer bytes")
         return found
 
+    def _caveats(self) -> list[str]:
+        return self.caveats() if "count" in self._computed else []
+
+    def _left_out(self) -> dict[str, list[str]]:
+        if not (count := self._computed.get("count")):
+            return {}
+        missing = dict.fromkeys(("flops", "roofline_time"), count.without_formula)
+        missing |= dict.fromkeys(("bytes_moved", "operator_calls"), count.unseen)
+        return {metric: list(operators) for metric, operators in missing.items() if operators}
+
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         return metric.name not in _NEEDS or any(map(cls._may_set, _NEEDS[metric.name]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from stepwatch.backends import Unknown
-from stepwatch.backends.base import Laps, Peak
+from stepwatch.backends.base import Laps, Peak, WholeLap
 from stepwatch.errors import UserError
 from stepwatch.numerics.recording import NumericsRecording
 from stepwatch.numerics.records import TracePlan
@@ -31,6 +31,7 @@ from stepwatch.workloads.training import Training
 _PARTS = ("forward", "backward", "optimizer")
 _LOSSES_AVERAGED = 5
 _STEPS_FOR_A_PEAK = 4
+_STEPS_FOR_PARTS = 3
 _STEPS_IN_A_WINDOW = 2
 _LEAST_GROWTH_ON_RANKS = 16 * 1024  # FSDP on gloo keeps a kilobyte or two, and never the same
 _STEPS_TO_SETTLE = 2  # in its second step, DDP sends the order of its buckets
@@ -65,6 +66,8 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
     compile: bool | str = False  # or one of torch.compile's modes
     loss_steps = 30
     throughput_unit = "tokens"  # or "samples"
+
+    _attention_caveat: str | None = None
 
     def run_training_step(self, model: Any, optimizer: Any, batch: Any) -> Any:
         """Define this to take the step with your own code, and return its loss.
@@ -182,15 +185,33 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
             sample |= self._once("collectives", self._count_collectives)
         if wanted and wanted <= set(sample) and not self._follows_peak:
             return sample
+        shares = self._shares_of_parts(wanted)
         step_s, laps, loss = self._step()
-        undivided = Unknown("run_training_step is timed as a whole")
-        sample |= {f"{part}_time": laps.parts_s.get(part, undivided) for part in _PARTS}
+        parts_s = laps.parts_s or {part: share * step_s for part, share in shares.items()}
+        undivided = Unknown("the step is timed as a whole")
+        sample |= {f"{part}_time": parts_s.get(part, undivided) for part in _PARTS}
         if self._rank_count > 1 and self.parallel == "ddp" and not self._users_own("parallelize"):
             sample["replicated"] = checksum(self._trainer.model.parameters())
         return sample | {"step_time": step_s, "step_loss": loss}
 
     def _steps_of_loss(self) -> int:
         return self.loss_steps
+
+    def _shares_of_parts(self, wanted: Collection[str]) -> dict[str, float]:
+        """Where timing a part takes a wait, that is done once, in steps that are no samples."""
+
+        def find() -> dict[str, float]:
+            steps = [self._step(in_parts=True) for _ in range(_STEPS_FOR_PARTS)]
+            return {
+                part: statistics.median(laps.parts_s[part] / step_s for step_s, laps, _ in steps)
+                for part in steps[0][1].parts_s
+            }
+
+        is_needed = self.runtime.waits_between_parts and not set(_PART_NAMES).isdisjoint(wanted)
+        return self._once("shares", find) if is_needed else {}
+
+    def _caveats(self) -> list[str]:
+        return [self._attention_caveat] if self._attention_caveat else []
 
     def _trace_on_each_rank(self, plan: TracePlan) -> None:
         self._on_each_rank(self._trace_here, plan)
@@ -230,7 +251,7 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
 
     def _forced_tf32(self) -> bool | None:
         """Unless the suite says, a commit that turns TF32 on or off has to show."""
-        return self.tf32 if "tf32" in vars(self) or self._users_own("tf32") else None
+        return self._stated("tf32")  # type: ignore[no-any-return]
 
     def _units_per_step(self) -> int:
         in_tokens = self.throughput_unit == "tokens"
@@ -253,6 +274,7 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         if not (wanted and TRACED_NAMES.issuperset(wanted)):
             self._on_each_rank(self._begin_with, frozenset(wanted))
             self.warm_up()
+            self._shares_of_parts(wanted)
 
     def _begin_with(self, wanted: frozenset[str]) -> None:
         self._go_cold_for(wanted, self._start_afresh)
@@ -266,7 +288,7 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         self.runtime.seed(self.seed)
         model = self.make_model()
         if self.compile and not any(map(self._users_own, ("loss", "run_training_step"))):
-            keep_causal_attention(model)
+            self._attention_caveat = keep_causal_attention(model)
         self._trainer = self._train(
             model,
             parallelize=self.parallelize if self._rank_count > 1 else None,
@@ -286,12 +308,13 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         self._steps_taken += 1
         return [self._batch(first + offset) for offset in range(self.accumulation_steps)]
 
-    def _step(self) -> tuple[float, Laps, float]:
+    def _step(self, in_parts: bool = False) -> tuple[float, Laps, float]:
         batches = self._next_batches()
         self._line_up()
 
         def take() -> tuple[float, Laps, float]:
-            laps = self.runtime.laps()
+            is_whole = self.runtime.waits_between_parts and not in_parts
+            laps = WholeLap(self.runtime) if is_whole else self.runtime.laps()
             loss = self._trainer.step(batches, laps)
             return laps.stop(loss), laps, float(loss)
 

@@ -219,3 +219,49 @@ def test_a_subclass_drops_the_figures_that_it_does_not_print():
 def test_a_script_needs_a_command(start):
     with pytest.raises(UserError, match="Loop needs a command"):
         start({}, "")
+
+
+ZERO = """
+    import itertools, torch
+    groups = [{"params": [torch.nn.Parameter(torch.ones(()))]} for _ in range(3)]
+    optimizer = torch.optim.SGD(groups, lr=0)
+    for step in itertools.count():
+        sum(group["params"][0] * 0 + step / 3 for group in groups).backward()
+        for group in groups:  # as DeepSpeed's stages 1 and 2 do
+            optimizer.param_groups = [group]
+            optimizer.step()
+        print(step, "steps")
+"""
+# The graph's C++ class is a stand-in. Like CUDA's, it runs no Python when it is replayed.
+GRAPHED = """
+    import itertools, sys, torch
+    native = torch._C._CUDAGraph
+    native.capture_begin = lambda self, *arguments, **options: setattr(self, "is_capturing", True)
+    native.capture_end = lambda self: setattr(self, "is_capturing", False)
+    native.replay = lambda self: loss.data.add_(1)
+    def drain(): assert not graph.is_capturing
+    graph = object.__new__(torch.cuda.CUDAGraph)
+    graph._tracker = graph._capture_graph_id = None
+    sys.modules["stepwatch.script_host.stepper"].drain_devices = drain
+    weight = torch.nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.SGD([weight], lr=0)
+    graph.capture_begin()
+    (loss := weight * 0).backward()
+    if sys.argv[1] == "whole":
+        optimizer.step()
+    graph.capture_end()
+    for step in itertools.count():
+        graph.replay()
+        if sys.argv[1] != "whole":
+            optimizer.step()
+        print(step, "steps")
+"""
+
+
+@pytest.mark.parametrize("word", ["zero", "whole", "passes"])
+def test_a_step_is_one_whole_update_whether_it_is_divided_or_replayed(start, word):
+    script = ZERO if word == "zero" else GRAPHED
+    loop = start({"train.py": script}, f"train.py {word}", printed={"steps": r"(\d+) steps"})
+    samples = [sample(loop) for _ in range(3)]
+    assert [each["steps"] - samples[0]["steps"] for each in samples] == [0, 1, 2]
+    assert samples[0]["loss"] > 0

@@ -166,6 +166,10 @@ class WorkloadSubject(Subject):
         super().prepare(metrics)
         self.workload._warm_up_for(self._metrics)
 
+    def pace(self) -> Message:
+        said = {"caveats": self.workload._caveats(), "left_out": self.workload._left_out()}
+        return super().pace() | said
+
     def whereabouts(self) -> Message:
         own: Message = self.workload._whereabouts()
         return super().whereabouts() | own | {"gpus": sorted({*gpus_in_use(), *own["gpus"]})}
