@@ -133,6 +133,24 @@ def test_a_loader_that_falls_behind_gets_no_time_for_free(repo):
     assert rows["track_step_time"]["verdict"] == "regressed"
 
 
+def test_a_loader_whose_queue_outlasts_the_window_gets_no_pass(repo):
+    script = """
+        import queue, threading, time, lib
+        batches, never = queue.Queue(), threading.Event()
+        threading.Thread(target=never.wait, daemon=True).start()
+        for _ in range(10**5):
+            batches.put(1)
+        while batches.get():
+            time.sleep(0.002)
+            if not lib.HEAD:  # base's loader keeps up
+                batches.put(1)
+            print("step")
+    """
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
+    row = compare(repo, {"train.py": script}, *flags, "--threshold", "300%")["track_step_time"]
+    assert row["verdict"] == "inconclusive" and "falling behind" in row["reason"]
+
+
 @pytest.mark.parametrize("launch", ["fork", "spawn"])
 def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo, launch):
     needs("cpu")

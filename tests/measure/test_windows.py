@@ -2,10 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
-from stepwatch.measure.replies import Prepared
+from stepwatch.measure.blind_spots import Evidence, living_on_its_queue
+from stepwatch.measure.replies import Prepared, Sampled, Usage
 from stepwatch.measure.side import Problem, SideError
+from stepwatch.stats.paired.window import lasting_waits
 from tests.measure.simulated import Program, World
 
 
@@ -149,6 +152,29 @@ def test_a_first_try_that_fails_does_not_cost_the_window():
 def test_a_late_cost_is_not_taken_for_drift(apart):
     program = stalling(lambda w: 0.2 * (w.is_head and w.calls > 40), 0.02, helpers=1)
     assert World(apart, a=program).run()["a"].verdict == "regressed"
+
+
+def test_a_loader_that_falls_behind_costs_what_it_will_once_its_queue_is_empty():
+    waits, unpaired = np.zeros((2, 150)), slice(30, 120)
+    waits[1, 80:120:4] = 12  # four workers, which deliver at once
+    waits[0, 115] = 500  # a stall
+    added = lasting_waits(waits, unpaired)
+    assert not added[0].any() and not added[1, :30].any()
+    assert (waits + added)[1, 30:].mean() == pytest.approx(3, rel=0.2)
+    waits[1, 120:] = 12  # then it is a cost that starts late, and needs no help
+    assert not lasting_waits(waits, unpaired).any()
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "is_doubted"),
+    [((32, 32), (32, 12), True), ((32, 20), (32, 12), False), ((8, 8), (8, 6), False)],
+)
+def test_no_pass_is_given_while_head_alone_lives_on_its_queue(base, head, is_doubted):
+    def run(first, last):
+        return [Sampled({}, Usage(), queued=size) for size in [first] * 10 + [last] * 100]
+
+    evidence = Evidence(samples={"base": run(*base), "head": run(*head)})
+    assert bool(living_on_its_queue(evidence, slice(10, 110))) == is_doubted
 
 
 def test_drift_while_a_side_runs_on_is_not_taken_for_a_cost():

@@ -4,6 +4,7 @@ import json
 
 import torch
 from torch import nn
+from transformers import LlamaConfig, LlamaForCausalLM
 
 from stepwatch import Inference, SimulatedStep, TrainStep
 from stepwatch.workloads.compiling.causal import keep_causal_attention
@@ -51,10 +52,9 @@ def figures(workload, *names):
 check_fused([torch.ones(2)])
 qwen = {"model": "qwen3", "backend": "cpu"}
 small = qwen | {"preset": "small"}
-train = Train(**qwen, loss_steps=2)
 found = {
-    "train": figures(train, "step_time", "peak_memory", "loss"),
-    "causal": keep_causal_attention(train.make_model()),
+    "train": figures(Train(**qwen, loss_steps=2), "step_time", "peak_memory", "loss"),
+    "causal": keep_causal_attention(LlamaForCausalLM(LlamaConfig(8, 32, 8, 1, 2))),
     "generate": figures(Generate(**qwen), "generation_time", "cache_error"),
     "infer": figures(Infer(backend="cpu"), "latency", "output"),
     "compiled": figures(Compiled(backend="cpu"), "graph_breaks", "recompiles", "compile_time"),

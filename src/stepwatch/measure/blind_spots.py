@@ -13,6 +13,8 @@ from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.measure.worker.observer import MANY_MODULES
 from stepwatch.text import some_of
 
+_FEWEST_DRAINED, _DRAINED_SHARE = 3, 0.05  # items, and of the steps that drained them
+
 
 @dataclass
 class Evidence:
@@ -69,6 +71,23 @@ def shared_between(job: Job, evidence: Evidence, files: SharedFiles) -> Setback 
     return Doubt(
         f"both sides read the same {names}, which could hide a change. Give each its own, or "
         'list it under "shared" if the commit cannot affect it'
+    )
+
+
+def living_on_its_queue(evidence: Evidence, unpaired: slice | None) -> Doubt | None:
+    """A loader that falls behind costs nothing until its queue is empty, which may take long."""
+    if unpaired is None or len(evidence.samples) < 2:
+        return None
+    runs = [evidence.samples[side][unpaired.start - 1 : unpaired.stop] for side in (BASE, HEAD)]
+    if min(map(len, runs)) < 2 or runs[1][-1].has_ended:
+        return None
+    base, head = (run[0].queued - run[-1].queued for run in runs)
+    steps = len(runs[1]) - 1
+    if head - 2 * max(base, 0) < max(_FEWEST_DRAINED, _DRAINED_SHARE * steps):
+        return None
+    return Doubt(
+        f"in {steps} steps head used up {head} of the items that it had queued, so its data loader "
+        "is falling behind. A larger --budget would show by how much"
     )
 
 

@@ -166,7 +166,9 @@ class MeasuredMetric:
         if (unpaired := completed.unpaired) and times[:, unpaired].size:
             own = (completed.samples[BASE], completed.samples[HEAD])
             shares = np.array([[sample.usage.busy_share for sample in side] for side in own])
-            times = window.without_drift(times, times * shares, unpaired)
+            busy = times * shares
+            waits = window.lasting_waits(times - busy, unpaired)
+            times = window.without_drift(times, busy, unpaired) + waits
         first_turn = max(completed.first_turn, completed.samples[HEAD][0].steps)
         return window.window_of_times(times, opening, first_turn)
 

@@ -155,6 +155,7 @@ class PairRun:
             (blind_spots.hidden_by_fork(job, evidence) if self._pool.forks(job) else None)
             or blind_spots.different_devices(job, evidence)
             or blind_spots.shared_between(job, evidence, files)
+            or blind_spots.living_on_its_queue(evidence, self._sampling.unpaired)
         )
         if found is not None and not isinstance(found, Doubt):
             return found

@@ -22,6 +22,7 @@ from stepwatch.script_host import memory
 from stepwatch.script_host.clocks import PausingClocks
 from stepwatch.script_host.counts import Counts
 from stepwatch.script_host.ending import Ending
+from stepwatch.script_host.queues import Queues
 from stepwatch.script_host.tracing import ScriptTracing
 from stepwatch.workloads.script.output import figures_in
 from stepwatch.workloads.script.protocol import HOOK_VARIABLE, Ended, Launch, Order, Stepped
@@ -68,6 +69,7 @@ class Stepper:
         self._recording: recording.ProfileRecording | None = None
         self._tracing = launch.trace and ScriptTracing(TracePlan(*launch.trace))
         self._weights: dict[Hashable, Callable[[], Iterable[Any]]] = {}  # by optimizer
+        self._queues = Queues()
         self._clocks = PausingClocks()
         self._observer, self._inherited = Observer(), Inherited()
         self._is_forked = launch.is_forked
@@ -195,6 +197,7 @@ class Stepper:
             processor_s=processor_s,
             laps_s=self._laps_s(),
             helpers=helpers(),
+            queued=self._queues.longest(),
             trace=trace,
             fault=fault,
             replicated=checksum(replicated) if replicated and not trace else None,

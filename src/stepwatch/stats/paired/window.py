@@ -21,6 +21,7 @@ _SMALLEST_STALL = 0.25  # of a usual turn
 _SLIGHT = 0.1  # of the typical change: a smaller gap is not worth another window
 _LASTING = 0.4  # of the gap
 _FEWEST_TURNS = 40
+_BLOCKS = 3
 _COMPARABLE = 0.6  # of the longest window's length
 _FIRST_HALF = 0.45  # a little less, since a workload has warmed up before its first turn
 # What came once in a window is then in the first half, and in the second too if it recurs.
@@ -159,6 +160,31 @@ def without_drift(times: Floats, busy: Floats, unpaired: slice) -> Floats:
     steady = times.copy()
     steady[:, unpaired] += busy[:, unpaired] * (1 / drift[:, None] - 1)
     return steady
+
+
+def lasting_waits(waits: Floats, unpaired: slice) -> Floats:
+    """What to add to each turn from the `unpaired` ones on, if a side ends those waiting longer.
+
+    A loader that is too slow first empties its queue, and catches up while its side awaits a turn.
+    So only the last third of a run without pauses shows what every step will wait in the end.
+    """
+    added, alone = np.zeros_like(waits), waits[:, unpaired]
+    third = alone.shape[1] // 3
+    if third < _BLOCKS:
+        return added
+    # A loader with several workers waits only every few steps, and a stall must not count.
+    blocks = np.array_split(alone[:, -third:], _BLOCKS, axis=1)
+    lasting = np.median([block.mean(axis=1) for block in blocks], axis=0)
+    for part in (
+        slice(unpaired.start, unpaired.start + alone.shape[1] - third),
+        slice(unpaired.stop, None),
+    ):
+        if waits[:, part].size:
+            added[:, part] = np.maximum(lasting - waits[:, part].mean(axis=1), 0)[:, None]
+    around = [part for part in (waits[:, : unpaired.start], waits[:, unpaired.stop :]) if part.size]
+    in_turns = np.max([part.mean(axis=1) for part in around], axis=0)
+    capped: Floats = np.minimum(added, np.maximum(lasting - in_turns, 0)[:, None])
+    return capped
 
 
 def _is_even(times: Floats, typical: float) -> bool:

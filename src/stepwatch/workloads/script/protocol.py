@@ -66,6 +66,7 @@ class Stepped:
     processor_s: tuple[float, float] = (0.0, 0.0)  # in the thread that steps, and in all others
     laps_s: Sequence[tuple[float, float]] = ()  # each step's time, and its thread's processor time
     helpers: int = 0  # other Python threads, child processes and ranks
+    queued: int = 0  # the items in its longest queue
     trace: Trace | None = None  # of this step
     fault: str | None = None  # in its numbers
     replicated: float | None = None  # a checksum of the weights that all ranks have alike

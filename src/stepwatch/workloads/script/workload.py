@@ -71,7 +71,8 @@ _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-ou
 _USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
 # Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
 _STEPS_ON_A_DEVICE = 4
-_AHEAD_S = 2.0  # the most that it runs without answering
+# The most that it runs without answering, and of its time-out. Any pause lets a loader catch up.
+_AHEAD_S, _AHEAD_SHARE = 15.0, 0.125
 
 
 class Script(Tracing):
@@ -195,7 +196,7 @@ class Script(Tracing):
         if not self._run or self._ahead or self._first.device != "cpu":
             return
         self._allow_time()
-        count = min(samples, int(_AHEAD_S / self._usual_s))
+        count = min(samples, int(min(_AHEAD_S, _AHEAD_SHARE * self.timeout) / self._usual_s))
         if count > 1:
             self._running.begin(Order(count))
             reply = self._receive(count)
@@ -219,7 +220,8 @@ class Script(Tracing):
         ]
         steps = max(self._length or 0, self._run.steps if self._run else 0) - len(self._ahead)
         has_ended = self._length is not None and not (self._ahead or self._ending_s)
-        return {"usage": usage, "steps": steps, "has_ended": has_ended}
+        queued = taken[-1].queued if taken else 0
+        return {"usage": usage, "steps": steps, "has_ended": has_ended, "queued": queued}
 
     def _discard(self) -> None:
         run, self._run = self._run, None
