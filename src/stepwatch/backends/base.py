@@ -113,7 +113,7 @@ class WholeLap(Laps):
 
     def stop(self, *outputs: Any) -> float:
         last, self._outputs = self._outputs, ()
-        return super().stop(*outputs, *last)
+        return super().stop(*last, *outputs)
 
 
 class Trainer(ABC):
