@@ -206,7 +206,8 @@ def test_a_footprint_leaves_nothing_out_once_a_variable_has_changed(repo):
 def test_a_stale_footprint_serves_for_a_benchmark_that_is_measured_anyway(repo):
     repo.commit(FILES | {"benchmarks/s.py": "import lib\ndef track_it(): return lib.plain()"})
     said = []
-    for change in [{"lib.py": LIBRARY + "    A = 1"}, {"lib.py": LIBRARY}, {"docs/guide.md": "8"}]:
+    constants = ({"lib.py": f"{LIBRARY}    A = {value}"} for value in (1, 2))
+    for change in [*constants, {"docs/guide.md": "8"}]:
         repo.commit(change)
         said.append(repo.compare("HEAD~1", "HEAD", "--affected").stderr)
     assert ["Learning" in each for each in said] == [True, False, True]
