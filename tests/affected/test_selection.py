@@ -247,7 +247,7 @@ def test_workloads_and_pytest_benchmarks_are_selected_too(repo):
     }
     repo.git("checkout", ".")
     edit(repo, "lib.py", "* 2", "* 3")
-    done = repo.compare("HEAD", "--no-explain", "--bench", "output$|total")
+    done = repo.compare("HEAD", "--no-explain", "--bench", "track_output$|total")
     assert done.verdicts == {"s.Net.track_output": "regressed", "perf.test_a.test_total": "skipped"}
 
 
