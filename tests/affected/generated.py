@@ -46,6 +46,7 @@ def _term(rng, module):
         other, function = f"pkg.m{rng.randrange(module + 1, MODULES)}", rng.randrange(FUNCTIONS)
         call = f"getattr(pydoc.locate('{other}'), 'f' + '{function}')()"
         terms += [call, f"late(lambda: {call})"] * 3
+    if module == 0:  # nobody calls it, so these two make only one benchmark depend on everything
         terms.append(f"late(lambda: __import__('pkg.m' + '{MODULES - 1}', fromlist='_').CONSTANT)")
         terms.append(f"child('import {other} as m; print(m.f{function}())')")
     return rng.choice(terms)
@@ -59,7 +60,9 @@ def project(rng):
             for f in range(FUNCTIONS)
         )
         files[f"pkg/m{m}.py"] = _HEADER + "".join(functions)
-        files[f"benchmarks/s{m}.py"] = f"import pkg.m{m} as m\ndef track_it(): return m.f0() + 50\n"
+        files[f"benchmarks/s{m}.py"] = (
+            f"import pkg.m{m} as m\ndef track_it(): return m.f0() + m.f1() + 50\n"
+        )
     return files
 
 
