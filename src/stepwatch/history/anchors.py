@@ -31,6 +31,7 @@ _EXACT_VARIANCE = 1e-18  # Stands in for 0, so that an exact ratio outweighs any
 _UNKNOWN_VARIANCE = 1.0
 _SCALE_POINTS = 5
 _MOST_LOG = 230.0  # of a ratio or its error: 1e100, so that arithmetic on them stays finite
+_LEAST_RATIO, _MOST_RATIO = math.exp(-_MOST_LOG), math.exp(_MOST_LOG)
 
 
 class AnchorRow(msgspec.Struct, frozen=True, gc=False):
@@ -48,8 +49,9 @@ class AnchorRow(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def is_absurd(self) -> bool:
-        log_ratio = math.log(self.ratio) if self.ratio and self.ratio > 0 else 0.0
-        return max(abs(log_ratio), abs(self.log_error or 0.0)) > _MOST_LOG
+        if self.ratio and self.ratio > 0 and not _LEAST_RATIO <= self.ratio <= _MOST_RATIO:
+            return True
+        return abs(self.log_error or 0.0) > _MOST_LOG
 
 
 class AnchorRecord(Record, frozen=True, kw_only=True):
@@ -127,14 +129,15 @@ class AnchoredLine:
     def _graph(self) -> dict[str, dict[str, tuple[float, float]]]:
         """Both directions of every pair, with repeats pooled by inverse variance."""
         graph: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
-        repeats = Counter(frozenset((r.commit, r.anchor)) for r, _ in self.measurements)
-        for record, row in self.measurements:
+        edges = [frozenset((record.commit, record.anchor)) for record, _ in self.measurements]
+        repeats = Counter(edges)
+        for edge, (record, row) in zip(edges, self.measurements, strict=True):
             assert row.ratio is not None
             if record.commit == record.anchor:
                 graph.setdefault(record.commit, {})
                 continue
             variance = _UNKNOWN_VARIANCE if row.log_error is None else row.log_error**2
-            if repeats[frozenset((record.commit, record.anchor))] > 1:
+            if repeats[edge] > 1:
                 variance *= float(doubt_of_few_pairs(row.pairs)) ** 2
             added = 1 / max(variance, _EXACT_VARIANCE)
             weighted, weight = graph[record.anchor].get(record.commit, (0.0, 0.0))

@@ -140,12 +140,15 @@ def _anchor(
         sizes = Counter(point.piece for point in points.values())
         if list(sizes.values()).count(1) >= _MANY_LONE_COMMITS:
             points = {commit: point for commit, point in points.items() if sizes[point.piece] > 1}
-        for entry, commit in members:
-            if (point := points.get(commit)) and point.value > 0:
-                series.chained[entry], series.log_errors[entry] = point.value, point.log_error
-                series.pairs[entry] = point.pairs
-                piece = (version, environment, point.piece)
-                series.pieces[entry] = numbers.setdefault(piece, len(numbers))
+        found = {
+            e: point for e, commit in members if (point := points.get(commit)) and point.value > 0
+        }
+        if entries := list(found):
+            values, log_errors, pieces, pairs = zip(*found.values(), strict=True)
+            series.chained[entries], series.log_errors[entries] = values, log_errors
+            series.pairs[entries] = pairs
+            keys = ((version, environment, piece) for piece in pieces)
+            series.pieces[entries] = [numbers.setdefault(key, len(numbers)) for key in keys]
 
 
 def _listing_order(series: Series) -> tuple[object, ...]:

@@ -118,12 +118,12 @@ def _flatten(
                 i for i, key in enumerate(combinations(row.axes), len(ids)) if key not in tried
             ]
         ids += own
-        nothing = [None] * len(own)
-        values += row.result or nothing
-        low, high = row.stats_ci_99_a, row.stats_ci_99_b
-        lows += low if low and len(low) == len(own) else nothing
-        highs += high if high and len(high) == len(own) else nothing
-    values = [value if isinstance(value, (float, int)) else FAILED for value in values]
+        size, low, high = len(own), row.stats_ci_99_a, row.stats_ci_99_b
+        values += row.result or [FAILED] * size
+        lows += low if low and len(low) == size else [math.nan] * size
+        highs += high if high and len(high) == size else [math.nan] * size
+    if set(map(type, values)) - {float, int}:
+        values = [value if isinstance(value, (float, int)) else FAILED for value in values]
     keys, numbers = np.array(ids, np.intp), np.array([values, lows, highs], np.float64).T
     # A case that a run left out is stored like a skipped one, but is no result.
     return (

@@ -101,10 +101,11 @@ def _cheapest_edges(costs: Floats, penalty: float) -> list[int]:
     """Viterbi's algorithm on a (point, level) table, which it overwrites."""
     ceilings = []
     previous = costs[0]
+    ceiling, capped = np.zeros(()), np.empty_like(previous)  # Reused, in the hottest loop.
     for row in costs[1:]:
-        ceiling = previous[previous.argmin()] + penalty
-        ceilings.append(ceiling)
-        row += np.minimum(previous, ceiling)
+        ceiling[()] = limit = previous.item(previous.argmin()) + penalty
+        ceilings.append(limit)
+        row += np.minimum(previous, ceiling, out=capped)
         previous = row
     limits = np.array(ceilings)
     edges = [len(costs)]
