@@ -31,7 +31,7 @@ PAGES = {"../README.md": ROOT / "README.md"} | {
 }
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Timings are left out of the runs, because a loaded machine may not decide them.
-EXACT = ["--bench", "loss|memory|parameters|logit|rounding"]
+EXACT = ["--bench", "loss|memory|parameters|logit|rounding|float64"]
 
 every_page = pytest.mark.parametrize("page", PAGES)
 

@@ -121,7 +121,9 @@ class _ModuleTracing:
 
     def _call(self, worker: Worker, job: Job) -> None:
         timeout_s = self._pool.timeout_s(job.cell, None)
-        worker.begin_set_up([metric.cell.description.sample_key for metric in job.metrics])
+        keys = [metric.cell.description.sample_key for metric in job.metrics]
+        # A plain step runs the same code as one in float64, whose own work is slow to trace.
+        worker.begin_set_up([] if job.cell.description.is_traced else keys)
         prepared = worker.wait_for_set_up(timeout_s)
         repeats = job.cell.description.kind in ("timing", "workload") and not prepared.cold
         calling = Budget(_CALLING_S)

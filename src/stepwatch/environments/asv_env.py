@@ -245,6 +245,9 @@ class AsvEnvironment:
             variables.pop("PYTHONPATH", None)
             if libraries := self._env.libraries:
                 variables["PYTHONPATH"] = os.pathsep.join(libraries)
+        prefix = Path(self.host_python or self.python).parents[1]
+        if (prefix / "conda-meta").is_dir():
+            variables["CONDA_PREFIX"] = str(prefix)  # its torch looks for its libraries there
         folders = [str(Path(python).parent) for python in (self.python, self.host_python) if python]
         variables["PATH"] = os.pathsep.join([*folders, variables.get("PATH", os.defpath)])
         return variables | compile_caches(self._compile_cache, variables)

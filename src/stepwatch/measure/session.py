@@ -53,7 +53,8 @@ _LIBRARY_HINTS = {
     "stepwatch.workloads": r"^\s*(import|from) stepwatch",
     "stepwatch.script_host.main": r"[(.]Script[)]:",
     "torch": r"^\s*(import|from) torch",
-    "torch._dynamo": r"torch\.optim|torch\.compile|from torch import.*optim|stepwatch\.workloads",
+    "torch._dynamo": r"torch\.optim|torch\.compile|from torch import.*optim|stepwatch\.workloads"
+    r"|from stepwatch import.*(TrainStep|DtypeParity|SimulatedStep)",
 }
 
 

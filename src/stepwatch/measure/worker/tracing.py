@@ -136,7 +136,9 @@ class Tracer:
 
         @functools.wraps(look)
         def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._listens and any(self._is_projects(f.f_code.co_filename) for f in _stack()):
+            callers = (frame.f_code.co_filename for frame in _stack())
+            is_library = "-packages/" in str(path)  # importing one looks at thousands of files
+            if self._listens and not is_library and any(map(self._is_projects, callers)):
                 with contextlib.suppress(OSError, TypeError, ValueError):
                     self._probed.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
             return look(path, *args, **kwargs)
