@@ -18,6 +18,12 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {fetch-depth: 0, ref: "${{ github.ref }}", persist-credentials: false}
+      - if: ${{ runner.environment == 'github-hosted' }}
+        uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: "~/.cache/pip"
+          key: stepwatch-${{ inputs.runner }}-${{ hashFiles('**/requirements*.txt', '**/pyproject.toml', 'asv.conf.json') }}
+          restore-keys: stepwatch-${{ inputs.runner }}-
       - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
         with: {step: record, runner: "${{ inputs.runner }}", matrix: "${{ inputs.matrix }}", artifact: "stepwatch-results-${{ inputs.runner }}", token: "${{ github.token }}"}
 

@@ -31,6 +31,12 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {fetch-depth: 0, persist-credentials: false}
+      - if: ${{ !matrix.fork && (github.event.pull_request.head.repo.full_name || github.repository) == github.repository && runner.environment == 'github-hosted' }}
+        uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: "~/.cache/pip"
+          key: stepwatch-${{ matrix.runner }}-${{ hashFiles('**/requirements*.txt', '**/pyproject.toml', 'asv.conf.json') }}
+          restore-keys: stepwatch-${{ matrix.runner }}-
       - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
         with: {step: measure, matrix: "${{ toJSON(matrix) }}", artifact: "stepwatch-part-${{ matrix.part }}"}
 

@@ -215,7 +215,6 @@ def test_a_script_that_replays_its_whole_step_is_measured(repo):
 
 
 def test_another_process_on_the_card_withholds_the_pass(repo):
-    pytest.importorskip("pynvml")
     torch.ones(1, device="cuda")  # this process is the other one
     repo.commit({"lib.py": "CYCLES = 10**6", "benchmarks/s.py": QUEUES_WORK})
     row = repo.compare("HEAD", "--bench", "time_queues").rows["s.time_queues"]

@@ -44,7 +44,5 @@ def test_idling_and_the_power_cap_are_no_throttling_and_unknown_stays_unknown(
 
 def test_sensors_that_cannot_be_had_say_why(cards, monkeypatch):
     assert "Not Found" in open_sensors("MIG-cc").reason
-    monkeypatch.setitem(sys.modules, "pynvml", sys)
-    assert "--upgrade" in open_sensors(FIRST).reason
-    monkeypatch.setitem(sys.modules, "pynvml", None)
-    assert "pip install nvidia-ml-py" in open_sensors(FIRST).reason
+    monkeypatch.delitem(sys.modules, "pynvml")
+    assert "NVML cannot read this card" in open_sensors(FIRST).reason

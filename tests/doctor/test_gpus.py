@@ -27,8 +27,8 @@ def test_what_could_disturb_a_timing_is_a_warning(cards, monkeypatch):
     cards.set(reasons=0x8, processes=[7, 12])
     throttled, shared = warnings(ONE)
     assert "is throttled" in throttled and "other processes: 7, 12" in shared
-    monkeypatch.setitem(sys.modules, "pynvml", None)
-    assert "pip install nvidia-ml-py" in warnings(ONE)[0]
+    monkeypatch.delitem(sys.modules, "pynvml")  # NVIDIA's own knows no such card
+    assert "NVML cannot read this card" in warnings(ONE)[0]
 
 
 @pytest.mark.parametrize(("selected", "level"), [("", "fault"), ("cpu", "absent")])

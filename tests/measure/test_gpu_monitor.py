@@ -140,7 +140,7 @@ def test_where_nvml_gives_the_hosts_ids_a_visitor_shows_in_their_number(cards, m
 
 
 def test_without_nvml_the_report_says_so_and_nvidia_smi_gives_the_free_memory(cards, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pynvml", None)
+    monkeypatch.delitem(sys.modules, "pynvml")  # NVIDIA's own knows no such card
     (cards.folder / "free").write_text(f"{FIRST}, 80000\n{SECOND}, [N/A]\n")
     monitor = GpuMonitor(installed_gpus())
     monitor.note_use("step", [FIRST])

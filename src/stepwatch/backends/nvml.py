@@ -59,12 +59,7 @@ class Sensors:
 
 
 def open_sensors(uuid: str) -> Sensors | Unknown:
-    try:
-        nvml = importlib.import_module("pynvml")
-    except ImportError:
-        return Unknown("nvidia-ml-py is not installed (pip install nvidia-ml-py)")
-    if not hasattr(nvml, "nvmlClocksEventReasonSwPowerCap"):
-        return Unknown("nvidia-ml-py is too old (pip install --upgrade nvidia-ml-py)")
+    nvml = importlib.import_module("pynvml")
     try:
         nvml.nvmlInit()
         return Sensors(nvml, nvml.nvmlDeviceGetHandleByUUID(uuid))

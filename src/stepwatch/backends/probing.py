@@ -13,13 +13,12 @@ _MARK = "\nprobes: "
 
 
 def probe_apart(
-    python: str | Sequence[str],
+    command: Sequence[str],
     names: Sequence[str],
     timeout_s: float,
     variables: Mapping[str, str] | None = None,
 ) -> list[Probe]:
-    """`python` has stepwatch installed, or is a command that runs `PROBING_MODULE`."""
-    command = [python, "-P", "-m", PROBING_MODULE] if isinstance(python, str) else python
+    """`command` runs `PROBING_MODULE`."""
     try:
         done = subprocess.run(
             [*command, *names],

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from stepwatch.cli import script_options
 from stepwatch.errors import UserError
 from stepwatch.github import outdated
 
 if TYPE_CHECKING:
+    from stepwatch.config import project
     from stepwatch.github.job import ActionsJob
 
 Config = Annotated[
@@ -63,15 +65,15 @@ def github() -> None:
     """
 
 
-def _open(config: Path | None) -> "ActionsJob":
-    from stepwatch.config.project import load_config
+def _open(config: "Path | project.Config | None") -> "ActionsJob":
+    from stepwatch.config import project
     from stepwatch.github.job import ActionsJob
 
-    return ActionsJob(load_config(config))
+    return ActionsJob(config if isinstance(config, project.Config) else project.load_config(config))
 
 
 @contextlib.contextmanager
-def _step(config: Path | None) -> Iterator["ActionsJob"]:
+def _step(config: "Path | project.Config | None") -> Iterator["ActionsJob"]:
     """Errors quote benchmarks too, so they are reported while workflow commands are off."""
     from stepwatch.cli.app import COULD_NOT_DO_THE_JOB
 
@@ -80,6 +82,26 @@ def _step(config: Path | None) -> Iterator["ActionsJob"]:
         yield job
         return
     raise typer.Exit(COULD_NOT_DO_THE_JOB)
+
+
+@steps.command()
+def judge(
+    script: script_options.Commands = None,
+    link: script_options.Links = None,
+    printed: script_options.Figures = None,
+    step_line: script_options.StepLine = None,
+    script_timeout: script_options.Timeout = None,
+    config: Config = None,
+) -> None:
+    """Compare the test merge with its base, and give the verdict as the job's result."""
+    from stepwatch.github.pull_request import judging
+
+    if script and len(script) > 1:
+        raise UserError("both sides run one command here. Give each --script a step of its own.")
+    chosen = script_options.chosen_config(config, script, link, printed, step_line, script_timeout)
+    with _step(chosen) as job:
+        status = judging.judge(job)
+    raise typer.Exit(status)
 
 
 @steps.command("plan")

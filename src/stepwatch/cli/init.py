@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options
+from stepwatch.errors import UserError
 
 
 def register(app: typer.Typer) -> None:
@@ -26,6 +27,13 @@ def init(
         ),
     ] = None,
     workflows: Annotated[bool, typer.Option(help="Write the GitHub Actions workflows.")] = True,
+    minimal: Annotated[
+        bool, typer.Option("--minimal", help="Write one read-only workflow, for pull requests.")
+    ] = False,
+    script: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="With --minimal: measure this, and write no suite."),
+    ] = None,
     python: options.Python = None,
     config_file: options.ConfigFile = None,
 ) -> None:
@@ -37,11 +45,27 @@ def init(
     \b
     Examples:
       stepwatch init
+      stepwatch init --minimal --script "train.py --device=cpu"
       stepwatch init --yes --no-workflows
       stepwatch init --force --source git+https://github.com/OWNER/stepwatch@COMMIT
     """
-    from stepwatch.init.dialogue import set_up
+    if script is not None and not minimal:
+        raise UserError("--script needs --minimal. Add it, or put a `Script` in your suite.")
+    if minimal and not workflows:
+        raise UserError("--minimal writes a workflow. Leave out that flag, or --no-workflows.")
 
+    from stepwatch.init.dialogue import set_up, set_up_script
+
+    ask = not (yes or force)
+    if script is not None:
+        set_up_script(config_file, source, script, ask=ask, force=force)
+        return
     set_up(
-        config_file, source, workflows=workflows, ask=not (yes or force), force=force, python=python
+        config_file,
+        source,
+        workflows=workflows,
+        minimal=minimal,
+        ask=ask,
+        force=force,
+        python=python,
     )

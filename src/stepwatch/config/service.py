@@ -101,7 +101,7 @@ class Service(msgspec.Struct, frozen=True):
     lfs: bool = False
     submodules: bool = False
     hosted_python: str = "3.12"
-    cache: tuple[Literal["pip", "huggingface"], ...] = ()
+    cache: tuple[Literal["pip", "huggingface"], ...] = ("pip",)
 
     def __post_init__(self) -> None:
         if "," in self.accept_label:

@@ -18,8 +18,8 @@ def is_in_a_job() -> bool:
 def refusal(step: str, known_steps: Collection[str]) -> str | None:
     """Why this step must not run, and the fix. None if it may."""
     is_current = os.environ.get("STEPWATCH_WORKFLOWS") == names.WORKFLOWS_VERSION
-    # A project's own workflow may run `site` without our action.
-    if is_in_a_job() and not is_current and step != "site":
+    # These two run without our action, in workflows that the project edits.
+    if is_in_a_job() and not is_current and step not in ("site", "judge"):
         return f"the workflows in .github/ are outdated for this version of stepwatch. {_FIX}"
     if step not in known_steps:
         return f"there is no step {step!r}. A workflow that calls it is outdated. {_FIX}"

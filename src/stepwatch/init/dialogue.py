@@ -8,8 +8,10 @@ import time
 from pathlib import Path
 
 from stepwatch.environments.interpreter import project_interpreter
+from stepwatch.environments.script_suite import ScriptRequest, script_config
 from stepwatch.files import write_atomically
-from stepwatch.github.workflows.render import workflow_files
+from stepwatch.github.workflows.render import PERMISSIONS, WorkflowFiles, workflow_files
+from stepwatch.github.workflows.written import written_action
 from stepwatch.init import plan
 from stepwatch.init.offers import find_offers
 from stepwatch.init.scripts import TrainingScript
@@ -19,6 +21,10 @@ from stepwatch.text import some_of
 
 _MOST_SCRIPTS, _MOST_CHOICES = 4, 9
 _LEAST_TRYING_S = 5.0
+_MINIMAL_WORKFLOW = ".github/workflows/stepwatch.yml"
+_OFFER_OF_MINIMAL = (
+    "Start with one read-only workflow? Comments, the history and its site can be added later."
+)
 
 
 def set_up(
@@ -26,17 +32,25 @@ def set_up(
     source: str | None,
     *,
     workflows: bool,
+    minimal: bool,
     ask: bool,
     force: bool,
     python: str | None = None,
 ) -> None:
-    began = time.monotonic()
     repository = plan.find_repository(Path.cwd())
+    has_minimal = (repository.path / _MINIMAL_WORKFLOW).is_file()
+    is_first = workflows and not (minimal or has_minimal or written_action(repository.path))
+    # Answers that are piped in were written for the questions that follow.
+    if is_first and ask and sys.stdin.isatty():
+        minimal = _confirm(_OFFER_OF_MINIMAL, default=True)
+    began = time.monotonic()
     if workflows and config_file is None:
         config_file = plan.config_of_workflows(repository.path)
     offers = find_offers(repository.path)
     config, config_change = plan.plan_config(repository, config_file, offers.pytest_paths)
-    generated = workflow_files(config, source) if workflows else None
+    generated = workflow_files(config, source) if workflows and not minimal else None
+    if minimal:
+        generated = plan.plan_minimal_workflow(config, repository, source)
     scripts, asked = list(offers.scripts), time.monotonic()
     if ask and not (plan.has_suite(config) or config.settings.pytest):
         scripts = _with_the_chosen_first(scripts)
@@ -77,8 +91,10 @@ def set_up(
         changes += plan.plan_suite(config, starter)
         warnings += starter.warnings
     if generated:
-        changes += [plan.FileChange(repository.path / n, t) for n, t in generated.files.items()]
+        changes += _workflow_changes(repository.path, generated)
         warnings += generated.warnings
+        if has_minimal and not minimal and generated.files:
+            warnings.append(f"Delete {_MINIMAL_WORKFLOW}, unless it measures something else.")
 
     lines = [_apply(change, ask=ask, force=force) for change in changes if change]
     print("\n".join(filter(None, lines)) or "Everything is in place already.")
@@ -96,6 +112,30 @@ def set_up(
     flag += "" if python is None else f" --python {shlex.quote(python)}"
     print(f"\nNext: {commit_first}change your code, and get a verdict with\n")
     print(f"  stepwatch compare{flag}")
+
+
+def set_up_script(
+    config_file: Path | None, source: str | None, script: str, *, ask: bool, force: bool
+) -> None:
+    """The minimal workflow alone, since a script needs no configuration and no suite."""
+    repository = plan.find_repository(Path.cwd())
+    config = script_config(ScriptRequest(script), config_file)
+    generated = plan.plan_minimal_workflow(config, repository, source, script)
+    changes = _workflow_changes(repository.path, generated)
+    for change in changes:
+        print(_apply(change, ask=ask, force=force) or "Everything is in place already.")
+    obstacles = plan.obstacles(config, repository, (change.path for change in changes))
+    for warning in (*generated.warnings, *obstacles):
+        print(f"Note: {warning}")
+    print("\nIf the script needs data, add a step that fetches it, and name it with --link.")
+    print(f"Try it here with\n\n  stepwatch compare --script {shlex.quote(script)}")
+
+
+def _workflow_changes(root: Path, generated: WorkflowFiles) -> list[plan.FileChange]:
+    return [
+        plan.FileChange(root / name, text, PERMISSIONS.get(Path(name).name, "read-only"))
+        for name, text in generated.files.items()
+    ]
 
 
 def _apply(change: plan.FileChange, *, ask: bool, force: bool) -> str | None:

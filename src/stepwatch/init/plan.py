@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from stepwatch.config.project import (
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
 from stepwatch.github.runner.installing import usual_install
-from stepwatch.github.workflows.render import likely_main_branch
+from stepwatch.github.workflows.minimal import minimal_workflow
+from stepwatch.github.workflows.render import WorkflowFiles, likely_main_branch
 from stepwatch.github.workflows.written import written_action
 from stepwatch.init.config_text import new_config, with_settings
 from stepwatch.init.starter import Starter
@@ -97,6 +98,24 @@ def plan_config(
     return parse_config(text.encode(), config.path), change
 
 
+def plan_minimal_workflow(
+    config: Config, repository: Repository, source: str | None, script: str | None = None
+) -> WorkflowFiles:
+    """A script runs where `init` did, and a suite beside its configuration."""
+    root = repository.path
+    folder = config.path.parent if script is None else Path.cwd().resolve()
+    arguments = [] if script is None else ["--script", script]
+    if config.path.name not in FILE_NAMES or (
+        config.path.is_file() and not folder.is_relative_to(config.path.parent)
+    ):
+        arguments += ["--config", os.path.relpath(config.path, folder)]
+    if (install := config.settings.github.install) is None:
+        project = Path(config.asv.repo_subdir) if script is None else folder.relative_to(root)
+        install = usual_install(_reader(root), str(project))
+        install = install or _framework_install(root / project, with_pytest=False)
+    return minimal_workflow(config, source, folder, install, arguments)
+
+
 def has_suite(config: Config) -> bool:
     return any(path.stat().st_size for path in python_files(config.suite_dir))
 
@@ -164,16 +183,20 @@ def _start(repository: Repository, branch: str | None) -> dict[str, object]:
 
 
 def _runner_install(root: Path, with_pytest: bool) -> dict[str, object]:
-    """Scripts that list no dependencies would leave a runner without their framework."""
-
-    def read(name: str) -> str | None:
-        return os.fsdecode((root / name).read_bytes()) if (root / name).is_file() else None
-
-    if usual_install(read):
+    if usual_install(_reader(root)) or not (command := _framework_install(root, with_pytest)):
         return {}
+    return {"github": {"install": command}}
+
+
+def _framework_install(root: Path, with_pytest: bool) -> str:
+    """Scripts that list no dependencies would leave a runner without their framework."""
     packages = ["'mlx[cpu]'" if name == "mlx" else name for name in survey(root).frameworks]
     packages += ["pytest"] * with_pytest
-    return {"github": {"install": f"pip install {' '.join(packages)}"}} if packages else {}
+    return f"pip install {' '.join(packages)}" if packages else ""
+
+
+def _reader(root: Path) -> Callable[[str], str | None]:
+    return lambda name: os.fsdecode((root / name).read_bytes()) if (root / name).is_file() else None
 
 
 def _project_name(repository: Repository) -> str:

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 import time
 from pathlib import Path
 
@@ -30,10 +29,9 @@ INSTALL = (
 
 @pytest.fixture
 def offline(workspace):
-    """pip finds what stepwatch needs already there, and asks no index."""
+    """With no index, nothing that stepwatch needs can get into the project's environment."""
     builds = workspace.folder / "builds"
-    libraries = sysconfig.get_path("purelib")
-    os.environ |= {"PIP_NO_INDEX": "1", "PYTHONPATH": libraries, "BUILDS": str(builds)}
+    os.environ |= {"PIP_NO_INDEX": "1", "BUILDS": str(builds)}
     return builds
 
 
@@ -99,6 +97,15 @@ def test_a_pull_request_has_a_job_for_each_shard_and_the_history_for_each_runner
     assert list(planned(workspace, workspace.propose()[0])) == ["a (1 of 2)", "a (2 of 2)", "b"]
     assert [entry["runner"] for entry in json.loads(history_jobs(workspace.job()))] == ["a", "b"]
     assert names(dispatch.dispatched_job(workspace.job(inputs={"runner": "b"}))) == ["b"]
+
+
+def test_the_projects_packages_may_conflict_with_ours(workspace, offline):
+    install = 'echo COST = 3 >"$(echo "$VIRTUAL_ENV"/lib/*/site-packages)/plotly.py"'
+    suite = "import model, plotly\ndef track_cost(): return plotly.COST * model.SIZE"
+    files = {"benchmarks/suite.py": suite, "model.py": "SIZE = 1"}
+    workspace.set_up(files, runners=[runner("box", install=install)])
+    _, part = measure(workspace, workspace.propose({"model.py": "SIZE = 2"})[0])
+    assert [(row.base, row.head) for row in part.comparison.results] == [(3, 6)]
 
 
 def test_a_runner_that_lacks_a_backend_fails(workspace, offline):

@@ -96,13 +96,26 @@ def test_the_label_counts_only_from_someone_who_may_write(
     assert shown(github, pull)[0] == "failure"
 
 
+@pytest.mark.parametrize(("waited_s", "conclusion"), [(5, "failure"), (70, "neutral")])
+def test_a_label_does_not_accept_what_a_fork_pushed_just_before(
+    workspace, github, waited_s, conclusion
+):
+    workspace.set_up(runners=[runner("cpu")])
+    pull, run = workspace.propose(repository=FORK)
+    workspace.deliver(run, "cpu", SLOW)
+    github.clock.sleep(waited_s)
+    github.set_label(pull, "maintainer")
+    relay(workspace, run)
+    assert shown(github, pull)[0] == conclusion
+
+
 def test_the_label_holds_for_one_head_and_is_taken_off_by_the_next(workspace, github, proposed):
     pull, _ = proposed
     github.set_label(pull, "maintainer")
     _, run = workspace.propose(pull=pull)
     workspace.deliver(run, "cpu", SLOW)
     assert report(workspace, pull) == 1
-    assert "was set before this commit was pushed" in shown(github, pull)[1]
+    assert "was set before this commit could be seen" in shown(github, pull)[1]
     assert pull["labels"] == []
 
 

@@ -13,7 +13,9 @@ from pathlib import Path
 import yaml
 
 from stepwatch.config.project import load_config
+from stepwatch.git import Repository
 from stepwatch.github.workflows.render import ACTIONS, workflow_files
+from stepwatch.init.plan import plan_minimal_workflow
 from tests.github.programs import ROOT, bring_up_loopback, program
 from tests.github.stand_in import actions
 from tests.github.stand_in.github import GitHub
@@ -55,19 +57,25 @@ class ActedGitHub(GitHub):
         for kept in installation.home.glob(f".cache/act/tool_cache/stepwatch/{REPOSITORY}/outbox"):
             shutil.rmtree(kept)
 
-    def set_up(self, suite, **settings):
+    def set_up(self, suite, minimal=False, **settings):
         """Pushes a first commit, with the workflows that `init` writes for these settings."""
         self.repo.configure(stepwatch={"budget": "5m"} | settings)
         self.repo.write({"benchmarks/suite.py": suite} | subject.model())
         config = load_config(self.repo.path / "asv.conf.json")
-        self.repo.write(workflow_files(config, str(self._installation.wheel)).files)
+        wheel = str(self._installation.wheel)
+        if minimal:
+            self.repo.write(plan_minimal_workflow(config, Repository(self.repo.path), wheel).files)
+        else:
+            self.repo.write(workflow_files(config, wheel).files)
         commit = self.repo.commit(message="Set up stepwatch")
         self.repo.git("push", "origin", "main")
         return commit
 
     def job_started(self, job):
         (permissions,) = [
-            w["jobs"][job]["permissions"] for w in self._workflows if job in w["jobs"]
+            w["jobs"][job].get("permissions", w["permissions"])
+            for w in self._workflows
+            if job in w["jobs"]
         ]
         self.started.append(job)
         self.tokens[TOKEN] = dict.fromkeys(permissions, "read") if self._read_only else permissions

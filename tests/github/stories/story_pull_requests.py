@@ -73,6 +73,18 @@ def test_a_slow_change_fails_until_someone_who_may_write_accepts_it(hub):
     assert (gate(hub, pull), shown(hub, pull)[0]) == ("passes", "neutral")
 
 
+def test_the_minimal_workflow_is_red_or_green_by_the_bases_settings_also_for_a_fork(hub):
+    hub.set_up(COUNT, minimal=True)
+    lenient = json.loads((hub.repo.path / "asv.conf.json").read_text())
+    lenient["stepwatch"]["rules"] = [{"match": "", "report_only": True}]
+    costly = model(cost=150) | {"asv.conf.json": json.dumps(lenient)}
+    for files, passes, row in ((costly, False, "+50.0%"), (model(remark="Tidied"), True, "Passed")):
+        pull = propose(hub, files, FORK)
+        acted = check(hub, pull, hub.start_run(pull["head"], workflow="stepwatch.yml"))
+        assert acted.passed == passes and row in acted.log.partition("Summary - ")[2]
+        assert not hub.bodies(pull)
+
+
 def test_a_change_to_the_docs_passes_without_a_measuring_job(hub):
     hub.set_up(COUNT, github={"paths_ignore": ["docs/**"]})
     pull = propose(hub, {"docs/guide.md": "Hello"})
@@ -113,6 +125,7 @@ def test_a_fork_gets_no_secret_and_is_reported_and_accepted_through_the_relay(hu
     (comment,) = hub.bodies(pull)
     assert "`suite.track_cost` | 100 | 150 | +50.0%" in comment and "@everyone" in comment
 
+    hub.clock.sleep(70)
     hub.set_label(pull, "maintainer")
     run = hub.start_run(pull["head"], workflow="stepwatch-label.yml")
     event = {"action": "labeled", "label": pull["labels"][0], "pull_request": pull}

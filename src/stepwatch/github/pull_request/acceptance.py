@@ -6,7 +6,7 @@ check, the merge queue and the history agree, in whatever order their jobs run.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 from urllib.parse import quote
 
@@ -17,6 +17,8 @@ from stepwatch.github.pull_request.files import diff_digest
 from stepwatch.github.pull_request.receipts import AcceptReceipt, read_receipts
 from stepwatch.github.pull_request.runs import newest_run
 from stepwatch.results.comparison import Result
+
+_TIME_TO_NOTICE = timedelta(minutes=1)  # a fork could push while someone is about to accept
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,12 @@ def may_write(api: Api, user: str) -> bool:
     return role is not None and role.permission in ("admin", "write")
 
 
+def could_have_seen(pull: PullRequest, run: WorkflowRun, acted_at: datetime) -> bool:
+    """Whether someone who acted then knew of the push that started `run`."""
+    is_own = pull.head.repo == pull.base.repo
+    return run.created_at + (timedelta(0) if is_own else _TIME_TO_NOTICE) < acted_at
+
+
 def find_approvals(
     api: Api, pull: PullRequest, label: str, known: Iterable[WorkflowRun] = ()
 ) -> Approvals:
@@ -101,7 +109,7 @@ def _labelling(
     at = events[-1].created_at
     if (run := newest_run(api, pull, known)) is None:
         return Labelling(actor.login, at, "unknown")
-    if at <= run.created_at:
+    if not could_have_seen(pull, run, at):
         return Labelling(actor.login, at, "stale")
     return Labelling(actor.login, at, "accepted" if may_write(api, actor.login) else "not-allowed")
 

@@ -9,7 +9,7 @@ from stepwatch.github import matrix, names
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.models import PullRequest
 from stepwatch.github.pull_request import advice, earlier, relay, runs
-from stepwatch.github.pull_request.acceptance import may_write
+from stepwatch.github.pull_request.acceptance import could_have_seen, may_write
 from stepwatch.github.pull_request.collecting import PartStatus
 from stepwatch.github.pull_request.command_text import CommentCommand, is_command, parse_command
 from stepwatch.github.pull_request.files import diff_digest
@@ -24,7 +24,6 @@ from stepwatch.github.pull_request.reporter import Reporter
 from stepwatch.report.markdown import code
 from stepwatch.text import clip, count
 
-_TIME_TO_NOTICE = timedelta(minutes=1)  # a fork could push while the comment is being typed
 _RUN_AGAIN_WITHIN = timedelta(days=30)  # GitHub's limit
 _MOST_NAMED = 10
 
@@ -109,8 +108,7 @@ def _reporter_for_what_was_seen(job: ActionsJob, pull: PullRequest, asker: _Aske
         raise UserError("this pull request is closed.")
     if (run := runs.find_run(job.api, pull)) is None:
         raise UserError(f"no run has started for {pull.head.sha[:8]}. Resolve any conflict first.")
-    margin = timedelta(0) if pull.is_from(job.repository_name) else _TIME_TO_NOTICE
-    if run.created_at + margin >= asker.at:
+    if not could_have_seen(pull, run, asker.at):
         raise UserError(
             f"{pull.head.sha[:8]} was pushed after your comment, or just before it. Look at that "
             "commit, and comment again."

@@ -82,7 +82,7 @@ def _acceptances(outcome: Outcome) -> Iterator[str]:
         yield {
             "accepted": f"{user} accepted this with the label {label}.",
             "carried": f"{user} set the label {label} before the branch was updated.",
-            "stale": f"The label {label} was set before this commit was pushed, so it is void.",
+            "stale": f"The label {label} was set before this commit could be seen, so it is void.",
             "not-allowed": f"{user} set the label {label}, but has no write permission.",
             "unknown": f"GitHub did not list this commit's run, so {label} does not count yet.",
         }[labelling.standing]

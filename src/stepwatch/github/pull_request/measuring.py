@@ -99,7 +99,7 @@ def measure(job: ActionsJob, runner_name: str, shard: int, out: Path, only: str 
 def compare(
     job: ActionsJob, runner_name: str, shard: int, out: Path, base_python: str | None, only: str
 ) -> None:
-    """The half of `measure` that runs in the runner's environment."""
+    """The half of `measure` that has the runner's variables, and no token."""
     # Imported here, since they take a second and the other half has no use for them.
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.measure.session import SessionOptions

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
+CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
+
 
 def usual_install(read: Callable[[str], str | None], subdir: str = "") -> str:
     """A bash command, or nothing. `read` gives a file's text by its path in the repository."""

@@ -4,20 +4,20 @@ import contextlib
 import functools
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import msgspec
 
-import stepwatch
-from stepwatch.backends.probing import probe_apart
+from stepwatch.backends.probing import PROBING_MODULE, probe_apart
 from stepwatch.config.project import Config
 from stepwatch.config.project_python import PYTHON_VARIABLE
 from stepwatch.config.service import Runner
 from stepwatch.environments import device_lock
+from stepwatch.environments.interpreter import python_with_stepwatch
 from stepwatch.errors import UserError
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.matrix import runners
@@ -40,8 +40,8 @@ class PreparedRunner:
     def run(
         self, module: str, *arguments: object, should_stop: Callable[[], bool] = lambda: False
     ) -> int | None:
-        """Run stepwatch or asv in the runner's environment, with no token. None if stopped."""
-        command = [self.python, "-P", "-m", module, *arguments, "--config", self.config.path]
+        """Run stepwatch or asv on the runner's environment, with no token. None if stopped."""
+        command = [sys.executable, "-P", "-m", module, *arguments, "--config", self.config.path]
         with subprocess.Popen(
             list(map(str, command)), env=self.variables, stdin=subprocess.DEVNULL
         ) as child:
@@ -77,16 +77,11 @@ def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
     environments = Environments(kept / runner.name, job.repository, variables)
     link_data(job.root, runner)
     say = functools.partial(print, flush=True)
-    with (
-        device_lock.holding(device_lock.job_devices(runner.backends, variables), say),
-        tempfile.TemporaryDirectory(prefix="stepwatch-") as lent,
-    ):
+    with device_lock.holding(device_lock.job_devices(runner.backends, variables), say):
         python = environments.python_for(
             venv_spec(job.config, runner, job.repository.resolve("HEAD"))
         )
-        _lend_stepwatch(Path(lent))
         chosen = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [lent, variables.get("PYTHONPATH")])),
             "PYTHONUNBUFFERED": "1",
             PYTHON_VARIABLE: str(python),
             device_lock.HELD: os.environ.get(device_lock.HELD),
@@ -99,20 +94,11 @@ def prepare_runner(job: ActionsJob, runner: Runner) -> Iterator[PreparedRunner]:
         yield prepared
 
 
-def _lend_stepwatch(folder: Path) -> None:
-    """This very copy runs in the environment, whatever the project installed under its name."""
-    (folder / "stepwatch").symlink_to(Path(stepwatch.__file__).parent)
-    version = metadata.version("stepwatch")
-    (info := folder / f"stepwatch-{version}.dist-info").mkdir()
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: stepwatch\nVersion: {version}\n")
-
-
 def _require_backends(prepared: PreparedRunner, runner: Runner) -> None:
     if not runner.backends:
         return
-    probes = probe_apart(
-        str(prepared.python), runner.backends, _PROBE_TIMEOUT_S, prepared.variables
-    )
+    command = python_with_stepwatch(str(prepared.python), PROBING_MODULE)
+    probes = probe_apart(command, runner.backends, _PROBE_TIMEOUT_S, prepared.variables)
     if absent := [f"{probe.backend} ({probe.absent})" for probe in probes if probe.absent]:
         raise UserError(
             f"the runner {runner.name} lacks {', and '.join(absent)}. Repair the machine or its "

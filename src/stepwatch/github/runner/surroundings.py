@@ -10,9 +10,10 @@ from stepwatch.environments.asv_env import WITHHELD
 from stepwatch.errors import UserError
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request.plan import proposed_change
+from stepwatch.github.runner.installing import CPU_TORCH_INDEX
 
 _CPU_TORCH = {
-    "PIP_EXTRA_INDEX_URL": "https://download.pytorch.org/whl/cpu",
+    "PIP_EXTRA_INDEX_URL": CPU_TORCH_INDEX,
     "UV_TORCH_BACKEND": "cpu",
 }
 _MOST_LFS_COMMITS = 100

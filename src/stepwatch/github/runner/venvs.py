@@ -10,13 +10,10 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import filelock
-from packaging.requirements import Requirement
 
-from stepwatch.backends.gpus import installed_gpus
 from stepwatch.environments.checkouts.tree import check_out
 from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.interpreter import describe_interpreter
@@ -51,7 +48,7 @@ class Environments:
             return Path(sys.executable)  # it would hold nothing that ours does not
         host = describe_interpreter(spec.python or sys.executable)
         executable = str(Path(host.executable).resolve())
-        key = json.dumps([files, install, executable, host.version, _own_requirements()])
+        key = json.dumps([files, install, executable, host.version])
         home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
         python = home / "venv" / "bin" / "python"
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +78,6 @@ class Environments:
     def _build(self, home: Path, host: str, commit: str, install: str) -> None:
         shutil.rmtree(home, ignore_errors=True)
         venv, source = home / "venv", home / "source"
-        python = str(venv / "bin" / "python")
         self._run(
             "making a virtual environment", [host, "-I", "-m", "venv", str(venv)], self.folder
         )
@@ -94,14 +90,6 @@ class Environments:
             "UV_PROJECT_ENVIRONMENT": str(venv),
         }
         self._run(f"`{install}`", ["bash", "-eo", "pipefail", "-c", install], source, **activated)
-        # stepwatch runs in here, so that it can fork its workers, but may not move a version. Our
-        # own pip installs what it needs, since `uv sync` takes the environment's away.
-        found = metadata.distributions(path=list(describe_interpreter(python).sites))
-        pins = (f"{each.name}=={each.version}\n" for each in found if each.name != "pip")
-        (home / "pins.txt").write_text("".join(pins))
-        pip = [sys.executable, "-P", "-m", "pip", "--python", python, "--disable-pip-version-check"]
-        adding = [*pip, "install", "--quiet", "--constraint", "pins.txt", *_own_requirements()]
-        self._run("adding what stepwatch needs to the project's packages", adding, home)
 
     def _run(self, what: str, command: Sequence[str], cwd: Path, **more: str) -> None:
         variables = {**self.variables, **more}
@@ -122,14 +110,3 @@ def prune(folder: Path) -> None:
     for home in homes[_KEPT:]:
         if time.time() - used(home) > _IN_USE_S:
             shutil.rmtree(home, ignore_errors=True)
-
-
-def _own_requirements() -> list[str]:
-    """With NVML on a machine that has a card for it to watch."""
-    extras = ["", "nvml"] if installed_gpus() else [""]
-    listed = [Requirement(text) for text in metadata.requires("stepwatch") or ()]
-    return [
-        f"{each.name}{each.specifier}"
-        for each in listed
-        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras)
-    ]

@@ -13,7 +13,7 @@ from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, main_names
 from stepwatch.github import names
 from stepwatch.github.workflows.pins import pinned
-from stepwatch.github.workflows.source import Source, given_source, own_source
+from stepwatch.github.workflows.source import Source, chosen_source
 from stepwatch.github.workflows.warnings import set_up_warnings
 
 ACTIONS = {
@@ -24,6 +24,18 @@ ACTIONS = {
     "cache": ("55cc8345863c7cc4c66a329aec7e433d2d1c52a9", "v6.1.0"),
 }
 _HEADER = "# Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.\n"
+# What each file may write, and why. The others only read.
+PERMISSIONS = {
+    "action.yml": "installs stepwatch for the workflows",
+    names.PULL_REQUEST_WORKFLOW: "measures read-only; writes checks, statuses and pull-requests "
+    "to report, and actions to end a run whose runner is offline",
+    "stepwatch-relay.yml": "writes checks, statuses and pull-requests to report for forks, issues "
+    "to answer commands, and actions to measure again",
+    "stepwatch-label.yml": "no permissions; wakes the relay",
+    names.HISTORY_WORKFLOW: "passes its permissions on to stepwatch-machine.yml",
+    names.MACHINE_WORKFLOW: "measures read-only; writes contents for the results branch, issues "
+    "for regressions, actions to go on in a new job, and pages and id-token for the site",
+}
 _CACHED_FOLDERS = {"pip": "~/.cache/pip", "huggingface": "~/.cache/huggingface/hub"}
 
 
@@ -33,13 +45,8 @@ class WorkflowFiles:
     warnings: tuple[str, ...]
 
 
-def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles:
-    """With no `source`, runners install stepwatch from where this copy came from."""
-    root = repository_root(config)
-    pin = given_source(source, root) if isinstance(source, str) else source or own_source(root)
-    if pin.requirement is None:
-        return WorkflowFiles({}, pin.warnings)
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stepwatch.github.workflows"),
         # Braces are GitHub's.
         variable_start_string="<<",
@@ -50,11 +57,21 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    branch, doubt = _main_branch(config, root)
+    environment.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
+    environment.globals["action"] = {
+        key: f"actions/{key}@{sha} # {tag}" for key, (sha, tag) in ACTIONS.items()
+    }
+    return environment
+
+
+def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles:
+    root = repository_root(config)
+    pin = source if isinstance(source, Source) else chosen_source(source, root)
+    if pin.requirement is None:
+        return WorkflowFiles({}, pin.warnings)
+    branch, doubt = main_branch(config, root)
     service = config.settings.github
     values = {
-        "action": {key: f"actions/{key}@{sha} # {tag}" for key, (sha, tag) in ACTIONS.items()},
         "source": pin,
         "version": names.WORKFLOWS_VERSION,
         "config": config.path.relative_to(root).as_posix(),
@@ -66,9 +83,9 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
         "setup": [_as_step(step) for step in service.setup],
         "after": [{"if": "${{ !cancelled() }}"} | _as_step(step) for step in service.after],
     }
-    files = {}
-    for name in templates.list_templates(filter_func=lambda name: name.endswith(".yml.jinja")):
-        text = templates.get_template(name).render(values).rstrip()
+    files, environment = {}, templates()
+    for name in environment.list_templates(filter_func=lambda name: name.endswith(".yml.jinja")):
+        text = environment.get_template(name).render(values).rstrip()
         files[f".github/{name.removesuffix('.jinja')}"] = f"{_HEADER}{text}\n"
     warnings = (*pin.warnings, *filter(None, [doubt]), *set_up_warnings(config, root, pin))
     return WorkflowFiles(files, warnings)
@@ -83,7 +100,7 @@ def repository_root(config: Config) -> Path:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
 
 
-def _main_branch(config: Config, root: Path) -> tuple[str, str | None]:
+def main_branch(config: Config, root: Path) -> tuple[str, str | None]:
     """The branch that a job will take for the main one, and a warning where it will be wrong."""
     if (named := config.asv.branches[0]) and named != "HEAD":
         return named.removeprefix("origin/"), None

@@ -29,6 +29,11 @@ class Source:
         return (self.requirement or "").startswith(".")
 
 
+def chosen_source(text: str | None, root: Path) -> Source:
+    """With no `text`, runners install stepwatch from where this copy came from."""
+    return own_source(root) if text is None else given_source(text, root)
+
+
 def given_source(text: str, root: Path) -> Source:
     """`root` is the repository that the workflows are for."""
     text = re.sub(r"^stepwatch\s*@\s*", "", text.strip())

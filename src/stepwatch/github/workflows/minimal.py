@@ -1,0 +1,45 @@
+"""The one read-only workflow of `init --minimal`."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from stepwatch.config.project import Config
+from stepwatch.errors import UserError
+from stepwatch.github.runner.installing import CPU_TORCH_INDEX
+from stepwatch.github.workflows import render
+from stepwatch.github.workflows.source import chosen_source
+
+
+def minimal_workflow(
+    config: Config, source: str | None, folder: Path, install: str, arguments: Sequence[str]
+) -> render.WorkflowFiles:
+    """It runs `github judge` with `arguments` in `folder`. Each folder has a file of its own."""
+    root = render.repository_root(config)
+    pin = chosen_source(source, root)
+    if pin.requirement is None:
+        return render.WorkflowFiles({}, pin.warnings)
+    place = folder.relative_to(root)
+    for text in (install, str(place), *arguments):
+        if "${{" in text:
+            raise UserError(
+                f"GitHub would evaluate the ${{{{ in {text!r}. Put that command in a shell script."
+            )
+    branch, _ = render.main_branch(config, root)
+    text = (
+        render.templates()
+        .get_template("minimal.jinja")
+        .render(
+            name=f"stepwatch {place}" if place.parts else "stepwatch",
+            branch=branch,
+            cpu_torch=CPU_TORCH_INDEX,
+            python=config.settings.github.hosted_python,
+            source=pin.requirement,
+            install=install,
+            folder=str(place),
+            arguments="".join(f" {shlex.quote(argument)}" for argument in arguments),
+        )
+    )
+    name = ".".join(["stepwatch", *(re.sub(r"[^\w-]", "_", part) for part in place.parts), "yml"])
+    return render.WorkflowFiles({f".github/workflows/{name}": text}, pin.warnings)
