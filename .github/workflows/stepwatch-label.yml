@@ -1,6 +1,7 @@
 # Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.
 # A fork's token can change nothing, so this only wakes stepwatch-relay.yml.
 name: stepwatch label
+run-name: "[into ${{ github.base_ref }}] ${{ github.event.pull_request.title }}"
 on:
   pull_request:
     types: [labeled, unlabeled, dequeued, closed]

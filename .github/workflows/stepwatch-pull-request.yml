@@ -1,14 +1,18 @@
 # Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.
 name: stepwatch pull request
+# A change of base is an edit. Any other edit starts no job and ends no run.
+run-name: "[${{ (github.event.action != 'edited' || github.event.changes.base) && format('into {0}', github.base_ref || 'queue') || 'edit' }}] ${{ github.event.pull_request.title || github.ref_name }}"
 on:
   pull_request:
+    types: [opened, synchronize, reopened, edited]
   merge_group:
 permissions: {}
-concurrency: {group: "stepwatch-${{ github.ref }}", cancel-in-progress: true}
+concurrency: {group: "stepwatch-${{ (github.event.action != 'edited' || github.event.changes.base) && github.ref || github.run_id }}", cancel-in-progress: true}
 
 jobs:
   plan:
     name: plan
+    if: (github.event.action != 'edited' || github.event.changes.base)
     runs-on: ubuntu-latest
     timeout-minutes: 10
     permissions: {contents: read, pull-requests: read, statuses: write}
@@ -56,7 +60,7 @@ jobs:
   report:
     name: report
     needs: [plan, measure, watch]
-    if: ${{ !cancelled() }}
+    if: ${{ !cancelled() && needs.plan.result != 'skipped' }}
     runs-on: ubuntu-latest
     permissions: {actions: read, checks: write, contents: read, pull-requests: write, statuses: write}
     steps:

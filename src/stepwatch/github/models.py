@@ -1,5 +1,6 @@
 """The fields that we read from GitHub's answers and events."""
 
+import re
 from datetime import datetime
 
 from msgspec import Struct
@@ -131,6 +132,12 @@ class WorkflowRun(Struct, frozen=True):
     conclusion: str | None = None
     event: str = ""
     path: str = ""
+    display_title: str = ""
+
+    def is_against(self, branch: str) -> bool:
+        """A run lists no base, so our workflows put it in the title. `[edit]` measures nothing."""
+        marked = re.match(r"\[(edit|into \S+)\] ", self.display_title)
+        return not marked or marked[1] == f"into {branch}"
 
     def is_of(self, workflow: str) -> bool:
         return self.path.partition("@")[0] == f".github/workflows/{workflow}"

@@ -64,16 +64,17 @@ class GitHub(Runs, PagesHost):
         """The one that GitHub would show, and require."""
         return [check for check in self.checks if check["head_sha"] == sha][-1]
 
-    def merge_box(self, sha):
-        """What a rule that requires `stepwatch` makes of the commit.
+    def merge_box(self, sha, name="stepwatch"):
+        """What a rule that requires `name` makes of the commit.
 
         A check run joins the commit's oldest suite, and only a workflow's newest suite is shown.
         Where a check and a status have the name, both must pass.
         """
         runs = [run["path"] for run in self.runs.values() if run["head_sha"] == sha]
         is_shown = runs and runs.count(runs[0]) == 1
-        checks = [check["conclusion"] for check in self.checks if check["head_sha"] == sha]
-        states = {*checks[-1:] * is_shown, *(s["state"] for s in self.statuses.get(sha, [])[-1:])}
+        checks = [c["conclusion"] for c in self.checks if (c["head_sha"], c["name"]) == (sha, name)]
+        statuses = [s["state"] for s in self.statuses.get(sha, []) if s["context"] == name]
+        states = {*checks[-1:] * is_shown, *statuses[-1:]}
         if "failure" in states:
             return "fails"
         return "waits" if not states or states & {None, "pending"} else "passes"

@@ -27,8 +27,8 @@ def merge_ref(pull):
     return f"refs/pull/{pull['number']}/merge"
 
 
-def check(hub, pull, run=None, job=None):
-    event, ref = {"action": "opened", "pull_request": pull}, merge_ref(pull)
+def check(hub, pull, run=None, job=None, **news):
+    event, ref = {"action": "opened", "pull_request": pull} | news, merge_ref(pull)
     return hub.act(run or hub.start_run(pull["head"]), event, hub.tip(ref), ref, job)
 
 
@@ -92,6 +92,15 @@ def test_a_change_to_the_docs_passes_without_a_measuring_job(hub):
     assert acted.passed and hub.started == ["plan", "report"]
     assert gate(hub, pull) == "passes" and not hub.bodies(pull)
     assert not relay(hub, acted.run, "stepwatch pull request"), "the run has reported for itself"
+
+
+def test_a_changed_base_is_measured_and_another_edit_is_not(hub):
+    hub.set_up(COUNT)
+    pull = propose(hub, model(cost=150))
+    assert check(hub, pull, action="edited", changes={"title": {"from": "Old"}}).passed
+    assert hub.started == [] and gate(hub, pull) == "waits"
+    check(hub, pull, action="edited", changes={"base": {"ref": {"from": "slow"}}})
+    assert hub.started == ["plan", "measure", "report"] and gate(hub, pull) == "fails"
 
 
 def test_a_draft_is_measured_only_on_request(hub):

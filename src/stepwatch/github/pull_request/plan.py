@@ -13,14 +13,14 @@ from stepwatch.github import matrix
 from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.models import PullRequest
 from stepwatch.github.pull_request.scope import Scope, find_scope
-from stepwatch.github.pull_request.status import post_pending
+from stepwatch.github.pull_request.status import check_name, post_pending
 
 _GATE = (
     *("threshold", "rule_out", "rules", "budget", "overtime", "shared", "writable"),
     *("runners", "github"),
     *("fail_on_inconclusive", "fail_on_looks_worse", "fail_on_broken", "affected", "jobs", "pins"),
 )
-_QUEUED = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
+_QUEUED = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-[0-9a-f]+$")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class ProposedChange:
     merge: str  # what is measured
     head: str  # where the check goes
     number: int | None  # the pull request, also for its merge group
+    base_branch: str
 
 
 def plan_jobs(job: ActionsJob) -> None:
@@ -40,7 +41,7 @@ def plan_jobs(job: ActionsJob) -> None:
     job.set_output("result", matrix.encode(entries))
     if not planned or not (is_own or job.event.merge_group):
         return
-    post_pending(job, change.head)
+    post_pending(job, change.head, check_name(gate, change.base_branch))
     # The relay watches a fork's run and every later attempt.
     if job.attempt == 1 and not all(part.runner.is_hosted for part, _ in planned):
         job.set_output("watch", "true")
@@ -73,13 +74,15 @@ def proposed_change(job: ActionsJob) -> ProposedChange:
     repository, event = job.repository, job.event
     if group := event.merge_group:
         queued = _QUEUED.search(group.head_ref)
-        base, number = repository.resolve(group.base_sha), int(queued[1]) if queued else None
-        return ProposedChange(base, group.head_sha, group.head_sha, number)
+        branch, number = (queued[1], int(queued[2])) if queued else (job.main_branch, None)
+        base = repository.resolve(group.base_sha)
+        return ProposedChange(base, group.head_sha, group.head_sha, number, branch)
     if not (pull := event.pull_request):
         raise UserError("this step needs a pull_request or merge_group event. Check `on:`.")
     # The event's base.sha may be stale. The first parent is what the merge was really made on.
     merge = repository.resolve(variable("GITHUB_SHA"))
-    return ProposedChange(repository.resolve(f"{merge}^1"), merge, pull.head.sha, pull.number)
+    base = repository.resolve(f"{merge}^1")
+    return ProposedChange(base, merge, pull.head.sha, pull.number, pull.base.ref)
 
 
 def config_at(job: ActionsJob, commit: str) -> Config:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.models import CheckRun, Comment, PullRequest
-from stepwatch.github.names import BOT, CHECK
+from stepwatch.github.names import BOT
 from stepwatch.github.pull_request import comment, status
 from stepwatch.github.pull_request.annotations import Annotation
 from stepwatch.github.pull_request.outcome import Outcome
@@ -15,19 +15,19 @@ from stepwatch.github.text import MOST_BODY_BYTES
 _MARKER = re.compile(r"<!-- stepwatch run (\d+) -->")
 
 
-def is_superseded(api: Api, head: str, run_id: int) -> bool:
+def is_superseded(api: Api, head: str, name: str, run_id: int) -> bool:
     """Whether a later run of this very commit has reported, as after a reopening."""
-    return any(int(check.external_id or 0) > run_id for check in our_checks(api, head))
+    return any(int(check.external_id or 0) > run_id for check in our_checks(api, head, name))
 
 
-def post_status(api: Api, outcome: Outcome) -> None:
+def post_status(api: Api, outcome: Outcome, name: str) -> None:
     ended: status.StatusState = "failure" if outcome.exit_code else "success"
     state: status.StatusState = "pending" if outcome.is_waiting else ended
-    status.post_status(api, outcome.head, state, comment.title(outcome), outcome.run_url)
+    status.post_status(api, outcome.head, name, state, comment.title(outcome), outcome.run_url)
 
 
 def post_check(
-    api: Api, outcome: Outcome, run_id: int, annotations: Sequence[Annotation] = ()
+    api: Api, outcome: Outcome, name: str, run_id: int, annotations: Sequence[Annotation] = ()
 ) -> None:
     summary = comment.render(outcome, MOST_BODY_BYTES)
     state = {"status": "completed", "conclusion": outcome.conclusion}
@@ -43,7 +43,7 @@ def post_check(
         # A finished check is never taken back to running. A new one takes its place.
         return [
             check
-            for check in our_checks(api, outcome.head)
+            for check in our_checks(api, outcome.head, name)
             if check.external_id == str(run_id)
             and not (outcome.is_waiting and check.status == "completed")
         ]
@@ -60,7 +60,7 @@ def post_check(
         # GitHub may deny a workflow's token a change to a check's status. The newest check counts.
         if error.status != 403:
             raise
-    identity = {"name": CHECK, "head_sha": outcome.head, "external_id": str(run_id)}
+    identity = {"name": name, "head_sha": outcome.head, "external_id": str(run_id)}
     api.create(
         "check-runs", annotated | identity, lambda: {c.id for c in own()} - {c.id for c in found}
     )

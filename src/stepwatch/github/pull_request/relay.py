@@ -35,7 +35,9 @@ def relay(job: ActionsJob) -> int:
     reporter = reporter_for(job, pull, run)
     if run.conclusion == "action_required":
         # The commit may be green from when it was skipped as a draft.
-        post_status(job.api, run.head_sha, "pending", "Waiting for approval", run.html_url)
+        post_status(
+            job.api, run.head_sha, reporter.check, "pending", "Waiting for approval", run.html_url
+        )
         return 0
     if not is_measuring and _lacks_a_labelled_runner(reporter, pull):
         return run_again(job, pull, run)
@@ -66,7 +68,7 @@ def reporter_for(job: ActionsJob, pull: PullRequest, run: WorkflowRun) -> Report
     scope = find_scope(
         job, gate, pull, lambda: all_changed_paths(job.api, pull.number), run.id, run.run_attempt
     )
-    return Reporter(job, run, gate, scope, pull.number)
+    return Reporter(job, run, gate, scope, pull.number, pull.base.ref)
 
 
 def _follow(reporter: Reporter, until: Until) -> int:
@@ -92,6 +94,7 @@ def _pull_request_of(job: ActionsJob, run: WorkflowRun) -> PullRequest | None:
         pull
         for pull in job.api.items("pulls", PullRequest, state="open", head=head)
         if (pull.head.sha, pull.head.repo) == (run.head_sha, run.head_repository)
+        and run.is_against(pull.base.ref)
     ]
     mains = main_names((job.config.asv.branches[0] or "").removeprefix("origin/"))
     return max(found, key=lambda pull: pull.base.ref in mains, default=None)

@@ -20,6 +20,7 @@ from stepwatch.github.pull_request.collecting import Collector, PartStatus, RunS
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.github.pull_request.receipts import AcceptReceipt, post_receipt
 from stepwatch.github.pull_request.scope import Scope
+from stepwatch.github.pull_request.status import check_name
 from stepwatch.github.text import MOST_SUMMARY_BYTES
 from stepwatch.report.markdown import code
 
@@ -36,6 +37,7 @@ class Reporter:
     gate: Config
     scope: Scope
     number: int | None  # the pull request, also for its merge group
+    base_branch: str
     in_queue: bool = False
     may_post: bool = True
     problems: Sequence[str] = ()  # what kept the latest news from being posted
@@ -43,6 +45,10 @@ class Reporter:
     @cached_property
     def collector(self) -> Collector:
         return Collector(self.job.api, self.run, self.scope, self.gate.settings.github.deadline)
+
+    @property
+    def check(self) -> str:
+        return check_name(self.gate, self.base_branch)
 
     def follow(self, until: Until, *, all_ended: bool = False) -> tuple[Outcome, bool]:
         """Returns the last news, and whether the run should now be ended."""
@@ -90,13 +96,13 @@ class Reporter:
         if not self.may_post:
             return
         with contextlib.suppress(ApiError):
-            if posting.is_superseded(api, outcome.head, self.run.id):
+            if posting.is_superseded(api, outcome.head, self.check, self.run.id):
                 return
         with noting_problems():
-            posting.post_status(api, outcome)
+            posting.post_status(api, outcome, self.check)
         with noting_problems():
             marks = [] if self.in_queue else blamed_lines(api, self.number, outcome)
-            posting.post_check(api, outcome, self.run.id, marks)
+            posting.post_check(api, outcome, self.check, self.run.id, marks)
         if self.number is not None and not self.in_queue:
             is_quiet = self.gate.settings.github.quiet
             may_open = not outcome.is_skipped and (outcome.is_news or not is_quiet)
@@ -118,7 +124,10 @@ class Reporter:
         if self.in_queue:
             return runs.is_obsolete_group(self.job.api, snapshot.run)
         pull = self.job.api.get(f"pulls/{self.number}", PullRequest)
-        return pull.state == "closed" or pull.head.sha != self.run.head_sha
+        return pull.state == "closed" or not self._is_current(pull)
+
+    def _is_current(self, pull: PullRequest) -> bool:
+        return (pull.head.sha, pull.base.ref) == (self.run.head_sha, self.base_branch)
 
     def _settle_label(self, number: int, outcome: Outcome) -> None:
         """At the end, so that the last report says why a label went."""
@@ -152,7 +161,7 @@ class Reporter:
         try:
             pull = api.get(f"pulls/{self.number}", PullRequest)
             if not self.in_queue:
-                is_current = pull.head.sha == self.run.head_sha
+                is_current = self._is_current(pull)
                 return find_approvals(api, pull, label, [self.run]) if is_current else Approvals()
             # A push takes a pull request out of the queue, so there its head is the queued one.
             known = [runs.find_run(api, pull)] if pull.has_label(label) else []

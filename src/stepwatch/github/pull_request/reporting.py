@@ -41,6 +41,7 @@ def _reporter(job: ActionsJob) -> Reporter:
         gate,
         plan.scope_of(job, change, gate, job.attempt),
         change.number,
+        change.base_branch,
         in_queue=pull is None,
         may_post=pull is None or pull.is_from(job.repository_name),
     )

@@ -19,17 +19,17 @@ def get_run(api: Api, run_id: int) -> WorkflowRun:
     return api.get(f"actions/runs/{run_id}", WorkflowRun)
 
 
-def our_checks(api: Api, commit: str) -> list[CheckRun]:
+def our_checks(api: Api, commit: str, name: str = names.CHECK) -> list[CheckRun]:
     """Each holds its run's id."""
     path = f"commits/{commit}/check-runs"
-    listed = api.items(path, CheckRun, "check_runs", check_name=names.CHECK)
+    listed = api.items(path, CheckRun, "check_runs", check_name=name)
     return [check for check in listed if (check.external_id or "").isdecimal()]
 
 
 def newest_run(
     api: Api, pull: PullRequest, known: Iterable[WorkflowRun] = ()
 ) -> WorkflowRun | None:
-    """The run that the latest push of this head started. Running it again keeps its date.
+    """The latest run of this head against this base. Running it again keeps its date.
 
     The listing comes from an index that can lag, so it is joined by the runs that are `known`.
     """
@@ -39,6 +39,7 @@ def newest_run(
         for run in (*api.items(_LISTING, WorkflowRun, "workflow_runs", **query), *known)
         if (run.head_sha, run.head_branch) == (pull.head.sha, pull.head.ref)
         and pull.head.repo in (None, run.head_repository)
+        and run.is_against(pull.base.ref)
     ]
     return max(own, key=lambda run: run.id, default=None)
 

@@ -5,6 +5,8 @@ Both have one name. Where that name is required, GitHub requires each of the two
 
 from typing import Literal
 
+from stepwatch.config.project import Config
+from stepwatch.git import main_names
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.models import CommitStatus
@@ -14,16 +16,24 @@ from stepwatch.text import clip
 StatusState = Literal["pending", "success", "failure"]
 
 
-def post_status(api: Api, commit: str, state: StatusState, description: str, url: str) -> None:
-    body = {"context": CHECK, "state": state, "description": clip(description, 130)}
+def check_name(gate: Config, base_branch: str) -> str:
+    """Statuses are a commit's, and pull requests into several branches may share the commit."""
+    is_main = base_branch in main_names((gate.asv.branches[0] or "").removeprefix("origin/"))
+    return CHECK if is_main else f"{CHECK} ({base_branch})"
+
+
+def post_status(
+    api: Api, commit: str, name: str, state: StatusState, description: str, url: str
+) -> None:
+    body = {"context": name, "state": state, "description": clip(description, 130)}
     api.change("POST", f"statuses/{commit}", body | {"target_url": url})
 
 
-def post_pending(job: ActionsJob, commit: str) -> None:
+def post_pending(job: ActionsJob, commit: str, name: str) -> None:
     """An earlier run, such as a draft's, may have left this commit green."""
     url = f"{variable('GITHUB_SERVER_URL')}/{job.repository_name}/actions/runs/{job.run_id}"
     try:
-        post_status(job.api, commit, "pending", "Measuring", url)
+        post_status(job.api, commit, name, "pending", "Measuring", url)
     except ApiError as error:
         job.warn(f"could not mark the commit as being measured: {error}")
 
