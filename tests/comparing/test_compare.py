@@ -126,7 +126,7 @@ def test_after_a_rename_base_runs_its_own_benchmark(repo):
         {
             "lib.py": "def new(): return 2",
             "benchmarks/s.py": suite.format("new"),
-            "requirements.txt": "torch",
+            "environment.yml": "dependencies: [pytorch]",
         }
     )
     done = repo.compare("HEAD~1")
@@ -136,7 +136,7 @@ def test_after_a_rename_base_runs_its_own_benchmark(repo):
     assert "base ran its own version" in done.stdout
     assert "Removed from the suite, and not measured: s.track_old" in done.stdout
     assert "Edited in the suite: s.track_it" in done.stdout
-    assert "requirements.txt changed" in done.stdout
+    assert "environment.yml changed, and was not read for pins" in done.stdout
 
 
 WORKLOAD = """

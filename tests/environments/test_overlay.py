@@ -190,7 +190,8 @@ def test_the_stopwatch_never_changes_sides_and_base_may_have_another_python(repo
     done = repo.compare("HEAD~1", "--base-python", python)
     assert values(done, "s.track_has_library") == (1, 0)
     assert "numpy" not in done.report["base_versions"]
-    assert not done.report["notes"]
+    (note,) = done.report["notes"]
+    assert note.startswith("Packages that differ: ")
     assert values(repo.compare("HEAD~1"), "s.track_has_library") == (0, 0)
 
 
