@@ -1,10 +1,9 @@
 """A script under a launcher, which stepwatch reaches through the start-up hook."""
 
-import psutil
 import pytest
 
 from tests.guard.guarded import variables_for
-from tests.waiting import wait_until
+from tests.waiting import is_gone, wait_until
 from tests.workloads.script.test_ending import CLEANS_UP
 from tests.workloads.support import needs
 
@@ -123,9 +122,5 @@ def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_p
     row = row_of(repo, "run.sh", *flags, env=variables_for("view"))
     assert "at train.py:4" in row["reason"]
     started = set(map(int, (tmp_path / "pids").read_text().split()))
-
-    def running():
-        return (p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie")
-
     assert started
-    wait_until(lambda: started.isdisjoint(running()))  # one that was missed sleeps ten minutes
+    wait_until(lambda: all(map(is_gone, started)))  # one that was missed sleeps ten minutes
