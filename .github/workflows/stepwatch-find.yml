@@ -31,7 +31,7 @@ jobs:
     name: find on ${{ matrix.runner }}
     needs: plan
     if: needs.plan.outputs.jobs != '[]'
-    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.outputs.jobs) }}"}}
+    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.jobs || '[]') }}"}}
     runs-on: ${{ matrix.labels }}
     permissions: {contents: read}
     steps:

@@ -28,7 +28,7 @@ jobs:
     name: ${{ matrix.runner }}
     needs: plan
     if: needs.plan.outputs.jobs != '[]'
-    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.outputs.jobs) }}"}}
+    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.jobs || '[]') }}"}}
     # The most that its jobs may have. The one that runs on the machine only reads.
     permissions: {actions: write, contents: write, issues: write, pull-requests: read, statuses: read, id-token: write, pages: write}
     uses: ./.github/workflows/stepwatch-machine.yml # zizmor: ignore[self-repository]

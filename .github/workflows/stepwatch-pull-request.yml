@@ -28,7 +28,7 @@ jobs:
     name: measure ${{ matrix.part }}
     needs: plan
     if: needs.plan.outputs.jobs != '[]'
-    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.outputs.jobs) }}"}}
+    strategy: {fail-fast: false, matrix: {include: "${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.jobs || '[]') }}"}}
     runs-on: ${{ matrix.labels }}
     timeout-minutes: 180
     permissions: {contents: read}

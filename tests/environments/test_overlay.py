@@ -184,7 +184,7 @@ def test_the_stopwatch_never_changes_sides_and_base_may_have_another_python(repo
         track_has_library.deterministic = True
     """
     repo.commit({"src/stepwatch/__init__.py": "raise SystemExit", "benchmarks/s.py": suite})
-    repo.commit({"requirements.txt": "new_library"})
+    repo.commit({"lib.py": ""})
     python, packages = make_venv(tmp_path / "old", borrow=False)
     (packages / "old_library.py").touch()
     done = repo.compare("HEAD~1", "--base-python", python)

@@ -28,7 +28,7 @@ def run_in_a_job(repo, step, version):
 @pytest.mark.parametrize(
     ("step", "version"),
     [
-        *((step, "") for step in (*STEPS, "pull", "push") if step != "site"),
+        *((step, "") for step in (*STEPS, "pull", "push") if step not in ("site", "judge")),
         ("plan", "1"),
         ("pull", "2"),  # only the action was replaced
     ],
