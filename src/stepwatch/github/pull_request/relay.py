@@ -5,7 +5,6 @@ from urllib.parse import quote
 
 from stepwatch.config.project import Config
 from stepwatch.errors import UserError
-from stepwatch.git import main_names
 from stepwatch.github import names
 from stepwatch.github.activity import jobs_of
 from stepwatch.github.job import ActionsJob
@@ -15,7 +14,7 @@ from stepwatch.github.pull_request.files import all_changed_paths
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.github.pull_request.reporter import Reporter, Until
 from stepwatch.github.pull_request.scope import find_scope
-from stepwatch.github.pull_request.status import post_status
+from stepwatch.github.pull_request.status import is_main_branch, post_status
 
 _PLAN_PAUSES_S = (5, 10, 15, 30, 60)
 
@@ -96,8 +95,7 @@ def _pull_request_of(job: ActionsJob, run: WorkflowRun) -> PullRequest | None:
         if (pull.head.sha, pull.head.repo) == (run.head_sha, run.head_repository)
         and run.is_against(pull.base.ref)
     ]
-    mains = main_names((job.config.asv.branches[0] or "").removeprefix("origin/"))
-    return max(found, key=lambda pull: pull.base.ref in mains, default=None)
+    return max(found, key=lambda pull: is_main_branch(job.config, pull.base.ref), default=None)
 
 
 def _lacks_a_labelled_runner(reporter: Reporter, pull: PullRequest) -> bool:

@@ -16,10 +16,13 @@ from stepwatch.text import clip
 StatusState = Literal["pending", "success", "failure"]
 
 
+def is_main_branch(config: Config, branch: str) -> bool:
+    return branch in main_names((config.asv.branches[0] or "").removeprefix("origin/"))
+
+
 def check_name(gate: Config, base_branch: str) -> str:
     """Statuses are a commit's, and pull requests into several branches may share the commit."""
-    is_main = base_branch in main_names((gate.asv.branches[0] or "").removeprefix("origin/"))
-    return CHECK if is_main else f"{CHECK} ({base_branch})"
+    return CHECK if is_main_branch(gate, base_branch) else f"{CHECK} ({base_branch})"
 
 
 def post_status(
