@@ -140,6 +140,10 @@ class Repository:
     def author_date_s(self, commit: str) -> int:
         return int(self.run("log", "-1", "--no-show-signature", "--format=%at", commit))
 
+    def files_between(self, old: str, new: str) -> list[str]:
+        # Looking for renames would read the files, which a partial clone may not have.
+        return self.run("diff", "--name-only", "--no-renames", "-z", old, new).split("\0")[:-1]
+
     def first_parents(self, *revisions: str) -> list[str]:
         """Newest first. `revisions` are as `git rev-list` takes them."""
         return self.run("rev-list", "--first-parent", *revisions, "--").split()

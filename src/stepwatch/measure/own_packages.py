@@ -43,7 +43,8 @@ def own_packages(
     """
     folders = {label: side.checkout for label, side in sides.items()}
     if newest:
-        changed = [*changed, *files_between(session, sides[HEAD].revision.commit, newest)]
+        since = session.repository.files_between(sides[HEAD].revision.commit, newest)
+        changed = [*changed, *since]
     pins = {label: Pins() for label in sides}
     others: list[Pins] = []
     if files := pin_files(session, changed):
@@ -67,12 +68,6 @@ def own_packages(
         except PackagesUnavailable as error:
             raise SideLacksPackages(label, error) from None
     return laid
-
-
-def files_between(session: Session, old: str, new: str) -> list[str]:
-    # Looking for renames would read the files, which a partial clone may not have.
-    listing = session.repository.run("diff", "--name-only", "--no-renames", "-z", old, new)
-    return listing.split("\0")[:-1]
 
 
 def _pins_in(session: Session, checkout: Path, changed: Sequence[str]) -> Pins:

@@ -14,7 +14,7 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, suite_sources
 from stepwatch.measure.jobs import Job, plan_jobs
 from stepwatch.measure.lengths import WindowShare
-from stepwatch.measure.own_packages import files_between, own_packages, pin_files
+from stepwatch.measure.own_packages import own_packages, pin_files
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.pytest_cases import named_as_in
 from stepwatch.measure.pytest_tree import PytestFiles
@@ -126,7 +126,7 @@ class Pairing:
     def changed_files(self) -> list[str]:
         base, head = self.sides[BASE].revision, self.sides[HEAD].revision
         uncommitted = () if base == head else (*base.uncommitted, *head.uncommitted)
-        return [*files_between(self.session, base.commit, head.commit), *uncommitted]
+        return [*self.session.repository.files_between(base.commit, head.commit), *uncommitted]
 
     @cached_property
     def moved_packages(self) -> dict[str, tuple[str | None, str | None]]:

@@ -64,8 +64,7 @@ def scope_of(job: ActionsJob, change: ProposedChange, gate: Config, attempt: int
         pull = msgspec.structs.replace(current, draft=current.draft and pull.draft)
 
     def changed() -> list[str]:
-        listing = ("diff", "--name-only", "--no-renames", "-z", change.base, change.merge)
-        return job.repository.run(*listing).split("\0")[:-1]
+        return job.repository.files_between(change.base, change.merge)
 
     return find_scope(job, gate, pull, changed, job.run_id, attempt)
 
