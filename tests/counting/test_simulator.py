@@ -13,8 +13,8 @@ from stepwatch import SimulatedStep, UserError
 from stepwatch.counting import autocast
 from stepwatch_reference.moe import MoE
 from stepwatch_reference.moe_config import MoEConfig
+from tests.counting.architectures import ARCHITECTURES, Twin
 from tests.counting.support import ACTIVATION, ROWS, WIDTH, after_a_layer, counted
-from tools.simulated_memory import ARCHITECTURES, Twin
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ from stepwatch import SimulatedStep, TrainStep, UserError
 from stepwatch.backends import Absent
 from stepwatch.workloads import CheckFailed
 from stepwatch.workloads.reference.simulate import Simulate
+from tests.counting.architectures import ARCHITECTURES, both_peaks
 from tests.counting.support import counted
-from tools.simulated_memory import ARCHITECTURES, both_peaks
 
 H100 = "NVIDIA H100 80GB HBM3"
 WEIGHTS = 2 * 32 * 16
