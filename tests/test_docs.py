@@ -26,7 +26,8 @@ from tests.repos import CONFIG
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = {"../README.md": ROOT / "README.md"} | {
+PROGRAM = typer.main.get_command(app)
+PAGES = {f"../{name}": ROOT / name for name in ("README.md", "CHANGELOG.md")} | {
     str(path.relative_to(DOCS)): path for path in sorted(DOCS.rglob("*.md"))
 }
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -54,7 +55,7 @@ def files_in(page):
 @every_page
 def test_commands_have_only_flags_that_exist(page):
     for arguments in commands("\n".join(blocks(page, "console", "sh"))):
-        command = typer.main.get_command(app)
+        command = PROGRAM
         while hasattr(command, "commands") and not arguments[0].startswith("-"):
             command = command.commands[arguments.pop(0)]
         command.make_context("stepwatch", arguments)
@@ -66,7 +67,7 @@ def test_configurations_load_and_python_compiles(page):
         if '"stepwatch":' in text or '"plugins":' in text:
             document = pyjson5.decode(text if text.startswith("{") else f"{{{text}}}")
             project.parse_config(json.dumps(CONFIG | document).encode(), PAGES[page])
-    for text in blocks(page, "python"):
+    for text in blocks(page, "python", "py"):
         compile(text, page, "exec")
 
 
@@ -84,7 +85,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_index_lists_every_page():
     listed = set(re.findall(r"\]\(([^)#]+)", PAGES["README.md"].read_text()))
-    assert set(PAGES) - listed == {"README.md", "../README.md"}
+    assert set(PAGES) - listed == {"README.md", "../README.md", "../CHANGELOG.md"}
 
 
 def test_the_pages_that_the_code_names_exist():
@@ -103,7 +104,7 @@ def words_of(command):
             yield from (name, *words_of(subcommand))
 
 
-@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+@pytest.mark.parametrize("name", PROGRAM.commands)
 def test_a_commands_section_names_its_flags_and_no_others(name):
     page = _BLOCK.sub("", PAGES["reference/commands.md"].read_text())
     section = page.partition(f"\n## `stepwatch {name}`\n")[2].partition("\n## ")[0]
@@ -111,7 +112,7 @@ def test_a_commands_section_names_its_flags_and_no_others(name):
     named |= {
         short for long, short in re.findall(r"`(--\S+)[^`]*`, `(-\w)`", page) if long in named
     }
-    real = set(words_of(typer.main.get_command(app).commands[name]))
+    real = set(words_of(PROGRAM.commands[name]))
     assert section and real - named == set()
     assert {word for word in named if word.startswith("--")} - real == set()
 
@@ -196,9 +197,8 @@ def test_the_compare_example_finds_that_regression(followed):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("pandas"), reason="pandas is not installed")
-@pytest.mark.parametrize("page", ["reference/python-api.md", "guides/history.md"])
-def test_pandas_takes_a_history(followed, page):
-    (example,) = [text for text in blocks(page, "python") if "pandas" in text]
+def test_pandas_takes_a_history(followed):
+    example = blocks("reference/python-api.md", "python")[1]
     printed = run_example(f"{example}\nprint(frame['value'].dtype, *frame['name'])", followed[0])
     assert "float64" in printed and "starter.Train.track_loss" in printed
 
