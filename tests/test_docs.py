@@ -32,7 +32,10 @@ PAGES = {f"../{name}": ROOT / name for name in ("README.md", "CHANGELOG.md")} | 
 }
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Timings are left out of the runs, because a loaded machine may not decide them.
-EXACT = ["--bench", "loss|memory|parameters|logit|rounding|float64"]
+SELECTED = {
+    "compare": ["--bench", "loss|memory|parameters|rounding|float64"],
+    "run": ["--bench", "loss|logit|attributes"],
+}
 
 every_page = pytest.mark.parametrize("page", PAGES)
 
@@ -160,7 +163,7 @@ def followed(tmp_path_factory):
             old, new = (line[1:] for line in text.splitlines())
             repo.write({"model.py": (repo.path / "model.py").read_text().replace(old, new)})
         for arguments in commands(text):
-            flags = EXACT if arguments[0] in ("compare", "run") else ()
+            flags = SELECTED.get(arguments[0], ())
             done = repo.stepwatch(*arguments, *flags, prelude=PATIENT_INIT)
             assert done.returncode == (arguments[0] == "compare"), done.stdout + done.stderr
             printed[arguments[0]] = (text, done.stdout)
@@ -175,6 +178,7 @@ def test_the_first_benchmark_goes_as_shown(followed):
     shown, real = printed["compare"]
     exact_row = re.compile(r"(?m)^\S (\w+) +(\S+) .* exact\b")
     assert exact_row.findall(real) == exact_row.findall(shown) != []
+    assert re.search(r"why: .*", shown)[0] in real
 
     measured = {r["name"] for r in stepwatch.load_history(repo=repo.path) if r["status"] == "ok"}
     assert {
@@ -212,8 +216,9 @@ def test_the_workload_examples_give_values(repo):
     examples = blocks("guides/workloads.md", "python")
     files = {f"benchmarks/example{n}.py": text for n, text in enumerate(examples)}
     repo.commit({"model.py": model, **files})
-    repo.configure(stepwatch={"threshold": "90%"})
     bench = "track_(loss$|output$|guard_time|cache_error|curve_error)"
-    results = stepwatch.compare(bench=bench, config=repo.path).results
-    measured = {r.name.partition(".")[0] for r in results if r.head is not None}
+    done = repo.stepwatch("check", "--bench", bench, "--json", "-")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout)["results"]
+    measured = {row["name"].partition(".")[0] for row in results if row["status"] == "ok"}
     assert len(measured) == len(examples) > 0
