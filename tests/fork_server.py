@@ -1,9 +1,10 @@
-"""Running `python -m stepwatch` in a fork of a process that has the libraries imported.
+"""Running `python -m stepwatch` in a fork of a process that has done the imports.
 
-Importing them takes longer than most of the tests' commands. Each command is still a process of
-its own, with real pipes, signals and exit code, and it imports stepwatch itself.
+They take longer than most of the tests' commands. Each command is still a process of its own, with
+real pipes, signals and exit code.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -17,12 +18,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
-LIBRARIES = (
-    *("asv", "filelock", "jinja2", "msgspec", "packaging.requirements", "psutil", "typer"),
-    *("rich.live", "rich.table", "scipy.ndimage", "scipy.special"),
+PRELOADED = (
+    *("stepwatch.comparing.run", "stepwatch.find.run", "stepwatch.record.run"),
+    *("stepwatch.site.publish", "stepwatch.environments.script_suite", "stepwatch.report.forms"),
+    *("stepwatch.cli.app", "stepwatch.report.progress", "scipy.ndimage", "scipy.special"),
 )
 # Python and the libraries read these as they start, so a fork would miss a change to them.
-_READ_AT_START = re.compile(r"PYTHON|LC_|LANG|LD_|TMP|TZ$|HOME$|PATH$|\w+_NUM_THREADS$")
+_READ_AT_START = re.compile(r"PYTHON|LC_|LANG|LD_|TMP|TZ$|PATH$|\w+_NUM_THREADS$")
 
 
 def _read_at_start(variables):
@@ -98,10 +100,19 @@ class ForkServer:
         return subprocess.CompletedProcess(request["arguments"], *results)
 
 
+def _read_a_flag():
+    """typer imports its validators only then."""
+    import typer
+
+    (program := typer.Typer()).command()(lambda flag=0: None)
+    program(["--flag=1"], standalone_mode=False)
+
+
 def _serve(channel):
     """Returns a command's prelude, and only in a fork that is set up as its process."""
-    for name in LIBRARIES:
+    for name in PRELOADED:
         importlib.import_module(name)
+    _read_a_flag()
     gc.freeze()  # or each fork would copy every page, to collect garbage as it exits
     with channel, channel.makefile() as requests:
         while pipes := socket.recv_fds(channel, 1, 2)[1]:
@@ -122,6 +133,20 @@ def _serve(channel):
     sys.exit()
 
 
+def _exit_without_freeing_modules(code):
+    """Python's own exit would write to every page, and so copy them all from the server."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
     exec(_serve(socket.socket(fileno=int(sys.argv[1]))), {})
-    runpy.run_module("stepwatch", run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module("stepwatch", run_name="__main__", alter_sys=True)
+    except SystemExit as ended:
+        if isinstance(ended.code, int):
+            _exit_without_freeing_modules(ended.code)
+        raise

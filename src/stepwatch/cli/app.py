@@ -4,6 +4,7 @@ import importlib
 import signal
 import sys
 import traceback
+from collections.abc import Iterable
 from typing import Annotated, NoReturn
 
 import typer
@@ -28,8 +29,6 @@ COMMANDS = (
     "github",
 )
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
 
 def _show_version(asked: bool) -> None:
     if asked:
@@ -39,7 +38,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,
@@ -58,17 +56,30 @@ def _options(
     """
 
 
-for _name in COMMANDS:
-    importlib.import_module(f"stepwatch.cli.{_name}").register(app)
+def _program(commands: Iterable[str]) -> typer.Typer:
+    program = typer.Typer(
+        callback=_options,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in commands:
+        importlib.import_module(f"stepwatch.cli.{name}").register(program)
+    return program
+
+
+app = _program(COMMANDS)
 
 
 def main() -> None:
     # A cancelled CI job gets SIGTERM; clean up after it as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     guard_standard_streams()
+    # typer would read the flags of every command, which takes as long as all else before it runs.
+    named = [word for word in sys.argv[1:2] if word in COMMANDS]
     try:
         try:
-            app(prog_name="stepwatch")
+            _program(named or COMMANDS)(prog_name="stepwatch")
         finally:
             sys.stdout.flush()
     except UserError as error:

@@ -1,11 +1,13 @@
 """Setting up the guard on the user's files, for the processes that a command starts."""
 
 import contextlib
+import itertools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stepwatch.disk import needing_room
 from stepwatch.environments.caches import make_shared_caches, shared_caches
@@ -18,6 +20,7 @@ from stepwatch.guard.rules import Rules, is_within
 from stepwatch.guard.view import NoView, private_view
 
 VIEWS_VARIABLE = "STEPWATCH_PRIVATE_VIEWS"
+_UNUSED = ""  # the label of the view that was made as a trial, until the first side takes it
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,18 @@ class GuardedPaths:
     shared: Sequence[Path] = ()
 
 
+class _OpenView(NamedTuple):
+    variables: dict[str, str]  # that send a process into it
+    close: Callable[[], None]
+
+
 class Guard:
     """Gives each side a private view where the system allows, and else the portable guard."""
 
     def __init__(self, paths: GuardedPaths, folder: Path, ledger: Path) -> None:
         self._folder = folder
-        self._views: dict[str, contextlib.ExitStack] = {}
+        self._views: dict[str, _OpenView] = {}  # by label
+        self._numbers = itertools.count()
         self._rules = _rules(paths, folder, ledger)
         self._steps: list[tuple[str, str]] = []
         with needing_room(folder):
@@ -45,13 +54,17 @@ class Guard:
         """The variables that guard a side. What it changed under this label before is gone."""
         if self.why_no_views:
             return self._variables
+        if old := self._views.pop(label, None):
+            old.close()
+        trial = self._views.pop(_UNUSED, None)
         try:
-            return self._variables | self._new_view(label)
+            self._views[label] = trial or self._new_view()
         except NoView as error:
             raise UserError(
                 f"cannot give {label} a private view of your files: {error}. Set "
                 f"{VIEWS_VARIABLE}=0 to use the portable guard."
             ) from None
+        return self._variables | self._views[label].variables
 
     def keeps_private(self, path: Path) -> bool:
         """Whether a write there stays in the side's view."""
@@ -79,23 +92,22 @@ class Guard:
         used = [Path.home(), paths.tree, *paths.linked, Path("/var/tmp")]
         self._steps = plan(self._rules, mounts, [path.resolve() for path in used])
         try:
-            self._new_view("trial")
+            self._views[_UNUSED] = self._new_view()
         except NoView as error:
             self._steps = []
             return f"the system refused one ({error})"
-        finally:
-            self._views.pop("trial").close()
         # A disk that is mounted on demand comes after the view is made, and so is not in it.
         audits = any(k == "autofs" and not p.is_relative_to("/proc") for p, k in mounts.items())
         private = [path for kind, path in self._steps if kind == PRIVATE]
         self._rules = self._rules._replace(private=private, audits=audits)
         return None
 
-    def _new_view(self, label: str) -> dict[str, str]:
-        view = self._views.setdefault(label, contextlib.ExitStack())
-        view.close()
-        view.callback(remove_tree, self._folder / label)
-        return view.enter_context(private_view(self._folder / label, self._steps))
+    def _new_view(self) -> _OpenView:
+        folder = self._folder / f"{next(self._numbers):08}"  # of one length for both sides
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(remove_tree, folder)
+            variables = cleanup.enter_context(private_view(folder, self._steps))
+            return _OpenView(variables, cleanup.pop_all().close)
 
 
 @contextlib.contextmanager

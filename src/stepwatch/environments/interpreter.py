@@ -120,6 +120,7 @@ def python_with_stepwatch(python: str, module: str) -> list[str]:
     return [python, "-B", "-c", start]
 
 
+@functools.cache
 def shared_packages() -> dict[str, dict[str, str]]:
     """Both commits import these from the running copies. uv's environments have no pip."""
     return {"pinned": _parents("stepwatch", "asv_runner"), "fallbacks": _parents("pympler", "pip")}

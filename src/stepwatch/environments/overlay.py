@@ -62,6 +62,9 @@ class Overlay(environment.Environment):  # type: ignore[misc]
 
     def _setup(self) -> None:
         util.check_call([self.host.executable, "-I", "-m", "venv", "--without-pip", self._path])
+        self._offer_only_the_host()
+
+    def _offer_only_the_host(self) -> None:
         self._write_layout([])
         (self._site / _HOOK_FILE).write_text(self._hook())
 
@@ -119,8 +122,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         scripts.remove(Path(self._path, "bin"))
         shutil.rmtree(self._site)
         self._site.mkdir()
-        self._write_layout([])
-        (self._site / _HOOK_FILE).write_text(self._hook())
+        self._offer_only_the_host()
 
     def _builds(self) -> bool:
         if self._settings.build is not None:
@@ -192,11 +194,13 @@ class Overlay(environment.Environment):  # type: ignore[misc]
         """Describe the overlay to measure/worker/imports.py. With no roots it is only the host."""
         shared, sites = shared_packages(), self.host.sites
         built = build_detection.top_level_names([self._site])
-        installed = build_detection.installed_names(self._project_dir, self._project, sites)
-        everything = copies.own_packages(Path(self._build_root)) if roots else {}
+        installed, everything = set[str](), {}
+        if roots:
+            installed = build_detection.installed_names(self._project_dir, self._project, sites)
+            everything = copies.own_packages(Path(self._build_root))
         served = {*built, *shared["pinned"], self._suite.name}
         own = {name: each for name, each in everything.items() if name.split(".")[0] not in served}
-        replaced = copies.replacements(own, [*self.libraries, *self.host.path])
+        replaced = copies.replacements(own, [*self.libraries, *self.host.path]) if own else {}
         description = {
             "trees": list(map(str, self._trees)),
             "checkout": self._build_root,
@@ -207,7 +211,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
             "host_prefix": self.host.prefix,
             "host_sites": sites,
             "libraries": self.libraries,
-            "installed_names": sorted(installed) if roots else [],
+            "installed_names": sorted(installed),
             "built_names": sorted(built),
             "root_names": sorted(build_detection.top_level_names(filter(Path.is_dir, roots))),
             "own_names": sorted(own),
