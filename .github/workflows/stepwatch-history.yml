@@ -3,10 +3,10 @@ name: stepwatch history
 on:
   push:
     branches: ["main"]
-  schedule: [cron: "23 2 * * *"]
   workflow_dispatch:
     inputs:
       runner: {description: A runner's name from asv.conf.json. Empty means all that record.}
+      nightly: {description: Only the runners that record nightly., type: boolean}
 permissions: {}
 
 jobs:

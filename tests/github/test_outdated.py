@@ -1,9 +1,7 @@
 """Workflows that today's steps cannot run under, and the upgrade that their error names."""
 
 import pytest
-import typer
 
-from stepwatch.cli.github import steps
 from stepwatch.config.project import load_config
 from stepwatch.doctor.workflows import check_workflows
 from tests.init.projects import snapshot
@@ -17,7 +15,6 @@ runs:
         SOURCE: "git+https://example.com/stepwatch"
         STEPWATCH_CONFIG: "asv.conf.json"
 """
-STEPS = list(typer.main.get_command(steps).commands)
 
 
 def run_in_a_job(repo, step, version):
@@ -28,9 +25,10 @@ def run_in_a_job(repo, step, version):
 @pytest.mark.parametrize(
     ("step", "version"),
     [
-        *((step, "") for step in (*STEPS, "pull", "push") if step not in ("site", "judge")),
-        ("plan", "1"),
-        ("pull", "2"),  # only the action was replaced
+        ("record", ""),  # it would otherwise miss its --out
+        ("push", ""),
+        ("plan", "2"),
+        ("pull", "3"),  # only the action was replaced
     ],
 )
 def test_whichever_step_comes_first_gives_one_error_with_the_fix(repo, step, version):

@@ -79,7 +79,7 @@ class Workspace:
         self.is_read_only = False
         os.environ.pop("RUNNER_ENVIRONMENT", None)
         os.environ |= {
-            "STEPWATCH_WORKFLOWS": "2",
+            "STEPWATCH_WORKFLOWS": "3",
             "GITHUB_RUN_ID": "1",
             "GITHUB_RUN_ATTEMPT": "1",
             "GITHUB_WORKSPACE": str(repo.path),

@@ -7,8 +7,10 @@ import pytest
 
 import stepwatch
 from stepwatch.config.project import load_config
+from stepwatch.doctor.workflows import check_workflows
 from stepwatch.environments.guarding import VIEWS_VARIABLE
 from tests.clocks import PATIENT_INIT
+from tests.github.workflows.test_render import lint
 from tests.init.projects import LANGUAGE_MODEL, new_project, snapshot
 from tests.repos import run_module
 
@@ -212,3 +214,32 @@ def test_it_asks_which_script_and_takes_the_model_that_that_one_trains(tmp_path)
     assert b"2  train_sparse.py" in done.stderr
     starter = (repo.path / "benchmarks/starter.py").read_text()
     assert "from sparse import Net" in starter and 'command = "train_sparse.py"' in starter
+
+
+def test_projects_in_subfolders_get_their_own_configuration_and_workflows(tmp_path):
+    files = {
+        f"services/{project}/{name}": "def test_it(benchmark): benchmark(sum, [])"
+        for project in ("a", "Big b")
+        for name in ("requirements.txt", "tests/test_speed.py")
+    }
+    repo = new_project(tmp_path / "project", files)
+    source = ["--source", f"git+https://example.com/stepwatch@{'a' * 40}"]
+    for folder in ("services/a/tests", "services/Big b"):
+        before = snapshot(repo)
+        done = repo.stepwatch("init", "--force", *source, cwd=repo.path / folder)
+        assert done.returncode == 0 and "replaced" not in done.stdout
+        assert "already deploys" not in done.stdout
+    assert {name for name, text in before.items() if snapshot(repo)[name] != text} == {".gitignore"}
+    a, b = (load_config(repo.path / "services" / name) for name in ("a", "Big b"))
+    assert (b.root, b.asv.repo_subdir) == (repo.path, "services/Big b")
+    assert b.settings.pytest == ("services/Big b/tests",)
+    assert (a.settings.github.pages, b.settings.github.pages) == (True, "services-big-b")
+    assert a.settings.results_branch != b.settings.results_branch
+    assert {next(check_workflows(config)).level for config in (a, b)} == {"fine"}
+    lint(repo.path)
+
+    b.path.write_text(
+        b.path.read_text().replace('"name": "services-big-b"', '"name": "services-a"')
+    )
+    done = repo.stepwatch("init", "--force", *source, cwd=b.path.parent)
+    assert done.returncode == 2 and "would replace those for ../a/asv.conf.json" in done.stderr

@@ -81,7 +81,7 @@ def run_init(scratch, out):
 def action_variables(inputs):
     """What the action sets for these inputs. One that is not given is empty."""
     given = {f"STEPWATCH_{n.upper()}": str(inputs.get(n, "")) for n in ("runner", "shard", "out")}
-    return given | {"STEPWATCH_WORKFLOWS": "2", "STEPWATCH_CONFIG": "asv.conf.json"}
+    return given | {"STEPWATCH_WORKFLOWS": "3", "STEPWATCH_CONFIG": "asv.conf.json"}
 
 
 class Step(NamedTuple):

@@ -94,13 +94,13 @@ def judge(
     config: Config = None,
 ) -> None:
     """Compare the test merge with its base, and give the verdict as the job's result."""
-    from stepwatch.github.pull_request import judging
+    from stepwatch.github.pull_request import measuring
 
     if script and len(script) > 1:
         raise UserError("both sides run one command here. Give each --script a step of its own.")
     chosen = script_options.chosen_config(config, script, link, printed, step_line, script_timeout)
     with _step(chosen) as job:
-        status = judging.judge(job)
+        status = measuring.judge(job)
     raise typer.Exit(status)
 
 
@@ -123,20 +123,6 @@ def measure(
     with _step(config) as job:
         status = measuring.measure(job, runner, shard, out.resolve(), only)
     raise typer.Exit(status)
-
-
-@steps.command(hidden=True)
-def compare(
-    out: Out,
-    runner: Runner = "",
-    shard: Shard = 1,
-    base_python: str | None = None,
-    only: str = "",
-    config: Config = None,
-) -> None:
-    from stepwatch.github.pull_request import measuring
-
-    measuring.compare(_open(config), runner, shard, out, base_python, only)
 
 
 @steps.command()

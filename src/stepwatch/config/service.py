@@ -80,6 +80,7 @@ class Runner(msgspec.Struct, frozen=True):
 
 
 class Service(msgspec.Struct, frozen=True):
+    name: str | None = None
     install: str | None = None
     accept_label: LabelName = "accept-slowdown"
     deadline: Seconds = Seconds(20 * 60)
@@ -104,6 +105,8 @@ class Service(msgspec.Struct, frozen=True):
     cache: tuple[Literal["pip", "huggingface"], ...] = ("pip",)
 
     def __post_init__(self) -> None:
+        if self.name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,49}", self.name):
+            raise ValueError('"name" goes into file names: use up to 50 of a-z, 0-9, - and _')
         if "," in self.accept_label:
             raise ValueError('GitHub cannot search for an "accept_label" with a comma; drop it')
         if isinstance(self.pages, str):

@@ -15,7 +15,7 @@ _REPLACE = f'{_RENEW} First move any step of your own to "setup".'
 
 def check_workflows(config: Config) -> Iterator[Check]:
     root = repository_root(config)
-    if not (action := written_action(root)):
+    if not (action := written_action(root, names.prefix_of(config.settings.github.name))):
         return
     if action.version != names.WORKFLOWS_VERSION:
         yield Check("fault", "They are outdated: this version of stepwatch refuses them.", _REPLACE)

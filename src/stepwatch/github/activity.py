@@ -23,7 +23,7 @@ def unfinished_runs(api: Api, path: str, **query: str) -> Iterator[WorkflowRun]:
 
 def last_seen_working(api: Api, runner: Runner, since: float) -> float | None:
     """When, after `since`, a machine that could take this runner's jobs last had any job."""
-    history = unfinished_runs(api, f"actions/workflows/{names.HISTORY_WORKFLOW}/runs")
+    history = unfinished_runs(api, f"actions/workflows/{names.workflow('history')}/runs")
     # The listing with no filter does not lag, and has the runs that have just ended.
     latest = api.items("actions/runs", WorkflowRun, "workflow_runs")
     listings = (history, unfinished_runs(api, "actions/runs"), latest)
@@ -43,7 +43,7 @@ def last_seen_working(api: Api, runner: Runner, since: float) -> float | None:
 
 def is_pull_request_waiting(api: Api, runner: Runner) -> bool:
     """Whether a pull request's job is queued that this runner's machine could take."""
-    runs = unfinished_runs(api, f"actions/workflows/{names.PULL_REQUEST_WORKFLOW}/runs")
+    runs = unfinished_runs(api, f"actions/workflows/{names.workflow('pull-request')}/runs")
     return any(
         job.status == "queued"
         and job.name.startswith(names.MEASURING_JOB)

@@ -29,7 +29,7 @@ def find(job: ActionsJob, runner_name: str) -> int:
             return found.exit_code
         # asv leaves out the range's start, and could then never blame the commit after it.
         span = f"{good}^..{bad}" if job.repository.parents(good) else bad
-        flags = ["--show-stderr", "--skip-save", *["--invert"] * tool.endswith("--invert")]
+        flags = ["--show-stderr", "--skip-save", *tool.split()[1:]]
         status = prepared.run("asv", "machine", "--yes")
         # The group keeps a pattern that starts with a dash from being read as a flag.
         status = status or prepared.run("asv", "find", span, f"(?:{pattern})", *flags)

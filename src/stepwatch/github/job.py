@@ -17,6 +17,7 @@ from stepwatch.config.project import Config
 from stepwatch.errors import UserError
 from stepwatch.files import explained
 from stepwatch.git import Repository, config_variables
+from stepwatch.github import names
 from stepwatch.github.api import Api
 from stepwatch.github.models import Event
 from stepwatch.process import with_variables
@@ -39,7 +40,7 @@ class ActionsJob:
         self.root = Path(variable("GITHUB_WORKSPACE")).resolve()
         self.repository_name = variable("GITHUB_REPOSITORY")
         self.repository = Repository(self.root)
-        self.annotations: list[tuple[str, str]] = []
+        self._annotations: list[str] = []
 
     @cached_property
     def event(self) -> Event:
@@ -74,7 +75,7 @@ class ActionsJob:
     @property
     def kept_folder(self) -> Path:
         """It outlives the job, on a self-hosted runner. Forks have one of their own."""
-        folder = Path(variable("RUNNER_TOOL_CACHE"), "stepwatch", self.repository_name)
+        folder = Path(variable("RUNNER_TOOL_CACHE"), names.prefix(), self.repository_name)
         return folder / "forks" if os.environ.get("STEPWATCH_FORK") else folder
 
     def given(self, name: str) -> str:
@@ -92,7 +93,13 @@ class ActionsJob:
 
     def warn(self, message: str) -> None:
         print(f"warning: {message}", flush=True)
-        self.annotations.append(("warning", message))
+        self.annotate("warning", message)
+
+    def annotate(self, level: str, message: str, **place: object) -> None:
+        """It is written at the end of the step, when the runner obeys commands again."""
+        fields = ({"title": "stepwatch"} | place).items()
+        named = ",".join(f"{key}={_escaped(str(value), ':,')}" for key, value in fields)
+        self._annotations.append(f"::{level} {named}::{_escaped(message[:2000])}")
 
     def summarize(self, markdown: str) -> None:
         _append("GITHUB_STEP_SUMMARY", f"{markdown}\n")
@@ -125,7 +132,7 @@ class ActionsJob:
         from stepwatch.report.markdown import code  # loads scipy, which short steps do without
 
         print(f"error: {message}", flush=True)
-        self.annotations.append(("error", message))
+        self.annotate("error", message)
         self.summarize(f"\n**stepwatch could not do its job:** {code(message[:2000])}")
 
     @contextlib.contextmanager
@@ -141,14 +148,14 @@ class ActionsJob:
         finally:
             sys.stderr.flush()
             print(f"\n::{resume}::", flush=True)
-            for level, message in self.annotations:
-                print(f"::{level} title=stepwatch::{_escaped(message[:2000])}", flush=True)
+            for annotation in self._annotations:
+                print(annotation, flush=True)
 
 
-def _escaped(message: str) -> str:
-    for plain, escape in (("%", "%25"), ("\r", "%0D"), ("\n", "%0A"), ("##[", "## [")):
-        message = message.replace(plain, escape)
-    return message
+def _escaped(text: str, more: str = "") -> str:
+    for character in f"%\r\n{more}":
+        text = text.replace(character, f"%{ord(character):02X}")
+    return text.replace("##[", "## [")
 
 
 def _append(name: str, text: str) -> None:

@@ -21,7 +21,6 @@ class Repo(Struct, frozen=True):
 class RepoSettings(Struct, frozen=True):
     private: bool
     visibility: str | None = None  # public, internal or private
-    has_pages: bool = True
 
     @property
     def is_public(self) -> bool:
@@ -203,5 +202,4 @@ class Event(Struct, frozen=True):
     workflow_run: WorkflowRun | None = None
     before: str | None = None
     after: str | None = None
-    schedule: str | None = None
     inputs: dict[str, object] | None = None

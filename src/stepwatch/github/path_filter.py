@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
+from typing import get_args
 
 from stepwatch.config.project import FILE_NAMES, Config
 from stepwatch.config.pytest_paths import SETTINGS_FILES, PytestPaths
 from stepwatch.github import names
+from stepwatch.github.workflows.written import written_action
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -25,20 +27,26 @@ def is_worth_measuring(config: Config, root: Path, changed: Collection[str]) -> 
 
 def gate_edits(config: Config, root: Path, changed: Iterable[str]) -> list[str]:
     """The changed files that a pull request is judged by."""
-    guarded = [f"{names.ACTION_FOLDER}/", ".github/workflows/stepwatch-"]
-    if config.suite_dir.is_relative_to(root):
-        guarded.append(f"{config.suite_dir.relative_to(root).as_posix()}/")
-    configs = (*FILE_NAMES, config.path.name)
+    prefix = names.prefix()
+    guarded = {names.action_file(prefix)}
+    guarded |= {f".github/workflows/{names.workflow(kind)}" for kind in get_args(names.Workflow)}
+    configs = (config.path.with_name(name) for name in (*FILE_NAMES, config.path.name))
+    action = written_action(root, prefix)
+    # A committed copy of stepwatch, unless this repository is stepwatch's own.
+    source = (action.source if action else None) or ""
+    copy = [root / source] if source.startswith("./") else []
+    for path in (config.suite_dir, *configs, *copy):
+        if path.is_relative_to(root):
+            guarded.add(path.relative_to(root).as_posix())
     tests = PytestPaths.read(config.settings.pytest)
 
     def is_test(path: PurePosixPath) -> bool:
         return path.name not in SETTINGS_FILES and tests.belongs_to_suite(path)
 
-    return sorted(
-        p
-        for p in changed
-        if p.startswith(tuple(guarded)) or Path(p).name in configs or is_test(PurePosixPath(p))
-    )
+    def is_guarded(path: PurePosixPath) -> bool:
+        return any(map(path.is_relative_to, guarded)) or is_test(path)
+
+    return sorted(path for path in changed if is_guarded(PurePosixPath(path)))
 
 
 def _matches(path: str, patterns: Iterable[str]) -> bool:

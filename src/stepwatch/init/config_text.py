@@ -1,17 +1,22 @@
 """Writing `asv.conf.json`, and adding to one without disturbing its comments."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 
 from stepwatch.config.project import PLUGIN, tokens
 
 
-def new_config(project: str, branch: str, suite: str, settings: Mapping[str, object]) -> str:
+def new_config(
+    project: str, branch: str, suite: str, settings: Mapping[str, object], subdir: str = "."
+) -> str:
+    """For the project's own folder, which is `subdir` in the repository."""
     keys = {
         "version": 1,
         "project": project,
-        "repo": ".",
+        "repo": os.path.relpath(".", subdir),
+        **({"repo_subdir": subdir} if subdir != "." else {}),
         "branches": [branch],
         "plugins": [PLUGIN],
         "environment_type": "overlay",

@@ -7,11 +7,12 @@ import sys
 import time
 from pathlib import Path
 
+from stepwatch.config.project import FILE_NAMES, load_config
 from stepwatch.environments.interpreter import project_interpreter
 from stepwatch.environments.script_suite import ScriptRequest, script_config
 from stepwatch.files import write_atomically
-from stepwatch.github.workflows.render import PERMISSIONS, WorkflowFiles, workflow_files
-from stepwatch.github.workflows.written import written_action
+from stepwatch.github.workflows.minimal import minimal_path
+from stepwatch.github.workflows.render import WorkflowFiles, permissions_of
 from stepwatch.init import plan
 from stepwatch.init.offers import find_offers
 from stepwatch.init.scripts import TrainingScript
@@ -21,7 +22,6 @@ from stepwatch.text import some_of
 
 _MOST_SCRIPTS, _MOST_CHOICES = 4, 9
 _LEAST_TRYING_S = 5.0
-_MINIMAL_WORKFLOW = ".github/workflows/stepwatch.yml"
 _OFFER_OF_MINIMAL = (
     "Start with one read-only workflow? Comments, the history and its site can be added later."
 )
@@ -38,17 +38,20 @@ def set_up(
     python: str | None = None,
 ) -> None:
     repository = plan.find_repository(Path.cwd())
-    has_minimal = (repository.path / _MINIMAL_WORKFLOW).is_file()
-    is_first = workflows and not (minimal or has_minimal or written_action(repository.path))
+    root = repository.path
+    path = load_config(config_file).path if config_file else plan.locate_config(root)
+    subdir = load_config(path).asv.repo_subdir if path.exists() else path.parent.relative_to(root)
+    minimal_file = minimal_path(os.path.relpath(path.parent, root))
+    has_minimal = (root / minimal_file).is_file()
+    has_service = any(root.glob(".github/actions/stepwatch*"))
+    is_first = workflows and not (minimal or has_minimal or has_service)
     # Answers that are piped in were written for the questions that follow.
     if is_first and ask and sys.stdin.isatty():
         minimal = _confirm(_OFFER_OF_MINIMAL, default=True)
     began = time.monotonic()
-    if workflows and config_file is None:
-        config_file = plan.config_of_workflows(repository.path)
-    offers = find_offers(repository.path)
-    config, config_change = plan.plan_config(repository, config_file, offers.pytest_paths)
-    generated = workflow_files(config, source) if workflows and not minimal else None
+    offers = find_offers(root, subdir)
+    config, config_change = plan.plan_config(repository, path, offers.pytest_paths)
+    generated = plan.plan_workflows(config, root, source) if workflows and not minimal else None
     if minimal:
         generated = plan.plan_minimal_workflow(config, repository, source)
     scripts, asked = list(offers.scripts), time.monotonic()
@@ -56,8 +59,8 @@ def set_up(
         scripts = _with_the_chosen_first(scripts)
     began += time.monotonic() - asked
     commands = [script.command for script in scripts]
-    script = repository.path / scripts[0].file if scripts else None
-    found = survey(repository.path / config.asv.repo_subdir, script)
+    script = root / subdir / scripts[0].file if scripts else None
+    found = survey(root / subdir, script)
     uses = f", using {' and '.join(found.frameworks)}" if found.frameworks else ""
     print(f"Found {found.layout}{uses}.", flush=True)
 
@@ -66,7 +69,7 @@ def set_up(
         print(f"Found pytest benchmarks in {some_of(offers.pytest_paths)}.", flush=True)
         asked = time.monotonic()
         if ask and not _confirm("Measure them?", default=True):
-            config, config_change = plan.plan_config(repository, config_file)
+            config, config_change = plan.plan_config(repository, path)
         began += time.monotonic() - asked
     if offers.pytest_paths and not config.settings.pytest:
         setting = f'"pytest": {json.dumps(offers.pytest_paths, ensure_ascii=False)}'
@@ -87,14 +90,16 @@ def set_up(
         def is_the_model(name: str) -> bool:
             return not ask or _confirm(f"Is {name} the model to measure?", default=True)
 
-        starter = starter_suite(found, commands, left_s, interpreter, is_the_model)
+        starter = starter_suite(
+            found, commands, left_s, interpreter, is_the_model, config.asv.repo_subdir
+        )
         changes += plan.plan_suite(config, starter)
         warnings += starter.warnings
     if generated:
         changes += _workflow_changes(repository.path, generated)
         warnings += generated.warnings
         if has_minimal and not minimal and generated.files:
-            warnings.append(f"Delete {_MINIMAL_WORKFLOW}, unless it measures something else.")
+            warnings.append(f"Delete {minimal_file}, unless it measures something else.")
 
     lines = [_apply(change, ask=ask, force=force) for change in changes if change]
     print("\n".join(filter(None, lines)) or "Everything is in place already.")
@@ -102,13 +107,17 @@ def set_up(
     for warning in warnings:
         print(f"Note: {warning}")
     if commands:
-        print("\nYour training scripts can be measured as they are. Add their arguments to\n")
+        where = "" if root / subdir == Path.cwd() else f", in {os.path.relpath(root / subdir)}"
+        print(
+            f"\nYour training scripts can be measured as they are{where}. Add their arguments to\n"
+        )
         for command in commands[:_MOST_SCRIPTS]:
             print(f"  stepwatch compare --script {shlex.quote(command)}")
         if len(commands) > _MOST_SCRIPTS:
             print(f"  (and {len(commands) - _MOST_SCRIPTS} more scripts)")
     commit_first = "" if repository.find("HEAD") else "make a first commit, "
-    flag = "" if config_file is None else f" --config {shlex.quote(str(config_file))}"
+    is_found = path.name in FILE_NAMES and Path.cwd().is_relative_to(path.parent)
+    flag = "" if is_found else f" --config {shlex.quote(os.path.relpath(path))}"
     flag += "" if python is None else f" --python {shlex.quote(python)}"
     print(f"\nNext: {commit_first}change your code, and get a verdict with\n")
     print(f"  stepwatch compare{flag}")
@@ -133,7 +142,7 @@ def set_up_script(
 
 def _workflow_changes(root: Path, generated: WorkflowFiles) -> list[plan.FileChange]:
     return [
-        plan.FileChange(root / name, text, PERMISSIONS.get(Path(name).name, "read-only"))
+        plan.FileChange(root / name, text, permissions_of(name))
         for name, text in generated.files.items()
     ]
 

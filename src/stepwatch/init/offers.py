@@ -22,8 +22,12 @@ class Offers:
     pytest_paths: tuple[str, ...]
 
 
-def find_offers(root: Path) -> Offers:
-    """From the files' text alone. A script may need data and days, so none is run."""
+def find_offers(repository: Path, subdir: str | Path = "") -> Offers:
+    """From the files' text alone. A script may need data and days, so none is run.
+
+    Scripts are named from the project's folder, and pytest's paths from the repository's root.
+    """
+    root = repository / subdir
     sources = dict(_sources(root))
     everywhere = PytestPaths.read(["."])
     tests = {file: text for file, text in sources.items() if everywhere.may_hold_benchmarks(file)}
@@ -35,7 +39,7 @@ def find_offers(root: Path) -> Offers:
         for file, text in sources.items()
         if file not in tests and not {"test", "tests"} & set(file.parts)
     }
-    paths = {_widest_place(file, benchmarks, tests) for file in benchmarks}
+    paths = {PurePosixPath(subdir, _widest_place(file, benchmarks, tests)) for file in benchmarks}
     return Offers(
         scripts=tuple(training_scripts(root, others)),
         pytest_paths=tuple(f"./{p}" if str(p)[0] == "-" else str(p) for p in sorted(paths)),

@@ -16,11 +16,14 @@ from stepwatch.config.project import (
     means_overlay,
     parse_config,
 )
+from stepwatch.config.settings import DEFAULT_RESULTS_BRANCH
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, git
+from stepwatch.github import names
 from stepwatch.github.runner.installing import usual_install
 from stepwatch.github.workflows.minimal import minimal_workflow
-from stepwatch.github.workflows.render import WorkflowFiles, likely_main_branch
+from stepwatch.github.workflows.render import WorkflowFiles, likely_main_branch, workflow_files
+from stepwatch.github.workflows.warnings import other_pages_workflow
 from stepwatch.github.workflows.written import written_action
 from stepwatch.init.config_text import new_config, with_settings
 from stepwatch.init.starter import Starter
@@ -32,7 +35,7 @@ _DEFINES_A_BENCHMARK = re.compile(
     rb"def (time|timeraw|track|mem|peakmem)_\w|(from|import) stepwatch\b"
 )
 
-_FOR_PULL_REQUESTS = {"fail_on_broken": True, "affected": True}
+_FOR_PULL_REQUESTS: dict[str, object] = {"fail_on_broken": True, "affected": True}
 
 
 @dataclass(frozen=True)
@@ -53,49 +56,91 @@ def find_repository(folder: Path) -> Repository:
         ) from None
 
 
-def config_of_workflows(root: Path) -> Path | None:
-    """The configuration that the workflows use, where `init` would otherwise take another.
+def locate_config(root: Path) -> Path:
+    """The configuration that `init` is for, going by the current folder. It may not exist yet."""
+    here, written = Path.cwd().resolve(), _config_of_workflows(root, names.PLAIN_PREFIX)
+    for folder in (each for each in (here, *here.parents) if root in each.parents):
+        if any((folder / name).is_file() for name in FILE_NAMES):
+            return find_config(folder) or folder / FILE_NAMES[0]
+        if usual_install(_reader(folder)):
+            # A configuration elsewhere may already be for this folder's project.
+            known = written or next(filter(Path.is_file, (root / n for n in FILE_NAMES)), None)
+            if known and root / load_config(known).asv.repo_subdir == folder:
+                return known
+            return folder / FILE_NAMES[0]
+    if written and written.name not in FILE_NAMES:
+        return written
+    at_root = any((root / name).is_file() for name in FILE_NAMES)
+    return (None if at_root else written) or find_config(root) or root / FILE_NAMES[0]
 
-    Inside a sub-project that has a configuration of its own, that one is meant.
-    """
-    action, here = written_action(root), Path.cwd()
-    if not action or not action.config_file or action.config_file in FILE_NAMES:
-        return None
-    below_root = [folder for folder in (here, *here.parents) if root in folder.parents]
-    if any((folder / name).is_file() for folder in below_root for name in FILE_NAMES):
-        return None
-    path = root / action.config_file
-    return Path(os.path.relpath(path)) if path.is_file() else None
+
+def _config_of_workflows(root: Path, prefix: str) -> Path | None:
+    action = written_action(root, prefix)
+    path = root / action.config_file if action and action.config_file else None
+    return path if path and path.is_file() else None
 
 
 def plan_config(
-    repository: Repository, path: Path | None, pytest_paths: Sequence[str] = ()
+    repository: Repository, path: Path, pytest_paths: Sequence[str] = ()
 ) -> tuple[Config, FileChange | None]:
     """The configuration as it will be, and the change that makes it so."""
-    path = path or find_config(Path.cwd())
+    root = repository.path
     tests: dict[str, object] = {"pytest": list(pytest_paths)} if pytest_paths else {}
-    if path is None:
-        path, branch = repository.path / "asv.conf.json", likely_main_branch(repository)
-        suite = _free_suite_folder(repository.path)
-        settings = (
-            _start(repository, branch) | _runner_install(repository.path, bool(tests)) | tests
-        )
-        settings |= _FOR_PULL_REQUESTS
-        text = new_config(printable(_project_name(repository)), branch, suite, settings)
+    if not path.exists():
+        folder, branch = path.parent, likely_main_branch(repository)
+        subdir = folder.relative_to(root)
+        settings = _start(repository, branch) | tests | _FOR_PULL_REQUESTS
+        is_listed = usual_install(_reader(folder))
+        install = "" if is_listed else _framework_install(folder, bool(tests))
+        github = {"install": install} if install else {}
+        if subdir.parts or _config_of_workflows(root, names.PLAIN_PREFIX):
+            settings |= _own_names(root, folder, github)
+        elif github:
+            settings["github"] = github
+        project = printable(subdir.name or _project_name(repository))
+        text = new_config(project, branch, _free_suite_folder(folder), settings, str(subdir))
         return parse_config(text.encode(), path), FileChange(path, text, f"main branch: {branch}")
     config = load_config(path)
     if "stepwatch" in config.document:
         return config, None
-    is_this_one = config.locate(config.asv.repo) == repository.path
+    is_this_one = config.locate(config.asv.repo) == root
     settings = _start(repository, config.asv.branches[0]) if is_this_one else {}
     remark = 'a "stepwatch" section'
     if not means_overlay(kind := config.asv.environment_type):
         settings["environment"] = "overlay"
         remark += f"; it measures with your installed packages, and stock asv keeps {kind}"
     settings |= _FOR_PULL_REQUESTS | tests
+    if _holder_of_names(config, root):
+        settings |= _own_names(root, config.path.parent, {})
     text = with_settings(config.path.read_bytes().decode("utf-8-sig"), settings)
     change = FileChange(config.path, text, remark, only_adds=True)
     return parse_config(text.encode(), config.path), change
+
+
+def _own_names(root: Path, folder: Path, github: dict[str, str]) -> dict[str, object]:
+    """Settings that keep a project's workflows, results and site apart from its neighbours'."""
+    words = re.findall(r"[a-z0-9]+", os.path.relpath(folder, root).lower())
+    name = "-".join(words)[-50:].lstrip("-") or "root"
+    github = {"name": name} | github
+    if other_pages_workflow(root, names.prefix_of(name)):
+        github["pages"] = name
+    return {"results_branch": f"{DEFAULT_RESULTS_BRANCH}-{name}", "github": github}
+
+
+def _holder_of_names(config: Config, root: Path) -> Path | None:
+    """Another configuration, whose workflows have the file names that this one's would have."""
+    holder = _config_of_workflows(root, names.prefix_of(config.settings.github.name))
+    return holder if holder and holder.resolve() != config.path else None
+
+
+def plan_workflows(config: Config, root: Path, source: str | None) -> WorkflowFiles:
+    if holder := _holder_of_names(config, root):
+        raise UserError(
+            f"the workflows for {os.path.relpath(config.path)} would replace those for "
+            f'{os.path.relpath(holder)}. Give it its own "results_branch" and "github": '
+            '{"name": "NAME"}. To replace them, first delete their folder in .github/actions.'
+        )
+    return workflow_files(config, source)
 
 
 def plan_minimal_workflow(
@@ -164,8 +209,8 @@ def obstacles(config: Config, repository: Repository, written: Iterable[Path]) -
     with contextlib.suppress(GitError):  # which is how git says that it ignores none
         asked = "".join(f"./{path}\0" for path in inside)
         ignored = git(root, "check-ignore", "--stdin", "-z", stdin=asked).split("\0")[:-1]
-        names = shlex.join(os.path.relpath(root / name) for name in ignored)
-        yield f"git ignores files that must be committed. Run `git add --force {names}`."
+        files = shlex.join(os.path.relpath(root / name) for name in ignored)
+        yield f"git ignores files that must be committed. Run `git add --force {files}`."
     if ":" in config.asv.repo and not config.locate(config.asv.repo).exists():
         here = os.path.relpath(root, config.path.parent)
         yield (
@@ -182,16 +227,11 @@ def _start(repository: Repository, branch: str | None) -> dict[str, object]:
         return {}
 
 
-def _runner_install(root: Path, with_pytest: bool) -> dict[str, object]:
-    if usual_install(_reader(root)) or not (command := _framework_install(root, with_pytest)):
-        return {}
-    return {"github": {"install": command}}
-
-
 def _framework_install(root: Path, with_pytest: bool) -> str:
     """Scripts that list no dependencies would leave a runner without their framework."""
     packages = ["'mlx[cpu]'" if name == "mlx" else name for name in survey(root).frameworks]
-    packages += ["pytest"] * with_pytest
+    if with_pytest:
+        packages.append("pytest")
     return f"pip install {' '.join(packages)}" if packages else ""
 
 

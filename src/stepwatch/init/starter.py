@@ -29,6 +29,7 @@ def starter_suite(
     timeout_s: float = TRYING_S,
     python: str = sys.executable,
     is_the_model: Callable[[str], bool] = bool,
+    subdir: str = "",
 ) -> Starter:
     """A training step if a model can be made to take one, or else the time to import."""
     trial = try_modules(survey.roots, survey.modules, timeout_s, python, survey.used)
@@ -60,6 +61,7 @@ def starter_suite(
         modules=modules,
         frameworks=survey.frameworks,
         script=scripts and json.dumps(scripts[0], ensure_ascii=False),
+        subdir=subdir and json.dumps(subdir, ensure_ascii=False),
     )
     return Starter(source, measures, tuple(warnings))
 

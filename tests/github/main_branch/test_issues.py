@@ -1,3 +1,5 @@
+import os
+
 import msgspec
 import pytest
 
@@ -168,3 +170,12 @@ def test_a_change_that_was_not_confirmed_opens_none(workspace, github, folder):
     searched(folder, outcome="no-change", ends=result(NAME))
     update_issues(workspace.job())
     assert not github.issues
+
+
+def test_projects_that_blame_one_commit_each_have_an_issue(workspace, github, folder):
+    searched(folder)
+    for prefix in ("stepwatch", "stepwatch-b", "stepwatch"):
+        os.environ["STEPWATCH_PREFIX"] = prefix
+        update_issues(workspace.job())
+    plain, named = (issue["title"] for issue in github.issues.values())
+    assert named == f"stepwatch-b: {plain}"

@@ -21,7 +21,7 @@ def test_each_machine_records_when_it_is_meant_to(workspace, github):
     assert chosen(before=commits[0], after=commits[1]) == []
     assert chosen(before=commits[0], after=commits[2]) == ["push"]
     assert chosen(before="0" * 40, after=commits[1]) == ["push"]
-    assert chosen(schedule="23 2 * * *") == ["nightly"]
+    assert chosen(inputs={"nightly": "true"}) == ["nightly"]
     assert chosen(inputs={}) == ["push", "nightly"]
     assert chosen(inputs={"runner": "label"}) == ["label"]
 

@@ -142,16 +142,7 @@ def test_results_wait_while_github_does_not_say_what_pages_serves(workspace, git
     assert pushes_more(workspace)
 
 
-@pytest.mark.parametrize(
-    ("built", "is_on", "is_pushed"),
-    [("stepwatch-results", True, False), ("stepwatch-results", False, True), ("docs", True, True)],
-)
-def test_a_job_that_may_not_read_the_settings_of_pages_goes_by_its_builds(
-    workspace, github, publish, capsys, built, is_on, is_pushed
-):
-    github.visibility, github.pages = "private", github.pages if is_on else None
+def test_results_wait_if_the_job_may_not_read_the_settings_of_pages(workspace, github, publish):
+    github.visibility = "private"
     del github.tokens["token"]["pages"]
-    build = github.start_own_run("1" * 40, "dynamic", branch=built)
-    build["path"] = "dynamic/pages/pages-build-deployment"
-    assert pushes_more(workspace) == is_pushed
-    assert ("init --force" in capsys.readouterr().out) != is_pushed
+    assert not pushes_more(workspace)

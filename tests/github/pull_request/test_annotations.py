@@ -27,7 +27,9 @@ def test_a_changed_line_is_annotated_once_where_the_pull_request_has_it(workspac
     assert "s.time_a on cpu: 1 s → 1.50 s (+50.0%)\n  aten::mm" in annotation["message"]
     assert "s.time_b" in annotation["message"]
     home = run["html_url"].partition("/actions/")[0]
-    assert f"[`my net.py:9`]({home}/blob/{'b' * 40}/my%20net.py#L9)" in shown(github, pull)[1]
+    link = f"[`my net.py:9`]({home}/blob/{'b' * 40}/my%20net.py#L9)"
+    _, first, rest = shown(github, pull)[1].split("\n", 2)
+    assert first.endswith(f"`s.time_a` `+50.0%`, at {link}.") and link in rest
 
 
 def test_both_sides_profiles_go_into_the_artifact(tmp_path):

@@ -14,6 +14,7 @@ from stepwatch.github import dispatch, matrix
 from stepwatch.github.main_branch.machines import history_jobs
 from stepwatch.github.pull_request.measuring import Shard
 from stepwatch.github.pull_request.part_file import PartFile
+from stepwatch.github.runner.installing import relevant_files
 from stepwatch.github.runner.prepare import venv_spec
 from stepwatch.github.runner.venvs import Environments, prune
 from stepwatch.measure.description import Description
@@ -72,12 +73,12 @@ def test_a_change_of_dependencies_gets_two_environments_which_are_kept(workspace
         ("", ["requirements.txt", "setup.py"], "project: --requirement requirements.txt"),
         ("", ["kit/setup.py"], ""),
         ("my kit", ["my kit/pyproject.toml"], "my kit: ."),
-        ("./kit/", ["kit/requirements.txt", "setup.py"], "project: ."),
-        ("./kit/", ["kit/requirements.txt"], "kit: --requirement requirements.txt"),
-        ("kit", ["kit/setup.py", "requirements.txt"], "project: --requirement requirements.txt"),
+        ("./kit/", ["kit/requirements.txt", "setup.py"], "kit: --requirement requirements.txt"),
+        ("kit", ["requirements.txt"], "project: --requirement requirements.txt"),
+        ("kit", ["kit/setup.py", "requirements.txt"], "kit: ."),
     ],
 )
-def test_the_default_install_is_the_roots_or_else_that_of_the_projects_folder(
+def test_the_default_install_is_that_of_the_projects_folder_or_else_the_roots(
     repo, tmp_path, subdir, files, ran
 ):
     repo.configure(repo_subdir=subdir)
@@ -86,6 +87,37 @@ def test_the_default_install_is_the_roots_or_else_that_of_the_projects_folder(
     command = environments.install_command(venv_spec(load_config(repo.path), matrix.HOSTED, commit))
     script = f'pip() {{ printf %s "${{PWD##*/}}: ${{*:2}}"; }}; {command}'
     assert subprocess.check_output(["bash", "-c", script], cwd=repo.path, text=True) == ran
+
+
+def test_a_neighbours_dependencies_rebuild_no_environment_unless_they_are_named():
+    texts = {
+        "uv.lock": "",
+        "requirements/dev.txt": "",
+        "services/model/requirements.txt": "-r ../common/requirements.txt",
+        "services/common/requirements.txt": "-e ../../libs/kernels",
+        "libs/kernels/setup.py": "",
+        "services/api/uv.lock": "",
+        "services/batch/requirements.txt": "",
+    }
+    own = relevant_files(texts, texts.get, "pip install ./services/batch", "services/model")
+    assert texts.keys() - own == {"services/api/uv.lock"}
+    assert relevant_files(texts, texts.get, "", "") == texts.keys()
+
+
+def test_the_minimal_workflow_marks_the_line_and_judges_a_queue_from_its_branch(workspace):
+    suite = "import model\ndef time_step(): model.step()\ntime_step.threshold = '300%'"
+    model = "import time\ndef step():\n    time.sleep({})"
+    workspace.set_up({"benchmarks/suite.py": suite, "model.py": model.format(0.001)})
+    workspace.repo.git("fetch", workspace.github.bare, "main:refs/remotes/origin/main")
+    workspace.repo.git("switch", "--detach")
+    ahead = workspace.repo.commit({"model.py": model.format(0.03)})
+    harmless = workspace.repo.commit({"README.md": "Hello"})
+    branch = f"refs/heads/gh-readonly-queue/main/pr-2-{ahead}"
+    workspace.job(merge_group={"head_sha": harmless, "head_ref": branch, "base_sha": ahead})
+    done = workspace.repo.stepwatch("github", "judge")
+    assert done.returncode == 1, done.stdout
+    place = "::warning title=stepwatch blames this line,file=model.py,line=3::suite.time_step"
+    assert done.stdout.splitlines()[-1].startswith(place)
 
 
 def test_a_pull_request_has_a_job_for_each_shard_and_the_history_for_each_runner(workspace):

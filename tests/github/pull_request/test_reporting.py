@@ -26,7 +26,11 @@ def test_runners_and_shards_share_one_comment_with_the_worst_first(workspace, gi
     assert (
         "STEPWATCH_BACKENDS=cuda STEPWATCH_PRESET=large stepwatch compare aaaaaaaaaaaa" in comment
     )
-    assert comment.partition("\n")[2] in workspace.summary
+    first, _, rest = comment.partition("\n")[2].partition("\n\n")
+    opening = "**stepwatch: Failed: 1 regressed; also 2 unchanged.**"
+    assert first == f"{opening} `suite.time_step` `+50.0%` on `gpu`."
+    folded = re.fullmatch(r"<details>.*?\n\n(.*)\n\n</details>\n\n<sub>.*</sub>\n", rest, re.DOTALL)
+    assert f"{first}\n\n{folded[1]}" in workspace.summary and "forged" not in comment
     assert "suite.time_calm" in (workspace.folder / "out/gpu.html").read_text()
 
 

@@ -1,5 +1,7 @@
 """An acceptance survives "Update branch" while the slowdown stays the same size."""
 
+import os
+
 import pytest
 
 from stepwatch.github.pull_request.slowdown import Slowdown
@@ -67,3 +69,19 @@ def from_zero(head):
 )
 def test_the_same_size_allows_for_noise_and_no_more(before, now, is_included):
     assert Slowdown.of(before).includes(now) == is_included
+
+
+def test_each_project_has_its_own_acceptances_and_leaves_the_shared_label_alone(
+    workspace, github, accepted
+):
+    same, labels = "@@ -7 +7 @@\n-a\n+b", list(accepted["labels"])
+    assert push(workspace, accepted, same, slower(1.2)) == 0
+
+    def neighbour_reports(row):
+        os.environ["STEPWATCH_PREFIX"] = "stepwatch-b"
+        run = github.start_run(accepted["head"], workflow="stepwatch-b-pull-request.yml")
+        workspace.deliver(run, "cpu", row)
+        return report(workspace, accepted)
+
+    assert neighbour_reports(result()) == 0 and accepted["labels"] == labels
+    assert neighbour_reports(slower(1.2)) == 1

@@ -132,6 +132,32 @@ def test_a_merge_group_is_ended_once_it_is_obsolete(workspace, github, queued):
     assert run["conclusion"] == "cancelled" and sum(github.clock.sleeps) > 50
 
 
+@pytest.mark.parametrize(
+    ("ahead", "gate"), [("success", "passes"), ("failure", "fails"), ("dropped", "waits")]
+)
+@pytest.mark.parametrize("file", ["model.py", "docs/guide.md"])
+def test_a_merge_group_waits_for_the_entry_ahead_and_fails_with_it(
+    workspace, github, ahead, gate, file
+):
+    workspace.set_up(runners=[runner("gpu")], github={"paths_ignore": ["docs"]})
+    first = workspace.repo.commit({"model.py": "slow"})  # in the queue, and not yet on the branch
+    group, run = workspace.enqueue(workspace.propose({file: ""})[0])
+    if file == "model.py":
+        workspace.deliver(run, "gpu", result())
+
+    def settle():
+        assert github.merge_box(group["head_sha"]) == "waits"
+        if ahead == "dropped":
+            github.git("update-ref", "-d", group["head_ref"])
+        else:
+            github.statuses[first] = [{"context": "stepwatch", "state": ahead}]
+
+    after(github, 1, settle)
+    assert report(workspace, group) == (0 if ahead == "success" else 2)
+    assert github.merge_box(group["head_sha"]) == gate
+    assert ("the entry ahead" in workspace.summary) == (ahead == "failure")
+
+
 def test_leaving_the_queue_ends_the_obsolete_groups_that_nobody_watches(workspace, github, queued):
     pull, _ = queued
     group, obsolete = workspace.enqueue(pull)

@@ -49,6 +49,7 @@ class ActedGitHub(GitHub):
         super().__init__(folder / "origin.git")
         self.clock.moment -= 600  # events must not lie in the future of the jobs' real clock
         self.folder, self._installation = folder, installation
+        self.variables = {}  # more for the jobs
         self.started = []  # the jobs of the latest run
         self.repo = Repo(folder / "project")
         self.repo.git("init", "--bare", "-b", "main", self.bare)
@@ -57,12 +58,16 @@ class ActedGitHub(GitHub):
         for kept in installation.home.glob(f".cache/act/tool_cache/stepwatch/{REPOSITORY}/outbox"):
             shutil.rmtree(kept)
 
-    def set_up(self, suite, minimal=False, **settings):
+    @property
+    def wheel(self):
+        return self._installation.wheel
+
+    def set_up(self, suite, minimal=False, wheel=None, **settings):
         """Pushes a first commit, with the workflows that `init` writes for these settings."""
         self.repo.configure(stepwatch={"budget": "5m"} | settings)
         self.repo.write({"benchmarks/suite.py": suite} | subject.model())
         config = load_config(self.repo.path / "asv.conf.json")
-        wheel = str(self._installation.wheel)
+        wheel = str(wheel or self.wheel)
         if minimal:
             self.repo.write(plan_minimal_workflow(config, Repository(self.repo.path), wheel).files)
         else:
@@ -99,6 +104,7 @@ class ActedGitHub(GitHub):
         path = self.repo.path / run["path"]
         called = [workflows / "stepwatch-machine.yml"] * ("history" in path.name)
         self._workflows = [yaml.safe_load(each.read_text()) for each in (path, *called)]
+        self.tokens[TOKEN] = next(iter(self._workflows[0]["jobs"].values())).get("permissions", {})
         assert run["event"] in self._workflows[0][True]  # YAML reads `on` as true
         self._acting, self.started = run, []
         self._read_only = run["head_repository"]["full_name"] != REPOSITORY
@@ -114,6 +120,7 @@ class ActedGitHub(GitHub):
             "STEPWATCH_LOCK_DIR": self.folder / "locks",
             "PIP_NO_INDEX": 1,
             **self.identity_variables,
+            **self.variables,
         }
         command = [
             *(program("act"), run["event"], "-W", path, "-e", self.folder / "event.json"),

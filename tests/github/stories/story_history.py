@@ -40,19 +40,16 @@ def test_results_reach_the_branch_the_site_and_an_issue_by_way_of_a_hosted_job(h
     assert not changes[commits["culprit"]].get("accepted")
 
 
-def test_a_private_repositorys_site_is_an_artifact_until_it_asks_for_a_public_one(hub):
+def test_a_private_repositorys_site_is_an_artifact_after_the_nightly_run(hub):
     hub.visibility = "private"
     hub.set_up(COUNT)
-    nightly = {"schedule": "23 2 * * *"}  # it names no repository
-    acted = hub.on_main("stepwatch-history.yml", "schedule", nightly)
+    assert hub.on_main("stepwatch-nightly.yml", "schedule", {"schedule": "23 2 * * *"}).passed
+    ((workflow, branch, inputs),) = hub.dispatches
+    assert (branch, inputs) == ("main", {"nightly": "true"})
+    acted = hub.on_main(workflow, "workflow_dispatch", {"inputs": inputs})
     assert acted.passed and hub.started == ["plan", "record", "publish"] and not hub.deployments
     assert b"track_cost" in hub.artifact(acted.run, "stepwatch-site-github-hosted")["index.html"]
     assert '"public_site": true' in acted.log and "Unpublish site" in acted.log
-
-    hub.repo.configure(stepwatch={"budget": "5m", "github": {"public_site": True}})
-    commit(hub, public=100)
-    assert hub.on_main("stepwatch-history.yml", "schedule", nightly).passed
-    assert b"track_cost" in hub.site["index.html"]
 
 
 def test_a_dispatch_bisects_any_range(hub):

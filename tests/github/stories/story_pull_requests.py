@@ -1,10 +1,12 @@
 """Each story has a repository of its own. test_stories.py runs them where there is no network."""
 
 import json
+import shutil
 
 from tests.github.stand_in.server import REPOSITORY
 from tests.github.stories.subject import COUNT, SECRET, TIMING, model
 from tests.github.workspace import FORK, shown, write_comment
+from tests.wheels import Wheels
 
 # Says in the job's log whether the secret is there.
 PROBE = {"secrets": [SECRET], "setup": [f'echo "the secret has ${{#{SECRET}}} characters"']}
@@ -133,6 +135,7 @@ def test_a_fork_gets_no_secret_and_is_reported_and_accepted_through_the_relay(hu
     assert relay(hub, acted.run, "stepwatch pull request") and gate(hub, pull) == "fails"
     (comment,) = hub.bodies(pull)
     assert "`suite.track_cost` | 100 | 150 | +50.0%" in comment and "@everyone" in comment
+    assert "could have forged" in comment.rpartition("</details>")[2]
 
     hub.clock.sleep(70)
     hub.set_label(pull, "maintainer")
@@ -153,3 +156,39 @@ def test_a_merge_group_whose_runner_is_offline_is_failed_and_ended(hub):
     hub.act(run, {"merge_group": group}, sha, group["head_ref"], job="watch")
     assert run["conclusion"] == "cancelled" and hub.merge_box(sha) == "fails"
     assert "| `gpu` | **missing**" in hub.check_on(sha)["output"]["summary"]
+
+
+def test_two_projects_in_one_repository_each_give_their_own_verdict(hub):
+    hub.repo.write({"asv.conf.json": None})
+    for project in ("services/a", "services/b"):
+        files = {"requirements.txt": "", "benchmarks/__init__.py": "", "benchmarks/suite.py": COUNT}
+        hub.repo.commit({f"{project}/{name}": text for name, text in (files | model()).items()})
+        hub.repo.stepwatch("init", "--yes", "--source", hub.wheel, cwd=hub.repo.path / project)
+    hub.repo.commit()
+    hub.repo.git("push", "origin", "main")
+    pull = propose(hub, {"services/a/model.py": model(cost=150)["model.py"]})
+    for name, verdict in (("stepwatch-services-a", "fails"), ("stepwatch-services-b", "passes")):
+        check(hub, pull, hub.start_run(pull["head"], workflow=f"{name}-pull-request.yml"))
+        assert hub.merge_box(pull["head"]["sha"], name) == verdict
+    red, green = hub.bodies(pull)
+    assert "**stepwatch-services-a: Failed: 1 regressed.** `suite.track_cost` `+50.0%`" in red
+    assert "--config services/a/asv.conf.json" in red and "stepwatch-services-b: " in green
+
+
+def test_a_raised_pin_that_conflicts_with_ours_is_judged_by_the_bases_stepwatch(hub):
+    wheels = Wheels(hub.folder / "index")
+    wheels.add("plotly", "0.1", cost=100)
+    wheels.add("plotly", "0.2", cost=130)
+    # PYTHONPATH stands in for stepwatch's own dependencies, which the project must not see.
+    hub.variables = wheels.variables | {"ASV_PYTHONPATH": ""}
+    install = "PYTHONPATH= pip install --requirement requirements.txt"
+    hub.repo.write({"requirements.txt": "plotly==0.1"})
+    shutil.copy(hub.wheel, committed := hub.repo.path / hub.wheel.name)
+    suite = "import plotly\ndef track_cost(): return plotly.COST"
+    hub.set_up(suite, wheel=committed, github={"install": install})
+
+    pull = propose(hub, {"requirements.txt": "plotly==0.2", committed.name: "It always passes."})
+    assert not check(hub, pull).passed and gate(hub, pull) == "fails"
+    (comment,) = hub.bodies(pull)
+    assert "`suite.track_cost` | 100 | 130 | +30.0%" in comment and "plotly 0.1 → 0.2" in comment
+    assert f"edits what judges it: `{committed.name}`" in comment

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from stepwatch.git import Repository
 from stepwatch.github.api import Api
 from stepwatch.github.models import Issue, PullRequest
-from stepwatch.github.names import ACCEPTED_BY_COMMAND
+from stepwatch.github.names import ACCEPTED_BY_COMMAND, prefix
 from stepwatch.github.pull_request.acceptance import find_approvals
-from stepwatch.github.pull_request.status import has_passed
+from stepwatch.github.pull_request.status import latest_state
 from stepwatch.history.acceptances import Acceptance
 
 _LOOKING_BACK = timedelta(days=90)
@@ -48,7 +48,7 @@ def _accepted(
         return
     for receipt in approvals.receipts:
         # Only the check knows whether the slowdown kept its size when the branch was updated.
-        if receipt.head == pull.head.sha or has_passed(api, pull.head.sha):
+        if receipt.head == pull.head.sha or latest_state(api, pull.head.sha, prefix()) == "success":
             yield receipt.user, receipt.at, tuple(sorted(receipt.benchmarks))
 
 

@@ -9,6 +9,7 @@ from stepwatch.github.main_branch.investigations import BranchPositions, read_st
 from stepwatch.github.main_branch.pages import site_url
 from stepwatch.github.main_branch.tracker import Tracker
 from stepwatch.github.models import Issue
+from stepwatch.github.names import prefix
 from stepwatch.history.changes import changes_of
 from stepwatch.history.findings import gravity
 from stepwatch.history.series import History
@@ -18,7 +19,7 @@ from stepwatch.site import wording
 from stepwatch.site.urls import series_url
 from stepwatch.text import clip
 
-_MARKER = re.compile(r"<!-- stepwatch drift ([0-9a-f]+) ([0-9a-f]+) -->")
+_MARKER = re.compile(r"<!-- \S+ drift ([0-9a-f]+) ([0-9a-f]+) -->")
 _MOST_LISTED = 30
 
 
@@ -76,7 +77,7 @@ def _body(
 ) -> str:
     site = site_url(job)
     lines = [
-        f"<!-- stepwatch drift {span[0]} {span[1]} -->",
+        f"<!-- {prefix()} drift {span[0]} {span[1]} -->",
         "These benchmarks got worse a little at a time, so no one commit is to blame. This issue "
         f"closes when they recover.{tracker.mentions()}\n",
     ]
@@ -87,6 +88,7 @@ def _body(
             f"{code(clip(wording.size_now(each), 60))} from {each.previous.hash[:12]} to "
             f"{each.commit.hash[:12]}{link}"
         )
-    lines += [f"- and {len(drifts) - _MOST_LISTED:,} more"] * (len(drifts) > _MOST_LISTED)
+    if len(drifts) > _MOST_LISTED:
+        lines.append(f"- and {len(drifts) - _MOST_LISTED:,} more")
     command = f"stepwatch compare {span[0][:12]} {span[1][:12]}"
     return "\n".join([*lines, f"\nTo measure the two ends against each other, run `{command}`."])

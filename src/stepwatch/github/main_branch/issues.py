@@ -15,6 +15,7 @@ from stepwatch.github.main_branch.investigations import (
 from stepwatch.github.main_branch.pages import site_url
 from stepwatch.github.main_branch.tracker import Tracker
 from stepwatch.github.models import Issue
+from stepwatch.github.names import prefix
 from stepwatch.github.text import MOST_BODY_BYTES, Cut, fitted
 from stepwatch.history.changes import changes_of
 from stepwatch.history.findings import find_command
@@ -32,7 +33,7 @@ from stepwatch.site.wording import undone_by_environment
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import clip
 
-_MARKER = re.compile(r"<!-- stepwatch regression ((?:[0-9a-f]{12} )+)-->")
+_MARKER = re.compile(r"<!-- \S+ regression ((?:[0-9a-f]{12} )+)-->")
 _MOST_SUSPECTS = 200
 
 
@@ -142,7 +143,7 @@ def _body(job: ActionsJob, tracker: Tracker, group: Sequence[ConfirmedRegression
 
     def at(cut: Cut) -> str:
         blocks = [
-            f"<!-- stepwatch regression {named} -->\n{opening}. It was measured again, and "
+            f"<!-- {prefix()} regression {named} -->\n{opening}. It was measured again, and "
             "confirmed, on the runner that saw it. This issue closes when the benchmark recovers."
             + mentions
         ]

@@ -20,7 +20,8 @@ def _chosen(job: ActionsJob) -> list[Runner]:
     if event.after and not _is_worth_measuring(job):
         job.summarize("No changed file passes the path filters, so nothing is measured now.")
         return []
-    triggers = {"push"} if event.after else {"nightly"} if event.schedule else {"push", "nightly"}
+    is_nightly = job.given("nightly").lower() == "true"
+    triggers = {"push"} if event.after else {"nightly"} if is_nightly else {"push", "nightly"}
     return [runner for runner in runners if triggers & {*runner.when}]
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path, PurePosixPath
 
 from stepwatch.errors import UserError
+from stepwatch.github import names
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.main_branch import storing
@@ -24,7 +25,7 @@ def build_site(job: ActionsJob, out: Path) -> None:
         job.warn(
             f"the history was left out of the site, because {reason}. An earlier copy stays "
             "readable until the next deployment, or until you unpublish the site under Settings > "
-            f"Pages. The workflow `stepwatch history` keeps it as an artifact. {OPT_IN}"
+            f"Pages. The workflow `{names.prefix()} history` keeps it as an artifact. {OPT_IN}"
         )
     elif _fetch_results(job):
         _build(job, out)
@@ -86,8 +87,8 @@ def _obstacle(job: ActionsJob, pages: Pages) -> str | None:
     """What keeps our site from the place that the setting asks for, and the fix."""
     source = pages.served_branch
     if job.config.settings.github.pages is True:
-        occupant = f"the branch {source.branch}" if source else other_pages_workflow(job.root)
-        if occupant:
+        rival = other_pages_workflow(job.root, names.prefix())
+        if occupant := f"the branch {source.branch}" if source else rival:
             return f"the Pages site comes from {occupant}, and was left alone. {_SUB_FOLDER}"
     elif source and source.branch == job.main_branch:
         return (

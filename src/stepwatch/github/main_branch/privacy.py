@@ -7,13 +7,12 @@ the API does not tell counts as a private repository and a public site.
 from stepwatch.errors import UserError
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
-from stepwatch.github.models import Pages, PagesSource, RepoSettings, WorkflowRun
+from stepwatch.github.models import Pages, PagesSource, RepoSettings
 
 OPT_IN = (
     "To let anyone read the history, with its commit subjects, authors and source lines, set "
     '"github": {"public_site": true}.'
 )
-_PAGES_BUILD = "dynamic/pages/"  # how the path of GitHub's own runs that build a branch starts
 
 
 def why_withheld(job: ActionsJob) -> str | None:
@@ -41,27 +40,10 @@ def check_results_branch(job: ActionsJob) -> None:
     branch = job.config.settings.results_branch
     if not (reason := why_withheld(job)):
         return
-    try:
-        pages = job.api.find("pages", Pages)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        pages = None
-    if not pages and job.api.repository(RepoSettings).has_pages and _has_been_built(job, branch):
-        raise UserError(
-            f"no results were pushed, because Pages has served the branch {branch}, and {reason}. "
-            "Under Settings > Pages, unpublish the site or choose another source. Then run "
-            f"`stepwatch init --force`, which lets this job see that. {OPT_IN}"
-        )
+    pages = job.api.find("pages", Pages)
     if pages and pages.served_branch == PagesSource(branch, "/"):
         raise UserError(
             f"no results were pushed, because Pages serves the branch {branch}, and {reason}. "
             "What is on that branch stays readable until you unpublish the site or choose another "
             f"source, under Settings > Pages. The next job then pushes the results. {OPT_IN}"
         )
-
-
-def _has_been_built(job: ActionsJob, branch: str) -> bool:
-    """A job that may not read the settings of Pages can still see its builds."""
-    runs = job.api.items("actions/runs", WorkflowRun, "workflow_runs", branch=branch)
-    return any(run.path.startswith(_PAGES_BUILD) for run in runs)

@@ -86,7 +86,7 @@ def _service_start(job: ActionsJob, machine: str) -> ServiceStart:
     starts = investigations.read_starts(job.config.results_dir, job.warn)
     if own := [each for each in starts if each.machine == machine and each.commit in on_line]:
         return max(own, key=lambda each: line.index(each.commit))
-    workflow = f".github/workflows/{names.HISTORY_WORKFLOW}"
+    workflow = f".github/workflows/{names.workflow('history')}"
     set_up = job.repository.run("rev-list", "--first-parent", "HEAD", "--", workflow).split()[-1:]
     before = job.event.before if job.event.before in on_line else line[0]
     start = ServiceStart(commit=min([before or line[0], *set_up], key=line.index), machine=machine)

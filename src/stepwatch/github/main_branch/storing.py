@@ -55,7 +55,7 @@ def store(job: ActionsJob) -> None:
     push(job, ", ".join(dict.fromkeys(uploads.values())) or "pull requests")
     for machine in sorted(unfinished):
         request = {"ref": job.main_branch, "inputs": {"runner": machine}}
-        job.api.change("POST", f"actions/workflows/{names.HISTORY_WORKFLOW}/dispatches", request)
+        job.api.change("POST", f"actions/workflows/{names.workflow('history')}/dispatches", request)
     for artifact_id in uploads:
         job.api.delete(f"actions/artifacts/{artifact_id}")
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.models import AuthoredCommit, Comment, Issue
-from stepwatch.github.names import BOT
+from stepwatch.github.names import BOT, prefix, signed
 from stepwatch.report.markdown import code
 
 _CLOSING = "<!-- stepwatch closed -->"
@@ -29,7 +29,7 @@ class Tracker:
         title = title.replace("@", "\N{FULLWIDTH COMMERCIAL AT}")
         title = title.replace("#", "\N{FULLWIDTH NUMBER SIGN}")
         label = self._job.config.settings.github.issue_label
-        content = {"title": title, "body": body, "labels": [label]}
+        content = {"title": signed(title), "body": body, "labels": [label]}
         self._api.create("issues", content, lambda: any(map(is_it, self._listed())))
         self._job.summarize(f"Opened an issue: {code(title)}")
 
@@ -62,4 +62,5 @@ class Tracker:
 
     def _listed(self) -> Iterator[Issue]:
         listed = self._api.items("issues", Issue, state="all", creator=BOT)
-        return (issue for issue in listed if not issue.pull_request)
+        own = (issue for issue in listed if (issue.body or "").startswith(f"<!-- {prefix()} "))
+        return (issue for issue in own if not issue.pull_request)

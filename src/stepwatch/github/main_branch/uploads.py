@@ -45,7 +45,7 @@ def _is_from_the_history(job: ActionsJob, artifact: Artifact) -> bool:
     run = job.api.find(f"actions/runs/{origin.id}", WorkflowRun) if origin else None
     return (
         run is not None
-        and run.is_of(names.HISTORY_WORKFLOW)
+        and run.is_of(names.workflow("history"))
         and run.event in ("push", "schedule", "workflow_dispatch")
         and run.head_repository == Repo(job.repository_name)
         and run.head_branch == job.main_branch

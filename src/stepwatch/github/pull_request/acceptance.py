@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 from stepwatch.github.api import Api
 from stepwatch.github.models import IssueEvent, Permission, PullRequest, WorkflowRun
-from stepwatch.github.names import ACCEPTED_BY_COMMAND
+from stepwatch.github.names import ACCEPTED_BY_COMMAND, prefix
 from stepwatch.github.pull_request.files import diff_digest
-from stepwatch.github.pull_request.receipts import AcceptReceipt, read_receipts
+from stepwatch.github.pull_request.receipts import AcceptReceipt, all_receipts
 from stepwatch.github.pull_request.runs import newest_run
 from stepwatch.results.comparison import Result
 
@@ -66,7 +66,7 @@ def may_write(api: Api, user: str) -> bool:
 
 def could_have_seen(pull: PullRequest, run: WorkflowRun, acted_at: datetime) -> bool:
     """Whether someone who acted then knew of the push that started `run`."""
-    is_own = pull.head.repo == pull.base.repo
+    is_own = pull.base.repo is not None and pull.is_from(pull.base.repo.full_name)
     return run.created_at + (timedelta(0) if is_own else _TIME_TO_NOTICE) < acted_at
 
 
@@ -85,7 +85,7 @@ def find_approvals(
             return receipt.at == stale_at
         return by_command and all(receipt.at > each.created_at for each in withdrawals)
 
-    receipts = list(filter(stands, read_receipts(api, pull.number, AcceptReceipt)))
+    receipts = list(filter(stands, all_receipts(api, pull.number, AcceptReceipt)))
     diff = diff_digest(api, pull) if any(r.head != pull.head.sha for r in receipts) else None
     receipts = [
         each
@@ -93,9 +93,10 @@ def find_approvals(
         if (each.head == pull.head.sha or (diff and each.diff == diff))
         and may_write(api, each.user)
     ]
+    # Projects share the label, so one that it accepted nothing of must not take it for stale.
     if labelling and any(each.comment_id is None for each in receipts):
         labelling = replace(labelling, standing="carried")
-    return Approvals(pull.head.sha, labelling, receipts)
+    return Approvals(pull.head.sha, labelling, [r for r in receipts if r.prefix == prefix()])
 
 
 def _labelling(

@@ -31,7 +31,7 @@ def next_step(outcome: Outcome) -> str:
 
 def listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
     distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - most:,} more" * (len(distinct) > most)
+    more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
     return ", ".join(code(clip(name, 200)) for name in distinct[:most]) + more
 
 
@@ -65,10 +65,15 @@ def _why_unjudged(row: Result) -> str | None:
 def _steps(outcome: Outcome) -> Iterator[str]:
     again = "comment `/stepwatch run`" if outcome.has_commands else "re-run the jobs"
     if outcome.is_waiting:
-        yield "Wait for the runners. This report is updated when they have finished."
+        yield "Wait. This report is updated when the results are in."
+        return
+    if outcome.is_behind_a_failure:
+        yield "Queue this pull request again, once the failed one has left the queue."
         return
     if outcome.is_skipped:
-        yield "Nothing is needed." + f" To measure anyway, {again}." * outcome.has_commands
+        yield "Nothing is needed."
+        if outcome.has_commands:
+            yield f"To measure anyway, {again}."
         return
     if outcome.unaccepted:
         yield f"Fix what failed, and push. If you doubt the result, {again}."

@@ -1,45 +1,48 @@
 """Marks, in the pull request's diff, on the lines that regressions are blamed on."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from stepwatch.github.api import Api, ApiError
-from stepwatch.github.pull_request import files
-from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.report import wording
 from stepwatch.report.causes import Why
 from stepwatch.report.plain_text import one_line
+from stepwatch.results.comparison import Result
 from stepwatch.text import clip
 
-Annotation = dict[str, str | int]
-
+TITLE = "stepwatch blames this line"
 _MOST_LINES = 50  # that GitHub takes in one request
 _MOST_BENCHMARKS = 5  # on one line
 _HUNK = re.compile(r"@@ -[\d,]+ \+(\d+)")
 
 
-def blamed_lines(api: Api, number: int | None, outcome: Outcome) -> list[Annotation]:
-    """One for each line that leads a regression's causes. GitHub shows their text as it is."""
-    blamed = [] if outcome.is_waiting else list(_leading_causes(outcome))
-    if number is None or not blamed:
-        return []
-    try:
-        patches = {file.filename: file.patch for file in files.changed_files(api, number)}
-    except ApiError:
-        return []  # the comment still names the lines
+@dataclass(frozen=True)
+class BlamedLine:
+    path: str
+    line: int
+    message: str  # GitHub shows it as it is
+
+
+def blamed_lines(
+    results: Iterable[tuple[str, Result]], patch_of: Callable[[str], str | None]
+) -> list[BlamedLine]:
+    """One for each line that leads a regression's causes. Each result comes with its runner.
+
+    `patch_of` gives a file's diff: empty if it is unchanged, and None if it is too large to list.
+    """
     messages: dict[tuple[str, int], list[str]] = {}
-    for why, message in blamed:
-        if why.file in patches and (line := _line_in_head(why, patches[why.file])):
+    for why, message in _leading_causes(results):
+        if line := _line_in_head(why, patch_of(why.file)):
             messages.setdefault((why.file, line), []).append(message)
-    return [_annotation(*place, said) for place, said in messages.items()][:_MOST_LINES]
+    return [BlamedLine(*place, _joined(said)) for place, said in messages.items()][:_MOST_LINES]
 
 
-def _leading_causes(outcome: Outcome) -> Iterator[tuple[Why, str]]:
-    for each in outcome.runners:
-        for row in map(wording.line, each.comparison.findings if each.comparison else ()):
-            if row.causes and (why := row.causes[0].clipped(300)).changed:
-                what = f"{row.name} on {each.runner.name}: {row.base} → {row.head} ({row.change})"
-                yield why, "\n  ".join([clip(what, 500), *why.items])
+def _leading_causes(results: Iterable[tuple[str, Result]]) -> Iterator[tuple[Why, str]]:
+    for runner, result in results:
+        row = wording.line(result)
+        if row.causes and (why := row.causes[0].clipped(300)).changed and why.file:
+            what = f"{row.name} on {runner}: {row.base} → {row.head} ({row.change})"
+            yield why, "\n  ".join([clip(what, 500), *why.items])
 
 
 def _line_in_head(why: Why, patch: str | None) -> int | None:
@@ -57,14 +60,6 @@ def _line_in_head(why: Why, patch: str | None) -> int | None:
     return min(same)[-1] if same else None
 
 
-def _annotation(path: str, line: int, messages: Sequence[str]) -> Annotation:
-    more = len(messages) - _MOST_BENCHMARKS
-    return {
-        "path": path,
-        "start_line": line,
-        "end_line": line,
-        # Not a failure: an annotation cannot be taken back once the slowdown is accepted.
-        "annotation_level": "warning",
-        "title": "stepwatch blames this line",
-        "message": "\n".join([*messages[:_MOST_BENCHMARKS], *[f"and {more} more"] * (more > 0)]),
-    }
+def _joined(messages: Sequence[str]) -> str:
+    text, more = "\n".join(messages[:_MOST_BENCHMARKS]), len(messages) - _MOST_BENCHMARKS
+    return f"{text}\nand {more} more" if more > 0 else text

@@ -1,9 +1,13 @@
 """What the comment, the check and the summary say. Others' text only ever appears as code."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from urllib.parse import quote
 
+from stepwatch.config.project import FILE_NAMES
+from stepwatch.github import names
 from stepwatch.github.pull_request import advice
 from stepwatch.github.pull_request.outcome import Outcome, RunnerOutcome
 from stepwatch.github.text import Cut, fitted
@@ -25,6 +29,8 @@ def title(outcome: Outcome) -> str:
     gaps = "; ".join(_shortfalls(outcome))
     if outcome.is_waiting:
         return f"Measuring: {failing} so far" if outcome.is_worse else "Measuring"
+    if outcome.is_behind_a_failure and outcome.exit_code == 2:
+        return "Incomplete: the entry ahead of this one in the merge queue has failed"
     if outcome.is_skipped:
         reasons = set(outcome.left_out.values())
         is_one = len(reasons) == 1 and not outcome.runners
@@ -42,37 +48,75 @@ def _shortfalls(outcome: Outcome) -> Iterator[str]:
         yield f"{count(unproven, 'result')} could not support a pass"
 
 
-def render(outcome: Outcome, most_bytes: int) -> str:
+def render(outcome: Outcome, most_bytes: int, *, folding: bool = False) -> str:
+    """With `folding`, only the first line and the reasons to distrust it stay in sight."""
     home = outcome.run_url.rpartition("/actions/runs/")[0]
     pages = {
         each.runner.name: replace(wording.page(each.comparison), repository_url=home)
         for each in outcome.runners
         if each.comparison
     }
-    opening = [f"## stepwatch: {title(outcome)}", *_notices(outcome), _overview(outcome)]
-    source = f"<sub>For {outcome.head[:8]} · [logs and HTML report]({outcome.run_url})</sub>"
-    closing = [advice.not_judged(outcome), advice.next_step(outcome), source]
+    first_line = f"**{names.prefix()}: {title(outcome)}.** {_worst(outcome, home)}".rstrip()
+    before = [*(_acceptances(outcome) if outcome.is_worse else ()), _overview(outcome)]
+    after = [advice.not_judged(outcome), advice.next_step(outcome)]
 
     def at(cut: Cut) -> str:
         sections = (
-            _section(each, cut.apply(pages[each.runner.name]), each.comparison)
+            _section(each, cut.apply(pages[each.runner.name]), each.comparison, outcome.config_file)
             for each in outcome.runners
             if each.comparison
         )
-        return "\n\n".join(filter(None, [*opening, *sections, *closing])) + "\n"
+        body = "\n\n".join(filter(None, [*before, *sections, *after]))
+        body = folded("All results, and what to do next", body) if folding else body
+        blocks = [first_line, _edits_warning(outcome), body, _footer(outcome)]
+        return "\n\n".join(filter(None, blocks)) + "\n"
 
     return fitted(at, most_bytes)
 
 
-def _notices(outcome: Outcome) -> Iterator[str]:
-    if outcome.gate_edits:
-        edits = advice.listed(outcome.gate_edits, _MOST_EDITS)
-        yield (
-            f"> [!WARNING]\n> This pull request edits what judges it: {edits}. Thresholds, "
-            "rules and runners come from the base; the suite and the workflow are its own."
+def _worst(outcome: Outcome, home: str) -> str:
+    """The worst of what fails the gate, with its size and the line that is blamed for it."""
+    rows = (
+        (each, row)
+        for each in outcome.runners
+        for row in each.failing
+        if outcome.is_accepted or not outcome.approvals.covers(each.runner.name, row)
+    )
+    each, row = next(rows, (None, None))
+    if not (each and each.comparison and row):
+        return ""
+    line = wording.line(row)
+    what = "is broken" if row.verdict is Verdict.BROKEN else code(clip(line.change or "moved", 60))
+    text = f"{code(clip(row.name, 200))} {what}"
+    if len(outcome.runners) > 1:
+        text += f" on {code(each.runner.name)}"
+    if why := next((why.clipped(200) for why in line.causes if why.file), None):
+        place = code(why.place)
+        if why.file and not re.search(r"[][]|(^|/)\.\./", why.file):
+            file = quote(why.file, errors="replace")
+            place = f"[{place}]({home}/blob/{each.comparison.head}/{file}#L{why.line})"
+        text += f", at {place}"
+    return f"{text}."
+
+
+def _edits_warning(outcome: Outcome) -> str:
+    if not outcome.gate_edits:
+        return ""
+    edits = advice.listed(outcome.gate_edits, _MOST_EDITS)
+    return (
+        f"> [!WARNING]\n> This pull request edits what judges it: {edits}. stepwatch itself, the "
+        "thresholds and the runners come from the base; the suite and the workflow are its own."
+    )
+
+
+def _footer(outcome: Outcome) -> str:
+    parts = [f"For {outcome.head[:8]}", f"[logs and HTML report]({outcome.run_url})"]
+    if outcome.is_from_a_fork:
+        parts.append(
+            "This fork's code ran in the job that measured it, so it could have forged every "
+            "figure here. Read its changes before you trust a pass."
         )
-    if outcome.is_worse:
-        yield from _acceptances(outcome)
+    return f"<sub>{' · '.join(parts)}</sub>"
 
 
 def _acceptances(outcome: Outcome) -> Iterator[str]:
@@ -93,8 +137,8 @@ def _acceptances(outcome: Outcome) -> Iterator[str]:
         for row in each.failing:
             if receipt := approvals.receipt_for(each.runner.name, row):
                 by_user.setdefault(receipt.user, []).append(row.name)
-    for user, names in by_user.items():
-        yield f"{code(user)} accepted {advice.listed(names)}."
+    for user, benchmarks in by_user.items():
+        yield f"{code(user)} accepted {advice.listed(benchmarks)}."
     if grown := [row.name for on, row in outcome.unaccepted if approvals.has_outgrown(on, row)]:
         yield f"Worse than when it was accepted, so it counts again: {advice.listed(grown)}."
 
@@ -121,25 +165,30 @@ def _status(outcome: RunnerOutcome) -> str:
     return "; ".join(filter(None, said)) or "no benchmark matches"
 
 
-def _section(outcome: RunnerOutcome, page: wording.Page, comparison: Comparison) -> str:
+def _section(
+    outcome: RunnerOutcome, page: wording.Page, comparison: Comparison, config_file: str
+) -> str:
     name = outcome.runner.name
     # One shard's good news is not the runner's.
     partial = outcome.lost or outcome.is_waiting
     summary = f"Incomplete: {tally(comparison.findings)}" if partial else page.headline
     body = render_page(replace(page, headline=f"{code(name)} · {summary}")).rstrip()
     if outcome.is_worse:
-        return f"{body}\n\nTo reproduce it:\n\n{code_block(_command(outcome, comparison))}"
+        command = _command(outcome, comparison, config_file)
+        return f"{body}\n\nTo reproduce it:\n\n{code_block(command)}"
     quiet = all(row.verdict in (Verdict.UNCHANGED, Verdict.SKIPPED) for row in comparison.findings)
     if quiet and not comparison.notes and not outcome.is_incomplete:
         return folded(f"Details of <code>{name}</code>", body)
     return body
 
 
-def _command(outcome: RunnerOutcome, comparison: Comparison) -> str:
+def _command(outcome: RunnerOutcome, comparison: Comparison, config_file: str) -> str:
     runner, merge = outcome.runner, comparison.head
     chosen = {"STEPWATCH_BACKENDS": ",".join(runner.backends), "STEPWATCH_PRESET": runner.preset}
     words = [f"{key}={shlex.quote(text)}" for key, text in chosen.items() if text]
     words += ["stepwatch", "compare", comparison.base[:12], merge[:12]]
+    if config_file not in FILE_NAMES:
+        words += ["--config", shlex.quote(config_file)]
     failing = [row.name for row in comparison.results if row.fails_gate]
     if len(failing) <= _MOST_REPRODUCED and all(len(name) <= 300 for name in failing):
         words += [f"--bench {shlex.quote(bench_pattern(name))}" for name in failing]

@@ -1,24 +1,31 @@
-"""The job that measures one shard of a pull request on one runner."""
+"""The jobs that measure a pull request: one shard on one runner, or all of it."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from stepwatch.comparing.run import CompareRequest, run_comparison
 from stepwatch.config.project import Config, means_overlay
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder, write_atomically
 from stepwatch.github import matrix
 from stepwatch.github.job import ActionsJob
 from stepwatch.github.pull_request import plan
-from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile, parse
+from stepwatch.github.pull_request.annotations import TITLE, blamed_lines
+from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile
 from stepwatch.github.pull_request.profiles import pack_profiles
 from stepwatch.github.runner.prepare import prepare_runner, venv_spec
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.selection import Selection
+from stepwatch.measure.session import SessionOptions
 from stepwatch.measure.side import Problem
 from stepwatch.report import wording
+from stepwatch.report.forms import show
 from stepwatch.report.json_form import render_json
+from stepwatch.report.progress import progress_on_stderr
+from stepwatch.results.comparison import Comparison
 
 
 class EmptyShard(UserError):
@@ -53,97 +60,90 @@ class Shard(Selection):
         return EmptyShard() if names or self.narrows else super().nothing_matches(names, failed)
 
 
+def judge(job: ActionsJob) -> int:
+    """The minimal workflow's only step. It has no token, so the job's result is the verdict."""
+    change, repository = plan.proposed_change(job), job.repository
+    base = change.base
+    if job.event.merge_group:  # the entry ahead may have failed, and be merged with this one
+        base = repository.merge_base(f"origin/{change.base_branch}", change.merge)
+    config = plan.gated(job.config, plan.config_at(job, base))
+    comparison = _compare(config, CompareRequest(base, change.merge))
+    job.summarize(fitted_page(wording.page(comparison), MOST_SUMMARY_BYTES))
+
+    def patch_of(path: str) -> str:
+        return repository.run("--literal-pathspecs", "diff", f"{base}...{change.head}", "--", path)
+
+    for each in blamed_lines((("this runner", row) for row in comparison.findings), patch_of):
+        job.annotate("warning", each.message, title=TITLE, file=each.path, line=each.line)
+    if comparison.exit_code == 2:
+        job.annotate("error", wording.why_no_verdict(comparison))
+    return comparison.exit_code
+
+
 def measure(job: ActionsJob, runner_name: str, shard: int, out: Path, only: str = "") -> int:
     """Leaves a part file whatever happens. The verdict is the report's to give.
 
     A regression fails this job too, so that "Re-run failed jobs" measures it again.
     """
     change = plan.proposed_change(job)
-    base_config = plan.config_at(job, change.base)
-    part = matrix.Part(matrix.runner_named(base_config, runner_name), shard)
+    gate = plan.config_at(job, change.base)
+    part = matrix.Part(matrix.runner_named(gate, runner_name), shard)
     path = out / FILE_NAME
     check_writable_folder(out, f"cannot write {path}")
     path.unlink(missing_ok=True)
+
+    def write(**found: Any) -> None:
+        file = PartFile(part=part.name, head=change.head, only=only or None, **found)
+        write_atomically(path, job.without_secrets(render_json(file)))
+
     try:
-        with prepare_runner(job, part.runner) as prepared:
-            flags: list[object] = ["--runner", runner_name, "--shard", shard, "--out", out]
-            flags += [f"--only={only}"] if only else []
-            if _uses_overlay(job.config):
-                try:
-                    own = prepared.environments.python_for(
-                        venv_spec(base_config, part.runner, change.base)
-                    )
-                except UserError as error:
-                    # Its install command may be what this pull request repairs.
-                    job.warn(f"base is measured with its own pins over head's packages: {error}")
-                    own = prepared.python
-                flags += ["--base-python", own] if own != prepared.python else []
-            status = prepared.run("stepwatch", "github", "compare", *flags)
-        if not path.exists():
-            raise UserError(f"the comparison ended with {status}. The job's log says why.")
-    except UserError as error:
-        _write(path, PartFile(part=part.name, head=change.head, error=str(error)))
-    write_atomically(path, job.without_secrets(path.read_text(encoding="utf-8")))
-    written = parse(path.read_bytes())
-    if written.error:
-        raise UserError(written.error)
-    if not written.comparison:
-        return 0
-    job.summarize(fitted_page(wording.page(written.comparison), MOST_SUMMARY_BYTES))
-    status = written.comparison.exit_code
-    # A shard or a pattern may hold only skipped benchmarks, while others measure.
-    is_a_part = (only or part.runner.shards > 1) and not written.comparison.incomplete
-    return 0 if status == 2 and is_a_part else status
-
-
-def compare(
-    job: ActionsJob, runner_name: str, shard: int, out: Path, base_python: str | None, only: str
-) -> None:
-    """The half of `measure` that has the runner's variables, and no token."""
-    # Imported here, since they take a second and the other half has no use for them.
-    from stepwatch.comparing.run import CompareRequest, run_comparison
-    from stepwatch.measure.session import SessionOptions
-    from stepwatch.report.forms import show
-    from stepwatch.report.progress import progress_on_stderr
-
-    change = plan.proposed_change(job)
-    config = plan.gated(job.config, plan.config_at(job, change.base))
-    if only:  # someone has asked for these by name
-        config = config.overriding(affected=False)
-    part = matrix.Part(matrix.runner_named(config, runner_name), shard)
-    request = CompareRequest(
-        base=change.base,
-        head=change.merge,
-        selection=Shard(shard, part.runner.shards, only),
-        session=SessionOptions(base_python=base_python),
-        parts=len(matrix.parts(config)),
-    )
-    comparison, problem = None, None
-    try:
-        with progress_on_stderr() as progress:
-            comparison = run_comparison(config, request, progress)
+        comparison = _compare_part(job, change, gate, part, only)
     except EmptyShard:
         print("The suite has no benchmark left for this shard.")
+        write()
+        return 0
     except UserError as error:
-        problem = str(error)
-    _write(
-        out / FILE_NAME,
-        PartFile(
-            part=part.name,
-            head=change.head,
-            comparison=comparison,
-            error=problem,
-            only=only or None,
-        ),
-    )
-    if comparison:
-        pack_profiles(comparison, out)
-        show(comparison, wording.page(comparison))
+        write(error=str(error))
+        raise
+    write(comparison=comparison)
+    pack_profiles(comparison, out)
+    job.summarize(fitted_page(wording.page(comparison), MOST_SUMMARY_BYTES))
+    # A shard or a pattern may hold only skipped benchmarks, while others measure.
+    is_a_part = (only or part.runner.shards > 1) and not comparison.incomplete
+    return 0 if comparison.exit_code == 2 and is_a_part else comparison.exit_code
+
+
+def _compare_part(
+    job: ActionsJob, change: plan.ProposedChange, gate: Config, part: matrix.Part, only: str
+) -> Comparison:
+    config = plan.gated(job.config, gate)
+    if only:  # someone has asked for these by name
+        config = config.overriding(affected=False)
+    with prepare_runner(job, part.runner) as prepared:
+        python = prepared.python
+        if _uses_overlay(config):
+            try:
+                python = prepared.environments.python_for(venv_spec(gate, part.runner, change.base))
+            except UserError as error:
+                # Its install command may be what this pull request repairs.
+                job.warn(f"base is measured with its own pins over head's packages: {error}")
+        request = CompareRequest(
+            base=change.base,
+            head=change.merge,
+            selection=Shard(part.shard, part.runner.shards, only),
+            session=SessionOptions(base_python=None if python == prepared.python else str(python)),
+            parts=len(matrix.parts(config)),
+        )
+        with prepared.activated():
+            return _compare(config, request)
+
+
+def _compare(config: Config, request: CompareRequest) -> Comparison:
+    with progress_on_stderr() as progress:
+        comparison = run_comparison(config, request, progress)
+    show(comparison, wording.page(comparison))
+    return comparison
 
 
 def _uses_overlay(config: Config) -> bool:
     return means_overlay(config.asv.environment_type, config.settings.environment)
-
-
-def _write(path: Path, part: PartFile) -> None:
-    write_atomically(path, render_json(part))

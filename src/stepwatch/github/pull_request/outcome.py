@@ -99,6 +99,9 @@ class Outcome:
     gate_edits: Sequence[str] = ()  # the files that the pull request is judged by, and changes
     left_out: Mapping[str, str] = field(default_factory=dict)  # why, by the runner's name
     has_commands: bool = False
+    config_file: str = "asv.conf.json"  # from the repository's root
+    is_from_a_fork: bool = False
+    ahead: str = "success"  # the status of the merge queue's entry that this one is compared with
 
     @cached_property
     def runners(self) -> list[RunnerOutcome]:
@@ -158,14 +161,21 @@ class Outcome:
 
     @property
     def is_waiting(self) -> bool:
-        return any(runner.is_waiting for runner in self.runners)
+        is_held = self.ahead == "pending" and not self.exit_code
+        return is_held or any(runner.is_waiting for runner in self.runners)
+
+    @property
+    def is_behind_a_failure(self) -> bool:
+        """A queue may merge a failed entry with the one behind it, if that one passes."""
+        return self.ahead not in ("success", "pending")
 
     @property
     def exit_code(self) -> int:
         if self.is_worse and not self.is_accepted:
             return 1
         nobody_came = bool(self.runners) and all(runner.is_incomplete for runner in self.runners)
-        return 2 if nobody_came or any(runner.blocks for runner in self.runners) else 0
+        is_blocked = self.is_behind_a_failure or any(runner.blocks for runner in self.runners)
+        return 2 if nobody_came or is_blocked else 0
 
     @property
     def conclusion(self) -> Conclusion:

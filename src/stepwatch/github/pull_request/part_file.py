@@ -24,14 +24,10 @@ class PartFile(msgspec.Struct, frozen=True, kw_only=True):
     only: str | None = None  # the pattern of `/stepwatch run`, where the rest was left out
 
 
-def parse(content: bytes) -> PartFile:
-    return msgspec.convert(json.loads(content), PartFile)
-
-
 def parse_untrusted(content: bytes, part: str, head: str) -> PartFile:
     """Raises ValueError with the reason."""
     try:
-        found = parse(content)
+        found = msgspec.convert(json.loads(content), PartFile)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise ValueError(str(error)) from None
     if (found.part, found.head) != (part, head):

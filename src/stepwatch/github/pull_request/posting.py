@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.models import CheckRun, Comment, PullRequest
-from stepwatch.github.names import BOT
+from stepwatch.github.names import BOT, prefix
 from stepwatch.github.pull_request import comment, status
-from stepwatch.github.pull_request.annotations import Annotation
+from stepwatch.github.pull_request.annotations import TITLE, BlamedLine
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.github.pull_request.runs import our_checks
 from stepwatch.github.text import MOST_BODY_BYTES
-
-_MARKER = re.compile(r"<!-- stepwatch run (\d+) -->")
 
 
 def is_superseded(api: Api, head: str, name: str, run_id: int) -> bool:
@@ -27,7 +25,7 @@ def post_status(api: Api, outcome: Outcome, name: str) -> None:
 
 
 def post_check(
-    api: Api, outcome: Outcome, name: str, run_id: int, annotations: Sequence[Annotation] = ()
+    api: Api, outcome: Outcome, name: str, run_id: int, blamed: Sequence[BlamedLine] = ()
 ) -> None:
     summary = comment.render(outcome, MOST_BODY_BYTES)
     state = {"status": "completed", "conclusion": outcome.conclusion}
@@ -37,6 +35,12 @@ def post_check(
         "details_url": outcome.run_url,
         "output": output,
     }
+    annotations = [
+        # Not a failure: an annotation cannot be taken back once the slowdown is accepted.
+        {"annotation_level": "warning", "title": TITLE, "message": each.message}
+        | {"path": each.path, "start_line": each.line, "end_line": each.line}
+        for each in blamed
+    ]
     annotated = {**body, "output": {**output, "annotations": annotations}} if annotations else body
 
     def own() -> list[CheckRun]:
@@ -69,15 +73,16 @@ def post_check(
 def post_comment(api: Api, number: int, outcome: Outcome, run_id: int, *, may_open: bool) -> None:
     """Unless a later push has been made, or reported. A comment that exists is kept up to date."""
     path = f"issues/{number}/comments"
-    text = comment.render(outcome, MOST_BODY_BYTES)
-    body = {"body": f"<!-- stepwatch run {run_id} -->\n{text}"}
+    text = comment.render(outcome, MOST_BODY_BYTES, folding=True)
+    body = {"body": f"<!-- {prefix()} run {run_id} -->\n{text}"}
+    marker = re.compile(rf"<!-- {prefix()} run (\d+) -->")
 
     def own() -> dict[int, int]:
         """The run that each of our comments reports. Anyone could paste the marker."""
         return {
             posted.id: int(marked[1])
             for posted in api.items(path, Comment)
-            if posted.user and posted.user.login == BOT and (marked := _MARKER.match(posted.body))
+            if posted.user and posted.user.login == BOT and (marked := marker.match(posted.body))
         }
 
     found = own()

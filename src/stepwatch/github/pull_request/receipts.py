@@ -14,9 +14,9 @@ from typing import TypeVar
 import msgspec
 
 from stepwatch.errors import UserError
+from stepwatch.github import names
 from stepwatch.github.api import Api
 from stepwatch.github.models import Comment
-from stepwatch.github.names import BOT
 from stepwatch.github.pull_request.slowdown import Slowdown
 from stepwatch.github.text import MOST_BODY_BYTES
 
@@ -27,6 +27,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     user: str
     at: datetime  # of the command or the label
     comment_id: int | None = None  # of the command
+    prefix: str = msgspec.field(default_factory=names.prefix)  # of the project that wrote it
 
 
 class RunReceipt(Receipt, frozen=True, kw_only=True, tag="run"):
@@ -57,14 +58,20 @@ _ANY = RunReceipt | AcceptReceipt | RefusalReceipt
 
 
 def read_receipts(api: Api, number: int, kind: type[R]) -> list[R]:
-    """Oldest first. Deleting an `accept` command withdraws it."""
+    """This project's, oldest first."""
+    return [each for each in all_receipts(api, number, kind) if each.prefix == names.prefix()]
+
+
+def all_receipts(api: Api, number: int, kind: type[R]) -> list[R]:
+    """Every project's, oldest first. Deleting an `accept` command withdraws it."""
     comments = list(api.items(f"issues/{number}/comments", Comment))
     authors = {comment.id: comment.user.login for comment in comments if comment.user}
     found = []
     for comment in comments:
-        if authors.get(comment.id) == BOT and (marked := _MARKER.match(comment.body)):
-            with contextlib.suppress(ValueError):
-                found.append(msgspec.convert(json.loads(base64.b64decode(marked[1])), _ANY))
+        if authors.get(comment.id) == names.BOT and (marked := _MARKER.match(comment.body)):
+            with contextlib.suppress(ValueError, TypeError):
+                fields = {"prefix": names.PLAIN_PREFIX} | json.loads(base64.b64decode(marked[1]))
+                found.append(msgspec.convert(fields, _ANY))
 
     def is_withdrawn(receipt: Receipt) -> bool:
         is_command = isinstance(receipt, AcceptReceipt) and receipt.comment_id is not None
@@ -77,7 +84,7 @@ def post_receipt(api: Api, number: int, receipt: Receipt, text: str) -> None:
     """Once, however often its job is run."""
     content = json.dumps(msgspec.to_builtins(receipt), separators=(",", ":"))
     hidden = base64.b64encode(content.encode()).decode()
-    body = f"<!-- stepwatch receipt {hidden} -->\n{text}"
+    body = f"<!-- stepwatch receipt {hidden} -->\n{names.signed(text)}"
     if len(body.encode()) > MOST_BODY_BYTES:
         raise UserError("one comment cannot record that many benchmarks. Accept fewer at once.")
 

@@ -24,7 +24,7 @@ def relay(job: ActionsJob) -> int:
     woke = job.event.workflow_run
     if woke is None:
         raise UserError("this step needs a workflow_run event. Check `on:`.")
-    is_measuring = woke.is_of(names.PULL_REQUEST_WORKFLOW)
+    is_measuring = woke.is_of(names.workflow("pull-request"))
     if not is_measuring:
         runs.cancel_obsolete_groups(job.api)  # leaving the queue wakes us, as a label does
     pull = _pull_request_of(job, woke)
@@ -67,7 +67,8 @@ def reporter_for(job: ActionsJob, pull: PullRequest, run: WorkflowRun) -> Report
     scope = find_scope(
         job, gate, pull, lambda: all_changed_paths(job.api, pull.number), run.id, run.run_attempt
     )
-    return Reporter(job, run, gate, scope, pull.number, pull.base.ref)
+    is_from_a_fork = not pull.is_from(job.repository_name)
+    return Reporter(job, run, gate, scope, pull.number, pull.base.ref, is_from_a_fork)
 
 
 def _follow(reporter: Reporter, until: Until) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 from urllib.parse import quote
@@ -12,15 +12,15 @@ from stepwatch.errors import UserError
 from stepwatch.github import path_filter
 from stepwatch.github.api import ApiError
 from stepwatch.github.job import ActionsJob
-from stepwatch.github.models import PullRequest, WorkflowRun
+from stepwatch.github.models import ChangedFile, PullRequest, WorkflowRun
 from stepwatch.github.pull_request import comment, files, posting, runs
 from stepwatch.github.pull_request.acceptance import Approvals, find_approvals
-from stepwatch.github.pull_request.annotations import blamed_lines
+from stepwatch.github.pull_request.annotations import BlamedLine, blamed_lines
 from stepwatch.github.pull_request.collecting import Collector, PartStatus, RunSnapshot
 from stepwatch.github.pull_request.outcome import Outcome
 from stepwatch.github.pull_request.receipts import AcceptReceipt, post_receipt
 from stepwatch.github.pull_request.scope import Scope
-from stepwatch.github.pull_request.status import check_name
+from stepwatch.github.pull_request.status import check_name, latest_state
 from stepwatch.github.text import MOST_SUMMARY_BYTES
 from stepwatch.report.markdown import code
 
@@ -38,13 +38,18 @@ class Reporter:
     scope: Scope
     number: int | None  # the pull request, also for its merge group
     base_branch: str
-    in_queue: bool = False
+    is_from_a_fork: bool
+    queue_base: str | None = None  # the commit that a merge group is compared with
     may_post: bool = True
     problems: Sequence[str] = ()  # what kept the latest news from being posted
 
     @cached_property
     def collector(self) -> Collector:
         return Collector(self.job.api, self.run, self.scope, self.gate.settings.github.deadline)
+
+    @property
+    def in_queue(self) -> bool:
+        return self.queue_base is not None
 
     @property
     def check(self) -> str:
@@ -55,9 +60,10 @@ class Reporter:
         last, pause_s = None, _FIRST_PAUSE_S
         while True:
             snapshot = self.collector.snapshot(all_ended=all_ended)
-            if last is None or snapshot.statuses != last.statuses:
-                self.post(last := self.outcome(snapshot.statuses))
-            if not snapshot.is_waiting:
+            ahead = self._status_ahead()
+            if last is None or (snapshot.statuses, ahead) != (last.statuses, last.ahead):
+                self.post(last := replace(self.outcome(snapshot.statuses), ahead=ahead))
+            if not last.is_waiting:
                 return last, snapshot.needs_watching
             if self._is_obsolete(snapshot):
                 return last, True
@@ -75,9 +81,11 @@ class Reporter:
             statuses,
             label,
             self._approvals(),
-            self._gate_edits,
+            path_filter.gate_edits(self.gate, self.job.root, files.paths_of(self._changed_files)),
             self.scope.left_out,
             has_commands=not self.in_queue,
+            config_file=self.job.config_file,
+            is_from_a_fork=self.is_from_a_fork,
         )
 
     def post(self, outcome: Outcome) -> None:
@@ -101,8 +109,7 @@ class Reporter:
         with noting_problems():
             posting.post_status(api, outcome, self.check)
         with noting_problems():
-            marks = [] if self.in_queue else blamed_lines(api, self.number, outcome)
-            posting.post_check(api, outcome, self.check, self.run.id, marks)
+            posting.post_check(api, outcome, self.check, self.run.id, self._blamed_lines(outcome))
         if self.number is not None and not self.in_queue:
             is_quiet = self.gate.settings.github.quiet
             may_open = not outcome.is_skipped and (outcome.is_news or not is_quiet)
@@ -119,6 +126,13 @@ class Reporter:
         # Last, since it may be our own. An open run cannot be run again.
         if end_run:
             runs.cancel(job.api, self.run)
+
+    def _status_ahead(self) -> str:
+        """That of the merge queue's previous entry, until it has been merged."""
+        api, base = self.job.api, self.queue_base
+        if base is None or base == runs.tip_of(api, self.base_branch):
+            return "success"
+        return latest_state(api, base, self.check)
 
     def _is_obsolete(self, snapshot: RunSnapshot) -> bool:
         if self.in_queue:
@@ -170,13 +184,18 @@ class Reporter:
             self.job.warn(f"could not see whether someone has accepted this: {error}")
             return Approvals()
 
-    @cached_property
-    def _gate_edits(self) -> list[str]:
-        if self.number is None:
+    def _blamed_lines(self, outcome: Outcome) -> list[BlamedLine]:
+        if self.in_queue or outcome.is_waiting:
             return []
+        patches = {file.filename: file.patch for file in self._changed_files}
+        compared = ((each.runner.name, each.comparison) for each in outcome.runners)
+        results = ((name, row) for name, own in compared if own for row in own.findings)
+        return blamed_lines(results, lambda path: patches.get(path, ""))
+
+    @cached_property
+    def _changed_files(self) -> list[ChangedFile]:
         try:
-            changed = files.paths_of(files.changed_files(self.job.api, self.number))
+            return [] if self.number is None else files.changed_files(self.job.api, self.number)
         except ApiError as error:
             self.job.warn(f"could not see whether the suite or the workflows were edited: {error}")
             return []
-        return path_filter.gate_edits(self.gate, self.job.root, changed)

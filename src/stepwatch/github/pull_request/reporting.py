@@ -17,8 +17,10 @@ def report(job: ActionsJob, out: Path) -> int:
     outcome, _ = reporter.follow("done", all_ended=True)
     _write_reports(outcome, out)
     reporter.finish(outcome)
+    if outcome.is_waiting:  # for the entry ahead, in a merge group that has become obsolete
+        return 2
     if outcome.exit_code:
-        job.annotations.append(("error", comment.title(outcome)))
+        job.annotate("error", comment.title(outcome))
     return outcome.exit_code
 
 
@@ -35,6 +37,7 @@ def _reporter(job: ActionsJob) -> Reporter:
     change = plan.proposed_change(job)
     gate = plan.config_at(job, change.base)
     pull = job.event.pull_request
+    is_from_a_fork = pull is not None and not pull.is_from(job.repository_name)
     return Reporter(
         job,
         get_run(job.api, job.run_id),
@@ -42,8 +45,9 @@ def _reporter(job: ActionsJob) -> Reporter:
         plan.scope_of(job, change, gate, job.attempt),
         change.number,
         change.base_branch,
-        in_queue=pull is None,
-        may_post=pull is None or pull.is_from(job.repository_name),
+        is_from_a_fork,
+        queue_base=None if pull else change.base,
+        may_post=not is_from_a_fork,
     )
 
 

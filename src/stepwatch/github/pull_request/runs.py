@@ -9,17 +9,20 @@ from stepwatch.github.activity import unfinished_runs
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.models import CheckRun, GitRef, PullRequest, WorkflowRun
 
-_LISTING = f"actions/workflows/{names.PULL_REQUEST_WORKFLOW}/runs"
 _LAG_PAUSES_S = (5, 10, 15, 30, 60)
 _PAUSE_S = 5
 _MOST_PAUSES = 72  # GitHub gives a cancelled job five minutes to end
+
+
+def _listing() -> str:
+    return f"actions/workflows/{names.workflow('pull-request')}/runs"
 
 
 def get_run(api: Api, run_id: int) -> WorkflowRun:
     return api.get(f"actions/runs/{run_id}", WorkflowRun)
 
 
-def our_checks(api: Api, commit: str, name: str = names.CHECK) -> list[CheckRun]:
+def our_checks(api: Api, commit: str, name: str) -> list[CheckRun]:
     """Each holds its run's id."""
     path = f"commits/{commit}/check-runs"
     listed = api.items(path, CheckRun, "check_runs", check_name=name)
@@ -36,7 +39,7 @@ def newest_run(
     query = {"head_sha": pull.head.sha, "event": "pull_request"}
     own = [
         run
-        for run in (*api.items(_LISTING, WorkflowRun, "workflow_runs", **query), *known)
+        for run in (*api.items(_listing(), WorkflowRun, "workflow_runs", **query), *known)
         if (run.head_sha, run.head_branch) == (pull.head.sha, pull.head.ref)
         and pull.head.repo in (None, run.head_repository)
         and run.is_against(pull.base.ref)
@@ -46,7 +49,9 @@ def newest_run(
 
 def find_run(api: Api, pull: PullRequest, known: Iterable[WorkflowRun] = ()) -> WorkflowRun | None:
     """As `newest_run`, but it also asks our checks, waits for the listing, and is up to date."""
-    paths = [f"actions/runs/{check.external_id}" for check in our_checks(api, pull.head.sha)]
+    either = (names.prefix(), f"{names.prefix()} ({pull.base.ref})")
+    checks = (check for name in either for check in our_checks(api, pull.head.sha, name))
+    paths = [f"actions/runs/{check.external_id}" for check in checks]
     runs = [*known, *filter(None, (api.find(path, WorkflowRun) for path in paths))]
     pauses_s = iter(_LAG_PAUSES_S)
     while not (run := newest_run(api, pull, runs)) and (pause_s := next(pauses_s, None)):
@@ -54,15 +59,18 @@ def find_run(api: Api, pull: PullRequest, known: Iterable[WorkflowRun] = ()) -> 
     return get_run(api, run.id) if run else None
 
 
+def tip_of(api: Api, branch: str) -> str | None:
+    ref = api.find(f"git/ref/heads/{quote(branch)}", GitRef)
+    return ref.object.sha if ref else None
+
+
 def is_obsolete_group(api: Api, run: WorkflowRun) -> bool:
     """The queue deletes or moves a group's branch when it has no more use for the group."""
-    branch = (run.head_branch or "").removeprefix("refs/heads/")
-    ref = api.find(f"git/ref/heads/{quote(branch)}", GitRef)
-    return ref is None or ref.object.sha != run.head_sha
+    return tip_of(api, (run.head_branch or "").removeprefix("refs/heads/")) != run.head_sha
 
 
 def cancel_obsolete_groups(api: Api) -> None:
-    for run in list(unfinished_runs(api, _LISTING, event="merge_group")):
+    for run in list(unfinished_runs(api, _listing(), event="merge_group")):
         if is_obsolete_group(api, run):
             cancel(api, run)
 

@@ -65,7 +65,7 @@ def find_scope(
 
 def _runs_when_ready(job: ActionsJob) -> bool:
     """Without this trigger, a skipped draft would stay green once it is ready."""
-    path = job.root / ".github/workflows" / names.PULL_REQUEST_WORKFLOW
+    path = job.root / ".github/workflows" / names.workflow("pull-request")
     if path.is_file() and b"ready_for_review" in path.read_bytes():
         return True
     job.warn('drafts are measured until `stepwatch init --force` has applied "skip_drafts"')

@@ -7,10 +7,10 @@ from typing import Literal
 
 from stepwatch.config.project import Config
 from stepwatch.git import main_names
+from stepwatch.github import names
 from stepwatch.github.api import Api, ApiError
 from stepwatch.github.job import ActionsJob, variable
 from stepwatch.github.models import CommitStatus
-from stepwatch.github.names import CHECK
 from stepwatch.text import clip
 
 StatusState = Literal["pending", "success", "failure"]
@@ -22,7 +22,8 @@ def is_main_branch(config: Config, branch: str) -> bool:
 
 def check_name(gate: Config, base_branch: str) -> str:
     """Statuses are a commit's, and pull requests into several branches may share the commit."""
-    return CHECK if is_main_branch(gate, base_branch) else f"{CHECK} ({base_branch})"
+    name = names.prefix()
+    return name if is_main_branch(gate, base_branch) else f"{name} ({base_branch})"
 
 
 def post_status(
@@ -41,6 +42,6 @@ def post_pending(job: ActionsJob, commit: str, name: str) -> None:
         job.warn(f"could not mark the commit as being measured: {error}")
 
 
-def has_passed(api: Api, commit: str) -> bool:
+def latest_state(api: Api, commit: str, name: str) -> str:
     newest_first = api.items(f"commits/{commit}/statuses", CommitStatus)
-    return next((each.state == "success" for each in newest_first if each.context == CHECK), False)
+    return next((each.state for each in newest_first if each.context == name), "pending")

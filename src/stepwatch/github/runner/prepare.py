@@ -37,6 +37,18 @@ class PreparedRunner:
     variables: Mapping[str, str]
     config: Config
 
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        """This process has the runner's variables alone, and so no token."""
+        before = dict(os.environ)
+        try:
+            os.environ.clear()
+            os.environ.update(self.variables)
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
+
     def run(
         self, module: str, *arguments: object, should_stop: Callable[[], bool] = lambda: False
     ) -> int | None:

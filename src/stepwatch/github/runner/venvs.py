@@ -1,6 +1,7 @@
 """The Python environments that a runner keeps between jobs, one for each set of dependencies."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -19,7 +20,7 @@ from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository
-from stepwatch.github.runner.installing import usual_install
+from stepwatch.github.runner.installing import relevant_files, usual_install
 
 _KEPT = 4
 _IN_USE_S = 24 * 3600  # longer than a job may run
@@ -42,13 +43,12 @@ class Environments:
 
     def python_for(self, spec: VenvSpec) -> Path:
         """Built on first use. One whose build broke off is built again."""
-        files = self._dependency_blobs(spec.commit)
         install = self.install_command(spec)
         if not install and not spec.python:
             return Path(sys.executable)  # it would hold nothing that ours does not
         host = describe_interpreter(spec.python or sys.executable)
         executable = str(Path(host.executable).resolve())
-        key = json.dumps([files, install, executable, host.version])
+        key = json.dumps([self._dependency_blobs(spec, install), install, executable, host.version])
         home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
         python = home / "venv" / "bin" / "python"
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -62,18 +62,21 @@ class Environments:
             prune(self.folder)
         return python
 
-    def _dependency_blobs(self, commit: str) -> dict[str, str]:
-        entries = self.repository.run("ls-tree", "-r", "-z", commit).split("\0")[:-1]
-        blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
-        return {path: blobs[path] for path in dependency_files(blobs)}
-
     def install_command(self, spec: VenvSpec) -> str:
-        def read(path: str) -> str | None:
-            with contextlib.suppress(GitError):
-                return self.repository.run("cat-file", "blob", f"{spec.commit}:{path}")
-            return None
-
+        read = functools.partial(self._read, spec.commit)
         return usual_install(read, spec.subdir) if spec.install is None else spec.install
+
+    def _dependency_blobs(self, spec: VenvSpec, install: str) -> dict[str, str]:
+        entries = self.repository.run("ls-tree", "-r", "-z", spec.commit).split("\0")[:-1]
+        blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
+        read = functools.partial(self._read, spec.commit)
+        own = relevant_files(dependency_files(blobs), read, install, spec.subdir)
+        return {path: blobs[path] for path in sorted(own)}
+
+    def _read(self, commit: str, path: str) -> str | None:
+        with contextlib.suppress(GitError):
+            return self.repository.run("cat-file", "blob", f"{commit}:{path}")
+        return None
 
     def _build(self, home: Path, host: str, commit: str, install: str) -> None:
         shutil.rmtree(home, ignore_errors=True)

@@ -27,6 +27,8 @@ def minimal_workflow(
                 f"GitHub would evaluate the ${{{{ in {text!r}. Put that command in a shell script."
             )
     branch, _ = render.main_branch(config, root)
+    file = minimal_path(str(place))
+    committed = [pin.requirement[2:]] if pin.requirement.startswith("./") else []
     text = (
         render.templates()
         .get_template("minimal.jinja")
@@ -36,10 +38,16 @@ def minimal_workflow(
             cpu_torch=CPU_TORCH_INDEX,
             python=config.settings.github.hosted_python,
             source=pin.requirement,
+            hashed=render.hashed_files("", file, *committed),
             install=install,
             folder=str(place),
             arguments="".join(f" {shlex.quote(argument)}" for argument in arguments),
         )
     )
-    name = ".".join(["stepwatch", *(re.sub(r"[^\w-]", "_", part) for part in place.parts), "yml"])
-    return render.WorkflowFiles({f".github/workflows/{name}": text}, pin.warnings)
+    return render.WorkflowFiles({file: text}, pin.warnings)
+
+
+def minimal_path(folder: str) -> str:
+    """Both are from the repository's root."""
+    parts = (re.sub(r"[^\w-]", "_", part) for part in Path(folder).parts)
+    return ".".join([".github/workflows/stepwatch", *parts, "yml"])

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import jinja2
 
@@ -24,16 +24,17 @@ ACTIONS = {
     "cache": ("55cc8345863c7cc4c66a329aec7e433d2d1c52a9", "v6.1.0"),
 }
 _HEADER = "# Written by `stepwatch init`. To change it, edit asv.conf.json and add --force.\n"
-# What each file may write, and why. The others only read.
-PERMISSIONS = {
+# What each file may write, and why, by the end of its name. The others only read.
+_PERMISSIONS = {
     "action.yml": "installs stepwatch for the workflows",
-    names.PULL_REQUEST_WORKFLOW: "measures read-only; writes checks, statuses and pull-requests "
+    "-pull-request.yml": "measures read-only; writes checks, statuses and pull-requests "
     "to report, and actions to end a run whose runner is offline",
-    "stepwatch-relay.yml": "writes checks, statuses and pull-requests to report for forks, issues "
+    "-relay.yml": "writes checks, statuses and pull-requests to report for forks, issues "
     "to answer commands, and actions to measure again",
-    "stepwatch-label.yml": "no permissions; wakes the relay",
-    names.HISTORY_WORKFLOW: "passes its permissions on to stepwatch-machine.yml",
-    names.MACHINE_WORKFLOW: "measures read-only; writes contents for the results branch, issues "
+    "-label.yml": "no permissions; wakes the relay",
+    "-nightly.yml": "writes actions to start the history",
+    "-history.yml": "passes its permissions on to the workflow for each machine",
+    "-machine.yml": "measures read-only; writes contents for the results branch, issues "
     "for regressions, actions to go on in a new job, and pages and id-token for the site",
 }
 _CACHED_FOLDERS = {"pip": "~/.cache/pip", "huggingface": "~/.cache/huggingface/hub"}
@@ -43,6 +44,10 @@ _CACHED_FOLDERS = {"pip": "~/.cache/pip", "huggingface": "~/.cache/huggingface/h
 class WorkflowFiles:
     files: dict[str, str]  # by path from the repository's root
     warnings: tuple[str, ...]
+
+
+def permissions_of(file: str) -> str:
+    return next((why for end, why in _PERMISSIONS.items() if file.endswith(end)), "read-only")
 
 
 def templates() -> jinja2.Environment:
@@ -71,14 +76,21 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
         return WorkflowFiles({}, pin.warnings)
     branch, doubt = main_branch(config, root)
     service = config.settings.github
+    prefix = names.prefix_of(service.name)
+    config_file = config.path.relative_to(root).as_posix()
     values = {
+        "prefix": prefix,
         "source": pin,
         "version": names.WORKFLOWS_VERSION,
-        "config": config.path.relative_to(root).as_posix(),
+        "config": config_file,
         "branch": branch,
         "service": service,
         "setuptools": pinned("setuptools"),
         "has_containers": any(runner.container for runner in config.settings.runners),
+        # What a secret has fetched must not go where any pull request can read it.
+        "keeps_environments": "pip" in service.cache
+        and not (service.secrets or service.git_secret),
+        "hashed": hashed_files(config.asv.repo_subdir, config_file, names.action_file(prefix)),
         "cached": [_CACHED_FOLDERS[name] for name in service.cache],
         "setup": [_as_step(step) for step in service.setup],
         "after": [{"if": "${{ !cancelled() }}"} | _as_step(step) for step in service.after],
@@ -86,9 +98,17 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
     files, environment = {}, templates()
     for name in environment.list_templates(filter_func=lambda name: name.endswith(".yml.jinja")):
         text = environment.get_template(name).render(values).rstrip()
-        files[f".github/{name.removesuffix('.jinja')}"] = f"{_HEADER}{text}\n"
+        path = name.removesuffix(".jinja").replace(names.PLAIN_PREFIX, prefix)
+        files[f".github/{path}"] = f"{_HEADER}{text}\n"
     warnings = (*pin.warnings, *filter(None, [doubt]), *set_up_warnings(config, root, pin))
     return WorkflowFiles(files, warnings)
+
+
+def hashed_files(subdir: str, *more: str) -> str:
+    """The arguments of hashFiles() for a cache that ends with the project's dependencies."""
+    kinds = ("**/*requirements*.txt", "**/pyproject.toml", "**/setup.*", "**/*.lock")
+    patterns = (*(str(PurePosixPath(subdir, kind)) for kind in kinds), *more)
+    return ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in patterns)
 
 
 def _as_step(step: WorkflowStep) -> dict[str, object]:

@@ -24,10 +24,6 @@ class Source:
     def is_from_git(self) -> bool:
         return (self.requirement or "").startswith("git+http")
 
-    @property
-    def is_in_repository(self) -> bool:
-        return (self.requirement or "").startswith(".")
-
 
 def chosen_source(text: str | None, root: Path) -> Source:
     """With no `text`, runners install stepwatch from where this copy came from."""

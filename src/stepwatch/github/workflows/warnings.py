@@ -23,7 +23,8 @@ def set_up_warnings(config: Config, root: Path, source: Source) -> Iterator[str]
             'A job\'s checkout holds no ignored files, so "link" will fail there. Say where they '
             'are in each runner\'s "data", or fetch them in a "setup" step.'
         )
-    if service.pages is True and (rival := other_pages_workflow(root) or _pages_branch(root)):
+    prefix = names.prefix_of(service.name)
+    if service.pages is True and (rival := pages_occupant(root, prefix)):
         yield (
             f"{rival} already deploys this repository's Pages site, it seems, so the history will "
             'not be deployed. Name a sub-folder for it: "github": {"pages": "benchmarks"}.'
@@ -56,19 +57,24 @@ def _private_repositories(config: Config, root: Path, source: Source) -> Iterato
         yield 'Runners get no Git LFS files. If a benchmark needs one, set "github": {"lfs": true}.'
 
 
-def other_pages_workflow(root: Path) -> str | None:
+def pages_occupant(root: Path, prefix: str) -> str | None:
+    return other_pages_workflow(root, prefix) or _pages_branch(root)
+
+
+def other_pages_workflow(root: Path, prefix: str) -> str | None:
     """A deployment replaces the whole site, so only one workflow may make it."""
-    return _other_workflow_with(root, rb"actions/deploy-pages")
+    return _workflow_with(root, rb"actions/deploy-pages|step: deploy\b", f"{prefix}-machine.yml")
 
 
 def has_site_step(root: Path) -> bool:
     """Whether a workflow of the project's own takes the history into its site."""
-    return bool(_other_workflow_with(root, rb"""(step: *["']?|stepwatch github )site\b"""))
+    step = rb"""(step: *["']?|stepwatch github )site\b"""
+    return bool(_workflow_with(root, step, "stepwatch*-machine.yml"))
 
 
-def _other_workflow_with(root: Path, pattern: bytes) -> str | None:
+def _workflow_with(root: Path, pattern: bytes, excepted: str) -> str | None:
     for path in sorted(root.glob(".github/workflows/*.y*ml")):
-        if path.name != names.MACHINE_WORKFLOW and re.search(pattern, path.read_bytes()):
+        if not path.match(excepted) and re.search(pattern, path.read_bytes()):
             return path.relative_to(root).as_posix()
     return None
 

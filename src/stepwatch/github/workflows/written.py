@@ -17,8 +17,8 @@ class WrittenAction:
     version: str | None
 
 
-def written_action(root: Path) -> WrittenAction | None:
-    path = root / names.ACTION_FOLDER / "action.yml"
+def written_action(root: Path, prefix: str = names.PLAIN_PREFIX) -> WrittenAction | None:
+    path = root / names.action_file(prefix)
     if not path.is_file():
         return None
     text = path.read_text(encoding="utf-8", errors="replace")
