@@ -48,7 +48,7 @@ def _surcharge(edges: list[int], levels: list[float], i: int) -> float:
     if i == 0:
         return brevity
     is_undone = i + 1 < len(levels) and (levels[i] > levels[i - 1]) == (levels[i] > levels[i + 1])
-    return _EPISODE_PENALTIES * brevity * is_undone
+    return _EPISODE_PENALTIES * brevity if is_undone else 0.0
 
 
 def _evidence(

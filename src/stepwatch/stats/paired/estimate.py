@@ -32,7 +32,7 @@ def summarize_turns(base: Sequence[float], head: Sequence[float], *, base_leads:
     cancels, and the changes are trimmed, so that bursts do.
     """
     old, new = np.asarray(base, dtype=float), np.asarray(head, dtype=float)
-    if np.array_equal(old, new) or np.ptp(old) == np.ptp(new) == 0:
+    if old.tolist() == new.tolist() or (_is_constant(old) and _is_constant(new)):
         return Pair(_median(old), _median(new))
     later, earlier = slice(1, None), slice(-1)
     old = np.concatenate([old, old[later if base_leads else earlier]])
@@ -81,7 +81,7 @@ class Estimate:
 
 def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimate:
     """A trimmed mean over process pairs, in which those measured in calm count for more."""
-    base, head, *rest = np.asarray(pairs, dtype=float).T
+    base, head, *rest = np.array(list(zip(*pairs, strict=True)), dtype=float)
     relative = not absolute and _one_sign(base, head)
     changes = changes_between(base, head, relative)
     count = len(changes)
@@ -92,7 +92,7 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
         change = _trimmed_mean(changes, _PAIR_TRIM)
         error = _error_of_trimmed_mean(changes, _PAIR_TRIM)
         kept = count - 2 * int(count * _PAIR_TRIM)
-    constant = bool(np.ptp(base) == 0 and np.ptp(head) == 0)
+    constant = _is_constant(base) and _is_constant(head)
     if constant:
         levels = float(base[0]), float(head[0])
     elif relative:
@@ -100,9 +100,9 @@ def estimate_change(pairs: Sequence[Pair], *, absolute: bool = False) -> Estimat
         half = math.exp(math.copysign(1, middle) * change / 2)
         middle = _within_both(middle, base * half, head / half)
         levels = middle / half, middle * half
-    elif np.ptp(base) == 0:  # keeps a base of exactly zero at zero, where a ratio has no meaning
+    elif _is_constant(base):  # keeps a base of exactly zero at zero, where a ratio has no meaning
         levels = float(base[0]), float(base[0]) + change
-    elif np.ptp(head) == 0:
+    elif _is_constant(head):
         levels = float(head[0]) - change, float(head[0])
     else:
         middle = _within_both(_median((base + head) / 2), base + change / 2, head - change / 2)
@@ -125,40 +125,48 @@ def _weighted_average(changes: Floats, scatter: Floats) -> tuple[float, float, i
     count = len(changes)
     cut = int(count * _PAIR_TRIM)
     weights = 1 / (1 + (scatter / _median(scatter)) ** 2)
-    weights /= weights.mean()
+    weights *= count / weights.sum()
     change = _median(changes)
     for _ in range(3):  # the pairs that pull hardest are trimmed, and that depends on the centre
         pulls = weights * (changes - change)
-        middle = np.argsort(pulls)[cut : count - cut]
+        middle = pulls.argsort()[cut : count - cut]
         change += float(pulls[middle].sum() / weights[middle].sum())
     if count > 1:  # a heavy pair draws the centre towards itself, which hides part of its pull
         pulls *= (count - 1) / (count - weights)
-    error = _error_of_trimmed_mean(pulls, _PAIR_TRIM) / float(weights[middle].mean())
+    error = _error_of_trimmed_mean(pulls, _PAIR_TRIM) * len(middle) / float(weights[middle].sum())
     # A few pairs can agree by luck, and more closely than their own samples allow.
-    least_error = float(np.linalg.norm(weights * scatter)) / count
+    least_error = math.hypot(*(weights * scatter).tolist()) / count
     # Kish's effective size: a pair of little weight is no witness for the others.
-    effective = max(2, round(len(middle) / float(np.mean(weights**2))))
+    effective = max(2, round(len(middle) * count / float(weights @ weights)))
     return change, max(error, least_error), min(len(middle), effective)
 
 
+# On so few values, plain Python is several times quicker than numpy. These run after every pair.
+
+
 def _median(values: Floats) -> float:
-    """Several times quicker than numpy's on a few values, and the judge asks after every pair."""
     return float(statistics.median(values.tolist()))
 
 
+def _is_constant(values: Floats) -> bool:
+    return len(set(values.tolist())) == 1
+
+
 def _within_both(middle: float, first: Floats, second: Floats) -> float:
-    """Or one side's noise would give the other a level that none of its pairs had."""
-    return float(min(max(middle, first.min(), second.min()), first.max(), second.max()))
+    """Clip a level, or one side's noise would give the other one that none of its pairs had."""
+    one, other = first.tolist(), second.tolist()
+    return float(min(max(middle, min(one), min(other)), max(one), max(other)))
 
 
 def _one_sign(first: Floats, second: Floats) -> bool:
-    both = np.concatenate([first, second])
-    return bool((both > 0).all() or (both < 0).all())
+    both = [*first.tolist(), *second.tolist()]
+    return bool(min(both) > 0 or max(both) < 0)
 
 
 def _trimmed_mean(values: Floats, share: float) -> float:
     cut = int(len(values) * share)
-    return float(np.sort(values)[cut : len(values) - cut].mean())
+    kept = sorted(values.tolist())[cut : len(values) - cut]
+    return float(sum(kept) / len(kept))
 
 
 def _error_of_trimmed_mean(values: Floats, share: float) -> float:
@@ -167,9 +175,9 @@ def _error_of_trimmed_mean(values: Floats, share: float) -> float:
     if count < 2:
         return math.inf
     cut = int(count * share)
-    kept = count - 2 * cut
-    ordered = np.sort(values)
-    if ordered[cut] == ordered[-1 - cut]:
+    kept = sorted(values.tolist())[cut : count - cut]
+    if kept[0] == kept[-1]:
         return 0.0
-    winsorized = np.clip(ordered, ordered[cut], ordered[-1 - cut])
-    return math.sqrt(winsorized.var() * count / (kept * (kept - 1)))
+    winsorized = kept + [kept[0], kept[-1]] * cut
+    spread = math.dist(winsorized, [sum(winsorized) / count] * count)
+    return spread / math.sqrt(len(kept) * (len(kept) - 1))

@@ -23,7 +23,7 @@ def need_for_precision(pairs: Sequence[Pair], precision: float, tolerance: float
 
 
 def half_width(log_error: float, pairs: int) -> float:
-    """Of the ratio's 95% interval, as a share of it."""
+    """Half the width of a ratio's 95% interval, as a share of the ratio."""
     return math.expm1(min(float(scipy.special.stdtrit(max(pairs, 2) - 1, 0.975)) * log_error, 100))
 
 

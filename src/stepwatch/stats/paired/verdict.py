@@ -84,7 +84,7 @@ class Judgement:
 
     @property
     def need(self) -> float:
-        """Its claim on the budget. Missing a regression costs most, a wide interval least.
+        """The metric's claim on the budget. Missing a regression costs most, a wide interval least.
 
         Suspects that shared the time evenly could all end just short of a verdict.
         """

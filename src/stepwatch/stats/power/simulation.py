@@ -45,7 +45,7 @@ class Noise:
 
 
 def describe_noise(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int) -> Noise:
-    """It takes at least two pairs."""
+    """The noise of at least two pairs of equal code."""
     judgement = judge(pairs, criteria, benchmarks)
     estimate = judgement.estimate
     moved = judge(pairs, _with_margin(criteria, estimate.relative, 0.0), benchmarks)
