@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from stepwatch.measure.blind_spots import Evidence, living_on_its_queue
+from stepwatch.measure.blind_spots import Seen, draining_queue
 from stepwatch.measure.replies import Prepared, Sampled, Usage
 from stepwatch.measure.side import Problem, SideError
 from stepwatch.stats.paired.window import lasting_waits
@@ -173,8 +173,8 @@ def test_no_pass_is_given_while_head_alone_lives_on_its_queue(base, head, is_dou
     def run(first, last):
         return [Sampled({}, Usage(), queued=size) for size in [first] * 10 + [last] * 100]
 
-    evidence = Evidence(samples={"base": run(*base), "head": run(*head)})
-    assert bool(living_on_its_queue(evidence, slice(10, 110))) == is_doubted
+    seen = Seen(samples={"base": run(*base), "head": run(*head)})
+    assert bool(draining_queue(seen, slice(10, 110))) == is_doubted
 
 
 def test_drift_while_a_side_runs_on_is_not_taken_for_a_cost():

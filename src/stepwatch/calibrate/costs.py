@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -27,7 +28,7 @@ class Cost:
 
 
 def measured_costs(seen: SelfComparisons) -> dict[str, Cost]:
-    """By job, for those that gave a pair."""
+    """The cost of each job that gave a pair."""
     costs = {}
     for job, trials in seen.spent_in_trials.items():
         spent = [*trials, seen.spent_on_noise.get(job, Spending(0, 0.0, 0.0))]
@@ -42,18 +43,14 @@ def measured_costs(seen: SelfComparisons) -> dict[str, Cost]:
         costs[job] = Cost(first_s, pair_s, pair_s, usual_pairs, usual_s)
     if not seen.forks:
         # Whichever job of a module comes first pays for the spawn, and so shows its price.
-        cells = (observed.cell for observed in seen.observations.values())
-        modules = {
-            c.group: c.module for c in cells if c.description.kind == "timing" and c.group in costs
-        }
-        cheapest: dict[str, float] = {}
-        spawn_s: dict[str, float] = {}
-        for job, module in modules.items():
-            cheapest[module] = min(cheapest.get(module, math.inf), costs[job].pair_s)
-        for job, module in modules.items():
-            spawn_s[module] = spawn_s.get(module, 0.0) + costs[job].pair_s - cheapest[module]
-        for job, module in modules.items():
-            costs[job] = replace(costs[job], lone_pair_s=cheapest[module] + spawn_s[module])
+        modules: defaultdict[str, list[str]] = defaultdict(list)
+        for cell in (observed.cell for observed in seen.observations.values()):
+            if cell.description.kind == "timing" and cell.group in costs:
+                modules[cell.module].append(cell.group)
+        for jobs in modules.values():
+            pairs_s = [costs[job].pair_s for job in jobs]
+            lone_s = min(pairs_s) + sum(pair_s - min(pairs_s) for pair_s in pairs_s)
+            costs |= {job: replace(costs[job], lone_pair_s=lone_s) for job in jobs}
     return costs
 
 
@@ -70,7 +67,7 @@ def fair_share_s(available_s: float, others_want_s: Iterable[float]) -> float:
 def affordable_pairs(
     costs: Mapping[str, Cost], wants_s: Mapping[str, float], available_s: float
 ) -> dict[str, int]:
-    """For each job, were it the one that stays undecided while the others take what they want."""
+    """The pairs that each job gets if it stays undecided, and the others take what they want."""
     return {
         job: cost.pairs_in(
             fair_share_s(available_s, (want for other, want in wants_s.items() if other != job))

@@ -1,4 +1,4 @@
-"""How noisy a suite is on this machine, what a budget can detect, and how often it cries wolf."""
+"""How noisy a suite is on this machine, what a budget can detect, and its false alarms."""
 
 import math
 import time
@@ -48,10 +48,10 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         revision = working_tree(repository, config.generated_paths)
     else:
         revision = Revision(repository.resolve(request.commit))
-    seen = SelfComparisons(
-        config, repository, revision, request.selection, request.session, progress
-    )
-    most_s = (request.trials + 1 + (config.settings.jobs > 1)) * budget_s
+    means = (repository, revision, request.selection, request.session, progress)
+    seen = SelfComparisons(config, *means)
+    # One more comparison measures the noise, and another shows what `jobs` does.
+    most_s = (request.trials + (2 if config.settings.jobs > 1 else 1)) * budget_s
     progress.say(
         f"This may take {f'{most_s:g} s' if most_s < 120 else f'{most_s / 60:.0f} min'}, builds "
         f"aside ({budget_s:g} s for each trial, and once more for the noise), and then some "
@@ -70,14 +70,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
     sharing = None
     if config.settings.jobs > 1:
         progress.say("Comparing once more, one pair at a time")
-        alone = SelfComparisons(
-            config.overriding(jobs=1),
-            repository,
-            revision,
-            request.selection,
-            request.session,
-            progress,
-        )
+        alone = SelfComparisons(config.overriding(jobs=1), *means)
         alone.run_trial()
         sharing = judge_sharing(config.settings.jobs, seen, alone)
     progress.stage("Simulating comparisons")
@@ -107,7 +100,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
 
 
 def count_false_alarms(trials: Sequence[Trial]) -> FalseAlarms:
-    """With Clopper and Pearson's bound. A trial that compared nothing is no evidence."""
+    """The rate and its Clopper-Pearson bound. A trial that compared nothing is no evidence."""
     compared = sum(trial.compared > 0 for trial in trials)
     alarms = sum(bool(trial.regressed) for trial in trials)
     if not compared:

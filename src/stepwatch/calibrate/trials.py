@@ -52,7 +52,7 @@ class Spending:
 
 
 class SelfComparisons:
-    """Each has a session of its own, so no process and no memory layout is shared between two."""
+    """Runs the comparisons. Each has its own session, so no two share a process or its layout."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class SelfComparisons:
         self._settings = config.settings
         self._revision = revision
         self._selection = selection
-        self._hopeless: set[str] = set()  # jobs that gave nothing but failures and skips
+        self._valueless: set[str] = set()  # jobs that gave nothing but failures and skips
         self.trials: list[Trial] = []
         self.observations: dict[str, Observed] = {}
         self.failed_modules: dict[str, Problem] = {}
@@ -84,7 +84,7 @@ class SelfComparisons:
     @property
     def can_go_on(self) -> bool:
         groups = (observed.cell.group for observed in self.observations.values())
-        return not self.trials or any(group not in self._hopeless for group in groups)
+        return not self.trials or any(group not in self._valueless for group in groups)
 
     @property
     def knows_the_noise(self) -> bool:
@@ -159,10 +159,8 @@ class SelfComparisons:
             part = min((elapsed_s - before_s) / summed_s, 1.0) if summed_s else 1.0
             uses = sorted([*self.gpus.values(), *session.gpus.used()], key=_disturbance)
             self.gpus = {use.uuid: use for use in uses}
-            self.environment, self.forks = (
-                session.environments[HEAD].spec.name,
-                session.launcher.forks,
-            )
+            self.environment = session.environments[HEAD].spec.name
+            self.forks = session.launcher.forks
         return judge, dict(self._keep(jobs, part)), elapsed_s
 
     def _jobs(self, pairing: Pairing) -> list[Job]:
@@ -179,7 +177,7 @@ class SelfComparisons:
         if not jobs and not self.failed_modules:
             raise self._selection.nothing_matches(list(pairing.cells), failed)
         # A benchmark that hangs would cost its time-out in every trial.
-        return [job for job in jobs if job.cell.group not in self._hopeless]
+        return [job for job in jobs if job.cell.group not in self._valueless]
 
     def _keep(self, jobs: Sequence[Job], part: float) -> Iterator[tuple[Job, Spending]]:
         for job in jobs:
@@ -190,7 +188,7 @@ class SelfComparisons:
                     if observed.problem is None or observed.problem.skipped:
                         observed.problem = problem
             if all(observed.problem and not observed.pairs for observed in observations):
-                self._hopeless.add(job.cell.group)
+                self._valueless.add(job.cell.group)
             if job.pairs and (why := why_alone(job)):
                 self.run_alone[job.cell.group] = why
             pairs = max(len(metric.pairs) for metric in job.metrics)

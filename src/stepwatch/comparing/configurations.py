@@ -61,7 +61,7 @@ def weigh_steps(pairing: Pairing, jobs: Sequence[Job], pool: Pool) -> None:
 
 
 def _amounts(trace: Trace) -> dict[str, int]:
-    """Of the model's input, in each unit in which all steps hold the same."""
+    """The size of the model's input, in each unit in which all steps hold the same."""
     calls = (
         next((call for call in step.detail.layers if call.parent is None), None)
         for step in trace.steps

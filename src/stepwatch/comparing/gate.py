@@ -43,7 +43,7 @@ class Gate:
         return self.rule(cell) != self.settings.rule_for(cell.name, cell.description.entry)
 
     def lets_restate(self, cell: Cell) -> bool:
-        """Whether it may count as derived, and so never gate."""
+        """Whether a metric may count as derived, and so never gate."""
         old = self._in_base(cell)
         return old is None or bool(old.description.derived_from)
 
@@ -62,6 +62,6 @@ class Gate:
         return any(getattr(settings, f"fail_on_{what}") for settings in sides)
 
     def _in_base(self, cell: Cell) -> Cell | None:
-        """One in another unit is another benchmark, to which the old attributes do not apply."""
+        """The benchmark as base describes it. One in another unit counts as another benchmark."""
         old = (self.base_cells or {}).get(cell.name)
         return old if old and old.description.unit == cell.description.unit else None

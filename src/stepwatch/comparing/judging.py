@@ -1,5 +1,6 @@
 """Turning what the scheduler has learned about a metric into a result."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ from stepwatch.workloads.compiling.meter import COMPILE_NAMES
 _LARGE = 3  # times the threshold
 _PAIRS_TO_LEAN = 6
 _MLX_JITTER_BYTES = 2.0**18  # it frees a buffer late now and then, even in two pairs running
-_HOPELESS_PAIRS = 200  # what has not ruled enough out by then gets no overtime for it
+_MOST_OVERTIME_PAIRS = 200  # what has not ruled enough out by then gets no overtime for it
 _UNPROVEN_NEED = 4.0  # between that of a suspect and that of a result that is merely undecided
 
 
@@ -39,6 +40,7 @@ class Judge:
     def __init__(self, jobs: Sequence[Job], gate: Gate, parts: int = 1) -> None:
         self._parts = parts
         self._gate = gate
+        self._judge = functools.lru_cache(judge)  # each pair raises several questions
         self._jobs = {metric: job for job in jobs for metric in job.metrics}
         self._rules = {metric: gate.rule(metric.cell) for metric in self._jobs}
         for metric in self._jobs:
@@ -76,7 +78,7 @@ class Judge:
     def judgement(self, metric: MeasuredMetric) -> Judgement:
         # A metric that a side cannot give is never tested, and needs no share.
         tested = sum(not other.problems for other in self._rules)
-        return judge(metric.pairs, self.criteria(metric), tested * self._parts)
+        return self._judge(tuple(metric.pairs), self.criteria(metric), tested * self._parts)
 
     def need(self, metric: MeasuredMetric) -> float:
         judgement = self.judgement(metric)
@@ -90,11 +92,13 @@ class Judge:
 
     def earns_overtime(self, metric: MeasuredMetric) -> bool:
         judgement = self.judgement(metric)
-        is_unproven = self._is_unproven(metric, judgement) and len(metric.pairs) < _HOPELESS_PAIRS
+        is_unproven = (
+            self._is_unproven(metric, judgement) and len(metric.pairs) < _MOST_OVERTIME_PAIRS
+        )
         return is_unproven or self._may_be_worse(metric, judgement)
 
     def stands_out(self, metric: MeasuredMetric) -> bool:
-        """After one pair, a good part of any large suite looks a little worse."""
+        """Whether a metric looks clearly worse. After one pair, many look a little worse."""
         judgement = self.judgement(metric)
         is_clear = _is_large(judgement) or judgement.estimate.pairs > 1
         return is_clear and self._may_be_worse(metric, judgement)
@@ -205,7 +209,7 @@ class Judge:
     def _intervals(
         self, metric: MeasuredMetric, judgement: Judgement
     ) -> tuple[Interval | None, Interval | None]:
-        """Those of the ratio and of the difference, each where it exists."""
+        """The intervals of the ratio and of the difference, each where it exists."""
         estimate, base = judgement.estimate, judgement.estimate.base
         if estimate.pairs < 2:
             return None, None
@@ -245,13 +249,13 @@ class Judge:
             reason=reason,
             output=(shown and shown.output) or None,
             fixed=bool(base_failed) and not is_unrun,
-            silent=verdict is Verdict.SKIPPED and metric.cell.description.is_whole_run,
+            silent=verdict is Verdict.SKIPPED and metric.cell.description.is_scripts("run_time"),
             incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or _is_poorly_excused(metric),
         )
 
 
 def _as_traced(row: Result, metric: MeasuredMetric) -> Result:
-    """One comparison of whole runs decided it, and what it allows is no share of the headline."""
+    """The row of a float64 metric, which one comparison of whole runs has decided."""
     row = msgspec.structs.replace(
         row,
         pairs=1,

@@ -38,7 +38,7 @@ def doubt(job: Job) -> str | None:
         return (
             f"head failed once ({failure.reason}), and the time ran out before that was explained"
         )
-    return job.doubt.why if job.doubt else None
+    return job.doubt
 
 
 def open_window(metric: MeasuredMetric) -> str:

@@ -21,7 +21,7 @@ from stepwatch.errors import UserError
 from stepwatch.explain.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell, module_label
+from stepwatch.measure.discovery import module_label
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pace import ONCE
@@ -86,8 +86,10 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         measured = [job for job in jobs if job not in left_out]
         gate = Gate.between(pairing)
         judge, explained = Judge(measured, gate, request.parts), dict[str, Result]()
-        notes = [*_gate_notes(gate, measured), *(reaches.notes if selecting else ())]
-        notes[:0] = _notes(pairing, request.session)
+        notes = list(_notes(pairing, request.session))
+        if names := [m.name for job in measured for m in job.metrics if gate.is_loosened(m.cell)]:
+            notes.append(f"Head loosens their limits, so base's apply to {some_of(names)}.")
+        notes += reaches.notes if selecting else ()
         is_interrupted = False
         try:
             _measure(pairing, measured, judge, request, reaches, explained)
@@ -170,7 +172,7 @@ def _measure(
         judgement = judge.judgement(metric)
         if judgement.verdict is Verdict.REGRESSED:
             return explaining_s
-        return min(explaining_s, _COUNTING_S) * (judgement.looks_worse and has_work(metric))
+        return min(explaining_s, _COUNTING_S) if judgement.looks_worse and has_work(metric) else 0.0
 
     def suspect(metric: MeasuredMetric) -> bool:
         judgement = judge.judgement(metric)
@@ -185,9 +187,10 @@ def _measure(
     def priority(job: Job) -> int:
         # One import serves many jobs, so hurrying them takes little from the others.
         crowded = len(jobs) > MANY_JOBS and (not job.is_costly or job.delay.is_import)
-        # One step only, or noise would crowd out those that are known to run changed code.
-        worse = crowded and any(m.pairs and judge.stands_out(m) for m in job.metrics)
-        return min(reaches.of(job) + worse, Reach.DIRECT)
+        if crowded and any(m.pairs and judge.stands_out(m) for m in job.metrics):
+            # One step only, or noise would crowd out those that are known to run changed code.
+            return min(reaches.of(job) + 1, Reach.DIRECT)
+        return reaches.of(job)
 
     explainer = Explainer(pairing, request.profiles)
     inspect = functools.partial(explainer.inspect, suspect)
@@ -246,22 +249,18 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
         if module in listed or not selection.matches(name):
             continue
         on_base_too = module in pairing.catalogs[BASE].failed_modules
+        where = " on either side" if on_base_too else ""
         yield Result(
             name=name,
             verdict=Verdict.SKIPPED if problem.skipped else Verdict.BROKEN,
             fails_gate=(strict or not on_base_too) and not problem.skipped,
-            reason=f"cannot be imported{' on either side' * on_base_too}: {problem.reason}",
+            reason=f"cannot be imported{where}: {problem.reason}",
             output=problem.output or None,
         )
 
 
-def _gate_notes(gate: Gate, jobs: Sequence[Job]) -> Iterator[str]:
-    if names := [m.name for job in jobs for m in job.metrics if gate.is_loosened(m.cell)]:
-        yield f"Head loosens their limits, so base's apply to {some_of(names)}."
-
-
 def _caveats(jobs: Sequence[Job]) -> Iterator[str]:
-    """Each once, with the workloads that it holds for."""
+    """Each caveat once, with the workloads that it holds for."""
     names: dict[str, dict[str, None]] = {}
     for job in jobs:
         for caveat in (caveat for reply in job.prepared.values() for caveat in reply.caveats):
@@ -290,7 +289,8 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
         own, used = pairing.base_own.cells, pairing.cells
         if removed := [name for name in own if name not in used]:
             yield f"Removed from the suite, and not measured: {some_of(removed)}."
-        if edited := [name for name in own if name in used and _was_edited(own[name], used[name])]:
+        kept = (name for name in own if name in used)
+        if edited := [n for n in kept if own[n].description.differs_from(used[n].description)]:
             yield f"Edited in the suite: {some_of(edited)}."
     others = [name for name in environment.environment_names if name != environment.spec.name]
     if others and not options.environment:
@@ -298,12 +298,8 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
 
 
 def _later_notes(session: Session) -> Iterator[str]:
-    """On what happened while measuring."""
+    """Notes on what happened while measuring."""
     yield from gpu_warnings(session.gpus.used())
     if refused := session.guard.refused():
         names = some_of(list(map(str, refused)), 3)
         yield f"Measured code was kept from changing {names}, and went on without that."
-
-
-def _was_edited(old: Cell, new: Cell) -> bool:
-    return old.description.differs_from(new.description)

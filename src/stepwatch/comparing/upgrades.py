@@ -33,7 +33,7 @@ def package_cause(name: str, old: str | None, new: str | None) -> Cause:
 
 
 class Narrowing:
-    """The way from base to head is taken in steps: first the code, and then each package.
+    """Bisects the way from base to head, whose steps are first the code, and then each package.
 
     It installs other sides, so the pairing that it was given can measure nothing afterwards.
     """
@@ -46,7 +46,7 @@ class Narrowing:
         changed = {name for name in pairing.changed_files() if not name.endswith(_DOCUMENTS)}
         has_code = changed - {*dependency_files(changed)}
         self._steps = [*([_CODE] if has_code else []), *sorted(self._moved)]
-        self._guilty: list[str] = []
+        self._blamed: list[str] = []
 
     def with_packages(self, results: Sequence[Result]) -> list[Result]:
         """`results` come worst first."""
@@ -84,16 +84,16 @@ class Narrowing:
                 confirmed = (low, high) if is_worse else confirmed
             if confirmed != (low, high) and self._regresses(cell, low, high):
                 confirmed = (low, high)  # or else several have added up to it
-        self._guilty += (suspects := self._steps[slice(*confirmed)])
+        self._blamed += (suspects := self._steps[slice(*confirmed)])
         return suspects
 
     def _probe(self, cell: Cell, low: int, high: int) -> tuple[int, bool]:
         """Some packages run only at each other's versions, so a step that fails is passed over."""
-        beside_guilty = {at + 1 for at, name in enumerate(self._steps) if name in self._guilty}
-        beside_guilty |= {at - 1 for at in beside_guilty}
+        beside_blamed = {at + 1 for at, name in enumerate(self._steps) if name in self._blamed}
+        beside_blamed |= {at - 1 for at in beside_blamed}
         between = range(low + 1, high)
         for middle in sorted(
-            between, key=lambda at: (at not in beside_guilty, abs(2 * at - low - high))
+            between, key=lambda at: (at not in beside_blamed, abs(2 * at - low - high))
         ):
             with contextlib.suppress(_Undecided):
                 return middle, self._regresses(cell, low, middle)

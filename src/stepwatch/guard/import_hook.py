@@ -21,7 +21,7 @@ class _ActingFinder:
         self._asking_others = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """It stays in place, since transformers looks for a library long before importing it."""
+        """The finder stays, since transformers looks for a library long before importing it."""
         if name != self._name or self._asking_others:
             return None
         self._asking_others = True

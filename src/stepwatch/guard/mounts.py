@@ -32,7 +32,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def join(namespaces: Sequence[str]) -> None:
-    """Each is a file such as /proc/PID/ns/mnt. A user namespace comes first."""
+    """Enter namespaces, given as files such as /proc/PID/ns/mnt. A user namespace comes first."""
     here = Path.cwd()
     with contextlib.ExitStack() as files:
         for file in [files.enter_context(Path(name).open("rb")) for name in namespaces]:

@@ -18,7 +18,7 @@ _OF_SERVERS = ("sem.*", "cuda.shm*")  # in shared memory
 
 
 def mount_points() -> dict[Path, str]:
-    """Each with the type of its file system."""
+    """Each mount point, with the type of its file system."""
     found = {}
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
         _, place, kind, *_ = line.split(b" ")
@@ -70,7 +70,7 @@ def _outermost(paths: Collection[Path], folder: Path) -> list[Path]:
 
 
 def _children(folder: Path, known: Collection[Path]) -> list[Path]:
-    """Of a folder that may be entered but not listed, those that are `known`."""
+    """A folder's entries or, where it may be entered but not listed, those that are `known`."""
     try:
         children = sorted(folder.iterdir())
     except PermissionError:

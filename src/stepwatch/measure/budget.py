@@ -4,12 +4,6 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-
-
-@dataclass
-class _Excused:
-    seconds: float = 0.0
 
 
 class Budget:
@@ -23,7 +17,7 @@ class Budget:
     ) -> None:
         self.overtime_s = overtime_s  # the end of `left_s`, which only some work may use
         self.clock = clock
-        self._excused = _Excused()
+        self._excused_s = [0.0]  # in a list, which its parts share
         self._began = self._now()
         self._end = self._began + seconds + overtime_s
 
@@ -56,7 +50,7 @@ class Budget:
 
     def excuse(self, seconds: float) -> None:
         """Give back time that has passed, to the whole and to all of its parts."""
-        self._excused.seconds += seconds
+        self._excused_s[0] += seconds
 
     def _now(self) -> float:
-        return self.clock() - self._excused.seconds
+        return self.clock() - self._excused_s[0]

@@ -13,78 +13,39 @@ Kind = Literal["timing", "workload", "peak", "value"]
 _MEANING = ("version", "unit", "better", "threshold", "tolerance", "derived_from", "report_only")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Description:
     entry: Mapping[str, Any]  # whole, to be stored and to be overridden by rules
-    name: str
-    kind: Kind
-    unit: str
-    version: str | None
-    params: Sequence[Sequence[str]]
-    sample_key: str  # a workload metric's key in a sample, and otherwise ""
-    derived_from: str | None
-    deterministic: bool
-    cache_key: str | None  # where its `setup_cache` is defined
-    is_script: bool
-    is_test: bool  # a pytest benchmark
-    is_traced: bool  # see `Metric`, as for the next
-    yields_to: str | None
+
+    def __post_init__(self) -> None:
+        entry = self.entry
+        self.name = str(entry["name"])
+        self.kind = _kind(entry)
+        self.unit = str(entry.get("unit", ""))
+        self.version: str | None = entry.get("version")
+        self.params: Sequence[Sequence[str]] = entry.get("params", ())
+        self.sample_key = str(entry.get("workload_metric", ""))  # "" unless it is a workload's
+        self.derived_from = str(entry.get("derived_from") or "") or None
+        self.deterministic = bool(entry.get("deterministic"))
+        self.cache_key: str | None = entry.get("setup_cache_key")  # where that function is defined
+        self.is_script = entry.get("script") is True
+        self.is_test = bool(entry.get("pytest"))
+        # These are the fields of a workload's `Metric`, which explains them.
+        is_workload = self.kind == "workload"
+        self.costly = bool(entry.get("costly"))
+        self.yields_to = str(entry.get("yields_to") or "") or None
+        self.percentile: float | None = entry.get("percentile") if is_workload else None
+        self.is_traced = is_workload and entry.get("traced") is True
+        self.is_running_peak = is_workload and entry.get("running") is True
+        # What is known about the noise of a typical time holds neither for a percentile, nor for
+        # whatever a `track_` function returns.
+        is_duration = self.kind == "timing" or (is_workload and self.unit == "seconds")
+        self.is_time = is_duration and not self.percentile
+        self.is_rate = is_workload and (self.unit.endswith("/s") or self.unit == "of peak")
 
     @classmethod
     def decode(cls, entry: Mapping[str, Any]) -> "Description":
-        return cls(
-            entry=entry,
-            name=str(entry["name"]),
-            kind=_kind(entry),
-            unit=str(entry.get("unit", "")),
-            version=entry.get("version"),
-            params=entry.get("params", ()),
-            sample_key=str(entry.get("workload_metric", "")),
-            derived_from=str(entry.get("derived_from") or "") or None,
-            deterministic=bool(entry.get("deterministic")),
-            cache_key=entry.get("setup_cache_key"),
-            is_script=entry.get("script") is True,
-            is_test=bool(entry.get("pytest")),
-            is_traced=entry.get("traced") is True and _kind(entry) == "workload",
-            yields_to=str(entry.get("yields_to") or "") or None,
-        )
-
-    @property
-    def is_time(self) -> bool:
-        """Whether it is known to be a duration. What a `track_` function returns is not."""
-        if self.percentile:  # what is known about the noise of a typical time does not hold for it
-            return False
-        return self.kind == "timing" or (self.kind == "workload" and self.unit == "seconds")
-
-    @property
-    def percentile(self) -> float | None:
-        """Of a pair's samples, where a workload's metric asks for one."""
-        return self.entry.get("percentile") if self.kind == "workload" else None
-
-    @property
-    def costly(self) -> bool:
-        """Whether each value takes work that later pairs are spared, as a cold compilation does."""
-        return bool(self.entry.get("costly"))
-
-    @property
-    def is_whole_run(self) -> bool:
-        """Whether only a command that takes no steps has it."""
-        return self.is_script and self.sample_key == "run_time"
-
-    @property
-    def is_once_per_run(self) -> bool:
-        """Whether each of a pair's samples repeats one value."""
-        return self.is_script and self.sample_key == "startup_time"
-
-    @property
-    def is_running_peak(self) -> bool:
-        """Whether each sample gives the highest value so far."""
-        return self.kind == "workload" and self.entry.get("running") is True
-
-    @property
-    def is_rate(self) -> bool:
-        """Whether it is a workload's amount of work, divided by a time."""
-        return self.kind == "workload" and (self.unit.endswith("/s") or self.unit == "of peak")
+        return cls(entry)
 
     @property
     def timeout_s(self) -> float | None:
@@ -94,12 +55,15 @@ class Description:
     def cache_timeout_s(self) -> float | None:
         return self._duration_s("setup_cache_timeout")
 
+    def is_scripts(self, sample_key: str) -> bool:
+        return self.is_script and self.sample_key == sample_key
+
     def differs_from(self, other: "Description") -> bool:
-        """Whether it measures something else, or is judged by other rules."""
+        """Whether the other measures something else, or is judged by other rules."""
         return any(self.entry.get(key) != other.entry.get(key) for key in _MEANING)
 
     def _duration_s(self, key: str) -> float | None:
-        """Read on use, so that a fault in it does not stop other benchmarks from being chosen."""
+        """A time-out is read on use, so that a fault in it stops no other benchmark."""
         if not (value := self.entry.get(key)):
             return None
         try:

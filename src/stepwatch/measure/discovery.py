@@ -13,7 +13,7 @@ from stepwatch.errors import UserError
 from stepwatch.measure.description import Description
 from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher, python_files
 from stepwatch.measure.pytest_tree import PytestFiles
-from stepwatch.measure.replies import Listed
+from stepwatch.measure.replies import Discovered, Listed
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.results.derived import source_names
@@ -133,10 +133,10 @@ def _ask_worker(
     try:
         for module in modules:
             worker = worker or _start(launcher, side, suite)
-            catalog.versions = catalog.versions or worker.versions(START_TIMEOUT_S)
+            catalog.versions = catalog.versions or worker.ask("versions", dict, START_TIMEOUT_S)
             began = time.monotonic()
             try:
-                reply = worker.discover(module, timeout_s)
+                reply = worker.ask("discover", Discovered, timeout_s, module=module)
             except SideError as error:
                 catalog.failed_modules[module] = error.problem
                 worker.close()
@@ -184,7 +184,7 @@ def _modules(folder: Path, name: str) -> Iterator[str]:
 
 
 def _cells(suite: Path, module: str, found: Listed, import_s: float) -> Iterator[Cell]:
-    entry = Description.decode(found.asv)
+    entry = Description(found.asv)
     traits = (found.one_at_a_time, found.cache_owner, found.cold, import_s)
     if not entry.params:
         yield Cell(suite, module, entry, None, "", *traits)

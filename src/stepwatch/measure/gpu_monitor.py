@@ -12,11 +12,10 @@ import psutil
 
 from stepwatch.backends.gpus import Gpu, free_bytes_by_uuid
 from stepwatch.backends.nvml import GpuState, Sensors, open_sensors
-from stepwatch.measure.outcomes import Doubt
 from stepwatch.results.comparison import GpuUse
 
 POLLING_S = 0.1  # NVML renews its figures about this often
-_LOPSIDED_SHARE = 0.25
+_ONE_SIDED_SHARE = 0.25
 _MOST_DISCARDED_IN_A_ROW = 3
 _SIDES = 2
 # What plans by free memory, as `device_map="auto"` does, leaves about a tenth of it unused.
@@ -30,7 +29,7 @@ class Polled:
     """Each card's states over a stretch of time, by UUID."""
 
     states: dict[str, list[tuple[float, GpuState]]] = field(default_factory=dict)
-    strangers: dict[str, list[set[int]]] = field(default_factory=dict)  # at each reading
+    foreign: dict[str, list[set[int]]] = field(default_factory=dict)  # others' process ids
 
     def during(self, uuid: str, spans: Sequence[Span]) -> list[GpuState]:
         timed = self.states.get(uuid, ())
@@ -38,7 +37,7 @@ class Polled:
 
 
 class GpuMonitor:
-    """It reads the cards from this process, so nothing is added to a benchmark's."""
+    """Reads the cards from this process, so nothing is added to a benchmark's."""
 
     def __init__(self, gpus: Sequence[Gpu]) -> None:
         """None of our workers may be running yet."""
@@ -70,7 +69,7 @@ class GpuMonitor:
         return True
 
     def look_for_others(self) -> None:
-        """While none of our workers is alive. One may still be dying, so it takes two sightings."""
+        """Call this between pairs. A worker may still be dying, so it takes two sightings."""
         now = self._processes()
         for uuid, ids in now.items():
             lasting = ids & self._last_processes.get(uuid, set())
@@ -83,19 +82,17 @@ class GpuMonitor:
 
     @contextlib.contextmanager
     def polling(self, benchmark: str, polled: Polled) -> Iterator[None]:
-        """A benchmark that is known to use no card is left in peace."""
+        """A benchmark that is known to use no card is not polled."""
         uuids = self._sensors.keys() & self._used_by.get(benchmark, self._sensors)
         if not uuids:
             yield
             return
-        ended = threading.Event()
-
-        at_first = self._processes()
+        ended, at_first = threading.Event(), self._processes()
 
         def look() -> None:
             for uuid in uuids & at_first.keys():
-                strangers = self._strangers(uuid, at_first[uuid])
-                polled.strangers.setdefault(uuid, []).append(strangers)
+                foreign = self._foreign_ids(uuid, at_first[uuid])
+                polled.foreign.setdefault(uuid, []).append(foreign)
 
         def poll() -> None:
             look()
@@ -125,13 +122,14 @@ class GpuMonitor:
         }
         for uuid, sides in seen.items():
             self._states[uuid] += [state for states in sides for state in states]
-            self._note_others(uuid, polled.strangers.get(uuid, ()))
+            if foreign := polled.foreign.get(uuid):
+                self._others[uuid] = self._others.get(uuid, set()).union(*foreign)
         if self._discarded_in_a_row[benchmark] >= _MOST_DISCARDED_IN_A_ROW:
             return True
         disturbed = [
             uuid
             for uuid, sides in seen.items()
-            if is_timed and (_is_lopsided(sides) or _had_a_visit(polled.strangers.get(uuid, ())))
+            if is_timed and (_is_one_sided(sides) or _came_or_went(polled.foreign.get(uuid, ())))
         ]
         self._discarded.update(disturbed)
         self._discarded_in_a_row[benchmark] += 1
@@ -139,10 +137,10 @@ class GpuMonitor:
             del self._discarded_in_a_row[benchmark]
         return not disturbed
 
-    def doubt(self, benchmark: str, polled: Polled) -> Doubt | None:
-        """About the timings of a pair that counts."""
-        if any(any(polled.strangers.get(uuid, ())) for uuid in self._used_by.get(benchmark, ())):
-            return Doubt(
+    def doubt(self, benchmark: str, polled: Polled) -> str | None:
+        """Why the timings of a pair that counts cannot support a pass."""
+        if any(any(polled.foreign.get(uuid, ())) for uuid in self._used_by.get(benchmark, ())):
+            return (
                 "another process was on its GPU, which could hide a change. Stop it, or choose "
                 "another card with CUDA_VISIBLE_DEVICES"
             )
@@ -170,7 +168,7 @@ class GpuMonitor:
             discarded_pairs=self._discarded[uuid],
         )
 
-    def _strangers(self, uuid: str, at_first: set[int]) -> set[int]:
+    def _foreign_ids(self, uuid: str, at_first: set[int]) -> set[int]:
         listed = self._sensors[uuid].process_ids() or set()
         if listed - self._ours:
             own = psutil.Process()
@@ -181,10 +179,6 @@ class GpuMonitor:
         known = listed & self._others.get(uuid, set())
         has_grown = len(listed - known) > max(len(at_first - known), _SIDES)
         return known | (listed - at_first if has_grown else set())
-
-    def _note_others(self, uuid: str, strangers: Sequence[set[int]]) -> None:
-        if strangers:
-            self._others[uuid] = self._others.get(uuid, set()).union(*strangers)
 
     def _free_by_nvml(self) -> dict[str, int]:
         free = {uuid: sensors.free_bytes() for uuid, sensors in self._sensors.items()}
@@ -201,15 +195,15 @@ class GpuMonitor:
         return {uuid: ids for uuid, ids in listed.items() if ids is not None}
 
 
-def _is_lopsided(sides: Sequence[Sequence[GpuState]]) -> bool:
+def _is_one_sided(sides: Sequence[Sequence[GpuState]]) -> bool:
     shares = [_share([state.is_throttled for state in states]) for states in sides]
     known = [share for share in shares if share is not None]
-    return len(known) == 2 and max(known) >= _LOPSIDED_SHARE and min(known) < max(known) / 4
+    return len(known) == 2 and max(known) >= _ONE_SIDED_SHARE and min(known) < max(known) / 4
 
 
-def _had_a_visit(strangers: Sequence[set[int]]) -> bool:
+def _came_or_went(foreign: Sequence[set[int]]) -> bool:
     """Another pair may escape a process that came or went, but not one that stays."""
-    return any(each != strangers[0] for each in strangers)
+    return any(each != foreign[0] for each in foreign)
 
 
 def _share(flags: Sequence[bool | None]) -> float | None:

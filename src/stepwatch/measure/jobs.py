@@ -7,16 +7,7 @@ from dataclasses import dataclass, replace
 from stepwatch.measure import policy
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import (
-    Compared,
-    Completed,
-    Declined,
-    Discarded,
-    Doubt,
-    Failed,
-    OutOfTime,
-    Setback,
-)
+from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Declined, Failed, Setback
 from stepwatch.measure.pace import Pace
 from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Usage
@@ -36,7 +27,7 @@ class _Unexplained:
 
 
 class Job:
-    """Others read it. It changes only by being told how a pair ended."""
+    """The metrics of one benchmark or workload. Only the outcome of a pair changes a job."""
 
     def __init__(
         self, metrics: Sequence[MeasuredMetric], strategy: Strategy, has_siblings: bool = False
@@ -48,16 +39,16 @@ class Job:
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
         self.durations_s: list[float] = []  # of each completed pair
+        self.spent_s = 0.0  # in those, and in pairs that were given up
         self.prepared: Mapping[str, Prepared] = {}
         self.delay = Delay()
-        self.doubt: Doubt | None = None
+        self.doubt: str | None = None  # see Completed
         self.devices = frozenset[str]()
         self.calls_seen = 0  # in a row, on both sides
         self.window_calls: int | None = None  # None until it is chosen, and 0 for no window
         self.has_had_window = False
-        self.reach = 0  # the calls that it takes to get to a failure
+        self.calls_to_failure = 0  # that a pair has to make in order to meet it again
         self._unexplained: _Unexplained | None = None
-        self._lost_s = 0.0  # in pairs that were given up
 
     @property
     def cell(self) -> Cell:
@@ -66,10 +57,6 @@ class Job:
     @property
     def pairs(self) -> int:
         return len(self.durations_s)
-
-    @property
-    def spent_s(self) -> float:
-        return sum(self.durations_s) + self._lost_s
 
     @property
     def is_costly(self) -> bool:
@@ -90,7 +77,8 @@ class Job:
     @property
     def must_spawn(self) -> bool:
         # A fork counts the parent's libraries in its peak memory, and its first call finds them.
-        return self.strategy.unforkable or self.cell.description.kind == "peak" or self.cell.cold
+        cell = self.cell
+        return bool(self.strategy.why_spawned) or cell.description.kind == "peak" or cell.cold
 
     @property
     def unexplained_failure(self) -> Problem | None:
@@ -116,6 +104,7 @@ class Job:
         self.devices |= pair.devices
         self.writes_files |= pair.writes_files
         self.durations_s.append(pair.took_s)
+        self.spent_s += pair.took_s
         if pair.window_calls:
             self.window_calls, self.has_had_window = self.window_calls or pair.window_calls, True
         if len(pair.samples) == 2:
@@ -130,18 +119,19 @@ class Job:
 
     def settle(self, compared: Compared) -> None:
         self.durations_s.append(compared.took_s)
+        self.spent_s += compared.took_s
         for metric in self.metrics:
             metric.settle(compared)
         self._follow_up()
 
-    def interrupt(self, pair: OutOfTime | Discarded) -> None:
-        self._lost_s += pair.took_s
+    def interrupt(self, pair: Abandoned) -> None:
+        self.spent_s += pair.took_s
         self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
 
     def set_back(self, setback: Setback) -> None:
         open_case = self._unexplained
         if isinstance(setback, Failed):
-            self.reach = max(self.reach, setback.calls)
+            self.calls_to_failure = max(self.calls_to_failure, setback.calls)
         if open_case and open_case.safer:  # it fails in that way again
             self._adopt(open_case.safer)
             is_heads = isinstance(setback, Failed) and setback.label == HEAD
@@ -174,7 +164,7 @@ class Job:
     def _follow_up(self) -> None:
         """Head is excused only if it works in a safer way, and keeps failing in the first."""
         if (case := self._unexplained) is None:
-            self.reach = 0
+            self.calls_to_failure = 0
         elif not case.failed.is_repeatable or len(self.strategy.cells) < 2:
             case.clean_pairs += 1  # what ran before or beside it then will not do so again
             if case.clean_pairs >= policy.CLEAN_PAIRS:
@@ -191,14 +181,14 @@ class Job:
         if strategy.may_keep_set_up != self.strategy.may_keep_set_up:
             self.pace = None
         # What was measured in a way that could hide a change must not dilute what follows.
-        respawned = strategy.unforkable != self.strategy.unforkable
+        respawned = bool(strategy.why_spawned) != bool(self.strategy.why_spawned)
         if strategy.base_suite != self.strategy.base_suite or respawned:
             self.pace, self.has_had_window = None, False
             for metric in self.metrics:
                 if BASE in strategy.cells:
                     metric.forget_base()
                 if respawned:
-                    metric.forget_head()
+                    metric.values[HEAD].clear()
         self.strategy = strategy
 
 

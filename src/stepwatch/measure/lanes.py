@@ -5,16 +5,14 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import psutil
 
 from stepwatch.measure.jobs import Job
+from stepwatch.measure.outcomes import PairOutcome
 from stepwatch.measure.pool import Pool
 
 _MEMORY_SHARE = 0.8
-
-Ended = TypeVar("Ended")
 
 
 def own_cores() -> list[int]:
@@ -29,7 +27,7 @@ def own_cores() -> list[int]:
 
 
 def why_alone(job: Job) -> str | None:
-    """Why its pairs must have the machine to themselves. Its first pair shows that."""
+    """Why a job's pairs must have the machine to themselves, as its first pair has shown."""
     if not job.devices:
         return "it has not been measured yet"
     if not all(device.startswith("cpu") for device in job.devices):
@@ -43,14 +41,14 @@ def why_alone(job: Job) -> str | None:
     return None
 
 
-class Lanes(Generic[Ended]):
-    """Each is a thread with a pool and a core. With fewer than two, no job can share."""
+class Lanes:
+    """A lane is a thread with a pool and a core. With fewer than two, every pair runs alone."""
 
     def __init__(self, pool: Pool, count: int) -> None:
         cores = own_cores()[-count:] if count > 1 else []
         self._all = [pool.on_core(core) for core in cores] if len(cores) > 1 else []
         self._free = list(self._all)
-        self._running: dict[Future[Ended], tuple[Pool, int]] = {}
+        self._running: dict[Future[PairOutcome], tuple[Pool, Job]] = {}
         self._threads = ThreadPoolExecutor(max(len(cores), 1))
         self._memory_bytes = _MEMORY_SHARE * psutil.virtual_memory().available
 
@@ -66,17 +64,18 @@ class Lanes(Generic[Ended]):
         return bool(self._all) and not why_alone(job)
 
     def has_room_for(self, job: Job) -> bool:
-        taken = sum(size for _, size in self._running.values())
+        taken = sum(_size(other) for _, other in self._running.values())
         return bool(self._free) and (not taken or taken + _size(job) <= self._memory_bytes)
 
-    def start(self, job: Job, run: Callable[[Pool], Ended]) -> None:
+    def start(self, job: Job, run: Callable[[Pool], PairOutcome]) -> None:
         pool = self._free.pop()
-        self._running[self._threads.submit(run, pool)] = (pool, _size(job))
+        self._running[self._threads.submit(run, pool)] = (pool, job)
 
-    def next_ended(self) -> Ended:
+    def next_ended(self) -> tuple[Job, PairOutcome]:
         ended = wait(self._running, return_when=FIRST_COMPLETED).done.pop()
-        self._free.append(self._running.pop(ended)[0])
-        return ended.result()
+        pool, job = self._running.pop(ended)
+        self._free.append(pool)
+        return job, ended.result()
 
     def dismiss(self) -> None:
         for pool in self._free:

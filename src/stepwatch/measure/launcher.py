@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.environments.interpreter import shared_packages
-from stepwatch.measure.processes import RootParent, WorkerProcess
+from stepwatch.measure.processes import RootParent
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Side
 
@@ -21,8 +21,9 @@ _WORKER_MODULES = [
 
 
 class Launcher:
-    """Both sides fork from the same parent, since a parent's own luck is inherited by all of its
-    children and could never be averaged out. Sides with different interpreters are spawned.
+    """Starts the workers of both sides from one parent.
+
+    A parent's own luck is inherited by all of its children, and could never be averaged out.
     """
 
     def __init__(
@@ -47,12 +48,12 @@ class Launcher:
         self._refused: set[str] = set()
         self._pending: list[str] | None = None
         # It stays small, because a process inherits the peak memory of the one that spawned it.
-        self._bare = RootParent(sys.executable, variables)
-        self._warm = RootParent(self._python, variables) if self.forks else None
+        self._spawning = None if self.forks else RootParent(sys.executable, variables)
+        self._forking = RootParent(self._python, variables) if self.forks else None
         self._begin_preload(libraries)
 
     def freeze(self, suite: Path) -> None:
-        """Workers get its Python files as they are now."""
+        """Copy the suite's Python files, so that workers get them as they are now."""
         copy = self._frozen[suite] = self._scratch / "suite"
         for file in python_files(suite):
             (place := copy / file.relative_to(suite)).parent.mkdir(parents=True, exist_ok=True)
@@ -75,20 +76,27 @@ class Launcher:
             if self._own_names != self._checked_names:
                 self._begin_preload([])
                 self._finish_preload()
-        parent = self._bare if spawn or self._warm is None else self._warm
-        forked = parent is self._warm
+            forking = None if spawn else self._forking
+            parent = forking or self._spawning or RootParent(sys.executable, self._variables)
+            if not forking:
+                self._spawning = parent
         with contextlib.ExitStack() as on_error:
             workers = {}
             for side, suite in suites.items():
-                workers[side] = Worker(WorkerProcess(parent, side, self._scratch, forked))
-                on_error.callback(workers[side].close)
-                layout_file = side.layout_file and str(side.layout_file)
-                place = {"python": side.python, "layout_file": layout_file, "suite": str(suite)}
-                place |= {"checkout": str(side.checkout), "scratch": str(self._scratch)}
-                folders = [str(package.folder) for package in side.packages]
-                place["frozen"] = str(self._frozen.get(suite, ""))
-                workers[side].begin_entering(
-                    shuffle=shuffle, forked=forked, packages=folders, **place, **self._shared
+                worker = workers[side] = Worker(parent, side, self._scratch, bool(forking))
+                on_error.callback(worker.close)
+                worker.send(
+                    "enter",
+                    python=side.python,
+                    layout_file=side.layout_file and str(side.layout_file),
+                    checkout=str(side.checkout),
+                    packages=[str(package.folder) for package in side.packages],
+                    suite=str(suite),
+                    frozen=str(self._frozen.get(suite, "")),
+                    scratch=str(self._scratch),
+                    shuffle=shuffle,
+                    forked=worker.forked,
+                    **self._shared,
                 )
             for worker in workers.values():
                 worker.wait(START_TIMEOUT_S)
@@ -106,31 +114,31 @@ class Launcher:
             self._begin_preload(new)
 
     def close(self) -> None:
-        if self._warm and self._pending is not None:  # it is importing, so it has no workers
-            self._warm.kill()
-        for parent in filter(None, (self._bare, self._warm)):
+        if self._forking and self._pending is not None:  # it is importing, so it has no workers
+            self._forking.kill()
+        for parent in filter(None, (self._spawning, self._forking)):
             parent.close()
 
     def _begin_preload(self, libraries: Sequence[str]) -> None:
-        if self._warm:
+        if self._forking:
             self._pending, self._checked_names = list(libraries), set(self._own_names)
             modules = [*_WORKER_MODULES, *libraries]
             own, pinned = sorted(self._own_names), self._shared["pinned"]
-            self._warm.send({"do": "preload", "modules": modules, "own": own, "pinned": pinned})
+            self._forking.send({"do": "preload", "modules": modules, "own": own, "pinned": pinned})
 
     def _finish_preload(self) -> None:
-        while self._warm and self._pending is not None:
-            reply, added, self._pending = self._warm.reply(), self._pending, None
+        while self._forking and self._pending is not None:
+            reply, added, self._pending = self._forking.reply(), self._pending, None
             if reply and reply["usable"]:
                 self._loaded += added
                 self._refused.update(reply["failed"])
                 continue
             # Go back to the last set that was sound; failing that, to none; then give up forking.
-            self._warm.close()
+            self._forking.close()
             self._refused.update(added or self._loaded)
             self.forks = bool(added or self._loaded)
             sound, self._loaded = self._loaded if added else [], []
-            self._warm = RootParent(self._python, self._variables) if self.forks else None
+            self._forking = RootParent(self._python, self._variables) if self.forks else None
             self._begin_preload(sound)
 
 

@@ -18,11 +18,11 @@ class WindowShare:
 
     @property
     def traced_s(self) -> float:
-        """For one job's longest run in float64."""
+        """The time for one job's longest run in float64."""
         return policy.TRACED_SHARE * self.budget_s / self.traced_jobs
 
     def turns(self, pace: Pace, is_script: bool) -> int:
-        """Of a job's first window."""
+        """The length of a job's first window."""
         turn_s = 2 * pace.sample_s
         least_s, usual = policy.LEAST_WINDOW_S, 0.0
         if not pace.is_mostly_set_up:  # or else each call begins afresh, and little can build up
@@ -38,6 +38,19 @@ class WindowShare:
         return math.ceil(max(least, usual, 2 * pace.stated_period / pace.calls))
 
 
+@dataclass(frozen=True)
+class Length:
+    """How long a pair is to be. With nothing set, it is a short one."""
+
+    is_first_look: bool = False  # shorter still, so that a large suite is soon seen whole
+    first_window: WindowShare | None = None  # a window whose length is yet to be chosen
+    window_calls: int = 0  # a window of this length
+
+    @property
+    def has_window(self) -> bool:
+        return bool(self.first_window or self.window_calls)
+
+
 def first_look_turns(pace: Pace) -> int:
     fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < policy.QUICK_S else 1
     fitting = round(policy.LEAST_SAMPLING_S / (2 * pace.sample_s))
@@ -45,7 +58,7 @@ def first_look_turns(pace: Pace) -> int:
 
 
 def short_turns(pace: Pace, ready_s: float, shared_s: float, one_at_a_time: bool) -> int:
-    """Few: the evidence grows with each pair, and only with the logarithm of its precision.
+    """A short pair's turns are few, since evidence grows with pairs far more than with turns.
 
     It took `ready_s` to get ready, beside the `shared_s` of a start that other jobs use too.
     """

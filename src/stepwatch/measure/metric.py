@@ -24,7 +24,7 @@ _TURNS_FOR_A_PERCENTILE, _QUICK_ENOUGH_S = 100, 0.005
 
 
 @dataclass
-class _Seen:
+class _Views:
     """What the pairs showed of a metric, in each way of looking at them."""
 
     earlier: list[Pair]  # that `find` had saved
@@ -35,7 +35,7 @@ class _Seen:
 
 @dataclass(eq=False)
 class MeasuredMetric:
-    """Sides are keyed by their labels."""
+    """A metric and its measurements. Sides are keyed by their labels."""
 
     cell: Cell
     source: "MeasuredMetric | None" = None  # the metric that this one restates
@@ -51,7 +51,7 @@ class MeasuredMetric:
     amounts: tuple[str, Mapping[str, int]] | None = None
     float64: Float64Verdict | None = None
     remarks: Sequence[str] = ()  # of a traced metric
-    _seen: _Seen | None = None
+    _views: _Views | None = None
 
     @property
     def name(self) -> str:
@@ -89,10 +89,10 @@ class MeasuredMetric:
                 self.values[label].append(statistics.median(values))
             return
         self.calls_seen = max(self.calls_seen, completed.calls)
-        seen = self._seen = self._seen or _Seen(list(self.pairs))
+        views = self._views = self._views or _Views(list(self.pairs))
         readings = np.array([series[BASE], series[HEAD]])
-        self._note(seen, readings, completed, base_leads=next(iter(series)) == BASE)
-        self.pairs[:] = self._choose_view(seen)  # in place, since `find` saves the list
+        self._note(views, readings, completed, base_leads=next(iter(series)) == BASE)
+        self.pairs[:] = self._choose_view(views)  # in place, since `find` saves the list
         self.values = {BASE: [p.base for p in self.pairs], HEAD: [p.head for p in self.pairs]}
 
     def settle(self, compared: Compared) -> None:
@@ -114,16 +114,13 @@ class MeasuredMetric:
         self.problems.pop(BASE, None)
         self.pairs.clear()
         self.values[BASE].clear()
-        self._seen, self.view, self.windows = None, "typical", window.WindowVerdict()
-
-    def forget_head(self) -> None:
-        self.values[HEAD].clear()
+        self._views, self.view, self.windows = None, "typical", window.WindowVerdict()
 
     @property
     def _power(self) -> int:
         """What turns a reading into a time: 1, −1 for a rate, and 0 where nothing does."""
         description = self.cell.description
-        if description.costly or description.is_once_per_run:
+        if description.costly or description.is_scripts("startup_time"):  # one value for each run
             return 0
         return 1 if description.is_time else -1 if description.is_rate else 0
 
@@ -147,20 +144,22 @@ class MeasuredMetric:
             return {label: [float(np.percentile(own, percentile))] for label, own in series.items()}
         return series
 
-    def _note(self, seen: _Seen, readings: Floats, completed: Completed, base_leads: bool) -> None:
+    def _note(
+        self, views: _Views, readings: Floats, completed: Completed, base_leads: bool
+    ) -> None:
         opening = min(completed.opening, readings.shape[1])
         is_long = opening >= FEWEST_TURNS_FOR_SCATTER and readings.min() > 0
         if self.cell.description.is_running_peak:
-            seen.typical.append(Pair(*readings[:, opening - 1].tolist()))
+            views.typical.append(Pair(*readings[:, opening - 1].tolist()))
             if is_long:
-                seen.windows.append(window.window_of_peaks(readings, opening))
+                views.windows.append(window.window_of_peaks(readings, opening))
             return
         paired = readings[:, : completed.unpaired.start] if completed.unpaired else readings
-        seen.typical.append(summarize_turns(*paired.tolist(), base_leads=base_leads))
+        views.typical.append(summarize_turns(*paired.tolist(), base_leads=base_leads))
         if is_long and self._power:
-            seen.windows.append(self._window_of(readings**self._power, completed, opening))
+            views.windows.append(self._window_of(readings**self._power, completed, opening))
         if self.cell.description.kind == "timing" and completed.first_s:
-            seen.first_calls.append(Pair(completed.first_s[BASE], completed.first_s[HEAD]))
+            views.first_calls.append(Pair(completed.first_s[BASE], completed.first_s[HEAD]))
 
     def _window_of(self, times: Floats, completed: Completed, opening: int) -> window.Window:
         if (unpaired := completed.unpaired) and times[:, unpaired].size:
@@ -172,27 +171,27 @@ class MeasuredMetric:
         first_turn = max(completed.first_turn, completed.samples[HEAD][0].steps)
         return window.window_of_times(times, opening, first_turn)
 
-    def _choose_view(self, seen: _Seen) -> list[Pair]:
+    def _choose_view(self, views: _Views) -> list[Pair]:
         as_costs = (
-            seen.typical if self._power >= 0 else [Pair(p.head, p.base) for p in seen.typical]
+            views.typical if self._power >= 0 else [Pair(p.head, p.base) for p in views.typical]
         )
-        self.windows = own = window.read_windows(seen.windows, as_costs)
+        self.windows = own = window.read_windows(views.windows, as_costs)
         power = self._power or 1
         self.view = self.source.view if self.source else own.view
         if self.view == "whole" and own.counted:
-            wholes = (seen.windows[at].whole for at in own.counted)
+            wholes = (views.windows[at].whole for at in own.counted)
             return [Pair(pair.base**power, pair.head**power) for pair in wholes]
-        if _works_only_at_first(seen):
+        if _works_only_at_first(views):
             self.view = "first call"
-            return list(seen.first_calls)
+            return list(views.first_calls)
         level = own.level**power
-        return [*seen.earlier, *(Pair(*(level * part for part in pair)) for pair in seen.typical)]
+        return [*views.earlier, *(Pair(*(level * part for part in pair)) for pair in views.typical)]
 
 
-def _works_only_at_first(seen: _Seen) -> bool:
+def _works_only_at_first(views: _Views) -> bool:
     """Whether a cache answers head's repeated calls, and its first is slower in every pair."""
     is_slower = (
         first.head > policy.SLOWER_FIRST_CALL * first.base + policy.REAL_WORK_S
-        for first in seen.first_calls
+        for first in views.first_calls
     )
-    return bool(seen.first_calls) and seen.typical[-1].head < policy.LOOK_UP_S and all(is_slower)
+    return bool(views.first_calls) and views.typical[-1].head < policy.LOOK_UP_S and all(is_slower)

@@ -12,18 +12,11 @@ from stepwatch.numerics.verdict import Float64Verdict, RoundingVerdict
 
 
 class Isolation(IntEnum):
-    """Each rung gives up a way of saving time. A failure moves a job to the next."""
+    """Each level gives up a way of saving time. A failure moves a job to the next."""
 
     SHARED = 0  # it shares a process or an import with other jobs, or the machine with a set-up
     ALONE = 1  # one slow set-up still serves all its calls
     AS_IN_ASV = 2
-
-
-@dataclass(frozen=True)
-class Doubt:
-    """The samples count, but they cannot show that nothing got worse."""
-
-    why: str
 
 
 @dataclass(frozen=True)
@@ -36,7 +29,7 @@ class Completed:
     took_s: float
     delay: Delay
     writes_files: bool  # where the other side can see them
-    doubt: Doubt | None
+    doubt: str | None  # why the samples cannot show that nothing got worse
     devices: frozenset[str]  # none if it was cut short
     calls: int  # the longest run of them that each side made
     first_s: Mapping[str, float]  # each side's first turn, if both were there
@@ -91,20 +84,12 @@ class NeedsRoom:
 
 
 @dataclass(frozen=True)
-class OutOfTime:
-    """The budget ended first, or other jobs could not wait any longer."""
-
-    took_s: float
-    delay: Delay
-
-
-@dataclass(frozen=True)
-class Discarded:
-    """The card was throttled on one side only, or another process came or went on it."""
+class Abandoned:
+    """The pair does not count: its time ran out, or its GPU was disturbed on one side only."""
 
     took_s: float
     delay: Delay
 
 
 Setback = Failed | Declined | NeedsSpawn | NeedsRoom
-PairOutcome = Completed | Compared | Setback | OutOfTime | Discarded
+PairOutcome = Completed | Compared | Setback | Abandoned

@@ -24,7 +24,7 @@ class SideLacksPackages(PackagesUnavailable):
 
 
 def pin_files(session: Session, changed: Sequence[str]) -> list[str]:
-    """Those that are the project's own, and not an example's or the documentation's."""
+    """The changed files that hold the project's pins, and not an example's."""
     config, root = session.config, session.repository.path
     if not (config.settings.pins and session.shares_packages):
         return []
@@ -37,7 +37,7 @@ def pin_files(session: Session, changed: Sequence[str]) -> list[str]:
 def own_packages(
     session: Session, sides: Mapping[str, Side], changed: Sequence[str], newest: str | None
 ) -> dict[str, Sequence[Package]]:
-    """By the pins that differ between the sides, and by what was asked for one of them.
+    """Each side's packages: the pins that differ between the sides, and what was asked for.
 
     The environment may have moved on with a `newest` commit, so pins that differ there count too.
     """
@@ -77,13 +77,13 @@ def _pins_in(session: Session, checkout: Path, changed: Sequence[str]) -> Pins:
 
 
 def _pin_files_beside(session: Session, checkout: Path, changed: Sequence[str]) -> list[str]:
-    """One that has not changed may still name an index, or lock a version."""
+    """The pin files near `changed`, which may still name an index, or lock a version."""
     beside = {path for file in changed for path in (checkout / file).parent.glob("*")}
     return pin_files(session, [str(path.relative_to(checkout)) for path in beside])
 
 
 def _pins_of(session: Session, commit: str, like: Path, changed: Sequence[str]) -> Pins:
-    """Of a commit that is not checked out, and that differs from `like` in the `changed` files."""
+    """The pins of a commit that is not checked out, and differs from `like` in `changed`."""
     with tempfile.TemporaryDirectory() as folder:
         for file in {*changed, *_pin_files_beside(session, like, changed)}:
             with contextlib.suppress(GitError):  # it has no such file

@@ -92,7 +92,8 @@ class Pairing:
     def jobs(self, cells: Sequence[Cell], *, one_suite: bool = False) -> list[Job]:
         """With `one_suite`, base never falls back on its own."""
         base_own = Catalog() if one_suite else self.base_own
-        return plan_jobs(cells, self.catalogs, base_own, self.session.one_at_a_time)
+        apart = self.session.options.one_at_a_time or self.session.config.settings.one_at_a_time
+        return plan_jobs(cells, self.catalogs, base_own, apart)
 
     def sample(
         self,
@@ -109,16 +110,7 @@ class Pairing:
             windows = WindowShare(budget_s, max(len(jobs) - traced, 1), traced)
             scheduler = Scheduler(used, self.sides, goal, budget, windows, at_once)
             scheduler.run(jobs, self.session.progress)
-        self.refuse_machine_faults(jobs)
-
-    def refuse_machine_faults(self, jobs: Sequence[Job]) -> None:
-        """Failures that may not be the commit's must be neither stored nor reported."""
-        failures = list(machine_faults.failures(self.catalogs, jobs))
-        machine_faults.refuse_full_disks(self.session.config, failures)
-        for failure in failures:
-            machine_faults.refuse_guarded_writes(failure)
-            other = self.sides[HEAD if failure.side == BASE else BASE]
-            machine_faults.refuse_gaps(failure, self.sides[failure.side], other)
+        machine_faults.refuse(self.session.config, self.sides, self.catalogs, jobs)
 
     def gap_notes(self) -> list[str]:
         return list(map(str, merged(gap for side in self.sides.values() for gap in side.gaps)))
@@ -130,7 +122,7 @@ class Pairing:
 
     @cached_property
     def moved_packages(self) -> dict[str, tuple[str | None, str | None]]:
-        """Base's version and head's, of each that differs."""
+        """Base's version and head's, of each package that differs."""
         session = self.session
         is_alike = session.shares_packages and not any(s.packages for s in self.sides.values())
         if is_alike or any(each.host_python is None for each in session.environments.values()):

@@ -35,12 +35,12 @@ class Delay:
 
 
 class Patience:
-    """Serves both sides of one pair, so what one took says what to expect of the other."""
+    """The time limits of one pair. What one side took says what to expect of the other."""
 
     def __init__(self, budget: Budget, longest_wait_s: float = math.inf) -> None:
         self.delay = Delay()
         self.meanwhile: Callable[[float], None] | None = None  # is told how long a wait has lasted
-        self._budget = budget
+        self.budget = budget
         self._longest_wait_s = longest_wait_s
         self._took_s: dict[str, float] = {}
 
@@ -53,8 +53,9 @@ class Patience:
         if request in _STEPS and took_s > self.delay.seconds and not paid_once:
             self.delay = Delay(_STEPS[request], took_s, ended)
 
-    def excuse(self, seconds: float) -> None:
-        self._budget.excuse(seconds)
+    def check_budget(self) -> None:
+        if self.budget.is_spent:
+            raise GaveUp
 
     def check(self, request: str, waited_s: float) -> None:
         """Raises GaveUp. What looks like a hang is left to the time-out, which fails the gate."""
@@ -63,6 +64,6 @@ class Patience:
         usual_s = self._took_s.get(request)
         if request not in _STEPS or (usual_s is not None and waited_s > 5 * usual_s + 1):
             return
-        if self._budget.is_spent or (usual_s is None and waited_s > self._longest_wait_s):
+        if self.budget.is_spent or (usual_s is None and waited_s > self._longest_wait_s):
             self.note(request, waited_s, ended=False)
             raise GaveUp

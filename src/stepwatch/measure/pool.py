@@ -1,4 +1,10 @@
-"""Getting workers that hold a job's benchmark, and disposing of them."""
+"""Getting workers that hold a job's benchmark, and disposing of them.
+
+A pair normally gets new workers. Where those are slow to get ready, one pair serves a whole suite
+module: spawned workers run its timing benchmarks one after another, and forked workers that have
+imported a slow module fork again for each benchmark. Those benchmarks share the luck of one import,
+such as the layout of its data, so no job gets a second pair from the same workers.
+"""
 
 import contextlib
 import copy
@@ -14,9 +20,8 @@ from stepwatch.measure.discovery import Cell
 from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.module_parents import ModuleParents
 from stepwatch.measure.patience import Patience
-from stepwatch.measure.replies import Finished, Observations, Started
+from stepwatch.measure.replies import Finished, Observations
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.setup_caches import FilledCache, SetupCaches
 from stepwatch.measure.shared_files import SharedFiles
@@ -26,23 +31,8 @@ from stepwatch.workloads.script.protocol import GRACE_S
 DEFAULT_TIMEOUT_S = 60.0  # asv's
 _FIRST_SET_UP_TIMEOUT_S = 300.0
 _SPAWN_S = 2.0
+_SLOW_IMPORT_S = 0.5
 _WATCHED_PAIRS = 2  # by the second, the parent has preloaded all that the first imported
-
-
-@dataclass
-class _Started:
-    """Workers that were started together. Spawned ones may go on to other jobs of their module."""
-
-    workers: dict[Side, Worker]
-    module: str
-    start_s: float = 0.0  # how long that took, if other jobs can use them too
-    served: set[Job] = field(default_factory=set)
-
-    def close(self) -> None:
-        for worker in self.workers.values():
-            worker.kill()
-        for worker in self.workers.values():
-            worker.close()
 
 
 @dataclass
@@ -50,12 +40,11 @@ class Lease:
     """Workers that have loaded a job, and are not yet set up."""
 
     workers: Sequence[Worker]
-    reused: bool = False  # they have run another benchmark before
-    shared_start_s: float = 0.0  # how long they took to start, if other jobs can use them too
     caches: dict[Side, FilledCache] = field(default_factory=dict)
     overwritten: Sequence[Path] = ()  # files of one side's cache that now hold the other's
     late_settings: Sequence[str] = ()  # see Observations
-    core: int | None = None  # see Pool
+    shared_start_s: float = 0.0  # how long they took to start, if they serve other jobs too
+    waited_s: float = 0.0  # the part of that time which this job has waited
     finished: bool = False
     replies: dict[Side, Finished] = field(default_factory=dict)  # once they are torn down
 
@@ -65,18 +54,22 @@ class Lease:
 
 
 @dataclass
-class _Imports:
-    """The libraries that one side's spawned workers of one suite module came to import."""
+class _ModuleWorkers:
+    """The workers that serve a suite module."""
 
-    names: dict[str, None] = field(default_factory=dict)  # in order
-    configured: bool = False  # it sets variables, which they may read as they are imported
-
-    def note(self, reply: Finished) -> None:
-        self.names |= dict.fromkeys(reply.libraries)
-        self.configured |= bool(reply.observed.settings)
+    module: str
+    workers: dict[Side, Worker]
+    are_parents: bool  # they fork a pair for each job, and run none themselves
+    start_s: float = 0.0
+    folders: list[Path] = field(default_factory=list)
+    served: set[Job] = field(default_factory=set)
+    libraries: dict[str, None] = field(default_factory=dict)  # that forks imported for themselves
+    preloaded: int = 0  # how many of those the parents have imported since
 
 
 class Pool:
+    """Keeps the workers of one suite module at most, since each may take much memory."""
+
     def __init__(
         self,
         launcher: Launcher,
@@ -90,18 +83,21 @@ class Pool:
         self._launcher = launcher
         self._configured_timeout_s = configured_timeout_s
         self._caches = SetupCaches(shared_files)
-        self._idle: _Started | None = None
-        self._parents = ModuleParents(launcher)
-        self._imports: defaultdict[tuple[Side, str], _Imports] = defaultdict(_Imports)
+        self._kept: _ModuleWorkers | None = None
+        self._import_s: dict[str, float] = {}  # by module, the last time
+        self._unforkable: set[str] = set()  # modules whose import leaves something behind
+        self._configuring: set[str] = set()  # modules that set variables, which libraries may read
+        # What spawned workers had to import in order to run a job, in order.
+        self._libraries: defaultdict[tuple[Job, Side], dict[str, None]] = defaultdict(dict)
 
     def on_core(self, core: int) -> "Pool":
-        """Another, with the same `setup_cache` results. It needs only to be dismissed."""
+        """A pool with the same `setup_cache` results. It needs only to be dismissed, not closed."""
         pool = copy.copy(self)
-        pool.core, pool._idle, pool._parents = core, None, self._parents.another()
+        pool.core, pool._kept = core, None
         return pool
 
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
-        """Unless the user has set one, it makes room for a set-up. None: its time is unknown."""
+        """The user's time-out, or else one with room for a set-up. None: its time is unknown."""
         if stated_s := cell.description.timeout_s or self._configured_timeout_s:
             return stated_s + GRACE_S if cell.description.is_script else stated_s
         return _FIRST_SET_UP_TIMEOUT_S if set_up_s is None else max(DEFAULT_TIMEOUT_S, 3 * set_up_s)
@@ -122,138 +118,189 @@ class Pool:
         return self._launcher.forks and not job.must_spawn
 
     def has_idle_workers_for(self, job: Job) -> bool:
-        idle = self._idle
-        if idle is None or job in idle.served:
-            return False
-        return job.cell.module == idle.module and self._may_share(job)
+        """Whether the job's next workers would have run another benchmark before."""
+        kept = self._kept_for(job)
+        return bool(kept and not kept.are_parents)
 
     def shares_import(self, job: Job) -> bool:
-        """Whether its next workers would be forks of some that have imported its module."""
-        return self._parents.suit(job)
+        """Whether the job's next workers would be forks of some that have imported its module."""
+        module = job.cell.module
+        is_slow = self._import_s.get(module, job.cell.import_s) >= _SLOW_IMPORT_S
+        is_wanted = is_slow and module not in self._unforkable
+        return self._may_share_import(job) and (is_wanted or bool(self._kept_for(job)))
 
     def head_start_s(self, job: Job) -> float:
-        """The time that it would save by going next."""
-        if self._parents.are_ready_for(job):
-            return max(self._parents.import_s(job), _SPAWN_S)
-        return _SPAWN_S * self.has_idle_workers_for(job)
+        """The time that the job would save by going next."""
+        if not (kept := self._kept_for(job)):
+            return 0.0
+        return max(kept.start_s, _SPAWN_S) if kept.are_parents else _SPAWN_S
 
     @contextlib.contextmanager
     def lease(self, job: Job, sides: Sequence[Side], patience: Patience) -> Iterator[Lease]:
-        """Its workers are in the order of `sides`."""
-        started = self._idle if self.has_idle_workers_for(job) else None
-        if reused := started is not None:
-            self._idle = None
-        elif not (reused := self._parents.are_ready_for(job)):
+        """The lease's workers are in the order of `sides`."""
+        if not self._kept_for(job):
             self.dismiss()
             self.gpus.look_for_others()
-        libraries: list[str] = []
-        with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as closing:
-            if started:
-                closing.callback(started.close)
+        with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as unless_kept:
             caches = self._fill_caches(job, sides, patience)
             folders = {
                 side: caches[side].folder if side in caches else self._new_folder(side, cleanup)
                 for side in sides
             }
             began = time.monotonic()
-            if started is None:
-                started = self._start(job, sides, patience)
-                closing.callback(started.close)
-            workers = [started.workers[side] for side in sides]
-            loaded = self._load(job, workers, folders, patience)
-            if not reused and self._may_share(job):
-                self._import_together(job, workers)
-                started.start_s = time.monotonic() - began
+            parents = self._parents_for(job, sides, patience) if self.shares_import(job) else None
+            waited_s = time.monotonic() - began
+            own = self._workers_for(job, sides, parents)
+            unless_kept.callback(_close, own)
+            workers = [own.workers[side] for side in sides]
+            late_settings = self._load(job, workers, folders, patience)
+            if self._may_share_workers(job):
+                self._import_ahead(job, workers)
+                waited_s = time.monotonic() - began
+                own.start_s += waited_s
             overwritten = [path for c in caches.values() for path in self._caches.overwritten(c)]
-            late = [name for reply in loaded for name in reply.late_settings]
-            lease = Lease(workers, reused, started.start_s, caches, overwritten, late, self.core)
+            start_s = (parents or own).start_s
+            lease = Lease(workers, caches, overwritten, late_settings, start_s, waited_s)
             yield lease
-            if lease.finished:
-                libraries = self._tear_down(job, lease)
-                if self._may_share(job) and len(workers) == 2:
-                    started.served.add(job)
-                    self._idle = started
-                    closing.pop_all()
-        if self._parents.are_alive:
-            self._parents.retire(job, libraries)
+            libraries = self._tear_down(job, lease) if lease.finished else {}
+            if lease.finished and self._may_share_workers(job) and len(workers) == 2:
+                self._kept = own
+                unless_kept.pop_all()
+        if self._kept:
+            self._kept.served.add(job)
+            self._kept.libraries |= libraries
         else:
             self._learn(libraries)
 
     def dismiss(self) -> None:
-        idle, self._idle = self._idle, None
-        if idle:
-            idle.close()
-        if libraries := self._parents.dismiss():
-            self._learn(libraries)
+        """End the workers that were kept for a module."""
+        kept, self._kept = self._kept, None
+        if kept:
+            _close(kept)
+            self._learn(kept.libraries)
 
     def close(self) -> None:
         self.dismiss()
         self._caches.close()
 
-    def _start(self, job: Job, sides: Sequence[Side], patience: Patience) -> _Started:
-        module, timeout_s = job.cell.module, self.import_timeout_s(job.cell)
-        if self.shares_import(job) and (
-            forks := self._parents.fork(job, sides, patience, timeout_s)
-        ):
-            return _Started(forks, module, self._parents.import_s(job))
-        suites = {side: job.strategy.cells[side.label].suite for side in sides}
-        shuffle = job.cell.description.kind != "peak"
-        return _Started(self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle), module)
+    def _kept_for(self, job: Job) -> _ModuleWorkers | None:
+        kept = self._kept
+        if not kept or kept.module != job.cell.module or job in kept.served:
+            return None
+        may_share = self._may_share_import if kept.are_parents else self._may_share_workers
+        has_sides = job.strategy.cells.keys() <= {side.label for side in kept.workers}
+        return kept if has_sides and may_share(job) else None
 
-    def _load(
-        self, job: Job, workers: Sequence[Worker], folders: Mapping[Side, Path], patience: Patience
-    ) -> list[Started]:
-        began = time.monotonic()
-        watch = job.pairs < _WATCHED_PAIRS or self._parents.are_alive  # whose import was watched
-        for worker in workers:
-            worker.wait_with(patience)
-            begin_loading(
-                worker, job.strategy.cells[worker.side.label], folders[worker.side], watch
-            )
-        loaded = [worker.wait(self.import_timeout_s(job.cell)) for worker in workers]
-        if self.forks(job) and not self._parents.are_alive:
-            self._parents.note_import(job, time.monotonic() - began)
-        return loaded
+    def _may_share_import(self, job: Job) -> bool:
+        strategy = job.strategy
+        fits = not strategy.one_at_a_time or len(strategy.cells) == 1
+        has_module = job.has_siblings and not (job.cell.description.is_test or strategy.base_suite)
+        return self.forks(job) and has_module and strategy.shares and fits
 
-    def _learn(self, libraries: Sequence[str]) -> None:
-        if self.core is None:  # or else other pools have workers
-            self._launcher.learn(dict.fromkeys(libraries))
-
-    def _tear_down(self, job: Job, lease: Lease) -> list[str]:
-        """The libraries that forked workers had to import for themselves."""
-        libraries: list[str] = []
-        for worker in lease.workers:
-            reply = lease.replies[worker.side] = worker.finish(self.timeout_s(job.cell))
-            self.gpus.note_use(job.cell.group, reply.gpus)
-            if worker.forked:
-                libraries += reply.libraries
-            elif self._may_share(job):
-                self._imports[worker.side, job.cell.module].note(reply)
-        return libraries
-
-    def _import_together(self, job: Job, workers: Sequence[Worker]) -> None:
-        """Set-ups run one after the other, and an optimizer's imports alone take seconds."""
-        imports = {worker: self._imports[worker.side, job.cell.module] for worker in workers}
-        warmed = job.pace and job.pace.warm_up_samples  # or else it may be timing an import
-        if warmed and not any(own.configured for own in imports.values()):
-            for worker, own in imports.items():
-                worker.begin_importing(list(own.names))
-            for worker in workers:
-                worker.wait(self.import_timeout_s(job.cell))
-
-    def _may_share(self, job: Job) -> bool:
-        """A spawn costs seconds, so one pair times a whole module. No job gets a pair twice."""
+    def _may_share_workers(self, job: Job) -> bool:
         return (
             not self.forks(job)
             and job.cell.description.kind == "timing"
             and job.strategy.shares
-            and not job.strategy.unforkable  # others' imports would hide what the parent's did
+            and not job.strategy.why_spawned  # others' imports would hide what the parent's did
             and not job.cell.cold
             and not job.strategy.one_at_a_time
             and not job.strategy.base_suite
             and len(job.strategy.cells) == 2
             and not any(metric.problems for metric in job.metrics)
         )
+
+    def _start(self, job: Job, sides: Sequence[Side]) -> dict[Side, Worker]:
+        suites = {side: job.strategy.cells[side.label].suite for side in sides}
+        shuffle = job.cell.description.kind != "peak"
+        return self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+
+    def _workers_for(
+        self, job: Job, sides: Sequence[Side], parents: _ModuleWorkers | None
+    ) -> _ModuleWorkers:
+        """The workers that are to run the job. The caller closes them, or keeps them."""
+        own = _ModuleWorkers(job.cell.module, {}, are_parents=False)
+        if parents:
+            with contextlib.ExitStack() as on_error:
+                on_error.callback(self.dismiss)
+                on_error.callback(_close, own)
+                for side in sides:
+                    own.workers[side] = parents.workers[side].fork()
+                on_error.pop_all()
+        elif self._kept:
+            own, self._kept = self._kept, None
+        else:
+            own.workers = self._start(job, sides)
+        return own
+
+    def _parents_for(
+        self, job: Job, sides: Sequence[Side], patience: Patience
+    ) -> _ModuleWorkers | None:
+        """Workers that have imported the job's module. None if they turn out unfit to fork."""
+        module, timeout_s = job.cell.module, self.import_timeout_s(job.cell)
+        # Whoever waits for it this time, an import lies between any two pairs of a job.
+        patience.note("import_module", self._import_s.get(module, job.cell.import_s))
+        with contextlib.ExitStack() as unless_fit:
+            unless_fit.callback(self.dismiss)
+            if kept := self._kept:
+                new, kept.preloaded = list(kept.libraries)[kept.preloaded :], len(kept.libraries)
+                may_fork = not new or all(w.preload_for_forks(new) for w in kept.workers.values())
+            else:
+                kept = self._kept = _ModuleWorkers(module, self._start(job, sides), True)
+                began = time.monotonic()
+                for side, worker in kept.workers.items():
+                    kept.folders.append(self._launcher.new_folder(side.label))
+                    worker.wait_with(patience)
+                    worker.begin_importing_module(module, kept.folders[-1], watch_imports=True)
+                may_fork = all(w.wait_for_module(timeout_s) for w in kept.workers.values())
+                kept.start_s = self._import_s[module] = time.monotonic() - began
+            if may_fork:
+                unless_fit.pop_all()
+            else:
+                self._unforkable.add(module)
+        return self._kept
+
+    def _load(
+        self, job: Job, workers: Sequence[Worker], folders: Mapping[Side, Path], patience: Patience
+    ) -> list[str]:
+        """Returns the variables that were set too late for a preloaded library."""
+        began, is_imported = time.monotonic(), self._kept is not None
+        watch = job.pairs < _WATCHED_PAIRS or is_imported  # the parents' import was watched
+        for worker in workers:
+            worker.wait_with(patience)
+            cell = job.strategy.cells[worker.side.label]
+            begin_loading(worker, cell, folders[worker.side], watch)
+        loaded = [worker.wait(self.import_timeout_s(job.cell)) for worker in workers]
+        if self.forks(job) and not is_imported:
+            self._import_s[job.cell.module] = time.monotonic() - began
+        return [name for reply in loaded for name in reply.late_settings]
+
+    def _import_ahead(self, job: Job, workers: Sequence[Worker]) -> None:
+        """Set-ups run one after the other, and an optimizer's imports alone take seconds."""
+        is_warmed_up = job.pace and job.pace.warm_up_samples  # or else it may be timing an import
+        if is_warmed_up and job.cell.module not in self._configuring:
+            for worker in workers:
+                worker.send("preload", modules=list(self._libraries[job, worker.side]))
+            for worker in workers:
+                worker.wait(self.import_timeout_s(job.cell))
+
+    def _tear_down(self, job: Job, lease: Lease) -> dict[str, None]:
+        """Returns the libraries that forked workers had to import for themselves."""
+        libraries: dict[str, None] = {}
+        for worker in lease.workers:
+            reply = lease.replies[worker.side] = worker.finish(self.timeout_s(job.cell))
+            self.gpus.note_use(job.cell.group, reply.gpus)
+            if worker.forked:
+                libraries |= dict.fromkeys(reply.libraries)
+            elif self._may_share_workers(job):
+                self._libraries[job, worker.side] |= dict.fromkeys(reply.libraries)
+                if reply.observed.settings:
+                    self._configuring.add(job.cell.module)
+        return libraries
+
+    def _learn(self, libraries: Mapping[str, None]) -> None:
+        if libraries and self.core is None:  # or else other pools have workers
+            self._launcher.learn(libraries)
 
     def _new_folder(self, side: Side, cleanup: contextlib.ExitStack) -> Path:
         folder = self._launcher.new_folder(side.label)
@@ -284,7 +331,20 @@ class Pool:
 
 def begin_loading(worker: Worker, cell: Cell, folder: Path, watch_imports: bool) -> None:
     place = {"module": cell.module, "name": cell.function, "index": cell.index}
-    kind = cell.description.kind
-    if cell.description.is_script:
-        worker.expect_script()
-    worker.begin_loading(folder, kind, watch_imports, arguments=cell.arguments, **place)
+    worker.runs_script = cell.description.is_script
+    worker.send(
+        "load",
+        cwd=str(folder),
+        benchmark=place | {"arguments": cell.arguments},
+        kind=cell.description.kind,
+        watch_imports=watch_imports and worker.forked,
+    )
+
+
+def _close(group: _ModuleWorkers) -> None:
+    for worker in group.workers.values():
+        worker.kill()  # so that they die at the same time
+    for worker in group.workers.values():
+        worker.close()
+    for folder in group.folders:
+        shutil.rmtree(folder, ignore_errors=True)

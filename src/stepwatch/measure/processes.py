@@ -1,6 +1,7 @@
 """The controller's handles on parent and worker processes."""
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -20,8 +21,8 @@ from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
-from stepwatch.measure.last_words import LastWords
 from stepwatch.measure.patience import Patience
+from stepwatch.measure.rank_log import RankLog
 from stepwatch.measure.scripts import stop_scripts
 from stepwatch.measure.side import Problem, Side, SideError
 from stepwatch.measure.worker.wire import Message, encode, receive
@@ -42,16 +43,16 @@ class Parent:
         self._death = death
         self._asking = threading.Lock()  # pairs that run at once share it
 
-    def send(self, request: Message, descriptors: Sequence[int] = ()) -> None:
-        _send(self._channel, request, descriptors)
+    def send(self, request: Message) -> None:
+        _send(self._channel, request)
 
     def reply(self) -> Message | None:
-        """None if the parent has died."""
+        """The next answer, or None if the parent has died."""
         return receive(self._channel)[0]
 
     def ask_if_alive(self, request: Message, descriptors: Sequence[int] = ()) -> Message | None:
         with self._asking:
-            self.send(request, descriptors)
+            _send(self._channel, request, descriptors)
             return self.reply()
 
     def ask(self, request: Message, descriptors: Sequence[int] = ()) -> Message:
@@ -62,7 +63,7 @@ class Parent:
 
 
 class RootParent(Parent):
-    """One that this process starts itself."""
+    """A parent that this process starts itself."""
 
     def __init__(self, python: str, variables: Mapping[str, str]) -> None:
         channel, theirs = socket.socketpair()
@@ -102,12 +103,12 @@ class WorkerProcess:
         remove_stale_locks(side.variables)
         self.side = side
         self.forked = forked
-        self.runs_script = False
+        self.runs_script = False  # it then gets time to clean up, however the worker is ended
         self.patience: Patience | None = None
         self._request = ""
         self._parent = parent
         self._tail = b""
-        self._last_words = LastWords()
+        self._rank_log = RankLog()
         self._received = bytearray()
         self._exit_code: int | None = None
         self._channel, theirs = socket.socketpair()
@@ -124,6 +125,9 @@ class WorkerProcess:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._channel, selectors.EVENT_READ)
         self._selector.register(self._output, selectors.EVENT_READ)
+
+    def wait_with(self, patience: Patience | None) -> None:
+        self.patience = patience
 
     def send(
         self, do: str, descriptors: Sequence[int] = (), wake: bool = True, /, **arguments: Any
@@ -156,8 +160,9 @@ class WorkerProcess:
         self.send(do, **arguments)
         return self.reply(kind, timeout_s)
 
-    def as_parent(self) -> Parent:
-        """It answers no more requests of its own. Closing it still ends it."""
+    @functools.cached_property
+    def _as_parent(self) -> Parent:
+        """The worker then answers no more requests of its own. Closing it still ends it."""
         self.ask("become_parent", object, math.inf)
         self._signal(signal.SIGCONT)
         death = Problem("the process that had imported its module was killed", killed=True)
@@ -197,7 +202,7 @@ class WorkerProcess:
             if now - before > _SUSPENDED_S:  # as by Ctrl-Z, which is no fault of the benchmark's
                 start += now - before
                 if self.patience:
-                    self.patience.excuse(now - before)
+                    self.patience.budget.excuse(now - before)
             if b"\n" in self._received:
                 break
             # A child of the worker can hold the socket open after the worker itself has died.
@@ -208,13 +213,13 @@ class WorkerProcess:
                     peer._raise_if_dead()
             if now - start > timeout_s:
                 output = self._printed()
-                reason = self._last_words.on_timeout(f"timed out after {timeout_s:g} s")
+                reason = self._rank_log.on_timeout(f"timed out after {timeout_s:g} s")
                 raise SideError(self.side, Problem(reason, output, timed_out=True))
             if self.patience:
                 self.patience.check(self._request, now - start)
         if self.patience:
             self.patience.note(self._request, time.monotonic() - start)
-        self._last_words.answered()
+        self._rank_log.clear()
         line, _, self._received = self._received.partition(b"\n")
         return bytes(line)
 
@@ -230,15 +235,15 @@ class WorkerProcess:
         code = self._exit_code = self._parent.ask({"do": "poll", "pid": self.pid})["exit_code"]
         if code is None:
             return
-        reason = how_it_ended(code) + " before it gave a value" * (code >= 0)
+        reason = how_it_ended(code) + (" before it gave a value" if code >= 0 else "")
         output = self._printed()
-        reason = self._last_words.on_death(reason, code)
+        reason = self._rank_log.on_death(reason, code)
         raise SideError(self.side, Problem(reason, output, killed=code < 0))
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             if chunk := os.read(self._output, 1 << 16):
-                self._last_words.hear(chunk)
+                self._rank_log.read(chunk)
                 self._tail = (self._tail + chunk)[-_OUTPUT_KEPT_BYTES:]
             elif self._output in self._selector.get_map():
                 self._selector.unregister(self._output)

@@ -11,11 +11,10 @@ _PAGE_FAULT_S = 2e-6  # in a virtual machine; less on bare metal
 
 
 class Started(msgspec.Struct, frozen=True):
+    """A step of getting ready has ended."""
+
     late_settings: tuple[str, ...] = ()  # see Observations
-
-
-class Versions(msgspec.Struct, frozen=True):
-    versions: dict[str, str]
+    may_fork: bool = False  # after importing a suite module
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -158,10 +157,6 @@ class Traced(msgspec.Struct, frozen=True):
     searched: list[str]  # for imports
     compiled: bool  # it imported an extension module of the project
     opaque: str  # why it may have used anything else too
-
-
-class Imported(msgspec.Struct, frozen=True):
-    may_fork: bool
 
 
 class Finished(msgspec.Struct, frozen=True):

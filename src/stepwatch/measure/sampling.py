@@ -3,13 +3,10 @@
 import dataclasses
 import functools
 import math
-import random
 import statistics
 from collections.abc import Callable
-from typing import Literal
 
 from stepwatch.measure import lengths, policy
-from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.pace import ONCE, Pace, Took, find_pace, usual_s
 from stepwatch.measure.pool import Lease
@@ -19,16 +16,11 @@ from stepwatch.measure.set_up import SetUp
 from stepwatch.measure.turns import Turn, Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
 
-# How long a pair is to be: a quick first look, short, or with a window of so many calls.
-Length = Literal["first look", "short"] | int | lengths.WindowShare
-
 
 class Sampling:
-    """Sides that run one at a time go through it one after the other, and make the same calls."""
+    """Takes a pair's samples. Sides that run one at a time each `run`, and make the same calls."""
 
-    def __init__(
-        self, job: Job, set_up: SetUp, budget: Budget, rng: random.Random, length: Length
-    ) -> None:
+    def __init__(self, job: Job, set_up: SetUp, length: lengths.Length) -> None:
         self.pace = ONCE if job.cell.description.kind in ("value", "peak") else job.pace
         self.first_turn = 0  # of those that count
         self.keeps_set_up = bool(job.pace and job.pace.keeps_set_up)
@@ -39,42 +31,40 @@ class Sampling:
         is_first = job.pace is None and not job.strategy.one_at_a_time
         self._may_correct_pace = is_first and job.cell.description.is_script
         self._set_up = set_up
-        self._budget = budget
-        self._rng = rng
         self._length = length
-        self._ready_since = budget.clock()
+        self._trials_s = 0.0
         self._count = 0  # of the turns that every pair has
         self._trials: list[Callable[[Turns], Took]] = []  # what was done to find the pace
 
     @property
     def is_first_look(self) -> bool:
         """Where the set-up is costly, there may be no other pair to make up for one."""
-        return self._length == "first look" and (self._set_up.longest_s or 0) < policy.COSTLY_S
+        return self._length.is_first_look and (self._set_up.longest_s or 0) < policy.COSTLY_S
 
     def run(self, turns: Turns, lease: Lease) -> list[Turn]:
         if self.pace is None:
-            self.pace = self._find_pace(turns, lease)
+            self.pace = self._find_pace(turns)
         elif self._trials:
             self.pace = self._catch_up(turns, self.pace)
         pace = self.pace
         request = self._request(pace.number, pace.repeat)
         # A side on its own cannot know how long the other needs, and must make the same calls.
-        blind = pace.settles and self._job.strategy.one_at_a_time
-        with turns.on_one_core(self._rng, lease.core):
+        is_alone = pace.settles and self._job.strategy.one_at_a_time
+        with turns.on_one_core():
             if not turns.calls and pace.calls > 1:  # the first call is timed by itself
                 stated = max(reply.number for reply in self._set_up.prepared.values())
                 turns.take(1, self._request(stated or 1, 1))
             # A turn has to be the same calls in every pair, though the first also finds the pace.
-            turns.take(*self._rest_of_turn(turns, pace))
-            turns.take(pace.warm_up_samples + (policy.YOUNG_TURNS if blind else 0), request)
+            self._finish_turn(turns, pace)
+            turns.take(pace.warm_up_samples + (policy.YOUNG_TURNS if is_alone else 0), request)
             if not self._count:
                 self._plan(pace, lease)
-            if pace.settles and not blind:
+            if pace.settles and not is_alone:
                 taken = self._take_settled(turns, pace, request)
             else:
                 taken = self._take_planned(turns, request)
         # Only now is it known whether a new job's sides can share a core.
-        with turns.on_one_core(self._rng, lease.core):
+        with turns.on_one_core():
             taken += self._rest_of_window(turns, request, taken)
         self.first_turn = turns.calls // pace.calls - len(taken)
         return taken
@@ -86,19 +76,22 @@ class Sampling:
         elif self.is_first_look:
             self._count = lengths.first_look_turns(pace)
         else:
+            # Later pairs pay neither for the trials nor for a start that a whole module shares.
+            ready_s = self._set_up.elapsed_s - self._trials_s - lease.waited_s
             shared_s = lease.shared_start_s
-            ready_s = self._budget.clock() - self._ready_since - (0 if lease.reused else shared_s)
             short = lengths.short_turns(pace, ready_s, shared_s, job.strategy.one_at_a_time)
             self._count = max(short, *(metric.fewest_turns(pace) for metric in job.metrics))
-        self._count = max(self._count, math.ceil(job.reach / pace.calls))
-        if isinstance(length, str):
-            return
-        if isinstance(length, int):
-            turns = math.ceil(length / pace.calls)
+        self._count = max(self._count, math.ceil(job.calls_to_failure / pace.calls))
+        if length.first_window:
+            turns = length.first_window.turns(pace, job.cell.description.is_script)
         else:
-            turns = length.turns(pace, job.cell.description.is_script)
-        self.window_turns = max(turns, self._count)
-        self.opening = self._opening_turns()
+            turns = math.ceil(length.window_calls / pace.calls)
+        if length.has_window:
+            self._set_window(max(turns, self._count))
+
+    def _set_window(self, turns: int) -> None:
+        opening = max(round(policy.OPENING_SHARE * turns), FEWEST_TURNS_FOR_SCATTER)
+        self.window_turns, self.opening = turns, min(opening, turns)
 
     def _take_planned(self, turns: Turns, request: SampleRequest) -> list[Turn]:
         if not self._may_correct_pace:
@@ -117,25 +110,19 @@ class Sampling:
         if mean_s > policy.MISLEADING_STEP * self.pace.sample_s:
             self._count = math.ceil(self._count * self.pace.sample_s / mean_s)
             self.pace = dataclasses.replace(self.pace, sample_s=mean_s)
-            if isinstance(self._length, lengths.WindowShare):
-                self.window_turns = max(self._length.turns(self.pace, True), len(taken))
-                self.opening = self._opening_turns()
-
-    def _opening_turns(self) -> int:
-        turns = max(round(policy.OPENING_SHARE * self.window_turns), FEWEST_TURNS_FOR_SCATTER)
-        return min(turns, self.window_turns)
+            if share := self._length.first_window:
+                self._set_window(max(share.turns(self.pace, True), len(taken)))
 
     def _rest_of_window(
         self, turns: Turns, request: SampleRequest, taken: list[Turn]
     ) -> list[Turn]:
         """A script's first window is over once it has run to its end."""
         more: list[Turn] = []
-        is_first = isinstance(self._length, lengths.WindowShare)
+        is_first = self._length.first_window is not None
         while (done := len(taken) + len(more)) < self.window_turns and not turns.cut_short:
             may_run_on = len(turns.workers) == 2 and done >= self.opening and not self.unpaired
             if is_first and all(sample.has_ended for sample in (more or taken)[-1].values()):
-                self.window_turns = done  # for the other side too
-                self.opening = self._opening_turns()
+                self._set_window(done)  # for the other side too
             elif may_run_on and turns.have_helpers:
                 self.window_turns += self.opening if is_first else 0  # for turns at its end
                 count = max(self.window_turns - self.opening - done, 1)
@@ -147,17 +134,17 @@ class Sampling:
                 self._correct_pace(taken + more)
         return more
 
-    def _rest_of_turn(self, turns: Turns, pace: Pace) -> tuple[int, SampleRequest]:
+    def _finish_turn(self, turns: Turns, pace: Pace) -> None:
         calls = -turns.calls % pace.calls
-        if pace.repeat == 1:
-            return min(calls, 1), self._request(calls, 1)
-        return min(calls, 1), self._request(pace.number, calls // pace.number)
+        if calls and pace.repeat == 1:
+            turns.take(1, self._request(calls, 1))
+        elif calls:
+            turns.take(1, self._request(pace.number, calls // pace.number))
 
     def _request(self, number: int, repeat: int) -> SampleRequest:
-        is_long = not isinstance(self._length, str)
-        return SampleRequest(number, repeat, self.keeps_set_up, in_window=is_long)
+        return SampleRequest(number, repeat, self.keeps_set_up, in_window=self._length.has_window)
 
-    def _find_pace(self, turns: Turns, lease: Lease) -> Pace:
+    def _find_pace(self, turns: Turns) -> Pace:
         def trial(act: Callable[[Turns], Took]) -> Took:
             self._trials.append(act)
             return act(turns)
@@ -165,7 +152,7 @@ class Sampling:
         def time_turn(number: int, repeat: int) -> Took:
             return trial(functools.partial(Turns.time, request=self._request(number, repeat)))
 
-        began = self._budget.clock()
+        began_s = self._set_up.elapsed_s
         prepared = max(self._set_up.prepared.values(), key=lambda reply: reply.number)
         cold = None
         if self._might_keep_set_up(prepared):
@@ -175,7 +162,7 @@ class Sampling:
                 if again.wall_s >= policy.SLOW_SET_UP_S:
                     self._try_keeping_set_up(lambda: time_turn(1, 1).calls_s)
         pace = find_pace(self._job.cell.description.kind, prepared, time_turn, cold)
-        self._ready_since += self._budget.clock() - began  # later pairs do not pay for this
+        self._trials_s = self._set_up.elapsed_s - began_s
         return dataclasses.replace(
             pace, keeps_set_up=self.keeps_set_up, stated_period=prepared.longest_period
         )

@@ -1,5 +1,6 @@
 """Which job gets the next pair."""
 
+import functools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -9,24 +10,17 @@ from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.lanes import Lanes
-from stepwatch.measure.lengths import WindowShare
+from stepwatch.measure.lengths import Length, WindowShare
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import (
-    Compared,
-    Completed,
-    Discarded,
-    Failed,
-    OutOfTime,
-    PairOutcome,
-)
+from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Failed, PairOutcome
 from stepwatch.measure.pair import Inspection, PairRun
+from stepwatch.measure.patience import Patience
 from stepwatch.measure.pool import Pool
-from stepwatch.measure.sampling import Length
 from stepwatch.measure.side import BASE, HEAD, Side
 from stepwatch.measure.traced_pair import TracedPair
 from stepwatch.progress import Progress
 
-Needs = Mapping[MeasuredMetric, float]
+_HIGHEST_PRIORITY = len(policy.PRIORITY_SHARES) - 1
 
 
 @dataclass(frozen=True)
@@ -47,87 +41,88 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class _Begun:
-    """A pair that has been given its time."""
+class _OpenJob:
+    """A job that wants another pair."""
 
-    metrics: Sequence[MeasuredMetric]
-    allowed: Budget
+    job: Job
+    metrics: Sequence[MeasuredMetric]  # that are undecided
+    need: float
+    priority: int
+    gets_overtime: bool
+
+    @property
+    def cost_share(self) -> float:
+        """How much of its time counts against its priority. Any first look is charged as urgent."""
+        shares = policy.PRIORITY_SHARES
+        return 1.0 if self.job.spent_s else shares[self.priority] / shares[_HIGHEST_PRIORITY]
 
 
+@dataclass
 class Scheduler:
     """Runs pairs until the goal needs no more, or the budget and its overtime are spent."""
 
-    def __init__(
-        self,
-        pool: Pool,
-        sides: Mapping[str, Side],
-        goal: Goal,
-        budget: Budget,
-        windows: WindowShare,
-        at_once: int = 1,
-    ) -> None:
-        self._windows = windows
-        self._pool = pool
-        self._lanes = Lanes[tuple[Job, PairOutcome]](pool, at_once)
-        self._begun: dict[Job, _Begun] = {}
-        self._priority: dict[Job, int] = {}
+    pool: Pool
+    sides: Mapping[str, Side]
+    goal: Goal
+    budget: Budget
+    windows: WindowShare
+    at_once: int = 1
+
+    def __post_init__(self) -> None:
+        self._lanes = Lanes(self.pool, self.at_once)
+        self._waiting: dict[Job, _OpenJob] = {}
+        self._running: dict[Job, tuple[_OpenJob, Budget]] = {}
         self._spent_s = [0.0] * len(policy.PRIORITY_SHARES)  # by priority
-        self._sides = sides
-        self._goal = goal
-        self._budget = budget
         self._set_aside_s = 0.0
-        self._overdue = set[Job]()  # they may use overtime
         self._rng = random.Random()
-        self._is_crowded = False
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> None:
-        total = sum(len(job.metrics) for job in jobs)
-        self._is_crowded = self._windows.jobs > policy.MANY_JOBS
-        waiting: dict[Job, Needs] = {}
-        for each in jobs:
-            self._queue(each, waiting)
+        total, lanes = sum(len(job.metrics) for job in jobs), self._lanes
+        for job in jobs:
+            self._queue(job)
         try:
-            while (job := self._choose(waiting)) or self._lanes.is_busy:
-                shares = job and self._lanes.may_take(job) and len(waiting) + len(self._begun) > 1
-                if job is None or (
-                    self._lanes.is_busy and not (shares and self._lanes.has_room_for(job))
+            while (chosen := self._choose()) or lanes.is_busy:
+                still_open = [*self._waiting.values(), *(own for own, _ in self._running.values())]
+                in_a_lane = chosen and lanes.may_take(chosen.job) and len(still_open) > 1
+                if chosen is None or (
+                    lanes.is_busy and not (in_a_lane and lanes.has_room_for(chosen.job))
                 ):
-                    self._conclude(*self._lanes.next_ended(), waiting)
+                    self._conclude(*lanes.next_ended())
                     continue
-                undecided = [*waiting.values(), *(each.metrics for each in self._begun.values())]
-                decided = total - sum(map(len, undecided))
-                progress.sampling(job.cell.group, decided, total, self._shown_left_s(job))
-                run = self._begin(job, list(waiting.pop(job)), others_wait=bool(waiting))
-                if shares:
-                    self._pool.dismiss()
-                    self._lanes.start(job, run)
+                decided = total - sum(len(each.metrics) for each in still_open)
+                usual_s = self.budget.left_s - self.budget.overtime_s
+                left_s = usual_s if usual_s > 0 else self._left_s(chosen)
+                progress.sampling(chosen.job.cell.group, decided, total, left_s)
+                run = self._begin(chosen)
+                if in_a_lane:
+                    self.pool.dismiss()
+                    lanes.start(chosen.job, run)
                 else:
-                    self._lanes.dismiss()
-                    self._conclude(*run(self._pool), waiting)
+                    lanes.dismiss()
+                    self._conclude(chosen.job, run(self.pool))
         finally:
-            for begun in self._begun.values():
-                begun.allowed.end()
-            self._lanes.close()
-            self._pool.dismiss()
+            for _, allowed in self._running.values():
+                allowed.end()
+            lanes.close()
+            self.pool.dismiss()
 
-    def _left_s(self, job: Job) -> float:
-        overtime_s = 0.0 if job in self._overdue else self._budget.overtime_s
-        return self._budget.left_s - max(self._set_aside_s, overtime_s)
+    def _left_s(self, entry: _OpenJob) -> float:
+        overtime_s = 0.0 if entry.gets_overtime else self.budget.overtime_s
+        return self.budget.left_s - max(self._set_aside_s, overtime_s)
 
-    def _shown_left_s(self, job: Job) -> float:
-        usual_s = self._budget.left_s - self._budget.overtime_s
-        return usual_s if usual_s > 0 else self._left_s(job)
+    def _queue(self, job: Job) -> None:
+        if not (needs := self._needs(job)):
+            return
+        is_young = 0 < job.pairs < policy.FEW_PAIRS
+        need = max(*needs.values(), policy.URGENT if is_young else 0.0)
+        gets_overtime = bool(job.unexplained_failure) or any(
+            not metric.pairs or metric.problems or self.goal.earns_overtime(metric)
+            for metric in needs
+            if metric.source not in needs
+        )
+        self._waiting[job] = _OpenJob(job, [*needs], need, self.goal.priority(job), gets_overtime)
 
-    def _queue(self, job: Job, waiting: dict[Job, Needs]) -> None:
-        self._overdue.discard(job)
-        if needs := self._needs(job):
-            waiting[job] = needs
-            self._priority[job] = self._goal.priority(job)
-            own = (metric for metric in needs if metric.source not in needs)
-            if job.unexplained_failure or any(map(self._earns_overtime, own)):
-                self._overdue.add(job)
-
-    def _needs(self, job: Job) -> Needs:
+    def _needs(self, job: Job) -> dict[MeasuredMetric, float]:
         """The job's metrics that are still open."""
         needs: dict[MeasuredMetric, float] = {}
         for metric in sorted(job.metrics, key=lambda metric: metric.source is not None):
@@ -135,106 +130,94 @@ class Scheduler:
                 needs[metric] = 1.0
             elif metric.problems:
                 needs[metric] = 0.0
-            elif metric.source in needs:  # it rides along, and never holds the comparison up
+            elif metric.source in needs:  # a derived metric never holds the comparison up
                 needs[metric] = needs[metric.source]
-            elif not self._goal.waits_for_windows:
-                needs[metric] = self._goal.need(metric)
+            elif not self.goal.waits_for_windows:
+                needs[metric] = self.goal.need(metric)
             elif metric.view == "doubtful" or job.unexplained_failure:
-                needs[metric] = max(self._goal.need(metric), policy.URGENT)
+                needs[metric] = max(self.goal.need(metric), policy.URGENT)
             else:
                 least = 1.0 if job.lacks_window and metric.has_window else 0.0
-                needs[metric] = max(self._goal.need(metric), least)
+                needs[metric] = max(self.goal.need(metric), least)
         return {metric: need for metric, need in needs.items() if need}
 
-    def _earns_overtime(self, metric: MeasuredMetric) -> bool:
-        return not metric.pairs or bool(metric.problems) or self._goal.earns_overtime(metric)
-
-    def _choose(self, waiting: Mapping[Job, Needs]) -> Job | None:
+    def _choose(self) -> _OpenJob | None:
         """Each priority gets its share of the time, and each of its jobs in proportion to its need.
 
         So all of one priority get a first look before any of them gets a second. A priority may run
         ahead of its share in order to use workers that are there. But a job of the highest goes
         before all others for as long as it may be worse, or has not ruled out enough.
         """
-        pools = list(filter(None, [self._pool, self._lanes.next_pool]))
+        pools = list(filter(None, [self.pool, self._lanes.next_pool]))
+        untried = {entry.priority for job, entry in self._waiting.items() if not job.spent_s}
 
-        untried = {self._priority[job] for job in waiting if not job.spent_s}
+        def rank(entry: _OpenJob) -> tuple[bool, float, int, float]:
+            job, priority = entry.job, entry.priority
+            is_open = entry.gets_overtime and job.pairs < policy.LEADING_PAIRS
+            goes_first = priority == _HIGHEST_PRIORITY and (is_open or not job.spent_s)
+            used_s = self._spent_s[priority]
+            if not job.spent_s or priority not in untried:
+                lead_s = max(pool.head_start_s(job) for pool in pools)
+                used_s -= policy.STARTS_AHEAD * lead_s * entry.cost_share
+            used_share = used_s / policy.PRIORITY_SHARES[priority]
+            return not goes_first, used_share, -priority, job.spent_s / entry.need
 
-        def rank(job: Job) -> tuple[bool, float, int, float]:
-            priority = self._priority[job]
-            is_open = job in self._overdue and job.pairs < policy.LEADING_PAIRS
-            is_first = priority == len(policy.PRIORITY_SHARES) - 1 and (is_open or not job.spent_s)
-            may_lead = not job.spent_s or priority not in untried
-            lead_s = may_lead * max(pool.head_start_s(job) for pool in pools)
-            due_s = self._spent_s[priority] - policy.STARTS_AHEAD * lead_s * self._discount(job)
-            is_young = 0 < job.pairs < policy.FEW_PAIRS
-            need = max(*waiting[job].values(), policy.URGENT if is_young else 0.0)
-            return (
-                not is_first,
-                due_s / policy.PRIORITY_SHARES[priority],
-                -priority,
-                job.spent_s / need,
-            )
-
-        fitting = (job for job in waiting if job.next_pair_s < self._left_s(job))
+        fitting = (own for job, own in self._waiting.items() if job.next_pair_s < self._left_s(own))
         return min(fitting, key=rank, default=None)
 
-    def _discount(self, job: Job) -> float:
-        """A first look counts as urgent, whoever gets it."""
-        return (
-            1.0
-            if job.spent_s
-            else policy.PRIORITY_SHARES[self._priority[job]] / policy.PRIORITY_SHARES[-1]
-        )
+    def _begin(self, entry: _OpenJob) -> Callable[[Pool], PairOutcome]:
+        """Give a pair its time. The function that this returns runs it, in any thread."""
+        del self._waiting[entry.job]
+        allowed = self.budget.part(self._left_s(entry))
+        self._running[entry.job] = entry, allowed
+        is_untried = bool(self._waiting) and not entry.job.spent_s
+        return functools.partial(self._run_pair, entry, allowed, is_untried)
 
-    def _begin(
-        self, job: Job, metrics: Sequence[MeasuredMetric], others_wait: bool
-    ) -> Callable[[Pool], tuple[Job, PairOutcome]]:
-        """What it returns runs the pair, and may do so in another thread."""
+    def _run_pair(
+        self, entry: _OpenJob, allowed: Budget, is_untried: bool, pool: Pool
+    ) -> PairOutcome:
+        job, metrics, goal = entry.job, entry.metrics, self.goal
         sides = [
             side
-            for label, side in self._sides.items()
+            for label, side in self.sides.items()
             if any(metric.lacks(label) or not metric.problems for metric in metrics)
         ]
+        if goal.tolerance and job.cell.description.is_traced and len(sides) == 2:
+            pair = TracedPair(pool, job, self.sides, allowed)
+            return pair.run(self.windows.traced_s, goal.tolerance(job))
+        wait_s = max(policy.LEAST_WAIT_S, policy.WAITING_SHARE * allowed.left_s)
+        patience = Patience(allowed, wait_s if is_untried else math.inf)
         keys = [metric.cell.description.sample_key for metric in metrics]
-        allowed = self._budget.part(self._left_s(job))
-        wait_s = math.inf
-        if is_untried := others_wait and not job.spent_s:
-            wait_s = max(policy.LEAST_WAIT_S, policy.WAITING_SHARE * allowed.left_s)
-        self._begun[job] = _Begun(metrics, allowed)
-        if self._goal.tolerance and job.cell.description.is_traced and len(sides) == 2:
-            limits = (allowed, self._windows.traced_s, self._goal.tolerance(job))
-            return lambda pool: (job, TracedPair(pool, job, self._sides, *limits).run())
-        length = self._length(job, metrics, is_untried)
-        means = (keys, allowed, self._rng, self._goal.inspect, wait_s, length)
-        return lambda pool: (job, PairRun(pool, job, *means).run(sides))
+        length = self._length(entry, is_untried)
+        return PairRun(pool, job, keys, length, patience, self._rng, goal.inspect).run(sides)
 
-    def _length(self, job: Job, metrics: Sequence[MeasuredMetric], is_untried: bool) -> Length:
-        """In a crowd, a first window waits until the job has ruled out enough, or looks worse."""
-        if self._is_crowded and job.cell.description.kind == "timing" and job.lacks_window:
+    def _length(self, entry: _OpenJob, is_untried: bool) -> Length:
+        """In a large suite, a first window waits until the job has ruled out enough."""
+        job, is_large = entry.job, self.windows.jobs > policy.MANY_JOBS
+        if is_large and job.cell.description.kind == "timing" and job.lacks_window:
             if is_untried:
-                return "first look"
-            if job in self._overdue and job.pairs < policy.FEW_PAIRS:
-                return "short"
-        if calls := job.window_for(metrics):
-            return calls
-        return self._windows if job.lacks_window else "short"
+                return Length(is_first_look=True)
+            if entry.gets_overtime and job.pairs < policy.FEW_PAIRS:
+                return Length()
+        if calls := job.window_for(entry.metrics):
+            return Length(window_calls=calls)
+        return Length(first_window=self.windows if job.lacks_window else None)
 
-    def _conclude(self, job: Job, outcome: PairOutcome, waiting: dict[Job, Needs]) -> None:
-        begun = self._begun.pop(job)
-        took_s = begun.allowed.spent_s
-        self._spent_s[self._priority[job]] += took_s * self._discount(job)
+    def _conclude(self, job: Job, outcome: PairOutcome) -> None:
+        entry, allowed = self._running.pop(job)
+        took_s = allowed.spent_s
+        self._spent_s[entry.priority] += took_s * entry.cost_share
         match outcome:
             case Completed():
-                job.complete(outcome, begun.metrics)
+                job.complete(outcome, entry.metrics)
             case Compared():
                 job.settle(outcome)
-            case OutOfTime() | Discarded():
+            case Abandoned():
                 job.interrupt(outcome)
             case _:
                 job.set_back(outcome)
-        wishes_s = (self._goal.wants_afterwards_s(m) for m in begun.metrics if m.pairs)
+        wishes_s = (self.goal.wants_afterwards_s(m) for m in entry.metrics if m.pairs)
         self._set_aside_s = max([self._set_aside_s, *wishes_s])
         if isinstance(outcome, Failed) and outcome.problem.timed_out:
-            self._budget.excuse(took_s)  # a hang must not cost the others their verdicts
-        self._queue(job, waiting)
+            self.budget.excuse(took_s)  # a hang must not cost the others their verdicts
+        self._queue(job)

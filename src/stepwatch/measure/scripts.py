@@ -22,12 +22,12 @@ def stop_scripts(worker_pid: int) -> None:
             process.resume()
     deadline = time.monotonic() + GRACE_S
     # Again and again, since a signal that another thread takes does not wake the main one.
-    while (hosts := list(filter(_was_told, hosts))) and time.monotonic() < deadline:
+    while (hosts := list(filter(_tell_to_stop, hosts))) and time.monotonic() < deadline:
         time.sleep(_LOOK_AGAIN_S)
 
 
-def _was_told(host: psutil.Process) -> bool:
-    """False once it has ended."""
+def _tell_to_stop(host: psutil.Process) -> bool:
+    """Tell a script's process to stop. Returns False once it has ended."""
     with contextlib.suppress(psutil.Error):
         host.send_signal(STOP)
         return host.status() != psutil.STATUS_ZOMBIE

@@ -72,7 +72,7 @@ class Selection:
 
 
 def _has_alternatives(pattern: str) -> bool:
-    """Outside all groups, where they would escape the ^."""
+    """Whether a bar lies outside all groups, where it would escape the ^."""
     rest, groups = _LITERALS.sub("", pattern), 1
     while groups:
         rest, groups = _INNER_GROUP.subn("", rest)

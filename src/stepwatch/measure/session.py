@@ -26,7 +26,7 @@ from stepwatch.environments.caches import (
 )
 from stepwatch.environments.checkouts import symlinks
 from stepwatch.environments.cleanup import remove_tree
-from stepwatch.environments.guarding import Guard, GuardedPaths, guarding
+from stepwatch.environments.guarding import GuardedPaths, guarding
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.environments.packages.store import Package, PackageStore, laid_over
 from stepwatch.environments.revisions import Revision
@@ -46,8 +46,9 @@ from stepwatch.measure.side import BASE, HEAD, Problem, Side, Variant
 from stepwatch.progress import Progress
 from stepwatch.workloads.selection import selected_backends
 
-# Whether to fork; None is "where it is safe". One asv.conf.json serves Linux and macOS runners.
-_LAUNCH_METHODS = {"auto": None, "forkserver": None, "fork": True, "spawn": False}
+# One asv.conf.json serves Linux and macOS runners, and only Linux forks safely.
+_IS_LINUX = sys.platform == "linux"
+_FORKS = {"auto": _IS_LINUX, "forkserver": _IS_LINUX, "fork": True, "spawn": False}
 # A guess that lets imports start before discovery. Workers report what it missed.
 _LIBRARY_HINTS = {
     "stepwatch.workloads": r"^\s*(import|from) stepwatch",
@@ -69,7 +70,7 @@ class SessionOptions:
 
     @property
     def sides_differ(self) -> bool:
-        """In anything but their commits."""
+        """Whether the sides differ in anything but their commits."""
         return bool(self.base_python) or self.base != self.head
 
     def variant(self, label: str) -> Variant:
@@ -77,34 +78,50 @@ class SessionOptions:
 
 
 class Session:
+    """What a command measures with. `open_session` makes one."""
+
     def __init__(
         self,
         config: Config,
         repository: Repository,
-        environments: Mapping[str, AsvEnvironment],
-        launcher: Launcher,
         options: SessionOptions,
         progress: Progress,
-        budget: Budget,
-        temporary: Path,
-        gpus: GpuMonitor,
         selection: Selection,
-        guard: Guard,
+        budget: Budget,
+        cleanup: contextlib.ExitStack,
     ) -> None:
-        self.options = options
-        self.guard = guard
-        self.gpus = gpus
-        self.config = config
-        self.repository = repository
-        self.environments = environments
-        self.launcher = launcher
-        self.progress = progress
-        self.one_at_a_time = options.one_at_a_time or config.settings.one_at_a_time
-        self.budget = budget
-        self.selection = selection
+        self.config, self.repository, self.options = config, repository, options
+        self.progress, self.selection, self.budget = progress, selection, budget
+        self.environments = {
+            BASE: AsvEnvironment(config, BASE, _kind_of(options), options.base_python),
+            HEAD: AsvEnvironment(config, HEAD, options.environment),
+        }
+        python = self._python_to_fork()
+        variables, asked = self.environments[HEAD].variables(), time.monotonic()
+        backends = _backends_in(variables)
+        cleanup.enter_context(explaining_errors())
+        devices = device_lock.accelerators(backends, variables)
+        cleanup.enter_context(device_lock.holding(devices, progress.say))
+        cleanup.enter_context(_exclusive(config.work_dir, progress))
+        self._temporary = cleanup.enter_context(temporary_root(config.work_dir))
+        budget.excuse(time.monotonic() - asked)
+        scratch = config.work_dir / "scratch"
+        remove_tree(scratch)  # left by a run that was killed
+        scratch.mkdir()
+        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        libraries = _likely_libraries(config, repository) if python else []
+        self.launcher = Launcher(scratch, variables, python, libraries)
+        cleanup.callback(self.launcher.close)
+        with needing_room(scratch):
+            self.launcher.freeze(config.suite_dir)
+        # These cost nothing while the fork parent imports torch. Verdicts need the module.
+        paths = _guarded_paths(config, repository.path, self._temporary)
+        made = config.work_dir / "made"
+        self.guard = cleanup.enter_context(guarding(paths, scratch / "guard", made))
+        importlib.import_module("scipy.special")
+        self.gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
         self.tests = PytestFiles.of_working_tree(config, repository)
-        self._temporary = temporary
-        self._shared_files = SharedFiles(config, repository.path, temporary, guard)
+        self._shared_files = SharedFiles(config, repository.path, self._temporary, self.guard)
         self._sides: dict[str, Side] = {}
         self._gaps_said: set[tuple[str, ...]] = set()
         self._catalogs: dict[tuple[str, str, Path, object], Catalog] = {}
@@ -136,7 +153,7 @@ class Session:
         )
         side = Side(label, revision, *place, problem, environment.gaps)
         if problem:
-            machine_faults.refuse_gaps(machine_faults.Failure("the build", label, problem), side)
+            machine_faults.refuse_gaps("the build", problem, side)
         for gap in side.gaps:
             if gap.paths not in self._gaps_said:
                 self._gaps_said.add(gap.paths)
@@ -166,7 +183,7 @@ class Session:
     def lay(
         self, label: str, requirements: Sequence[Requirement], sources: Sequence[str] = ()
     ) -> list[Package]:
-        """Like a build, it does not count against the budget."""
+        """Get packages for one side. Like a build, that does not count against the budget."""
         began = time.monotonic()
         try:
             return self.store(label).lay(requirements, sources)
@@ -230,6 +247,16 @@ class Session:
         configured_s = self.config.asv.default_benchmark_timeout
         return contextlib.closing(Pool(self.launcher, self._shared_files, configured_s, self.gpus))
 
+    def _python_to_fork(self) -> str | None:
+        """The interpreter whose forks can serve both sides. None if workers are to be spawned."""
+        options = self.options
+        method = options.launch_method or self.config.asv.launch_method or "auto"
+        if method.lower() not in _FORKS:
+            raise UserError(f"{method!r} is not a launch method. Use auto, fork or spawn.")
+        # A parent's libraries have read their variables already.
+        may_fork = self.shares_packages and not (options.base.variables or options.head.variables)
+        return self.environments[HEAD].host_python if may_fork and _FORKS[method.lower()] else None
+
 
 @contextlib.contextmanager
 def open_session(
@@ -244,53 +271,9 @@ def open_session(
     check_suite(config)
     check_work_dir(config)
     options = replace(options, environment=options.environment or config.settings.environment)
-    environments = {
-        BASE: AsvEnvironment(config, BASE, _kind_of(options), options.base_python),
-        HEAD: AsvEnvironment(config, HEAD, options.environment),
-    }
-    fork = _forks(options.launch_method or config.asv.launch_method or "auto", environments)
-    # A parent's libraries have read their variables already.
-    fork = fork and not (options.base.variables or options.head.variables)
-    budget, asked = budget or Budget(), time.monotonic()
-    variables = environments[HEAD].variables()
-    backends = _backends_in(variables)
-    with (
-        explaining_errors(),
-        device_lock.holding(device_lock.accelerators(backends, variables), progress.say),
-        _exclusive(config.work_dir, progress),
-        temporary_root(config.work_dir) as temporary,
-        contextlib.ExitStack() as cleanup,
-    ):
-        budget.excuse(time.monotonic() - asked)
-        scratch = config.work_dir / "scratch"
-        remove_tree(scratch)  # left by a run that was killed
-        scratch.mkdir()
-        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-        libraries = _likely_libraries(config, repository) if fork else []
-        launcher = Launcher(
-            scratch, variables, environments[HEAD].host_python if fork else None, libraries
-        )
-        cleanup.callback(launcher.close)
-        with needing_room(scratch):
-            launcher.freeze(config.suite_dir)
-        # These cost nothing while the fork parent imports torch. Verdicts need the module.
-        paths = _guarded_paths(config, repository.path, temporary)
-        guard = cleanup.enter_context(guarding(paths, scratch / "guard", config.work_dir / "made"))
-        importlib.import_module("scipy.special")
-        gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
-        yield Session(
-            config,
-            repository,
-            environments,
-            launcher,
-            options,
-            progress,
-            budget,
-            temporary,
-            gpus,
-            selection or Selection(),
-            guard,
-        )
+    selection, budget = selection or Selection(), budget or Budget()
+    with contextlib.ExitStack() as cleanup:
+        yield Session(config, repository, options, progress, selection, budget, cleanup)
 
 
 def _guarded_paths(config: Config, tree: Path, temporary: Path) -> GuardedPaths:
@@ -315,15 +298,6 @@ def _kind_of(options: SessionOptions) -> str | None:
         version = describe_interpreter(options.base_python).version
         return re.sub(r"-py[\d.]+", f"-py{version}", options.environment or "", count=1)
     return options.environment
-
-
-def _forks(method: str, environments: Mapping[str, AsvEnvironment]) -> bool:
-    if method.lower() not in _LAUNCH_METHODS:
-        raise UserError(f"{method!r} is not a launch method. Use auto, fork or spawn.")
-    asked = _LAUNCH_METHODS[method.lower()]
-    hosts = {environment.host_python for environment in environments.values()}
-    one_interpreter = len(hosts) == 1 and None not in hosts
-    return one_interpreter and (sys.platform == "linux" if asked is None else asked)
 
 
 @contextlib.contextmanager

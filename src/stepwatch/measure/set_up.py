@@ -8,7 +8,7 @@ import psutil
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import Declined, NeedsRoom, NeedsSpawn, Setback
-from stepwatch.measure.patience import GaveUp, Patience
+from stepwatch.measure.patience import Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Prepared
 from stepwatch.measure.requests import Worker
@@ -36,6 +36,11 @@ class SetUp:
         self._patience = patience
         self._begun: set[Worker] = set()
         self._began = budget.clock()
+
+    @property
+    def elapsed_s(self) -> float:
+        """The time since the pair began."""
+        return self._budget.clock() - self._began
 
     @property
     def longest_s(self) -> float | None:
@@ -66,8 +71,8 @@ class SetUp:
         return Declined(skips) if skips else None
 
     def crowding(self, for_twin: bool) -> NeedsRoom | None:
-        """Only a job's first pair has to find out whether the cards hold both sides."""
-        may_be_full = not self._job.pairs and self._budget.clock() - self._began > _FILLING_A_CARD_S
+        """Why the cards cannot hold both sides. Only a job's first pair has to find that out."""
+        may_be_full = not self._job.pairs and self.elapsed_s > _FILLING_A_CARD_S
         if may_be_full and not self._pool.gpus.have_room(for_twin):
             return NeedsRoom("two do not fit on the GPU")
         return None
@@ -116,8 +121,7 @@ class SetUp:
                 self._patience.meanwhile = None
 
     def _wait(self, worker: Worker, again: bool) -> Prepared:
-        if self._budget.is_spent:
-            raise GaveUp
+        self._patience.check_budget()
         if worker in self._begun:
             self._begun.remove(worker)
         else:

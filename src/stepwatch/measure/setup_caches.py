@@ -32,7 +32,7 @@ class SetupCaches:
     def get(
         self, side: Side, cell: Cell, fill: Callable[[], tuple[Path, Observations]], refresh: bool
     ) -> FilledCache:
-        """With `refresh`, it is filled again if its files have been overwritten."""
+        """A side's cache. With `refresh`, one whose files were overwritten is filled again."""
         # Two classes that inherit one `setup_cache` may each have it build something else.
         key = (side, cell.suite, cell.description.cache_key, cell.cache_owner)
         cache = self._filled.get(key)

@@ -34,7 +34,7 @@ class SharedFiles:
         self._harmless = [str(folder.resolve()) for folder in (*folders, *shared_caches())]
 
     def written(self, observed: Observations) -> set[Path]:
-        """What it wrote where the other side can see it."""
+        """What a worker wrote where the other side can see it."""
         written = set(self._exposed(observed.written)).difference(self._guard.refused())
         return {path for path in written if not self._guard.keeps_private(path)}
 
@@ -55,7 +55,7 @@ class SharedFiles:
                 self._mark(path).write_text(str(changed_ns))
 
     def read_by_both(self, observed: Mapping[Side, Observations]) -> list[Path]:
-        """Those of which both sides got one version, where each should have had its own."""
+        """The files of which both sides got one version, where each should have had its own."""
         (one, first), (other, second) = observed.items()
         same = dict(first.read.items() & second.read.items())
         return sorted(

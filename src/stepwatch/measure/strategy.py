@@ -35,10 +35,6 @@ class Strategy:
     def may_keep_set_up(self) -> bool:
         return self.isolation < Isolation.AS_IN_ASV
 
-    @property
-    def unforkable(self) -> bool:
-        return bool(self.why_spawned)
-
     def after(self, setback: Setback, pairs: int) -> "Strategy | None":
         """Another way to try. None where our own arrangements cannot have caused the failure."""
         match setback:

@@ -7,7 +7,7 @@ import psutil
 from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import Compared, Declined, Failed, OutOfTime, PairOutcome
+from stepwatch.measure.outcomes import Abandoned, Compared, Declined, Failed, PairOutcome
 from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
@@ -19,7 +19,7 @@ from stepwatch.workloads.tracing import NOTHING_TO_FOLLOW, ROUNDING_ERROR
 
 
 class TraceRunner:
-    """Each run gets new processes."""
+    """Follows the numbers of each side, in new processes for each run."""
 
     def __init__(
         self,
@@ -34,8 +34,7 @@ class TraceRunner:
         self.patience = Patience(budget)
         self._pool = pool
         self._job = job
-        self._sides = (sides[BASE], sides[HEAD])
-        self._budget = budget
+        self._sides = self._base, self._head = sides[BASE], sides[HEAD]
 
     def __call__(self, base: TracePlan | None, head: TracePlan | None) -> list[Trace]:
         plans = {s: plan for s, plan in zip(self._sides, (base, head), strict=True) if plan}
@@ -49,8 +48,7 @@ class TraceRunner:
         return [traces.get(side, Trace()) for side in self._sides]
 
     def _run(self, plans: Mapping[Side, TracePlan]) -> dict[Side, Trace]:
-        if self._budget.is_spent:
-            raise GaveUp
+        self.patience.check_budget()
         pool, cell, traces = self._pool, self._job.cell, {}
         threads = max(core_count() // 2, 1) if self.at_once else 0
         try:
@@ -67,40 +65,25 @@ class TraceRunner:
         return traces
 
 
-class TracedPair:
-    def __init__(
-        self,
-        pool: Pool,
-        job: Job,
-        sides: Mapping[str, Side],
-        budget: Budget,
-        seconds: float,
-        tolerance: float,
-    ) -> None:
-        """The longest run takes about `seconds`."""
-        self._job = job
-        self._budget = budget
-        self._sides = sides
-        self._seconds = seconds
-        self._forked = pool.forks(job)
-        self._run = TraceRunner(pool, job, sides, budget)
-        self._check = NumericsCheck(self._run, tolerance, str(pool.new_file()))
+class TracedPair(TraceRunner):
+    """Takes the runs that a verdict on the numbers needs."""
 
-    def run(self) -> PairOutcome:
+    def run(self, longest_run_s: float, tolerance: float) -> PairOutcome:
+        check = NumericsCheck(self, tolerance, str(self._pool.new_file()))
         try:
-            return self._compare()
+            return self._compare(check, longest_run_s)
         except GaveUp:
-            return OutOfTime(self._budget.spent_s, self._run.patience.delay)
+            return Abandoned(self.patience.budget.spent_s, self.patience.delay)
         except RerunFailed as error:
             said = f"a difference could not be confirmed, since another run failed: {error}"
             return Failed(BASE, Problem(said, unrun=True))
         except SideError as error:
             if error.problem.skipped:
                 return Declined({error.side.label: error.problem})
-            return Failed(error.side.label, error.problem, forked=self._forked)
+            return Failed(error.side.label, error.problem, forked=self._pool.forks(self._job))
 
-    def _compare(self) -> Compared | Declined:
-        keys = {metric.cell.description.sample_key for metric in self._job.metrics}
+    def _compare(self, check: NumericsCheck, longest_run_s: float) -> Compared | Declined:
+        keys = set(self._keys)
         rounds = ROUNDING_ERROR.name in keys
         own = self._both(TracePlan("own", 1, compiles=rounds))
         if why := self._why_unusable(own):
@@ -109,11 +92,9 @@ class TracedPair:
             return _declined(NOTHING_TO_FOLLOW)
         peak_bytes = max(own.base.peak_bytes, own.head.peak_bytes)
         room = psutil.virtual_memory().available / max(peak_bytes, 1)
-        self._run.at_once = (
-            room > 2 * policy.FLOAT64_GROWTH and not self._job.strategy.one_at_a_time
-        )
+        self.at_once = room > 2 * policy.FLOAT64_GROWTH and not self._job.strategy.one_at_a_time
         steps = policy.MOST_TRACED_STEPS if keys - {ROUNDING_ERROR.name} else 1
-        plan, why = TracePlan("float64", steps, self._seconds), "it would not fit in memory"
+        plan, why = TracePlan("float64", steps, longest_run_s), "it would not fit in memory"
         if room > policy.FLOAT64_GROWTH:
             why = self._why_unusable(first := self._both(plan))
         if why and (
@@ -123,28 +104,28 @@ class TracedPair:
         if not (fingerprint(first.base) or fingerprint(first.head)):
             return _declined(NOTHING_TO_FOLLOW)
         why = why and f"float64 fails ({why})"
-        verdict = self._check.verdict(first, why) if steps > 1 else None
+        verdict = check.verdict(first, why) if steps > 1 else None
         rounding = None
         if rounds and not why:
             is_same = verdict is not None and not verdict.parting
-            rounding = self._check.rounding((own.base, own.head), first, is_same)
+            rounding = check.rounding((own.base, own.head), first, is_same)
         unknown = Problem(why or NOTHING_TO_FOLLOW, skipped=True)
-        return Compared(verdict, rounding or unknown, self._budget.spent_s)
+        return Compared(verdict, rounding or unknown, self.patience.budget.spent_s)
 
     def _both(self, plan: TracePlan) -> Runs:
-        base, head = self._run(plan, plan)
+        base, head = self(plan, plan)
         return Runs(plan, plan, base, head)
 
     def _why_unusable(self, runs: Runs) -> str:
         """Raises SideError where the code fails without our changes too."""
         base, head = runs.base, runs.head
         if base.error and not base.steps and (problem := self._untouched(BASE, 1)):
-            raise SideError(self._sides[BASE], problem)
+            raise SideError(self._base, problem)
         reach = len(head.steps) + 1
         if head.error and (problem := self._untouched(HEAD, reach)):
             is_late_on_both = head.steps and self._untouched(BASE, reach)
             if not is_late_on_both:
-                raise SideError(self._sides[HEAD], problem)
+                raise SideError(self._head, problem)
         if not (base.steps and head.steps):
             return base.error or head.error or "it has no torch or MLX optimizer"
         return "" if gaps_by_step(base, head) else "its first step is not finite"
@@ -152,7 +133,7 @@ class TracedPair:
     def _untouched(self, label: str, steps: int) -> Problem | None:
         plan = TracePlan("untouched", steps)
         try:
-            trace = self._run(plan, None)[0] if label == BASE else self._run(None, plan)[1]
+            trace = self(plan, None)[0] if label == BASE else self(None, plan)[1]
         except SideError as error:
             return error.problem
         return Problem(trace.error) if trace.error else None

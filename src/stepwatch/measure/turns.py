@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from collections.abc import Iterator, MutableMapping, Sequence
+from dataclasses import dataclass
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Span
@@ -18,29 +19,27 @@ from stepwatch.measure.requests import SampleRequest, Worker
 Turn = dict[str, Sampled]  # by side
 
 
+@dataclass
 class Turns:
-    """Always in the order of `workers`, so that each sample finds the caches equally cold."""
+    """Takes turns, always in the order of `workers`, so that all find the caches equally cold."""
 
-    def __init__(
-        self,
-        workers: Sequence[Worker],
-        timeout_s: float,
-        budget: Budget,
-        usage: MutableMapping[str, Usage],
-    ) -> None:
+    workers: Sequence[Worker]
+    timeout_s: float
+    budget: Budget
+    usage: MutableMapping[str, Usage]  # by side, which each sample adds to
+    rng: random.Random
+    core: int | None = None  # the pair's own, while others run beside it
+
+    def __post_init__(self) -> None:
         self.cut_short = False  # the budget ended, and no more turns can be taken
         self.calls = 0  # that each worker has made
         self.first_s: dict[str, float] = {}  # of each side's first turn
-        self.workers = workers
+        self.spans: dict[str, list[Span]] = {worker.side.label: [] for worker in self.workers}
         self._begun = 0  # the calls of turns that are not over
-        self.spans: dict[str, list[Span]] = {worker.side.label: [] for worker in workers}
-        self._timeout_s = timeout_s
-        self._budget = budget
-        self._usage = usage
         self._relays = False
 
     def take(self, count: int, request: SampleRequest) -> list[Turn]:
-        """Fewer than `count` only if it was cut short."""
+        """Take `count` turns, or fewer if the budget ends."""
         relaying = self._relays and count > 0 and not self.cut_short
         if relaying:
             self._begin_relay(count, request)
@@ -80,7 +79,7 @@ class Turns:
 
     @property
     def have_helpers(self) -> bool:
-        return any(self._usage[worker.side.label].helpers for worker in self.workers)
+        return any(self.usage[worker.side.label].helpers for worker in self.workers)
 
     def time(self, request: SampleRequest) -> Took:
         """Take one turn."""
@@ -93,18 +92,16 @@ class Turns:
         )
 
     @contextlib.contextmanager
-    def on_one_core(self, rng: random.Random, own: int | None = None) -> Iterator[None]:
-        """Cores differ in speed from moment to moment, so code that needs one shares one.
-
-        With a core of its `own`, it leaves all others alone.
-        """
-        usages = [self._usage[worker.side.label] for worker in self.workers]
+    def on_one_core(self) -> Iterator[None]:
+        """Cores differ in speed from moment to moment, so code that needs one shares one."""
+        usages = [self.usage[worker.side.label] for worker in self.workers]
         if sys.platform != "linux" or not all(usage.fits_one_core for usage in usages):
             yield
             return
         allowed = os.sched_getaffinity(0)
-        core = {rng.choice(sorted(allowed)) if own is None else own}
-        spare = allowed - core if own is None else set()
+        usable = allowed if self.core is None else {self.core}
+        core = {self.rng.choice(sorted(usable))}
+        spare = usable - core
         for worker in self.workers:
             worker.pin(core)
         os.sched_setaffinity(0, spare or core)  # this process stays out of their caches
@@ -116,7 +113,7 @@ class Turns:
             self._relays = False
             os.sched_setaffinity(0, allowed)
         for worker in self.workers:
-            worker.pin(allowed if own is None else core)
+            worker.pin(usable)
 
     def _begin_relay(self, count: int, request: SampleRequest) -> None:
         leader, follower = self.workers
@@ -127,17 +124,17 @@ class Turns:
 
     def _sample(self, worker: Worker, request: SampleRequest, relaying: bool) -> Sampled:
         """Replies are read in the order of the turns, so the side that had a fault is blamed."""
-        if self.cut_short or self._budget.is_spent:
+        if self.cut_short or self.budget.is_spent:
             raise GaveUp
         if relaying:
             (peer,) = (other for other in self.workers if other is not worker)
-            sample = worker.relayed_sample(self._timeout_s, peer)
+            sample = worker.reply(Sampled, self.timeout_s, peer)
         else:
-            sample = worker.sample(request, self._timeout_s)
+            sample = worker.sample(request, self.timeout_s)
         label, now = worker.side.label, time.monotonic()
         self.spans[label].append((now - sample.usage.wall_s, now))
         self.first_s.setdefault(label, _calls_s(sample, request))
-        self._usage[label] += sample.usage
+        self.usage[label] += sample.usage
         return sample
 
 

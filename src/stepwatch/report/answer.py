@@ -8,7 +8,7 @@ _TIMES = ("step_time", "run_time", "latency", "generation_time")
 
 
 def answer(comparison: Comparison) -> str:
-    """Empty unless the sides are two configurations of a single workload."""
+    """The sentence, which is empty unless the sides are two configurations of a single workload."""
     rows = [row for row in comparison.findings if row.base is not None and row.head is not None]
     times, numbers = _named(rows, *_TIMES), [row for row in rows if row.traced]
     if not (comparison.base_label or comparison.head_label) or len(times) != 1:

@@ -72,7 +72,7 @@ def _print_table(calibration: Calibration, console: Console) -> None:
         strained = result.detectable is None or finest > (result.threshold or 0)
         console.print(line, style="yellow" if strained else "")
         if result.reason:
-            broken = "broken, " * (result.state == "broken")
+            broken = "broken, " if result.state == "broken" else ""
             console.print(f"    {broken}{one_line(result.reason)}")
         if result.offset is not None:
             console.print(
@@ -87,7 +87,7 @@ def _print_table(calibration: Calibration, console: Console) -> None:
     )
     console.print()
     for heading, meaning in legend:
-        simulated = " (simulated)" * (heading != "noise")
+        simulated = "" if heading == "noise" else " (simulated)"
         console.print(f"{heading:<10}{meaning}{simulated}", style="dim")
 
 

@@ -35,9 +35,9 @@ class Why:
 
     @property
     def heading(self) -> str:
-        """Empty where the causes belong to no line."""
+        """The place and the module. It is empty where the causes belong to no line."""
         module = f"in {self.module}" if self.module else ""
-        return ", ".join(filter(None, (self.place, "changed" * self.changed, module)))
+        return ", ".join(filter(None, (self.place, "changed" if self.changed else "", module)))
 
     def clipped(self, most: int) -> "Why":
         return replace(
@@ -90,7 +90,7 @@ def describe_cause(cause: Cause, unit: str = "") -> str:
 
 
 def describe_work(result: Result) -> str:
-    """Empty where none was counted."""
+    """A line on the work that was counted, if any was."""
     if not result.work:
         return ""
     moved, same = [], []
@@ -104,7 +104,7 @@ def describe_work(result: Result) -> str:
         base, head = format_apart(sides.base, sides.head, unit)
         change = f" ({format_change(sides.head / sides.base)})" if sides.base else ""
         moved.append(f"{base} → {head}{words}{change}")
-    parts = [", ".join(moved), f"the same: {', '.join(same)}" * bool(same)]
+    parts = [", ".join(moved), f"the same: {', '.join(same)}" if same else ""]
     if result.uncounted:
         parts.append(f"no FLOP formula for {one_line(some_of(result.uncounted))}")
     return f"work: {'; '.join(filter(None, parts))}"

@@ -22,7 +22,7 @@ _ORDER = (
 
 
 def headline(results: Sequence[Result], *, accepted: bool = False) -> str:
-    """It leads with what fails the gate, and never sounds green while a row is bad news."""
+    """The line leads with what fails the gate, and never sounds green while a row is bad news."""
     if failing := [result for result in results if result.fails_gate]:
         opening = f"{'Accepted' if accepted else 'Failed'}: {tally(failing)}"
         rest = tally(result for result in results if not result.fails_gate)
@@ -46,15 +46,19 @@ def _claim(results: Sequence[Result]) -> str:
         return "no regression was found, but none was ruled out" if gating else "nothing gates"
     has_others = any(row.report_only or row.verdict is Verdict.BROKEN for row in results)
     what = "nothing that gates" if has_others else "nothing"
-    size = f"more than {math.ceil(1000 * ruled_out) / 10:g}% " if ruled_out else ""
     # A float64 row says for itself how far it got.
     sampled = [result for result in gating if not result.traced and (result.calls_seen or 1) > 1]
     runs = {result.calls_seen or 1 for result in sampled or gating} - {1}
     if not runs:
-        return f"{what} is {size}worse"
+        return f"{what} is {worse_by(ruled_out)}"
     call = "step" if any(_STEPS.search(result.name) for result in gating) else "call"
     least = "at least " if len(runs) > 1 else ""
-    return f"{what} is {size}worse, over {least}{count(min(runs), call)}"
+    return f"{what} is {worse_by(ruled_out)}, over {least}{count(min(runs), call)}"
+
+
+def worse_by(ruled_out: float) -> str:
+    """The words for a regression that was ruled out, rounded up."""
+    return f"more than {math.ceil(1000 * ruled_out) / 10:g}% worse" if ruled_out else "worse"
 
 
 def tally(results: Iterable[Result]) -> str:

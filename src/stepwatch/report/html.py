@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import jinja2
 
 from stepwatch.report import flame, wording
+from stepwatch.report.headline import worse_by
 from stepwatch.report.plain_text import one_line
 from stepwatch.report.units import format_value
 from stepwatch.results.comparison import Result
@@ -75,10 +76,9 @@ def describe_ruled_out(result: Result) -> str:
     """What a row that did not regress has excluded. Nothing where it claims no bound."""
     if result.ruled_out is None or result.is_bad_news or result.derived_from or result.traced:
         return ""
-    size = f"more than {math.ceil(1000 * result.ruled_out) / 10:g}% " if result.ruled_out else ""
     unit = "steps" if "step_time" in result.name else "calls"
     calls = f", over {result.calls_seen:,} {unit}" if (result.calls_seen or 1) > 1 else ""
-    return f"not {size}worse{calls}"
+    return f"not {worse_by(result.ruled_out)}{calls}"
 
 
 def _groups(lines: Sequence[wording.Line]) -> list[list[wording.Line]]:

@@ -84,7 +84,7 @@ def _why(why: Why, source_url: str) -> str:
         text = "the line" if re.search(r"[][]", why.place) else place
         place = f"[{text}]({source_url}/{quote(why.file, errors='replace')}#L{why.line})"
     module = f"in {code(why.module)}" if why.module else ""
-    heading = ", ".join(filter(None, (place, "**changed**" * why.changed, module)))
+    heading = ", ".join(filter(None, (place, "**changed**" if why.changed else "", module)))
     source = f": {code(why.source)}" if why.source else ""
     return "\n".join([f"- why: {heading}{source}", *(f"  - {code(item)}" for item in why.items)])
 

@@ -30,7 +30,7 @@ _INDENT = "    "
 
 
 def make_console(stream: TextIO | None = None) -> Console:
-    """It never wraps a name, and never reads markup into one."""
+    """A console that never wraps a name, and never reads markup into one."""
     return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -45,7 +45,7 @@ def print_page(page: Page, console: Console) -> None:
         console.print(f"Not reached: {', '.join(line.name for line in unreached)}\n", style="dim")
         print_table([line for line in page.lines if not _is_unreached(line.result)], console)
         what = f"the {len(unreached):,} listed above the table"
-        mark = f"  ◀ {GATE_MARK}" * any(line.result.fails_gate for line in unreached)
+        mark = f"  ◀ {GATE_MARK}" if any(line.result.fails_gate for line in unreached) else ""
         console.print(f"? inconclusive  {what}: the budget ran out first{mark}", style="yellow")
     for reason, names in page.skips.items():
         what = names[0] if len(names) == 1 else count(len(names), "benchmark")
@@ -108,7 +108,8 @@ def _why_rows(why: Why) -> list[Text]:
     if not why.heading:
         return [Text(item) for item in why.items]
     source = [Text(f"│ {why.source}", "cyan")] if why.source else []
-    return [Text(why.heading, "bold" * why.changed), *source, *(Text(f"  {i}") for i in why.items)]
+    heading = Text(why.heading, "bold" if why.changed else "")
+    return [heading, *source, *(Text(f"  {i}") for i in why.items)]
 
 
 def print_output(output: str, console: Console) -> None:

@@ -25,7 +25,7 @@ def format_value(value: float | None, unit: str, digits: int = 3) -> str:
 
 
 def format_apart(first: float | None, second: float | None, unit: str) -> tuple[str, str]:
-    """With as many digits as it takes to tell the two apart."""
+    """Format two values with as many digits as it takes to tell them apart."""
     for digits in range(3, 10):
         texts = format_value(first, unit, digits), format_value(second, unit, digits)
         if texts[0] != texts[1]:

@@ -236,7 +236,7 @@ def _labelled(label: str | None, revision: str) -> str:
 
 
 def describe_revision(commit: str, subject: str, uncommitted: bool = False) -> str:
-    return f"{'uncommitted changes on ' * uncommitted}{commit[:8]} {subject}"
+    return f"{'uncommitted changes on ' if uncommitted else ''}{commit[:8]} {subject}"
 
 
 def describe_machine(machine: Machine) -> str:
@@ -252,12 +252,12 @@ def describe_machine(machine: Machine) -> str:
         gpu.label + (f" at {gpu.clock_mhz:,} MHz" if gpu.clock_mhz else "")
         for gpu in machine.used_gpus
     )
-    using = f", using {' and '.join(used)}" * bool(machine.used_gpus)
+    using = f", using {' and '.join(used)}" if machine.used_gpus else ""
     return f"{machine.name} ({', '.join(parts)}){using}"
 
 
 def _values(result: Result) -> tuple[str, str]:
-    """With enough digits to show a change that was called."""
+    """Base's and head's values, with enough digits to show a change that was called."""
     if result.traced:
         return "", ""
     if result.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
@@ -289,7 +289,7 @@ def _change(result: Result) -> tuple[str, str]:
 
 
 def _signed(value: float, unit: str) -> str:
-    return "+" * (value > 0) + one_line(format_value(value, unit))
+    return ("+" if value > 0 else "") + one_line(format_value(value, unit))
 
 
 def _without_shared_parts(name: str, source: str) -> str:

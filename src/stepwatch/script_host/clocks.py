@@ -27,7 +27,7 @@ class PausingClocks:
 
 
 class _PausingClock:
-    """Not a function, which a class that keeps a clock as an attribute would bind."""
+    """One clock. A plain function would be bound by a class that keeps it as an attribute."""
 
     def __init__(self, clocks: PausingClocks, real: Callable[[], float]) -> None:
         self._clocks, self._real = clocks, real

@@ -21,7 +21,7 @@ class Counts:
 
     @property
     def steps_left(self) -> int:
-        """Until the figures of compiling are complete. There are none to wait for in eager code."""
+        """The steps until the figures of compiling are complete. Eager code needs none."""
         return self._meter.steps_left if self._meter.has_compiled else 0
 
     def begin(self, order: Order) -> None:
@@ -34,7 +34,7 @@ class Counts:
         self._meter.stepped()
 
     def figures(self) -> Sample:
-        """Those that have changed since they were last asked for."""
+        """The figures that have changed since they were last asked for."""
         self._recording.close()
         seen, self._collectives = self._collectives, None
         found = {} if seen is None else collective_figures(seen)

@@ -28,7 +28,7 @@ class Ending:
             signal.pthread_kill(threading.main_thread().ident or 0, STOP)
         raise Stopped
 
-    def insist(self) -> None:
+    def stop_again(self) -> None:
         """Stop a script again that has caught `Stopped` and taken another step."""
         is_cleaning_up = self._is_exiting or sys.exc_info()[1] is not None
         if not is_cleaning_up:

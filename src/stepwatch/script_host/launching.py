@@ -32,27 +32,29 @@ from stepwatch.workloads.script.protocol import (
 from stepwatch.workloads.script.ranks import first_to_fail, reply_of_the_job
 
 _LIVENESS_CHECK_S = 0.02
-_LAST_WORDS_S = 0.5  # of processes that the launcher has left running
+_LINGERING_S = 0.5  # of processes that the launcher has left running
 _OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
 
 
 class LauncherLink:
-    """From an interpreter under the launcher. While it is open, that process is alive."""
+    """The connection of an interpreter under the launcher. It is open while that process lives."""
 
     def __init__(self, port: int, key: str) -> None:
         self._connection = _without_delay(socket.create_connection(("127.0.0.1", port)))
+        # Python closes the connection well before its process has ended. This copy lasts.
+        os.dup(self._connection.fileno())
         answer_challenge(self._connection, key.encode())
         self._connection.send(os.getpid())
 
     def call_in(self, by_optimizer: bool) -> Connection | None:
-        """After its first step. None if others are being timed instead."""
+        """Ask to be timed, after the first step. Returns None if others are timed instead."""
         # Where a printed line ends the step, the other ranks just run on.
         world_size = int(os.environ.get("WORLD_SIZE", 1)) if by_optimizer else 1
         self._connection.send((int(os.environ.get("RANK", 0)), world_size))
         return self._connection if self._connection.recv() else None
 
     def leave(self, ended: Ended) -> None:
-        """Without a step. `python -c` may well be a shell script's test, which is free to fail."""
+        """Report an end without a step. `python -c` may be a shell's test, free to fail."""
         if sys.argv[:1] != ["-c"]:
             self._connection.send(ended)
 
@@ -63,21 +65,21 @@ class LaunchedJob:
         self._ending = Ending()
         self._alive: dict[Connection, int] = {}  # with each one's process id
         self._ranks: list[Connection] = []
-        self._callers: dict[Connection, int] = {}  # with each one's rank
+        self._timed: dict[Connection, int] = {}  # with each one's rank
         self._stepless: list[Ended] = []
         self._has_answered, self._has_ended = threading.Event(), threading.Event()
         self._has_joined, self._joining = threading.Event(), threading.Lock()
-        self._door, self._key = socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
+        self._server, self._key = socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
         hook = {
             "launch": asdict(replace(launch, links={})),
-            "port": self._door.getsockname()[1],
+            "port": self._server.getsockname()[1],
             "key": self._key,
         }
         variables = os.environ | {HOOK_VARIABLE: json.dumps(hook), "PYTHONUNBUFFERED": "1"}
         began = time.perf_counter()
         self._launcher = subprocess.Popen([launch.target, *launch.arguments], env=variables)
         signal.signal(SHOW_STACK, lambda *_: self._signal(SHOW_STACK, self._alive))
-        threading.Thread(target=self._admit, daemon=True).start()
+        threading.Thread(target=self._accept, daemon=True).start()
         threading.Thread(target=self._time, args=[began], daemon=True).start()
 
     def run(self) -> NoReturn:
@@ -91,13 +93,13 @@ class LaunchedJob:
         self._took_s = time.perf_counter() - began
         self._has_ended.set()
 
-    def _admit(self) -> None:
+    def _accept(self) -> None:
         while True:
-            line = _without_delay(self._door.accept()[0])
-            threading.Thread(target=self._attend, args=[line], daemon=True).start()
+            line = _without_delay(self._server.accept()[0])
+            threading.Thread(target=self._listen, args=[line], daemon=True).start()
 
-    def _attend(self, line: Connection) -> None:
-        """Until the process is one of the timed ranks, or has ended."""
+    def _listen(self, line: Connection) -> None:
+        """Listen to a process until it is one of the timed ranks, or has ended."""
         with contextlib.suppress(AuthenticationError, EOFError, ConnectionError):
             deliver_challenge(line, self._key.encode())
             self._alive[line] = line.recv()
@@ -115,9 +117,9 @@ class LaunchedJob:
                 self._has_answered.wait()  # or its line would come unannounced
             line.send(is_timed)
             if is_timed:
-                self._callers[line] = rank
-            if is_timed and len(self._callers) >= world_size:
-                self._ranks = sorted(self._callers, key=self._callers.__getitem__)
+                self._timed[line] = rank
+            if is_timed and len(self._timed) >= world_size:
+                self._ranks = sorted(self._timed, key=self._timed.__getitem__)
                 self._has_joined.set()
         return is_timed
 
@@ -125,18 +127,18 @@ class LaunchedJob:
         while not self._has_joined.wait(_LIVENESS_CHECK_S):
             if self._has_ended.is_set():
                 return self._outcome(self._whole_run())
-        while isinstance(reply := self._hear(), Stepped):
+        while isinstance(reply := self._next_reply(), Stepped):
             self._channel.send(reply)
             self._has_answered.set()
             if (order := self._channel.recv()) is None:
                 self._ending.stop()
             for rank in self._ranks:
-                with contextlib.suppress(OSError):  # `_hear` reports it
+                with contextlib.suppress(OSError):  # `_next_reply` reports it
                     rank.send(order)
         return reply if reply.error else self._outcome(reply)
 
     def _whole_run(self) -> Ended:
-        deadline = time.monotonic() + _LAST_WORDS_S
+        deadline = time.monotonic() + _LINGERING_S
         while self._alive and time.monotonic() < deadline:
             time.sleep(_LIVENESS_CHECK_S)
         longest = max(self._stepless, key=lambda each: each.took_s, default=Ended())
@@ -147,7 +149,7 @@ class LaunchedJob:
             whereabouts=longest.whereabouts,
         )
 
-    def _hear(self) -> Stepped | Ended:
+    def _next_reply(self) -> Stepped | Ended:
         ranks = list(enumerate(self._ranks))
         replies: dict[int, Stepped | Ended] = {}
         while len(replies) < len(ranks) and not first_to_fail(replies):
@@ -172,26 +174,26 @@ class LaunchedJob:
         """The scripts go first, since a launcher that is told to end would cut them short."""
         signal.signal(STOP, signal.SIG_IGN)
         deadline = time.monotonic() + _OWN_SHARE * GRACE_S
-        callers = list(self._callers)
-        while (running := self._still_running(callers)) and time.monotonic() < deadline:
-            self._signal(STOP, running)
+        while self._still_running(self._timed) and time.monotonic() < deadline:
+            self._signal(STOP, self._timed)
             time.sleep(_LIVENESS_CHECK_S)
         self._launcher.terminate()
         # torchrun's ranks have sessions of their own, where nothing else would find them.
-        while self._alive or self._launcher.poll() is None:
-            is_late = time.monotonic() > deadline
-            self._signal(signal.SIGKILL if is_late else STOP, self._alive)
-            if is_late:
+        while self._still_running(self._alive) or self._launcher.poll() is None:
+            late_s = time.monotonic() - deadline
+            self._signal(signal.SIGKILL if late_s > 0 else STOP, self._alive)
+            if late_s > 0:
                 self._launcher.kill()
+            if late_s > (1 - _OWN_SHARE) * GRACE_S:  # a child may hold a dead one's connection
                 break
             time.sleep(_LIVENESS_CHECK_S)
         os._exit(0)
 
-    def _still_running(self, callers: Iterable[Connection]) -> list[Connection]:
-        for line in callers:
+    def _still_running(self, lines: Iterable[Connection]) -> bool:
+        for line in list(self._timed):  # the others have threads that notice their end
             while line in self._alive and line.poll():
                 self._reply(line)
-        return [line for line in callers if line in self._alive]
+        return any(line in self._alive for line in list(lines))
 
     def _signal(self, number: int, lines: Iterable[Connection]) -> None:
         for pid in filter(None, map(self._alive.get, list(lines))):

@@ -45,7 +45,7 @@ def main(descriptor: int) -> None:
 
 @functools.cache  # `site` reads a virtual environment's .pth files twice
 def start_up_hook() -> None:
-    """For every interpreter under a launcher. One that takes no step runs as it always does."""
+    """Attach to an interpreter under a launcher. One that takes no step runs as it always does."""
     hook = json.loads(os.environ[HOOK_VARIABLE])
     try:
         line = LauncherLink(hook["port"], hook["key"])
@@ -117,7 +117,7 @@ def _why_exited(code: object) -> str | None:
 
 
 def _print_traceback(error: BaseException) -> None:
-    """Past the stream that we listen to, where one of its lines might pass for a step."""
+    """Print past the stream that we listen to, where a line might pass for a step."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not _is_ours(frame.filename)]
     print("".join(report.format()), file=sys.__stderr__)

@@ -4,22 +4,20 @@ import contextlib
 import gc
 import multiprocessing
 import re
-import resource
 import sys
 from pathlib import Path
 from typing import Any
 
 from stepwatch.guard.import_hook import after_import
-from stepwatch.measure.worker.devices import started_cards
+from stepwatch.measure.worker.devices import peak_resident_bytes, started_cards
 from stepwatch.script_host.tensor_bytes import TensorBytes
 from stepwatch.workloads.growth import native_bytes
 
-_STATUS = Path("/proc/self/status")
 _STEPS_BETWEEN_LOOKS = 4
 
 
 class PeakMemory:
-    """The highest so far. For a torch script on the CPU, that is the bytes in its tensors."""
+    """The peak so far. For a torch script on the CPU, that is the bytes in its tensors."""
 
     def __init__(self, is_wanted: bool) -> None:
         self._tensors = TensorBytes()
@@ -32,7 +30,7 @@ class PeakMemory:
         self._tensors.end()
 
     def read(self, device: str, is_thorough: bool) -> int | None:
-        """Unless it `is_thorough`, it may be some steps old, since looking takes milliseconds."""
+        """The peak. Looking takes milliseconds, so unless `is_thorough` it may be steps old."""
         if not self._is_wanted:
             return 0
         if device != "cpu":
@@ -53,13 +51,9 @@ def _peak_of_process(device: str) -> int:
         return sum(_peak_on_card(torch, index) for index in started_cards(torch))
     if device == "mps":  # older torch keeps no peak there, and the pool seldom shrinks
         return int(torch.mps.driver_allocated_memory())
-    if device != "cpu":
-        return int(sys.modules["mlx.core"].get_peak_memory())
-    # Linux's ru_maxrss starts at the peak of the process that started this one.
-    if sys.platform == "linux" and (peak := re.search(rb"VmHWM:\s*(\d+)", _STATUS.read_bytes())):
-        return int(peak[1]) * 1024
-    scale = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale
+    if device == "cpu":
+        return peak_resident_bytes()
+    return int(sys.modules["mlx.core"].get_peak_memory())
 
 
 def _children_bytes() -> int:
@@ -84,6 +78,6 @@ def held_bytes(device: str) -> int:
 
 
 def _peak_on_card(torch: Any, index: int) -> int:
-    """As for a workload: what was asked for, since blocks vary in size."""
+    """The most bytes that were asked for, as for a workload, since blocks vary in size."""
     requested = torch.cuda.memory_stats(index).get("requested_bytes.all.peak")
     return int(requested or torch.cuda.max_memory_allocated(index))

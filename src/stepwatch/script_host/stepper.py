@@ -32,18 +32,18 @@ _MOST_LOSSES = 256  # that are kept until the next report
 CallIn = Callable[[bool], Connection | None]
 
 
-class Rhythm:
-    """Of several optimizers or lines, one ends the steps: the first, unless another outruns it."""
+class StepEnds:
+    """Chooses the optimizer or line that ends steps: the first, unless another is more frequent."""
 
     def __init__(self) -> None:
-        self._leader: Hashable | None = None
+        self._chosen: Hashable | None = None
         self._since: set[Hashable] = set()
 
     def ends_step(self, source: Hashable) -> bool:
-        if self._leader not in (None, source) and source not in self._since:
+        if self._chosen not in (None, source) and source not in self._since:
             self._since.add(source)
             return False
-        self._leader = source
+        self._chosen = source
         self._since.clear()
         return True
 
@@ -60,7 +60,7 @@ class Stepper:
         self._lock = threading.RLock()
         self._patterns = {name: re.compile(pattern) for name, pattern in launch.printed.items()}
         self._step_line = None if launch.step_line is None else re.compile(launch.step_line)
-        self._optimizers, self._lines = Rhythm(), Rhythm()
+        self._optimizers, self._lines = StepEnds(), StepEnds()
         self._figures: dict[str, str] = {}
         self._losses: list[Any] = []
         self._order = Order(warming_up=True)
@@ -137,7 +137,7 @@ class Stepper:
         if os.getpid() != self._pid or self._channel is None:
             return
         if self._ending.has_begun:
-            self._ending.insist()
+            self._ending.stop_again()
             return
         with self._lock:
             self.error = None  # it has caught its own exit
@@ -215,7 +215,7 @@ class Stepper:
         return {"device": device, "gpus": tuple(gpus_in_use()), "observed": self._observed()}
 
     def _observed(self) -> dict[str, Any]:
-        """With the libraries that later forks could be spared importing."""
+        """The observer's report, with the libraries that later forks need not import."""
         libraries = self._inherited.new_libraries() if self._is_forked else []
         return self._observer.report() | {"libraries": libraries}
 

@@ -8,7 +8,7 @@ from stepwatch.numerics.records import Trace, TracePlan
 
 
 class ScriptTracing:
-    """It has to be made before a step's end is hooked, so that it sees each update first."""
+    """Records the numbers. It is made before a step's end is hooked, to see each update first."""
 
     def __init__(self, plan: TracePlan) -> None:
         self._plan = plan

@@ -1,7 +1,7 @@
 import pytest
 
 from stepwatch import UserError
-from stepwatch.script_host.stepper import Rhythm
+from stepwatch.script_host.stepper import StepEnds
 from stepwatch.workloads import CheckFailed
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
 from stepwatch.workloads.script.printed import printed_metrics, read_figure
@@ -91,5 +91,5 @@ def test_figures_are_read_as_printed_and_a_decimal_comma_is_not_guessed_at():
     [("abcabcabc", "a..a..a.."), ("aabbbb", "aa.bbb"), ("gddgddgdd", "g.d.dd.dd")],
 )
 def test_one_of_several_optimizers_ends_the_steps(order, ends):
-    rhythm = Rhythm()
-    assert "".join(name if rhythm.ends_step(name) else "." for name in order) == ends
+    chooser = StepEnds()
+    assert "".join(name if chooser.ends_step(name) else "." for name in order) == ends

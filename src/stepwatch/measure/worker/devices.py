@@ -1,18 +1,23 @@
-"""Waiting for the work that a benchmark has begun and not finished."""
+"""The devices and memory that a process uses, and waiting for the work that it has begun."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import re
+import resource
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 Clock = Callable[[], float]
 
 _DEEPEST = 4  # levels of containers in a result
+_STATUS = Path("/proc/self/status")
 
 
 def may_use_a_device() -> bool:
@@ -38,10 +43,19 @@ def drain_devices() -> None:
 
 
 def gpus_in_use() -> list[str]:
-    """Their UUIDs, as nvidia-smi spells them."""
+    """The cards' UUIDs, as nvidia-smi spells them."""
     torch: Any = sys.modules.get("torch")
     cards = (torch.cuda.get_device_properties(index) for index in started_cards(torch))
     return [f"GPU-{card.uuid}" for card in cards if hasattr(card, "uuid")]  # since torch 2.5
+
+
+def peak_resident_bytes() -> int:
+    # Linux's ru_maxrss starts at the peak of the process that started this one.
+    with contextlib.suppress(OSError):
+        if peak := re.search(rb"VmHWM:\s*(\d+)", _STATUS.read_bytes()):
+            return int(peak[1]) * 1024
+    scale = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale
 
 
 def metal_bytes() -> int:
@@ -55,7 +69,7 @@ def metal_bytes() -> int:
 
 
 def device_in_use() -> str:
-    """Of a plain benchmark, which does not say."""
+    """The device of a plain benchmark, which does not name one."""
     torch: Any = sys.modules.get("torch")
     if started_cards(torch):  # merely asking for a card's name starts CUDA, but no card
         return "cuda"
@@ -124,12 +138,9 @@ def _event_loop() -> Any:
 
 
 def started_cards(torch: Any) -> list[int]:
-    count = torch.cuda.device_count() if _has_started_cuda(torch) else 0
+    has_started = hasattr(torch, "cuda") and torch.cuda.is_initialized()
+    count = torch.cuda.device_count() if has_started else 0
     return [index for index in range(count) if torch._C._cuda_hasPrimaryContext(index)]
-
-
-def _has_started_cuda(torch: Any) -> bool:
-    return hasattr(torch, "cuda") and bool(torch.cuda.is_initialized())
 
 
 def _has_metal(torch: Any) -> bool:

@@ -7,7 +7,7 @@ import mmap
 import random
 import sys
 
-_ballast: list[object] = []
+_padding: list[object] = []
 
 
 def shuffle_heap() -> None:
@@ -17,15 +17,15 @@ def shuffle_heap() -> None:
     tenths of a percent that this costs look like a sure change.
     """
     rng = random.Random()
-    _ballast.append(mmap.mmap(-1, mmap.PAGESIZE * rng.randrange(1, 512)))
+    _padding.append(mmap.mmap(-1, mmap.PAGESIZE * rng.randrange(1, 512)))
     blocks = [bytes(size) for size in range(8, 480, 16) for _ in range(rng.randrange(64))]
     blocks += [bytes(int(2 ** rng.uniform(9, 15))) for _ in range(rng.randrange(16, 96))]
-    _ballast.extend(block for block in blocks if rng.random() < 0.7)
+    _padding.extend(block for block in blocks if rng.random() < 0.7)
     # Or the collector would pause at the same calls in all of a side's workers, as code does.
     for generation in (1, 0):
         for _ in range(rng.randrange(10)):
             gc.collect(generation)
-    _ballast.append([[] for _ in range(rng.randrange(700))])
+    _padding.append([[] for _ in range(rng.randrange(700))])
 
 
 def age_allocator() -> None:

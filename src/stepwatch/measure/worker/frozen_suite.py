@@ -11,7 +11,7 @@ from typing import Any
 
 
 class FrozenSuite:
-    """Its modules keep their own paths, by which they find their data and are named in errors."""
+    """Loads the copy's modules under their own paths, by which they find their data."""
 
     def __init__(self, suite: Path, copy: Path) -> None:
         self._suite, self._copy = suite, copy

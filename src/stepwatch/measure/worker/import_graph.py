@@ -65,7 +65,7 @@ def recording() -> Iterator[None]:
 
 
 def _has_code(name: str) -> bool:
-    """Not by `getattr`, which makes a lazy module import things."""
+    """Whether a module has a file. `getattr` would make a lazy module import things."""
     with contextlib.suppress(AttributeError):
         return "__file__" in object.__getattribute__(sys.modules[name], "__dict__")
     return False

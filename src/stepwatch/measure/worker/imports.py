@@ -44,7 +44,7 @@ def pin(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
 
 
 def pin_in_children(parents: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:
-    """Those that multiprocessing spawns, as a DataLoader does on macOS and from Python 3.14."""
+    """Pin the same in spawned children, such as a DataLoader's on macOS and from Python 3.14."""
     os.environ[_PINS] = json.dumps([parents, fallbacks])
 
 
@@ -214,7 +214,7 @@ def activate(layout_file: str, starting: bool = True) -> None:
 
 
 def namesakes() -> dict[str, str]:
-    """Of the overlay that is active. This module may be loaded under two names."""
+    """The active overlay's namesakes. This module may be loaded under two names."""
     overlay = next((finder for finder in sys.meta_path if hasattr(finder, "namesakes")), None)
     return overlay.namesakes() if overlay else {}
 

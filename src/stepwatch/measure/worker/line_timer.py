@@ -40,12 +40,12 @@ class Place:
 
     @property
     def seconds(self) -> float:
-        """Less what the timer itself added."""
+        """The time spent here, less what the timer itself added."""
         return max(self.ns - self.events * _overhead_ns(), _LEAST_REAL_SHARE * self.ns, 0) / 1e9
 
 
 class LineTimer:
-    """It follows one thread, and may start and stop at any depth of its stack."""
+    """Times the lines of one thread. It may start and stop at any depth of its stack."""
 
     def __init__(self, files: dict[str, str]) -> None:
         self.places: list[Place] = []
@@ -169,7 +169,7 @@ def _library_name(filename: str, code: Any) -> str:
 
 
 def _builtin_name(function: Any) -> str:
-    """Empty for one of torch's, whose operators say more."""
+    """A built-in's name. It is empty for one of torch's, whose operators say more."""
     owner = getattr(function, "__self__", None)
     if owner is None or isinstance(owner, ModuleType):
         home = getattr(function, "__module__", None) or ""

@@ -44,7 +44,7 @@ def is_solitary() -> bool:
 
 
 def shared_with_forks() -> set[bytes]:
-    """Its open files, whose offsets a fork would move, and the memory that it would write to."""
+    """This process's open files, whose offsets a fork would move, and its shared memory."""
     with contextlib.suppress(OSError):
         mapped = Path("/proc/self/maps").read_bytes().splitlines()
         descriptors = (os.fsencode(entry.name) for entry in Path("/proc/self/fd").iterdir())
@@ -53,7 +53,7 @@ def shared_with_forks() -> set[bytes]:
 
 
 def others_in_own_session() -> set[int]:
-    """None, unless this process leads a session."""
+    """The ids of the other processes in the session that this one leads, if it leads one."""
     found = set()
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

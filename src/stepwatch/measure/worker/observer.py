@@ -23,7 +23,7 @@ _open: list[contextlib.ExitStack] = []
 
 
 def stop_watching() -> None:
-    """For a fork that will never return to the block in which it was made."""
+    """Remove the hooks, in a fork that will never leave the block in which it was made."""
     while _open:
         _open[-1].close()
 
@@ -99,7 +99,7 @@ class Observer:
 
 
 class _Hook:
-    """Not a function, which a class that keeps `open` as an attribute would bind."""
+    """Notes each call. A plain function would be bound by a class that keeps `open`."""
 
     def __init__(self, real: Any, note: Callable[..., None] | None) -> None:
         self.__wrapped__, self.note = real, note

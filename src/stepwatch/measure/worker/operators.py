@@ -51,14 +51,15 @@ def operator_costs(
         name = _operator_name(owner)
         if _DRIVER_CALL.match(event.name) and _BLOCKS.search(event.name):
             cost = costs[sites[id(owner)], f"{WAITING} in {name}" if name else WAITING]
-            cost.calls += "Synchronize" in event.name
+            is_call = "Synchronize" in event.name
         elif event.name == _QUEUE_IS_FULL:
-            cost = costs[sites[id(event)], WAITING]
+            cost, is_call = costs[sites[id(event)], WAITING], False
         elif name:
-            cost = costs[sites[id(owner)], name]
-            cost.calls += owner is event
+            cost, is_call = costs[sites[id(owner)], name], owner is event
         else:
             continue  # an annotation, whose own time is Python's
+        if is_call:
+            cost.calls += 1
         cost.events += 1
         cost.host_s += claim(event)
         cost.allocated_bytes += max(event.self_cpu_memory_usage, 0)
@@ -80,20 +81,16 @@ def operator_costs(
 
 
 def kernel_name(signature: str) -> str:
-    """Without C++'s template arguments and parameters, which run to hundreds of characters."""
+    """A kernel's name without its C++ arguments, which run to hundreds of characters."""
     plain = signature.removeprefix("void ").replace("(anonymous namespace)::", "")
     return HASH.sub("generated", re.split(r"<|(?<! )\(", plain)[0])
 
 
 def _sites(events: Sequence[Any], site_at: Callable[[float], CallSite]) -> dict[int, CallSite]:
-    """By the event's id. What a backward pass runs has the site of its forward operator."""
+    """Each event's site, by its id. A backward operator has the site of its forward one."""
     sites: dict[int, CallSite] = {}
-    forward: dict[
-        tuple[int, int], CallSite
-    ] = {}  # by the thread and the number of the autograd node
-    nodes: dict[
-        int, tuple[CallSite, CallSite]
-    ] = {}  # the forward site, and where backward was called
+    forward: dict[tuple[int, int], CallSite] = {}  # by thread and autograd node
+    nodes: dict[int, tuple[CallSite, CallSite]] = {}  # the sites of forward and of `backward()`
     last = CallSite()
     for event in sorted(events, key=lambda e: (e.time_range.start, -e.time_range.end)):
         span, parent = event.time_range, event.cpu_parent

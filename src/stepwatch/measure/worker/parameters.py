@@ -13,9 +13,7 @@ _ADDRESS = re.compile(r"( at |@)0x[0-9a-fA-F]{6,}| id='\d{6,}'")  # the last is 
 
 
 def stable_names(values: list[Any], names: list[str]) -> list[str]:
-    """For one axis. `names` are asv's, which drops only an object's own address, and they stay
-    as they are unless they would differ from one process to the next.
-    """
+    """The names of one axis: asv's own, unless they would differ from one process to the next."""
     steadied = [_steadied(value, name) for value, name in zip(values, names)]
     counts, seen = collections.Counter(steadied), collections.Counter[str]()
     numbered = []
@@ -27,7 +25,7 @@ def stable_names(values: list[Any], names: list[str]) -> list[str]:
 
 
 def spellings(value: Any) -> list[str]:
-    """Digests of it: whole, and with each object that is no plain data reduced to its type."""
+    """Digests of a value: whole, and with each object that is no plain data reduced to its type."""
     texts = (_steadied(value, repr(value)), _plain(value))
     return [hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16] for text in texts]
 
@@ -54,7 +52,7 @@ def _steadied(value: Any, name: str) -> str:
 
 
 def _sets_in(value: Any, depth: int = 3) -> list[Any]:
-    """Those whose order changes with the hash seed, which that of numbers does not."""
+    """The sets whose order changes with the hash seed, which that of numbers does not."""
     if isinstance(value, (set, frozenset)):
         return [] if all(isinstance(member, (int, float)) for member in value) else [value]
     inner = value.values() if isinstance(value, dict) else value

@@ -79,7 +79,7 @@ def _preload(modules: list[str], own: list[str]) -> Message:
 
 
 def _device_started() -> bool:
-    """Only a child can tell: torch marks it as a bad fork."""
+    """Whether CUDA has started. Only a child can tell: torch marks it as a bad fork."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is None:
         return False

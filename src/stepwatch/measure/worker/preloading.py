@@ -38,7 +38,7 @@ def import_all(modules: list[str]) -> list[str]:
 
 
 def modules_since(count: int) -> list[str]:
-    """Those after the first `count`. In a fork, touching the older names would copy their pages."""
+    """The modules after the first `count`. In a fork, touching older names would copy pages."""
     added = max(len(sys.modules) - count, 0)
     return list(itertools.islice(reversed(sys.modules), added))[::-1]
 

@@ -109,7 +109,7 @@ class _Plugin:
         manager.register(_Fixtures(self))
 
     def pytest_internalerror(self, excinfo: Any) -> None:
-        """Such as an error in a hook of a conftest.py."""
+        """Note an error in pytest itself, or in a hook of a conftest.py."""
         self.complaint = f"{excinfo.typename}: {excinfo.value}"
 
     def pytest_collectreport(self, report: Any) -> None:

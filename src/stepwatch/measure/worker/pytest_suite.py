@@ -101,7 +101,7 @@ class PytestSuite:
         }
 
     def _source(self, function: Any) -> str | None:
-        """Of the tests' own code, without comments or decorators: a new parameter changes none."""
+        """The source of the tests' own code, without decorators, which hold the parameters."""
         with contextlib.suppress(OSError, TypeError, SyntaxError):
             function = inspect.unwrap(function)
             if self._tree.resolve() in Path(inspect.getfile(function)).resolve().parents:
@@ -137,7 +137,7 @@ def _function_name(module: str, item: Any) -> str:
 
 
 def _id(item: Any) -> str:
-    """As asv spells a parameter."""
+    """A test's id, as asv spells a parameter."""
     return repr(item.name[len(item.originalname) + 1 : -1]) if hasattr(item, "callspec") else ""
 
 

@@ -30,7 +30,7 @@ _MARK = "stepwatch begins"
 
 
 class ProfileRecording:
-    """Of nothing: where there is no torch, there is no work to count."""
+    """Records nothing by itself, which is all that a count needs where there is no torch."""
 
     def __init__(self, request: Message) -> None:
         self._request = request
@@ -132,7 +132,7 @@ def cost(site: CallSite | None, name: str, calls: float, amounts: Mapping[str, f
 
 
 def profile_of_count(count: Any) -> Message:
-    """From a `stepwatch.counting.Count`, whose sites came from a `Locator`."""
+    """The profile of a `stepwatch.counting.Count`, whose sites came from a `Locator`."""
     amounts = {origin: dict(vars(work)) for origin, work in count.by_origin.items()}
     memory = {"peak_memory": count.at_peak, "memory_growth": count.kept}
     for key, blocks in (memory | {"allocated": count.allocated}).items():

@@ -64,7 +64,7 @@ class ModulePaths:
         self._paths: dict[int, tuple[str, Any]] = {}  # the module is kept, so that its id is too
 
     def of(self, frame: FrameType) -> str:
-        """For a frame of `Module._call_impl`. Ask for the outer ones first."""
+        """The path for a frame of `Module._call_impl`. Ask for the outer ones first."""
         module = frame.f_locals["self"]
         if id(module) not in self._paths:
             for name, member in module.named_modules(prefix=type(module).__name__):

@@ -8,8 +8,10 @@ import importlib
 import math
 import numbers
 import os
+import pickle
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from .devices import (
@@ -23,12 +25,21 @@ from .devices import (
 from .observer import stop_watching
 from .wire import Message, Refusal
 
+_CACHE_FILE = Path("cache.pickle")  # asv's name for it
+
 
 class Subject:
     """A `track_`, `mem_` or `peakmem_` benchmark: one value for each process."""
 
     def __init__(self, benchmark: Any) -> None:
         self.benchmark = benchmark
+
+    def write_cache(self) -> None:
+        _CACHE_FILE.write_bytes(pickle.dumps(self.benchmark.do_setup_cache()))
+
+    def read_cache(self) -> None:
+        if self.benchmark.setup_cache_key is not None:
+            self.benchmark.set_cache(pickle.loads(_CACHE_FILE.read_bytes()))
 
     def prepare(self, metrics: list[str]) -> None:
         """Run the set-ups. Raises Refusal where asv would skip."""
@@ -51,7 +62,7 @@ class Subject:
         return {"": reading(value)}
 
     def pace(self) -> Message:
-        """What it says about how it is to be called, as fields of `Prepared`."""
+        """What the benchmark says about how it is to be called, as fields of `Prepared`."""
         periods = (getattr(each, "longest_period", None) for each in self.benchmark._attr_sources)
         return {"longest_period": int(next(filter(None, periods), 0))}
 
@@ -60,11 +71,11 @@ class Subject:
         return {"device": device_in_use(), "gpus": gpus_in_use()}
 
     def describe_usage(self, usage: list[float]) -> Message:
-        """`usage` is that of this process."""
+        """Fields of `Sampled`, given the `usage` of this process."""
         return {"usage": [*usage, helpers()]}
 
     def allowed_calls(self, wanted: int) -> int:
-        """How many of these it may make within one request."""
+        """How many calls the benchmark may make within one request."""
         return wanted
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
-import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from asv_runner import discovery
+from asv_runner.benchmarks import _base
 
 from .imports import pin
 from .parameters import stable_names
 from .wire import Message
-
-CACHE_FILE = "cache.pickle"  # asv's name for it
 
 
 class Suite:
@@ -51,7 +51,10 @@ class Suite:
         return described
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:
-        found = self._benchmarks(module, name)
+        self.import_module(module)
+        # Only a version needs the source, and reading a class's takes longer than a short pair.
+        with _replaced(_base, get_source_code=lambda functions: ""):
+            found = self._benchmarks(module, name)
         benchmark = next((b for b in found if b.name == name), None)
         if benchmark is None:
             raise LookupError(f"{name} was discovered, but is gone from a new process")
@@ -64,31 +67,30 @@ class Suite:
         return benchmark
 
     def _benchmarks(self, module: str, only: str | None = None) -> list[Any]:
-        imported = self.import_module(module)
-        walk, make = discovery.disc_modules, discovery._get_benchmark
+        imported, make = self.import_module(module), discovery._get_benchmark
 
-        def make_if_wanted(attribute: str, module: Any, owner: Any, function: Any) -> Any:
-            # Making one hashes its source, which is slow enough to matter in a large module.
+        def make_one(attribute: str, module: Any, owner: Any, function: Any) -> Any:
+            # Making one also makes an instance of its class, which may have effects.
             plain = attribute if owner else function.__name__
             name = getattr(function, "benchmark_name", plain).rpartition(".")[2]
             wanted = only is None or name == only.rpartition(".")[2]
             return make(attribute, module, owner, function) if wanted else None
 
-        discovery.disc_modules = lambda *_, **__: [imported]
-        discovery._get_benchmark = make_if_wanted
-        try:
+        def walk(*_: object, **__: object) -> list[ModuleType]:
+            return [imported]
+
+        with _replaced(discovery, disc_modules=walk, _get_benchmark=make_one):
             benchmarks = list(discovery.disc_benchmarks(str(self._root)))
-        finally:
-            discovery.disc_modules, discovery._get_benchmark = walk, make
         for benchmark in benchmarks:
             benchmark.params = list(map(stable_names, benchmark._params, benchmark.params))
         return benchmarks
 
 
-def write_cache(benchmark: Any) -> None:
-    Path(CACHE_FILE).write_bytes(pickle.dumps(benchmark.do_setup_cache()))
-
-
-def read_cache(benchmark: Any) -> None:
-    if benchmark.setup_cache_key is not None:
-        benchmark.set_cache(pickle.loads(Path(CACHE_FILE).read_bytes()))
+@contextlib.contextmanager
+def _replaced(module: ModuleType, **functions: object) -> Iterator[None]:
+    before = {name: getattr(module, name) for name in functions}
+    vars(module).update(functions)
+    try:
+        yield
+    finally:
+        vars(module).update(before)

@@ -17,7 +17,7 @@ _MOST_SLICES = 20_000
 def timeline(
     spans: Sequence[tuple[int, int, Place]], events: Sequence[Any], origin_ns: int
 ) -> list[Slice]:
-    """Only the longest are kept. Times count from `origin_ns`, as those of the events do."""
+    """The longest slices. Times count from `origin_ns`, as those of the events do."""
     slices = [*_lines(spans, origin_ns), *map(_operator, events)]
     return heapq.nlargest(_MOST_SLICES, slices, key=lambda item: item[3])
 

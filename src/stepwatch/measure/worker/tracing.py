@@ -36,7 +36,7 @@ _HIDING = {  # functions after which the project's code may run unseen
 
 
 class Tracer:
-    """It cannot be stopped, so a process that has one is never timed."""
+    """Notes what runs. A tracer cannot be removed, so a process that has one is never timed."""
 
     def __init__(self, roots: Sequence[str]) -> None:
         self._roots = tuple(roots)
@@ -47,7 +47,7 @@ class Tracer:
         self._probed: set[str] = set()
         self._is_projects = functools.cache(self._find_whether_projects)
         self._opaque = ""
-        self._listens = True
+        self._is_on = True
         self._modules = len(sys.modules)
         if _MONITORING:
             _MONITORING.use_tool_id(_TOOL, "stepwatch")
@@ -64,16 +64,16 @@ class Tracer:
             setattr(os, name, self._noting_probes(getattr(os, name)))
 
     @contextlib.contextmanager
-    def deaf(self) -> Iterator[None]:
-        self._listens = False
+    def paused(self) -> Iterator[None]:
+        self._is_on = False
         try:
             yield
         finally:
-            self._listens = True
+            self._is_on = True
 
     def take(self) -> Message:
         """What has happened since the last call."""
-        with self.deaf():
+        with self.paused():
             codes, self._codes = list(self._codes.values()), {}
             lines: dict[str, set[int]] = {}
             for code in codes:
@@ -120,25 +120,25 @@ class Tracer:
 
     def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "object.__getattr__":
-            if arguments[1] == "__code__" and self._listens:
+            if arguments[1] == "__code__" and self._is_on:
                 self._note_inspection(arguments[0], sys._getframe(1))
-        elif event in ("open", "os.listdir", "os.scandir") and self._listens:
+        elif event in ("open", "os.listdir", "os.scandir") and self._is_on:
             with contextlib.suppress(OSError, TypeError, ValueError):  # a descriptor, or no caller
                 self._note_path(event, os.fsdecode(arguments[0] or "."), sys._getframe(1))
-        elif event in _STARTS_A_PROCESS and self._listens:
+        elif event in _STARTS_A_PROCESS and self._is_on:
             program = str(arguments[0] if arguments else "").rpartition("/")[2]
             callers = (frame.f_globals.get("__name__") for frame in _stack())
             if program not in _PROBES and _ASKS_GIT not in callers:
                 self._opaque = "it starts another process"
 
     def _noting_probes(self, look: Callable[..., Any]) -> Callable[..., Any]:
-        """Only on the project's behalf, since pytest looks at every file near a test."""
+        """Wrap `look` to note the project's calls alone, since pytest looks at many files."""
 
         @functools.wraps(look)
         def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
             callers = (frame.f_code.co_filename for frame in _stack())
             is_library = "-packages/" in str(path)  # importing one looks at thousands of files
-            if self._listens and not is_library and any(map(self._is_projects, callers)):
+            if self._is_on and not is_library and any(map(self._is_projects, callers)):
                 with contextlib.suppress(OSError, TypeError, ValueError):
                     self._probed.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
             return look(path, *args, **kwargs)
@@ -149,7 +149,7 @@ class Tracer:
         return noting
 
     def _find_whether_projects(self, file: str) -> bool:
-        with self.deaf():
+        with self.paused():
             return file != __file__ and "-packages/" not in file and bool(self._own([file]))
 
     def _note_inspection(self, function: Any, reader: FrameType) -> None:

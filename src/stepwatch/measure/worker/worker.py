@@ -15,39 +15,40 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, linux, parent, preloading
-from .conversation import Conversation
-from .devices import drain_devices, metal_bytes
+from .channel import RequestChannel
+from .devices import drain_devices, metal_bytes, peak_resident_bytes
 from .frozen_suite import FrozenSuite
 from .observer import Observer
+from .pytest_subject import PytestCase, PytestSubject
+from .subjects import ScriptSubject, Subject, make_subject
 from .wire import PYTEST_MANIFEST, Escape, Message, Refusal, encode
 
 if TYPE_CHECKING:
-    from .subjects import Subject
     from .tracing import Tracer
 
 _LIBRARIES = ("torch", "transformers", "mlx", "numpy", "triton", "jax")
 
 
 class Requests:
-    """Each public method is a request."""
+    """Answers the controller. Each public method is a request."""
 
     subject: Subject
 
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
+    def __init__(self, channel: RequestChannel) -> None:
+        self._channel = channel
         self._interrupted: tuple[float, ...] | None = None  # the usage when the request came
         self._tracer: Tracer | None = None
         self._import_peak_bytes = 0
 
     def _serve(self, can_answer: Callable[[Message], bool]) -> None:
-        while can_answer(request := self._conversation.request):
+        while can_answer(request := self._channel.request):
             try:
                 reply = getattr(self, request["do"])(request)
             except Escape:
                 raise
             except BaseException as error:
                 reply = _explain(error)
-            self._conversation.answer(reply)
+            self._channel.answer(reply)
 
     def _run_test(self, subject: Any) -> Message:
         """Requests are served from inside a pytest test. This answers the last of them."""
@@ -62,7 +63,7 @@ class Requests:
 
             subject.run(serve)
         self._interrupted = None
-        return self.finish(self._conversation.request)
+        return self.finish(self._channel.request)
 
     def _usage_at_request(self) -> tuple[float, ...]:
         before, self._interrupted = self._interrupted, None
@@ -71,7 +72,7 @@ class Requests:
     def _set_up_since(self, before: tuple[float, ...]) -> Message:
         return {
             "usage": self.subject.describe_usage(_usage_since(before))["usage"],
-            "peak_bytes": max(_peak_bytes(), self._import_peak_bytes),
+            "peak_bytes": max(peak_resident_bytes(), self._import_peak_bytes),
             "metal_bytes": metal_bytes(),
         }
 
@@ -119,12 +120,9 @@ class Requests:
         for name in _LIBRARIES:
             with contextlib.suppress(metadata.PackageNotFoundError):
                 found[name] = metadata.version(name)
-        return {"versions": found}
+        return found
 
     def load(self, request: Message) -> Message:
-        from .pytest_subject import PytestCase, PytestSubject
-        from .subjects import make_subject
-
         os.chdir(request["cwd"])
         self._watches_imports, self._sampled = request["watch_imports"], False
         with self._observer.watching(self._watches_imports):
@@ -139,22 +137,16 @@ class Requests:
         return {}
 
     def cache(self, request: Message) -> Message:
-        from .suite import write_cache
-
         with self._observer.watching(imports=False):
-            write_cache(self.subject.benchmark)
+            self.subject.write_cache()
         return self._observer.report()
 
     def prepare(self, request: Message) -> Message:
-        from .pytest_subject import PytestSubject
-        from .subjects import ScriptSubject
-        from .suite import read_cache
-
         if isinstance(self.subject, PytestSubject) and not self.subject.is_running:
             return self._run_test(self.subject)
         before = self._usage_at_request()
         with self._observer.watching(self._watches_imports):
-            read_cache(self.subject.benchmark)
+            self.subject.read_cache()
             if isinstance(self.subject, ScriptSubject) and self._is_clean_fork():
                 self.subject.allow_forks()
             self.subject.prepare(request["metrics"])
@@ -209,12 +201,12 @@ class Requests:
         return self._tracer.take() if self._tracer else {}
 
     def import_module(self, request: Message) -> Message:
-        """A fork works in another folder, and must not be able to affect its siblings."""
+        """Import a module for forks, which work elsewhere and must not affect each other."""
         os.chdir(request["cwd"])
         folder, shared = Path.cwd(), linux.shared_with_forks()
         with self._observer.watching(request["watch_imports"]):
             self._suite.import_module(request["module"])  # type: ignore[union-attr]
-        self._import_peak_bytes = _peak_bytes()  # a fork starts counting anew
+        self._import_peak_bytes = peak_resident_bytes()  # a fork starts counting anew
         with self._untraced():
             used_folder = Path.cwd() != folder or any(folder.iterdir())
             self_contained = not used_folder and linux.shared_with_forks() <= shared
@@ -227,27 +219,28 @@ class Requests:
         def work(request: Message, channel: int) -> None:
             untraced.close()
             random.setstate(seeded)
-            self._conversation = Conversation(channel)
+            self._channel = RequestChannel(channel)
             self._serve(lambda request: True)
 
         untraced = contextlib.ExitStack()
         untraced.enter_context(self._untraced())
-        self._conversation.channel.sendall(encode({}))
-        parent.serve(self._conversation.channel, work)
+        self._channel.socket.sendall(encode({}))
+        parent.serve(self._channel.socket, work)
 
     def _untraced(self) -> contextlib.AbstractContextManager[None]:
-        return self._tracer.deaf() if self._tracer else contextlib.nullcontext()
+        return self._tracer.paused() if self._tracer else contextlib.nullcontext()
 
     def finish(self, request: Message) -> Message:
         reply = self._whereabouts()
         self.subject.benchmark.do_teardown()
         del self.subject
         libraries = [*self._inherited.new_libraries(), *reply["observed"].get("libraries", ())]
+        self._inherited = preloading.Inherited()  # a spawned worker goes on to other benchmarks
         return reply | {"libraries": libraries}
 
 
 def main(descriptor: int) -> NoReturn:
-    Requests(Conversation(descriptor))._serve(lambda request: True)
+    Requests(RequestChannel(descriptor))._serve(lambda request: True)
     os._exit(0)
 
 
@@ -262,11 +255,6 @@ def _usage() -> tuple[float, float, float, int]:
 def _usage_since(before: tuple[float, ...]) -> list[float]:
     drain_devices()  # or what it left queued would run during the other side's sample
     return [now - before[index] for index, now in enumerate(_usage())]
-
-
-def _peak_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def _explain(error: BaseException) -> Message:

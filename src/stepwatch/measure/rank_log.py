@@ -1,4 +1,4 @@
-"""What a worker with several ranks has said of them, for when it can no longer answer.
+"""What a worker has printed about its ranks, which explains a later time-out or death.
 
 `workloads/ranks/stalls.py` writes these lines.
 """
@@ -8,13 +8,13 @@ import re
 _LINE = re.compile(rb"\[stepwatch\] (this process is )?(rank \d+)( [^\n]*)\n")
 
 
-class LastWords:
+class RankLog:
     def __init__(self) -> None:
         self._own_rank = ""
         self._finding = ""
         self._unfinished = b""
 
-    def hear(self, output: bytes) -> None:
+    def read(self, output: bytes) -> None:
         output = self._unfinished + output
         for is_own, rank, rest in _LINE.findall(output):
             if is_own:
@@ -23,8 +23,8 @@ class LastWords:
                 self._finding = (rank + rest).decode(errors="replace")[:300]
         self._unfinished = output.rpartition(b"\n")[2][-1000:]
 
-    def answered(self) -> None:
-        """Whatever it was waiting for has come."""
+    def clear(self) -> None:
+        """Forget the finding, since the worker has answered after all."""
         self._finding = ""
 
     def on_timeout(self, reason: str) -> str:
