@@ -28,6 +28,13 @@ pairs, Sampling.run = [], counted
 run.Budget = trials.Budget = functools.partial(run.Budget, clock=pairs.__len__)
 """
 
+# For tests that are not about long runs: a first window has only its least number of calls, and
+# a short pair no more turns than it needs, however slowly a busy machine has set it up.
+SHORT_WINDOWS = """
+from stepwatch.measure import policy
+policy.WINDOW_SHARE = policy.MOST_SAMPLING_S = policy.SHARED_SHARE = policy.COSTLY_SHARE = 0
+"""
+
 # `init` gives up its search for a model when importing torch takes long.
 PATIENT_INIT = """
 from stepwatch.init import dialogue

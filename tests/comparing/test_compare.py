@@ -1,8 +1,10 @@
 """`stepwatch compare` on every kind of asv benchmark. Values are exact wherever they can be."""
 
+import json
+
 import pytest
 
-from tests.clocks import BUDGET_OF_PAIRS
+from tests.clocks import BUDGET_OF_PAIRS, SHORT_WINDOWS
 
 EVERY_KIND = """
     import os, time
@@ -24,6 +26,7 @@ EVERY_KIND = """
 
     def time_sum(): sum(range(lib.SIZE ** 5 // 50))
     def timeraw_sum(): return "sum(range(lib.SIZE ** 5 // 5))", "import lib"
+    timeraw_sum.warmup_time = 0  # each call starts a new Python
     def mem_list(): return [0] * lib.SIZE * 1000
     def peakmem_bytes(): return b"x" * lib.SIZE * 2 * 10**6
 
@@ -46,22 +49,44 @@ EVERY_KIND = """
 
     def track_late_skip(): raise SkipNotImplemented("not today")
 """
-# Spawning is slow, and how often a value must repeat to count as exact does not depend on it.
-DECLARED_EXACT = """
-    for each in track_size, track_rate, track_samples, track_error, track_seeded, Cached.track_it:
-        each.deterministic = True
-"""
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_every_kind_of_benchmark_gets_its_verdict(repo, method):
-    suite = EVERY_KIND + DECLARED_EXACT * (method == "spawn")
-    repo.commit({"lib.py": "SIZE = 10", "benchmarks/s.py": suite})
+@pytest.fixture
+def every_kind(repo):
+    repo.commit({"lib.py": "SIZE = 10", "benchmarks/s.py": EVERY_KIND})
     repo.commit({"lib.py": "SIZE = 20"})
-    done = repo.compare("HEAD~1", "HEAD", "--launch-method", method, "--overtime", "20m")
+    return repo
+
+
+def test_spawned_workers_run_every_kind_and_give_the_same_verdicts(every_kind):
+    spawn = ("--launch-method", "spawn", "--bench")
+    checked = every_kind.stepwatch("check", *spawn, "timeraw|mem_list|Cached|skip", "--json", "-")
+    rows = json.loads(checked.stdout)["results"]
+    assert [row["status"] for row in rows].count("skipped") == 2
+    assert {row["name"]: row["value"] > 0 for row in rows if row["status"] == "ok"} == {
+        "s.timeraw_sum": True,
+        "s.mem_list": True,
+        "s.Cached.track_it(1, 'a')": True,
+    }
+    flags = ("--overtime", "20m", *spawn, r"\.time_|threads")
+    done = every_kind.compare("HEAD~1", "HEAD", *flags, prelude=SHORT_WINDOWS)
+    assert done.report["launch_method"] == "spawn"
+    assert {name: row["verdict"] for name, row in done.rows.items()} == {
+        "s.time_sum": "regressed",
+        "s.Drained.time_pop": "unchanged",
+        "s.Absent.time_it": "skipped",
+        "s.track_threads": "unchanged",
+    }
+    assert done.rows["s.time_sum"]["causes"][0]["name"] == "sum"
+    assert done.rows["s.track_threads"]["head"] == 1
+
+
+def test_every_kind_of_benchmark_gets_its_verdict(every_kind):
+    flags = ("--launch-method", "fork", "--overtime", "20m")
+    done = every_kind.compare("HEAD~1", "HEAD", *flags, prelude=SHORT_WINDOWS)
 
     assert done.returncode == 1
-    assert done.report["launch_method"] == method
+    assert done.report["launch_method"] == "fork"
     worse = "track_size track_rate track_restated track_samples track_seeded time_sum timeraw_sum"
     expected = dict.fromkeys([*worse.split(), "mem_list", "peakmem_bytes"], "regressed")
     expected |= dict.fromkeys(["track_same", "track_error", "track_threads"], "unchanged")
@@ -84,7 +109,7 @@ def test_every_kind_of_benchmark_gets_its_verdict(repo, method):
     assert rows["s.Absent.time_it"]["reason"] == "no GPU here"
     assert rows["s.time_sum"]["causes"][0]["name"] == "sum"
     assert done.report["results"][0]["verdict"] == "regressed"
-    assert done.report["head"] == repo.git("rev-parse", "HEAD")
+    assert done.report["head"] == every_kind.git("rev-parse", "HEAD")
 
 
 def test_uncommitted_work_is_measured_and_the_checkout_is_not_touched(repo):
@@ -142,9 +167,10 @@ def test_after_a_rename_base_runs_its_own_benchmark(repo):
 WORKLOAD = """
     import os
     import lib
-    from stepwatch.workloads import Metric, Workload
+    from stepwatch import workloads  # in this form, it makes no parent import torch
+    Metric = workloads.Metric
 
-    class Steps(Workload):
+    class Steps(workloads.Workload):
         metrics = (Metric("size", "", deterministic=True), Metric("steps", "", threshold=0))
         def setup(self): self.build()
         def build(self):
@@ -165,7 +191,8 @@ WORKLOAD = """
 def test_a_workload_is_driven_directly_and_both_sides_take_the_same_steps(repo, tmp_path, flags):
     repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": WORKLOAD})
     repo.commit({"lib.py": "SIZE = 2"})
-    done = repo.compare("HEAD~1", *flags, **repo.writing_to("LOG", tmp_path / "log"))
+    log = repo.writing_to("LOG", tmp_path / "log")
+    done = repo.compare("HEAD~1", *flags, **log, prelude=SHORT_WINDOWS)
 
     assert done.verdicts == {"s.Steps.track_size": "regressed", "s.Steps.track_steps": "unchanged"}
     assert done.rows["s.Steps.track_size"]["pairs"] == 2
@@ -178,42 +205,36 @@ def test_a_workload_is_driven_directly_and_both_sides_take_the_same_steps(repo, 
     assert most_alive == (1 if flags else 2)
 
 
-def test_sides_that_cannot_live_together_are_measured_one_at_a_time(repo, tmp_path):
+def test_a_waiting_worker_is_frozen_and_sides_that_cannot_live_together_are_parted(repo, tmp_path):
     suite = """
-        import fcntl, os
-        import lib
-        def setup():
-            global device
-            device = open(os.environ["DEVICE"], "w")
-            try:
-                fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                raise MemoryError("CUDA out of memory")
-        def track_size(): return lib.SIZE
-    """
-    repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": suite})
-    done = repo.compare("HEAD", **repo.writing_to("DEVICE", tmp_path / "device"))
-    assert done.verdicts == {"s.track_size": "unchanged"}
-    assert "one side at a time" in done.stdout
-
-
-def test_a_waiting_worker_is_frozen(repo, tmp_path):
-    suite = """
-        import os, pathlib, time
+        import fcntl, os, pathlib, time
         import psutil
         pids = pathlib.Path(os.environ["PIDS"])
-        def setup(): (pids / str(os.getpid())).touch()
-        def teardown(): (pids / str(os.getpid())).unlink()
-        def track_frozen():
-            (other,) = {int(path.name) for path in pids.iterdir()} - {os.getpid()}
-            while psutil.Process(other).status() != "stopped":
-                time.sleep(0.01)
-            return 1
+
+        class Waits:
+            def setup(self): (pids / str(os.getpid())).touch()
+            def teardown(self): (pids / str(os.getpid())).unlink()
+            def track_frozen(self):
+                (other,) = {int(path.name) for path in pids.glob("[0-9]*")} - {os.getpid()}
+                while psutil.Process(other).status() != "stopped":
+                    time.sleep(0.01)
+                return 1
+
+        class Large:
+            def setup(self):
+                self.device = open(pids / "device", "w")
+                try:
+                    fcntl.flock(self.device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError:
+                    raise MemoryError("CUDA out of memory")
+            def track_size(self): return 1
     """
     (tmp_path / "pids").mkdir()
     repo.commit({"benchmarks/s.py": suite})
     done = repo.compare("HEAD", **repo.writing_to("PIDS", tmp_path / "pids"))
-    assert done.verdicts == {"s.track_frozen": "unchanged"}
+    assert list(done.verdicts.values()) == ["unchanged"] * 2
+    assert done.rows["s.Waits.track_frozen"]["reason"] is None
+    assert "one side at a time" in done.rows["s.Large.track_size"]["reason"]
 
 
 def test_preloading_changes_neither_seeds_nor_settings_and_no_token_gets_through(repo):

@@ -18,6 +18,9 @@ COSTS = """
     def track_d(): return lib.COST
     def track_e(): return lib.COST
     def track_f(): return lib.COST
+    for each in [value for name, value in globals().items() if name.startswith("track_")]:
+        each.deterministic = True
+    del each
 """
 LOOSENED = """
     track_a.threshold = "500%"

@@ -7,6 +7,7 @@ import pytest
 import stepwatch
 from stepwatch.comparing.configurations import labels_of
 from stepwatch.measure.side import Variant
+from tests.clocks import SHORT_WINDOWS
 from tests.wheels import Wheels
 
 SUITE = """
@@ -73,9 +74,8 @@ def test_the_python_api_takes_two_commands(repo):
 def test_time_is_judged_per_sample_where_the_batches_differ(repo):
     repo.commit({"train.py": TRAIN})
     scripts = ("--script", "train.py 2 0.01", "--script", "train.py 16 0.02")
-    done = repo.compare(
-        *scripts, "--bench", "step_time|float64", "--no-explain", "--threshold", "20%"
-    )
+    flags = ("--bench", "step_time|float64", "--no-explain", "--threshold", "20%")
+    done = repo.compare(*scripts, *flags, prelude=SHORT_WINDOWS)
     row = done.rows["script.Train.track_step_time"]
     assert (row["verdict"], row["per"]) == ("improved", "sample")
     assert "2 samples on base and 16 on head" in row["reason"]

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.clocks import SHORT_WINDOWS
 from tests.workloads.support import needs
 
 PLAIN = """
@@ -89,17 +90,17 @@ SPIKES = """
 """
 
 
-def compare(repo, files, *flags, **settings):
+def compare(repo, files, *flags, prelude="", **settings):
     repo.configure(stepwatch={"threshold": 0.3, **settings})  # so that the samples decide quickly
     repo.commit(files | {"lib.py": "HEAD = False"})
     repo.write({"lib.py": "HEAD = True"})
-    rows = repo.compare("--no-explain", *flags).rows
+    rows = repo.compare("--no-explain", *flags, prelude=prelude).rows
     return {name.rpartition(".")[2]: row for name, row in rows.items()}
 
 
 def test_the_collector_and_a_cache_hide_nothing(repo):
     files = {"benchmarks/s.py": PLAIN, "tests/test_it.py": CACHED_TEST}
-    rows = compare(repo, files, pytest=["tests"])
+    rows = compare(repo, files, prelude=SHORT_WINDOWS, pytest=["tests"])
     assert {name: row["verdict"] for name, row in rows.items()} == dict.fromkeys(
         ["time_collected", "time_cached", "test_cached"], "regressed"
     )
@@ -161,21 +162,16 @@ def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo, launc
     assert (row["verdict"], row["pairs"]) == ("regressed", 2)
 
 
-@pytest.mark.parametrize("workload", ["Train", "Serve"])
-def test_a_workloads_peak_is_that_of_the_whole_window(repo, workload):
-    needs("cpu")
-    flags = ("--bench", f"{workload}.track_peak_memory")
-    row = compare(repo, {"benchmarks/s.py": SPIKES}, *flags)["track_peak_memory"]
-    small = pytest.approx(0, abs=1024)  # the weights and their state
-    assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
-    assert row["verdict"] == "regressed"
-
-
-@pytest.mark.slow
-def test_the_peak_of_several_ranks_is_still_that_of_the_largest(repo):
+def test_a_workloads_peak_is_that_of_the_whole_window_and_of_the_largest_rank(repo):
     needs("cpu")
     on_one_rank = SPIKES.replace("self.calls % 70 == 0", "torch.distributed.get_rank()")
-    suite = on_one_rank.replace("(TrainStep):", "(TrainStep):\n        world_size = 2")
-    flags = ("--bench", "Train.track_peak_memory")
-    row = compare(repo, {"benchmarks/s.py": suite}, *flags)["track_peak_memory"]
-    assert (row["verdict"], row["head"] - row["base"]) == ("regressed", 8 * 2**20)
+    ranks = on_one_rank.replace("(TrainStep):", "(TrainStep):\n        world_size = 2")
+    repo.commit({"benchmarks/s.py": SPIKES, "benchmarks/ranks.py": ranks, "lib.py": "HEAD = False"})
+    repo.write({"lib.py": "HEAD = True"})
+    rows = repo.compare("--no-explain", "--bench", r"^(s\.\w+|ranks\.Train)\.track_peak_m").rows
+    assert [row["verdict"] for row in rows.values()] == ["regressed"] * 3
+    small = pytest.approx(0, abs=1024)  # the weights and their state
+    for row in (rows["s.Train.track_peak_memory"], rows["s.Serve.track_peak_memory"]):
+        assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
+    row = rows["ranks.Train.track_peak_memory"]
+    assert row["head"] - row["base"] == 8 * 2**20

@@ -26,6 +26,7 @@ CACHES = """
         if not (cache := DATA / "tokens").exists():
             cache.write_text((DATA / "text").read_text() * lib.TIMES)
         return len(cache.read_text())
+    track_tokens.deterministic = True
     def track_emptied():
         subprocess.run([sys.executable, "-c", f"open('{DATA}/other', 'w')"], check=True)
         return 1 + len((DATA / "other").read_text())

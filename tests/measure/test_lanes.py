@@ -6,7 +6,7 @@ import json
 import pytest
 
 from stepwatch.measure.lanes import own_cores
-from tests.clocks import BUDGET_OF_PAIRS, IDLE_CORE
+from tests.clocks import BUDGET_OF_PAIRS, IDLE_CORE, SHORT_WINDOWS
 
 pytestmark = pytest.mark.skipif(len(own_cores()) < 2, reason="it takes Linux and two cores")
 
@@ -45,7 +45,8 @@ def log(repo, tmp_path):
 
 def test_only_single_threaded_pairs_overlap_and_never_on_one_core(repo, log):
     repo.commit({"lib.py": WORK.replace("SLOWER", "3")})
-    done = repo.compare("HEAD~1", "HEAD", "--jobs", "2", "--threshold", "0.5", "--no-explain")
+    flags = ("--jobs", "2", "--threshold", "0.5", "--no-explain")
+    done = repo.compare("HEAD~1", "HEAD", *flags, prelude=SHORT_WINDOWS)
     assert [name for name, v in done.verdicts.items() if v != "unchanged"] == ["s.time_a"]
     calls = sorted(
         (line.split(" ", 3) for line in log.read_text().splitlines()), key=lambda c: float(c[1])

@@ -12,6 +12,7 @@ from stepwatch.config.pytest_paths import PytestPaths
 from stepwatch.environments.script_suite import ScriptRequest, script_config
 from stepwatch.errors import UserError
 from stepwatch.github.path_filter import gate_edits
+from tests.clocks import SHORT_WINDOWS
 
 KIT = """
     import time
@@ -78,6 +79,12 @@ KINDS = """
 """
 
 
+@pytest.fixture
+def no_plugins(monkeypatch):
+    """Loading the installed ones takes most of a worker's time."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
 def with_tests(repo, files, *entries):
     """A repository with no asv suite."""
     shutil.rmtree(repo.path / "benchmarks")
@@ -137,7 +144,7 @@ def test_check_runs_each_kind_of_test_as_pytest_would(repo):
     assert repo.git("status", "--short", "--ignored") == "!! .asv/"
 
 
-def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(repo):
+def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(repo, no_plugins):
     tests = """
         import pathlib
         from .. import work
@@ -155,13 +162,12 @@ def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(re
             assert benchmark(work) == int(answer.read_text())
     """
     first = with_tests(repo, {"answer.txt": "1"}, "kit")
-    repo.commit({"README": ""})
     slow = repo.commit({"kit/__init__.py": KIT.format(1).replace("0.002", "0.02")})
     package = {"__init__.py": "", "sizes.py": "SCALE = 1", "test_speed.py": tests}
     repo.commit({f"kit/tests/{name}": text for name, text in package.items()} | {"answer.txt": "2"})
     name = "kit.tests.test_speed.test_{}".format
 
-    done = repo.compare(first, "HEAD")
+    done = repo.compare(first, "HEAD", prelude=SHORT_WINDOWS)
     assert done.verdicts == {
         name("work"): "regressed",
         name("once"): "regressed",
@@ -172,22 +178,23 @@ def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(re
         assert (cause["name"], cause["file"]) == ("time.sleep", "kit/__init__.py")
     assert "The suite differs" in done.report["notes"][0]
 
-    found = repo.find(f"{first}..HEAD", "--bench", "test_work")
+    found = repo.find(f"{first}..HEAD", "--bench", "test_work", prelude=SHORT_WINDOWS)
     assert slow in json.dumps(found.report["culprits"]), found.stdout
 
-    recorded = repo.stepwatch("run", "HEAD^!", "--bench", "test_work", "--budget", "60s")
+    flags = ("--bench", "test_work", "--budget", "60s")
+    recorded = repo.stepwatch("run", "HEAD^!", *flags, prelude=SHORT_WINDOWS)
     rows = stepwatch.load_history(repo=repo.path)
     assert {(r["name"], r["unit"]) for r in rows} == {(name("work"), "seconds")}, recorded.stderr
     assert max(row["value"] for row in rows) >= 0.02
 
 
-def test_base_falls_back_on_its_own_test_and_the_asv_suite_runs_too(repo):
+def test_base_falls_back_on_its_own_test_and_the_asv_suite_runs_too(repo, no_plugins):
     test = "import kit\ndef test_work(benchmark): benchmark(kit.work)"
     with_tests(repo, {"tests/test_it.py": test})
     repo.commit({"benchmarks/__init__.py": "def track_one(): return 1"})
     renamed = KIT.format(1).replace("work", "labour").replace("0.002", "0.02")
     repo.write({"kit/__init__.py": renamed, "tests/test_it.py": test.replace(".work", ".labour")})
-    done = repo.compare("--no-explain")
+    done = repo.compare("--no-explain", prelude=SHORT_WINDOWS)
     assert done.verdicts == {"tests.test_it.test_work": "regressed", "track_one": "unchanged"}
     assert done.rows["tests.test_it.test_work"]["base_suite"]
     assert "Edited in the suite: tests.test_it.test_work." in done.report["notes"]
@@ -249,7 +256,7 @@ def test_a_pull_request_that_edits_them_edits_its_gate(repo):
     assert gate_edits(load_config(repo.path), repo.path, changed) == changed[:1]
 
 
-def test_a_periodic_cost_is_profiled_within_the_rounds_that_a_test_allows(repo):
+def test_a_periodic_cost_is_profiled_within_the_rounds_that_a_test_allows(repo, no_plugins):
     kit = (
         "import itertools, time\nCALLS = itertools.count()\ndef work(job):\n"
         "    time.sleep({1} if next(CALLS) % 5 == 0 else {0})\n"

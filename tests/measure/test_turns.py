@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.clocks import IDLE_CORE
+from tests.clocks import IDLE_CORE, SHORT_WINDOWS
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2,
@@ -29,7 +29,7 @@ WORK = """
 
     controllers = sockets()
 
-    def batons():
+    def relay_sockets():
         return sockets() - controllers
 """
 LOGS_ITS_TURNS = """
@@ -43,7 +43,7 @@ LOGS_ITS_TURNS = """
         while psutil.Process(other).status() != "stopped":
             time.sleep(0.001)
         with open(logs / "turns", "a") as log:
-            print(os.getpid(), other, bool(batons()), file=log)
+            print(os.getpid(), other, bool(relay_sockets()), file=log)
 """
 FAILS_IN_A_RELAY = """
     class Faults:
@@ -55,9 +55,9 @@ FAILS_IN_A_RELAY = """
                 with open(logs / fault, "a") as log:
                     log.write(".")
             # Not in the first pair, which would be tried again one side at a time.
-            elif lib.BAD and len((logs / fault).read_text()) > 2 and batons():
+            elif lib.BAD and len((logs / fault).read_text()) > 2 and relay_sockets():
                 faults = {"raises": lambda: 1 / 0, "aborts": os.abort, "hangs": signal.pause}
-                faults["drops"] = lambda: os.close(*batons())  # it dies between two turns
+                faults["drops"] = lambda: os.close(*relay_sockets())  # it dies between two turns
                 faults.get(fault, int)()
 """
 GROWS = """
@@ -79,7 +79,8 @@ def compare(repo, tmp_path, suite, *flags):
     repo.commit({"lib.py": "BAD = False", "benchmarks/s.py": IDLE_CORE + WORK + suite})
     repo.write({"lib.py": "BAD = True"})
     flags = ("--no-explain", *flags)
-    return repo.compare("HEAD", *flags, **repo.writing_to("LOGS", tmp_path / "logs"))
+    logs = repo.writing_to("LOGS", tmp_path / "logs")
+    return repo.compare("HEAD", *flags, **logs, prelude=SHORT_WINDOWS)
 
 
 def test_the_sides_alternate_and_the_waiting_one_is_frozen(repo, tmp_path):

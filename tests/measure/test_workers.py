@@ -9,6 +9,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from tests.clocks import SHORT_WINDOWS
 from tests.waiting import is_gone, wait_until
 
 COUNTS_CALLS = """
@@ -117,10 +118,32 @@ def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
         def time_sum(): sum(range(100_000))
     """
     repo.commit({"benchmarks/s.py": suite})
-    repo.compare("--launch-method", "spawn", "--threshold", "1000%")
+    repo.compare("--launch-method", "spawn", "--threshold", "1000%", prelude=SHORT_WINDOWS)
     first_pair, later = log.read_text().split()[:2], log.read_text().split()[2:]
     assert first_pair == ["False", "False"]
     assert set(later) == {str(not configures)}
+
+
+def test_spawned_workers_import_ahead_only_for_the_benchmarks_that_they_still_run(repo, tmp_path):
+    log = repo.may_write(tmp_path / "seen")
+    suite = f"""
+        import sys
+        class Heavy:
+            def setup(self): import numpy.polynomial
+            def time_it(self): pass
+        class Light:
+            def teardown(self):
+                print("numpy.polynomial" in sys.modules, file=open({str(log)!r}, "a"))
+            def time_it(self): pass
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    prelude = """
+from stepwatch.comparing.judging import Judge
+Judge.need = lambda judge, metric: float("Light" in metric.name and len(metric.pairs) < 2)
+"""
+    repo.compare("--launch-method", "spawn", "--no-explain", prelude=SHORT_WINDOWS + prelude)
+    seen = log.read_text().split()
+    assert (seen[0], seen[-1]) == ("True", "False")
 
 
 def test_a_workload_of_exact_figures_is_not_sampled_over_and_over(repo, tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from stepwatch.workloads.script.command import parse_command
+from tests.clocks import SHORT_WINDOWS
 from tests.environments.test_project_python import LOOP, PRINTED, bare_venv, cost
 from tests.guard.guarded import variables_for
 from tests.lacking import lacking
@@ -56,7 +57,7 @@ def test_a_command_that_takes_no_steps_is_timed_whole(repo, command):
 
     repo.commit(job(0.1))
     repo.write(job(0.4))
-    done = repo.compare("--script", command, env=variables_for("view"))
+    done = repo.compare("--script", command, env=variables_for("view"), prelude=SHORT_WINDOWS)
     timed = row(done, "run_time")
     assert (done.returncode, timed["verdict"]) == (1, "regressed")
     assert 0.1 <= timed["base"] < 0.3 and timed["head"] >= 0.4
@@ -92,7 +93,7 @@ def test_the_steps_and_figures_of_a_compiled_program_are_read_at_its_descriptor(
         subprocess.run(["cc", "main.c", "-o", "train"], cwd=repo.path, check=True)
         repo.commit()
     flags = ("--script", "./train", "--step-line", "^step", *PRINTED, "--bench", "step_time")
-    done = repo.compare("HEAD~1", *flags, env=variables_for("view"))
+    done = repo.compare("HEAD~1", *flags, env=variables_for("view"), prelude=SHORT_WINDOWS)
     timed = row(done, "step_time")
     assert (timed["verdict"], cost(done)) == ("regressed", (1, 2))
     assert 0.009 < timed["base"] < 0.02 and 0.039 < timed["head"] < 0.06

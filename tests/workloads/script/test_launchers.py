@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.clocks import SHORT_WINDOWS
 from tests.guard.guarded import variables_for
-from tests.waiting import is_gone, wait_until
+from tests.waiting import is_gone
 from tests.workloads.script.test_ending import CLEANS_UP
 from tests.workloads.support import needs
 
@@ -21,13 +22,13 @@ LOOP = """
 """
 LIB = "import os, sys\nSTEPS, STEP_S = {steps}, {step_s}\ndef end(): {end}\n"
 PROJECT = '[project]\nname = "p"\nversion = "1"\nscripts = {fit = "train:main"}\n'
+# In MLX, since each of the eight ranks would take seconds to import torch.
 RANKS = """
-    import os, time, torch, lib
-    weight = torch.nn.Parameter(torch.ones(()))
-    optimizer, rank = torch.optim.SGD([weight], lr=0), int(os.environ["RANK"])
+    import os, lib, mlx.core as mx, mlx.optimizers
+    optimizer, weights = mlx.optimizers.SGD(0.0), {"w": mx.array(1.0)}
+    loss = mx.value_and_grad(lambda weights: weights["w"] * lib.LOSSES[int(os.environ["RANK"])])
     while True:
-        (weight * lib.LOSSES[rank]).backward()
-        optimizer.step()
+        weights = optimizer.apply_gradients(loss(weights)[1], weights)
 """
 STARTS_RANKS = """
     import os, subprocess, sys
@@ -42,9 +43,10 @@ def lib(steps=10**6, step_s=0.002, end="pass"):
     return {"lib.py": LIB.format(steps=steps, step_s=step_s, end=end)}
 
 
-def row_of(repo, command, *flags, metric="step_time", **options):
+def row_of(repo, command, *flags, metric="step_time", whole=False, **options):
     script = ("--script", command, "--bench", metric, "--no-explain")
-    (row,) = repo.compare(*script, *flags, **options).rows.values()
+    prelude = "" if whole else SHORT_WINDOWS
+    (row,) = repo.compare(*script, *flags, **options, prelude=prelude).rows.values()
     return row
 
 
@@ -68,13 +70,13 @@ def test_a_console_script_is_timed_with_each_commits_code(repo):
 def test_a_late_failure_under_a_launcher_is_broken(repo, end, said):
     repo.commit({"train.py": LOOP, "pyproject.toml": PROJECT} | lib(30))
     repo.write(lib(30, end=end))
-    row = row_of(repo, "fit", "--step-line", "step")
+    row = row_of(repo, "fit", "--step-line", "step", whole=True)
     assert row["verdict"] == "broken"
     assert said in row["reason"]
 
 
 def test_the_ranks_of_any_launcher_answer_as_one(repo):
-    needs("cpu")
+    needs("mlx")
     files = {"train.py": RANKS, "start.py": STARTS_RANKS, "lib.py": "LOSSES = [1.0, 3.0]"}
     repo.commit(files | {"pyproject.toml": PROJECT.replace("train:", "start:")})
     repo.write({"lib.py": "LOSSES = [1.0, 5.0]"})
@@ -108,13 +110,15 @@ def test_a_failure_is_seen_though_the_shell_swallows_it(repo):
     (repo.path / "run").chmod(0o755)
     repo.commit({"train.py": LOOP} | lib(30))
     repo.write(lib(30, end="sys.exit('the loss is NaN')"))
-    row = row_of(repo, "./run", "--step-line", "step", env=variables_for("view"))
+    row = row_of(repo, "./run", "--step-line", "step", whole=True, env=variables_for("view"))
     assert row["verdict"] == "broken"
     assert "after step 30: the loss is NaN" in row["reason"]
 
 
 def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_path):
-    stuck = "import os, time\nos.setsid()\n\ntime.sleep(600)"
+    # Like a library's destructor, C's `sleep` holds the process up after Python has shut down.
+    lingers = "libc = ctypes.CDLL(None); libc.__cxa_atexit(libc.sleep, 600, None)"
+    stuck = f"import ctypes, os, time\nos.setsid()\n{lingers}\ntime.sleep(600)"
     repo.commit(
         {"train.py": stuck, "run.sh": f"python train.py & echo $! >> {tmp_path}/pids; wait"}
     )
@@ -123,4 +127,4 @@ def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_p
     assert "at train.py:4" in row["reason"]
     started = set(map(int, (tmp_path / "pids").read_text().split()))
     assert started
-    wait_until(lambda: all(map(is_gone, started)))  # one that was missed sleeps ten minutes
+    assert all(map(is_gone, started))
