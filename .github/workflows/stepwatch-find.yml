@@ -25,7 +25,7 @@ jobs:
         with: {fetch-depth: 1, persist-credentials: false}
       - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
         id: plan
-        with: {step: chosen-machine, token: "${{ github.token }}"}
+        with: {step: machines, token: "${{ github.token }}"}
 
   find:
     name: find on ${{ matrix.runner }}

@@ -176,7 +176,7 @@ def rerun(config: Config = None) -> None:
 
 @steps.command()
 def machines(config: Config = None) -> None:
-    """List one history job for each runner whose turn it is."""
+    """List the runners whose turn it is, or the one that a dispatch asks for."""
     from stepwatch.github.main_branch.machines import history_jobs
 
     with _step(config) as job:
@@ -244,15 +244,6 @@ def issues(config: Config = None) -> None:
 
     with _step(config) as job:
         update_issues(job)
-
-
-@steps.command()
-def chosen_machine(config: Config = None) -> None:
-    """List the runner that a manual dispatch asks for."""
-    from stepwatch.github import dispatch
-
-    with _step(config) as job:
-        job.set_output("result", dispatch.dispatched_job(job))
 
 
 @steps.command()

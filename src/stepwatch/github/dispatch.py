@@ -9,11 +9,6 @@ from stepwatch.report.markdown import code
 from stepwatch.report.search import search_page
 
 
-def dispatched_job(job: ActionsJob) -> str:
-    runner = matrix.runner_named(job.config, job.given("runner"))
-    return matrix.encode([matrix.entry(matrix.Part(runner))])
-
-
 def find(job: ActionsJob, runner_name: str) -> int:
     good, dots, bad = job.given("range").partition("..")
     if not (good and dots) or bad.startswith("."):

@@ -135,7 +135,8 @@ def _in_brief(error: Exception) -> str:
 
 
 def _import_lines(names: dict[str, str], with_torch: bool) -> str:
-    lines = ["import torch"] * with_torch + ["from stepwatch import TrainStep", ""]
+    lines = ["import torch"] if with_torch else []
+    lines += ["from stepwatch import TrainStep", ""]
     for module in sorted(set(names.values())):
         found = sorted(name for name in names if names[name] == module)
         lines.append(f"from {module} import {', '.join(found)}")

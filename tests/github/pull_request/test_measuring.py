@@ -10,7 +10,7 @@ import pytest
 
 from stepwatch.config.project import load_config
 from stepwatch.git import Repository
-from stepwatch.github import dispatch, matrix
+from stepwatch.github import matrix
 from stepwatch.github.main_branch.machines import history_jobs
 from stepwatch.github.pull_request.measuring import Shard
 from stepwatch.github.pull_request.part_file import PartFile
@@ -128,7 +128,8 @@ def test_a_pull_request_has_a_job_for_each_shard_and_the_history_for_each_runner
 
     assert list(planned(workspace, workspace.propose()[0])) == ["a (1 of 2)", "a (2 of 2)", "b"]
     assert [entry["runner"] for entry in json.loads(history_jobs(workspace.job()))] == ["a", "b"]
-    assert names(dispatch.dispatched_job(workspace.job(inputs={"runner": "b"}))) == ["b"]
+    assert names(history_jobs(workspace.job(inputs={"range": "x..y", "runner": "b"}))) == ["b"]
+    assert names(history_jobs(workspace.job(inputs={"range": "x..y"}))) == ["a (1 of 2)"]
 
 
 def test_the_projects_packages_may_conflict_with_ours(workspace, offline):

@@ -1,4 +1,4 @@
-"""Which runners record the main branch in this run."""
+"""Which runners record or search the main branch in this run."""
 
 from stepwatch.config.service import Runner
 from stepwatch.github import matrix, path_filter
@@ -15,8 +15,8 @@ def history_jobs(job: ActionsJob) -> str:
 
 def _chosen(job: ActionsJob) -> list[Runner]:
     runners, event = matrix.runners(job.config), job.event
-    if name := job.given("runner"):
-        return [matrix.runner_named(job.config, name)]
+    if job.given("runner") or job.given("range"):  # a search takes the first runner by default
+        return [matrix.runner_named(job.config, job.given("runner"))]
     if event.after and not _is_worth_measuring(job):
         job.summarize("No changed file passes the path filters, so nothing is measured now.")
         return []

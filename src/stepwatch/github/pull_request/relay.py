@@ -28,7 +28,7 @@ def relay(job: ActionsJob) -> int:
     if not is_measuring:
         runs.cancel_obsolete_groups(job.api)  # leaving the queue wakes us, as a label does
     pull = _pull_request_of(job, woke)
-    if pull is None or not (run := runs.find_run(job.api, pull, [woke] * is_measuring)):
+    if pull is None or not (run := runs.find_run(job.api, pull, [woke] if is_measuring else [])):
         job.summarize(f"No open pull request is being measured at {woke.head_sha[:8]}.")
         return 0
     reporter = reporter_for(job, pull, run)
