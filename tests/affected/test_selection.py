@@ -213,6 +213,32 @@ def test_a_stale_footprint_serves_for_a_benchmark_that_is_measured_anyway(repo):
     assert ["Learning" in each for each in said] == [True, False, True]
 
 
+def test_cases_that_the_imports_make_it_measure_are_not_all_traced_until_that_matters(repo):
+    suite = """
+        import time, lib
+        def track_it(name):
+            time.sleep(0.25)
+            return 1 + len(open(lib.FOLDER + name + "/a.m" + "d").read())
+        track_it.params = ["plain", "other"]
+    """
+    library = f"{LIBRARY}    FOLDER = __file__[:-6] + 'docs/'"
+    files = {"lib.py": library, "docs/plain/a.md": "", "docs/other/a.md": ""}
+    repo.commit(files | {"benchmarks/s.py": suite})
+
+    def measured_and_read():
+        done = repo.compare("HEAD", "--affected", "--no-explain")
+        (kept,) = (repo.path / ".asv").rglob("footprints/*.json")
+        stages = json.loads(kept.read_text())["stages"]
+        return measured(done), {path for stage in stages for path in stage.get("read", ())}
+
+    edit(repo, "lib.py", "return 3", "return 4")
+    cases, read = measured_and_read()
+    assert cases == {"it('plain')", "it('other')"} and "docs/other/a.md" not in read
+    repo.write({"lib.py": library, "docs/other/a.md": "More"})
+    cases, read = measured_and_read()
+    assert cases == {"it('other')"} and "docs/other/a.md" in read
+
+
 def test_the_map_is_kept_on_a_machine_with_gpus_until_they_change(repo, cards):
     repo.commit(FILES | {"benchmarks/s.py": "import lib\ndef track_it(): return lib.plain()"})
     repo.write({"docs/guide.md": "More"})

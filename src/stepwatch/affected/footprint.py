@@ -15,7 +15,10 @@ class Usages(msgspec.Struct, frozen=True, omit_defaults=True):
     built: bool = False  # it uses a build, which any file may have gone into
     opaque: str = ""  # why it may use anything else too
     skipped: bool = False
-    stale: bool = False  # learned before a change that may have added to it
+    stale: bool = False  # it may have more to it by now
+    partial: bool = False  # it is only what the imports, or other cases of its benchmark, used
 
 
 Footprint = tuple[Usages, ...]
+STALE = Usages(stale=True)  # a footprint with this stage sets an order, and leaves nothing out
+PARTIAL = Usages(partial=True)

@@ -8,13 +8,12 @@ from pathlib import Path
 import msgspec
 
 from stepwatch.affected.difference import Difference, Reach
-from stepwatch.affected.footprint import Footprint, Usages
+from stepwatch.affected.footprint import STALE, Footprint, Usages
 from stepwatch.affected.outline import Outline
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.files import write_atomically
 
 _FORMAT = 3  # Raise it when a tracer sees more than it did.
-_STALE = Usages(stale=True)
 
 
 class _Stored(msgspec.Struct):
@@ -49,7 +48,7 @@ class KeptFootprints:
             reach = since.reach(footprint)
             if footprint and reach is not Reach.DIRECT:
                 holds = reach is Reach.NONE and stored.surroundings == self._surroundings
-                kept[name] = footprint if holds or _STALE in footprint else (*footprint, _STALE)
+                kept[name] = footprint if holds or STALE in footprint else (*footprint, STALE)
         return kept
 
     def save(self, snapshot: Snapshot, footprints: Mapping[str, Footprint]) -> None:

@@ -2,12 +2,11 @@
 
 import contextlib
 import itertools
-import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from stepwatch.affected.footprint import Footprint, Usages
+from stepwatch.affected.footprint import PARTIAL, STALE, Footprint, Usages
 from stepwatch.affected.places import Places
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.measure.budget import Budget
@@ -24,7 +23,12 @@ from stepwatch.measure.side import BASE, Side, SideError
 _MOST_SLOWED_BY_TRACING = 5
 # Further calls improve only the order: a second finds a cache filled, a later one is periodic.
 _MOST_CALLS, _CALLING_S = 21, 0.1
-_LONGEST_HURRIED_WAIT_S = 1.0  # for any one step
+# Where a footprint only sets an order: the longest wait for one step, and the time after which a
+# benchmark's other cases are taken to run what those so far did.
+_LONGEST_WAIT_FOR_ORDER_S, _CASES_FOR_ORDER_S = 1.0, 0.1
+
+# Whether a benchmark that uses at least this has to be traced in full.
+NeedsExact = Callable[[Footprint], bool]
 
 
 def learn(
@@ -33,25 +37,19 @@ def learn(
     snapshot: Snapshot,
     jobs: Sequence[Job],
     budget: Budget,
-    hurried: bool,
+    needs_exact: NeedsExact,
 ) -> Iterator[tuple[Job, Footprint]]:
-    """It leaves out those that fail, and those that `budget` has no time for.
-
-    If it is `hurried`, it leaves out those that are slow to set up or to call, too.
-    """
+    """The footprint of each job, except those that fail or that `budget` has no time for."""
     side = session.with_own_caches(side)  # or base would find compiled what head must compile
     by_module = itertools.groupby(jobs, lambda job: (_cell(job).suite, _cell(job).module))
     modules = [list(members) for _, members in by_module]
     with session.pool() as pool:
         for own in sorted(modules, key=lambda own: own[0].cell.import_s >= COSTLY_S):
             places = Places(session, side, _cell(own[0]), snapshot)
-            with contextlib.closing(_ModuleTracing(session, pool, side, places, budget)) as module:
-                for job in own:
-                    if why := _known_to_be_opaque(job):
-                        yield job, (Usages(opaque=why),)
-                    elif module.has_time_for(_cell(job)):
-                        with contextlib.suppress(SideError, GaveUp):
-                            yield job, module.trace(job, hurried)
+            tracing = _ModuleTracing(session, pool, side, places, budget, needs_exact)
+            with contextlib.closing(tracing):
+                for _, cases in itertools.groupby(own, lambda job: job.cell.function):
+                    yield from tracing.trace_cases(cases)
 
 
 def _cell(job: Job) -> Cell:
@@ -69,13 +67,20 @@ class _ModuleTracing:
     """Where it can, one worker imports the suite module, and forks for each of its benchmarks."""
 
     def __init__(
-        self, session: Session, pool: Pool, side: Side, places: Places, budget: Budget
+        self,
+        session: Session,
+        pool: Pool,
+        side: Side,
+        places: Places,
+        budget: Budget,
+        needs_exact: NeedsExact,
     ) -> None:
         self._launcher = session.launcher
         self._pool = pool
         self._side = side
         self._places = places
         self._budget = budget
+        self._needs_exact = needs_exact
         self._folders: list[Path] = []  # that last as long as the module does
         self._parent: Worker | None = None
         self._may_fork = self._launcher.forks
@@ -83,12 +88,39 @@ class _ModuleTracing:
         self._imports = Usages()
         self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | GaveUp] = {}
 
-    def has_time_for(self, cell: Cell) -> bool:
+    def trace_cases(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Footprint]]:
+        """The footprints of one benchmark, for each combination of its parameters."""
+        seen: dict[Usages, None] = {}
+        began_s = None
+        for job in jobs:
+            if why := _known_to_be_opaque(job):
+                yield job, (Usages(opaque=why),)
+            elif self._has_time_for(_cell(job)):
+                with contextlib.suppress(SideError, GaveUp):
+                    self._import_in_parent(_cell(job))
+                    began_s = self._budget.spent_s if began_s is None else began_s
+                    footprint = self._trace_if_worthwhile(job, self._budget.spent_s - began_s)
+                    seen |= dict.fromkeys(footprint or (self._imports,))
+                    yield job, footprint or (*seen, PARTIAL, STALE)
+
+    @property
+    def _only_sets_an_order(self) -> bool:
+        """Whether the imports alone have decided that the module's benchmarks are measured."""
+        return not self._needs_exact((self._imports,))
+
+    def _has_time_for(self, cell: Cell) -> bool:
         return self._is_importable and self._budget.left_s > (0 if self._parent else cell.import_s)
 
-    def trace(self, job: Job, hurried: bool) -> Footprint:
+    def _trace_if_worthwhile(self, job: Job, earlier_cases_s: float) -> Footprint | None:
+        if not self._only_sets_an_order:
+            return self._trace(job, Patience(self._budget))
+        if earlier_cases_s < _CASES_FOR_ORDER_S:
+            with contextlib.suppress(GaveUp):
+                return self._trace(job, Patience(self._budget, _LONGEST_WAIT_FOR_ORDER_S))
+        return None
+
+    def _trace(self, job: Job, patience: Patience) -> Footprint:
         cell = _cell(job)
-        patience = Patience(self._budget, _LONGEST_HURRIED_WAIT_S if hurried else math.inf)
         with contextlib.ExitStack() as cleanup:
             cached: Footprint = ()
             if cell.description.cache_key is None:
@@ -155,35 +187,40 @@ class _ModuleTracing:
         self, cell: Cell, folder: Path, patience: Patience
     ) -> Iterator[tuple[Worker, list[Usages]]]:
         """The list is complete once the block has ended."""
-        timeout_s = self._pool.import_timeout_s(cell) * _MOST_SLOWED_BY_TRACING
-        with contextlib.closing(self._new_worker(cell, timeout_s)) as worker:
+        timeout_s = self._import_timeout_s(cell)
+        worker = self._parent.fork() if self._parent else self._start(cell)
+        with contextlib.closing(worker):
             worker.wait_with(patience)
             begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(timeout_s)
-            stages = [self._imports]
-            if self._parent is None:  # the imports are a stage that other benchmarks share
-                stages.append(self._places.usages(worker.take_trace(timeout_s)))
+            if self._parent is None:
+                self._imports = self._places.usages(worker.take_trace(timeout_s))
+            stages = [self._imports]  # a stage that other benchmarks share
             yield worker, stages
             stages.append(self._places.usages(worker.take_trace(timeout_s)))
 
-    def _new_worker(self, cell: Cell, timeout_s: float) -> Worker:
-        if self._parent is None and self._may_fork and not cell.description.is_test:
-            self._is_importable = False
-            parent = self._parent = self._start(cell, timeout_s)
-            parent.wait_with(Patience(self._budget))
-            parent.begin_importing_module(cell.module, self._new_folder(), watch_imports=False)
-            with contextlib.ExitStack() as unless_kept:
-                unless_kept.callback(self._dismiss_parent)
-                self._may_fork = parent.wait_for_module(timeout_s)
-                self._is_importable = True
-                if self._may_fork:
-                    self._imports = self._places.usages(parent.take_trace(timeout_s))
-                    unless_kept.pop_all()
-        return self._parent.fork() if self._parent else self._start(cell, timeout_s)
+    def _import_in_parent(self, cell: Cell) -> None:
+        if self._parent or not self._may_fork or cell.description.is_test:
+            return
+        timeout_s = self._import_timeout_s(cell)
+        self._is_importable = False
+        parent = self._parent = self._start(cell)
+        parent.wait_with(Patience(self._budget))
+        parent.begin_importing_module(cell.module, self._new_folder(), watch_imports=False)
+        with contextlib.ExitStack() as unless_kept:
+            unless_kept.callback(self._dismiss_parent)
+            self._may_fork = parent.wait_for_module(timeout_s)
+            self._is_importable = True
+            if self._may_fork:
+                self._imports = self._places.usages(parent.take_trace(timeout_s))
+                unless_kept.pop_all()
 
-    def _start(self, cell: Cell, timeout_s: float) -> Worker:
+    def _import_timeout_s(self, cell: Cell) -> float:
+        return self._pool.import_timeout_s(cell) * _MOST_SLOWED_BY_TRACING
+
+    def _start(self, cell: Cell) -> Worker:
         worker = self._launcher.start({self._side: cell.suite})[self._side]
-        worker.begin_tracing(self._places.roots, timeout_s)
+        worker.begin_tracing(self._places.roots, self._import_timeout_s(cell))
         return worker
 
     def _remember(self, observed: Observations) -> None:

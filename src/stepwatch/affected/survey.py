@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stepwatch.affected.difference import Difference, Reach
-from stepwatch.affected.footprint import Footprint
+from stepwatch.affected.footprint import PARTIAL, STALE, Footprint
 from stepwatch.affected.kept import KeptFootprints
-from stepwatch.affected.learning import learn
+from stepwatch.affected.learning import NeedsExact, learn
 from stepwatch.affected.places import suite_files
 from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
 from stepwatch.environments import device_lock
@@ -74,9 +74,11 @@ def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
     def is_left_out(footprint: Footprint) -> bool:
         return may_select and difference.reach(footprint) is Reach.NONE
 
-    footprints = footprints_on_base(pairing, running, jobs, budget, not may_select, is_left_out)
+    footprints = footprints_on_base(pairing, running, jobs, budget, is_left_out)
     session.budget.top_up_from_overtime((1 - share) * budget_s)
     reach = {job: difference.reach(footprints.get(job)) for job in jobs}
+    for job in (job for job, footprint in footprints.items() if PARTIAL in footprint):
+        reach[job] = max(reach[job], Reach.POSSIBLE)
     notes = []
     if difference.untraceable:
         files = some_of(difference.untraceable)
@@ -101,12 +103,11 @@ def footprints_on_base(
     running: Snapshot,
     jobs: Sequence[Job],
     budget: Budget,
-    hurried: bool,
-    is_left_out: Callable[[Footprint], bool] = lambda footprint: False,
+    needs_exact: NeedsExact,
 ) -> dict[Job, Footprint]:
-    """`running` is base's files, with the suite that runs on it.
+    """Each job's footprint, from the cache unless that is stale and `needs_exact`.
 
-    A stale footprint is learned again if its benchmark would be left out on its word.
+    `running` is base's files, with the suite that runs on it.
     """
     session, side = pairing.session, pairing.sides[BASE]
     environment = session.environments[BASE]
@@ -122,11 +123,11 @@ def footprints_on_base(
     known = {
         name: footprint
         for name, footprint in kept.load(running).items()
-        if not (any(stage.stale for stage in footprint) and is_left_out(footprint))
+        if not (STALE in footprint and needs_exact(footprint))
     }
     if missing := [job for job in jobs if _key(job) not in known]:
         session.progress.stage("Learning what each benchmark runs")
-        for job, footprint in learn(session, side, running, missing, budget, hurried):
+        for job, footprint in learn(session, side, running, missing, budget, needs_exact):
             known[_key(job)] = footprint
         kept.save(running, known)
     return {job: known[_key(job)] for job in jobs if _key(job) in known}

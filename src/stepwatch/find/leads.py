@@ -33,7 +33,7 @@ def weigh_commits(
     repository = ends.session.repository
     outlines: Outlines = {}
     good = snapshot_of(repository, ends.sides[BASE], outlines).with_files(suite_files(ends.session))
-    footprint = footprints_on_base(ends, good, [job], budget, hurried=False).get(job)
+    footprint = footprints_on_base(ends, good, [job], budget, needs_exact=lambda _: True).get(job)
     weights = {}
     for parent, commit in itertools.pairwise(chain if footprint else ()):
         if budget.is_spent:
