@@ -109,7 +109,7 @@ class Folder:
 
     def standings(self, **options):
         history = self.read(**options)
-        return {s: standing_of(s, changes_of(s, history), history) for s in history.series}
+        return {s: standing_of(s, changes_of(s, history)) for s in history.series}
 
     def story(self, **options):
         """Each change as (kind, the commit's number)."""

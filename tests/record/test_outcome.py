@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwatch.record.outcome import fails_gate
+from stepwatch.record.summary import fails_gate
 from tests.history.folders import Folder, levels
 from tests.record.runs import SUITE, add, run, stored
 

@@ -60,10 +60,8 @@ def run(
 
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
-    from stepwatch.record.outcome import fails_gate
-    from stepwatch.record.request import RunRequest
-    from stepwatch.record.run import record_history
-    from stepwatch.record.summary import print_summary
+    from stepwatch.record.run import RunRequest, record_history
+    from stepwatch.record.summary import fails_gate, print_summary
     from stepwatch.report.progress import progress_on_stderr
 
     session = SessionOptions(environment, None, launch_method, one_at_a_time)

@@ -7,8 +7,9 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.diff.strays import ENDS, MachineStrays, SeriesStrays, stray_sizes
-from stepwatch.history.series import Floats, History, Series
+from stepwatch.diff.outliers import ENDS, MachineOutliers, SeriesOutliers, outlier_sizes
+from stepwatch.history.series import History, Series
+from stepwatch.history.storage.columns import Floats
 from stepwatch.stats.change_points.noise import MEDIAN_STEP, quantile
 from stepwatch.stats.paired.verdict import FALSE_ALARM_RATE
 
@@ -29,10 +30,10 @@ class Points:
 
 class PointMaker:
     def __init__(self, history: History) -> None:
-        self._strays: dict[str, list[MachineStrays]] = {}
+        self._outliers: dict[str, list[MachineOutliers]] = {}
         for machine in {file.machine for file in history.files}:
-            strays = list(_strays_on(machine, history))
-            self._strays[machine] = [MachineStrays.of(strays, end) for end in ENDS]
+            outliers = list(_outliers_on(machine, history))
+            self._outliers[machine] = [MachineOutliers.of(outliers, end) for end in ENDS]
         tested = sum(not series.derived_from for series in history.series)
         # How many standard errors a change must span. All series share one false-alarm rate.
         self.sigmas = NormalDist().inv_cdf(1 - FALSE_ALARM_RATE / 2 / max(tested, 1))
@@ -45,50 +46,50 @@ class PointMaker:
 
     def _raw_errors(self, series: Series) -> Floats:
         """A result's own interval comes from one process, so the series' scatter counts too."""
-        if series.benchmark.attributes.get("deterministic"):
+        if series.is_deterministic:
             return np.zeros(len(series.values))
         errors: Floats = np.abs(series.highs - series.lows) / (2 * _Z_99)
         if len(series.measured) >= _FEWEST_RESULTS:
             levels, sizes = _on_scale(series.values[series.measured])
             sigma = _scatter(levels)
-            noise = np.maximum(sigma, self._stray_errors(series, levels)) if sigma else 0.0
+            noise = np.maximum(sigma, self._outlier_errors(series, levels)) if sigma else 0.0
             errors[series.measured] = np.fmax(errors[series.measured], noise * sizes)
         return errors
 
-    def _stray_errors(self, series: Series, levels: Floats) -> Floats:
+    def _outlier_errors(self, series: Series, levels: Floats) -> Floats:
         """A result that both neighbours contradict proves nothing.
 
-        The two ends have one neighbour. As far as it differs they may be strays, unless they lie
-        beyond what a stray result may reach.
+        The two ends have one neighbour. As far as it differs they may be outliers, unless they lie
+        beyond what an outlier may reach.
         """
-        strays = stray_sizes(levels)
-        ends = [strays[end].max() for end in ENDS]
+        outliers = outlier_sizes(levels)
+        ends = [outliers[end].max() for end in ENDS]
         if _is_positive(series):
-            ends = list(map(MachineStrays.reach, self._strays[series.machine], ends))
+            ends = list(map(MachineOutliers.reach, self._outliers[series.machine], ends))
         unconfirmed = np.abs(levels[[0, -1]] - levels[[1, -2]])
         first, last = np.minimum(np.divide(ends, self.sigmas), unconfirmed / 2)
-        return np.concatenate([[first], strays / 2, [last]])
+        return np.concatenate([[first], outliers / 2, [last]])
 
 
 def _is_positive(series: Series) -> bool:
     return bool(series.values[series.measured].min() > 0)
 
 
-def _strays_on(machine: str, history: History) -> Iterator[SeriesStrays]:
+def _outliers_on(machine: str, history: History) -> Iterator[SeriesOutliers]:
     for series in history.series:
-        if series.machine != machine or series.benchmark.attributes.get("deterministic"):
+        if series.machine != machine or series.is_deterministic:
             continue
         if len(series.measured) >= _FEWEST_RESULTS and _is_positive(series):
             levels = np.log(series.values[series.measured])
             if scatter := _scatter(levels):
                 positions = series.positions[series.measured[1:-1]]
-                yield SeriesStrays(stray_sizes(levels), positions, scatter)
+                yield SeriesOutliers(outlier_sizes(levels), positions, scatter)
 
 
 def _anchored_errors(series: Series) -> Floats:
     errors: Floats = series.log_errors * series.anchored
     known = np.flatnonzero(np.isfinite(series.anchored))
-    if len(known) >= _FEWEST_RESULTS and not series.benchmark.attributes.get("deterministic"):
+    if len(known) >= _FEWEST_RESULTS and not series.is_deterministic:
         levels, sizes = _on_scale(series.anchored[known])
         errors[known] = np.fmax(errors[known], _scatter(levels) * sizes)
     return errors

@@ -66,8 +66,7 @@ def diff_history(history: History, base: int, head: int, machine: str | None = N
 
 def _position(history: History, repository: Repository | None, ref: str) -> int | None:
     start = (repository and repository.find(ref)) or ref.lower()
-    hashes = (commit.hash for commit in history.timeline.measured)
-    found = [position for position, commit in enumerate(hashes) if commit.startswith(start)]
+    found = [at for commit, at in history.timeline.position_of.items() if commit.startswith(start)]
     return found[0] if len(found) == 1 and len(start) >= _SHORTEST_HASH else None
 
 
@@ -80,7 +79,7 @@ def _recorded(history: History, repository: Repository | None, ref: str) -> int:
             "--repo to use tags and branches."
         )
     commit = repository.resolve(ref)
-    recorded = {each.hash for each in history.timeline.measured}
+    recorded = history.timeline.position_of
     earlier = next((each for each in repository.first_parents(commit) if each in recorded), None)
     nearest = f", or use {earlier[:12]}, the last recorded commit before it" if earlier else ""
     raise UserError(

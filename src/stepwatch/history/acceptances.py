@@ -1,12 +1,10 @@
 """Records that say who accepted a commit's slowdown, and where."""
 
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
-
-import msgspec
 
 from stepwatch.history.storage.records import (
+    NOW,
+    Moment,
     Record,
     Warn,
     read_records,
@@ -23,9 +21,7 @@ class Acceptance(Record, frozen=True, kw_only=True):
     user: str
     pull_request: int
     benchmarks: tuple[str, ...] | None = None  # None accepts them all.
-    accepted_at: Annotated[datetime, msgspec.Meta(tz=True)] = msgspec.field(
-        default_factory=lambda: datetime.now(UTC)
-    )
+    accepted_at: Moment = NOW
 
     def covers(self, name: str) -> bool:
         """A benchmark that is listed without parameters is accepted with any."""

@@ -9,14 +9,15 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from stepwatch.history.storage.records import (
+    NOW,
     CommitHash,
+    Moment,
     Record,
     Warn,
     read_records,
@@ -60,9 +61,7 @@ class AnchorRecord(Record, frozen=True, kw_only=True):
     anchor: CommitHash
     machine: str
     environment: str  # asv's `env_name`
-    measured_at: Annotated[datetime, msgspec.Meta(tz=True)] = msgspec.field(
-        default_factory=lambda: datetime.now(UTC)
-    )
+    measured_at: Moment = NOW
     versions: dict[str, str] = {}  # Of drivers and libraries.
     gpus: tuple[str, ...] = ()  # The UUIDs of the cards that the run had used.
     rows: tuple[AnchorRow, ...] = ()

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from stepwatch.history.fates import LATEST_RESULTS, follow_changes
-from stepwatch.history.series import NO_PIECE, History, Integers, Series
+from stepwatch.history.series import NO_PIECE, History, Series
 from stepwatch.history.series_change import Kind, SeriesChange
 from stepwatch.history.steps import detect, detect_with_environment
+from stepwatch.history.storage.columns import Integers
 from stepwatch.stats.change_points.detect import ChangePoint
 
 
@@ -18,30 +19,28 @@ def changes_of(series: Series, history: History) -> list[SeriesChange]:
         return []
     moves: list[SeriesChange] = []
     for piece in series.members:
-        moves += _anchored(series, piece, history)
+        moves += _anchored(series, piece)
     for version in np.unique(series.versions[series.measured]):
-        moves += _raw(series, series.measured[series.versions[series.measured] == version], history)
+        moves += _raw(series, series.measured[series.versions[series.measured] == version])
     # A commit is measured in the environment that came with it, so that change is the earlier.
     moves.sort(key=lambda move: (move.entry, move.kind != "environment"))
-    changes = [*_failures(series, history), *follow_changes(moves)]
+    changes = [*_failures(series), *follow_changes(moves)]
     return [_accept(c, history) for c in sorted(changes, key=lambda change: change.entry)]
 
 
-def _describe(series: Series, found: ChangePoint, history: History) -> SeriesChange:
-    timeline = history.timeline
-    previous = timeline.measured[series.positions[found.previous]]
-    commit = timeline.measured[series.positions[found.index]]
+def _describe(series: Series, found: ChangePoint) -> SeriesChange:
+    previous, commit = series.commit_at(found.previous), series.commit_at(found.index)
     better = series.rule.better
     worse = better == "same" or (found.after > found.before) == (better == "lower")
     kind: Kind = "drift" if found.gradual else "regression" if worse else "improvement"
-    places = (commit, previous, timeline.between(previous, commit))
+    places = (commit, previous, series.timeline.between(previous.hash, commit.hash))
     causes = series.causes(found.previous, found.index)
     return SeriesChange(
         series, found.index, kind, *places, found.before, found.after, worse, causes=causes
     )
 
 
-def _anchored(series: Series, piece: int, history: History) -> Iterator[SeriesChange]:
+def _anchored(series: Series, piece: int) -> Iterator[SeriesChange]:
     """What moves the ratio is the commit. What moves the anchor too is the environment."""
     members, upgraded = series.members[piece], series.anchored / series.chained
 
@@ -49,7 +48,7 @@ def _anchored(series: Series, piece: int, history: History) -> Iterator[SeriesCh
         found = replace(
             found, before=float(found.before * factor), after=float(found.after * factor)
         )
-        return replace(_describe(series, found, history), anchored=True)
+        return replace(_describe(series, found), anchored=True)
 
     today = upgraded[members[-1]]  # the scale on which the tolerance applies
     steps = list(detect(series, members, series.chained * today, series.log_errors))
@@ -64,7 +63,7 @@ def _anchored(series: Series, piece: int, history: History) -> Iterator[SeriesCh
         yield replace(scaled(found, level), kind="environment", is_machine_speed=not is_upgrade)
 
 
-def _raw(series: Series, entries: Integers, history: History) -> Iterator[SeriesChange]:
+def _raw(series: Series, entries: Integers) -> Iterator[SeriesChange]:
     """The changes in the raw values, where the anchored ones have no say."""
     chained = entries[series.pieces[entries] != NO_PIECE]
     if len(chained) == len(entries) and not series.new_lines_at_upgrades:
@@ -77,11 +76,11 @@ def _raw(series: Series, entries: Integers, history: History) -> Iterator[Series
             old, new = chained[chained <= found.previous][-1], chained[chained >= found.index][0]
             if series.pieces[old] == series.pieces[new] or not is_upgrade:
                 continue
-        change = _describe(series, found, history)
+        change = _describe(series, found)
         yield replace(change, kind="environment") if is_upgrade else change
 
 
-def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
+def _failures(series: Series) -> Iterator[SeriesChange]:
     """A failure is news where the benchmark last gave a value."""
     ran = np.flatnonzero(series.faults | np.isfinite(series.values))
     for place in np.flatnonzero(series.faults[ran[1:]] & ~series.faults[ran[:-1]]):
@@ -90,7 +89,7 @@ def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
         again = series.measured[series.measured > entry]
         last = ran[ran < again[0]][-1] if len(again) else ran[-1]
         change = replace(
-            _describe(series, ChangePoint(entry, previous, before, before, False), history),
+            _describe(series, ChangePoint(entry, previous, before, before, False)),
             kind="failure",
             after=None,
             worse=True,
@@ -98,8 +97,7 @@ def _failures(series: Series, history: History) -> Iterator[SeriesChange]:
             reason=series.reason_at(int(last)),
         )
         if len(again):
-            fix = history.timeline.measured[series.positions[again[0]]]
-            yield replace(change, status="undone", undone_by=fix)
+            yield replace(change, status="undone", undone_by=series.commit_at(again[0]))
         elif series.retired:
             yield replace(change, status="unknown", uncertainty="retired")
         else:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository, commit_text, git
+from stepwatch.git import GitError, Repository, commit_text
 from stepwatch.history.storage.records import Warn
 
 _LOG_OPTIONS = ("--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "-z")
@@ -36,14 +36,19 @@ class Timeline:
     aside: frozenset[str] = frozenset()  # The measured commits of other branches.
 
     @cached_property
+    def position_of(self) -> dict[str, int]:
+        """Each measured commit's position, by its hash."""
+        return {commit.hash: position for position, commit in enumerate(self.measured)}
+
+    @cached_property
     def _places(self) -> dict[str, int]:
         return {commit.hash: place for place, commit in enumerate(self.branch)}
 
-    def between(self, good: Commit, bad: Commit) -> tuple[Commit, ...] | None:
+    def between(self, good: str, bad: str) -> tuple[Commit, ...] | None:
         """The commits of `good..bad`, or None where the repository does not know them."""
-        if good.hash not in self._places or bad.hash not in self._places:
+        if good not in self._places or bad not in self._places:
             return None
-        return self.branch[self._places[good.hash] + 1 : self._places[bad.hash] + 1]
+        return self.branch[self._places[good] + 1 : self._places[bad] + 1]
 
 
 def order_commits(
@@ -160,11 +165,8 @@ def _once_held(repo: Repository, ref: str, commit: str) -> bool:
 
 
 def _first_parents(repo: Repository, tip: str) -> list[Commit]:
-    fields = iter(
-        repo.run("log", *_LOG_OPTIONS, "--format=%H%x00%ct%x00%an%x00%s%x00%b", tip, "--").split(
-            "\0"
-        )
-    )
+    log = repo.run("log", *_LOG_OPTIONS, "--format=%H%x00%ct%x00%an%x00%s%x00%b", tip, "--")
+    fields = iter(log.split("\0"))
     line: list[Commit] = []
     named: dict[str, str] = {}  # by abbreviation and by subject
     for commit, date_s, author, subject, body in zip(*[fields] * 5, strict=False):
@@ -185,9 +187,8 @@ def _reverted(subject: str, body: str, named: Mapping[str, str]) -> tuple[str, .
 
 def _unknown_to(repo: Repository, commits: list[Commit]) -> set[str]:
     asked = "".join(f"{commit.hash}\n" for commit in commits)
-    answers = git(
-        repo.path, "cat-file", "--batch-check", stdin=asked, variables={"GIT_NO_LAZY_FETCH": "1"}
-    )
+    offline = {"GIT_NO_LAZY_FETCH": "1"}
+    answers = repo.run("cat-file", "--batch-check", stdin=asked, variables=offline)
     return {
         commit.hash
         for commit, answer in zip(commits, answers.splitlines(), strict=True)

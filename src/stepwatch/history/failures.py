@@ -1,12 +1,10 @@
 """Records that say why benchmarks failed. asv's own files hold only the fact."""
 
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 
-from stepwatch.history.storage.records import Record, Warn, read_records, write_record
+from stepwatch.history.storage.records import NOW, Moment, Record, Warn, read_records, write_record
 
 _KIND = "failures"
 
@@ -26,9 +24,7 @@ class FailureReason(msgspec.Struct, frozen=True):
 class FailureRecord(Record, frozen=True, kw_only=True):
     machine: str
     environment: str
-    measured_at: Annotated[datetime, msgspec.Meta(tz=True)] = msgspec.field(
-        default_factory=lambda: datetime.now(UTC)
-    )
+    measured_at: Moment = NOW
     reasons: dict[str, FailureReason] = {}  # By the benchmark's name, with its parameters.
 
 

@@ -38,11 +38,13 @@ def follow_changes(changes: Sequence[SeriesChange]) -> list[SeriesChange]:
     """
     followed = list(changes)
     for is_machine_speed in {change.is_machine_speed for change in changes}:
-        _Ledger(followed, is_machine_speed).settle()
+        _BandTracker(followed, is_machine_speed).settle()
     return followed
 
 
-class _Ledger:
+class _BandTracker:
+    """Opens and closes the bands of one series, and writes each fate into `changes`."""
+
     def __init__(self, changes: list[SeriesChange], is_machine_speed: bool) -> None:
         self._changes, self._is_machine_speed = changes, is_machine_speed
         self._series = changes[0].series
@@ -134,8 +136,8 @@ class _Ledger:
         series, since = self._series, slice(self._last.entry, stop)
         values = (series.anchored if self._last.anchored else series.values)[since]
         latest = values[np.isfinite(values) & (series.pieces[since] == _basis(self._last))]
-        if len(latest := latest[-LATEST_RESULTS:]) >= LATEST_RESULTS / 2:
-            level = float(np.median(latest))
+        if len(latest) >= LATEST_RESULTS / 2:
+            level = float(np.median(latest[-LATEST_RESULTS:]))
             if level > 0 or not self._is_log:
                 self._observe(self._scaled(level))
 

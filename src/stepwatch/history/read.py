@@ -3,17 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from stepwatch.config.project import Config
 from stepwatch.config.settings import MetricRule, Settings
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository
 from stepwatch.history.acceptances import read_acceptances
-from stepwatch.history.anchors import (
-    anchored_lines,
-    read_anchor_records,
-)
+from stepwatch.history.anchors import anchored_lines, read_anchor_records
 from stepwatch.history.commits import order_commits
 from stepwatch.history.failures import read_failure_reasons
 from stepwatch.history.series import History
@@ -58,13 +53,12 @@ def read_history(
     records = read_anchor_records(results_dir, warn)
     parents = {record.commit: record.parent for record in records if record.parent}
     timeline = order_commits(dates, parents, repository, branch, warn, through)
-    position_of = {commit.hash: position for position, commit in enumerate(timeline.measured)}
+    position_of = timeline.position_of
 
     # Of two files for one commit, machine and environment, the later name wins.
     unique = {(f.commit, f.machine, f.environment): i for i, f in enumerate(table.files)}
     placed = {i: position_of[key[0]] for key, i in unique.items() if key[0] in position_of}
     table = with_installed_versions(table.only(sorted(placed, key=placed.__getitem__)), records)
-    positions = np.array([position_of[file.commit] for file in table.files])
 
     has_suite = bool(benchmarks)
     for name, _ in table.cases:
@@ -72,23 +66,10 @@ def read_history(
     rules = _rules(table.cases, benchmarks, config.settings if config else Settings(), warn)
     lines = anchored_lines(record for record in records if machine in (None, record.machine))
     reasons = read_failure_reasons(results_dir, warn)
-    series = split_into_series(
-        table,
-        timeline,
-        positions,
-        benchmarks,
-        rules,
-        lines,
-        reasons,
-        has_matrix=bool(config and _has_matrix(config)),
-    )
-    return History(
-        timeline,
-        tuple(table.files),
-        tuple(table.versions),
-        tuple(series),
-        tuple(read_acceptances(results_dir, warn)),
-    )
+    has_matrix = bool(config and _has_matrix(config))
+    series = split_into_series(table, timeline, benchmarks, rules, lines, reasons, has_matrix)
+    acceptances = read_acceptances(results_dir, warn)
+    return History(timeline, tuple(table.files), tuple(series), tuple(acceptances))
 
 
 def project_repo(config: Config) -> Path | None:

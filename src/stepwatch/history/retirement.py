@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepwatch.history.commits import Timeline
 from stepwatch.history.storage.benchmarks import Benchmark
+from stepwatch.history.storage.columns import Integers
 from stepwatch.history.storage.reader import ResultFile
 
 Retirement = Literal["benchmark", "parameters", "environment", "machine"]
-Positions = NDArray[np.intp]
 
 _QUIET_S = 30 * 86_400
 _FEWEST_MISSED = 3
@@ -24,15 +23,11 @@ class Retirements:
     """A lane is a machine's environment, with those that took over from it."""
 
     def __init__(
-        self,
-        timeline: Timeline,
-        files: Sequence[ResultFile],
-        positions: Positions,
-        lanes: Positions,
+        self, timeline: Timeline, files: Sequence[ResultFile], positions: Integers, lanes: Integers
     ) -> None:
         """`positions` and `lanes` have an item for each of `files`, which are in commit order."""
         self._times_s = np.maximum.accumulate([c.date.timestamp() for c in timeline.measured])
-        self._positions: dict[int, Positions] = {}
+        self._positions: dict[int, Integers] = {}
         self._lanes: dict[int, Retirement | None] = {}
         machines = np.array([file.machine for file in files])
         for lane in np.unique(lanes).tolist():
@@ -44,7 +39,7 @@ class Retirements:
                 self._lanes[lane] = "environment"
 
     def of(
-        self, benchmark: Benchmark, params: tuple[str, ...], lane: int, positions: Positions
+        self, benchmark: Benchmark, params: tuple[str, ...], lane: int, positions: Integers
     ) -> Retirement | None:
         if benchmark.removed:
             return "benchmark"
@@ -56,7 +51,7 @@ class Retirements:
         stopped = self._has_stopped(positions, self._positions[lane], _MANY_MISSED)
         return "benchmark" if stopped else None
 
-    def _has_stopped(self, own: Positions, among: Positions, many: int) -> bool:
+    def _has_stopped(self, own: Integers, among: Integers, many: int) -> bool:
         """Whether `among` has gone on without `own`, for far longer than `own` used to pause."""
         places = np.searchsorted(among, own[-_RECENT_GAPS - 1 :])
         missed = len(among) - 1 - int(places[-1])
@@ -67,5 +62,5 @@ class Retirements:
         return bool(missed >= many or quiet_s > max(_QUIET_S, _USUAL_GAPS * _usual_gap(times_s)))
 
 
-def _usual_gap(marks: Positions) -> float:
+def _usual_gap(marks: Integers) -> float:
     return float(np.median(np.diff(marks))) if len(marks) > 1 else 0.0

@@ -9,16 +9,14 @@ from numpy.typing import NDArray
 
 from stepwatch.config.settings import MetricRule
 from stepwatch.history.acceptances import Acceptance
-from stepwatch.history.commits import Timeline
+from stepwatch.history.commits import Commit, Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirement
 from stepwatch.history.setups import differences
 from stepwatch.history.steps import AnchorMove, anchor_moves
 from stepwatch.history.storage.benchmarks import Benchmark, full_name
+from stepwatch.history.storage.columns import Floats, Integers
 from stepwatch.history.storage.reader import ResultFile
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.intp]
 
 NO_PIECE = -1
 
@@ -35,10 +33,12 @@ class Series:
     environment: str  # The latest. A series goes on when one environment succeeds another.
     rule: MetricRule
     positions: Integers  # Into the timeline's measured commits.
+    timeline: Timeline = field(repr=False)
     files: Integers  # Into the history's files, which are `all_files`.
     all_files: Sequence[ResultFile] = field(repr=False)
     setups: Integers  # Equal where the files state the same machine and environment.
-    versions: Integers  # Into the history's versions.
+    versions: Integers  # Into `all_versions`.
+    all_versions: Sequence[str | None] = field(repr=False)
     values: Floats  # NaN where it failed or was skipped.
     failed: NDArray[np.bool_]
     lows: Floats  # The 99% interval, NaN where unknown.
@@ -70,6 +70,10 @@ class Series:
         """Whether it is no longer measured, so that its last result says nothing about today."""
         return self.retirement is not None
 
+    @property
+    def is_deterministic(self) -> bool:
+        return bool(self.benchmark.attributes.get("deterministic"))
+
     @cached_property
     def named_params(self) -> dict[str, str]:
         return dict(zip(self.benchmark.names_for(self.params), self.params, strict=True))
@@ -92,17 +96,23 @@ class Series:
         entries = np.arange(len(skipped))
         valued = np.maximum.accumulate(np.where(np.isfinite(self.values), entries, -1))
         dropped = skipped & (valued >= 0) & (self.versions[valued] == self.versions)
-        excused = (skipped[-1] and not dropped[-1]) & (entries > valued[-1])
-        faults: NDArray[np.bool_] = (self.failed | dropped) & ~excused
+        faults: NDArray[np.bool_] = self.failed | dropped
+        if skipped[-1] and not dropped[-1]:
+            faults[entries > valued[-1]] = False
         return faults
 
     def reason_at(self, entry: int) -> FailureReason | None:
         """Why one of the `faults` is one, where that is known."""
         return self.reasons.get(entry) if self.failed[entry] else _NEW_SKIP
 
+    def commit_at(self, entry: int) -> Commit:
+        return self.timeline.measured[int(self.positions[entry])]
+
+    def version_at(self, entry: int) -> str | None:
+        return self.all_versions[int(self.versions[entry])]
+
     def file_at(self, entry: int) -> ResultFile:
-        file: ResultFile = self.all_files[self.files[entry]]
-        return file
+        return self.all_files[int(self.files[entry])]
 
     def causes(self, old: int, new: int) -> tuple[str, ...]:
         """What changed in the machine or the environment from one entry to another."""
@@ -110,8 +120,7 @@ class Series:
 
     def repeats_exactly(self, entries: Integers) -> bool:
         """Each result's samples are equal, and it is declared deterministic or has exact ratios."""
-        is_declared = self.benchmark.attributes.get("deterministic")
-        is_sure = is_declared or (self.log_errors[entries] == 0).all()
+        is_sure = self.is_deterministic or (self.log_errors[entries] == 0).all()
         return bool(is_sure and (self.lows[entries] == self.highs[entries]).all())
 
     @property
@@ -168,6 +177,5 @@ class Series:
 class History:
     timeline: Timeline
     files: tuple[ResultFile, ...]  # In commit order.
-    versions: tuple[str | None, ...]
     series: tuple[Series, ...]  # By benchmark, parameters and machine.
     acceptances: tuple[Acceptance, ...]

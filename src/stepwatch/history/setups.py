@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepwatch.history.anchors import AnchorRecord
 from stepwatch.history.storage.benchmarks import full_name
-from stepwatch.history.storage.columns import ResultColumns
+from stepwatch.history.storage.columns import Integers, ResultColumns
 from stepwatch.history.storage.reader import ResultFile
 
 _HARDWARE = ("arch", "cpu", "num_cpu", "ram", "gpu")
@@ -27,7 +26,7 @@ def differences(old: ResultFile, new: ResultFile) -> list[str]:
     return changed
 
 
-def number_setups(files: Sequence[ResultFile]) -> NDArray[np.intp]:
+def number_setups(files: Sequence[ResultFile]) -> Integers:
     """A number for each file, which is the same where they state the same."""
     numbers: dict[object, int] = {}
     stated = ((file.environment, *file.facts.items()) for file in files)

@@ -7,17 +7,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from stepwatch.config.settings import MetricRule
-from stepwatch.history.anchors import (
-    AnchoredLine,
-    LineKey,
-)
+from stepwatch.history.anchors import AnchoredLine, LineKey
 from stepwatch.history.commits import Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirements
-from stepwatch.history.series import NO_PIECE, Integers, Series
+from stepwatch.history.series import NO_PIECE, Series
 from stepwatch.history.setups import number_setups
 from stepwatch.history.storage.benchmarks import Benchmark, full_name
-from stepwatch.history.storage.columns import UNVERSIONED, ResultColumns
+from stepwatch.history.storage.columns import UNVERSIONED, Integers, ResultColumns
 from stepwatch.history.storage.reader import ResultFile
 
 _MANY_LONE_COMMITS = 3
@@ -26,18 +23,17 @@ _MANY_LONE_COMMITS = 3
 def split_into_series(
     table: ResultColumns,
     timeline: Timeline,
-    positions: Integers,
     benchmarks: Mapping[str, Benchmark],
     rules: Sequence[MetricRule],
     lines: Mapping[LineKey, AnchoredLine],
     reasons: Mapping[tuple[str, str, str], Mapping[str, FailureReason]],
-    *,
     has_matrix: bool,
 ) -> list[Series]:
-    """By benchmark, parameters and machine. `positions` has an item for each of the files.
+    """The series, ordered by benchmark, parameters and machine.
 
     `has_matrix` says that several environments are configured.
     """
+    positions = np.array([timeline.position_of[file.commit] for file in table.files])
     lanes = _lanes(table.files, positions)
     latest = dict(zip(lanes.tolist(), table.files, strict=True))
     rows = np.flatnonzero(table.file_ids >= 0)
@@ -53,9 +49,8 @@ def split_into_series(
     for entries in np.split(rows[order], np.flatnonzero(np.diff(groups[order])) + 1):
         case, file_ids = table.case_ids[entries[0]], table.file_ids[entries]
         name, params = table.cases[case]
-        values, lows, highs = np.where(
-            np.isinf(numbers := table.numbers[entries].T), np.nan, numbers
-        )
+        numbers = table.numbers[entries].T
+        values, lows, highs = np.where(np.isinf(numbers), np.nan, numbers)
         lane, failed = int(lanes[file_ids[0]]), np.isinf(numbers[0])
         series = Series(
             benchmark=benchmarks[name],
@@ -64,10 +59,12 @@ def split_into_series(
             environment=latest[lane].environment,
             rule=rules[case],
             positions=positions[file_ids],
+            timeline=timeline,
             files=file_ids,
             all_files=table.files,
             setups=setups[file_ids],
             versions=_fill_versions(table.version_ids[entries]),
+            all_versions=table.versions,
             values=values,
             failed=failed,
             lows=lows,

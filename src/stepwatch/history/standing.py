@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwatch.history.commits import Commit
 from stepwatch.history.failures import FailureReason
-from stepwatch.history.series import History, Series
+from stepwatch.history.series import Series
 from stepwatch.history.series_change import SeriesChange
 
 State = Literal["failing", "worse", "maybe-worse", "fine", "retired"]
@@ -38,15 +38,16 @@ class Standing:
         return self.state in ("failing", "worse")
 
 
-def standing_of(series: Series, changes: Sequence[SeriesChange], history: History) -> Standing:
+def standing_of(series: Series, changes: Sequence[SeriesChange]) -> Standing:
     """`changes` are those of this series, oldest first. A derived metric is left to its source."""
     if series.retired:
         return Standing("retired")
     if series.derived_from:
         return Standing("fine")
     failed = np.flatnonzero(series.faults)
-    if len(failed := failed[failed > series.measured.max(initial=-1)]):
-        since = history.timeline.measured[series.positions[failed[0]]]
+    failed = failed[failed > series.measured.max(initial=-1)]
+    if len(failed):
+        since = series.commit_at(failed[0])
         failures = tuple(c for c in changes if c.kind == "failure" and c.is_worse_now)
         return Standing("failing", since, failures, reason=series.reason_at(int(failed[-1])))
     if worse := tuple(change for change in changes if change.is_worse_now):

@@ -5,16 +5,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepwatch.history.setups import is_other_hardware
+from stepwatch.history.storage.columns import Floats, Integers
 from stepwatch.stats.change_points.detect import ChangePoint, find_changes
-from stepwatch.stats.change_points.noise import MEDIAN_STEP, Floats
+from stepwatch.stats.change_points.noise import MEDIAN_STEP
 
 if TYPE_CHECKING:
     from stepwatch.history.series import Series
-
-Integers = NDArray[np.intp]
 
 _NEARBY_RESULTS = 3
 _NOISE_SIGMAS = 3.0

@@ -24,16 +24,16 @@ def load_history(
         columns = (series.values, series.lows, series.highs, series.anchored, series.log_errors)
         for entry, numbers in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
             value, low, high, anchored, log_error = (None if math.isnan(n) else n for n in numbers)
-            commit = history.timeline.measured[series.positions[entry]]
+            commit = series.commit_at(entry)
             missing = "failed" if series.failed[entry] else "skipped"
             records.append(
                 {
                     "name": series.name,
                     "benchmark": series.benchmark.name,
                     "params": dict(series.named_params),
-                    "version": history.versions[series.versions[entry]],
+                    "version": series.version_at(entry),
                     "machine": series.machine,
-                    "environment": history.files[series.files[entry]].environment,
+                    "environment": series.file_at(entry).environment,
                     "commit": commit.hash,
                     "position": int(series.positions[entry]),
                     "date": commit.date,

@@ -1,7 +1,8 @@
 """Choosing the commit that each benchmark is measured against."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from stepwatch.git import Repository
@@ -14,14 +15,12 @@ _Key = tuple[str, str | None]  # a benchmark with its parameters, and its versio
 
 
 class Anchors:
+    """The anchors of one machine and environment. With no ratios, each commit is its own."""
+
     def __init__(
-        self,
-        repository: Repository,
-        records: Iterable[AnchorRecord],
-        place: tuple[str, str],
-        pinned: str | None,
+        self, repository: Repository, pinned: str | None = None, enabled: bool = True
     ) -> None:
-        """`place` is the machine and the environment."""
+        self.enabled = enabled  # whether ratios are stored
         self._repository = repository
         self._pinned = pinned
         self._records: defaultdict[str, list[AnchorRecord]] = defaultdict(list)
@@ -30,11 +29,7 @@ class Anchors:
         self._rated: defaultdict[_Key, set[str]] = defaultdict(set)
         self._versions: defaultdict[str, set[str | None]] = defaultdict(set)
         self._unable: set[tuple[str, str]] = set()
-        self._present: dict[str, bool] = {}
-        self._newest_first: list[str] | None = None
-        for record in records:
-            if (record.machine, record.environment) == place:
-                self.add(record)
+        self._exists = functools.cache(repository.has)  # a force push may have dropped one
 
     def add(self, record: AnchorRecord) -> None:
         self._records[record.commit].append(record)
@@ -84,7 +79,7 @@ class Anchors:
         if all(self._libraries.get(key, libraries) == libraries for key in keys):
             return []
         rated = {each for key in keys for each in self._rated.get(key, ())} - {commit}
-        nearest_first = chain(self._repository.first_parents(commit), reversed(self._history()))
+        nearest_first = chain(self._repository.first_parents(commit), reversed(self._newest_first))
         return [each for each in nearest_first if each in rated][:1]
 
     def _candidates(self, keys: Sequence[_Key], commit: str) -> Iterator[str]:
@@ -93,18 +88,11 @@ class Anchors:
         # Move to a commit that already has a ratio, so that the line stays in one piece.
         rated = {each for key in keys for each in self._rated.get(key, ())} - {commit, *current}
         if rated:
-            yield from [other for other in self._history() if other in rated][:_MOVES_TRIED]
+            yield from [other for other in self._newest_first if other in rated][:_MOVES_TRIED]
 
     def _can_run(self, commit: str, cells: Sequence[Cell]) -> bool:
         return not any((commit, c.name) in self._unable for c in cells) and self._exists(commit)
 
-    def _exists(self, commit: str) -> bool:
-        """A force push or a shallow clone may have taken it away."""
-        if commit not in self._present:
-            self._present[commit] = self._repository.has(commit)
-        return self._present[commit]
-
-    def _history(self) -> list[str]:
-        if self._newest_first is None:
-            self._newest_first = self._repository.run("rev-list", "--all", "--date-order").split()
-        return self._newest_first
+    @functools.cached_property
+    def _newest_first(self) -> list[str]:
+        return self._repository.run("rev-list", "--all", "--date-order").split()

@@ -5,13 +5,18 @@ from pathlib import Path
 
 from stepwatch.environments.revisions import Revision
 from stepwatch.history.anchors import AnchorRow
-from stepwatch.history.storage.write import ResultStore
+from stepwatch.history.storage.write import Description, ResultStore
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import HEAD
 
 _COMMITS_ASKED_FOR_THE_SUITE = 10
+
+
+def descriptions_of(cells: Sequence[Cell]) -> dict[str, Description]:
+    """Each benchmark's entry for benchmarks.json."""
+    return {cell.function: cell.description.entry for cell in cells}
 
 
 def known_cells(session: Session, newest: str, selection: Selection) -> list[Cell]:
@@ -70,7 +75,7 @@ def lost_ratios(
     if not (suspect or damaged):
         return []
     sound = {(row.name, row.version) for row in rows if not row.is_absurd}
-    valued = store.with_values(commit, {c.function: c.description.entry for c in known}.values())
+    valued = store.with_values(commit, descriptions_of(known).values())
     return [
         cell
         for cell in known
@@ -81,7 +86,6 @@ def lost_ratios(
 
 
 def _missing(store: ResultStore, commit: str, cells: Sequence[Cell]) -> list[Cell]:
-    descriptions = {cell.function: cell.description.entry for cell in cells}
-    found = store.missing(commit, descriptions.values())
+    found = store.missing(commit, descriptions_of(cells).values())
     missing = {name: set(indices) for name, indices in found.items()}
     return [cell for cell in cells if (cell.index or 0) in missing.get(cell.function, ())]

@@ -1,8 +1,7 @@
 """Measuring one commit against its anchors, and storing what was found."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stepwatch.environments.revisions import Revision
 from stepwatch.history.anchors import AnchorRecord, AnchorRow, write_anchor_record
@@ -19,10 +18,15 @@ from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.record.anchoring import Anchors
-from stepwatch.record.reasons import NEW_SKIP, reason_for
+from stepwatch.record.backlog import descriptions_of
 from stepwatch.results.machine import this_machine
 from stepwatch.stats.paired.estimate import estimate_change
 from stepwatch.stats.paired.precision import FEWEST_PAIRS, is_vague, need_for_precision
+from stepwatch.text import clip
+
+_NEW_SKIP = "skipped, though the anchor gives a value"
+_MOST_REASON_CHARACTERS = 300
+_CHECK = "CheckFailed"  # the exception of `stepwatch.workloads`, as a worker names it
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,13 @@ class Recorded:
     names: frozenset[str]  # of the benchmarks that were tried, with their parameters
     measured: int = 0
     skipped: int = 0
-    failures: Mapping[str, str] = dataclasses.field(default_factory=dict)  # name -> reason
+    failures: Mapping[str, str] = field(default_factory=dict)  # name -> reason
     restarted: int = 0  # lines that begin anew, because their benchmark was edited
     vague: tuple[AnchorRow, ...] = ()  # the ratios that missed the precision
 
 
 class Recorder:
-    def __init__(self, session: Session, store: ResultStore, anchors: Anchors | None) -> None:
+    def __init__(self, session: Session, store: ResultStore, anchors: Anchors) -> None:
         self._session = session
         self._store = store
         self._anchors = anchors
@@ -52,18 +56,15 @@ class Recorder:
         names = frozenset(cell.name for cell in cells)
         if problem := self._why_unusable(commit):
             self._write_ratios(commit, commit, [], {})
-            self._write_reasons(commit, dict.fromkeys(names, reason_for(problem, of_build=True)))
-            descriptions = {cell.function: cell.description.entry for cell in cells}
-            self._store.write_build_failure(commit, date_s, list(descriptions.values()))
+            self._write_reasons(commit, dict.fromkeys(names, _reason_for(problem, of_build=True)))
+            self._store.write_build_failure(commit, date_s, list(descriptions_of(cells).values()))
             return Recorded(commit, built=False, names=names, failures={"build": problem.output})
 
-        restarted = sum(map(self._anchors.was_edited, cells)) if self._anchors else 0
+        restarted = sum(map(self._anchors.was_edited, cells))
         cut_short = budget.left_s < session.config.settings.budget_s
-        versions, usual = self._versions(commit), budget.part(session.config.settings.budget_s)
-        jobs = self._measure(commit, cells, versions, usual, budget)
-        metrics = {
-            metric: job for group in jobs.values() for job in group for metric in job.metrics
-        }
+        versions = self._versions(commit)
+        jobs = self._measure(commit, cells, versions, budget)
+        metrics = {m: job for group in jobs.values() for job in group for m in job.metrics}
         if any(self._is_thin(metric, FEWEST_PAIRS if cut_short else 2) for metric in metrics):
             return None
 
@@ -71,7 +72,7 @@ class Recorder:
         rows = self._store_ratios(commit, jobs, versions)
         outcomes = {metric: _outcome(metric, job) for metric, job in metrics.items()}
         failures = {m.name: m.problems[HEAD] for m in outcomes if outcomes[m] is NoValue.FAILED}
-        self._write_reasons(commit, {name: reason_for(each) for name, each in failures.items()})
+        self._write_reasons(commit, {name: _reason_for(each) for name, each in failures.items()})
         self._store.write(commit, date_s, _by_benchmark(outcomes))
         found = list(outcomes.values())
         return Recorded(
@@ -87,10 +88,9 @@ class Recorder:
 
     def measure_again(self, commit: str, cells: Sequence[Cell], budget: Budget) -> bool:
         """Add ratios to a commit that has results. False if the budget was too short for that."""
-        session, rated = self._session, set()
+        rated = set()
         if not self._why_unusable(commit):
-            usual = budget.part(session.config.settings.budget_s)
-            jobs = self._measure(commit, cells, {}, usual, budget)
+            jobs = self._measure(commit, cells, {}, budget)
             metrics = [metric for group in jobs.values() for job in group for metric in job.metrics]
             if any(self._is_thin(metric, 2) for metric in metrics):
                 return False
@@ -114,14 +114,10 @@ class Recorder:
         return self._session.with_packages(side, laid[HEAD])
 
     def _measure(
-        self,
-        commit: str,
-        cells: Sequence[Cell],
-        versions: Mapping[str, str],
-        usual: Budget,
-        budget: Budget,
+        self, commit: str, cells: Sequence[Cell], versions: Mapping[str, str], budget: Budget
     ) -> dict[str, list[Job]]:
-        """The jobs, by their anchor. After `usual`, only what has no ratio yet is measured."""
+        """The jobs, by their anchor. Beyond the usual time, only what has no ratio is measured."""
+        usual = budget.part(self._session.config.settings.budget_s)
         done: dict[str, list[Job]] = {}
         waiting = list(cells)
         while waiting:
@@ -133,7 +129,7 @@ class Recorder:
             try:
                 pairing = Pairing(self._session, base, Revision(commit), newest=self._newest)
             except SideLacksPackages as error:
-                if not (self._anchors and base and error.label == BASE):
+                if not (base and error.label == BASE):
                     raise
                 for cell in group:
                     self._anchors.rule_out(anchor, cell)
@@ -142,14 +138,14 @@ class Recorder:
             jobs = pairing.jobs(group, one_suite=True)
             share = len(group) / (len(group) + len(waiting))
             pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share))
-            least = Goal(lambda metric: len(metric.pairs) < 2, waits_for_windows=False)
+            least = Goal(lambda metric: float(len(metric.pairs) < 2), waits_for_windows=False)
             pairing.sample(jobs, least, budget)
             follows_anchor = self._session.repository.is_ancestor(anchor, commit)
             for job in jobs:
                 for metric in job.metrics if follows_anchor else ():
                     _count_new_skip_as_failure(metric)
                 lost = any(set(metric.problems) == {BASE} for metric in job.metrics)
-                if self._anchors and base and lost:
+                if base and lost:
                     for metric in job.metrics:
                         self._anchors.rule_out(anchor, metric.cell)
                         waiting.append(metric.cell)
@@ -165,16 +161,14 @@ class Recorder:
         for cell in cells:
             groups.setdefault(cell.group, []).append(cell)
         return {
-            group: self._anchors.anchor_for(members, commit, versions) if self._anchors else commit
+            group: self._anchors.anchor_for(members, commit, versions)
             for group, members in groups.items()
         }
 
     def _need(self, metric: MeasuredMetric) -> float:
         if metric.cell.description.costly:  # it gets the two pairs that every metric does
             return 0.0
-        settings = self._session.config.settings
-        rule = settings.rule_for(metric.name, metric.cell.description.entry)
-        return need_for_precision(metric.pairs, settings.precision, rule.tolerance)
+        return need_for_precision(metric.pairs, *self._precision_and_tolerance(metric))
 
     def _is_thin(self, metric: MeasuredMetric, fewest_pairs: int) -> bool:
         if metric.problems or metric.source:
@@ -182,13 +176,19 @@ class Recorder:
         return not metric.pairs or (len(metric.pairs) < fewest_pairs and bool(self._need(metric)))
 
     def _is_vague(self, metric: MeasuredMetric, row: AnchorRow) -> bool:
-        if metric.cell.description.costly:
+        if (
+            metric.cell.description.costly
+            or metric.source
+            or not (row.log_error and row.commit_value)
+        ):
             return False
-        if not (self._anchors and row.log_error and row.commit_value) or metric.source:
-            return False
+        limits = self._precision_and_tolerance(metric)
+        return is_vague(row.log_error, row.pairs, row.commit_value, *limits)
+
+    def _precision_and_tolerance(self, metric: MeasuredMetric) -> tuple[float, float]:
         settings = self._session.config.settings
-        tolerance = settings.rule_for(metric.name, metric.cell.description.entry).tolerance
-        return is_vague(row.log_error, row.pairs, row.commit_value, settings.precision, tolerance)
+        rule = settings.rule_for(metric.name, metric.cell.description.entry)
+        return settings.precision, rule.tolerance
 
     def _versions(self, commit: str) -> dict[str, str]:
         session = self._session
@@ -223,13 +223,12 @@ class Recorder:
             environment=self._store.environment.name,
             versions=versions,
             gpus=tuple(gpu.uuid for gpu in self._session.gpus.used()),
-            rows=tuple(rows) if self._anchors else (),
+            rows=tuple(rows) if self._anchors.enabled else (),
             parent=first_parent(self._session.repository, commit),
             added=tuple(added),
         )
         write_anchor_record(self._store.results_dir, record)
-        if self._anchors:
-            self._anchors.add(record)
+        self._anchors.add(record)
 
     def _write_reasons(self, commit: str, reasons: dict[str, FailureReason]) -> None:
         if reasons:
@@ -247,7 +246,20 @@ def _count_new_skip_as_failure(metric: MeasuredMetric) -> None:
     """As a comparison does. A skip on a commit older than the anchor is only a missing feature."""
     problem = metric.problems.get(HEAD)
     if problem and problem.skipped and metric.values[BASE] and BASE not in metric.problems:
-        metric.problems[HEAD] = Problem(f"{NEW_SKIP}: {problem.reason}")
+        metric.problems[HEAD] = Problem(f"{_NEW_SKIP}: {problem.reason}")
+
+
+def _reason_for(problem: Problem, *, of_build: bool = False) -> FailureReason:
+    kind, message = "error", problem.reason
+    if of_build:
+        kind, message = "build", (problem.output.strip().splitlines() or [message])[-1]
+    elif problem.timed_out:
+        kind = "timeout"
+    elif problem.kind == _CHECK:
+        kind, message = "check", message.removeprefix(f"{_CHECK}: ")
+    elif message.startswith(("gave ", _NEW_SKIP)):
+        kind = "value"
+    return FailureReason(kind, clip(message, _MOST_REASON_CHARACTERS))
 
 
 def _has_ratio(metric: MeasuredMetric) -> bool:

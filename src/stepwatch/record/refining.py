@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from stepwatch.history.series import History
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.stats.paired.precision import is_vague
 
@@ -16,7 +15,6 @@ class VaguePoint:
 
 
 def next_vague_points(
-    history: History,
     changes: Sequence[SeriesChange],
     precision: float,
     can_measure: Callable[[str, str, str | None], bool],
@@ -29,17 +27,17 @@ def next_vague_points(
     points = [
         point
         for step in steps
-        for point in _vague_points(history, step, precision)
-        if can_measure(point.commit, step.series.name, _version(history, step))
+        for point in _vague_points(step, precision)
+        if can_measure(point.commit, step.series.name, step.series.version_at(step.entry))
     ]
     best = max(points, key=lambda point: (point.step.is_worse_now, point.is_inside), default=None)
     return [point for point in points if best and point.commit == best.commit]
 
 
-def _vague_points(history: History, step: SeriesChange, precision: float) -> list[VaguePoint]:
+def _vague_points(step: SeriesChange, precision: float) -> list[VaguePoint]:
     series, points = step.series, []
     for entry in range(step.entry, -1, -1):
-        commit = history.timeline.measured[series.positions[entry]]
+        commit = series.commit_at(entry)
         measured = (series.log_errors[entry], int(series.pairs[entry]), series.anchored[entry])
         is_alike = series.pieces[entry] == series.pieces[step.entry]
         if is_alike and is_vague(*measured, precision, series.rule.tolerance):
@@ -47,8 +45,3 @@ def _vague_points(history: History, step: SeriesChange, precision: float) -> lis
         if commit == step.previous:
             break
     return points
-
-
-def _version(history: History, step: SeriesChange) -> str | None:
-    version: str | None = history.versions[step.series.versions[step.entry]]
-    return version

@@ -1,8 +1,10 @@
-"""What `stepwatch run` says about each commit, and when it ends."""
+"""What `stepwatch run` found, whether that fails its gate, and the words for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from stepwatch.config.project import Config
 from stepwatch.history.series_change import SeriesChange
-from stepwatch.record.outcome import RunSummary, fails_gate
 from stepwatch.record.recorder import Recorded
 from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import make_console
@@ -11,6 +13,26 @@ from stepwatch.stats.paired.precision import half_width
 from stepwatch.text import count
 
 _MOST_CHANGES = 20
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    machine: str
+    recorded: tuple[Recorded, ...]  # newest first
+    left: tuple[str, ...]  # the commits that the budget did not reach
+    measured_again: tuple[str, ...]  # the commits that had results, and got more ratios
+    changes: tuple[SeriesChange, ...]  # those that this run's results show, newest first
+
+
+def fails_gate(changes: Sequence[SeriesChange]) -> bool:
+    """A regression counts even if later results cannot tell whether it still stands."""
+    return any(
+        change.worse
+        and change.status != "undone"
+        and change.kind != "environment"
+        and not (change.accepted or change.series.rule.report_only)
+        for change in changes
+    )
 
 
 def describe_recorded(done: Recorded) -> str:

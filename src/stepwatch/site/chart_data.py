@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch.history.series import Integers, Series
+from stepwatch.history.series import Series
 from stepwatch.site import wording
-from stepwatch.site.embedding import Numbering
+from stepwatch.site.embedding import Numbering, run_starts
 from stepwatch.site.list_data import changes_data
 from stepwatch.site.model import Group, Site
 from stepwatch.site.series_view import SeriesView
@@ -63,7 +63,7 @@ class ChartData:
         }
 
     def _results(self, line: SeriesView, group: Group) -> dict[str, Any]:
-        series, versions = line.series, self._site.history.versions
+        series = line.series
         optional = {
             "low": series.lows,
             "high": series.highs,
@@ -79,8 +79,8 @@ class ChartData:
             **{key: array for key, array in optional.items() if np.isfinite(array).any()},
             "failed": np.flatnonzero(series.failed).tolist(),
             "reasons": _reasons(series),
-            "versions": [[e, versions[series.versions[e]]] for e in _starts(series.versions)],
-            "environments": [[e, self._environments[ids[e]]] for e in _starts(ids)],
+            "versions": [[e, series.version_at(e)] for e in run_starts(series.versions)],
+            "environments": [[e, self._environments[ids[e]]] for e in run_starts(ids)],
             "breaks": list(group.breaks(line).items()),
             "marks": [
                 {
@@ -101,8 +101,3 @@ def _reasons(series: Series) -> list[tuple[int, str]]:
         if (text := wording.failure(series.reasons.get(entry))) != runs[-1][1]:
             runs.append((entry, text))
     return runs[1:]
-
-
-def _starts(labels: Integers) -> list[int]:
-    """Where each run of equal labels begins."""
-    return [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist()]

@@ -49,22 +49,22 @@ class CommitView:
 
 def commit_views(site: Site) -> list[CommitView]:
     """Oldest first."""
-    views = [CommitView(commit) for commit in site.history.timeline.measured]
-    by_hash = {view.commit.hash: view for view in views}
+    views = {commit.hash: CommitView(commit) for commit in site.history.timeline.measured}
     for finding in site.findings:
-        by_hash[finding.commit.hash].findings.append(finding)
+        views[finding.commit.hash].findings.append(finding)
         for change in finding.changes:
             if change.undone_by and change.worse and not change.is_machine_speed:
-                by_hash[change.undone_by.hash].undoes.append(change)
+                views[change.undone_by.hash].undoes.append(change)
     for name, group in site.groups.items():
         for line in group.lines:
             for entry, reason in group.breaks(line).items():
-                views[line.series.positions[entry]].breaks[name, reason] = None
+                views[line.series.commit_at(entry).hash].breaks[name, reason] = None
     for run in _runs(site):
-        by_hash[run.commit.hash].runs.append(run)
+        views[run.commit.hash].runs.append(run)
+    in_order = list(views.values())
     for position, move in _largest_moves(site):
-        views[position].moves.append(move)
-    return views
+        in_order[position].moves.append(move)
+    return in_order
 
 
 def runs_by_machine(views: Sequence[CommitView]) -> dict[str, list[FileSummary]]:

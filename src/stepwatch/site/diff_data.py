@@ -7,9 +7,10 @@ import numpy as np
 
 from stepwatch.diff import judging, verdicts
 from stepwatch.diff.points import PointMaker, Points
-from stepwatch.history.series import History, Integers
+from stepwatch.history.series import History
 from stepwatch.history.setups import number_setups
-from stepwatch.site.embedding import Numbering
+from stepwatch.history.storage.columns import Integers
+from stepwatch.site.embedding import Numbering, run_starts
 from stepwatch.stats.paired.verdict import Verdict
 
 
@@ -81,6 +82,4 @@ class DiffData:
 
 def _runs(positions: Integers, labels: Integers) -> tuple[tuple[int, int], ...]:
     """Each run of equal labels, as the position at which it starts and its label."""
-    starts = np.flatnonzero(labels[1:] != labels[:-1]) + 1
-    later = zip(positions[starts].tolist(), labels[starts].tolist(), strict=True)
-    return ((0, int(labels[0])), *later)
+    return tuple((int(positions[at]) if at else 0, int(labels[at])) for at in run_starts(labels))

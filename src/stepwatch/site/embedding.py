@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 from markupsafe import Markup
 
+from stepwatch.history.storage.columns import Integers
+
 T = TypeVar("T", bound=Hashable)
 
 
@@ -29,6 +31,11 @@ def data_script(name: str, data: object) -> bytes:
 def digest_of(data: object) -> str:
     """For a file's name. A page from an earlier publish then never reads a later one's data."""
     return hashlib.sha256(to_json(data)).hexdigest()[:16]
+
+
+def run_starts(labels: Integers) -> list[int]:
+    """The index at which each run of equal labels begins."""
+    return [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist()]
 
 
 def _spelled_out(data: object) -> object:

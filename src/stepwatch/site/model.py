@@ -71,7 +71,7 @@ class Site:
         def view(number: int, series: Series) -> SeriesView:
             is_shared = len(environments[series.benchmark, series.machine]) > 1
             environment = series.environment if is_shared else None
-            return SeriesView(series, number, changes[series], environment, self.history)
+            return SeriesView(series, number, changes[series], environment)
 
         return {series: view(number, series) for number, series in enumerate(self.history.series)}
 
@@ -158,11 +158,11 @@ class Site:
         return self.history.timeline.measured[-1]
 
     def tags_at(self, commit: Commit) -> list[Tag]:
-        return [tag for tag in self.tags if tag.position == self._positions[commit.hash]]
+        return self._tags_at[self.history.timeline.position_of[commit.hash]]
 
     def previous(self, commit: Commit) -> Commit:
         """The last commit before it that one of its machines measured, or else itself."""
-        position = self._positions[commit.hash]
+        position = self.history.timeline.position_of[commit.hash]
         return self._comparable(position - 1, commit) or commit
 
     @cached_property
@@ -181,8 +181,11 @@ class Site:
         return next((c for c in earlier if machines[c.hash] & machines[head.hash]), None)
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {commit.hash: at for at, commit in enumerate(self.history.timeline.measured)}
+    def _tags_at(self) -> dict[int, list[Tag]]:
+        tags: defaultdict[int, list[Tag]] = defaultdict(list)
+        for tag in self.tags:
+            tags[tag.position].append(tag)
+        return tags
 
     @cached_property
     def _machines_at(self) -> dict[str, set[str]]:

@@ -100,14 +100,15 @@ class _Pages:
             everything = Site(site.project, None, history, ())
             series = list_data.series_data(everything)
             other = yield from _comparable(history, series, kept)
-            measured = history.timeline.measured
             other |= {
                 "allSeries": series,
-                "positions": {c.hash: at for at, c in enumerate(measured) if c.hash in kept},
+                "positions": {c: at for c, at in history.timeline.position_of.items() if c in kept},
             }
             name = f"data/branches-{digest_of(other)}"
             yield f"{name}.js", data_script(name, other)
-            times = {commit.hash: commit.date.timestamp() * 1000 for commit in measured}
+            times = {
+                commit.hash: commit.date.timestamp() * 1000 for commit in history.timeline.measured
+            }
             listed = [[t.name, t.commit, times[t.commit], t.subject, t.is_measured] for t in tags]
             data["aside"] = {"data": name, "tags": listed}
         text = script_json(data | {"decisions": decisions()})

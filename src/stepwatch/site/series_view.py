@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from markupsafe import Markup
 
-from stepwatch.history.series import NO_PIECE, History, Series
+from stepwatch.history.series import NO_PIECE, Series
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.history.standing import Standing, standing_of
 from stepwatch.report.units import format_value
@@ -25,7 +25,6 @@ class SeriesView:
     number: int  # Its place among the history's series.
     changes: Sequence[SeriesChange]
     environment: str | None  # Named only where the machine runs the benchmark in several.
-    history: History
 
     @cached_property
     def place(self) -> str:
@@ -42,7 +41,7 @@ class SeriesView:
 
     @cached_property
     def sparkline(self) -> str:
-        return sparkline(self.series, self.changes, len(self.history.timeline.measured))
+        return sparkline(self.series, self.changes)
 
     @cached_property
     def has_run(self) -> bool:
@@ -67,7 +66,7 @@ class SeriesView:
 
     @cached_property
     def standing(self) -> Standing:
-        return standing_of(self.series, self.changes, self.history)
+        return standing_of(self.series, self.changes)
 
     @cached_property
     def latest_change(self) -> SeriesChange | None:

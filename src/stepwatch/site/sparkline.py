@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stepwatch.history.series import NO_PIECE, Floats, Integers, Series
+from stepwatch.history.series import NO_PIECE, Series
 from stepwatch.history.series_change import SeriesChange
+from stepwatch.history.storage.columns import Floats, Integers
 
 COLUMNS = 52
 _HEIGHTS = 26
@@ -22,8 +23,8 @@ def _shown_values(series: Series) -> Floats:
     return values
 
 
-def sparkline(series: Series, changes: Sequence[SeriesChange], commits: int) -> str:
-    """`heights|breaks|worse`. Every line spans all `commits`, so that steps line up across rows.
+def sparkline(series: Series, changes: Sequence[SeriesChange]) -> str:
+    """`heights|breaks|worse`. Every line spans all commits, so that steps line up across rows.
 
     `heights` has a letter for each column, from a at the bottom to z at the top. It is a capital
     where the line starts anew, and a space where there is no result. The rest are lists of columns.
@@ -32,6 +33,7 @@ def sparkline(series: Series, changes: Sequence[SeriesChange], commits: int) -> 
     entries = np.flatnonzero(np.isfinite(values))
     if not len(entries):
         return ""
+    commits = len(series.timeline.measured)
     width = min(commits, COLUMNS)
     columns = series.positions * width // commits
     filled, levels = _levels(columns[entries], values[entries])

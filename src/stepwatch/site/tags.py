@@ -35,7 +35,7 @@ def read_tags(repository: Repository, timeline: Timeline) -> tuple[list[Tag], li
         return [], []
     edges = repository.run("rev-list", "--first-parent", "--parents", "--tags", "--")
     parents = {row[0]: row[1] for row in map(str.split, edges.splitlines()) if len(row) > 1}
-    positions = {commit.hash: position for position, commit in enumerate(timeline.measured)}
+    positions = timeline.position_of
     nearest: dict[str, str | None] = {commit: commit for commit in (*positions, *timeline.aside)}
     tags, aside = [], []
     for line in listing.split("\n"):

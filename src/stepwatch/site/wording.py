@@ -64,11 +64,9 @@ def size_now(change: SeriesChange) -> str:
 def size_in_all(line: SeriesView) -> str:
     """How far today's level is from the best. Nothing where the series is not in that state."""
     before, now = line.standing.before, line.standing.now
-    return (
-        ""
-        if before is None or now is None
-        else _size_of_move(before, now, line.series.benchmark.unit)
-    )
+    if before is None or now is None:
+        return ""
+    return _size_of_move(before, now, line.series.benchmark.unit)
 
 
 def summary(change: SeriesChange) -> str:
@@ -117,12 +115,9 @@ def news(line: SeriesView) -> News:
     if standing.state == "failing" and standing.since:
         return News("worse", f"✕ since {day(standing.since.date)}", "")
     if standing.before is not None and standing.now is not None:
-        arrow = "▲▼"[standing.now < standing.before]
-        return News(
-            "delta worse",
-            f"{arrow} {size_in_all(line)}",
-            "accepted" if line.is_accepted else "worse",
-        )
+        arrow = "▼" if standing.now < standing.before else "▲"
+        remark = "accepted" if line.is_accepted else "worse"
+        return News("delta worse", f"{arrow} {size_in_all(line)}", remark)
     if standing.state == "maybe-worse":
         return News("unsure", "may be worse", "")
     if change := line.latest_change:
@@ -152,8 +147,8 @@ def why_it_fails(change: SeriesChange) -> str:
 
 def limit(series: Series) -> str:
     """What a move must reach to be a change."""
-    rule = series.rule
-    tolerance = f" and {format_value(rule.tolerance, series.benchmark.unit)}" * bool(rule.tolerance)
+    rule, unit = series.rule, series.benchmark.unit
+    tolerance = f" and {format_value(rule.tolerance, unit)}" if rule.tolerance else ""
     return f"{rule.threshold * 100:g}%{tolerance}"
 
 
@@ -193,10 +188,11 @@ def glyph(change: SeriesChange) -> str:
         return "✕"
     if change.kind == "environment":
         return "◇"
-    return ("▲▼" if change.worse else "△▽")[change.after < change.before]
+    up, down = ("▲", "▼") if change.worse else ("△", "▽")
+    return down if change.after < change.before else up
 
 
 def title(finding: Finding) -> str:
     change, others = finding.headline, len(finding.changes) - 1
-    more = f" and {count(others, 'more', 'more')}" if others else ""
+    more = f" and {others:,} more" if others else ""
     return f"{label(change)} at {finding.commit.short}: {change.series.name} {size(change)}{more}"

@@ -19,6 +19,8 @@ from stepwatch.history.storage.reader import (
 )
 from stepwatch.history.storage.records import Warn
 
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
 Case = tuple[str, tuple[str, ...]]  # a benchmark and its parameters
 
 FAILED = math.inf
@@ -32,10 +34,10 @@ class ResultColumns:
     files: list[ResultFile]
     cases: list[Case]
     versions: list[str | None]
-    file_ids: NDArray[np.intp]
-    case_ids: NDArray[np.intp]
-    version_ids: NDArray[np.intp]
-    numbers: NDArray[np.float64]  # A row each: value, and its 99% interval's low and high.
+    file_ids: Integers
+    case_ids: Integers
+    version_ids: Integers
+    numbers: Floats  # A row each: value, and its 99% interval's low and high.
 
     def only(self, kept: Sequence[int]) -> "ResultColumns":
         """With these files, in this order. The results of the others get the file id −1."""
@@ -90,20 +92,11 @@ def read_columns(
     version_of = np.array([versions.setdefault(each, len(versions)) for _, each in keys])
     ids = np.concatenate(key_ids)
     file_ids = np.repeat(np.arange(len(files)), [len(each) for each in key_ids])
-    return ResultColumns(
-        files,
-        list(cases),
-        list(versions),
-        file_ids,
-        case_of[ids],
-        version_of[ids],
-        np.concatenate(numbers),
-    )
+    columns = (file_ids, case_of[ids], version_of[ids], np.concatenate(numbers))
+    return ResultColumns(files, list(cases), list(versions), *columns)
 
 
-def _flatten(
-    rows: Mapping[str, ResultRow], numbering: _Numbering
-) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+def _flatten(rows: Mapping[str, ResultRow], numbering: _Numbering) -> tuple[Integers, Floats]:
     ids: list[int] = []
     values: list[object] = []
     lows: list[float | None] = []
@@ -126,6 +119,4 @@ def _flatten(
         values = [value if isinstance(value, (float, int)) else FAILED for value in values]
     keys, numbers = np.array(ids, np.intp), np.array([values, lows, highs], np.float64).T
     # A case that a run left out is stored like a skipped one, but is no result.
-    return (
-        (np.delete(keys, untried), np.delete(numbers, untried, 0)) if untried else (keys, numbers)
-    )
+    return np.delete(keys, untried), np.delete(numbers, untried, 0)

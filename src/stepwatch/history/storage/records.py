@@ -6,6 +6,7 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -18,6 +19,8 @@ FORMAT = 1
 
 Warn = Callable[[str], None]
 CommitHash = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{7,64}$")]
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+NOW = msgspec.field(default_factory=lambda: datetime.now(UTC))  # the default for a Moment
 R = TypeVar("R", bound="Record")
 
 

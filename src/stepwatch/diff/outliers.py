@@ -1,11 +1,11 @@
-"""Results that both neighbours contradict, and what they imply for a result with one neighbour."""
+"""Outliers, which both neighbours contradict, and what they imply for a result at an end."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.history.series import Floats, Integers
+from stepwatch.history.storage.columns import Floats, Integers
 
 _NEAR_AN_END = 100
 ENDS = (slice(_NEAR_AN_END), slice(-_NEAR_AN_END, None))
@@ -13,7 +13,7 @@ _BEYOND = 1.1  # A machine breaks its own record too, but seldom by much.
 _LONE_RECORD = 1.5  # How far the worst commit is believed to exceed the next, as a factor.
 
 
-def stray_sizes(levels: Floats) -> Floats:
+def outlier_sizes(levels: Floats) -> Floats:
     """For each level but the two ends, how far it lies beyond both of its neighbours."""
     steps = np.diff(levels)
     turns = steps[:-1] * steps[1:] < 0
@@ -21,13 +21,13 @@ def stray_sizes(levels: Floats) -> Floats:
     return sizes
 
 
-class SeriesStrays(NamedTuple):
+class SeriesOutliers(NamedTuple):
     sizes: Floats  # on the log scale
     positions: Integers
     scatter: float  # above zero
 
 
-class MachineStrays(NamedTuple):
+class MachineOutliers(NamedTuple):
     """The worst that one machine has done near one end of its history, on the log scale.
 
     A series of 100 results breaks its own record once in 100 commits, so among thousands of series
@@ -35,30 +35,30 @@ class MachineStrays(NamedTuple):
     """
 
     largest: float
-    lead: float  # The most by which a series' largest stray exceeds its next, as a factor.
+    lead: float  # The most by which a series' largest outlier exceeds its next, as a factor.
 
     @classmethod
-    def of(cls, series: Iterable[SeriesStrays], end: slice) -> "MachineStrays":
+    def of(cls, series: Iterable[SeriesOutliers], end: slice) -> "MachineOutliers":
         sizes, leads = [], []
         for each in series:
-            strays = each.sizes[end]
-            *_, second, first = np.argsort(strays)
+            outliers = each.sizes[end]
+            *_, second, first = np.argsort(outliers)
             position = int(each.positions[end][first])
-            sizes.append((strays[first], position))
-            leads.append((strays[first] / max(strays[second], each.scatter), position))
+            sizes.append((outliers[first], position))
+            leads.append((outliers[first] / max(outliers[second], each.scatter), position))
         return cls(_record(sizes), _record(leads))
 
     def reach(self, own: float) -> float:
-        """How far a series may stray, given its `own` largest."""
+        """How far a series may jump, given its `own` largest."""
         return max(own, min(own * self.lead, self.largest * _BEYOND))
 
 
-def _record(feats: Sequence[tuple[float, int]]) -> float:
+def _record(sizes: Sequence[tuple[float, int]]) -> float:
     """The largest size, as far as another position bears it out.
 
     A spike at one commit alone may be a regression that was reverted at once. Taken for noise, it
     would hide every smaller change in every series of the machine.
     """
-    worst, position = max(feats, default=(0.0, 0))
-    next_worst = max((size for size, other in feats if other != position), default=0.0)
+    worst, position = max(sizes, default=(0.0, 0))
+    next_worst = max((size for size, other in sizes if other != position), default=0.0)
     return float(min(worst, next_worst * _LONE_RECORD))
