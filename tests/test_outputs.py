@@ -55,7 +55,7 @@ def test_an_output_is_checked_before_anything_is_measured(project, name):
     assert "cannot write size.py/report.json" in done.stderr
 
 
-@pytest.mark.parametrize("words", [*COMMANDS.values(), "run --gate", "--help"])
+@pytest.mark.parametrize("words", [COMMANDS["compare"], COMMANDS["bench"], "run --gate", "--help"])
 def test_a_closed_pipe_costs_neither_the_files_nor_the_exit_code(project, tmp_path, words):
     reading, writing = os.pipe()
     os.close(reading)

@@ -39,18 +39,11 @@ if not TYPE_CHECKING:  # a checker would take any misspelt name for an attribute
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
-        if name in (
-            "DtypeParity",
-            "Generation",
-            "GuardCost",
-            "Script",
-            "Inference",
-            "SimulatedStep",
-            "TrainStep",
-        ):
-            home = "workloads"
-        else:
-            home = "errors" if name == "UserError" else "api"
+        home = "workloads"
+        if name in ("Cause", "Comparison", "Result", "Verdict", "compare", "load_history"):
+            home = "api"
+        elif name == "UserError":
+            home = "errors"
         return getattr(importlib.import_module(f"stepwatch.{home}"), name)
 
     def __dir__():

@@ -52,7 +52,7 @@ def needing_room(*folders: Path) -> Iterator[None]:
 
 
 def _lacks_room(folder: Path) -> bool:
-    """By writing, since the free space knows nothing of quotas, inodes and reserved blocks."""
+    """Whether a write fails there. The free space knows nothing of quotas and inodes."""
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             probe.write(os.urandom(_LEAST_ROOM_BYTES))  # zeros might be compressed away

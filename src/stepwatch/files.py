@@ -20,7 +20,7 @@ _FICLONE = 0x40049409  # `fcntl` names it from Python 3.12
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """Write so that a reader sees the old content or the new, never a part."""
     draft = draft_in(path.parent)
     with explaining_errors(f"cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:
-    """With its mode. On Btrfs, XFS, ZFS and APFS the two share blocks until one is written to."""
+    """Copy a file with its mode. On Btrfs, XFS, ZFS and APFS the two share their blocks."""
     if not _cloned(source, target):
         shutil.copyfile(source, target)
     shutil.copymode(source, target)
@@ -57,7 +57,7 @@ def _cloned(source: str | Path, target: str | Path) -> bool:
 
 
 def check_writable_folder(folder: Path, failure: str) -> None:
-    """By writing, since permissions do not tell for root or a network disk. It need not exist."""
+    """Try a write, since permissions do not tell for root or a network disk. It need not exist."""
     with explaining_errors(failure):
         nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
         tempfile.TemporaryFile(dir=nearest).close()
@@ -69,7 +69,7 @@ def draft_in(folder: Path) -> Path:
 
 
 def remove_abandoned_drafts(folder: Path) -> None:
-    """Those that killed processes left in the folder, or one level below it."""
+    """Delete the drafts that killed processes left in the folder, or one level below it."""
     for draft in [*folder.glob(_DRAFT_PATTERN), *folder.glob(f"*/{_DRAFT_PATTERN}")]:
         with contextlib.suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_S:
@@ -85,7 +85,7 @@ def explaining_errors(failure: str | None = None) -> Iterator[None]:
 
 
 def explained(error: OSError, failure: str | None = None) -> UserError:
-    """`failure` says what was being done, by default to the file that the error names."""
+    """The error for a user. `failure` says what was being done, by default to the error's file."""
     failure = failure or (error.filename and f"cannot use {error.filename}")
     cause = f"{failure}: {error.strerror or error}" if failure else str(error)
     if is_full_disk(error):

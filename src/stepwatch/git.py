@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stepwatch.errors import UserError
 from stepwatch.text import clip
@@ -49,9 +50,14 @@ def git(
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def null_ended(output: str) -> list[str]:
+    """The items that a git command lists with -z."""
+    return output.split("\0")[:-1]
+
+
 def listed_python_files(folder: Path) -> list[str]:
-    """Those that are tracked or not ignored, by their paths from `folder`."""
-    return git(folder, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")[:-1]
+    """The Python files that are tracked or not ignored, by their paths from `folder`."""
+    return null_ended(git(folder, "ls-files", "-z", "-co", "--exclude-standard", "*.py"))
 
 
 def init_like(model: "Repository", path: Path, *options: str) -> None:
@@ -80,6 +86,15 @@ def commit_text(text: str) -> str:
     return clip(os.fsencode(text).decode(errors="replace"), MOST_SUBJECT_CHARACTERS)
 
 
+class TreeEntry(NamedTuple):
+    mode: str
+    blob: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")  # not a link or a submodule
+
+
 @dataclass(frozen=True)
 class Repository:
     path: Path
@@ -92,7 +107,7 @@ class Repository:
         return git(self.path, *self.options, *arguments, stdin=stdin, variables=variables)
 
     def command(self, *arguments: str) -> list[str]:
-        """As the user would type it, from any folder."""
+        """The git command as the user would type it, from any folder."""
         return ["git", "-C", str(self.path), *self.options, *arguments]
 
     def is_shallow(self) -> bool:
@@ -142,10 +157,19 @@ class Repository:
 
     def files_between(self, old: str, new: str) -> list[str]:
         # Looking for renames would read the files, which a partial clone may not have.
-        return self.run("diff", "--name-only", "--no-renames", "-z", old, new).split("\0")[:-1]
+        return null_ended(self.run("diff", "--name-only", "--no-renames", "-z", old, new))
+
+    def entries(self, commit: str) -> dict[str, TreeEntry]:
+        """Every file, link and submodule of the commit, by its path from the root."""
+        entries = {}
+        for line in null_ended(self.run("ls-tree", "-r", "-z", "--full-tree", commit)):
+            details, _, path = line.partition("\t")
+            mode, _, blob = details.split()
+            entries[path] = TreeEntry(mode, blob)
+        return entries
 
     def first_parents(self, *revisions: str) -> list[str]:
-        """Newest first. `revisions` are as `git rev-list` takes them."""
+        """The first-parent commits, newest first. `revisions` are as `git rev-list` takes them."""
         return self.run("rev-list", "--first-parent", *revisions, "--").split()
 
     def is_ancestor(self, older: str, newer: str) -> bool:
@@ -158,12 +182,12 @@ class Repository:
             return None
 
     def settings(self, pattern: str, *options: str) -> dict[str, str]:
-        """Those whose key matches."""
+        """The settings whose key matches."""
         try:
             listing = self.run("config", *options, "-z", "--get-regexp", pattern)
         except GitError:
             return {}
-        return dict(entry.partition("\n")[::2] for entry in listing.split("\0")[:-1])
+        return dict(entry.partition("\n")[::2] for entry in null_ended(listing))
 
     def remotes(self) -> list[str]:
         return self.run("remote").splitlines()
@@ -175,10 +199,14 @@ class Repository:
         remotes = self.remotes()
         if self.chosen_remote in remotes:
             return self.chosen_remote
-        if "origin" in remotes or len(remotes) < 2:
-            return "origin" if "origin" in remotes else next(iter(remotes), None)
+        if "origin" in remotes:
+            return "origin"
+        if len(remotes) < 2:
+            return remotes[0] if remotes else None
         names = [*branches, self.run("branch", "--show-current")]
-        keys = [*(f"branch.{name}.pushRemote" for name in names), "remote.pushDefault"] * pushing
+        keys = []
+        if pushing:
+            keys += [*(f"branch.{name}.pushRemote" for name in names), "remote.pushDefault"]
         keys += [f"branch.{name}.remote" for name in branches]
         keys += ["checkout.defaultRemote", f"branch.{names[-1]}.remote", "clone.defaultRemoteName"]
         return next((name for name in map(self.setting, keys) if name in remotes), None)

@@ -17,7 +17,7 @@ _STANDARD_OUTPUT = (Path("-"), Path("/dev/stdout"), Path("/dev/fd/1"))
 
 
 def check_outputs(*paths: Path | None) -> None:
-    """Before measuring, so that minutes of it are not lost to a typing error."""
+    """Refuse paths that cannot be written, before minutes of measuring are lost to a typo."""
     taken: set[Path] = set()
     for path in filter(None, paths):
         with explaining_errors(f"cannot write {path}"):
@@ -28,7 +28,7 @@ def check_outputs(*paths: Path | None) -> None:
 
 
 def write_outputs(outputs: Iterable[Output], print_report: Callable[[TextIO], None]) -> None:
-    """One that fails does not cost the others. The report makes way for one on standard output."""
+    """Write every output that can be. The report makes way for one on standard output."""
     asked = [(path, render) for path, render in outputs if path]
     failures: list[str] = []
 
@@ -67,7 +67,7 @@ def _checked_place(path: Path) -> Path:
 
 
 def _write(path: Path, text: str) -> None:
-    """In place, so that a link, a pipe or a device stays what it is."""
+    """Write in place, so that a link, a pipe or a device stays what it is."""
     content = text.encode(errors="backslashreplace")
     if path in _STANDARD_OUTPUT:
         sys.stdout.buffer.write(content)

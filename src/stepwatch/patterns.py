@@ -16,7 +16,7 @@ _ORDINARY_NAME_S = 0.01  # enough for thousands of patterns
 
 
 class Patterns:
-    """All names share one allowance of processor time, since a slow search recurs for each."""
+    """Patterns whose searches share one allowance of processor time, since a slow one recurs."""
 
     def __init__(self, texts: Iterable[str], source: str) -> None:
         self._compiled = [re.compile(text) for text in texts]
@@ -46,7 +46,7 @@ class Patterns:
 
 @contextlib.contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Only a signal stops `re`, and only the main thread gets one."""
+    """Raise TimeoutError in the block. Only a signal stops `re`, and only in the main thread."""
 
     def stop(*_: object) -> None:
         raise TimeoutError

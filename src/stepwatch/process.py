@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 
 
 def core_count() -> int:
-    """Of the cores that it may run on."""
+    """The number of cores that this process may run on."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def set_variables(variables: Mapping[str, str | None]) -> None:
-    """None removes one."""
+    """Set environment variables. None removes one."""
     for name, value in variables.items():
         if value is None:
             os.environ.pop(name, None)

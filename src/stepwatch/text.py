@@ -1,5 +1,6 @@
-"""Small pieces of wording: clipping, counting and listing."""
+"""Small pieces of text: clipping, counting, listing and naming."""
 
+import hashlib
 import re
 import signal
 from collections.abc import Sequence
@@ -16,6 +17,11 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def some_of(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def digest(*parts: object) -> str:
+    """A short name for a cache's entry, from the `repr` of all that it depends on."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def how_it_ended(exit_code: int) -> str:

@@ -83,7 +83,7 @@ class Difference:
         )
 
     def _folders_around(self, paths: set[str]) -> set[str]:
-        """Those that gain or lose an entry when these files come or go."""
+        """The folders that gain or lose an entry when these files come or go."""
         around = set()
         for path in paths:
             for folder in map(str, PurePosixPath(path).parents):

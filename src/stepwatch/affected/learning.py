@@ -64,7 +64,7 @@ def _known_to_be_opaque(job: Job) -> str:
 
 
 class _ModuleTracing:
-    """Where it can, one worker imports the suite module, and forks for each of its benchmarks."""
+    """Traces one suite module. Where it can, one worker imports it and forks for each benchmark."""
 
     def __init__(
         self,
@@ -186,7 +186,7 @@ class _ModuleTracing:
     def _loaded(
         self, cell: Cell, folder: Path, patience: Patience
     ) -> Iterator[tuple[Worker, list[Usages]]]:
-        """The list is complete once the block has ended."""
+        """A worker that has loaded the benchmark, and its stages, complete once the block ends."""
         timeout_s = self._import_timeout_s(cell)
         worker = self._parent.fork() if self._parent else self._start(cell)
         with contextlib.closing(worker):
@@ -224,6 +224,6 @@ class _ModuleTracing:
         return worker
 
     def _remember(self, observed: Observations) -> None:
-        """Both sides may go on to read what base has now written."""
+        """Note the files that base has written, since both sides may go on to read them."""
         files = self._pool.shared_files
         files.remember(files.written(observed))

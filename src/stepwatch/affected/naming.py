@@ -16,14 +16,14 @@ class Named:
         return _known_as(path) in self.words
 
     def holds_document(self, path: str) -> bool:
-        """A string may hold only the end of its name, as `f"{name}.md"` does."""
+        """Whether a string holds the file's name, or only its end, as `f"{name}.md"` does."""
         name = PurePosixPath(path).name
         endings = (name[start:] for start in range(max(name.rfind("."), 0) + 1))
         return not self.words.isdisjoint(endings)
 
 
 class Naming:
-    """A word stands for every file of that name, in whatever folder."""
+    """Follows names from file to file. A word stands for every file of that name, in any folder."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

@@ -1,12 +1,13 @@
 """A file, reduced to its functions and to the words by which it may name other files."""
 
 import ast
-import hashlib
 import re
 import warnings
 from collections.abc import Iterator
 
 import msgspec
+
+from stepwatch.text import digest
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -52,12 +53,12 @@ class Outline(msgspec.Struct, frozen=True, array_like=True):
 
 
 def outline_of_settings(source: bytes) -> Outline:
-    """Such a file may name a class to load, as Hydra's `_target_` does."""
+    """The words of a settings file, which may name a class, as Hydra's `_target_` does."""
     return Outline(frozenset(_words_in(source.decode(errors="replace"))))
 
 
 def outline_of_python(source: bytes) -> Outline | None:
-    """None if this Python cannot parse it."""
+    """The outline of a module, or None if this Python cannot parse it."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -94,8 +95,8 @@ def _functions(node: ast.AST, scope: str) -> Iterator[FunctionOutline]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, Definition):
             first = min(each.lineno for each in (child, *child.decorator_list))
-            digest = hashlib.sha256(ascii(ast.dump(child)).encode()).hexdigest()[:24]
-            yield FunctionOutline(scope + child.name, first, child.end_lineno or first, digest)
+            last = child.end_lineno or first
+            yield FunctionOutline(scope + child.name, first, last, digest(ast.dump(child)))
         elif isinstance(child, ast.ClassDef):
             yield from _functions(child, f"{scope}{child.name}.")
         elif not isinstance(child, ast.expr):

@@ -15,7 +15,7 @@ _SUITE_ELSEWHERE = "<suite>"
 
 
 def suite_files(session: Session) -> dict[str, bytes]:
-    """The working tree's, which run on every commit."""
+    """The working tree's benchmark files, which run on every commit, by their paths."""
     suite, folder = session.config.suite_dir, _suite_folder(session)
     files = {folder / path: text for path, text in suite_sources(suite).items()}
     return {str(path): text for path, text in (files | session.tests.sources()).items()}
@@ -59,7 +59,7 @@ class Places:
         )
 
     def _tracked(self, files: Iterable[str]) -> Iterator[str]:
-        """An environment inside the working tree holds code too."""
+        """The commit's own files, and not those of an environment inside the working tree."""
         return (path for path in self._paths(files) if path in self._snapshot.contents)
 
     def _paths(self, files: Iterable[str]) -> Iterator[str]:

@@ -44,12 +44,8 @@ class Snapshot:
 
 
 def snapshot_of(repository: Repository, side: Side, outlines: Outlines) -> Snapshot:
-    contents = {}
     revision = side.revision
-    for entry in repository.run("ls-tree", "-r", "-z", revision.commit).split("\0")[:-1]:
-        details, _, path = entry.partition("\t")
-        mode, _, object_id = details.split()
-        contents[path] = f"{mode} {object_id}"
+    contents = {path: " ".join(each) for path, each in repository.entries(revision.commit).items()}
     for path in revision.uncommitted:
         contents.pop(path, None)
         if os.path.lexists(file := side.checkout / path):

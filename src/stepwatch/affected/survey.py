@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from stepwatch.affected.cache import FootprintCache
 from stepwatch.affected.difference import Difference, Reach
 from stepwatch.affected.footprint import PARTIAL, STALE, Footprint
-from stepwatch.affected.kept import KeptFootprints
 from stepwatch.affected.learning import NeedsExact, learn
 from stepwatch.affected.places import suite_files
 from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
@@ -47,7 +47,7 @@ class Reaches:
 
 
 def survey(pairing: Pairing, jobs: Sequence[Job], selecting: bool) -> Reaches:
-    """Unless it is `selecting`, the answer only sets an order, and is worth less time."""
+    """Each job's reach. Unless it is `selecting`, that only sets an order, and gets less time."""
     session = pairing.session
     hosts = {environment.host_python for environment in session.environments.values()}
     if len(hosts) > 1 or any(side.packages for side in pairing.sides.values()):
@@ -112,7 +112,7 @@ def footprints_on_base(
     session, side = pairing.session, pairing.sides[BASE]
     environment = session.environments[BASE]
     sites = describe_interpreter(environment.host_python or side.python).sites
-    kept = KeptFootprints(
+    cache = FootprintCache(
         session.config.work_dir / "footprints" / f"{environment.spec.name}.json",
         environment.spec,
         [sorted(os.listdir(site)) for site in sites if os.path.isdir(site)],  # noqa: PTH112, PTH208
@@ -122,14 +122,14 @@ def footprints_on_base(
     )
     known = {
         name: footprint
-        for name, footprint in kept.load(running).items()
+        for name, footprint in cache.load(running).items()
         if not (STALE in footprint and needs_exact(footprint))
     }
     if missing := [job for job in jobs if _key(job) not in known]:
         session.progress.stage("Learning what each benchmark runs")
         for job, footprint in learn(session, side, running, missing, budget, needs_exact):
             known[_key(job)] = footprint
-        kept.save(running, known)
+        cache.save(running, known)
     return {job: known[_key(job)] for job in jobs if _key(job) in known}
 
 
@@ -138,5 +138,5 @@ def _is_a_setting(variable: str) -> bool:
 
 
 def _key(job: Job) -> str:
-    """A workload runs more code for more metrics."""
+    """The job's name in the cache. A workload runs more code for more metrics."""
     return " ".join([job.cell.group, *(m.cell.description.sample_key for m in job.metrics)])

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options
+from stepwatch.config.project import load_config
 from stepwatch.errors import UserError
-from stepwatch.outputs import check_outputs, write_outputs
+from stepwatch.outputs import check_outputs
 
 
 def register(app: typer.Typer) -> None:
@@ -48,9 +49,7 @@ def calibrate(
       stepwatch calibrate --jobs 8                      is it safe to run 8 pairs at once?
       stepwatch calibrate main --trials 30 --json calibration.json
     """
-    from stepwatch.config.project import load_config
-
-    config = options.override(load_config(config_file), threshold, budget)
+    config = options.configure(load_config(config_file), threshold=threshold, budget=budget)
     config = config.overriding(jobs=jobs, python=python)
     check_outputs(json_file)
 
@@ -58,17 +57,12 @@ def calibrate(
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.report.calibration import print_calibration, why_nothing_was_measured
-    from stepwatch.report.json_form import render_json
     from stepwatch.report.progress import progress_on_stderr
-    from stepwatch.report.terminal import make_console
 
     session = SessionOptions(environment, None, launch_method, one_at_a_time)
     request = CalibrateRequest(trials, commit, Selection(bench or ()), session)
     with progress_on_stderr(log_stages=False) as progress:
         calibration = run_calibration(config, request, progress)
-    write_outputs(
-        [(json_file, lambda: render_json(calibration))],
-        lambda stream: print_calibration(calibration, make_console(stream)),
-    )
+    options.show(calibration, print_calibration, json_file)
     if calibration.suggestion is None:
         raise UserError(why_nothing_was_measured(calibration))

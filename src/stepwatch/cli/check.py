@@ -5,7 +5,7 @@ import typer
 from stepwatch.cli import options
 from stepwatch.config.project import load_config
 from stepwatch.errors import UserError
-from stepwatch.outputs import check_outputs, write_outputs
+from stepwatch.outputs import check_outputs
 
 
 def register(app: typer.Typer) -> None:
@@ -34,17 +34,12 @@ def check(
     from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.report.check import print_check
-    from stepwatch.report.json_form import render_json
     from stepwatch.report.progress import progress_on_stderr
-    from stepwatch.report.terminal import make_console
 
     session = SessionOptions(environment, launch_method=launch_method)
     with progress_on_stderr() as progress:
         found = run_check(config, Selection(bench or ()), session, progress)
-    write_outputs(
-        [(json_file, lambda: render_json(found))],
-        lambda stream: print_check(found, make_console(stream)),
-    )
+    options.show(found, print_check, json_file)
     if found.exit_code == 2:
         raise UserError("every benchmark was skipped. Run it where the reasons above do not hold.")
     raise typer.Exit(found.exit_code)

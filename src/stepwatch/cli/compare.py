@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options, script_options
-from stepwatch.config.quantities import parse_fraction_or_none, read_option
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder
 from stepwatch.outputs import check_outputs
@@ -101,11 +100,9 @@ def compare(
     config = script_options.chosen_config(
         config_file, script, link, printed, step_line, script_timeout
     )
-    config = options.override(config, threshold, budget, overtime)
-    asked = read_option("--rule-out", rule_out, parse_fraction_or_none)
-    config = config.overriding(
-        rule_out=asked, writable=writable or (), affected=affected, jobs=jobs, python=python
-    )
+    config = options.configure(
+        config, threshold=threshold, rule_out=rule_out, budget=budget, overtime=overtime
+    ).overriding(writable=writable or (), affected=affected, jobs=jobs, python=python)
     check_outputs(json_file, markdown, html)
     if profiles:
         check_writable_folder(profiles, f"cannot keep profiles in {profiles}")
@@ -130,15 +127,11 @@ def compare(
             comparison = run_comparison(config, request, progress)
     except Interrupted as error:
         comparison, interruption = error.comparison, error
-    commits = [comparison.base[:12], *[comparison.head[:12]] * (not comparison.uncommitted)]
-    again = options.command_line(context, [] if comparison.base_uncommitted else commits)
-    show(
-        comparison,
-        page(comparison, again),
-        json_file=json_file,
-        markdown_file=markdown,
-        html_file=html,
-    )
+    commits = [] if comparison.base_uncommitted else [comparison.base[:12]]
+    if commits and not comparison.uncommitted:
+        commits.append(comparison.head[:12])
+    report = page(comparison, options.command_line(context, commits))
+    show(comparison, report, json_file=json_file, markdown_file=markdown, html_file=html)
     if interruption:
         raise interruption
     if comparison.exit_code == 2:

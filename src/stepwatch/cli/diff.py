@@ -6,7 +6,7 @@ import typer
 
 from stepwatch.cli import options
 from stepwatch.errors import UserError
-from stepwatch.outputs import check_outputs, write_outputs
+from stepwatch.outputs import check_outputs
 
 
 def register(app: typer.Typer) -> None:
@@ -39,14 +39,9 @@ def diff(
 
     from stepwatch.diff.run import run_diff
     from stepwatch.report.diff import print_diff
-    from stepwatch.report.json_form import render_json
-    from stepwatch.report.terminal import make_console
 
     found = run_diff(results, base, head, machine=machine, config=project, repo=repo)
-    write_outputs(
-        [(json_file, lambda: render_json(found))],
-        lambda stream: print_diff(found, make_console(stream)),
-    )
+    options.show(found, print_diff, json_file)
     if found.exit_code == 2:
         raise UserError(f"no benchmark gave a value at {found.head[:12]}. Choose another commit.")
     raise typer.Exit(found.exit_code)

@@ -60,9 +60,8 @@ def find(
     config = script_options.chosen_config(
         config_file, script, link, printed, step_line, script_timeout
     )
-    config = config.overriding(
-        threshold=options.fraction("--threshold", threshold), writable=writable or (), python=python
-    )
+    config = options.configure(config, threshold=threshold)
+    config = config.overriding(writable=writable or (), python=python)
     budget_s = options.seconds("--budget", budget)
     check_outputs(json_file, markdown, html)
 
@@ -79,14 +78,7 @@ def find(
     )
     with progress_on_stderr(log_stages=False) as progress:
         search = run_find(config, request, progress)
-    again = options.command_line(
-        context, [span if package else f"{search.good[:12]}..{search.bad[:12]}"]
-    )
-    show(
-        search,
-        search_page(search, again),
-        json_file=json_file,
-        markdown_file=markdown,
-        html_file=html,
-    )
+    pinned = span if package else f"{search.good[:12]}..{search.bad[:12]}"
+    report = search_page(search, options.command_line(context, [pinned]))
+    show(search, report, json_file=json_file, markdown_file=markdown, html_file=html)
     raise typer.Exit(search.exit_code)

@@ -1,22 +1,29 @@
 """Flags that several commands share."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
+import msgspec
 import typer
 
+from stepwatch.config.project import Config, find_config, load_config
 from stepwatch.config.quantities import (
     parse_duration_or_zero_s,
     parse_duration_s,
     parse_fraction,
+    parse_fraction_or_none,
     read_option,
 )
 from stepwatch.errors import UserError
+from stepwatch.outputs import write_outputs
 from stepwatch.text import without_secrets
 
 if TYPE_CHECKING:
-    from stepwatch.config.project import Config
+    from rich.console import Console
+
+R = TypeVar("R", bound=msgspec.Struct)
 
 _OUTPUTS = ("--json", "--markdown", "--html", "--profiles")
 
@@ -49,19 +56,11 @@ JsonFile = Annotated[
 ]
 MarkdownFile = Annotated[
     Path | None,
-    typer.Option(
-        "--markdown",
-        metavar="FILE",
-        help="Write Markdown; - for standard output.",
-    ),
+    typer.Option("--markdown", metavar="FILE", help="Write Markdown; - for standard output."),
 ]
 HtmlFile = Annotated[
     Path | None,
-    typer.Option(
-        "--html",
-        metavar="FILE",
-        help="Write one HTML file; - for standard output.",
-    ),
+    typer.Option("--html", metavar="FILE", help="Write one HTML file; - for standard output."),
 ]
 Environment = Annotated[
     str | None,
@@ -106,22 +105,34 @@ RepoFolder = Annotated[
 ]
 
 
-def fraction(flag: str, text: str | None) -> float | None:
-    return read_option(flag, text, parse_fraction)
-
-
 def seconds(flag: str, text: str | None) -> float | None:
     return read_option(flag, text, parse_duration_s)
 
 
-def override(
-    config: "Config", threshold: str | None, budget: str | None, overtime: str | None = None
-) -> "Config":
+def configure(
+    config: Config,
+    *,
+    threshold: str | None = None,
+    rule_out: str | None = None,
+    budget: str | None = None,
+    overtime: str | None = None,
+) -> Config:
+    """The configuration under the flags that take a fraction or a time."""
     return config.overriding(
-        threshold=fraction("--threshold", threshold),
+        threshold=read_option("--threshold", threshold, parse_fraction),
+        rule_out=read_option("--rule-out", rule_out, parse_fraction_or_none),
         budget_s=seconds("--budget", budget),
         overtime_s=read_option("--overtime", overtime, parse_duration_or_zero_s),
     )
+
+
+def show(record: R, print_record: Callable[[R, "Console"], None], json_file: Path | None) -> None:
+    """Print a command's result, and write its JSON if that was asked for."""
+    from stepwatch.report.json_form import render_json
+    from stepwatch.report.terminal import make_console
+
+    outputs = [(json_file, lambda: render_json(record))]
+    write_outputs(outputs, lambda stream: print_record(record, make_console(stream)))
 
 
 def command_line(context: typer.Context, commits: list[str]) -> str:
@@ -141,10 +152,8 @@ def command_line(context: typer.Context, commits: list[str]) -> str:
 
 def find_results(
     config: Path | None, repo: Path | None, results: Path | None
-) -> tuple["Config | None", Path]:
+) -> tuple[Config | None, Path]:
     """The configuration, if there is one, and the results folder."""
-    from stepwatch.config.project import find_config, load_config
-
     path = config or find_config((repo or Path.cwd()).resolve())
     project = load_config(path) if path else None
     results = results or (project.results_dir if project else None)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli import options
+from stepwatch.config.project import load_config
 from stepwatch.errors import UserError
 
 
@@ -53,8 +54,6 @@ def run(
       stepwatch run v1.0..main --budget 30m
       stepwatch run --machine h100 --sync --gate
     """
-    from stepwatch.config.project import load_config
-
     config = load_config(config_file).overriding(python=python)
     budget_s = options.seconds("--budget", budget)
 

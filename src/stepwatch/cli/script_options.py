@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from stepwatch.cli import options
+from stepwatch.config.project import Config, load_config
 from stepwatch.errors import UserError
-
-if TYPE_CHECKING:
-    from stepwatch.config.project import Config
 
 Commands = Annotated[
     list[str] | None,
@@ -61,17 +59,17 @@ def chosen_config(
     printed: Sequence[str] | None,
     step_line: str | None,
     timeout: str | None,
-) -> "Config":
-    from stepwatch.config.project import load_config
+) -> Config:
+    """The suite of the --script `commands` if there are any, and else the project's own."""
+    if not commands:
+        if printed or step_line or timeout:
+            raise UserError("--printed, --step-line and --script-timeout need --script. Add it.")
+        return load_config(path).overriding(link=links or ())
     from stepwatch.environments.script_suite import ScriptRequest, script_config
 
-    if commands:
-        timeout_s = options.seconds("--script-timeout", timeout)
-        request = ScriptRequest("", dict(map(_figure, printed or ())), step_line, timeout_s)
-        return script_config(request.running(commands), path).overriding(link=links or ())
-    if printed or step_line or timeout:
-        raise UserError("--printed, --step-line and --script-timeout need --script. Add it.")
-    return load_config(path).overriding(link=links or ())
+    timeout_s = options.seconds("--script-timeout", timeout)
+    request = ScriptRequest("", dict(map(_figure, printed or ())), step_line, timeout_s)
+    return script_config(request.running(commands), path).overriding(link=links or ())
 
 
 def _figure(text: str) -> tuple[str, str | tuple[str, str]]:

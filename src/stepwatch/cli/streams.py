@@ -6,8 +6,8 @@ import sys
 from typing import Any, TextIO, cast
 
 
-class _Outliving(io.FileIO):
-    """click and rich would exit with 1, which a gate reads as a regression."""
+class _IgnoringBrokenPipe(io.FileIO):
+    """A stream that goes on without its reader. click and rich would exit with 1, a regression."""
 
     def write(self, data: Any) -> int:
         try:
@@ -33,7 +33,7 @@ def _guarded(stream: TextIO | None) -> TextIO:
         descriptor = stream.fileno() if stream else os.open(os.devnull, os.O_WRONLY)
     except io.UnsupportedOperation:  # the caller collects it in memory, so no pipe can break
         return cast(TextIO, stream)
-    buffer = io.BufferedWriter(_Outliving(descriptor, "w", closefd=False))
+    buffer = io.BufferedWriter(_IgnoringBrokenPipe(descriptor, "w", closefd=False))
     # A locale that lacks ✗, or a path that is not UTF-8, must not cost the verdict.
     encoding = stream.encoding if stream else None
     return io.TextIOWrapper(buffer, encoding, errors="backslashreplace", line_buffering=True)

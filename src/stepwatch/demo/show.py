@@ -1,11 +1,11 @@
 """The demo's steps, which are the ones that a user would take."""
 
-import shutil
 from pathlib import Path
 
 from stepwatch.comparing.run import CompareRequest, run_comparison
 from stepwatch.config.project import Config, load_config
 from stepwatch.demo.story import SLOW_COMMIT, WRONG_COMMIT, make_repository
+from stepwatch.environments.cleanup import remove_tree
 from stepwatch.errors import UserError
 from stepwatch.measure.selection import Selection
 from stepwatch.record.run import RunRequest, record_history
@@ -72,9 +72,6 @@ def _clear(out: Path) -> None:
     if present and not (out / _MARKER).exists():
         raise UserError(f"{present[0]} exists, and the demo did not make it. Pass another --out.")
     for path in present:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        remove_tree(path)
     out.mkdir(parents=True, exist_ok=True)
     (out / _MARKER).touch()

@@ -26,7 +26,7 @@ class _Reading(NamedTuple):
 
 
 def judge_series(points: Points, base: int, head: int, sigmas: float) -> RecordedResult | None:
-    """`base` and `head` are positions. None where the series has a result at neither."""
+    """The verdict between two positions. None where the series has a result at neither."""
     series, rule = points.series, points.series.rule
     old, new = _entry_at(series, base), _entry_at(series, head)
     if old is None and new is None:

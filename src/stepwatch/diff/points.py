@@ -21,7 +21,7 @@ _FEWEST_RESULTS = 9  # Fewer cannot tell noise from steps.
 
 @dataclass(frozen=True)
 class Points:
-    """Standard errors are in the metric's unit, and NaN where unknown."""
+    """A series with its standard errors, in the metric's unit and NaN where unknown."""
 
     series: Series
     errors: Errors
@@ -45,7 +45,7 @@ class PointMaker:
         return Points(series, *errors)
 
     def _raw_errors(self, series: Series) -> Floats:
-        """A result's own interval comes from one process, so the series' scatter counts too."""
+        """Each result's own error, which is of one process, or the series' scatter if more."""
         if series.is_deterministic:
             return np.zeros(len(series.values))
         errors: Floats = np.abs(series.highs - series.lows) / (2 * _Z_99)
@@ -57,7 +57,7 @@ class PointMaker:
         return errors
 
     def _outlier_errors(self, series: Series, levels: Floats) -> Floats:
-        """A result that both neighbours contradict proves nothing.
+        """The error of each result that both neighbours contradict, which proves nothing.
 
         The two ends have one neighbour. As far as it differs they may be outliers, unless they lie
         beyond what an outlier may reach.
@@ -96,7 +96,7 @@ def _anchored_errors(series: Series) -> Floats:
 
 
 def _on_scale(values: Floats) -> tuple[Floats, Floats | float]:
-    """Noise is proportional to the level, unless the series reaches zero."""
+    """The levels and the scale of their noise: logarithms, unless the series reaches zero."""
     return (np.log(values), values) if values.min() > 0 else (values, 1.0)
 
 

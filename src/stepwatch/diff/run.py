@@ -29,7 +29,7 @@ def run_diff(
     repo: Path | None = None,
     warn: Warn = warn_on_stderr,
 ) -> Diff:
-    """`base` and `head` are whatever git resolves or, without the repository, hashes."""
+    """Compare `base` and `head`: whatever git resolves or, without the repository, hashes."""
     repo = repo or (project_repo(config) if config else None)
     warnings: list[str] = []
     history = read_history(results_dir, repo, config=config, warn=warnings.append)
@@ -45,7 +45,7 @@ def run_diff(
 
 
 def diff_history(history: History, base: int, head: int, machine: str | None = None) -> Diff:
-    """`base` and `head` are positions among the measured commits."""
+    """Compare the measured commits at the positions `base` and `head`."""
     old, new = history.timeline.measured[base], history.timeline.measured[head]
     machines, notes = _machines(history, old.hash, new.hash, machine)
     maker = PointMaker(history)
@@ -91,7 +91,7 @@ def _recorded(history: History, repository: Repository | None, ref: str) -> int:
 def _machines(
     history: History, base: str, head: str, wanted: str | None
 ) -> tuple[set[str], tuple[str, ...]]:
-    """Those that recorded both commits, and a note on each that recorded only one."""
+    """The machines that recorded both commits, and a note on each that recorded only one."""
     known = sorted({file.machine for file in history.files})
     if wanted is not None and wanted not in known:
         raise UserError(f"no machine is named {wanted!r}. Give --machine one of {some_of(known)}.")
@@ -113,7 +113,7 @@ def _machines(
 
 
 def _worst_first(results: Sequence[RecordedResult]) -> tuple[RecordedResult, ...]:
-    """A derived metric follows its source."""
+    """The results, worst first, with each derived metric after its source."""
     by_name = {(each.name, each.machine, each.environment): each for each in results}
     places = {key: place for place, key in enumerate(by_name)}
 

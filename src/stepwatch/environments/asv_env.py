@@ -55,7 +55,7 @@ class BuildError(Exception):
 
 @contextlib.contextmanager
 def _calling_asv(config: Config) -> Iterator[None]:
-    """asv reads the current folder and the environment, and prints as it goes."""
+    """Prepare for a call to asv, which reads the current folder and the environment, and prints."""
     withheld = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(WITHHELD)}
     logging_level = logging.root.manager.disable
     logging.disable()
@@ -161,7 +161,7 @@ class AsvEnvironment:
         self.layout_file: Path | None = env.layout_file if isinstance(env, Overlay) else None
 
     def install(self, repository: Repository, revision: Revision) -> None:
-        """The caller holds the session's lock."""
+        """Check the revision out and build it. The caller holds the session's lock."""
         prune_environments(self._home.parent, self._offered)
         try:
             self._install(repository, revision)
@@ -171,7 +171,7 @@ class AsvEnvironment:
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[None]:
-        """For changing the checkout's files and putting them back, which a kill may prevent."""
+        """A block that changes the checkout and puts it back, which a kill may prevent."""
         was_reusable = self._reusable.exists()
         self._reusable.unlink(missing_ok=True)
         yield
@@ -220,7 +220,7 @@ class AsvEnvironment:
                 self._env._cache._remove_cache_dir(revision.key)
 
     def _guard_every_python(self) -> None:
-        """Those that measured code starts too. The file's name puts it before any other hook."""
+        """Guard the Pythons that measured code starts too. The name sorts before other hooks."""
         start = f"runpy.run_path({str(BOOT_SCRIPT)!a})['load']('guard.inside').start()"
         hook = f"import os, runpy; {RULES_VARIABLE!a} in os.environ and {start}\n"
         for site in self._home.glob("lib/python*/site-packages"):
@@ -230,7 +230,7 @@ class AsvEnvironment:
         return "".join(ascii(gap.paths) for gap in self.gaps)
 
     def _discard(self) -> None:
-        """Neither git nor pip gets over being cut short, and the next commit would be blamed."""
+        """Delete the environment. Neither git nor pip gets over being cut short."""
         remove_tree(self._home)
         self._env._is_setup = False
 

@@ -13,6 +13,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+RECIPES = ("setup.py", "setup.cfg", "pyproject.toml")  # files that make a folder installable
 _PLAIN_BACKENDS = ("setuptools", "hatchling", "flit_core", "poetry", "pdm", "uv_build")
 # Compiled parts, generated files, or a layout that only running the script would reveal.
 _BUILDS_SOMETHING = re.compile(
@@ -31,7 +32,7 @@ def source_roots(project: Path) -> list[Path]:
     declared = packages.get("find", {}).get("where", []) if isinstance(packages, dict) else []
     names = [*declared, setuptools.get("package-dir", {}).get("", "src"), "."]
     roots = dict.fromkeys(project / name for name in names)
-    return [r for r in roots if r == project or (r.is_dir() and not (r / "__init__.py").exists())]
+    return [r for r in roots if r == project or _is_namespace(r)]
 
 
 def top_level_names(folders: Iterable[Path]) -> set[str]:
@@ -48,7 +49,7 @@ def must_be_built(project: Path) -> bool:
     if not (project / "setup.py").exists() and "build-system" not in _pyproject(project):
         return False
     backend = _pyproject(project).get("build-system", {}).get("build-backend", "setuptools")
-    recipes = (project / name for name in ("setup.py", "setup.cfg", "pyproject.toml"))
+    recipes = (project / name for name in RECIPES)
     packages = (path for root in source_roots(project) for path in root.glob("*/__init__.py"))
     return (
         not backend.startswith(_PLAIN_BACKENDS)
@@ -79,7 +80,7 @@ def _is_installed(item: Requirement, sites: Sequence[str]) -> bool:
 
 
 def distribution_name(project: Path) -> str | None:
-    """As far as it can be read without running `setup.py`."""
+    """The project's name for pip, as far as it can be read without running `setup.py`."""
     document = _pyproject(project)
     tables = (document.get("project", {}), document.get("tool", {}).get("poetry", {}))
     names = [table.get("name") for table in tables]
@@ -93,9 +94,7 @@ def distribution_name(project: Path) -> str | None:
 def installed_names(project: Path, fallback_name: str, sites: Sequence[str]) -> set[str]:
     """The top-level modules of a copy of this project that is installed in `sites`."""
     name = distribution_name(project) or fallback_name
-    if "build-system" not in _pyproject(project) and not any(
-        (project / recipe).exists() for recipe in ("setup.py", "setup.cfg", "pyproject.toml")
-    ):
+    if not any((project / recipe).exists() for recipe in RECIPES):
         return set()  # scripts cannot be installed, so a distribution of that name is a stranger's
     names: set[str] = set()
     for copy in importlib.metadata.distributions(name=name, path=list(sites)):
@@ -103,7 +102,7 @@ def installed_names(project: Path, fallback_name: str, sites: Sequence[str]) -> 
         names.update(
             path.parts[0].removesuffix(".py")
             for path in copy.files or ()
-            if path.suffix == ".py" and len(path.parts) == 1 + (path.name == "__init__.py")
+            if path.suffix == ".py" and path.parts[1:] in ((), ("__init__.py",))
         )
     # A folder that several distributions share, such as `google`, is not ours to hide.
     return {

@@ -43,32 +43,32 @@ _AT_HOME = (
 
 
 def compile_caches(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """torch finds a built extension by its name alone, so the other side's would be run."""
+    """Variables for a side's own caches, since torch finds a built extension by its name alone."""
     names = (*_COMPILERS, *(name for name in _COMPILERS_IF_SET if name in variables))
     own = {name: str(folder / name.lower()) for name in names}
     return own | {"TORCHINDUCTOR_CACHE_DIR": str(folder)}
 
 
 def share_autotuning(base: Mapping[str, str], head: Mapping[str, str]) -> None:
-    """Takes each side's variables. Their graphs and kernels stay apart."""
+    """Let the sides with these variables share tuning. Their graphs and kernels stay apart."""
     if all(folders := [side.get("TORCHINDUCTOR_CACHE_DIR", "") for side in (base, head)]):
         share_tuning(*map(Path, folders))
 
 
 def remove_stale_locks(variables: Mapping[str, str]) -> None:
-    """A build that was killed leaves a lock, on which the next one would wait for ever."""
+    """Delete the locks of builds that were killed, on which the next would wait for ever."""
     if folder := variables.get("TORCH_EXTENSIONS_DIR"):
         for lock in Path(folder).glob("*/lock"):
             lock.unlink(missing_ok=True)
 
 
 def shared_caches() -> list[Path]:
-    """Of downloads, and of compilers that know their input by its content."""
+    """The caches of downloads, and of compilers that know their input by its content."""
     return [*_needed_caches(), *(Path("~", name).expanduser().resolve() for name in _AT_HOME)]
 
 
 def make_shared_caches() -> None:
-    """One that a side made in its private view would be filled again by every command."""
+    """Make the folders now. One made in a private view would be filled again by every command."""
     for folder in _needed_caches():
         with contextlib.suppress(OSError):  # nor could its library make it
             folder.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,7 @@ def _needed_caches() -> list[Path]:
 
 @contextlib.contextmanager
 def temporary_root(work_dir: Path) -> Iterator[Path]:
-    """Not in `work_dir`, since a socket's path must be short. The caller holds its lock."""
+    """A folder outside `work_dir`, since a socket's path must be short. The caller has the lock."""
     prefix = f"stepwatch-{hashlib.sha256(os.fsencode(work_dir)).hexdigest()[:8]}-"
     for left_by_a_kill in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
         shutil.rmtree(left_by_a_kill, ignore_errors=True)

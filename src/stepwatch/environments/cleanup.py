@@ -25,7 +25,7 @@ def repairable(marker: Path, repair: Callable[[], None]) -> Iterator[None]:
     caller holds a lock.
     """
     if marker.is_symlink():
-        _kill_bearers(str(marker.readlink()))
+        _kill_processes_with(str(marker.readlink()))
         repair()
         marker.unlink()
     token = f"{os.getsid(0)}-{uuid.uuid4().hex}"
@@ -39,8 +39,8 @@ def repairable(marker: Path, repair: Callable[[], None]) -> Iterator[None]:
     marker.unlink()
 
 
-def _kill_bearers(token: str) -> None:
-    def bears_it(process: psutil.Process) -> bool:
+def _kill_processes_with(token: str) -> None:
+    def has_token(process: psutil.Process) -> bool:
         try:
             in_session = token.startswith(f"{os.getsid(process.pid)}-")
             return in_session and process.environ().get(_TOKEN) == token
@@ -49,7 +49,7 @@ def _kill_bearers(token: str) -> None:
 
     deadline = time.monotonic() + _DYING_S
     # Again and again, since one may have forked meanwhile.
-    while (alive := list(filter(bears_it, psutil.process_iter()))) and time.monotonic() < deadline:
+    while (alive := list(filter(has_token, psutil.process_iter()))) and time.monotonic() < deadline:
         for process in alive:
             with contextlib.suppress(psutil.Error):
                 process.kill()
@@ -57,11 +57,13 @@ def _kill_bearers(token: str) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Also where measured code has made a folder read-only."""
+    """Delete a folder, even a read-only one, or the file or link that is in its place."""
+    if folder.is_symlink() or not folder.is_dir():
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            folder.unlink()
+        return
     try:
         shutil.rmtree(folder)
-    except FileNotFoundError:
-        return
     except PermissionError:
         for parent, names, _ in os.walk(folder):
             for inner in (Path(parent, name) for name in names):
@@ -71,7 +73,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def prune_environments(folder: Path, wanted: Collection[Path]) -> None:
-    """Each edit of "matrix" or "pythons" makes a new environment, and asv deletes none."""
+    """Delete old environments. Each edit of "matrix" makes a new one, and asv deletes none."""
     used_at = {}
     for home in folder.glob("*/"):
         if home.is_dir() and home not in wanted:

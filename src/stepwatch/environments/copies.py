@@ -13,9 +13,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from stepwatch.environments import build_detection
-from stepwatch.git import git
+from stepwatch.git import git, null_ended
 
-_RECIPES = ("pyproject.toml", "setup.py", "setup.cfg")
 _MOST_NAME_PARTS = 3  # as in google.cloud.storage, of which two are namespaces
 _MOST_FILES_READ = 30
 
@@ -29,12 +28,12 @@ class OwnPackage:
 
 
 def own_packages(checkout: Path) -> dict[str, list[OwnPackage]]:
-    """By each name under which they might be imported, the shallowest first."""
+    """The checkout's packages, by each name that might import them, the shallowest first."""
     wanted = ("*.py", "*pyproject.toml", "*setup.cfg")
     listed = git(checkout, "ls-files", "-z", "--recurse-submodules", *wanted)
     listed += git(checkout, "ls-files", "-z", "--others", *wanted)  # uncommitted work
-    files = [Path(name) for name in listed.split("\0")[:-1]]
-    projects = {file.parent for file in files if file.name in _RECIPES}
+    files = [Path(name) for name in null_ended(listed)]
+    projects = {file.parent for file in files if file.name in build_detection.RECIPES}
     packages = {file.parent for file in files if file.name == "__init__.py"} - {Path()}
     roots = {Path(), *projects, *(project / "src" for project in projects)}
     loose = [file for file in files if file.parent in roots and file.suffix == ".py"]
@@ -66,7 +65,7 @@ def replacements(
 
 
 def is_copy(copy: Path, own: OwnPackage, sites: Sequence[str]) -> bool:
-    """A shared name proves nothing: many repositories have a `datasets` of their own."""
+    """Whether `copy` is of this package. A name proves nothing: many have a `datasets`."""
     return _is_installed_from(own.project, copy, sites) or _resembles(copy, own.path)
 
 
@@ -101,20 +100,20 @@ def _resembles(copy: Path, own: Path) -> bool:
 
 
 def _lines(file: Path) -> set[bytes]:
-    """Without comments, since strangers share a licence."""
+    """The file's lines without comments, since unrelated packages share a licence."""
     lines = map(bytes.strip, file.read_bytes().splitlines())
     return {line for line in lines if line and not line.startswith(b"#")}
 
 
 def _is_compiled(copy: Path, own: OwnPackage) -> bool:
-    """Then its sources alone would not run. `SharedFiles` notices if they have changed."""
+    """Whether the copy has extensions that the commit lacks. `SharedFiles` then watches it."""
     suffixes = tuple(importlib.machinery.EXTENSION_SUFFIXES)
     built = (file for file in copy.rglob("*") if file.name.endswith(suffixes))
     return any(not (own.path / file.relative_to(copy)).exists() for file in built)
 
 
 def _editable_roots(sites: Sequence[str]) -> Iterator[Path]:
-    """Such an install may be served by a finder of its own, and so be on no path."""
+    """The sources of editable installs, which a finder of their own may keep off the path."""
     for found in importlib.metadata.distributions(path=list(sites)):
         if source := _editable_source(found):
             yield from build_detection.source_roots(source)

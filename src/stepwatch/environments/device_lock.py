@@ -20,7 +20,7 @@ _ROCM_DRIVER = Path("/dev/kfd")
 
 
 def gpus_for(backends: Sequence[str], variables: Mapping[str, str]) -> tuple[Gpu, ...]:
-    """No `backends` means any."""
+    """The visible cards that these backends would use. No `backends` means any."""
     return visible_gpus(variables) if "cuda" in (backends or BACKENDS) else ()
 
 
@@ -36,13 +36,13 @@ def accelerators(backends: Sequence[str], variables: Mapping[str, str]) -> set[s
 
 
 def job_devices(backends: Sequence[str], variables: Mapping[str, str]) -> set[str]:
-    """A runner's machine is there to measure, so its job takes the CPU too."""
+    """The devices that a runner's job locks. Its machine is there to measure, so the CPU too."""
     return accelerators(backends, variables) | (set() if set(backends) == {"cuda"} else {CPU})
 
 
 @contextlib.contextmanager
 def holding(names: set[str], say: Callable[[str], None]) -> Iterator[None]:
-    """The kernel holds the locks, so they end with a process that is killed.
+    """Lock these devices. The kernel holds the locks, so they end with a process that is killed.
 
     A command that the holder starts inherits them through `HELD`, or it would wait for ever.
     """
@@ -52,7 +52,8 @@ def holding(names: set[str], say: Callable[[str], None]) -> Iterator[None]:
         for name in sorted(own):  # so that two never each hold what the other waits for
             held.enter_context(_locked(name, say))
         if own:
-            held.enter_context(_telling_children(names | set(inherited)))
+            said = " ".join([str(os.getpid()), *sorted({*names, *inherited})])
+            held.enter_context(with_variables({HELD: said}))
         yield
 
 
@@ -74,7 +75,3 @@ def _locked(name: str, say: Callable[[str], None]) -> contextlib.AbstractContext
             f"cannot lock the device in {folder}: {error.strerror}. Set STEPWATCH_LOCK_DIR to a "
             "folder that everyone who measures on this machine may write to."
         ) from None
-
-
-def _telling_children(names: set[str]) -> contextlib.AbstractContextManager[None]:
-    return with_variables({HELD: " ".join([str(os.getpid()), *sorted(names)])})

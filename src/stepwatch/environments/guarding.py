@@ -112,7 +112,7 @@ class Guard:
 
 @contextlib.contextmanager
 def guarding(paths: GuardedPaths, folder: Path, ledger: Path) -> Iterator[Guard]:
-    """Both lie in one of `paths.own`. The caller deletes `folder`, and may keep the `ledger`."""
+    """A guard, with `folder` and `ledger` in one of `paths.own`. The caller deletes `folder`."""
     folder.mkdir()
     make_shared_caches()
     (made := Ledger(str(ledger))).begin()

@@ -71,13 +71,13 @@ class Interpreter:
 
 
 def describe_interpreter(name: str) -> Interpreter:
-    """`name` is an executable, or the folder of a virtual environment."""
+    """Ask a Python about itself. `name` is an executable, or a virtual environment's folder."""
     return _describe(executable_of(name, Path.cwd()), Path.cwd())
 
 
 @functools.cache
 def _describe(executable: str, here: Path) -> Interpreter:
-    """A version manager's stub, such as pyenv's, chooses the real one by the current folder."""
+    """Ask in the folder `here`, by which a stub such as pyenv's chooses the real Python."""
     try:
         done = subprocess.run(
             [executable, "-E", "-B", "-c", _DESCRIBE],
@@ -98,7 +98,7 @@ def _describe(executable: str, here: Path) -> Interpreter:
 
 
 def project_interpreter(config: Config | None) -> Interpreter:
-    """With no configuration, it is that of the current folder."""
+    """The Python to measure with. With no configuration, it is that of the current folder."""
     here = Path.cwd()
     if named := config.named_python if config else named_python(None, here):
         return describe_interpreter(named)
@@ -122,7 +122,7 @@ def python_with_stepwatch(python: str, module: str) -> list[str]:
 
 @functools.cache
 def shared_packages() -> dict[str, dict[str, str]]:
-    """Both commits import these from the running copies. uv's environments have no pip."""
+    """The packages that both commits import from the running copies. uv's Pythons have no pip."""
     return {"pinned": _parents("stepwatch", "asv_runner"), "fallbacks": _parents("pympler", "pip")}
 
 

@@ -180,14 +180,9 @@ class Overlay(environment.Environment):  # type: ignore[misc]
 
     def _exempt(self) -> list[Path]:
         """What lies inside a working tree without being the project's code."""
-        places: list[str | Path] = [
-            self._suite,
-            self._own_folder,
-            self.host.prefix,
-            *self.host.sites,
-        ]
+        places = [self._suite, self._own_folder, *map(Path, (self.host.prefix, *self.host.sites))]
         places += [Path(parent, name) for name, parent in shared_packages()["pinned"].items()]
-        resolved = (Path(place).resolve() for place in places)
+        resolved = (place.resolve() for place in places)
         return [path for path in resolved if not set(self._trees).isdisjoint(path.parents)]
 
     def _write_layout(self, roots: list[Path]) -> None:

@@ -10,13 +10,13 @@ _MISSING = re.compile(r"No module named '(\w+)'")
 
 
 def python_path() -> list[Path]:
-    """Absolute, since measured code runs in another folder. asv's variable takes its place."""
+    """The folders of ASV_PYTHONPATH or PYTHONPATH, absolute, since measured code runs elsewhere."""
     text = os.environ.get("ASV_PYTHONPATH", os.environ.get("PYTHONPATH"))
     return [Path(entry).resolve() for entry in text.split(os.pathsep)] if text else []
 
 
 def as_asv_passes_it(variables: Mapping[str, str]) -> dict[str, str]:
-    """asv's own environments could not keep it from leading both sides to one copy."""
+    """The variables without PYTHONPATH, which under asv would lead both sides to one copy."""
     measured = {name: value for name, value in variables.items() if name != "PYTHONPATH"}
     if "ASV_PYTHONPATH" in measured:
         measured["PYTHONPATH"] = measured.pop("ASV_PYTHONPATH")

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.environments.cleanup import remove_tree
 from stepwatch.files import copy_file
-from stepwatch.git import Repository
+from stepwatch.git import Repository, null_ended
 
 _LARGE_BYTES = 20 * 2**20  # known by its size and date, without being read
 
@@ -26,7 +27,7 @@ class Revision:
 
 
 def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
-    """Reads only: no object, index entry or stash is written."""
+    """The working tree as a revision. No object, index entry or stash is written."""
     commit = repository.resolve("HEAD")
     if repository.is_bare():
         return Revision(commit)
@@ -34,9 +35,7 @@ def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
     excluded = [f":(exclude,literal){p.relative_to(tree)}" for p in generated if tree in p.parents]
     options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
     status = repository.run("status", *options, "--", *excluded)
-    names = sorted(
-        {entry[3:] for entry in status.split("\0")[:-1] if "__pycache__/" not in entry[3:]}
-    )
+    names = sorted({entry[3:] for entry in null_ended(status) if "__pycache__/" not in entry[3:]})
     digest = hashlib.sha256()
     for name in names:
         digest.update(os.fsencode(name) + b"\0" + _describe(tree / name) + b"\0")
@@ -44,16 +43,12 @@ def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
 
 
 def copy_uncommitted(revision: Revision, tree: Path, checkout: Path, shared: Sequence[str]) -> None:
-    """Only a large file under one of the `shared` paths is linked instead."""
+    """Copy the changes to the checkout. A large file under a `shared` path is linked instead."""
     for name in revision.uncommitted:
         target = checkout / name
         # Never through a link: one that the change replaced with a folder may point anywhere.
-        if not target.parent.resolve().is_relative_to(checkout.resolve()):
-            continue
-        if target.is_dir() and not target.is_symlink():
-            shutil.rmtree(target)
-        elif os.path.lexists(target):
-            target.unlink()
+        if target.parent.resolve().is_relative_to(checkout.resolve()):
+            remove_tree(target)
     for name in revision.uncommitted:
         source, target = tree / name, checkout / name
         if not os.path.lexists(source) or os.path.lexists(target):

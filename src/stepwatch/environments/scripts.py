@@ -21,7 +21,7 @@ if __name__ == "__main__":
 
 
 def redirect(bin_dir: Path, host_bin: Path, project: Path) -> None:
-    """What a build installed stays. Then come the commit's own entry points, and the host's."""
+    """Write the commit's entry points and then the host's, beside what a build has installed."""
     remove(bin_dir)
     python = shlex.quote(str(bin_dir / "python"))
     for name, text in (*_own_scripts(project, python), *_host_scripts(host_bin, python)):

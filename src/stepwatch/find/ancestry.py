@@ -7,7 +7,7 @@ from stepwatch.git import Repository
 
 
 def chain_of(repository: Repository, span: str) -> list[str]:
-    """From GOOD to BAD, both included, along first parents wherever they lead to GOOD."""
+    """The commits from GOOD to BAD, both included, along first parents where they lead to GOOD."""
     older, dots, newer = span.partition("..")
     if not dots or not older or newer.startswith("."):
         raise UserError(f"{span!r} is not a range. Write GOOD..BAD, as in v1.0..main.")

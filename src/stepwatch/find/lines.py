@@ -55,7 +55,7 @@ class CommitLine(SearchLine):
 
 
 class ReleaseLine(SearchLine):
-    """Each is laid over the environment, under the working tree."""
+    """A package's releases, each laid over the environment, under the working tree."""
 
     noun = "release"
 
@@ -71,9 +71,8 @@ class ReleaseLine(SearchLine):
         packages = {}
         for label, version in ((HEAD, new), (BASE, old or new)):
             try:
-                packages[label] = self._session.lay(
-                    label, [Requirement(f"{self._name}=={version}")]
-                )
+                pin = Requirement(f"{self._name}=={version}")
+                packages[label] = self._session.lay(label, [pin])
             except PackagesUnavailable as error:
                 raise SideLacksPackages(label, error) from None
         return Pairing(self._session, self._revision, self._revision, packages)

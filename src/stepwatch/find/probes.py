@@ -1,6 +1,7 @@
 """Real measurements for the bisection, of one benchmark on any two commits."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from stepwatch.find.bisection import BudgetSpent, Enough, Unrunnable
 from stepwatch.find.lines import SearchLine
@@ -21,23 +22,21 @@ def kind_of_failure(problem: Problem | None) -> str:
     return problem.kind if problem else ""
 
 
+@dataclass(frozen=True)
 class ValueProbes:
-    """Follows the benchmark's value."""
+    """The oracle that measures the benchmark's value."""
 
-    def __init__(
-        self, line: SearchLine, session: Session, cell: Cell, saved: SavedSearch, budget: Budget
-    ) -> None:
-        self._line = line
-        self._session = session
-        self._cell = cell
-        self._saved = saved
-        self._budget = budget
+    line: SearchLine
+    session: Session
+    cell: Cell
+    saved: SavedSearch
+    budget: Budget
 
     def merged_branches(self, parent: str, merge: str) -> list[list[str]]:
-        return self._line.merged_branches(parent, merge)
+        return self.line.merged_branches(parent, merge)
 
     def measure(self, old: str, new: str, purpose: str, enough: Enough) -> Sequence[Pair]:
-        notes = self._saved.notes
+        notes = self.saved.notes
         if notes.states.get(old) or notes.states.get(new):
             raise Unrunnable
         pairs = notes.pairs.setdefault(f"{old} {new} {purpose}", [])
@@ -53,17 +52,17 @@ class ValueProbes:
         return pairs
 
     def job(self, old: str | None, new: str) -> tuple[Pairing, Job]:
-        pairing = self._line.pairing(old, new)
-        return pairing, pairing.jobs([self._cell], one_suite=True)[0]
+        pairing = self.line.pairing(old, new)
+        return pairing, pairing.jobs([self.cell], one_suite=True)[0]
 
     def _sample(
         self, old: str | None, new: str, pairs: list[Pair], enough: Enough
     ) -> MeasuredMetric:
-        if self._budget.is_spent:
+        if self.budget.is_spent:
             raise BudgetSpent
-        short, subject = self._line.short, self._line.subject(new)
+        short, subject = self.line.short, self.line.subject(new)
         against = f" against {short(old)}" if old else ""
-        self._session.progress.say(f"Measuring {short(new)}{against}: {subject}")
+        self.session.progress.say(f"Measuring {short(new)}{against}: {subject}")
         try:
             pairing, job = self.job(old, new)
         except SideLacksPackages as error:
@@ -72,52 +71,41 @@ class ValueProbes:
             raise Unrunnable from None
         metric = job.metrics[0]
         metric.pairs = pairs
-        job.window_calls = self._saved.notes.window_calls
+        job.window_calls = self.saved.notes.window_calls
+        rule = self.session.config.settings.rule_for(metric.name, metric.cell.description.entry)
+        goal = Goal(lambda m: float(not enough(m.pairs)), tolerance=lambda _: rule.threshold)
         try:
-            rule = self._session.config.settings.rule_for(
-                metric.name, metric.cell.description.entry
-            )
-            goal = Goal(lambda m: float(not enough(m.pairs)), tolerance=lambda _: rule.threshold)
-            pairing.sample([job], goal, self._budget)
+            pairing.sample([job], goal, self.budget)
         finally:
-            self._saved.save()
+            self.saved.save()
         return metric
 
     def _note_failure(self, commit: str, problem: Problem) -> None:
-        self._session.progress.say(f"  {self._line.short(commit)} gives no value: {problem.reason}")
-        self._saved.notes.states[commit] = kind_of_failure(problem)
-        self._saved.save()
+        self.session.progress.say(f"  {self.line.short(commit)} gives no value: {problem.reason}")
+        self.saved.notes.states[commit] = kind_of_failure(problem)
+        self.saved.save()
 
 
+@dataclass(frozen=True)
 class FailureProbes(ValueProbes):
-    """Follows whether the benchmark runs: 0 for a commit that is like GOOD, 1 for one like BAD."""
+    """The oracle for whether the benchmark runs: 0 for a commit like GOOD, 1 for one like BAD."""
 
-    def __init__(
-        self,
-        line: SearchLine,
-        session: Session,
-        cell: Cell,
-        saved: SavedSearch,
-        budget: Budget,
-        states: tuple[str, str],
-    ) -> None:
-        super().__init__(line, session, cell, saved, budget)
-        self._states = states
+    end_states: tuple[str, str]  # how GOOD and BAD fail
 
     def measure(self, old: str, new: str, purpose: str, enough: Enough) -> Sequence[Pair]:
         return [Pair(self._level(old), self._level(new))] * 2
 
     def _level(self, commit: str) -> float:
-        states = self._saved.notes.states
+        states = self.saved.notes.states
         if commit not in states:
             # Beside GOOD, so that it gets the packages that it pins otherwise.
-            metric = self._sample(self._line.chain[0], commit, [], bool)
+            metric = self._sample(self.line.chain[0], commit, [], bool)
             if problem := metric.problems.get(HEAD):
                 self._note_failure(commit, problem)
             elif metric.values[HEAD]:
                 states[commit] = ""
             else:
                 raise BudgetSpent
-        if states[commit] not in self._states:
+        if states[commit] not in self.end_states:
             raise Unrunnable  # it fails for a reason of its own
-        return self._states.index(states[commit])
+        return self.end_states.index(states[commit])

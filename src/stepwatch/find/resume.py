@@ -1,6 +1,5 @@
 """What an unfinished search has measured, so that the next one need not. It is only a cache."""
 
-import hashlib
 import json
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ import msgspec
 
 from stepwatch.files import write_atomically
 from stepwatch.stats.paired.estimate import Pair
+from stepwatch.text import digest
 
 _KEPT_S = 7 * 24 * 3600
 
@@ -26,7 +26,7 @@ class SavedSearch:
         for stale in folder.glob("*"):
             if stale.stat().st_mtime < time.time() - _KEPT_S:
                 stale.unlink()
-        self._path = folder / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}.json"
+        self._path = folder / f"{digest(*identity)}.json"
         try:
             self.notes = msgspec.convert(json.loads(self._path.read_bytes()), Measurements)
         except (OSError, ValueError, RecursionError):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import msgspec
 
+from stepwatch.affected.places import suite_files
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.comparing.upgrades import Narrowing, package_cause
@@ -15,11 +15,10 @@ from stepwatch.errors import UserError
 from stepwatch.explain.explaining import MOST_EXPLAINING_S, Explainer, is_explainable
 from stepwatch.find.ancestry import chain_of
 from stepwatch.find.bisection import Bisection, Located, Step
-from stepwatch.find.leads import weigh_commits
 from stepwatch.find.lines import CommitLine, ReleaseLine, SearchLine, read_releases
+from stepwatch.find.odds import weigh_commits
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
-from stepwatch.measure.discovery import suite_sources
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.selection import Selection
@@ -34,7 +33,7 @@ from stepwatch.stats.paired.verdict import Criteria, Verdict
 
 DEFAULT_BUDGET_S = 900.0
 _ENDS_SHARE = 0.4  # of the budget, once there is something to follow
-_LEADS_SHARE, _MOST_LEADS_S = 0.05, 20.0
+_ODDS_SHARE, _MOST_ODDS_S = 0.05, 20.0
 _MOST_SUBJECTS = 50
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
 
@@ -54,10 +53,10 @@ def run_find(config: Config, request: FindRequest, progress: Progress) -> Search
     releases = None if request.package is None else read_releases(request.package, request.range)
     chain = [] if releases else chain_of(repository, request.range)
     with open_session(config, repository, request.session, progress, request.selection) as session:
+        if releases:
+            request = replace(request, package=releases[0])
         line = ReleaseLine(session, *releases) if releases else CommitLine(session, chain)
-        return _Finder(
-            session, replace(request, package=releases[0] if releases else None), line
-        ).run()
+        return _Finder(session, request, line).run()
 
 
 class _Finder:
@@ -69,25 +68,20 @@ class _Finder:
         self._budget = session.budget.part(request.budget_s)
         self._ends = line.pairing(chain[0], chain[-1])
         self._versions = self._ends.catalogs[HEAD].versions
-        self._cells = request.selection.choose(self._ends.cells)
-        if not self._cells:
+        cells = request.selection.choose(self._ends.cells)
+        if not cells:
             failed = self._ends.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(self._ends.cells), failed)
-        self._jobs = self._ends.jobs(self._cells, one_suite=True)
+        self._jobs = self._ends.jobs(cells, one_suite=True)
+        self._job_of = {metric: job for job in self._jobs for metric in job.metrics}
+        settings = session.config.settings
+        self._gate = Gate(settings)
         self._saved = SavedSearch(
             session.config.work_dir / "searches",
-            (chain[0], chain[-1], [cell.name for cell in self._cells], line.identity),
-            (
-                suite_sources(session.config.suite_dir)
-                | {Path(f): t for f, t in session.tests.sources().items()},
-                session.environments[HEAD].spec,
-                self._versions,
-            ),
-            [cell.description.version for cell in self._cells],
-            [
-                session.config.settings.rule_for(cell.name, cell.description.entry)
-                for cell in self._cells
-            ],
+            (chain[0], chain[-1], line.identity),
+            (suite_files(session), session.environments[HEAD].spec, self._versions),
+            [(cell.name, cell.description.version) for cell in cells],
+            [settings.rule_for(cell.name, cell.description.entry) for cell in cells],
         )
         self._notes = list(filter(None, [*self._ends.gap_notes(), self._ends.dependency_note()]))
 
@@ -104,14 +98,12 @@ class _Finder:
             return self._report("no-change", (), ends, None, Located(), [])
 
         if self._saved.notes.followed is None and not followed.problems:
-            job = next(job for job in self._jobs if followed in job.metrics)
+            job = self._job_of[followed]
             turns = followed.windows.turns if followed.view in ("doubtful", "whole") else 0
             self._saved.notes.window_calls = turns * job.pace.calls if job.pace else 0
         self._saved.notes.followed = followed.name
-        if (others := sum(not row.derived_from for row in ends) - 1) > 0:
-            self._notes.append(
-                f"Of {others + 1} benchmarks, it followed the worst: {followed.name}"
-            )
+        if (compared := sum(not row.derived_from for row in ends)) > 1:
+            self._notes.append(f"Of {compared} benchmarks, it followed the worst: {followed.name}")
         self._session.progress.say(f"The ends differ. Following {followed.name}")
         probes, bisection = self._bisection(judge, followed)
         found = bisection.run(self._chain)
@@ -135,15 +127,14 @@ class _Finder:
         )
         if notes.pairs:
             self._session.progress.say("Resuming an earlier search")
-        jobs = self._jobs
-        metrics = [metric for job in jobs for metric in job.metrics]
+        jobs, metrics = self._jobs, list(self._job_of)
         for metric in metrics:
             metric.pairs = notes.pairs.setdefault(f"{good} {bad} {metric.name}", [])
             metric.values = {BASE: [pair.base for pair in metric.pairs]}
             metric.values[HEAD] = [pair.head for pair in metric.pairs]
         for job in jobs if notes.followed else ():
             job.window_calls = 0
-        judge = Judge(jobs, Gate(self._session.config.settings))
+        judge = Judge(jobs, self._gate)
 
         def need(metric: MeasuredMetric) -> float:
             return 0.0 if notes.followed else judge.need(metric)
@@ -162,11 +153,10 @@ class _Finder:
         setting = (self._line, self._session, metric.cell, self._saved, self._budget)
         if not metric.problems:
             probes, ends = ValueProbes(*setting), judge.judgement(metric)
-            job = next(job for job in self._jobs if metric in job.metrics)
-            budget = self._budget.part(min(_LEADS_SHARE * self._budget.left_s, _MOST_LEADS_S))
-            odds = (
-                {} if self._request.package else weigh_commits(self._ends, job, self._chain, budget)
-            )
+            budget = self._budget.part(min(_ODDS_SHARE * self._budget.left_s, _MOST_ODDS_S))
+            odds = {}
+            if not self._request.package:
+                odds = weigh_commits(self._ends, self._job_of[metric], self._chain, budget)
             criteria = judge.criteria(metric)
             return probes, Bisection(probes, ends.estimate, ends.margin, criteria, odds)
         good, bad = (kind_of_failure(metric.problems.get(label)) for label in (BASE, HEAD))
@@ -196,7 +186,7 @@ class _Finder:
     def _effect(self, probes: ValueProbes, step: Step, whole: Result) -> Result:
         pairing, job = probes.job(step.parent, step.suspects[0])
         metric = job.metrics[0]
-        judge = Judge([job], Gate(self._session.config.settings))
+        judge = Judge([job], self._gate)
         if metric.cell.description.is_traced:  # its pairs do not say where the numbers part
             pairing.sample([job], Goal(judge.need, tolerance=judge.tolerance), self._budget)
         if not metric.pairs:
@@ -216,8 +206,7 @@ class _Finder:
                 result = explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
         if self._request.package:
             return result
-        gate = Gate(self._session.config.settings)
-        return Narrowing(pairing, gate, self._budget).with_packages([result])[0]
+        return Narrowing(pairing, self._gate, self._budget).with_packages([result])[0]
 
     def _report(
         self,

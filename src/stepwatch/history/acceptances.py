@@ -24,7 +24,7 @@ class Acceptance(Record, frozen=True, kw_only=True):
     accepted_at: Moment = NOW
 
     def covers(self, name: str) -> bool:
-        """A benchmark that is listed without parameters is accepted with any."""
+        """Whether it accepts this benchmark. One listed without parameters stands for all."""
         listed = self.benchmarks
         return listed is None or name in listed or name.partition("(")[0] in listed
 

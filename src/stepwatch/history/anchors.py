@@ -126,7 +126,7 @@ class AnchoredLine:
         }
 
     def _graph(self) -> dict[str, dict[str, tuple[float, float]]]:
-        """Both directions of every pair, with repeats pooled by inverse variance."""
+        """The ratios as edges in both directions, with repeats pooled by inverse variance."""
         graph: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
         edges = [frozenset((record.commit, record.anchor)) for record, _ in self.measurements]
         repeats = Counter(edges)

@@ -14,7 +14,7 @@ from stepwatch.stats.change_points.detect import ChangePoint
 
 
 def changes_of(series: Series, history: History) -> list[SeriesChange]:
-    """Oldest first. A derived metric has none: its source tells the story."""
+    """The series' changes, oldest first. A derived metric has none: its source has them."""
     if series.derived_from or not len(series.measured):
         return []
     moves: list[SeriesChange] = []
@@ -41,7 +41,7 @@ def _describe(series: Series, found: ChangePoint) -> SeriesChange:
 
 
 def _anchored(series: Series, piece: int) -> Iterator[SeriesChange]:
-    """What moves the ratio is the commit. What moves the anchor too is the environment."""
+    """The changes in one piece: the commit's where the ratio moved, else the environment's."""
     members, upgraded = series.members[piece], series.anchored / series.chained
 
     def scaled(found: ChangePoint, factor: float) -> SeriesChange:
@@ -81,7 +81,7 @@ def _raw(series: Series, entries: Integers) -> Iterator[SeriesChange]:
 
 
 def _failures(series: Series) -> Iterator[SeriesChange]:
-    """A failure is news where the benchmark last gave a value."""
+    """The failures that follow a value."""
     ran = np.flatnonzero(series.faults | np.isfinite(series.values))
     for place in np.flatnonzero(series.faults[ran[1:]] & ~series.faults[ran[:-1]]):
         previous, entry = int(ran[place]), int(ran[place + 1])
@@ -105,7 +105,7 @@ def _failures(series: Series) -> Iterator[SeriesChange]:
 
 
 def _accept(change: SeriesChange, history: History) -> SeriesChange:
-    """One accepted commit does not answer for a drift, which is the work of many."""
+    """The change with its acceptance. A drift is the work of many commits, so it gets none."""
     if change.kind not in ("regression", "failure") or not history.acceptances:
         return change
     suspects = {commit.hash for commit in change.suspects or (change.commit,)}

@@ -102,7 +102,7 @@ def order_commits(
 
 
 def first_parent(repo: Repository, commit: str) -> str | None:
-    """From the object itself, which still names the parent that a shallow clone hides."""
+    """The commit's first parent, from the object itself, since a shallow clone hides it."""
     header = repo.run("cat-file", "commit", commit).partition("\n\n")[0]
     return found[1] if (found := re.search(r"(?m)^parent (\w+)$", header)) else None
 
@@ -178,7 +178,7 @@ def _first_parents(repo: Repository, tip: str) -> list[Commit]:
 
 
 def _reverted(subject: str, body: str, named: Mapping[str, str]) -> tuple[str, ...]:
-    """As `git revert` words it. A squash or a rebase may leave only the subject true."""
+    """The commits that a message reverts. A squash or a rebase may leave only the subject true."""
     hashes = (named.get(short[:7]) for short in _REVERTED_HASH.findall(body))
     quoted = (_REVERTED_SUBJECT.match(text) for text in (subject, body))
     subjects = (named.get(_PULL_REQUEST.sub("", match[1])) for match in quoted if match)

@@ -35,7 +35,7 @@ def write_failure_record(results_dir: Path, record: FailureRecord) -> Path:
 def read_failure_reasons(
     results_dir: Path, warn: Warn
 ) -> dict[tuple[str, str, str], dict[str, FailureReason]]:
-    """By commit, machine and environment, and then by benchmark. The latest record wins."""
+    """The latest reasons, by commit, machine and environment, and then by benchmark."""
     found: dict[tuple[str, str, str], dict[str, FailureReason]] = {}
     records = read_records(results_dir, _KIND, FailureRecord, warn)
     for record in sorted(records, key=lambda record: record.measured_at):

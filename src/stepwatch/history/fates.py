@@ -94,7 +94,7 @@ class _BandTracker:
         self._bands.append(_Band(place, sign, floor, abs(after - before)))
 
     def _close_reverted(self, change: SeriesChange, opposed: list[_Band]) -> None:
-        """Only git's word takes a change out from under later ones. A like size may be chance."""
+        """Close an earlier band that git says was reverted. A like size alone may be chance."""
         named = {hash_ for commit in change.suspects or () for hash_ in commit.reverts}
         if not named or change.kind == "environment":
             return
@@ -113,7 +113,7 @@ class _BandTracker:
                     return
 
     def _return_to(self, place: int, change: SeriesChange) -> None:
-        """A value that should stay the same is put right only by coming back to where it was."""
+        """Close the bands of a value that should stay the same, where it is back at their floor."""
         known = [band for band in self._bands if not band.is_behind_break]
         back = [band for band in known if self._is_near(self._level, band.floor)]
         departures = [band.place for band in back if self._changes[band.place].worse]

@@ -73,7 +73,7 @@ class Finding:
 
 
 def find_findings(history: History) -> list[Finding]:
-    """Newest first."""
+    """The findings of all series, newest first."""
     groups: defaultdict[tuple[int, bool], list[SeriesChange]] = defaultdict(list)
     for series in history.series:
         for change in changes_of(series, history):
@@ -82,7 +82,7 @@ def find_findings(history: History) -> list[Finding]:
 
 
 def _arrange(changes: list[SeriesChange]) -> tuple[SeriesChange, ...]:
-    """Of the machines that saw the gravest change, the one with the fewest suspects leads."""
+    """The changes, led by the gravest, as the machine with the fewest suspects saw it."""
     changes = sorted(changes, key=gravity)
     name, rank = changes[0].series.name, gravity(changes[0])[:-1]
     alike = [c for c in changes if c.series.name == name and gravity(c)[:-1] == rank]

@@ -28,7 +28,7 @@ class MachineEntry:
 
 
 def this_machine(results_dir: Path, name: str | None = None) -> MachineEntry:
-    """As ~/.asv-machine.json has it, or else as earlier results do, or else as detected now.
+    """This machine as ~/.asv-machine.json has it, or else earlier results, or else as detected.
 
     Earlier results beat detection so that a kernel update does not split the history; fetch them
     first. The default name is the host's.

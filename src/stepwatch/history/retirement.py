@@ -20,7 +20,7 @@ _RECENT_GAPS, _USUAL_GAPS = 5, 3
 
 
 class Retirements:
-    """A lane is a machine's environment, with those that took over from it."""
+    """Tells which series have stopped. A lane is a machine's environment, with its successors."""
 
     def __init__(
         self, timeline: Timeline, files: Sequence[ResultFile], positions: Integers, lanes: Integers

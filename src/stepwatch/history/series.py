@@ -25,7 +25,7 @@ _NEW_SKIP = FailureReason("value", "skipped, though an earlier commit gave a val
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """The arrays hold one entry for each commit with a result, oldest first."""
+    """One benchmark's results on one machine. The arrays have an entry for each, oldest first."""
 
     benchmark: Benchmark
     params: tuple[str, ...]  # repr strings, as asv stores them
@@ -119,7 +119,7 @@ class Series:
         return tuple(differences(self.file_at(old), self.file_at(new)))
 
     def repeats_exactly(self, entries: Integers) -> bool:
-        """Each result's samples are equal, and it is declared deterministic or has exact ratios."""
+        """Whether each result's samples are equal, and it is deterministic or has exact ratios."""
         is_sure = self.is_deterministic or (self.log_errors[entries] == 0).all()
         return bool(is_sure and (self.lows[entries] == self.highs[entries]).all())
 

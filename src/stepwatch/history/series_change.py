@@ -61,7 +61,7 @@ class SeriesChange:
 
     @property
     def may_be_worse_now(self) -> bool:
-        """Nothing undid it, but it lies behind a break, which later results cannot see across."""
+        """Whether nothing undid it, but it lies behind a break, which results cannot see across."""
         return self.worse and self.uncertainty == "break" and not self.is_machine_speed
 
 

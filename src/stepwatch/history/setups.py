@@ -38,7 +38,7 @@ def is_other_hardware(old: ResultFile, new: ResultFile) -> bool:
 
 
 def _changed(old: ResultFile, new: ResultFile) -> list[str]:
-    """A fact that only one of them states is not known to have changed."""
+    """The facts that differ. One that only one file states is not known to have changed."""
     if old.facts == new.facts:
         return []
     return [key for key, fact in new.facts.items() if old.facts.get(key, fact) != fact]

@@ -108,7 +108,7 @@ def _lanes(files: Sequence[ResultFile], positions: Integers) -> Integers:
 
 
 def _fill_versions(versions: Integers) -> Integers:
-    """As in asv, a result without a version goes with any: here, with the next that has one."""
+    """Give a result without a version the next one that is known, since in asv it goes with any."""
     known = np.flatnonzero(versions != UNVERSIONED)
     if not len(known):
         return versions

@@ -52,7 +52,7 @@ def detect_with_environment(
 
 
 def anchor_moves(series: "Series", members: Integers) -> list[AnchorMove]:
-    """`members` are the entries of one piece of the anchored line."""
+    """The moves of the anchor's value along `members`, the entries of one piece."""
     usual = float(np.median(series.chained[members]))
     values, is_exact = series.values / series.chained * usual, series.repeats_exactly(members)
     moves = []

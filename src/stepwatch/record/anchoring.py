@@ -43,7 +43,7 @@ class Anchors:
                 self._versions[row.name].add(row.version)
 
     def rows_of(self, commit: str) -> list[AnchorRow]:
-        """One for each time that a benchmark was measured on the commit, or that was tried."""
+        """A row for each time that a benchmark was measured on the commit, or that was tried."""
         return [row for record in self._records.get(commit, ()) for row in record.rows]
 
     def was_edited(self, cell: Cell) -> bool:
@@ -57,7 +57,7 @@ class Anchors:
     def anchor_for(
         self, cells: Sequence[Cell], commit: str, libraries: Mapping[str, str] | None = None
     ) -> str:
-        """For cells that are measured together. Some may have no line, being new or skipped.
+        """The anchor for cells that are measured together. Some may be new, and have no line.
 
         It is the commit itself where nothing else can run them, which starts a new line.
         `libraries` are the versions that the commit is about to be measured with.

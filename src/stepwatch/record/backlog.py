@@ -37,7 +37,7 @@ def known_cells(session: Session, newest: str, selection: Selection) -> list[Cel
 def lacking_results(
     store: ResultStore, commits: Sequence[str], revisit: Collection[str], known: Sequence[Cell]
 ) -> list[str]:
-    """Only the commits to `revisit` are held to every one of the `known` cells."""
+    """The commits to measure. Only those to `revisit` are held to all of the `known` cells."""
 
     def lacks(commit: str) -> bool:
         if not store.has(commit):
@@ -52,7 +52,7 @@ def lacking_results(
 def missing_cells(
     session: Session, store: ResultStore, commit: str, known: Sequence[Cell], selection: Selection
 ) -> list[Cell]:
-    """A commit's own parameters count, since they may come from its code."""
+    """The cells that the commit lacks, with its own parameters, which may come from its code."""
     own = session.catalog(session.install(HEAD, Revision(commit))).cells
     offered = {cell.function for cell in own.values()}
     absent = [cell for cell in known if cell.function not in offered]

@@ -156,7 +156,7 @@ class Recorder:
     def _choose_anchors(
         self, commit: str, cells: Sequence[Cell], versions: Mapping[str, str]
     ) -> dict[str, str]:
-        """One for each group, since a workload's metrics come from the same processes."""
+        """An anchor for each group, since a workload's metrics come from the same processes."""
         groups: dict[str, list[Cell]] = {}
         for cell in cells:
             groups.setdefault(cell.group, []).append(cell)
@@ -243,7 +243,7 @@ class Recorder:
 
 
 def _count_new_skip_as_failure(metric: MeasuredMetric) -> None:
-    """As a comparison does. A skip on a commit older than the anchor is only a missing feature."""
+    """Fail a skip where the anchor gives a value, as a comparison does. The anchor is the older."""
     problem = metric.problems.get(HEAD)
     if problem and problem.skipped and metric.values[BASE] and BASE not in metric.problems:
         metric.problems[HEAD] = Problem(f"{_NEW_SKIP}: {problem.reason}")
@@ -280,7 +280,7 @@ def _row(metric: MeasuredMetric, against_itself: bool) -> AnchorRow:
 
 
 def _outcome(metric: MeasuredMetric, job: Job) -> Samples | NoValue:
-    """One sample for each process, since samples of one process are not independent."""
+    """What to store: one sample for each process, since its own are not independent."""
     if problem := metric.problems.get(HEAD):
         return NoValue.SKIPPED if problem.skipped else NoValue.FAILED
     return Samples(metric.values[HEAD], job.pace.number if job.pace else 1)

@@ -19,7 +19,7 @@ def next_vague_points(
     precision: float,
     can_measure: Callable[[str, str, str | None], bool],
 ) -> list[VaguePoint]:
-    """Those of the one commit that is most worth it.
+    """The vague points of the one commit that is most worth measuring again.
 
     `changes` are newest first. `can_measure` takes a commit, a benchmark's name and its version.
     """

@@ -25,7 +25,7 @@ class RunSummary:
 
 
 def fails_gate(changes: Sequence[SeriesChange]) -> bool:
-    """A regression counts even if later results cannot tell whether it still stands."""
+    """Whether any is a regression, even if later results cannot tell whether it still stands."""
     return any(
         change.worse
         and change.status != "undone"

@@ -29,4 +29,6 @@ class SuiteCheck(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def exit_code(self) -> int:
         statuses = {result.status for result in self.results}
-        return 1 if "failed" in statuses else 0 if "ok" in statuses else 2
+        if "failed" in statuses:
+            return 1
+        return 0 if "ok" in statuses else 2

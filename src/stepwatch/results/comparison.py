@@ -201,7 +201,7 @@ def compared_nothing(results: Sequence[Result]) -> bool:
 
 
 def gating_pairs(results: Sequence[Result]) -> list[Result]:
-    """Those that a pass rests on."""
+    """The results that a pass rests on."""
     return [row for row in results if row.pairs and not (row.report_only or row.derived_from)]
 
 

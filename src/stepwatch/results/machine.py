@@ -36,8 +36,8 @@ def gpu_warnings(used_gpus: Iterable[GpuUse]) -> Iterator[str]:
             )
         if others := gpu.other_processes:
             yield (
-                f"{others} other process{'es' * (others > 1)} used {gpu.label}, so timings on it "
-                "may be off. nvidia-smi lists them."
+                f"{count(others, 'other process', 'other processes')} used {gpu.label}, so timings "
+                "on it may be off. nvidia-smi lists them."
             )
         if gpu.throttled_share:
             clock = f", down to {gpu.lowest_clock_mhz:,} MHz" if gpu.lowest_clock_mhz else ""

@@ -13,7 +13,7 @@ class Badge(NamedTuple):
 
 
 def badge_of(site: Site) -> Badge:
-    """It counts what the overview's heading counts."""
+    """The badge, which counts what the overview's heading counts."""
     if not site.worse_lines:
         if site.doubtful_lines:
             return Badge(f"{len(site.doubtful_lines):,} may be worse", _AMBER)

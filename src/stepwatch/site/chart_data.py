@@ -16,7 +16,7 @@ _RESULTS_IN_A_PART = 6000
 
 
 class ChartData:
-    """A large benchmark's results are split into parts, and its page loads those that it shows."""
+    """The data of charts. A large benchmark's is split into parts, which load as needed."""
 
     def __init__(self, site: Site) -> None:
         self._site = site

@@ -48,7 +48,7 @@ class CommitView:
 
 
 def commit_views(site: Site) -> list[CommitView]:
-    """Oldest first."""
+    """A view of each measured commit, oldest first."""
     views = {commit.hash: CommitView(commit) for commit in site.history.timeline.measured}
     for finding in site.findings:
         views[finding.commit.hash].findings.append(finding)

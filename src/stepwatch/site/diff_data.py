@@ -54,7 +54,7 @@ class DiffData:
         return {"sigmas": self._sigmas, "series": rows, "words": words.values, "setups": setups}
 
     def by_commit(self) -> Iterator[dict[str, bytes]]:
-        """In the timeline's order. The arrays are little-endian, and travel as base64.
+        """Each commit's results, in the timeline's order, as little-endian arrays.
 
         `has` is a bit for each series. The others have an entry for each bit that is set, and a
         value is infinite for a failure and NaN for a skip.

@@ -14,7 +14,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 def to_json(data: object) -> bytes:
-    """NaN becomes null. Long columns should be arrays, which are not searched for text."""
+    """JSON in which NaN is null. Long columns should be arrays, which are not searched for text."""
     return msgspec.json.encode(_spelled_out(data), enc_hook=np.ndarray.tolist)
 
 
@@ -29,7 +29,7 @@ def data_script(name: str, data: object) -> bytes:
 
 
 def digest_of(data: object) -> str:
-    """For a file's name. A page from an earlier publish then never reads a later one's data."""
+    """A part of a file's name, so that a page never reads the data of a later publish."""
     return hashlib.sha256(to_json(data)).hexdigest()[:16]
 
 

@@ -94,7 +94,7 @@ class Site:
 
     @cached_property
     def _texts(self) -> dict[int, ChangeText]:
-        """Three pages show each change. Hashing one would hash all its suspects."""
+        """The text of each change, by its `id`, since hashing one would hash all its suspects."""
         return {id(c): change_text(c) for finding in self.findings for c in finding.changes}
 
     @cached_property
@@ -136,12 +136,12 @@ class Site:
 
     @cached_property
     def never_passed(self) -> list[SeriesView]:
-        """Those that have failed from their first commit, and so belong to no finding."""
+        """The lines that have failed from their first commit, and so belong to no finding."""
         return [line for line in self.worse_lines if line.has_never_passed]
 
     @cached_property
     def doubtful_lines(self) -> list[SeriesView]:
-        """Those with a regression that nothing undid, behind a break. The newest are first."""
+        """The lines with a regression that nothing undid, behind a break, newest first."""
         lines = [line for line in self.lines.values() if line.state == "maybe-worse"]
         return sorted(lines, key=lambda v: -v.series.positions[v.standing.changes[0].entry])
 

@@ -9,7 +9,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
+    """The text without control characters, which XML cannot hold even escaped."""
     return text if text.isprintable() else _NOT_XML.sub("\ufffd", text)
 
 
@@ -21,7 +21,7 @@ def plain(value: str) -> str:
 
 @lru_cache(maxsize=4096)
 def name_html(name: str) -> Markup:
-    """It may wrap after a module's dot and a function's underscore."""
+    """The name as HTML, which may wrap after a module's dot and a function's underscore."""
     module, dot, function = printable(name).rpartition(".")
     return Markup('<span class="module">{}</span>{}').format(
         escape(module + dot).replace(".", Markup(".<wbr>")),

@@ -38,7 +38,7 @@ class Grid:
 
     @property
     def backends(self) -> list[str]:
-        """Those that ever ran here."""
+        """The backends that ever ran here."""
         return list(dict.fromkeys(key[0] for key, line in self.cells.items() if line.has_run))
 
     @property

@@ -49,12 +49,12 @@ class SeriesView:
 
     @property
     def is_anchored(self) -> bool:
-        """Whether `latest` is."""
+        """Whether the latest value is anchored."""
         return bool(self.series.pieces[-1] != NO_PIECE)
 
     @cached_property
     def latest(self) -> str:
-        """With enough digits to show a move of the threshold's size."""
+        """The latest value, with enough digits to show a move of the threshold's size."""
         series = self.series
         if series.failed[-1]:
             return "failed"
@@ -96,7 +96,7 @@ class SeriesView:
 
     @property
     def state(self) -> str:
-        """As the filters name it, where a failure counts as worse."""
+        """The state as the filters name it, where a failure counts as worse."""
         if not self.has_run:
             return "skipped"
         return "worse" if self.is_worse else self.standing.state

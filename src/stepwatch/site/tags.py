@@ -19,7 +19,7 @@ class Tag:
 
 @dataclass(frozen=True)
 class AsideTag:
-    """One whose results are those of a commit on another branch, which only Compare shows."""
+    """A tag whose results are those of a commit on another branch, which only Compare shows."""
 
     name: str
     commit: str  # Its own or, if that has no results, the last before it that has.
@@ -28,7 +28,7 @@ class AsideTag:
 
 
 def read_tags(repository: Repository, timeline: Timeline) -> tuple[list[Tag], list[AsideTag]]:
-    """Oldest first. A tag on a branch that has no results is placed where that branch forked."""
+    """The tags, oldest first. One on a branch without results is placed where that forked."""
     fields = "--format=%(refname:strip=2) %(objectname) %(*objectname)"
     listing = repository.run("for-each-ref", "--sort=creatordate", fields, "refs/tags")
     if not listing:

@@ -12,7 +12,7 @@ from stepwatch.history.series import Series
 
 @lru_cache(maxsize=4096)
 def benchmark_url(name: str) -> str:
-    """The digest keeps names apart that differ only in case, or in what a path cannot hold."""
+    """The benchmark's page. A digest keeps apart names that a path cannot tell apart."""
     readable = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[-80:]
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
     return f"benchmarks/{readable}-{digest[:10]}.html"
@@ -37,7 +37,7 @@ def commit_url(commit: Commit) -> str:
 
 
 def diff_url(base: str, head: str) -> str:
-    """Each is a tag or the start of a hash."""
+    """The Compare page for two commits, each a tag or the start of a hash."""
     return f"diff.html#{_fragment({'base': base, 'head': head})}"
 
 

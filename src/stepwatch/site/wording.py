@@ -36,7 +36,7 @@ def day(date: datetime) -> str:
 
 
 def ratio_text(ratio: float) -> str:
-    """A fall to a hundredth says more as ×0.01 than as −99%."""
+    """A ratio in words. A fall to a hundredth says more as ×0.01 than as −99%."""
     text = f"×{ratio:.2g}" if ratio < 0.1 else format_change(ratio)
     return text.replace("-", "−")
 
@@ -91,7 +91,7 @@ def origin(change: SeriesChange) -> str:
 
 
 def undone_by_environment(change: SeriesChange) -> str:
-    """Nothing where a commit undid it, or the machine's speed came back."""
+    """The upgrade that undid it. Nothing where a commit did, or the machine's speed came back."""
     if change.undone_by_environment is None or change.is_machine_speed:
         return ""
     return ", ".join(change.undone_by_environment) or UNRECORDED
@@ -133,7 +133,7 @@ def failure_kind(reason: FailureReason | None, *, check: str = "check failed") -
 
 
 def failure(reason: FailureReason | None) -> str:
-    """Nothing where no reason was stored."""
+    """The kind of failure and its message, or nothing where no reason was stored."""
     return f"{failure_kind(reason)}: {reason.message}" if reason else ""
 
 
@@ -153,7 +153,7 @@ def limit(series: Series) -> str:
 
 
 def fact(key: str, value: str) -> str:
-    """asv stores a machine's memory in bytes, and its earlier versions did in KiB."""
+    """A machine's fact for people. asv stores memory in bytes, and once did in KiB."""
     if key != "ram" or not re.fullmatch(r"[0-9]{6,18}", value):
         return value
     return format_value(int(value) * (1024 if int(value) < 2**31 else 1), "bytes")

@@ -38,7 +38,7 @@ class Gap:
 
 
 def merged(gaps: Iterable[Gap]) -> list[Gap]:
-    """Those of several checkouts. One command fetches the LFS files of all their commits."""
+    """The gaps of several checkouts. One command fetches the LFS files of all their commits."""
     found: dict[object, Gap] = {}
     for gap in gaps:
         key = gap.command[:-1] if gap.kind == "pointer" else gap

@@ -6,19 +6,15 @@ from pathlib import Path
 
 from stepwatch.environments.cleanup import remove_tree
 from stepwatch.errors import UserError
-from stepwatch.git import git
+from stepwatch.git import git, null_ended
 
 
 def link_ignored_paths(tree: Path, checkout: Path, entries: Iterable[str], made: Path) -> None:
-    """`made` lists the links. Those of the last call go first, whatever they have become."""
+    """Link `entries` into the checkout, in place of the earlier links that `made` lists."""
     for name in os.fsdecode(made.read_bytes()).split("\0")[:-1] if made.exists() else ():
         link = checkout / name
-        if not link.parent.resolve().is_relative_to(checkout.resolve()):
-            continue
-        if link.is_dir() and not link.is_symlink():
+        if link.parent.resolve().is_relative_to(checkout.resolve()):
             remove_tree(link)
-        else:
-            link.unlink(missing_ok=True)
     with made.open("wb", buffering=0) as listing:
         for entry in entries:
             if not (tree / entry).exists():
@@ -35,9 +31,9 @@ def link_ignored_paths(tree: Path, checkout: Path, entries: Iterable[str], made:
 
 
 def _untracked_parts(tree: Path, entry: str) -> list[str]:
-    """A folder may mix code with data. Its code must keep coming from the commit."""
+    """What git does not track under `entry`. Code among the data must come from the commit."""
     list_files = ("--literal-pathspecs", "ls-files", "-z")
     if not git(tree, *list_files, "--", entry):
         return [entry]
     ignored = ("--others", "--ignored", "--exclude-standard", "--directory")
-    return git(tree, *list_files, *ignored, "--", entry).split("\0")[:-1]
+    return null_ended(git(tree, *list_files, *ignored, "--", entry))

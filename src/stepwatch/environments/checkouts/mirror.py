@@ -9,7 +9,7 @@ from stepwatch.environments.cleanup import remove_tree, repairable
 
 
 def update_mirror(url: str, mirror: Path) -> None:
-    """Another command may be measuring from the mirror, so it is repaired and never replaced."""
+    """Clone or fetch. Another command may be using the mirror, so it is never replaced."""
     draft = mirror.with_suffix(".new")
 
     def repair() -> None:

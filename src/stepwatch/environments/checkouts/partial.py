@@ -9,7 +9,7 @@ _QUIETLY = ("--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodul
 
 
 def fetch_missing_objects(repository: Repository, commit: str) -> None:
-    """Into the repository itself, as its own `git checkout` would. Borrowing fetches nothing."""
+    """Fetch into the repository itself, as its own `git checkout` would, what the commit needs."""
     promisors = [
         key.removeprefix("remote.").removesuffix(".promisor")
         for key in repository.settings(r"^remote\..*\.promisor$")

@@ -22,7 +22,7 @@ class Submodules:
     def find(
         self, parent: Repository, checkout: Path, folder: str, commit: str
     ) -> Repository | Gap | None:
-        """None where git would leave the folder empty too."""
+        """A repository that has the commit. None where git would leave the folder empty too."""
         name, declared = _declaration(parent, checkout, folder)
         copies = list(_copies(parent, folder, name))
         if found := next((copy for copy in copies if copy.has(commit)), None):
@@ -67,7 +67,7 @@ class Submodules:
 def _declaration(
     parent: Repository, checkout: Path, folder: str
 ) -> tuple[str | None, dict[str, str]]:
-    """Its name and its keys, as the commit's .gitmodules has them."""
+    """The submodule's name and keys, as the commit's .gitmodules has them."""
     listed = parent.settings(r"^submodule\.", "--file", str(checkout / ".gitmodules"))
     for key, value in listed.items():
         section, _, field = key.rpartition(".")
@@ -95,7 +95,7 @@ def _remote_url(repository: Repository) -> str | None:
 
 
 def _absolute(url: str, parent: Repository) -> str:
-    """As git does: from the parent's remote, or from its folder where it has none."""
+    """Resolve a URL as git does: from the parent's remote, or from its folder where it has none."""
     if url.startswith(("./", "../")):
         base = (_remote_url(parent) or str(parent.path)).rstrip("/")
         base = base if ":" in base else os.path.normpath(parent.path / base)

@@ -9,14 +9,14 @@ MOST_MIRRORED = 10_000
 
 
 def leading_out(checkout: Path) -> list[Path]:
-    """Those that do so by themselves come before those that go through another."""
+    """The links that lead out of the checkout, direct ones before those that go through another."""
     home = checkout.resolve()
     links = [link for link in _links(home) if not _real(link).is_relative_to(home)]
     return sorted(links, key=lambda link: _first_step(link).is_relative_to(home))
 
 
 def aim(links: Sequence[Path], checkout: Path, tree: Path) -> None:
-    """At what each means in `tree`, the user's checkout, or at our own copy of that."""
+    """Point each link at what it means in `tree`, the user's checkout, or at our copy of that."""
     home = checkout.resolve()
     for link in links:
         if _first_step(link).is_relative_to(home) and link.exists():  # through one that was aimed
@@ -42,11 +42,14 @@ def mirror_folders(checkout: Path, is_shared: Callable[[Path], bool]) -> None:
         link.mkdir()
         for part, is_opened in parts:
             place = link / part.relative_to(source)
-            place.mkdir() if is_opened else place.symlink_to(part)
+            if is_opened:
+                place.mkdir()
+            else:
+                place.symlink_to(part)
 
 
 def _parts(folder: Path, is_shared: Callable[[Path], bool]) -> Iterator[tuple[Path, bool]]:
-    """Parents first, each with whether its own parts follow."""
+    """All that the folder holds, parents first, each with whether its own parts follow."""
     with os.scandir(folder) as entries:
         for entry in entries:
             path = Path(entry.path)

@@ -9,7 +9,7 @@ from stepwatch.environments.checkouts.gaps import Gap
 from stepwatch.environments.checkouts.partial import fetch_missing_objects
 from stepwatch.environments.checkouts.submodules import Submodules
 from stepwatch.environments.cleanup import remove_tree
-from stepwatch.git import GitError, Repository, git, init_like
+from stepwatch.git import GitError, Repository, git, init_like, null_ended
 
 _MARKER = ".git/stepwatch"
 _SETTINGS = f"""\
@@ -42,7 +42,7 @@ def _check_out(
     except (GitError, OSError):  # a benchmark or a kill may have damaged it
         remove_tree(path)
         _switch(repository, commit, path)
-    marked = _git(path, "ls-files", "-z", "--", ":(attr:filter=lfs)").split("\0")[:-1]
+    marked = null_ended(_git(path, "ls-files", "-z", "--", ":(attr:filter=lfs)"))
     gaps = lfs.replace_pointers(repository, commit, path, marked)
     for name, pinned in _gitlinks(path).items():
         found = submodules.find(repository, path, name, pinned)

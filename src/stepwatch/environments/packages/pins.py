@@ -59,7 +59,8 @@ def read_pins(checkout: Path, files: Iterable[str], python: Mapping[str, str]) -
             known = pins.by_name.get(name)
             if known is None or (is_exact(each) and not is_exact(known)):
                 pins.by_name[name] = each
-            pins.needed |= {name} if is_needed else set()
+            if is_needed:
+                pins.needed.add(name)
     return pins
 
 
@@ -71,7 +72,7 @@ def is_exact(requirement: Requirement) -> bool:
 
 
 def _may_hold(marker: str, python: Mapping[str, str]) -> bool:
-    """With any of the extras that it names."""
+    """Whether the marker holds, with any of the extras that it names."""
     extras = ["", *re.findall(r"""extra\s*==\s*["'](.*?)["']""", marker)]
     return any(Marker(marker).evaluate({**python, "extra": extra}) for extra in extras)
 
@@ -119,7 +120,7 @@ def _of_project(document: Mapping[str, Any]) -> Iterator[tuple[Requirement, bool
 
 
 def _of_poetry(version: str) -> str:
-    """In the words of a requirement."""
+    """Poetry's range of versions, as a requirement writes it."""
     if not (match := re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)", version)):
         return f"=={version}" if version[:1].isdigit() else version.strip("*")
     parts = match[2].split(".")
@@ -146,7 +147,7 @@ def _of_lock(
 
 
 def _git_address(source: Mapping[str, str]) -> str:
-    """Of Poetry's source, or of uv's."""
+    """pip's address for a git source of Poetry's or uv's."""
     url = urlsplit(source.get("git") or source["url"])
     commit = source.get("resolved_reference") or url.fragment
     folder = source.get("subdirectory") or dict(parse_qsl(url.query)).get("subdirectory")
@@ -155,7 +156,7 @@ def _git_address(source: Mapping[str, str]) -> str:
 
 
 def _parsed(texts: Iterable[object]) -> Iterator[Requirement]:
-    """Paths and the like pin no version."""
+    """The texts that are requirements. Paths and the like pin no version."""
     for text in texts:
         try:
             yield Requirement(str(text))

@@ -1,6 +1,5 @@
 """Resolves requirements with pip, and keeps each package that differs in a folder of its own."""
 
-import hashlib
 import json
 import os
 import re
@@ -23,7 +22,7 @@ from stepwatch.environments.interpreter import Interpreter
 from stepwatch.environments.packages.pins import is_exact
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
-from stepwatch.text import without_secrets
+from stepwatch.text import digest, without_secrets
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _KEPT_S = 30 * 24 * 3600
@@ -46,7 +45,7 @@ class Package:
 
 
 class PackageStore:
-    """The caller holds the session's lock. The environment itself is only read."""
+    """Packages beside the environment, which is only read. The caller holds the session's lock."""
 
     def __init__(
         self,
@@ -77,7 +76,7 @@ class PackageStore:
             return []
         self._prune()
         asked = sorted(map(str, requirements))
-        key = _digest(asked, self.host.executable, sorted(self.installed.items()))
+        key = digest(asked, self.host.executable, sorted(self.installed.items()))
         note = self._folder / f"{key}.json"
         # A range may mean a newer release tomorrow, and a file or a branch other contents.
         is_settled = all(
@@ -102,7 +101,7 @@ class PackageStore:
         return packages
 
     def releases(self, name: str) -> list[Version]:
-        """Those that the index offers for this Python, oldest first."""
+        """The versions that the index offers for this Python, oldest first."""
         listing = self._pip([name], "index", "versions", name)
         line = next(line for line in listing.splitlines() if line.startswith("Available versions"))
         return sorted(map(Version, line.partition(":")[2].split(",")))
@@ -116,10 +115,8 @@ class PackageStore:
             asked += f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
         elif item["is_direct"]:
             asked = f"{name} @ {origin['url']}"
-        home = (
-            self._folder
-            / f"{name}-{_digest(asked, origin, self.host.executable, self.host.release)}"
-        )
+        key = digest(asked, origin, self.host.executable, self.host.release)
+        home = self._folder / f"{name}-{key}"
         if "dir_info" in origin:  # its contents may have changed
             remove_tree(home)
         if not home.is_dir():
@@ -161,7 +158,7 @@ class PackageStore:
     def _prune(self) -> None:
         for path in self._folder.glob("*"):
             if path.stat().st_mtime < time.time() - _KEPT_S:
-                (remove_tree if path.is_dir() else Path.unlink)(path)
+                remove_tree(path)
 
 
 def installed_versions(interpreter: Interpreter) -> dict[str, str]:
@@ -188,7 +185,3 @@ def _of_uv(variables: Mapping[str, str]) -> dict[str, str]:
 
 def _may_move(requirement: Requirement) -> bool:
     return bool(requirement.url) and not re.search(r"@[0-9a-f]{40}\b", requirement.url or "")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

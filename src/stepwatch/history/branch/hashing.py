@@ -20,7 +20,7 @@ _Known = dict[str, tuple[_Signature, str]]  # by the file's name on the branch
 
 
 class BlobCache:
-    """It does what git's index does for a working tree. The caller holds the repository's lock."""
+    """Blob hashes by file, as git's index keeps them. The caller holds the repository's lock."""
 
     def __init__(self, git: Plumbing) -> None:
         self._git = git

@@ -20,13 +20,13 @@ _MOST_DEPTH = 100
 
 
 def is_description(name: str) -> bool:
-    """Descriptions carry no date, so they merge against the version last seen on the branch."""
+    """Whether the file has no date, and so merges against the version last seen on the branch."""
     return name == LISTING or (name.startswith("results/") and name.endswith("/machine.json"))
 
 
 @dataclass(frozen=True)
 class Mirror:
-    """Files go by their names on the branch. The caller holds the results folder's lock."""
+    """The local files, by their names on the branch. The caller holds the results folder's lock."""
 
     results_dir: Path
     warn: Warn
@@ -108,7 +108,7 @@ class Mirror:
 
 
 def _json_files(prefix: str, folder: Path, depth: int) -> Iterator[tuple[str, str]]:
-    """Each as its name under `prefix`, and its path. Links are not followed."""
+    """Each JSON file's name under `prefix`, and its path. Links are not followed."""
     try:
         entries = list(os.scandir(folder.absolute()))
     except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -4,13 +4,10 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from stepwatch.files import draft_in, remove_abandoned_drafts
-from stepwatch.git import Repository, git
+from stepwatch.git import Repository
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -32,34 +29,17 @@ _MOST_LOOSE_COMMITS = 100
 _ABANDONED_S = 10
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
-    blob: str
-    is_file: bool  # not a link or a submodule
-
-
-@dataclass(frozen=True)
-class Plumbing:
-    repo: Path
-
-    def run(self, *arguments: str, stdin: str = "", **variables: str) -> str:
+class Plumbing(Repository):
+    def run(
+        self, *arguments: str, stdin: str = "", variables: Mapping[str, str] | None = None
+    ) -> str:
         # Git reads this variable as it does -c, and our messages then show the bare command.
         settings = [os.environ.get("GIT_CONFIG_PARAMETERS", ""), *(f"'{s}'" for s in _SETTINGS)]
-        variables |= _IDENTITY | {"GIT_CONFIG_PARAMETERS": " ".join(settings).strip()}
-        return git(self.repo, *arguments, stdin=stdin, variables=variables)
-
-    def common_dir(self) -> Path:
-        return Repository(self.repo).common_dir()
+        own = _IDENTITY | {"GIT_CONFIG_PARAMETERS": " ".join(settings).strip()}
+        return super().run(*arguments, stdin=stdin, variables={**(variables or {}), **own})
 
     def own_dir(self) -> Path:
         return self.common_dir() / "stepwatch"
-
-    def entries(self, commit: str) -> dict[str, Entry]:
-        entries = {}
-        for line in self.run("ls-tree", "-r", "-z", "--full-tree", commit).split("\0")[:-1]:
-            details, _, name = line.partition("\t")
-            mode, _, blob = details.split()
-            entries[name] = Entry(blob, mode.startswith("100"))
-        return entries
 
     def read(self, blobs: Sequence[str]) -> Iterator[bytes]:
         for first in range(0, len(blobs), _BLOBS_AT_ONCE):
@@ -98,9 +78,9 @@ class Plumbing:
         scratch.mkdir(parents=True)
         try:
             index = {"GIT_INDEX_FILE": str(scratch / "index")}
-            self.run("read-tree", parent or "--empty", **index)
-            self.run("update-index", "-z", "--index-info", stdin=listing, **index)
-            tree = self.run("write-tree", **index)
+            self.run("read-tree", parent or "--empty", variables=index)
+            self.run("update-index", "-z", "--index-info", stdin=listing, variables=index)
+            tree = self.run("write-tree", variables=index)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         parents = ["-p", parent] if parent else []

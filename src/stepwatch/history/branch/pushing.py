@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository
+from stepwatch.git import GitError
 from stepwatch.history.branch.plumbing import Plumbing
 
 # Losing a race means that another writer got through, so many tries are safe.
@@ -30,26 +30,26 @@ class SharedBranch:
         return f"refs/heads/{self.name}"
 
     def fetch_tip(self) -> str | None:
-        """None if the branch does not exist yet."""
-        remote, repository = self.remote, Repository(self.git.repo)
+        """Fetch the branch and return its commit, or None if it does not exist yet."""
+        git, remote = self.git, self.remote
         if remote is None:
-            return repository.find(self.ref)
+            return git.find(self.ref)
         tracking = f"refs/remotes/{remote}/{self.name}"
-        self.git.clear_abandoned_lock(tracking)
+        git.clear_abandoned_lock(tracking)
         try:
-            lines = self.git.run("ls-remote", "--", remote, self.ref).splitlines()
+            lines = git.run("ls-remote", "--", remote, self.ref).splitlines()
             tip = {ref: commit for commit, ref in map(str.split, lines)}.get(self.ref)
-            if tip is None or tip == repository.find(tracking):
+            if tip is None or tip == git.find(tracking):
                 return tip
             options = ("tags", "prune", "write-fetch-head", "recurse-submodules", "filter")
             switches = ["--quiet", "--refmap=", *(f"--no-{option}" for option in options)]
-            self.git.run("fetch", *switches, "--", remote, f"+{self.ref}:{tracking}")
+            git.run("fetch", *switches, "--", remote, f"+{self.ref}:{tracking}")
         except GitError as error:
             raise UserError(
                 f"cannot fetch the branch {self.name}: {error}\nCheck that `git fetch {remote}` "
                 "works. Local results are unchanged."
             ) from None
-        return repository.resolve(tracking)
+        return git.resolve(tracking)
 
     def push(self, commit_on: Callable[[str | None], str | None]) -> str | None:
         """Push what `commit_on` builds on the tip, and start again if another writer came first.
@@ -90,7 +90,7 @@ class SharedBranch:
             return
         # A remote on this disk is served by our own child, which may have been killed with us.
         url = git.run("remote", "get-url", "--push", "--", remote)
-        if (folder := git.repo / url.removeprefix("file://")).is_dir():
+        if (folder := git.path / url.removeprefix("file://")).is_dir():
             with contextlib.suppress(GitError):
                 Plumbing(folder).clear_abandoned_lock(self.ref)
         switches = ["--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]

@@ -10,10 +10,10 @@ from pathlib import Path
 from stepwatch.config.settings import DEFAULT_RESULTS_BRANCH
 from stepwatch.disk import needing_room
 from stepwatch.errors import UserError
-from stepwatch.git import CHOOSE_A_REMOTE, GitError, Repository, main_names
+from stepwatch.git import CHOOSE_A_REMOTE, GitError, TreeEntry, main_names
 from stepwatch.history.branch.hashing import BlobCache
 from stepwatch.history.branch.merge import LISTING, Mirror, is_description
-from stepwatch.history.branch.plumbing import Entry, Plumbing
+from stepwatch.history.branch.plumbing import Plumbing
 from stepwatch.history.branch.pushing import PushRefusedError, SharedBranch
 from stepwatch.history.storage.records import Warn, warn_on_stderr
 from stepwatch.history.storage.storing import locked
@@ -24,7 +24,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class ResultsBranch:
-    """At `remote`, or else the repository's usual one, or a local branch if it has none."""
+    """The branch at `remote`, or else at the usual remote, or a local one if there is none."""
 
     repo: Path
     results_dir: Path
@@ -72,7 +72,7 @@ class ResultsBranch:
 
     @property
     def _git(self) -> Plumbing:
-        return Plumbing(self.repo)
+        return Plumbing(self.repo, self.remote)
 
     @cached_property
     def _blobs(self) -> BlobCache:
@@ -82,18 +82,14 @@ class ResultsBranch:
     def _mirror(self) -> Mirror:
         return Mirror(self.results_dir, self.warn)
 
-    @property
-    def _ref(self) -> str:
-        return f"refs/heads/{self.name}"
-
     def _prepare(self) -> str | None:
         """Check the names, and return the remote to use."""
-        remotes = self._git.run("remote").splitlines()
+        remotes, ref = self._git.remotes(), f"refs/heads/{self.name}"
         try:
-            self._git.run("check-ref-format", self._ref)
+            self._git.run("check-ref-format", ref)
         except GitError:
             raise UserError(f"{self.name!r} cannot name a git branch. Choose another.") from None
-        if local := Repository(self.repo).find(self._ref):
+        if local := self._git.find(ref):
             self._entries(local)  # even if the remote lacks it, the name may be taken by code
         if self.remote and self.remote not in remotes:
             choice = f"Name one of {', '.join(remotes)}" if remotes else "Add it, or name none"
@@ -102,12 +98,12 @@ class ResultsBranch:
                 '"remote" in asv.conf.json.'
             )
         branches = (self.name, *main_names(self.main_branch))
-        remote = Repository(self.repo, self.remote).remote(*branches, pushing=True)
+        remote = self._git.remote(*branches, pushing=True)
         if remotes and not remote:
             raise UserError(f"the results could go to {' or '.join(remotes)}. {CHOOSE_A_REMOTE}")
         return remote
 
-    def _entries(self, tip: str) -> dict[str, Entry]:
+    def _entries(self, tip: str) -> dict[str, TreeEntry]:
         """The files of a results branch. Any other branch is refused."""
         entries = self._git.entries(tip)
         if marker := entries.get(_MARKER):
@@ -126,7 +122,7 @@ class ResultsBranch:
                 )
         return entries
 
-    def _merge(self, entries: dict[str, Entry], ours: dict[str, str]) -> dict[str, str]:
+    def _merge(self, entries: dict[str, TreeEntry], ours: dict[str, str]) -> dict[str, str]:
         """Take in the entries that differ from `ours`, the local blobs. Returns the paths taken."""
         mirror = self._mirror
         wanted = {}

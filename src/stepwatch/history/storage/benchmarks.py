@@ -84,12 +84,12 @@ def read_benchmarks(results_dir: Path, warn: Warn) -> dict[str, Benchmark]:
 
 
 def full_name(benchmark: str, params: tuple[str, ...]) -> str:
-    """As asv spells it."""
+    """The name with its parameters, as asv spells it."""
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
 
 def _with_sources(benchmark: Benchmark, owners: Mapping[str, str]) -> Benchmark:
-    """As in a comparison, a metric whose source does not exist is judged on its own."""
+    """The benchmark with what it restates. One whose source does not exist is judged on its own."""
     if not (stated := benchmark.attributes.get("derived_from")):
         return benchmark
     sources = {}

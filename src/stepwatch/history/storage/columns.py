@@ -29,7 +29,7 @@ UNVERSIONED = 0
 
 @dataclass(frozen=True)
 class ResultColumns:
-    """The arrays have one entry for each result."""
+    """All results of a folder. The arrays have one entry for each."""
 
     files: list[ResultFile]
     cases: list[Case]
@@ -40,7 +40,7 @@ class ResultColumns:
     numbers: Floats  # A row each: value, and its 99% interval's low and high.
 
     def only(self, kept: Sequence[int]) -> "ResultColumns":
-        """With these files, in this order. The results of the others get the file id −1."""
+        """A table with these files, in this order. The results of the others get the file id −1."""
         renumbered = np.full(len(self.files) + 1, -1)  # the last is for those that have it already
         renumbered[list(kept)] = np.arange(len(kept))
         return replace(

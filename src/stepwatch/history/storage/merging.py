@@ -97,7 +97,7 @@ def _join(old: ResultRow | None, new: ResultRow, *, keep_values: bool) -> Result
 
 
 def _dump_row(row: ResultRow) -> list[Any]:
-    """In one layout whoever wrote the row, so that equal rows give equal text."""
+    """The row in one layout whoever wrote it, so that equal rows give equal text."""
     row = msgspec.structs.replace(with_cells(row, row.cells), params=row.axes)
     values = list(msgspec.structs.astuple(row))
     while values[-1] is None:

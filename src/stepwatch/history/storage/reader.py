@@ -55,7 +55,7 @@ class ResultRow(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def cells(self) -> dict[Combination, Json]:
-        """By column. Only the combinations that were tried are there."""
+        """Each combination that was tried, with its items by column."""
         columns = {name: column for name in CELL_COLUMNS if (column := getattr(self, name))}
         cells = {}
         for i, key in enumerate(combinations(self.axes)):
@@ -162,7 +162,7 @@ def as_axes(params: Any) -> Axes:
 
 
 def combinations(params: Sequence[Sequence[str]]) -> list[Combination]:
-    """In the order of a row's values."""
+    """The combinations of parameters, in the order of a row's values."""
     _count_combinations(params)
     return list(itertools.product(*params))
 

@@ -54,7 +54,7 @@ def write_record(results_dir: Path, kind: str, record: Record) -> Path:
 def read_records(
     results_dir: Path, kind: str, shape: type[R], warn: Warn, damaged: list[Path] | None = None
 ) -> Iterator[R]:
-    """A file that cannot be read is named to `warn` and, if it is damaged, added to `damaged`."""
+    """The records of one kind. An unreadable file goes to `warn` and, if damaged, to `damaged`."""
     folder = records_dir(results_dir) / kind
     try:
         names = sorted(entry.name for entry in os.scandir(folder) if entry.name.endswith(".json"))

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """One writer at a time. The kernel holds the lock, so it ends with its process."""
+    """Lock the folder for writing. The kernel holds the lock, so it ends with its process."""
     with explaining_errors(f"cannot use {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".stepwatch.lock"):
@@ -41,7 +41,7 @@ def set_aside(path: Path) -> Path:
 
 
 def dump_object(content: Json) -> str:
-    """As asv lays out machine.json and benchmarks.json."""
+    """JSON, as asv lays out machine.json and benchmarks.json."""
     return json.dumps(content, indent=4, sort_keys=True)
 
 

@@ -40,7 +40,7 @@ class NoValue(Enum):
 
 @dataclass(frozen=True)
 class Samples:
-    """In the benchmark's unit, for one call. NaN or infinity among them makes a failure."""
+    """Values of one call, in the benchmark's unit. NaN or infinity among them makes a failure."""
 
     values: Sequence[float]
     number: int = 1  # the calls that each sample averages
@@ -48,7 +48,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class Measured:
-    """A cell's key is its place in `itertools.product(*params)`, or 0 without parameters."""
+    """One benchmark's cells, by their place in `itertools.product(*params)`, or 0 without any."""
 
     benchmark: Description
     cells: Mapping[int, Samples | NoValue]

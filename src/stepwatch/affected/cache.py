@@ -1,6 +1,5 @@
 """The footprints of earlier commands. One that a change may have reached only sets an order."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +11,9 @@ from stepwatch.affected.footprint import STALE, Footprint, Usages
 from stepwatch.affected.outline import Outline
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.files import write_atomically
+from stepwatch.text import digest
 
-_FORMAT = 3  # Raise it when a tracer sees more than it did.
+_FORMAT = 4  # Raise it when a tracer sees more than it did.
 
 
 class _Stored(msgspec.Struct):
@@ -24,13 +24,13 @@ class _Stored(msgspec.Struct):
     footprints: dict[str, list[int]]  # places in `stages`
 
 
-class KeptFootprints:
-    """Only a cache: whatever is wrong with its file, the benchmarks are traced again."""
+class FootprintCache:
+    """Footprints in a file. Whatever is wrong with it, the benchmarks are traced again."""
 
     def __init__(self, file: Path, *surroundings: object) -> None:
         """`surroundings` is whatever decides what a benchmark runs, beside the repository."""
         self._file = file
-        self._surroundings = hashlib.sha256(ascii((_FORMAT, surroundings)).encode()).hexdigest()
+        self._surroundings = digest(_FORMAT, surroundings)
 
     def load(self, snapshot: Snapshot) -> dict[str, Footprint]:
         try:
@@ -52,7 +52,7 @@ class KeptFootprints:
         return kept
 
     def save(self, snapshot: Snapshot, footprints: Mapping[str, Footprint]) -> None:
-        """A benchmark that skipped may run tomorrow, when its data or its device is there."""
+        """Store all but those that skipped, which may run once their data or device is there."""
         places: dict[Usages, int] = {}
         numbered = {
             name: [places.setdefault(stage, len(places)) for stage in footprint]
