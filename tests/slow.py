@@ -41,8 +41,8 @@ def is_slow(*functions):
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m looks at the markers
-def pytest_collection_modifyitems(items):
-    for item in items:
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.option.markexpr else ():  # reading every test takes seconds
         fixtures = (each[-1].func for each in item._fixtureinfo.name2fixturedefs.values())
         if not item.get_closest_marker("quick") and is_slow(item.function, *fixtures):
             item.add_marker("slow")

@@ -58,10 +58,10 @@ def pip(*arguments, python=sys.executable):
     assert done.returncode == 0, done.stderr
 
 
-def set_up_from(requirement, tmp_path):
+def set_up_from(requirement, tmp_path, *flags):
     """A project, the installed program to run in it, and the action that its `init` wrote."""
     python = environment_with_dependencies(tmp_path / "venv")
-    pip("install", "--no-compile", requirement, python=python)
+    pip("install", *flags, requirement, python=python)
     assert "No module named torch" in run_module("torch", python=python).stderr
     (package,) = (tmp_path / "venv").glob("lib/*/site-packages/stepwatch")
     assert (package / "py.typed").exists()
@@ -81,7 +81,7 @@ def set_up_from(requirement, tmp_path):
 def test_an_install_from_a_wheel_names_it_in_the_action(tmp_path, source):
     pip("wheel", "--no-deps", "--wheel-dir", tmp_path, source)
     (wheel,) = tmp_path.glob("*.whl")
-    *_, action = set_up_from(wheel, tmp_path)
+    *_, action = set_up_from(wheel, tmp_path, "--no-compile")
     assert wheel.name in action
 
 

@@ -62,6 +62,7 @@ def project(rng):
         files[f"pkg/m{m}.py"] = _HEADER + "".join(functions)
         files[f"benchmarks/s{m}.py"] = (
             f"import pkg.m{m} as m\ndef track_it(): return m.f0() + m.f1() + 50\n"
+            "track_it.deterministic = True\n"
         )
     return files
 

@@ -2,7 +2,11 @@
 
 import json
 
+from stepwatch.config.project import load_config
 from stepwatch.history.anchors import read_anchor_records
+from stepwatch.history.findings import find_findings
+from stepwatch.history.read import read_history
+from stepwatch.site.changes_json import changes_json
 
 SUITE = """
     import os, signal
@@ -35,10 +39,15 @@ def stored(repo, name="s.track_cost"):
     return {commit: row[0] and row[0][0] for commit, row in rows.items() if row}
 
 
+def listed_changes(repo):
+    """As `stepwatch publish` would list them in changes.json."""
+    config = load_config(repo.path)
+    findings = find_findings(read_history(config.results_dir, config=config))
+    return json.loads(changes_json(findings))["changes"]
+
+
 def changes(repo):
-    assert repo.stepwatch("publish").returncode == 0
-    listed = json.loads((repo.path / ".asv/html/changes.json").read_text())["changes"]
-    return [(change["commit"], change["kind"], round(change["ratio"], 3)) for change in listed]
+    return [(c["commit"], c["kind"], round(c["ratio"], 3)) for c in listed_changes(repo)]
 
 
 def anchors(repo):

@@ -1,10 +1,8 @@
 """A library is upgraded between two runs."""
 
-import json
-
 import pytest
 
-from tests.record.runs import run
+from tests.record.runs import listed_changes, run
 
 SUITE = """
     import kernels, lib
@@ -30,10 +28,10 @@ def add(repo, cost, uses_kernels, note=""):
 
 
 def story(repo):
-    assert repo.stepwatch("publish").returncode == 0
-    listed = json.loads((repo.path / ".asv/html/changes.json").read_text())["changes"]
     keys = ("commit", "kind", "causes", "worse_now")
-    return [(*(each[key] for key in keys), round(each["after"], 6)) for each in listed]
+    return [
+        (*(each[key] for key in keys), round(each["after"], 6)) for each in listed_changes(repo)
+    ]
 
 
 def test_an_upgrade_that_slows_only_newer_code_is_not_blamed_on_a_commit(repo, library):
@@ -60,4 +58,5 @@ def test_a_benchmark_added_after_an_upgrade_does_not_move_the_upgrade(repo, libr
     innocent = add(repo, 5, True, "a comment")
     run(repo, *flags, "--gate", **new)
     assert story(repo) == [(innocent, "environment", ["transformers 1.0 → 2.0"], True, 30)]
+    assert repo.stepwatch("publish").returncode == 0
     assert (repo.path / ".asv/html/machines.html").read_text().count("1.0 → 2.0") == 1
