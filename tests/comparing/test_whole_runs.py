@@ -148,7 +148,8 @@ def test_a_loader_whose_queue_outlasts_the_window_gets_no_pass(repo):
             print("step")
     """
     flags = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
-    row = compare(repo, {"train.py": script}, *flags, "--threshold", "300%")["track_step_time"]
+    flags += ("--threshold", "300%", "--budget", "10", "--overtime", "10m")
+    row = compare(repo, {"train.py": script}, *flags)["track_step_time"]
     assert row["verdict"] == "inconclusive" and "falling behind" in row["reason"]
 
 

@@ -117,14 +117,20 @@ def test_a_failure_is_seen_though_the_shell_swallows_it(repo):
 
 def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_path):
     # Like a library's destructor, C's `sleep` holds the process up after Python has shut down.
-    lingers = "libc = ctypes.CDLL(None); libc.__cxa_atexit(libc.sleep, 600, None)"
-    stuck = f"import ctypes, os, time\nos.setsid()\n{lingers}\ntime.sleep(600)"
+    stuck = """\
+        import atexit, ctypes, os, signal, time
+        os.setsid()
+        atexit.register(signal.pthread_sigmask, signal.SIG_BLOCK, signal.valid_signals())
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.sleep, 60, None)
+        time.sleep(600)
+    """
     repo.commit(
         {"train.py": stuck, "run.sh": f"python train.py & echo $! >> {tmp_path}/pids; wait"}
     )
     flags = ("--script-timeout", "5", "--writable", tmp_path / "pids")
     row = row_of(repo, "run.sh", *flags, env=variables_for("view"))
-    assert "at train.py:4" in row["reason"]
+    assert "at train.py:6" in row["reason"]
     started = set(map(int, (tmp_path / "pids").read_text().split()))
     assert started
     assert all(map(is_gone, started))
