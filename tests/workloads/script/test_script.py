@@ -262,6 +262,6 @@ GRAPHED = """
 def test_a_step_is_one_whole_update_whether_it_is_divided_or_replayed(start, word):
     script = ZERO if word == "zero" else GRAPHED
     loop = start({"train.py": script}, f"train.py {word}", printed={"steps": r"(\d+) steps"})
-    samples = [sample(loop) for _ in range(3)]
+    samples = [loop.sample({"steps", "loss"}) for _ in range(3)]
     assert [each["steps"] - samples[0]["steps"] for each in samples] == [0, 1, 2]
     assert samples[0]["loss"] > 0
