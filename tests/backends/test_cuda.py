@@ -8,6 +8,7 @@ import torch
 
 from stepwatch.backends import Absent
 from stepwatch.workloads import TrainStep
+from stepwatch.workloads.outputs import relative_distance
 from stepwatch.workloads.reference.generate import Generate
 from stepwatch.workloads.reference.train import Train
 from tests.lacking import no_device
@@ -147,7 +148,7 @@ def test_a_convolution_rounds_as_asked_whatever_the_project_turned_on(cuda, monk
     cuda.precision("float32", autocast=False, tf32=tf32)
     images, filters = torch.randn(8, 64, 64, 64), torch.randn(64, 64, 3, 3)
     exact = torch.conv2d(images.double(), filters.double())
-    error = cuda.relative_error(torch.conv2d(images.cuda(), filters.cuda()).cpu(), exact)
+    error = relative_distance(torch.conv2d(images.cuda(), filters.cuda()).cpu(), exact)
     assert (error > 1e-5) == tf32
 
 

@@ -10,7 +10,7 @@ def counted(kind, **settings):
     workload = kind(**settings)
     try:
         workload.setup()
-        return workload.sample(()) | {"caveats": " ".join(workload.caveats())}
+        return workload.sample(()) | {"caveats": " ".join(workload._caveats())}
     finally:
         workload.teardown()
 
@@ -25,7 +25,7 @@ def after_a_layer(function, make_model=lambda: nn.Linear(WIDTH, WIDTH, bias=Fals
             return make_model()
 
         def make_batch(self, index):
-            return self.runtime.tokens([[1] * WIDTH] * ROWS).float()
+            return self.runtime.tokens([[1] * WIDTH] * self.batch_size).float()
 
         def loss(self, model, batch):
             return function(model(batch)).float().mean()

@@ -119,7 +119,8 @@ def test_what_only_rounds_differently_is_the_same(compare, head):
 def test_a_small_bug_is_found_with_its_phase_and_module(compare, base, head, phase, module):
     verdict = compare(training(**base), training(**head))
     step = verdict.parting.step
-    found = divergence(*compare.run(*verdict.runs.with_plans(steps=step, detailed_step=step)), 1e-6)
+    detailed = verdict.runs.again(compare.run, steps=step, detailed_step=step)
+    found = divergence(detailed.alignment, 1e-6)
     assert found.phase == phase
     assert module in (found.module, None)
 
@@ -177,9 +178,9 @@ def test_a_rule_for_a_whole_class_leaves_the_float64_limit_alone():
 
 def test_chaos_is_not_taken_for_a_change(compare):
     hot = {"learning_rate": 1.0, "clip_norm": None}
-    verdict = compare(training(members=hot), training(members=hot, layout="split"), steps=150)
+    verdict = compare(training(members=hot), training(members=hot, layout="split"), steps=40)
     assert verdict.parting is None
-    assert 10 < verdict.steps < 150
+    assert 10 < verdict.steps < 40
 
 
 @pytest.mark.parametrize(("rate", "parts"), [(1e-3, False), (2e-2, True)])

@@ -46,7 +46,7 @@ def test_the_check_passes_a_sound_cache_and_catches_one_that_is_dropped(model, b
     check = ready(Generate, model=model, backend=backend).cache_check()
     assert check.agreeing_tokens == check.tokens >= 12
     with pytest.raises(CheckFailed, match="cached and uncached greedy decoding disagree"):
-        measured(Forgets, "cache_error", model=model, backend=backend)
+        ready(Forgets, model=model, backend=backend).track_cache_error()
 
 
 def test_only_the_long_case_catches_a_cache_that_loses_its_past_on_growing(monkeypatch):
@@ -178,7 +178,7 @@ def test_an_engine_need_not_be_a_module_and_its_memory_counts():
         def forward(self, model, tokens, cache): ...
 
     assert measured(Serve, "peak_memory") == pytest.approx(2**20, abs=64)
-    assert Serve.track_cache_error is None
+    assert not callable(Serve.track_cache_error)
     assert Checked.track_cache_error.workload_metric == "cache_error"
 
 

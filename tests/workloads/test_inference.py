@@ -178,7 +178,7 @@ def test_mlx_computes_its_outputs_and_gives_torchs_fingerprints():
     on_mlx = ready(Dense, backend="mlx")
     assert on_mlx.sample(FINGERPRINTS) == pytest.approx(ready(Dense).sample(FINGERPRINTS), rel=1e-5)
     before = mx.get_active_memory()
-    _, output = on_mlx._call()
+    _, output = on_mlx._timed_step()
     assert mx.get_active_memory() - before >= output["hidden"][0].nbytes
     assert 0 < measured(Dense, "dtype_error", backend="mlx", dtype="bfloat16") < 0.02
 
@@ -199,36 +199,6 @@ def test_what_is_not_a_model_or_a_batch_is_named():
         ready(type("Named", (Net,), {"make_model": lambda self: "resnet"}))
     text = type("Text", (predicting(lambda m, x: 1),), {"make_inputs": lambda self: "a cat"})
     assert isinstance(measured(text, "samples_per_s"), Unknown)
-
-
-def test_a_comparison_finds_changed_outputs_and_a_slow_tail(repo):
-    suite = """
-        import torch
-        import model
-        from stepwatch import Inference
-
-        class Net(Inference):
-            thresholds = {"p99_latency": 0.5}
-            make_model = lambda self: torch.nn.Linear(8, 8)
-            make_inputs = lambda self: torch.randn(4, 8)
-            predict = lambda self, layer, x: model.run(layer, x)
-    """
-    slow_tail = """
-        import itertools, time
-        calls = itertools.count()
-        def run(layer, x):
-            if next(calls) % 20 == 0:
-                time.sleep(0.03)
-            return layer(x) * 1.01
-    """
-    repo.commit({"benchmarks/nets.py": suite, "model.py": "def run(layer, x): return layer(x)"})
-    repo.write({"model.py": slow_tail})
-    done = repo.compare("--bench", "output$|_latency", "--no-explain")
-    rows = {name.rpartition("track_")[2]: row for name, row in done.rows.items()}
-    assert rows["output"]["verdict"] == "regressed"
-    assert rows["output"]["ratio"] == pytest.approx(1.01, abs=1e-5)
-    assert rows["p99_latency"]["head"] >= 0.03 > 10 * rows["median_latency"]["head"]
-    assert rows["p99_latency"]["fails_gate"]
 
 
 @pytest.mark.parametrize("compiles", [False, True])

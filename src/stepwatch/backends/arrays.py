@@ -5,6 +5,7 @@ Each takes the library from its argument, so this module imports neither.
 
 import dataclasses
 import math
+import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,10 @@ def is_floating(array: Any) -> bool:
     return "float" in str(array.dtype)
 
 
+def dtype_of(array: Any) -> str:
+    return str(array.dtype).rpartition(".")[2]
+
+
 def leaves(value: Any) -> Iterator[Any]:
     """What lies in nested tuples, lists, mappings and dataclasses. A mapping goes by its keys."""
     if isinstance(value, Mapping):
@@ -32,6 +37,19 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(member)
     else:
         yield value
+
+
+def arrays_in(output: Any, make: Callable[[list[float]], Any]) -> list[Any]:
+    """The arrays in a model's output, and then its plain numbers as one more from `make`."""
+    found, plain = [], []
+    for leaf in leaves(output):
+        if is_array(leaf):
+            found.append(leaf)
+        elif isinstance(leaf, numbers.Real):
+            plain.append(float(leaf))
+        elif hasattr(leaf, "ravel") and leaf.dtype.kind in "biuf":  # numpy's
+            found.append(make(leaf.ravel().tolist()))
+    return [*found, make(plain)]
 
 
 def cast(array: Any, dtype: str) -> Any:
@@ -50,7 +68,7 @@ def cast_floats(value: Any, dtype: str) -> Any:
 
 
 def flat_floats(array: Any) -> Any:
-    """One float32 axis. A complex number counts as two."""
+    """The array as one float32 axis. A complex number counts as two."""
     array = array.detach() if _is_torch(array) else array
     if "complex" in str(array.dtype):
         array = library_of(array).stack([array.real, array.imag])

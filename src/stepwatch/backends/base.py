@@ -1,5 +1,6 @@
 """What a workload needs from a device and its library."""
 
+import collections
 import contextlib
 import math
 import platform
@@ -11,11 +12,14 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
+from stepwatch.backends import arrays
 from stepwatch.backends.cards import listed_peak_flops_per_s
+from stepwatch.backends.patches import Patches
 from stepwatch.errors import UserError
 
 T = TypeVar("T")
 Check = Callable[[list[Any]], object]  # sees the gradients before the update
+Note = Callable[[Any, Any], None]
 
 
 class Absent(NotImplementedError):
@@ -28,7 +32,7 @@ class DeviceFault(UserError):
 
 @dataclass(frozen=True)
 class Unknown:
-    """Stands where a figure cannot be had, so that it is never 0 or a guess."""
+    """A figure that cannot be had, with the reason. It is never 0 or a guess."""
 
     reason: str
 
@@ -73,7 +77,7 @@ class Recipe:
 
 
 def optimizers_in(made: Any) -> list[Any]:
-    """`make_optimizer` may return one, or several in a list, a tuple or a dict."""
+    """The optimizers that `make_optimizer` returned: one, or a list, tuple or dict of them."""
     if isinstance(made, Mapping):
         return list(made.values())
     return list(made) if isinstance(made, list | tuple) else [] if made is None else [made]
@@ -162,19 +166,19 @@ class Backend(ABC):
         """The most memory in use during `run`, counting the arrays `held`, or their owners."""
 
     def later_peak_bytes(self, run: Callable[[], object]) -> int | Unknown:
-        """The same, with what was held then."""
+        """The peak of one more run, counting what `peak_memory_bytes` was last told is held."""
         return self.peak_memory_bytes(run, ())
 
     @abstractmethod
     def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
-        """Resolve `auto` and put the policy in force. Raises `Absent` for an unsupported dtype.
+        """Reads `dtype` and puts the policy in force. Raises `Absent` for an unsupported dtype.
 
         A `tf32` of None leaves that as the measured code has set it.
         """
 
     @abstractmethod
-    def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
-        """The dtype in which most of the model's linear layers really compute during `run`."""
+    def _watch_linear_layers(self, model: Any, patches: Patches, note: Note) -> None:
+        """Calls `note(weight, output)` after each call of such a layer, until `patches` closes."""
 
     @abstractmethod
     def seed(self, seed: int) -> None: ...
@@ -208,10 +212,6 @@ class Backend(ABC):
         """Draw (batch, 1) tokens at the last position. Temperature 0 is greedy; top_k 0 is all."""
 
     @abstractmethod
-    def relative_error(self, values: Any, reference: Any) -> float:
-        """The norm of the difference, over the norm of the reference."""
-
-    @abstractmethod
     def parameter_count(self, model: Any) -> int: ...
 
     @abstractmethod
@@ -219,7 +219,7 @@ class Backend(ABC):
 
     @abstractmethod
     def adamw(self, model: Any, learning_rate: float, epsilon: float) -> Any:
-        """The same update rule in every library."""
+        """An AdamW with the same update rule in every library."""
 
     @abstractmethod
     def trainer(self, model: Any, precision: Precision, recipe: Recipe) -> Trainer: ...
@@ -230,6 +230,19 @@ class Backend(ABC):
 
     @abstractmethod
     def _square_matrix(self, size: int, dtype: str) -> Any: ...
+
+    def dtype_in_use(self, model: Any, run: Callable[[], object], asked: Precision) -> str:
+        """The dtype in which most of the model's linear layers really compute during `run`."""
+        weights_by_dtype: collections.Counter[str] = collections.Counter()
+
+        def note(weight: Any, output: Any) -> None:
+            if arrays.is_array(output):
+                weights_by_dtype[arrays.dtype_of(output)] += math.prod(weight.shape)
+
+        with Patches() as patches:
+            self._watch_linear_layers(model, patches, note)
+            run()
+        return max(weights_by_dtype, key=weights_by_dtype.__getitem__, default=asked.dtype)
 
     def without_tf32(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
@@ -242,7 +255,7 @@ class Backend(ABC):
         return None
 
     def device_uuid(self) -> str | None:
-        """Of a CUDA card, as nvidia-smi spells it."""
+        """The UUID of a CUDA card, as nvidia-smi spells it."""
         return None
 
     def peak_reserved_bytes(self) -> int | None:
@@ -254,7 +267,7 @@ class Backend(ABC):
         return self.name != "cpu"
 
     def allocated_bytes(self) -> int:
-        """Held in arrays at this moment; 0 where the library keeps no count."""
+        """The bytes in arrays at this moment; 0 where the library keeps no count."""
         return 0
 
     def repeatably(self, run: Callable[[], T]) -> T:

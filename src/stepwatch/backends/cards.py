@@ -37,9 +37,9 @@ _CARDS: dict[str, tuple[int, int, tuple[float | None, ...]]] = {
 
 @dataclass(frozen=True)
 class Card:
-    name: str
     memory_bytes: int
     bytes_per_s: float
+    flops_per_s: dict[str, float]  # by dtype or "tf32", for those that it has units for
 
 
 def find_card(name: str) -> Card:
@@ -50,12 +50,12 @@ def find_card(name: str) -> Card:
             f"there is no device called {name!r}. Use its whole name, such as "
             f"{', '.join(map(repr, near))}. For another card, set device_memory_bytes instead."
         )
-    mebibytes, gb_per_s, _ = _CARDS[name]
-    return Card(name, mebibytes * 2**20, gb_per_s * 1e9)
+    mebibytes, gb_per_s, teraflops = _CARDS[name]
+    rates = {kind: rate * 1e12 for kind, rate in zip(_KINDS, teraflops, strict=True) if rate}
+    return Card(mebibytes * 2**20, gb_per_s * 1e9, rates)
 
 
 def listed_peak_flops_per_s(device_name: str, kind: str) -> float | None:
-    """`kind` is a dtype or "tf32". None when the device, or that kind on it, is not listed."""
-    *_, listed = _CARDS.get(device_name.strip(), (0, 0, ()))
-    teraflops = dict(zip(_KINDS, listed, strict=False)).get(kind)
-    return teraflops * 1e12 if teraflops else None
+    """The peak for a dtype or "tf32". None when the device, or that kind on it, is not listed."""
+    name = device_name.strip()
+    return find_card(name).flops_per_s.get(kind) if name in _CARDS else None

@@ -1,6 +1,5 @@
 """MLX, on its default device. Nothing is computed until it is evaluated."""
 
-import collections
 import contextlib
 import gc
 from collections.abc import Callable, Mapping, Sequence
@@ -16,12 +15,15 @@ from stepwatch.backends.base import (
     Check,
     DeviceFault,
     Laps,
+    Note,
     Precision,
     Recipe,
     Trainer,
     optimizers_in,
     processor_name,
 )
+from stepwatch.backends.names import parse_dtype
+from stepwatch.backends.patches import Patches
 from stepwatch.errors import UserError
 
 # These three re-export their names without declaring them.
@@ -80,26 +82,16 @@ class Mlx(Backend):
             mx.set_cache_limit(cache_limit)
 
     def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
-        if dtype == "auto":
+        if (dtype := parse_dtype(dtype)) == "auto":
             dtype = "bfloat16" if _on_gpu() else "float32"
         return Precision(dtype, autocast=autocast and dtype != "float32")
 
-    def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
-        """One float32 operand silently makes all that follows it float32."""
-        weights_by_dtype: collections.Counter[str] = collections.Counter()
-        plain = nn.Linear.__call__
-
-        def watched(layer: Any, inputs: Any) -> Any:
-            output = plain(layer, inputs)
-            weights_by_dtype[str(output.dtype).rpartition(".")[2]] += layer.weight.size
+    def _watch_linear_layers(self, model: Any, patches: Patches, note: Note) -> None:
+        def watched(real: Any, layer: Any, inputs: Any) -> Any:
+            note(layer.weight, output := real(layer, inputs))
             return output
 
-        nn.Linear.__call__ = watched  # MLX has no hooks
-        try:
-            run()
-        finally:
-            nn.Linear.__call__ = plain
-        return max(weights_by_dtype, key=weights_by_dtype.__getitem__, default=None)
+        patches.wrap(nn.Linear, "__call__", watched)  # MLX has no hooks
 
     def seed(self, seed: int) -> None:
         mx.random.seed(seed)
@@ -137,10 +129,6 @@ class Mlx(Backend):
             floor = mx.topk(last, top_k).min(-1, keepdims=True)
             last = mx.where(last < floor, -mx.inf, last)
         return mx.random.categorical(last / temperature)[:, None]
-
-    def relative_error(self, values: Any, reference: Any) -> float:
-        exact = reference.astype(mx.float32)
-        return float(mx.linalg.norm(values - exact) / mx.linalg.norm(exact))
 
     def parameter_count(self, model: Any) -> int:
         return sum(array.size for array in self.weights(model))

@@ -1,6 +1,6 @@
 """torch on the CPU, on CUDA (or ROCm) and on MPS."""
 
-import collections
+import dataclasses
 import gc
 import itertools
 import weakref
@@ -17,6 +17,7 @@ from stepwatch.backends.base import (
     Backend,
     DeviceFault,
     Laps,
+    Note,
     Precision,
     Recipe,
     T,
@@ -24,6 +25,8 @@ from stepwatch.backends.base import (
     Unknown,
     processor_name,
 )
+from stepwatch.backends.names import parse_dtype
+from stepwatch.backends.patches import Patches
 from stepwatch.backends.tf32 import card_has_tf32, matmuls_may_use_tf32, set_tf32, turned_off
 from stepwatch.backends.torch_attributes import tensors_kept_by
 from stepwatch.backends.torch_trainer import TorchTrainer
@@ -42,7 +45,8 @@ class Torch(Backend):
         return {"torch": str(torch.__version__)}
 
     def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
-        dtype = "float32" if dtype == "auto" else dtype
+        if (dtype := parse_dtype(dtype)) == "auto":
+            dtype = "float32"
         autocast = autocast and dtype != "float32"
         if tf32 is not None:
             set_tf32(False)
@@ -51,25 +55,12 @@ class Torch(Backend):
     def without_tf32(self) -> AbstractContextManager[object]:
         return turned_off()
 
-    def dtype_in_use(self, model: Any, run: Callable[[], object]) -> str | None:
-        weights_by_dtype: collections.Counter[str] = collections.Counter()
-
-        def note(layer: Any, inputs: object, output: object) -> None:
-            if isinstance(output, torch.Tensor):
-                weights_by_dtype[str(output.dtype).removeprefix("torch.")] += layer.weight.numel()
-
-        hooks = [
-            layer.register_forward_hook(note)
-            for layer in model.modules()
-            if getattr(getattr(layer, "weight", None), "ndim", 0) >= 2
-            and not isinstance(layer, torch.nn.Embedding)
-        ]
-        try:
-            run()
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return max(weights_by_dtype, key=weights_by_dtype.__getitem__, default=None)
+    def _watch_linear_layers(self, model: Any, patches: Patches, note: Note) -> None:
+        for layer in model.modules():
+            has_matrix = getattr(getattr(layer, "weight", None), "ndim", 0) >= 2
+            if has_matrix and not isinstance(layer, torch.nn.Embedding):
+                hook = layer.register_forward_hook(lambda own, _, output: note(own.weight, output))
+                patches.enter_context(hook)
 
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -111,9 +102,6 @@ class Torch(Backend):
         # Gumbel noise rather than `multinomial`, whose check for NaN is fatal on CUDA.
         noise = torch.empty_like(best).exponential_().log()
         return tokens.gather(-1, (best / temperature - noise).argmax(-1, keepdim=True))
-
-    def relative_error(self, values: Any, reference: Any) -> float:
-        return float((values.float() - reference.float()).norm() / reference.float().norm())
 
     def parameter_count(self, model: Any) -> int:
         return sum(parameter.numel() for parameter in model.parameters())
@@ -158,27 +146,23 @@ class Cpu(Torch):
         ]
         storages = dict(map(_extent, local))
         kept = [(weakref.ref(tensor), _extent(tensor)) for tensor in tensors_kept_by(held)]
-        growth = _highest_growth(run)
+        self._held_bytes = 0
+        growth = self.later_peak_bytes(run)
         # One that has been replaced since is among the events.
         storages |= dict(extent for tensor, extent in kept if tensor() is not None)
-        self._held_bytes: int = sum(storages.values())
+        self._held_bytes = sum(storages.values())
         return growth if isinstance(growth, Unknown) else self._held_bytes + growth
 
     def later_peak_bytes(self, run: Callable[[], object]) -> int | Unknown:
-        """Looking for the held tensors again could take seconds."""
-        growth = _highest_growth(run)
-        return growth if isinstance(growth, Unknown) else self._held_bytes + growth
-
-
-def _highest_growth(run: Callable[[], object]) -> int | Unknown:
-    recording = AllocationRecording(torch)
-    try:
-        run()
-    finally:
-        changes = recording.stop()
-    if not changes:
-        return Unknown("torch's profiler reported no allocation")
-    return max(itertools.accumulate(changes, initial=0))
+        # Looking for the held tensors again could take seconds.
+        recording = AllocationRecording(torch)
+        try:
+            run()
+        finally:
+            changes = recording.stop()
+        if not changes:
+            return Unknown("torch's profiler reported no allocation")
+        return max(itertools.accumulate(changes, initial=self._held_bytes))
 
 
 def _extent(tensor: Any) -> tuple[int, int]:
@@ -219,7 +203,7 @@ class Cuda(Torch):
         return torch.cuda.max_memory_reserved()
 
     def repeatably(self, run: Callable[[], T]) -> T:
-        """Fused attention's backward pass adds in any order, and a mere warning leaves it so."""
+        # Fused attention's backward pass adds in any order, and a mere warning leaves it so.
         enabled = torch.are_deterministic_algorithms_enabled()
         warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         torch.use_deterministic_algorithms(True)
@@ -247,15 +231,14 @@ class Cuda(Torch):
 
     def precision(self, dtype: str, autocast: bool, tf32: bool | None = False) -> Precision:
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        if dtype == "auto":
+        if (dtype := parse_dtype(dtype)) == "auto":
             dtype = "bfloat16" if has_bfloat16 else "float16"
         if dtype == "bfloat16" and not has_bfloat16:
             raise Absent(f"{self.device_name()} has no bfloat16 units; use float16")
         plain = super().precision(dtype, autocast, tf32)
         if tf32:
             set_tf32(card_has_tf32())
-        tf32 = matmuls_may_use_tf32() and card_has_tf32()
-        return Precision(dtype, plain.autocast, plain.loss_scaler, tf32)
+        return dataclasses.replace(plain, tf32=matmuls_may_use_tf32() and card_has_tf32())
 
     def peak_memory_bytes(self, run: Callable[[], object], held: Sequence[Any]) -> int:
         self.wait()

@@ -26,8 +26,8 @@ def usable_cores() -> float:
 
 
 @contextlib.contextmanager
-def failing_before_the_kernel_kills(backend: str) -> Iterator[None]:
-    """Linux grants any allocation and later kills the process. Under a limit, it refuses."""
+def memory_limit(backend: str) -> Iterator[None]:
+    """Has Linux refuse an allocation that it would otherwise grant, and later kill us for."""
     if sys.platform != "linux" or backend != "cpu":
         yield
         return

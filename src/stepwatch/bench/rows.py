@@ -1,18 +1,17 @@
 """A reference workload on one backend and dtype, as a row of figures with units in their names."""
 
+import contextlib
 import math
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stepwatch.backends import Absent, Unknown
-from stepwatch.backends.base import Precision
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
 from stepwatch.workloads.compiling.meter import COMPILE_NAMES
 from stepwatch.workloads.dtype_parity import TrainingRun
-from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.guard_cost import below_the_floor
 from stepwatch.workloads.ranks.figures import COLLECTIVE_NAMES
 from stepwatch.workloads.reference.generate import Generate
@@ -23,6 +22,7 @@ from stepwatch.workloads.reference.train import Train
 from stepwatch.workloads.version import settings_of
 
 Row = dict[str, Any]
+W = TypeVar("W", bound=Workload)
 _COUNTS = ("bytes_moved", "operator_calls", "host_syncs", "collective_bytes")
 GUARDS = ("shard-layout", "finite-gradients")
 
@@ -31,12 +31,8 @@ def train_row(settings: dict[str, Any]) -> Row:
     save: Path | None = settings.pop("save", None)
     if save and settings["backend"] == "mlx":
         raise UserError("--save needs a torch backend. Its checkpoint also loads on mlx.")
-    workload = Train(**settings)
-    try:
-        workload.setup()
+    with _set_up(Train(**settings)) as workload:
         return _train_figures(workload, save)
-    finally:
-        workload.teardown()
 
 
 def _train_figures(workload: Train, save: Path | None) -> Row:
@@ -46,22 +42,20 @@ def _train_figures(workload: Train, save: Path | None) -> Row:
     workload.warm_up()
     samples = _samples(workload, ["step_time"])
     step_s = _median(samples, "step_time")
-    tokens_per_step = (
-        workload.tokens_per_batch() * workload.accumulation_steps * workload.world_size
-    )
+    tokens_per_step = workload._units_per_step()
     tokens_per_s = tokens_per_step / step_s
     once = workload.sample(["peak_memory", "parameters"])
     card = _on_the_card(workload, "step", tokens_per_step)
-    flops, peak = workload.counted_flops_per_token(), workload.peak()
-    row: Row = _described(workload, workload.precision, workload.dtype_in_use())
+    peak = workload.peak()
+    row: Row = _described(workload, workload.dtype_in_use())
     row |= {
         "step_s": step_s,
         "step_stdev_s": _deviation(samples, "step_time"),
         **{f"{p}_s": _median(samples, f"{p}_time") for p in ("forward", "backward", "optimizer")},
         "tokens_per_step": tokens_per_step,
         "tokens_per_s": tokens_per_s,
-        "flops_per_token": flops,
-        "mfu": flops if isinstance(flops, Unknown) else mfu(tokens_per_s, flops, peak.flops_per_s),
+        "flops_per_token": workload._flops_per_unit(),
+        "mfu": workload._mfu_at(tokens_per_s),
         "mfu_basis": "measured matmul ceiling" if peak.measured else "listed peak",
         "peak_flops_per_s": peak.flops_per_s,
         "peak_memory_bytes": once["peak_memory"],
@@ -89,14 +83,10 @@ def _plain_counts(sample: Row) -> Row:
 
 
 def simulate_row(settings: dict[str, Any]) -> Row:
-    workload = Simulate(**settings)
-    try:
-        sample = _warmed(workload).sample(())
-        row = _described(workload, workload.precision, workload.precision.dtype)
-        caveats = workload.caveats()
-    finally:
-        workload.teardown()
-    tokens_per_step = workload.tokens_per_batch() * workload.accumulation_steps
+    with _set_up(Simulate(**settings)) as workload:
+        sample = workload.sample(())
+        row = _described(workload)
+    tokens_per_step = workload._units_per_step()
     flops: Any = sample["flops"]
     row |= {
         "backend": "simulated",
@@ -106,7 +96,7 @@ def simulate_row(settings: dict[str, Any]) -> Row:
         "flops_per_token": flops / tokens_per_step,
         **{f"{name}_bytes": value for name, value in sample.items() if name.endswith("_memory")},
         **{name: sample[name] for name in _COUNTS},
-        "caveats": caveats,
+        "caveats": workload._caveats(),
     }
     if workload.device_name not in (None, "cpu"):
         row["roofline_s"] = sample["roofline_time"]
@@ -125,7 +115,7 @@ def parity_row(settings: dict[str, Any], reference: TrainingRun) -> Row:
     step_s = _median(_samples(workload, ["step_time"]), "step_time")
     found = workload.agreement(reference)
     curve_limit, gradient_limit = workload.limits()
-    return _described(workload, workload.precision, found.dtype) | {
+    return _described(workload, found.dtype) | {
         "step_s": step_s,
         "steps_per_s": 1 / step_s,
         "last_loss": found.last_loss,
@@ -145,7 +135,7 @@ def generate_row(settings: dict[str, Any]) -> Row:
     text = workload.decode(workload.last_tokens)
     rates = [sample["tokens_per_s"] for sample in samples]
     check = workload.cache_check()
-    return _described(workload, workload.precision, workload.dtype_in_use()) | {
+    return _described(workload, workload.dtype_in_use()) | {
         "checkpoint": workload.source and str(workload.source),
         "tokenizer": workload.tokenizer_name() or "UTF-8 bytes",
         "prompt_tokens": len(workload.encoded_prompt),
@@ -188,7 +178,7 @@ def guard_row(settings: dict[str, Any]) -> Row:
             row = dict.fromkeys(["scoped_reduction", "step_overhead"], Unknown(str(reason)))
     if named != "shard-layout":
         finite = _warmed(FiniteGradients(**own["finite-gradients"]))
-        described = _described(finite, finite.precision, finite.precision.dtype)
+        described = _described(finite)
         row["finite_settings"] = described["settings"]  # `settings` is the shard guard's, if it ran
         row = described | row | _guard_figures(finite, "finite", "fused")
     return row
@@ -203,7 +193,7 @@ def _shard_layout_figures(settings: dict[str, Any]) -> Row:
         # The floor is judged here instead, so that a failing row keeps its figures.
         workload = _warmed(ShardLayout(**settings | {"scope": scope, "minimum_reduction": None}))
         row |= _guard_figures(workload, scope, "cached")
-    described = _described(workload, workload.precision, workload.precision.dtype)
+    described = _described(workload)
     del described["settings"]["scope"]
     described["settings"]["minimum_reduction"] = floor
     row = {**described, **row, **workload.part_times_s()}
@@ -232,7 +222,7 @@ def _guard_figures(workload: Workload, prefix: str, cheaper: str) -> Row:
 
 
 def _on_the_card(workload: Workload, work: str, tokens: int) -> Row:
-    """To be asked right after the peak memory."""
+    """The card's own figures. Its reserved memory is that of the last peak to be measured."""
     if workload.runtime.device_uuid() is None:
         return {}
     from stepwatch.bench.card import card_figures  # nothing else here needs our dependencies
@@ -243,6 +233,15 @@ def _on_the_card(workload: Workload, work: str, tokens: int) -> Row:
         workload.runtime, lambda: workload.sample([f"{work}_time"]), work, tokens, others
     )
     return figures | ({"reserved_memory_bytes": reserved} if reserved else {})
+
+
+@contextlib.contextmanager
+def _set_up(workload: W) -> Iterator[W]:
+    try:
+        workload.setup()
+        yield workload
+    finally:
+        workload.teardown()
 
 
 def _warmed(workload: Any) -> Any:
@@ -266,13 +265,13 @@ def _deviation(samples: list[Row], metric: str) -> float | Unknown:
     return float(statistics.stdev(sample[metric] for sample in samples))
 
 
-def _described(workload: Workload, precision: Precision, dtype_in_use: str) -> Row:
-    runtime, threads = workload.runtime, workload.runtime.threads()
+def _described(workload: Any, dtype_in_use: str | None = None) -> Row:
+    runtime, threads, precision = workload.runtime, workload.runtime.threads(), workload.precision
     names = set(settings_of(type(workload))) - {"presets", "backend", "dtype"}
     return {
         "backend": runtime.name,
-        "dtype": dtype_in_use,
-        "requested_dtype": getattr(workload, "dtype", None),
+        "dtype": dtype_in_use or precision.dtype,
+        "requested_dtype": workload.dtype,
         "autocast": precision.autocast,
         "loss_scaler": precision.loss_scaler,
         "tf32": precision.tf32,

@@ -41,7 +41,9 @@ def _measure(workload: str, settings: dict[str, Any], say: Callable[[str], None]
     chosen, dtypes = _listed(settings.pop("backend", [])), _listed(settings.pop("dtype", []))
     is_parity = workload == "parity"
     named = {backends.parse_backend(name) for name in chosen if name not in ("all", "auto")}
-    cells = _cells(chosen or ["all" if is_parity else "auto"], dtypes or ["all"] * is_parity)
+    if is_parity:
+        chosen, dtypes = chosen or ["all"], dtypes or ["all"]
+    cells = _cells(chosen or ["auto"], dtypes)
     for backend in sorted(named | {"cpu"} if is_parity else named):
         _require(backend)
     if percent := settings.pop("cpu_budget_percent", None):
@@ -59,10 +61,10 @@ def _measure(workload: str, settings: dict[str, Any], say: Callable[[str], None]
             open_backend(backend)
             place = "no device" if workload == "simulate" else backend
             say(f"{workload}: {place} {dtype or ''}".rstrip())
-            with resources.failing_before_the_kernel_kills(backend):
+            with resources.memory_limit(backend):
                 row = run(cell)
         except Absent as reason:
-            if backend in named and ("all" not in dtypes and (dtypes or not is_parity)):
+            if backend in named and "all" not in dtypes:
                 raise UserError(f"cannot run on {backend}: {reason}.") from None
             row["skipped"] = str(reason)
         except DeviceFault as fault:  # it must not cost the other backends their rows
@@ -92,7 +94,7 @@ def _listed(values: list[str]) -> list[str]:
 
 
 def _cells(chosen: list[str], dtypes: list[str]) -> list[tuple[str, str | None]]:
-    """A dtype of None is the preset's own."""
+    """Each backend with each dtype. A dtype of None is the preset's own."""
     kinds: list[str | None] = [
         kind
         for name in dtypes
@@ -124,7 +126,7 @@ def _require(backend: str) -> None:
 
 
 def _strict(row: Row) -> Row:
-    """For JSON: a figure that is unknown or not finite is null, with its reason in `unknown`."""
+    """The row for JSON, where what is unknown or not finite is null, with its reason apart."""
     unknown = {
         name: value.reason if isinstance(value, Unknown) else f"it is {value}"
         for name, value in row.items()

@@ -4,8 +4,7 @@ This is the only way in. It imports torch, so import it inside the function that
 """
 
 from stepwatch.counting.collectives import Collective, recording_collectives
-from stepwatch.counting.counter import WorkCounter
-from stepwatch.counting.real import counting_real_work
+from stepwatch.counting.counter import WorkCounter, counting_real_work
 from stepwatch.counting.records import Count, Work
 from stepwatch.counting.simulator import Simulator
 

@@ -14,9 +14,9 @@ from stepwatch.counting.tensors import by_name, name_of
 
 # Every operator passes this key. A dispatch mode would make Dynamo run compiled code eagerly.
 _KEY = torch._C.DispatchKey.BackendSelect
-_CALLS_NOBODY = ("c10d::check_for_nan",)
-_NEEDS_ITS_MATE = ("send", "recv", "recv_any_source")  # waiting for one alone could last for ever
-_LETTING_GO_S = 0.003  # for gloo's thread, once it has finished
+_LOCAL = ("c10d::check_for_nan",)
+_POINT_TO_POINT = ("send", "recv", "recv_any_source")  # waiting for one alone could last for ever
+_RELEASE_S = 0.003  # for gloo's thread, once it has finished
 
 
 class Collective(NamedTuple):
@@ -27,7 +27,7 @@ class Collective(NamedTuple):
 
 @contextlib.contextmanager
 def recording_collectives(one_by_one: bool = False) -> Iterator[list[Collective]]:
-    """`one_by_one` waits for each, so that the caller's thread is the last to hold its tensors."""
+    """Lists them. `one_by_one` waits for each, so that this thread is the one to free tensors."""
     seen: list[Collective] = []
     below = torch._C._dispatch_keyset_full_after(_KEY)
 
@@ -37,14 +37,14 @@ def recording_collectives(one_by_one: bool = False) -> Iterator[list[Collective]
         seen.append(Collective(name, size_bytes, traceback.extract_stack()))
         result = operator.redispatch(keys & below, *args, **kwargs)
         work = result[-1] if isinstance(result, tuple) else result
-        if one_by_one and work is not None and name not in _NEEDS_ITS_MATE:
+        if one_by_one and work is not None and name not in _POINT_TO_POINT:
             torch.distributed.Work.unbox(work).wait()
-            time.sleep(_LETTING_GO_S)
+            time.sleep(_RELEASE_S)
         return result
 
     with torch.library._scoped_library("c10d", "IMPL") as library:
         for name in torch._C._dispatch_get_all_op_names():
-            if name.startswith("c10d::") and name not in _CALLS_NOBODY:
+            if name.startswith("c10d::") and name not in _LOCAL:
                 packet, _, overload = name.removeprefix("c10d::").partition(".")
                 operator = getattr(getattr(torch.ops.c10d, packet), overload or "default")
                 library.impl(

@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -10,8 +12,10 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stepwatch.backends.patches import Patches
 from stepwatch.counting import flops, syncs, traffic
 from stepwatch.counting.memory import MemoryLedger
+from stepwatch.counting.patching import run_uncompiled
 from stepwatch.counting.records import Count, Kernel, Origin, Work
 from stepwatch.counting.tensors import by_name, holds_wrappers, name_of, tensors_in
 
@@ -21,7 +25,7 @@ Locate = Callable[[], Hashable]
 
 
 class WorkCounter(TorchDispatchMode):
-    """`locate` says where the running code is, and the work is kept apart by its answers."""
+    """Counts each operator under the place that `locate` gives for the running code."""
 
     supports_higher_order_operators = True
 
@@ -38,7 +42,8 @@ class WorkCounter(TorchDispatchMode):
     def count(self) -> Count:
         without_formula = tuple(sorted(self._without_formula | self._unseen))
         unseen = tuple(sorted(self._unseen))
-        return Count(dict(self._work), dict(self._kernels), without_formula, unseen)
+        held = (self._memory.at_peak(), self._memory.allocated()) if self._memory else ((), ())
+        return Count(dict(self._work), dict(self._kernels), without_formula, unseen, *held)
 
     @contextlib.contextmanager
     def pausing(self) -> Iterator[None]:
@@ -72,7 +77,7 @@ class WorkCounter(TorchDispatchMode):
         return result
 
     def _run_unseen(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        """No mode is shown the operators inside one such as `flex_attention` or `cond`."""
+        """Runs one such as `flex_attention` or `cond`, whose inner operators no mode is shown."""
         result = operator(*args, **kwargs)
         self._unseen.add(operator.__name__)
         if self._memory:
@@ -100,6 +105,17 @@ class WorkCounter(TorchDispatchMode):
         if not sent:  # a collective runs beside the other kernels
             dtype = str(tensors_in(args)[0].dtype).removeprefix("torch.") if counted else ""
             self._kernels[Kernel(flops.least_flops(counted or 0, named), dtype, moved)] += 1
+
+
+@contextlib.contextmanager
+def counting_real_work(locate: Locate) -> Iterator[Callable[[], Count]]:
+    """Gives a function that returns the count so far. Memory from before it began is left out."""
+    memory = MemoryLedger(ignores_older=True)
+    with Patches() as patches:
+        if "torch._dynamo" in sys.modules:
+            run_uncompiled(patches)
+        counter = patches.enter_context(WorkCounter(locate, memory))
+        yield lambda: dataclasses.replace(counter.count(), kept=memory.in_use())
 
 
 @functools.cache

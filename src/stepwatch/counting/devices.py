@@ -3,15 +3,13 @@
 Fake CUDA tensors would need a CUDA build of torch, which a hosted runner should not have to fetch.
 """
 
-import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
-from stepwatch.counting.patching import patch
+from stepwatch.backends.patches import Patches
 
 _CPU = torch.device("cpu")
 _TAKING_A_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
@@ -40,20 +38,15 @@ class DeviceRenaming(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def rename_devices(stack: contextlib.ExitStack, mode: DeviceRenaming) -> None:
-    """Until `stack` closes, "cuda" means the CPU."""
+def rename_devices(patches: Patches, mode: DeviceRenaming) -> None:
+    """Makes "cuda" mean the CPU, until `patches` closes."""
+
+    def renaming(real: Any, *args: Any, **kwargs: Any) -> Any:
+        return real(*map(on_cpu, args), **kwargs)
 
     for name in _AUTOCAST_STATE:
-        patch(stack, torch, name, _renaming(getattr(torch, name), 0))
-    patch(stack, DeviceContext, "__init__", _renaming(DeviceContext.__init__, 1))
-    patch(stack, torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
-    patch(stack, torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
-    stack.enter_context(mode)
-
-
-def _renaming(function: Callable[..., Any], position: int) -> Callable[..., Any]:
-    def renamed(*args: Any, **kwargs: Any) -> Any:
-        args = tuple(on_cpu(each) if at == position else each for at, each in enumerate(args))
-        return function(*args, **kwargs)
-
-    return renamed
+        patches.wrap(torch, name, renaming)
+    patches.wrap(DeviceContext, "__init__", renaming)
+    patches.set(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+    patches.set(torch.cuda, "is_bf16_supported", lambda including_emulation=True: True)
+    patches.enter_context(mode)

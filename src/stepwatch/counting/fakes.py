@@ -1,6 +1,5 @@
 """Makes fake tensors do what ordinary training code expects of a tensor."""
 
-import contextlib
 import importlib
 import sys
 from collections.abc import Callable
@@ -9,25 +8,21 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from stepwatch.backends.patches import Patches
 from stepwatch.counting.host import is_on_host
-from stepwatch.counting.patching import patch
-from stepwatch.counting.reading import ValueMode, for_real
+from stepwatch.counting.reading import ValueMode, without_modes
 
 _optimizer: Any = importlib.import_module("torch.optim.optimizer")
 _foreach: Any = importlib.import_module("torch.utils._foreach_utils")
 
 
-def pass_for_real(
-    stack: contextlib.ExitStack, reader: ValueMode, on_sync: Callable[[str], None]
-) -> None:
-    """Until `stack` closes."""
-
+def patch_fake_tensors(patches: Patches, reader: ValueMode, on_sync: Callable[[str], None]) -> None:
     def reading(method: str) -> Callable[..., Any]:
         def read(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             if not is_on_host(tensor):
                 on_sync(f"Tensor.{method}")
             real = reader.read(tensor)
-            with for_real():
+            with without_modes():
                 return getattr(real, method)(*args, **kwargs)
 
         return read
@@ -37,27 +32,25 @@ def pass_for_real(
 
     plain_item = FakeTensor.item
     for method in ("tolist", "numpy", "__format__"):
-        patch(stack, FakeTensor, method, reading(method))
-    patch(stack, FakeTensor, "item", item)
-    patch(stack, FakeTensor, "__deepcopy__", _deep_copy)
-    patch(stack, torch.cuda, "synchronize", lambda device=None: on_sync("torch.cuda.synchronize"))
-    patch(stack, torch.nn.Module, "_apply", _converting(torch.nn.Module._apply))
+        patches.set(FakeTensor, method, reading(method))
+    patches.set(FakeTensor, "item", item)
+    patches.set(FakeTensor, "__deepcopy__", _deep_copy)
+    patches.set(torch.cuda, "synchronize", lambda device=None: on_sync("torch.cuda.synchronize"))
+    patches.wrap(torch.nn.Module, "_apply", _convert)
     # It draws until every number is in range, which would mean computing them all.
-    patch(stack, torch.nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor)
+    patches.set(torch.nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor)
     # Told that a tensor is fake, transformers builds dense masks that a real step does without.
-    if utilities := sys.modules.get("transformers.utils.import_utils"):
-        patch(stack, utilities, "is_fake_tensor", lambda _: False, create=True)
-
-
-def use_foreach_kernels(stack: contextlib.ExitStack) -> None:
-    """As on CUDA, where an optimizer then holds a temporary for all parameters at once."""
-    patch(stack, _optimizer, "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
-
-
-def accept_in_foreach_kernels(stack: contextlib.ExitStack) -> None:
+    utilities = sys.modules.get("transformers.utils.import_utils")
+    if hasattr(utilities, "is_fake_tensor"):
+        patches.set(utilities, "is_fake_tensor", lambda _: False)
     for types in (_optimizer._foreach_supported_types, _foreach._foreach_supported_types):
         types.append(FakeTensor)
-        stack.callback(types.remove, FakeTensor)
+        patches.callback(types.remove, FakeTensor)
+
+
+def use_foreach_kernels(patches: Patches) -> None:
+    """Has optimizers update as on CUDA, with a temporary for all parameters at once."""
+    patches.set(_optimizer, "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
 
 
 def _deep_copy(tensor: Any, memo: dict[int, Any]) -> Any:
@@ -66,19 +59,15 @@ def _deep_copy(tensor: Any, memo: dict[int, Any]) -> Any:
     return torch.nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
 
 
-def _converting(apply: Callable[..., Any]) -> Callable[..., Any]:
-    """`Module.to` swaps fake parameters, which fails on one that anything else refers to."""
-
-    def convert(module: Any, function: Any, recurse: bool = True) -> Any:
-        own = {n: p for n, p in module._parameters.items() if isinstance(p, FakeTensor)}
-        with torch.no_grad():
-            for parameter in own.values():
-                if (converted := function(parameter)) is not parameter:
-                    parameter.data = converted
-        module._parameters.update(dict.fromkeys(own))
-        try:
-            return apply(module, function, recurse)
-        finally:
-            module._parameters.update(own)
-
-    return convert
+def _convert(apply: Any, module: Any, function: Any, recurse: bool = True) -> Any:
+    """Converts fake parameters in place. `Module.to` swaps them, which fails on a shared one."""
+    own = {n: p for n, p in module._parameters.items() if isinstance(p, FakeTensor)}
+    with torch.no_grad():
+        for parameter in own.values():
+            if (converted := function(parameter)) is not parameter:
+                parameter.data = converted
+    module._parameters.update(dict.fromkeys(own))
+    try:
+        return apply(module, function, recurse)
+    finally:
+        module._parameters.update(own)

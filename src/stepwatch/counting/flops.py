@@ -36,14 +36,14 @@ _LIGHT = re.compile(
 
 
 def _grouped(named: Mapping[str, Any], result: Any) -> int:
-    """Each row goes through one group, so where the groups begin makes no difference."""
+    """A grouped matmul, where each row goes through one group wherever the groups begin."""
     left, right = named["self"], named["mat2"]
     rows = left.shape[-2:] if (left.dim(), right.dim()) == (3, 2) else left.shape
     return int(2 * math.prod(rows) * right.size(-1))
 
 
 def _recurrent(passes: int, *names: str) -> Formula:
-    """Each position of each sequence goes through every weight matrix once."""
+    """The formula of a layer where each position goes through every weight matrix once."""
 
     def formula(named: Mapping[str, Any], result: Any) -> int:
         weights = tensors_in([named[name] for name in names])
@@ -77,7 +77,7 @@ _MISSING_IN_TORCH: dict[str, Formula] = {
 def flops_of(
     operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
 ) -> int | None:
-    """None where there is no formula, and the operator may well do arithmetic."""
+    """The FLOPs of a call, or None for an operator with no formula that may do arithmetic."""
     name = name_of(operator)
     if _FUSED_ATTENTION.match(name):
         named = by_name(operator, args, kwargs)
@@ -92,7 +92,7 @@ def flops_of(
 
 
 def least_flops(flops: int, named: Mapping[str, Any]) -> int:
-    """A fused kernel skips the half of the scores that a causal mask hides."""
+    """The FLOPs without the half of the scores that a fused causal kernel skips."""
     return flops // 2 if named.get("is_causal") else flops
 
 

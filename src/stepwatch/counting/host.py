@@ -22,7 +22,7 @@ _INDEXING = (Tensor.__getitem__, Tensor.__setitem__)
 
 
 def is_on_host(tensor: Tensor) -> bool:
-    """A real one comes from numpy, from a file or from an import."""
+    """Whether it is marked so, or is real, as from numpy, a file or an import."""
     return type(tensor) is Tensor or is_marked_as_hosts(tensor)
 
 
@@ -79,7 +79,7 @@ def _mark(tensors: Sequence[Tensor]) -> None:
 
 
 def _names_host(place: object) -> bool | None:
-    """None if it names no place, as a dtype does not."""
+    """Whether that is the host. None if it names no place, as a dtype does not."""
     if isinstance(place, Tensor):
         return is_on_host(place)
     if isinstance(place, str):
@@ -97,7 +97,8 @@ def _makes_on_host(inputs: Sequence[Tensor], device: object) -> bool:
 
 def _waits_for_a_copy(func: Any, args: Any, kwargs: Mapping[str, Any], to_host: bool) -> bool:
     if func in _FROM_DATA or func is Tensor.new_tensor:
-        data = [*args[func is Tensor.new_tensor :], *kwargs.values()][0]
+        given = args[1:] if func is Tensor.new_tensor else args
+        data = [*given, *kwargs.values()][0]
         return not to_host and (not isinstance(data, Tensor) or is_on_host(data))
     if func is Tensor.copy_:
         sides = {is_on_host(tensor) for tensor in tensors_in(args[:2])}

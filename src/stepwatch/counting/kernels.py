@@ -14,15 +14,11 @@ _MASK_ALIGNMENT = 8
 
 
 def follow_cuda(library: torch.library.Library) -> None:
-    """In the dispatcher, which also reaches torch's own layers and a checkpoint's second pass."""
-    kernels: dict[str, Any] = {
-        "scaled_dot_product_attention": _attention,
-        "dropout": _dropout,
-    }
+    """Replaces them in the dispatcher, which reaches torch's layers and checkpoints too."""
+    replace_kernel(library, "scaled_dot_product_attention", _attention, "AutogradCPU")
+    replace_kernel(library, "dropout", _dropout, "AutogradCPU")
     if hasattr(aten, "_fused_rms_norm_backward"):  # since 2.9
-        kernels["rms_norm"] = _rms_norm
-    for name, kernel in kernels.items():
-        replace_kernel(library, name, kernel, "AutogradCPU")
+        replace_kernel(library, "rms_norm", _rms_norm, "AutogradCPU")
 
 
 def _attention(
@@ -72,11 +68,12 @@ def _attention(
 
 def _aligned(mask: Tensor) -> Tensor:
     length = mask.size(-1)
-    return F.pad(mask, (0, extra))[..., :length] if (extra := -length % _MASK_ALIGNMENT) else mask
+    padding = -length % _MASK_ALIGNMENT
+    return F.pad(mask, (0, padding))[..., :length] if padding else mask
 
 
 def _dropout(input: Tensor, p: float, train: bool) -> Any:
-    """CUDA keeps a mask of bytes, where the CPU keeps one of floats."""
+    """Dropout with CUDA's mask of bytes, where the CPU keeps one of floats."""
     if train and 0 < p < 1 and input.numel():
         return aten.native_dropout(input, p, train)[0]
     if p == 0 or (not train and 0 < p <= 1):
@@ -91,11 +88,12 @@ def _rms_norm(input: Tensor, shape: Any, weight: Tensor | None = None, eps: Any 
 
 
 class _FusedRmsNorm(torch.autograd.Function):
-    """On the CPU, torch takes this operator apart before any mode sees it."""
+    """CUDA's fused operator, which on the CPU torch takes apart before any mode sees it."""
 
     @staticmethod
     def forward(context: Any, input: Tensor, shape: Any, weight: Tensor | None, eps: Any) -> Any:
-        output, inverse_rms = _below_autograd(aten._fused_rms_norm, input, shape, weight, eps)
+        with torch._C._AutoDispatchBelowAutograd():
+            output, inverse_rms = aten._fused_rms_norm.default(input, shape, weight, eps)
         context.save_for_backward(input, inverse_rms, weight)
         context.shape = shape
         return output
@@ -104,18 +102,8 @@ class _FusedRmsNorm(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> Any:
         input, inverse_rms, weight = context.saved_tensors
         wanted = [context.needs_input_grad[0], context.needs_input_grad[2]]
-        of_input, of_weight = _below_autograd(
-            aten._fused_rms_norm_backward,
-            gradient,
-            input,
-            context.shape,
-            inverse_rms,
-            weight,
-            wanted,
-        )
+        with torch._C._AutoDispatchBelowAutograd():
+            of_input, of_weight = aten._fused_rms_norm_backward.default(
+                gradient, input, context.shape, inverse_rms, weight, wanted
+            )
         return of_input, None, of_weight, None
-
-
-def _below_autograd(operator: Any, *args: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator.default(*args)

@@ -20,7 +20,7 @@ class _Allocation:
 
 
 class MemoryLedger:
-    """It keeps every change, since a gradient is known as one only after it was allocated."""
+    """A log of every change in size, since a gradient is known as one only after it was made."""
 
     def __init__(self, ignores_older: bool = False) -> None:
         self._older: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
@@ -29,10 +29,10 @@ class MemoryLedger:
         self._changes: list[tuple[_Allocation, int]] = []
 
     def note_inputs(self, tensors: Iterable[torch.Tensor]) -> None:
-        """One that is unknown is older than the ledger, and a view of it allocates nothing."""
-        for tensor in filter(has_storage, tensors) if self._ignores_older else ():
-            if id(storage := tensor.untyped_storage()) not in self._live:
-                self._older.add(storage)
+        """Marks unknown storages as older than the log, so that their views allocate nothing."""
+        if self._ignores_older:
+            storages = (tensor.untyped_storage() for tensor in filter(has_storage, tensors))
+            self._older.update(each for each in storages if id(each) not in self._live)
 
     def note(self, tensors: Iterable[torch.Tensor], origin: Origin) -> None:
         for tensor in filter(has_storage, tensors):

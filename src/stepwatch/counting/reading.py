@@ -21,18 +21,14 @@ from stepwatch.counting.traffic import reads_shape_only
 from stepwatch.errors import UserError
 
 aten = torch.ops.aten
-_MACHINERY = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+_TORCH_AND_OURS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _UNSCALE = "aten::_amp_foreach_non_finite_check_and_unscale_"
 
 
-class UnknownValue(UserError):
-    """The code needs a value that a simulation does not have, and no stand-in is sound."""
-
-
 class ValueMode(TorchDispatchMode):
-    """It goes between the counter and the fake tensors."""
+    """Follows and answers values, between the counter and the fake tensors."""
 
     supports_higher_order_operators = True
 
@@ -46,7 +42,7 @@ class ValueMode(TorchDispatchMode):
         """A real tensor with this one's value."""
         content = values.content_of(tensor)
         if content is None and not (stand_in and tensor.is_floating_point()):
-            raise UnknownValue(
+            raise UserError(
                 f"{users_line()} needs the value of a {str(tensor.dtype).removeprefix('torch.')} "
                 "tensor that depends on the weights or is too large to compute, so a simulated "
                 "step does not have it. Use an operator such as torch.where there, or turn that "
@@ -54,13 +50,13 @@ class ValueMode(TorchDispatchMode):
             )
         for assumption in content.assumptions if content else [stand_ins.ONE]:
             self.assumed[assumption][users_line()] = None
-        with for_real():
+        with without_modes():
             if content is None:
                 return torch.ones((), dtype=tensor.dtype).expand(tensor.shape)
             return values.compute(tensor, content)
 
     def make_fake(self, real: torch.Tensor, assumptions: frozenset[str] = frozenset()) -> Any:
-        with for_real():
+        with without_modes():
             with self._fake_mode:
                 fake = torch.empty_like(real.detach(), device="cpu")
             values.copy_value(real.detach(), fake, assumptions)
@@ -102,7 +98,7 @@ class ValueMode(TorchDispatchMode):
         if "empty" in name:
             function, call = torch.zeros, ([()], {})
         elif reads_shape_only(operator):
-            with for_real():
+            with without_modes():
                 blank = torch.zeros((), dtype=call[0][0].dtype).expand(call[0][0].shape)
             call = ((blank, *call[0][1:]), call[1])
         if not values.defer(function, call, outputs, mutated, seed=seed) and not mutated:
@@ -111,7 +107,7 @@ class ValueMode(TorchDispatchMode):
     def _answer(self, operator: Any, args: Any, kwargs: Any) -> Any:
         if operator is aten._local_scalar_dense.default:
             real = self.read(args[0])
-            with for_real():
+            with without_modes():
                 return real.item()
         if operator is aten.masked_select.default:
             source, mask = torch.broadcast_tensors(*args)  # type: ignore[no-untyped-call]
@@ -122,7 +118,7 @@ class ValueMode(TorchDispatchMode):
         contents = filter(None, map(values.content_of, tensors_in([args, list(kwargs.values())])))
         assumptions = frozenset[str]().union(*(content.assumptions for content in contents))
         args, kwargs = tree_map_only(torch.Tensor, lambda t: self.read(t, False), (args, kwargs))
-        with for_real():
+        with without_modes():
             result = operator(*args, **kwargs)
         return tree_map_only(torch.Tensor, lambda t: self.make_fake(t, assumptions), result)
 
@@ -133,7 +129,7 @@ class ValueMode(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def for_real() -> Iterator[None]:
+def without_modes() -> Iterator[None]:
     with (
         _disable_current_modes(),
         torch._C.DisableTorchFunction(),
@@ -148,7 +144,7 @@ def users_line() -> str:
     while frame is not None:
         name = frame.f_code.co_filename
         standard = name.startswith((_STANDARD_LIBRARY, "<")) and "-packages" not in name
-        if not standard and not name.startswith(_MACHINERY):
+        if not standard and not name.startswith(_TORCH_AND_OURS):
             return f"{Path(name).name}:{frame.f_lineno}"
         frame = frame.f_back
     return "torch"
@@ -163,12 +159,12 @@ def _run_fake(operator: Any, args: Any, kwargs: Any, named: Mapping[str, Any]) -
         if operator.namespace != "c10d":
             raise
     # An older torch has no fake collectives. The fake group does nothing to real tensors either.
-    with for_real():
+    with without_modes():
         result = operator(*tree_map_only(torch.Tensor, lambda _: torch.empty(0), args), **kwargs)
     return (args[0], result[1]) if isinstance(result, tuple) else result
 
 
 def _grouped_mm(self: Any, mat2: Any, **options: Any) -> Any:
-    """Its fake kernel takes bfloat16 alone, and its real ones take any float."""
+    """Runs it in any float, as its real kernels can. Its fake one takes bfloat16 alone."""
     result = aten._grouped_mm.default(self.bfloat16(), mat2.bfloat16(), **options)
     return result.to(options.get("out_dtype") or self.dtype)

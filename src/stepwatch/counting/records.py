@@ -43,9 +43,9 @@ class Count:
     by_origin: Mapping[Origin, Work]
     kernels: Mapping[Kernel, int]  # with the number of calls
     without_formula: tuple[str, ...]  # operators whose FLOPs are missing from the total
-    unseen: tuple[str, ...] = ()  # those of them whose bytes and calls are missing too
-    at_peak: tuple[Held, ...] = ()
-    allocated: tuple[Held, ...] = ()  # whether or not it is in use at the peak
+    unseen: tuple[str, ...]  # those of them whose bytes and calls are missing too
+    at_peak: tuple[Held, ...]
+    allocated: tuple[Held, ...]  # whether or not it is in use at the peak
     kept: tuple[Held, ...] = ()  # made during the count, and still in use at its end
     stand_ins: tuple[str, ...] = ()  # what was assumed for a value that Python read, and where
 

@@ -13,14 +13,12 @@ EVEN = "choices among scores, such as a router's, are spread evenly"
 FINITE = "every value is finite"
 ONE = "a number that depends on the weights reads as 1.0"
 
-_CHOICES = {f"aten::{name}" for name in ("topk", "sort", "max", "min", "argmax", "argmin")} | {
-    "aten::multinomial"
-}
+_CHOICES = ("topk", "sort", "max", "min", "argmax", "argmin", "multinomial")
 
 
 def assume(name: str, named: Mapping[str, Any], outputs: Sequence[torch.Tensor]) -> None:
     """Give a value to an output of this operator, whose input is unknown, if one is sound."""
-    if name in _CHOICES and outputs[-1].dtype is torch.long:
+    if name.removeprefix("aten::") in _CHOICES and outputs[-1].dtype is torch.long:
         scores, chosen = named["self"], outputs[-1]
         dim = named.get("dim", None if name.startswith("aten::arg") else -1)
         if isinstance(dim, int) and scores.dim() and scores.is_floating_point():
@@ -33,7 +31,7 @@ def assume(name: str, named: Mapping[str, Any], outputs: Sequence[torch.Tensor])
 
 
 def _spread(scores: Sequence[int], dim: int, picks: int, shape: Sequence[int]) -> torch.Tensor:
-    """Each row takes the next `picks` options in turn."""
+    """Indices by which each row takes the next `picks` options in turn."""
     others = list(scores)
     options = others.pop(dim)
     step = picks if picks < options else 1

@@ -14,10 +14,8 @@ from stepwatch.counting.tensors import name_of, tensors_in
 _OPTIMIZERS = str(Path(torch.optim.__file__).parent)
 _NEAR = 8  # frames between an optimizer's `.item()` and the mode that sees it
 _READS = {"aten::_local_scalar_dense", "aten::equal", "aten::allclose"}
-_SIZED_BY_VALUES = {
-    f"aten::{name}"
-    for name in ("nonzero", "masked_select", "bincount", "_unique", "_unique2", "unique_dim")
-} | {"aten::unique_consecutive"}
+_UNIQUE = {"aten::_unique", "aten::_unique2", "aten::unique_dim", "aten::unique_consecutive"}
+_SIZED_BY_VALUES = {"aten::nonzero", "aten::masked_select", "aten::bincount", *_UNIQUE}
 
 
 def reads_values(operator: Any, named: Mapping[str, Any]) -> bool:
@@ -31,7 +29,7 @@ def reads_values(operator: Any, named: Mapping[str, Any]) -> bool:
 
 
 def waits_for_device(operator: Any, named: Mapping[str, Any], result: Any) -> bool:
-    """Where all tensors are on the CPU, they count as the device's, but for an optimizer's step."""
+    """Whether the host waits. CPU tensors count as the device's, but for an optimizer's step."""
     if reads_values(operator, named):
         tensors = tensors_in(list(named.values()))
         return not (all(map(is_marked_as_hosts, tensors)) or _in_an_optimizer(named))

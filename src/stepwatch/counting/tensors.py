@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass_type
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    """Several times quicker than torch's pytree, and an operator's arguments need no more."""
+    """The tensors in nested lists and tuples. torch's pytree is several times slower."""
     if isinstance(value, torch.Tensor):
         return [value]
     if isinstance(value, list | tuple):
@@ -34,12 +34,12 @@ def mutated_names(operator: Any) -> tuple[str, ...]:
 
 
 def name_of(operator: Any) -> str:
-    """As torch's profiler has it: `aten::mm`."""
+    """The operator's name as torch's profiler has it: `aten::mm`."""
     return str(operator._schema.name)
 
 
 def size_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    """A broadcast dimension is read once."""
+    """The bytes of their elements, of which a broadcast dimension counts once."""
     return sum(
         math.prod(n for n, step in zip(t.shape, t.stride(), strict=True) if step or not n)
         * t.element_size()
@@ -53,7 +53,7 @@ def has_storage(tensor: torch.Tensor) -> bool:
 
 
 def holds_wrappers(types: Iterable[type]) -> bool:
-    """A wrapper such as DTensor comes back to a mode as operators on its plain tensors."""
+    """Whether one is like DTensor, which comes back to a mode as operators on plain tensors."""
     return any(map(is_traceable_wrapper_subclass_type, types))
 
 

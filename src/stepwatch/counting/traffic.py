@@ -22,7 +22,7 @@ _COLLECTIVE = re.compile(r"_?c10d\w*::\w*(gather|reduce|scatter|broadcast|all_?t
 
 @functools.cache
 def launches_kernel(operator: Any) -> bool:
-    """Views and bare allocations leave the device idle."""
+    """Whether it gives the device work, which views and bare allocations do not."""
     schema = operator._schema
     views = operator.is_view or torch.Tag.inplace_view in operator.tags
     touches_tensors = any(
@@ -36,7 +36,7 @@ def reads_shape_only(operator: Any) -> bool:
 
 
 def bytes_moved(operator: Any, named: Mapping[str, Any], result: Any) -> int:
-    """Each input is read once and each output is written once, as if there were no cache."""
+    """The bytes to read each input once and write each output once, as with no cache."""
     name, mutated = name_of(operator), mutated_names(operator)
     sizes = {key: size_bytes(tensors_in(value)) for key, value in named.items()}
     written = sum(sizes.get(key, 0) for key in mutated) or size_bytes(tensors_in(result))
@@ -52,7 +52,7 @@ def bytes_moved(operator: Any, named: Mapping[str, Any], result: Any) -> int:
 
 
 def collective_bytes(operator: Any, named: Mapping[str, Any], result: Any) -> int:
-    """The whole tensor: what an all-gather puts together, or a reduce-scatter takes apart."""
+    """The whole size of what an all-gather puts together, or a reduce-scatter takes apart."""
     if not _COLLECTIVE.match(name_of(operator)):
         return 0
     return max(size_bytes(tensors_in(value)) for value in (*named.values(), result))

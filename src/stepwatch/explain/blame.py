@@ -2,18 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwatch.explain.feeding import Feeding
-from stepwatch.explain.line_diff import LineDiff, SourceFile, likeness
+from stepwatch.explain.line_diff import LineDiff, SourceFile, likeness, shown_source
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.text import clip
 
 Stack = Sequence[tuple[str, int, str]]
 Roots = Sequence[tuple[Path, str]]  # folders, each with its path in the repository; the first wins
 
 _RENAMED = 0.6  # the share of its lines that a file keeps
-_MOST_SOURCE_CHARACTERS = 160
 
 
 class Location(NamedTuple):
@@ -59,8 +57,12 @@ class Blame:
         side = BASE if location.only_in_base else HEAD
         return self._source(side, location.file).text(location.line) if location.file else ""
 
-    def shown_text(self, location: Location) -> str:
-        return clip(self.text(location), _MOST_SOURCE_CHARACTERS)
+    def cause_fields(self, location: Location) -> dict[str, Any]:
+        """The fields of a `Cause` that say where it is, unless that is not in head."""
+        if not location.file or location.only_in_base:
+            return {}
+        place = {"file": location.file, "line": location.line, "changed": bool(location.hunk)}
+        return place | {"source": shown_source(self.text(location))}
 
     def successor(
         self, old: Location, candidates: Collection[Location], least_likeness: float = 0.0

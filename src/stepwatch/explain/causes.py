@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from stepwatch.explain.blame import Blame, Location, Stack
+from stepwatch.explain.line_diff import shown_source
 from stepwatch.explain.overhead import OVERHEAD
 from stepwatch.measure.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
@@ -46,7 +47,7 @@ class _Entry:
         return float(np.median(self.amounts[side]))
 
     def without_stalls(self, side: str) -> Floats:
-        """A busy machine stalls a few operators in every profile, and other ones each time."""
+        """The amounts, capped, since a busy machine stalls a few operators in every profile."""
         return np.minimum(self.amounts[side], _STALL * self.amount(side))
 
     def call_count(self, side: str) -> int:
@@ -58,7 +59,7 @@ class _Entry:
 
     @property
     def most_growth(self) -> float:
-        """The overhead is a rough estimate, which must not hide an operator's new calls."""
+        """The growth with the overhead put back where that rough estimate could hide new calls."""
         has_new_calls = self.is_operator and self.call_count(HEAD) > self.call_count(BASE)
         return self.growth + self.overhead_s if has_new_calls else self.growth
 
@@ -91,7 +92,7 @@ def rank_causes(
     growths = _growth_by_line(lines)
     if column == SECONDS and change and sum(growths.values()) < _NEGLIGIBLE * change:
         growths = {}  # among many lines, a few grow by luck
-    shown = [entry for line in _telling(growths, change) for entry in _largest(lines[line])]
+    shown = [entry for line in _lines_to_show(growths, change) for entry in _largest(lines[line])]
     if column == "peak_memory" and shown and not shown[0].location.hunk:
         shown = _upstream(profiles, blame, _SLIGHT * max(growths.values())) + shown
     # An old wait grows with whatever it waits for.
@@ -102,8 +103,7 @@ def rank_causes(
     shown += sorted(gone, key=lambda entry: entry.growth)[:_MOST_GONE]
     causes = [_cause(entry, blame, unit) for entry in shown]
     if shown and not shown[0].location.hunk and (found := _feeding(shown[0], lines, blame)):
-        source = blame.shown_text(found)
-        fed_by = SourceLine(found.file, found.line, source)
+        fed_by = SourceLine(found.file, found.line, shown_source(blame.text(found)))
         causes[0] = msgspec.structs.replace(causes[0], fed_by=fed_by)
     return tuple(causes)
 
@@ -119,7 +119,8 @@ def _entries(profiles: Mapping[str, Sequence[Profiled]], blame: Blame, column: s
         if (location, cost.name) not in entries:
             amounts, calls = ({s: np.zeros(len(profiles[s])) for s in profiles} for _ in range(2))
             entries[location, cost.name] = _Entry(location, cost.name, amounts, calls)
-            lines_of[cost.name] += [location] * (side == HEAD)
+            if side == HEAD:
+                lines_of[cost.name].append(location)
         return entries[location, cost.name]
 
     for side in (HEAD, BASE):
@@ -152,7 +153,7 @@ def _by_line(entries: Iterable[_Entry]) -> dict[Location, list[_Entry]]:
 def _upstream(
     profiles: Mapping[str, Sequence[Profiled]], blame: Blame, least_bytes: float
 ) -> list[_Entry]:
-    """A cast's own tensor may be gone by the peak, while all that was made from it is larger."""
+    """The changed line that allocates most, such as a cast whose tensor is gone by the peak."""
     lines = _by_line(e for e in _entries(profiles, blame, "allocated") if e.location.hunk)
     growths = _growth_by_line(lines)
     line = max(growths, key=growths.__getitem__, default=None)
@@ -168,7 +169,7 @@ def _feeding(first: _Entry, lines: Iterable[Location], blame: Blame) -> Location
 
 
 def _growth_by_line(lines: Mapping[Location, Sequence[_Entry]]) -> dict[Location, float]:
-    """A hunk is judged whole, since its new lines must first make up for those it replaced."""
+    """Each line's share of its hunk's net growth, since new lines replace the cost of old ones."""
     groups: defaultdict[object, list[Location]] = defaultdict(list)
     for line in lines:
         groups[(line.file, line.hunk) if line.hunk else line].append(line)
@@ -190,7 +191,7 @@ def _has_moved(entry: _Entry) -> bool:
 
 
 def _sure_growth(entries: Sequence[_Entry]) -> float:
-    """0 where the profiles' own scatter could explain it."""
+    """The growth of their sum, or 0 where the profiles' own scatter could explain it."""
     base, head = (
         np.sum([e.without_stalls(side) for e in entries], axis=0) for side in (BASE, HEAD)
     )
@@ -213,8 +214,8 @@ def _largest(entries: Sequence[_Entry]) -> list[_Entry]:
     return sorted(kept, key=says_little)[:_MOST_IN_A_LINE]
 
 
-def _telling(growths: Mapping[Location, float], change: float | None) -> list[Location]:
-    """The lines of the diff first. A small line is left out once the change is accounted for."""
+def _lines_to_show(growths: Mapping[Location, float], change: float | None) -> list[Location]:
+    """The diff's lines and then others, without small ones once the change is accounted for."""
     largest = max(growths.values(), default=0.0)
     left = _ENOUGH * change if change and change > 0 else math.inf
     chosen: list[Location] = []
@@ -227,26 +228,15 @@ def _telling(growths: Mapping[Location, float], change: float | None) -> list[Lo
 
 
 def _cause(entry: _Entry, blame: Blame, unit: str) -> Cause:
+    calls = entry.call_count(BASE), entry.call_count(HEAD)
     base, head = entry.amount(BASE), entry.amount(HEAD)
-    counts = {} if unit == SECONDS else {BASE: round(base), HEAD: round(head)}
-    sizes, others = (counts, {}) if unit == "bytes" else ({}, counts)
-    location = entry.location
-    in_head = bool(location.file) and not location.only_in_base
-    return Cause(
-        entry.name,
-        entry.call_count(BASE),
-        entry.call_count(HEAD),
-        *((0.0, 0.0) if counts else (base, head)),
-        base_bytes=sizes.get(BASE),
-        head_bytes=sizes.get(HEAD),
-        base_count=others.get(BASE),
-        head_count=others.get(HEAD),
-        file=location.file if in_head else None,
-        line=location.line if in_head else None,
-        changed=bool(location.hunk) if in_head else None,
-        source=blame.shown_text(location) if in_head else None,
-        module=_common_module(entry.modules) or None,
-    )
+    fields = blame.cause_fields(entry.location)
+    fields["module"] = _common_module(entry.modules) or None
+    if unit == SECONDS:
+        return Cause(entry.name, *calls, base, head, **fields)
+    kind = "bytes" if unit == "bytes" else "count"
+    fields |= {f"base_{kind}": round(base), f"head_{kind}": round(head)}
+    return Cause(entry.name, *calls, 0.0, 0.0, **fields)
 
 
 def _common_module(paths: Iterable[str]) -> str:

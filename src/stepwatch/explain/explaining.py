@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from stepwatch.environments.build_detection import source_roots
 from stepwatch.errors import UserError
@@ -75,7 +75,7 @@ def is_timed(metric: MeasuredMetric) -> bool:
 
 
 class Explainer:
-    """A failure to profile costs only the explanation."""
+    """Adds causes to results. A failure to profile costs only the explanation."""
 
     def __init__(self, pairing: Pairing, traces: Path | None = None) -> None:
         self._pairing = pairing
@@ -107,10 +107,10 @@ class Explainer:
         aim_s: float,
         budget: Budget,
     ) -> Result:
-        """Aims to take `aim_s`, within the budget. What only looks worse gets its work alone."""
+        """Adds causes, in about `aim_s`. What only looks worse gets its counted work alone."""
         if metric.cell.description.is_traced:
             causes = NumbersExplainer(self._pairing, pool, job, budget).causes(metric)
-            return msgspec.structs.replace(result, causes=causes)
+            return replace(result, causes=causes)
         needs = _needs(job, metric)
         regressed = result.verdict is Verdict.REGRESSED
         wanted = needs if regressed else needs[1:]
@@ -122,23 +122,22 @@ class Explainer:
             return result
         if budget.is_spent and not all(self._profiles[needs[0]].values()):
             reason = "; ".join(filter(None, (result.reason, _OUT_OF_TIME)))
-            return msgspec.structs.replace(result, reason=reason)
+            return replace(result, reason=reason)
         return self._with_causes(job, metric, result, needs[0])
 
     def with_sites(self, job: Job, metric: MeasuredMetric, result: Result) -> Result:
-        """A count is explained by its own sites, and a time first by those of the job's counts."""
+        """Adds the new sites of a count. A time gets those of its job's counts."""
         found: dict[tuple[object, ...], Cause] = {}
         for each in job.metrics if metric.cell.description.is_time else [metric]:
             if each.sites.get(HEAD) and BASE in each.sites:
                 roots = {side: self._roots(job, side) for side in (BASE, HEAD)}
-                files = {side: self._project_files(side, roots[side]) for side in roots}
+                files = {
+                    side: ProjectFiles({"roots": own, "sources": self._sources(side)})
+                    for side, own in roots.items()
+                }
                 for cause in site_causes(each.sites, roots, files):
                     found.setdefault((cause.name, cause.file, cause.line), cause)
-        return msgspec.structs.replace(result, causes=(*found.values(), *result.causes))
-
-    def _project_files(self, label: str, roots: Roots) -> ProjectFiles:
-        project = self._project_folder(self._pairing.sides[label].checkout)
-        return ProjectFiles({"roots": roots, "sources": source_roots(project)})
+        return replace(result, causes=(*found.values(), *result.causes))
 
     def _with_causes(self, job: Job, metric: MeasuredMetric, result: Result, need: _Need) -> Result:
         profiles, column = self._profiles[need], _method(metric)[1]
@@ -152,7 +151,7 @@ class Explainer:
         unit = SECONDS if column == SECONDS else "bytes" if "bytes" in column else result.unit
         change = (result.head or 0) - (result.base or 0) if unit == result.unit else None
         real = without_overhead(profiles, change) if change and unit == SECONDS else profiles
-        return msgspec.structs.replace(
+        return replace(
             result,
             causes=(*result.causes, *rank_causes(real, blame, column, unit, change)),
             flame=flame_graph(real, blame, column, unit),
@@ -205,7 +204,7 @@ class Explainer:
         # The first call warms up both the benchmark and the profiler. A workload is warm already.
         warm = need.kind != "time" and need.job.cell.description.kind == "workload"
         groups = [workers] if warm and _may_count_at_once(need.job) else [[w] for w in workers]
-        for turn in range(warm, _TIMED_PROFILES if need.kind == "time" else 2):
+        for turn in range(1 if warm else 0, _TIMED_PROFILES if need.kind == "time" else 2):
             if turn >= 2 and aim.is_spent:
                 break
             for group in groups:
@@ -218,11 +217,11 @@ class Explainer:
 
     def _request(self, need: _Need, side: Side, timeline: bool) -> ProfileRequest:
         roots = [(str(folder), name) for folder, name in self._roots(need.job, side.label)]
-        sources = list(map(str, source_roots(self._project_folder(side.checkout))))
+        sources = self._sources(side.label)
         return ProfileRequest(need.kind, need.keys, roots, sources, need.calls, timeline)
 
     def _roots(self, job: Job, label: str) -> Roots:
-        """Both sides run the working tree's suite, unless base needs its own."""
+        """A side's project folders. Both run the working tree's suite, unless base cannot."""
         checkout, suite = self._pairing.sides[label].checkout, job.strategy.cells[label].suite
         repository = self._pairing.session.repository.path
         if suite.is_relative_to(checkout):
@@ -232,8 +231,9 @@ class Explainer:
         name = suite.relative_to(repository if suite.is_relative_to(repository) else suite.parent)
         return [(suite, str(name)), (checkout, ".")]
 
-    def _project_folder(self, checkout: Path) -> Path:
-        return checkout / self._pairing.session.config.asv.repo_subdir
+    def _sources(self, label: str) -> list[str]:
+        project = self._pairing.sides[label].checkout / self._pairing.session.config.asv.repo_subdir
+        return list(map(str, source_roots(project)))
 
 
 def _method(metric: MeasuredMetric) -> tuple[str, str]:
@@ -270,7 +270,7 @@ def _with_work(result: Result, profiles: Mapping[str, Sequence[Profiled]]) -> Re
         for name in _WORK
     }
     uncounted = tuple(sorted({name for count in counts for name in count.uncounted}))
-    return msgspec.structs.replace(result, work=work, uncounted=uncounted)
+    return replace(result, work=work, uncounted=uncounted)
 
 
 def _left_s(budget: Budget) -> float:

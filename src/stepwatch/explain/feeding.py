@@ -58,7 +58,7 @@ class Feeding:
                     self._files[other] = _Names(source_of(other))
 
     def changed_line(self, stack: Sequence[Line]) -> Line | None:
-        """The one that is fewest assignments away, from the innermost frame outwards."""
+        """The changed line that is fewest assignments away, from the innermost frame outwards."""
         queue, seen = deque(reversed(stack)), set(stack)
         while queue:
             for file, line in self._inputs(*queue.popleft()):
@@ -89,7 +89,7 @@ class Feeding:
 
 
 def _candidates(file: str, modules: Iterable[str]) -> Iterator[str]:
-    """Any folder above the file may be on the import path."""
+    """The files that these imports may mean, as any folder above may be on the path."""
     for module in modules:
         for folder in PurePosixPath(file).parents:
             stem = folder.joinpath(*module.split("."))

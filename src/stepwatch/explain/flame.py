@@ -30,15 +30,13 @@ def flame_graph(
                 totals[path[:depth]][side] += amount
     widths = {path: max(sides.values()) for path, sides in totals.items()}
     widest = sorted(widths, key=lambda path: (-widths[path], len(path)))[:_MOST_FRAMES]
-    frames = tuple(
-        FlameFrame(
-            len(path), name, _rounded(totals[path][BASE]), _rounded(totals[path][HEAD]), changed
-        )
-        for path in sorted(widest)
-        if widths[path] > _NARROWEST * widths[()]
-        for name, changed in path[-1:] or [("all", False)]
-    )
-    return FlameGraph(unit, frames) if frames else None
+    frames = []
+    for path in sorted(widest):
+        if widths[path] > _NARROWEST * widths[()]:
+            name, changed = path[-1] if path else ("all", False)
+            base, head = (float(f"{totals[path][side]:.4g}") for side in (BASE, HEAD))
+            frames.append(FlameFrame(len(path), name, base, head, changed))
+    return FlameGraph(unit, tuple(frames)) if frames else None
 
 
 class _Namer:
@@ -51,7 +49,7 @@ class _Namer:
 
     def path(self, side: str, cost: SiteCost) -> _Path:
         frames = [self._frame(side, file, line) for file, line, _ in cost.stack]
-        return (*frames, *[(cost.module, False)] * bool(cost.module), (cost.name, False))
+        return (*frames, *((name, False) for name in (cost.module, cost.name) if name))
 
     def _frame(self, side: str, file: str, line: int) -> tuple[str, bool]:
         if (side, file, line) not in self._names:
@@ -60,11 +58,7 @@ class _Namer:
                 location = self._blame.successor(location, self._edited, _SAME_LINE) or location
             elif location.hunk:
                 self._edited[location] = None
-            where = f"{location.file}:{location.line}{' in base' * location.only_in_base}"
+            where = f"{location.file}:{location.line}{' in base' if location.only_in_base else ''}"
             name = f"{where}  {clip(self._blame.text(location), 80)}"
             self._names[side, file, line] = name, bool(location.hunk)
         return self._names[side, file, line]
-
-
-def _rounded(amount: float) -> float:
-    return float(f"{amount:.4g}")

@@ -9,11 +9,14 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepwatch.text import clip
+
 _BRANCHES = (ast.For, ast.AsyncFor, ast.While, ast.If, ast.With, ast.AsyncWith)
+_MOST_SOURCE_CHARACTERS = 160
 
 
 class SourceFile:
-    """One side's copy. Lines count from 1."""
+    """One side's copy of a file. Lines count from 1."""
 
     def __init__(self, path: Path | None) -> None:
         text = ""
@@ -38,7 +41,7 @@ class SourceFile:
         return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
 
     def touched_statement(self, line: int) -> int | None:
-        """A call's arguments may have changed, and not the line that Python reports."""
+        """A changed line of its statement, such as an argument of the call that Python reports."""
         return self._first_touched([line, *self._statements.get(line, ())])
 
     def touched_header(self, line: int) -> int | None:
@@ -47,7 +50,7 @@ class SourceFile:
         return self._first_touched([each for header in headers for each in header])
 
     def deciding_lines(self, line: int) -> list[int]:
-        """Those of its statement, and then of the headers around it."""
+        """The lines of its statement, and then of the headers around it."""
         parts = (self._statements.get(line, [line]), *reversed(self._headers.get(line, [])))
         return [each for part in parts for each in part]
 
@@ -58,9 +61,8 @@ class SourceFile:
         for child in ast.iter_child_nodes(node):
             inner = around
             if isinstance(child, ast.stmt):
-                body = getattr(child, "body", None) or [
-                    c.pattern for c in getattr(child, "cases", ())
-                ]
+                cases = [case.pattern for case in getattr(child, "cases", ())]
+                body = getattr(child, "body", cases)
                 end = body[0].lineno if body else (child.end_lineno or child.lineno) + 1
                 own = range(child.lineno, max(end, child.lineno + 1))
                 self._statements |= dict.fromkeys(own, own)
@@ -71,7 +73,7 @@ class SourceFile:
 
 
 class LineDiff:
-    """An edit to a comment or to blank lines touches nothing."""
+    """Both copies of a file, with their hunks. Comments and blank lines are in none."""
 
     def __init__(self, base: Path | None, head: Path | None) -> None:
         self.base, self.head = SourceFile(base), SourceFile(head)
@@ -84,6 +86,10 @@ class LineDiff:
                 continue
             for source, lines in ((self.base, olds), (self.head, news)):
                 source.hunks |= {line: new + 1 for line in lines if source.code[line - 1]}
+
+
+def shown_source(line: str) -> str:
+    return clip(line, _MOST_SOURCE_CHARACTERS)
 
 
 def likeness(first: str, second: str) -> float:

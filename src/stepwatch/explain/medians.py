@@ -13,7 +13,7 @@ Key = TypeVar("Key")
 def median_amounts(
     profiles: Sequence[Profiled], column: str, key: Callable[[SiteCost], Key]
 ) -> dict[Key, float]:
-    """A profile that lacks a key counts as 0."""
+    """Each key's median over the profiles. One that lacks the key counts as 0."""
     amounts: defaultdict[Key, list[float]] = defaultdict(lambda: [0.0] * len(profiles))
     for index, profile in enumerate(profiles):
         for cost in profile.costs:

@@ -2,14 +2,15 @@
 
 import ast
 import contextlib
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from stepwatch.explain.line_diff import SourceFile
+from stepwatch.explain.line_diff import SourceFile, shown_source
 from stepwatch.explain.undoing import Edit, Effect, Undoing, edits_between
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
@@ -22,11 +23,10 @@ from stepwatch.measure.traced_pair import TraceRunner
 from stepwatch.numerics import distances
 from stepwatch.numerics.phases import Divergence, divergence, first_step_apart
 from stepwatch.numerics.records import TracePlan
-from stepwatch.numerics.verdict import Float64Verdict, NumericsCheck, Parting, Runs
+from stepwatch.numerics.verdict import Parting, Runs
 from stepwatch.results.comparison import Cause
-from stepwatch.text import clip
 
-_MOST_CAUSES, _MOST_SOURCE_CHARACTERS = 4, 160
+_MOST_CAUSES = 4
 _WORDS = {
     "initialisation": "the weights differ before the first step",
     "data": "the data first differ in {}",
@@ -42,40 +42,38 @@ class NumbersExplainer:
         self._run = TraceRunner(pool, job, pairing.sides, budget)
 
     def causes(self, metric: MeasuredMetric) -> tuple[Cause, ...]:
-        """None where the time runs out before anything is known."""
+        """The causes, of which there are none if the time runs out before anything is known."""
         with contextlib.suppress(GaveUp, SideError):
             if metric.float64 is None:
                 return self._of_rounding(*metric.pairs[-1][:2])
             if parting := metric.float64.parting:
-                return self._of_parting(metric.float64, parting)
+                return self._of_parting(metric.float64.runs, parting)
         return ()
 
-    def _of_parting(self, verdict: Float64Verdict, parting: Parting) -> tuple[Cause, ...]:
-        runs, step = verdict.runs, parting.step
+    def _of_parting(self, runs: Runs, parting: Parting) -> tuple[Cause, ...]:
+        step, tolerance = parting.step, parting.tolerance or 1e-6
         found = Divergence("initialisation", "".join(parting.tensors[:1]).rpartition(".")[0])
         if step:
-            step = first_step_apart(runs.base, runs.head, step, parting.tolerance)
-            base, head = self._run(*runs.with_plans(steps=step, seconds=1e9, detailed_step=step))
-            if len(base.steps) < step or len(head.steps) < step:
+            step = first_step_apart(runs.alignment.gaps, step, tolerance)
+            detailed = runs.again(self._run, steps=step, seconds=1e9, detailed_step=step)
+            if len(detailed.base.steps) < step or len(detailed.head.steps) < step:
                 return ()
-            found = divergence(base, head, parting.tolerance)
-        check = NumericsCheck(self._run, parting.tolerance or 1e-6, "")
+            found = divergence(detailed.alignment, tolerance)
         plan = runs.head_plan._replace(steps=max(parting.step, 1), seconds=1e9)
 
         def try_head() -> Effect:
             undone = self._run(None, plan)[1]
             if len(undone.steps) < plan.steps:
                 return Effect.FAILS
-            if not check.parting(runs._replace(head=undone)):
+            if not dataclasses.replace(runs, head=undone).parting(tolerance):
                 return Effect.REPAIRS
-            moved = check.parting(Runs(plan, plan, runs.head, undone, runs.drawn))
+            moved = Runs(plan, plan, runs.head, undone, runs.drawn).parting(tolerance)
             return Effect.CHANGES if moved else Effect.NONE
 
         call = "call" if runs.base.steps[0].outputs else "step"
         name = _WORDS[found.phase].format(f"{call} {step}")
-        cause = Cause(
-            name, 0, 0, 0.0, 0.0, module=found.module or None, step=step, phase=found.phase
-        )
+        module = found.module or None
+        cause = Cause(name, 0, 0, 0.0, 0.0, module=module, step=step, phase=found.phase)
         return self._placed(cause, found, try_head) or (cause,)
 
     def _of_rounding(self, base_error: float, head_error: float) -> tuple[Cause, ...]:
@@ -94,7 +92,7 @@ class NumbersExplainer:
     def _placed(
         self, cause: Cause, found: Divergence, try_head: Callable[[], Effect]
     ) -> tuple[Cause, ...]:
-        """At the edits that bring it about, or failing that at the layer's own code."""
+        """The cause at each edit that brings it about, or else at the layer's own code."""
         base, head = (self._pairing.sides[label].checkout for label in (BASE, HEAD))
         changed = self._pairing.changed_files()
         edits = edits_between(base, head, changed)
@@ -108,21 +106,14 @@ class NumbersExplainer:
         # It may not be possible to undo it alone.
         near = [e for e in edits[:1] if not all(_unlikeliness(e, file, lines, found.module)[:2])]
         blamed = blamed or [edit for edit in near if edit not in undoing.harmless]
-        places = [(edit.file, edit.line, True, edit.text) for edit in blamed[:_MOST_CAUSES]]
-        if not places and found.layer and file:
-            places = [
-                (file, found.layer.line, False, SourceFile(head / file).text(found.layer.line))
-            ]
-        return tuple(
-            msgspec.structs.replace(
-                cause,
-                file=file,
-                line=line,
-                changed=is_changed,
-                source=clip(text, _MOST_SOURCE_CHARACTERS),
-            )
-            for file, line, is_changed, text in places
-        )
+
+        def at(file: str, line: int, text: str, changed: bool) -> Cause:
+            return replace(cause, file=file, line=line, changed=changed, source=shown_source(text))
+
+        if not blamed and found.layer and file:
+            line = found.layer.line
+            return (at(file, line, SourceFile(head / file).text(line), changed=False),)
+        return tuple(at(e.file, e.line, e.text, changed=True) for e in blamed[:_MOST_CAUSES])
 
 
 def _place_of(found: Divergence, checkout: Path) -> tuple[str, range]:

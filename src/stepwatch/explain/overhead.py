@@ -17,7 +17,7 @@ _LEAST_REAL_SHARE = 0.1
 def without_overhead(
     profiles: Mapping[str, Sequence[Profiled]], change_s: float
 ) -> Mapping[str, Sequence[Profiled]]:
-    """Each event costs a little, so a change that adds many looks larger than it was measured."""
+    """Charges the profiles' growth beyond `change_s` to their events, and takes it out."""
 
     def growth(amount: str) -> float:
         return _usual_total(profiles[HEAD], amount) - _usual_total(profiles[BASE], amount)

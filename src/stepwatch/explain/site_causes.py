@@ -21,7 +21,7 @@ def site_causes(
     roots: Mapping[str, Roots],
     project_files: Mapping[str, ProjectFiles],
 ) -> tuple[Cause, ...]:
-    """Each is keyed by side. The lines that the diff touched come first."""
+    """The sites that grew, with the diff's lines first. Each argument is keyed by side."""
     stacks = {
         side: [
             [(name, line, "") for file, line in site.stack if (name := project_files[side][file])]
@@ -41,35 +41,20 @@ def site_causes(
     _follow_moved_lines(counts[BASE], counts[HEAD], blame)
     grown = counts[HEAD] - counts[BASE]
     ranked = sorted(grown, key=lambda key: (not key[0].hunk, -grown[key], key))
-    return tuple(
-        _cause(names[key], key[0], counts[BASE][key], counts[HEAD][key], blame)
-        for key in ranked[:_MOST_CAUSES]
-    )
+    causes = []
+    for key in ranked[:_MOST_CAUSES]:
+        base, head = counts[BASE][key], counts[HEAD][key]
+        fields = {"base_count": base, "head_count": head, **blame.cause_fields(key[0])}
+        causes.append(Cause(names[key], base, head, 0.0, 0.0, **fields))
+    return tuple(causes)
 
 
 def _follow_moved_lines(
     base: collections.Counter[_Key], head: collections.Counter[_Key], blame: Blame
 ) -> None:
-    """An old break is not new because its line, or one that calls it, was edited."""
+    """Moves base's counts to head's lines, since an edit does not make an old break new."""
     for (old, what), count in (base - head).items():
         grown = [new for new, kind in head - base if kind == what]
         if grown:
             base[blame.successor(old, grown) or min(grown, key=lambda new: new.hunk), what] += count
             base[old, what] -= count
-
-
-def _cause(name: str, location: Location, base: int, head: int, blame: Blame) -> Cause:
-    known = bool(location.file)
-    return Cause(
-        name,
-        base,
-        head,
-        0.0,
-        0.0,
-        base_count=base,
-        head_count=head,
-        file=location.file if known else None,
-        line=location.line if known else None,
-        changed=bool(location.hunk) if known else None,
-        source=blame.shown_text(location) if known else None,
-    )

@@ -17,7 +17,7 @@ _LONGEST_NAME = 100
 def keep_traces(
     folder: Path, name: str, profiles: Mapping[str, Sequence[Profiled]]
 ) -> dict[str, str] | None:
-    """Returns each side's file."""
+    """Writes each side's timeline, and returns their files."""
     plain = _UNSAFE.sub("-", name)[:_LONGEST_NAME].strip("-.")
     if plain != name:  # two names must not share a file
         plain += f"-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:6]}"

@@ -18,7 +18,7 @@ _ALIKE = 0.6
 
 
 class Effect(IntEnum):
-    """Of undoing some edits."""
+    """What undoing some edits does to head's numbers."""
 
     NONE = 0
     FAILS = 1  # they cannot be undone without others
@@ -34,7 +34,7 @@ class Edit(NamedTuple):
 
     @property
     def line(self) -> int:
-        """The first that has code. For a removal, the one that follows."""
+        """Its first line that has code. For a removal, the line that follows."""
         return self.start + 1 + next((at for at, text in enumerate(self.new) if _code(text)), 0)
 
     @property
@@ -65,8 +65,9 @@ class Undoing:
         self._times = itertools.count(1)
 
     def search(self, edits: Sequence[Edit], is_whole_change: bool = False) -> None:
-        """The likeliest come first. A harmless pair of edits also changes the numbers when one
-        of them is undone, so an edit that repairs them is the only one reported.
+        """Bisects the edits, of which the likeliest come first.
+
+        Undoing half of a harmless pair changes the numbers too, so one that repairs them wins.
         """
         if len(edits) == 1 and is_whole_change:
             self._found = [(Effect.REPAIRS, edits[0])]
@@ -79,7 +80,7 @@ class Undoing:
             self._found[place] = effect, _where_it_went(next(telling, edit), edits)
 
     def culprits(self) -> list[Edit]:
-        """As far as the search has got."""
+        """The edits with the greatest effect, as far as the search has got."""
         self._keep_the_best()
         return [edit for _, edit in self._found]
 
@@ -137,7 +138,7 @@ def _single_lines(edit: Edit) -> Iterator[Edit]:
 
 
 def _where_it_went(edit: Edit, edits: Sequence[Edit]) -> Edit:
-    """A line that was both moved and changed shows as one that was removed, and another added."""
+    """The added line that a removed one became, if it was both moved and changed."""
     if edit.new or len(edit.old) != 1:
         return edit
     added = [
@@ -154,7 +155,7 @@ def _likeness(first: bytes, second: bytes) -> float:
 
 
 def _is_own_text(root: Path, file: str) -> bool:
-    """A link would lead to the user's own file."""
+    """Whether it is a small file and no link, which would lead to the user's own file."""
     path = root / file
     is_own = path.is_file() and path.resolve() == root.resolve() / file
     return is_own and path.stat().st_size <= _LARGEST_BYTES and path.stat().st_nlink == 1

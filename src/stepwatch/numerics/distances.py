@@ -1,8 +1,10 @@
 """How far apart two traces are. These are pure functions."""
 
+import functools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from stepwatch.numerics.records import Trace, TracedStep, Weight
@@ -11,19 +13,14 @@ _SAME_START = 1e-6
 _SMALLEST_SHARE = 1e-6  # of the largest update or output: anything less may be rounding alone
 
 Vector = list[float]
+Sketches = Sequence[Sequence[float]]
 
 
-class Twins(NamedTuple):
+class Match(NamedTuple):
     """The places of tensors that began with the same values: one of each side, or the rest."""
 
     base: Sequence[int]
     head: Sequence[int]
-
-
-class Alignment(NamedTuple):
-    twins: Sequence[Twins]
-    only_base: Sequence[int]
-    only_head: Sequence[int]
 
 
 class Gaps(NamedTuple):
@@ -34,71 +31,97 @@ class Gaps(NamedTuple):
     updates: float
 
 
+@dataclass(frozen=True)
+class Alignment:
+    """Two traces, and which tensors of the one are which of the other."""
+
+    base: Trace
+    head: Trace
+    matches: Sequence[Match]
+    unmatched: Match
+
+    def weights(self, match: Match) -> tuple[list[Weight], list[Weight]]:
+        return _weights(self.base, match.base), _weights(self.head, match.head)
+
+    @property
+    def unmatched_parameters(self) -> list[str]:
+        old, new = self.weights(self.unmatched)
+        return list(dict.fromkeys(each.name for each in (*new, *old) if each.is_parameter))
+
+    @functools.cached_property
+    def gaps(self) -> list[Gaps]:
+        """The distances in each step that both took, until neither side's numbers are finite."""
+        base, head = self.base, self.head
+        if _trained(base, self.unmatched.base) or _trained(head, self.unmatched.head):
+            return [Gaps(math.inf, math.inf, math.inf)]
+        parameters = [each for each in self.matches if base.weights[each.base[0]].is_parameter]
+        buffers = [each for each in self.matches if not base.weights[each.base[0]].is_parameter]
+        gaps, largest = [], [0.0, 0.0]
+        for at, (old, new) in enumerate(zip(base.steps, head.steps, strict=False)):
+            if not (_is_finite(old) or _is_finite(new)):
+                break
+            if old.outputs or new.outputs:
+                gaps.append(Gaps(*[_outputs_apart(old.outputs, new.outputs)] * 3))
+                continue
+            changes = []
+            for kind, matches in enumerate((parameters, buffers)):
+                first = _update(base, at, [each.base for each in matches])
+                second = _update(head, at, [each.head for each in matches])
+                largest[kind] = max(largest[kind], math.hypot(*first))
+                changes.append(apart(first, second, _SMALLEST_SHARE * largest[kind]))
+            gradients = sketches_apart(old.gradients, new.gradients, parameters)
+            gaps.append(Gaps(max(changes), gradients, changes[0]))
+        if not largest[0]:  # nothing was learned, as at a rate of 0
+            return [each._replace(learned=max(each)) for each in gaps]
+        return gaps
+
+
 def align(base: Trace, head: Trace) -> Alignment:
-    """By values and not by names. What was fused or split makes one group."""
+    """Matches tensors by their first values. What was fused or split makes one group."""
     waiting = dict(enumerate(base.weights))
     by_name = {weight.name: place for place, weight in waiting.items()}
     found: dict[int, int] = {}
-    for is_by_name in (True, False):
-        for place, weight in enumerate(head.weights):
-            named = [by_name[weight.name]] if by_name.get(weight.name) in waiting else []
-            others = () if place in found else named if is_by_name else waiting
-            twin = next((at for at in others if _began_alike([waiting[at]], [weight])), None)
-            if twin is not None:
-                found[place] = twin
-                del waiting[twin]
-    twins = [Twins([twin], [place]) for place, twin in found.items()]
-    rest = Twins(list(waiting), [at for at in range(len(head.weights)) if at not in found])
-    trained = Twins(_trained(base, rest.base), _trained(head, rest.head))
-    for group in (rest, trained):
-        if group.base and _began_alike(*weights_in(group, base, head)):
-            only_base, only_head = (sorted({*a} - {*b}) for a, b in zip(rest, group, strict=True))
-            return Alignment([*twins, group], only_base, only_head)
-    return Alignment(twins, *rest)
 
+    def match(place: int, candidates: Iterable[int | None]) -> None:
+        for at in candidates:
+            if at in waiting and _began_alike([waiting[at]], [head.weights[place]]):
+                found[place] = at
+                del waiting[at]
+                return
 
-def weights_in(twins: Twins, base: Trace, head: Trace) -> tuple[list[Weight], list[Weight]]:
-    return [base.weights[at] for at in twins.base], [head.weights[at] for at in twins.head]
+    for place, weight in enumerate(head.weights):  # by name first, since some tensors are equal
+        match(place, [by_name.get(weight.name)])
+    for place in sorted({*range(len(head.weights))} - found.keys()):
+        match(place, waiting)
+    matches = [Match([at], [place]) for place, at in found.items()]
+    rest = Match(list(waiting), [at for at in range(len(head.weights)) if at not in found])
+    for group in (rest, Match(_trained(base, rest.base), _trained(head, rest.head))):
+        if group.base and _began_alike(_weights(base, group.base), _weights(head, group.head)):
+            left = (sorted({*a} - {*b}) for a, b in zip(rest, group, strict=True))
+            return Alignment(base, head, [*matches, group], Match(*left))
+    return Alignment(base, head, matches, rest)
 
 
 def gaps_by_step(base: Trace, head: Trace) -> list[Gaps]:
-    """Over the steps that both took, until neither side's numbers are finite."""
-    alignment = align(base, head)
-    if _trained(base, alignment.only_base) or _trained(head, alignment.only_head):
-        return [Gaps(math.inf, math.inf, math.inf)]
-    groups = {}
-    for is_parameter in (True, False):
-        own = [t for t in alignment.twins if base.weights[t.base[0]].is_parameter == is_parameter]
-        groups[is_parameter] = [twins.base for twins in own], [twins.head for twins in own]
-    gaps, largest = [], [0.0, 0.0]
-    for at, (old, new) in enumerate(zip(base.steps, head.steps, strict=False)):
-        if not (_is_finite(old) or _is_finite(new)):
-            break
-        if old.outputs or new.outputs:
-            gaps.append(Gaps(*[_outputs_apart(old.outputs, new.outputs)] * 3))
-            continue
-        changes = []
-        for kind, (olds, news) in enumerate(groups.values()):
-            first, second = _update(base, at, olds), _update(head, at, news)
-            largest[kind] = max(largest[kind], math.hypot(*first))
-            changes.append(apart(first, second, _SMALLEST_SHARE * largest[kind]))
-        olds, news = groups[True]
-        gradients = apart(gathered(old.gradients, olds), gathered(new.gradients, news))
-        gaps.append(Gaps(max(changes), gradients, changes[0]))
-    if not largest[0]:  # nothing was learned, as at a rate of 0
-        return [each._replace(learned=max(each)) for each in gaps]
-    return gaps
+    return align(base, head).gaps
+
+
+def sketches_apart(
+    old: Sketches, new: Sketches, matches: Sequence[Match], floor: float = 0.0
+) -> float:
+    first = _gathered(old, [each.base for each in matches])
+    return apart(first, _gathered(new, [each.head for each in matches]), floor)
 
 
 def apart(first: Sequence[float], second: Sequence[float], floor: float = 0.0) -> float:
-    """Relative to the smaller of the two, and infinite where one is not finite."""
+    """The distance relative to the smaller of the two. Infinite where one is not finite."""
     if len(first) != len(second) or not math.isfinite(distance := math.dist(first, second)):
         return math.inf
     size = max(min(math.hypot(*first), math.hypot(*second)), floor)
     return distance / size if size else math.inf if distance else 0.0
 
 
-def gathered(sketches: Sequence[Sequence[float]], groups: Iterable[Sequence[int]]) -> Vector:
+def _gathered(sketches: Sketches, groups: Iterable[Sequence[int]]) -> Vector:
     """One sketch for each group, end to end."""
     vector = []
     for group in groups:
@@ -108,7 +131,7 @@ def gathered(sketches: Sequence[Sequence[float]], groups: Iterable[Sequence[int]
 
 
 def rounding_errors(own: Trace, exact: Trace) -> dict[str, list[float]]:
-    """For each step that has samples: of the gradients and the updates, or of the outputs."""
+    """Each sampled step's error in the gradients and the updates, or in the outputs."""
     errors: dict[str, list[float]] = {}
     for rounded, wide in zip(own.steps, exact.steps, strict=False):
         for kind, truth in wide.samples.items():
@@ -141,10 +164,14 @@ def fingerprint(trace: Trace) -> float:
     return math.exp(statistics.fmean(logs)) if logs else 0.0
 
 
+def _weights(trace: Trace, places: Sequence[int]) -> list[Weight]:
+    return [trace.weights[at] for at in places]
+
+
 def _began_alike(old: Sequence[Weight], new: Sequence[Weight]) -> bool:
     if sum(each.moments[0] for each in old) != sum(each.moments[0] for each in new):
         return False
-    first, second = (gathered([w.start for w in own], [range(len(own))]) for own in (old, new))
+    first, second = (_gathered([w.start for w in own], [range(len(own))]) for own in (old, new))
     size = math.hypot(*(each.start[2] for each in old))
     return math.dist(first, second) <= _SAME_START * size
 
@@ -157,12 +184,12 @@ def _trained(trace: Trace, places: Sequence[int]) -> list[int]:
 
 
 def _update(trace: Trace, step: int, groups: Sequence[Sequence[int]]) -> Vector:
-    now = gathered(trace.steps[step].moved, groups)
-    before = gathered(trace.steps[step - 1].moved if step else (), groups)
+    now = _gathered(trace.steps[step].moved, groups)
+    before = _gathered(trace.steps[step - 1].moved if step else (), groups)
     return [new - old for new, old in zip(now, before, strict=True)]
 
 
-def _outputs_apart(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]]) -> float:
+def _outputs_apart(old: Sketches, new: Sketches) -> float:
     if len(old) != len(new):
         return math.inf
     floor = _SMALLEST_SHARE * max(sketch[0] for sketch in old)

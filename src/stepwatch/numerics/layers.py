@@ -1,6 +1,5 @@
 """What each module takes and gives, and the first one at which two runs part."""
 
-import contextlib
 import inspect
 import math
 import os
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stepwatch.backends import arrays
-from stepwatch.numerics.patches import Patches
+from stepwatch.backends.patches import Patches
 from stepwatch.numerics.records import LayerCall
 
 Signature = list[float]
@@ -24,6 +23,19 @@ class LayerLog:
         self._open: list[str] = []
         self._calls: dict[str, LayerCall] = {}
 
+    def watch(self, patches: Patches, model: Any, prefix: str, is_on: Callable[[], bool]) -> None:
+        """Logs the calls of a model's modules. It patches their classes, since MLX has no hooks."""
+
+        def call(real: Any, module: Any, *arguments: Any, **options: Any) -> Any:
+            if is_on():
+                return self.call(real, module, arguments, options)
+            return real(module, *arguments, **options)
+
+        named = list(model.named_modules())
+        self.paths |= {id(module): (prefix + path).rstrip(".") for path, module in named}
+        for kind in {type(module) for _, module in named if callable(module)}:
+            patches.wrap(kind, "__call__", call)
+
     def call(self, real: Any, module: Any, arguments: Any, options: Any) -> Any:
         if (path := self.paths.get(id(module))) is None:
             return real(module, *arguments, **options)
@@ -34,26 +46,20 @@ class LayerLog:
             output = real(module, *arguments, **options)
         finally:
             self._open.pop()
-        self._note(path, module, inputs, sizes, output)
+        parent = self._open[-1] if self._open else None
+        if parent != path:  # or else it is a wrapper, or a parent class
+            code = inspect.unwrap(getattr(type(module), "forward", type(module).__call__)).__code__
+            place = (type(module).__name__, code.co_filename, code.co_firstlineno)
+            call = self._calls.get(path) or LayerCall(path, parent, *place, [], [])
+            self._calls[path] = call._replace(
+                inputs=_sum(call.inputs, inputs),
+                outputs=_sum(call.outputs, self._signature(output)),
+                sizes=_sum(call.sizes, sizes),
+            )
         return output
 
-    def _note(
-        self, path: str, module: Any, inputs: Signature, sizes: Signature, outputs: object
-    ) -> None:
-        parent = self._open[-1] if self._open else None
-        if parent == path:  # a wrapper, or a parent class
-            return
-        code = inspect.unwrap(getattr(type(module), "forward", type(module).__call__)).__code__
-        place = (type(module).__name__, code.co_filename, code.co_firstlineno)
-        call = self._calls.get(path) or LayerCall(path, parent, *place, [], [])
-        self._calls[path] = call._replace(
-            inputs=_sum(call.inputs, inputs),
-            outputs=_sum(call.outputs, self._signature(outputs)),
-            sizes=_sum(call.sizes, sizes),
-        )
-
     def calls(self) -> list[LayerCall]:
-        """Those since the last time."""
+        """The calls since this was last asked."""
         calls, self._calls = list(self._calls.values()), {}
         return calls
 
@@ -63,10 +69,9 @@ class LayerLog:
 
 
 def _first_array(value: object) -> Any:
-    """Only that one counts, since a rewrite may pass masks and caches in other ways."""
-    return next(
-        (a for a in arrays.leaves(value) if arrays.is_array(a) and math.prod(a.shape)), None
-    )
+    """The only array that counts, since a rewrite may pass masks and caches in other ways."""
+    found = filter(arrays.is_array, arrays.leaves(value))
+    return next((array for array in found if math.prod(array.shape)), None)
 
 
 def _sizes(array: Any) -> Signature:
@@ -77,33 +82,8 @@ def _sizes(array: Any) -> Signature:
     return [ranks * array.shape[0], ranks * math.prod(array.shape) if is_text else 0]
 
 
-def log_calls(
-    patches: Patches, log: LayerLog, model: Any, prefix: str, is_on: Callable[[], bool]
-) -> None:
-    """It changes the modules' classes, since MLX has no hooks."""
-
-    def call(real: Any, module: Any, *arguments: Any, **options: Any) -> Any:
-        return (
-            log.call(real, module, arguments, options)
-            if is_on()
-            else real(module, *arguments, **options)
-        )
-
-    named = list(model.named_modules())
-    log.paths |= {id(module): (prefix + path).rstrip(".") for path, module in named}
-    for kind in {type(module) for _, module in named if callable(module)}:
-        patches.wrap(kind, "__call__", call)
-
-
-@contextlib.contextmanager
-def logging_layers(model: Any, summarize: Callable[[Any], Signature]) -> Iterator[LayerLog]:
-    with Patches() as patches:
-        log_calls(patches, log := LayerLog(summarize), model, "", lambda: True)
-        yield log
-
-
 def quantiles(array: Any) -> Signature:
-    """They depend on no layout, and show more than a sum of squares does in few bits."""
+    """A signature that depends on no layout, and shows more than squares do in few bits."""
     values = sorted(arrays.without_mask(arrays.flat_floats(array))[0].tolist())
     if not math.isfinite(sum(values)):
         return [math.nan] * _QUANTILES
@@ -118,15 +98,15 @@ def first_layer_apart(
     A layer inside one that gives the same was only rewritten.
     """
     by_path = {call.path: call for call in head}
-    twins = {call.path: _twin(call, base, by_path, tolerance) for call in head}
+    in_base = {call.path: _counterpart(call, base, by_path, tolerance) for call in head}
 
     def gives_the_same(call: LayerCall) -> bool:
-        twin = twins[call.path]
-        return twin is not None and are_alike(twin.outputs, call.outputs, tolerance)
+        other = in_base[call.path]
+        return other is not None and are_alike(other.outputs, call.outputs, tolerance)
 
     for call in head:
-        twin = twins[call.path]
-        takes_the_same = twin is not None and are_alike(twin.inputs, call.inputs, tolerance)
+        other = in_base[call.path]
+        takes_the_same = other is not None and are_alike(other.inputs, call.inputs, tolerance)
         if takes_the_same and not any(map(gives_the_same, _with_callers(call, by_path))):
             return call
     return None
@@ -136,10 +116,10 @@ def are_alike(first: Sequence[float], second: Sequence[float], tolerance: float)
     return len(first) == len(second) and math.dist(first, second) <= tolerance * math.hypot(*first)
 
 
-def _twin(
+def _counterpart(
     call: LayerCall, base: Sequence[LayerCall], head: Mapping[str, LayerCall], tolerance: float
 ) -> LayerCall | None:
-    """By name, or else one of the same class that was given the same."""
+    """Base's call of the same name, or else one of the same class that was given the same."""
     if named := next((other for other in base if other.path == call.path), None):
         return named
     renamed = [

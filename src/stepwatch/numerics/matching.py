@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from stepwatch.numerics.distances import align, weights_in
+from stepwatch.numerics.distances import Alignment
 from stepwatch.numerics.records import Span, Trace, Weight, WeightOrigin
 
 Origins = dict[str, WeightOrigin]
@@ -17,13 +17,10 @@ _FEWEST_FOR_STATISTICS = 24
 _ROUNDING = 1e-6
 
 
-def have_same_weights(base: Trace, head: Trace) -> bool:
-    alignment = align(base, head)
-    pairs = (weights_in(twins, base, head) for twins in alignment.twins)
-    is_named_alike = all(
-        len(old) == 1 == len(new) and old[0].name == new[0].name for old, new in pairs
-    )
-    return is_named_alike and not (alignment.only_base or alignment.only_head)
+def have_same_weights(alignment: Alignment) -> bool:
+    pairs = map(alignment.weights, alignment.matches)
+    names_agree = all(len(a) == 1 == len(b) and a[0].name == b[0].name for a, b in pairs)
+    return names_agree and not any(alignment.unmatched)
 
 
 def drawn(trace: Trace, redrawn: Trace) -> list[str]:
@@ -62,7 +59,7 @@ def by_name(base: Sequence[Weight], head: Sequence[Weight]) -> Origins:
 
 
 def ways_to_match(base: Trace, head: Trace, movable: Collection[str]) -> Iterator[Origins | None]:
-    """The likeliest first. None leaves it to head's own `load_state_dict`."""
+    """Ways to load base's weights into head, the likeliest first. None is `load_state_dict`."""
     old = [weight for weight in base.weights if weight.name in movable]
     fixed = {weight.name for weight in base.weights} - set(movable)
     new = [weight for weight in head.weights if weight.name not in fixed]
@@ -74,8 +71,8 @@ def ways_to_match(base: Trace, head: Trace, movable: Collection[str]) -> Iterato
     # A layer that was put into a Sequential gives the names of the later ones to others.
     for kept, is_by_use in itertools.product((named, {}), (True, False)):
         rest = [[w for w in own if w.name not in kept] for own in (old, new)]
-        for own in rest if is_by_use else ():
-            own.sort(key=lambda weight: weight.first_use)
+        if is_by_use:
+            rest = [sorted(own, key=lambda weight: weight.first_use) for own in rest]
         for origins in _by_order(*rest):
             if (origins := kept | origins) not in tried:
                 tried.append(origins)
@@ -84,19 +81,18 @@ def ways_to_match(base: Trace, head: Trace, movable: Collection[str]) -> Iterato
                     yield None
 
 
-def drawn_otherwise(base: Trace, head: Trace, random: Collection[str]) -> list[str]:
-    """Head's tensors whose own values came from another distribution than their twins' did."""
-    pairs = (weights_in(twins, base, head) for twins in align(base, head).twins)
+def drawn_otherwise(alignment: Alignment, random: Collection[str]) -> list[str]:
+    """Head's tensors whose own values came from another distribution than base's did."""
     return [
         weight.name
-        for old, new in pairs
+        for old, new in map(alignment.weights, alignment.matches)
         if not _are_drawn_alike(old, new, any(each.name in random for each in old))
         for weight in new
     ]
 
 
 def _by_order(base: Sequence[Weight], head: Sequence[Weight]) -> Iterator[Origins]:
-    """Tensors of one width are laid end to end, so that three may be one."""
+    """Matches by order. Tensors of one width are laid end to end, so that three may be one."""
     streams: defaultdict[object, tuple[list[Weight], list[Weight]]] = defaultdict(lambda: ([], []))
     for side, own in enumerate((base, head)):
         for weight in own:
@@ -147,10 +143,8 @@ def _are_drawn_alike(old: Sequence[Weight], new: Sequence[Weight], is_random: bo
     first, second = (
         [sum(w.moments[power] for w in own) for power in range(5)] for own in (old, new)
     )
-    if all(
-        math.isclose(a, b, rel_tol=_ROUNDING, abs_tol=1e-12)
-        for a, b in zip(first, second, strict=True)
-    ):
+    pairs = zip(first, second, strict=True)
+    if all(math.isclose(a, b, rel_tol=_ROUNDING, abs_tol=1e-12) for a, b in pairs):
         return True
     if not is_random or (first[0] > 1 and all(weight.is_constant for weight in new)):
         return False
@@ -158,9 +152,8 @@ def _are_drawn_alike(old: Sequence[Weight], new: Sequence[Weight], is_random: bo
         return False  # the same draws, so no statistics are needed
     if (count := first[0]) < _FEWEST_FOR_STATISTICS:
         return True
-    (mean, variance, kurtosis), (other_mean, other_variance, other_kurtosis) = map(
-        _shape, (first, second)
-    )
+    mean, variance, kurtosis = _shape(first)
+    other_mean, other_variance, other_kurtosis = _shape(second)
     tails = max(kurtosis, other_kurtosis, 3.0)
     deviations = [
         (mean - other_mean) / math.sqrt((variance + other_variance) / count),

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stepwatch.numerics.layers import log_calls
 from stepwatch.numerics.recording import NumericsRecording, Slot
 from stepwatch.numerics.records import TracePlan
 
@@ -23,8 +22,6 @@ class MlxRecording(NumericsRecording):
 
     def __init__(self, plan: TracePlan) -> None:
         super().__init__(plan)
-        self._modules: list[weakref.ref[Any]] = []
-        self._prefixes: dict[int, str] = {}
         self._updated: dict[str, Any] = {}  # a step ends before the model has been given these
         if plan.arithmetic == "untouched":
             return
@@ -45,8 +42,7 @@ class MlxRecording(NumericsRecording):
                 patches.set(mx, name, mx.float64)
 
     def adopt(self, model: Any = None) -> None:
-        living = [module for ref in self._modules if (module := ref()) is not None]
-        modules = [*([] if model is None else [model]), *living]
+        modules = self._living(model)
         inner = {id(each) for module in modules for each in module.modules() if each is not module}
         roots = {id(module): module for module in modules if id(module) not in inner}
         kinds: collections.Counter[str] = collections.Counter()
@@ -60,7 +56,7 @@ class MlxRecording(NumericsRecording):
                 root.set_dtype(mx.float64)
             slots += self._slots_in(root)
             if self.plan.detailed_step:
-                log_calls(self.patches, self.layers, root, self._prefixes[key], self._is_logging)
+                self.layers.watch(self.patches, root, self._prefixes[key], lambda: self.is_detailed)
         for slot in slots:
             self.coarsest = max(self.coarsest, _SPACINGS.get(self._read(slot).dtype, 0.0))
         self._follow(slots)
@@ -68,9 +64,6 @@ class MlxRecording(NumericsRecording):
     def end_step(self) -> None:
         super().end_step()
         self._updated = {}
-
-    def _is_logging(self) -> bool:
-        return self.is_detailed
 
     def _make_module(self, real: Any, module: Any) -> None:
         real(module)
@@ -88,10 +81,8 @@ class MlxRecording(NumericsRecording):
         self._updated |= {prefix + name: new for name, new in trees.tree_flatten(updated)}
         if not self.plan.is_frozen:
             return updated
-        starts = (
-            (name, self._followed[prefix + name].start) for name, _ in trees.tree_flatten(updated)
-        )
-        return trees.tree_unflatten(list(starts))
+        names = (name for name, _ in trees.tree_flatten(updated))
+        return trees.tree_unflatten([(name, self._followed[prefix + name].start) for name in names])
 
     def _slots_in(self, root: Any) -> Iterator[Slot]:
         trained = {name for name, _ in trees.tree_flatten(root.trainable_parameters())}
@@ -135,7 +126,7 @@ class MlxRecording(NumericsRecording):
     def _load(self) -> Mapping[str, Any]:
         return dict(mx.load(self.plan.weights_file, format="npz"))
 
-    def _unseen(self) -> Any:
+    def _untraced(self) -> Any:
         return mx.stream(mx.cpu)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stepwatch.numerics.distances import align, apart, gaps_by_step, gathered, weights_in
+from stepwatch.numerics.distances import Alignment, Gaps, Sketches, sketches_apart
 from stepwatch.numerics.layers import are_alike, first_layer_apart
-from stepwatch.numerics.records import LayerCall, Phase, StepDetail, Trace, Weight
+from stepwatch.numerics.records import LayerCall, Phase, StepDetail, Weight
 
 _SHARPER = 1e-3  # a sum of squares moves less than its elements do
 
@@ -16,28 +16,27 @@ class Divergence(NamedTuple):
     layer: LayerCall | None = None
 
 
-def first_step_apart(base: Trace, head: Trace, parted_at: int, tolerance: float) -> int:
-    """At a rate of 0, gradients differ before any update does."""
-    gaps = gaps_by_step(base, head)[:parted_at]
+def first_step_apart(gaps: Sequence[Gaps], parted_at: int, tolerance: float) -> int:
+    """The step from which the gradients differ. At a rate of 0, that is before any update does."""
     step = parted_at
     while step > 1 and gaps[step - 2].gradients > tolerance < gaps[step - 1].gradients:
         step -= 1
     return step
 
 
-def divergence(base: Trace, head: Trace, tolerance: float) -> Divergence:
-    """The last step of each has its detail."""
-    old, new, gaps = base.steps[-1].detail, head.steps[-1].detail, gaps_by_step(base, head)[-1]
+def divergence(alignment: Alignment, tolerance: float) -> Divergence:
+    """Where the last steps differ, both of which were traced in detail."""
+    base, head, gaps = alignment.base, alignment.head, alignment.gaps[-1]
+    old, new = base.steps[-1].detail, head.steps[-1].detail
     assert old and new
     fine = max(tolerance * _SHARPER, base.finest * _SHARPER)
     if gaps.gradients <= tolerance:
         is_update = gaps.updates > tolerance
-        moved = _differing(base, head, base.steps[-1].moved, head.steps[-1].moved, tolerance)
+        moved = _differing(alignment, base.steps[-1].moved, head.steps[-1].moved, tolerance)
         own = [weight for weight in moved if weight.is_parameter == is_update]
-        is_everywhere = 2 * len(own) > len(head.weights) and is_update
-        return Divergence(
-            "update" if is_update else "forward", "" if is_everywhere else _module(own)
-        )
+        if is_update and 2 * len(own) > len(head.weights):
+            return Divergence("update")  # everywhere, and so in no one module
+        return Divergence("update" if is_update else "forward", _module(own))
     if not _have_same_data(old, new, fine):
         return Divergence("data")
     if layer := first_layer_apart(old.layers, new.layers, fine):
@@ -47,7 +46,7 @@ def divergence(base: Trace, head: Trace, tolerance: float) -> Divergence:
     is_raw = any(old.raw_gradients) and any(new.raw_gradients)
     sketches = (old.raw_gradients, new.raw_gradients)
     gradients = sketches if is_raw else (base.steps[-1].gradients, head.steps[-1].gradients)
-    if not (differing := _differing(base, head, *gradients, tolerance)):
+    if not (differing := _differing(alignment, *gradients, tolerance)):
         return Divergence("update")  # as by clipping
     return Divergence("backward", _module(differing[::-1]))
 
@@ -60,18 +59,14 @@ def _have_same_data(old: StepDetail, new: StepDetail, tolerance: float) -> bool:
 
 
 def _differing(
-    base: Trace,
-    head: Trace,
-    old: Sequence[Sequence[float]],
-    new: Sequence[Sequence[float]],
-    tolerance: float,
+    alignment: Alignment, old: Sketches, new: Sketches, tolerance: float
 ) -> list[Weight]:
     """Head's tensors whose sketches differ, in the order of their first use."""
     floor = tolerance * max((abs(number) for sketch in old for number in sketch), default=0)
     differing = [
-        weights_in(twins, base, head)[1][0]
-        for twins in align(base, head).twins
-        if apart(gathered(old, [twins.base]), gathered(new, [twins.head]), 1e3 * floor) > tolerance
+        alignment.head.weights[match.head[0]]
+        for match in alignment.matches
+        if sketches_apart(old, new, [match], 1e3 * floor) > tolerance
     ]
     return sorted(differing, key=lambda weight: weight.first_use)
 

@@ -3,11 +3,10 @@
 import collections
 import contextlib
 import math
-import numbers
 import re
 import resource
 import sys
-import time
+import weakref
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,12 +14,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stepwatch.backends import arrays
+from stepwatch.backends.patches import Patches
 from stepwatch.numerics import sketches
 from stepwatch.numerics.layers import LayerLog
-from stepwatch.numerics.patches import Patches
 from stepwatch.numerics.records import (
     EVERY_STEP,
-    FEWEST_STEPS,
     StepDetail,
     Trace,
     TracedStep,
@@ -53,7 +51,7 @@ class _Followed:
 
 
 def plain_name(name: str) -> str:
-    """Without what DDP, `torch.compile` and the like put into it."""
+    """A tensor's name without what DDP, `torch.compile` and the like put into it."""
     return _WRAPPERS.sub("", name).rstrip(".")
 
 
@@ -61,13 +59,18 @@ def seed_of(*key: object) -> int:
     return zlib.crc32(repr(key).encode())
 
 
-def should_go_on(plan: TracePlan, steps: int, began: float, fewest: int) -> bool:
-    is_due = steps >= max(fewest, FEWEST_STEPS) and time.monotonic() > began + plan.seconds
-    return steps < plan.steps and not is_due
+def recording_for(backend: str, plan: TracePlan) -> "NumericsRecording":
+    if backend == "mlx":
+        from stepwatch.numerics.mlx_recording import MlxRecording
+
+        return MlxRecording(plan)
+    from stepwatch.numerics.torch_recording import TorchRecording
+
+    return TorchRecording(plan)
 
 
 class NumericsRecording(ABC):
-    """A subclass hooks its library, and calls `adopt` just before the model's first use."""
+    """Records one run. A subclass hooks its library, and calls `adopt` before the first step."""
 
     finest = 2e-7
 
@@ -80,6 +83,8 @@ class NumericsRecording(ABC):
         self.loss: float | None = None
         self.targets: float | None = None
         self.first_uses: dict[str, int] = {}
+        self._modules: list[weakref.ref[Any]] = []  # all that were made
+        self._prefixes: dict[int, str] = {}  # of each model's names, by its id
         self._followed: dict[str, _Followed] = {}
         self._constants: collections.Counter[object] = collections.Counter()
         self._gradients: dict[str, list[float]] = {}
@@ -98,18 +103,18 @@ class NumericsRecording(ABC):
 
     @abstractmethod
     def _write(self, slot: Slot, values: Any) -> None:
-        """`values` has as many elements, in any shape and dtype."""
+        """Overwrites a tensor with as many values, in any shape and dtype."""
 
     @abstractmethod
     def _wide(self, array: Any) -> Any:
-        """Flat, in float64, and no part of a graph."""
+        """A flat copy in float64, which is no part of a graph."""
 
     @abstractmethod
     def _copy(self, array: Any) -> Any: ...
 
     @abstractmethod
     def _noise(self, like: Any, seed: int) -> Any:
-        """Flat and standard normal."""
+        """Flat, standard normal noise."""
 
     @abstractmethod
     def _array(self, values: list[float]) -> Any: ...
@@ -124,7 +129,7 @@ class NumericsRecording(ABC):
     def _load(self) -> Mapping[str, Any]: ...
 
     def _load_as_checkpoint(self, tensors: Mapping[str, Any]) -> None:
-        """With the model's own code, which may know the layout of an older commit."""
+        """Loads with the model's own code, which may know the layout of an older commit."""
         return
 
     def _made_as(self, slot: Slot) -> Any:
@@ -132,14 +137,14 @@ class NumericsRecording(ABC):
         return self._values(slot, self._read(slot))
 
     def _values(self, slot: Slot, array: Any) -> Any:
-        """A buffer may be a mask of infinities."""
+        """The flat values, without the infinities of a buffer that is a mask."""
         flat = self._wide(array)
-        return (
-            flat if slot.is_parameter else arrays.library_of(flat).where(abs(flat) > 1e9, 0, flat)
-        )
+        if slot.is_parameter:
+            return flat
+        return arrays.library_of(flat).where(abs(flat) > 1e9, 0, flat)
 
-    def _unseen(self) -> contextlib.AbstractContextManager[object]:
-        """For arithmetic of our own."""
+    def _untraced(self) -> contextlib.AbstractContextManager[object]:
+        """A context for arithmetic of our own, which is no part of the trace."""
         return contextlib.nullcontext()
 
     @property
@@ -147,25 +152,19 @@ class NumericsRecording(ABC):
         return self.plan.detailed_step in (self._steps_taken + 1, EVERY_STEP)
 
     @property
+    def _is_sampled(self) -> bool:
+        return self.plan.is_frozen or not self._steps_taken
+
+    @property
     def has_model(self) -> bool:
         return bool(self._followed)
 
     def note_outputs(self, output: object) -> None:
-        """Its arrays, and then its plain numbers as one more."""
-        plain = []
-        for leaf in arrays.leaves(output):
-            if arrays.is_array(leaf):
-                self._outputs.append(leaf)
-            elif isinstance(leaf, numbers.Real):
-                plain.append(float(leaf))
-            elif hasattr(leaf, "ravel") and leaf.dtype.kind in "biuf":  # numpy's
-                self._outputs.append(self._array(leaf.ravel().tolist()))
-        self._outputs.append(self._array(plain))
+        self._outputs += arrays.arrays_in(output, self._array)
 
     def end_step(self) -> None:
-        is_sampled = self.plan.is_frozen or not self._steps_taken
-        with self._unseen():
-            self._steps.append(self._step(is_sampled))
+        with self._untraced():
+            self._steps.append(self._step())
             if self.plan.is_frozen:
                 for each in self._followed.values():
                     self._write(each.slot, each.start)
@@ -184,20 +183,24 @@ class NumericsRecording(ABC):
         peak_bytes = scale * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return Trace(weights, steps, self.coarsest, self.finest, peak_bytes)
 
+    def _living(self, model: Any = None) -> list[Any]:
+        """The modules that still exist, after `model` if there is one."""
+        modules = (model, *(ref() for ref in self._modules))
+        return [module for module in modules if module is not None]
+
     def _follow(self, slots: Iterable[Slot], may_alter: bool = True) -> None:
         new = {slot.name: slot for slot in slots if slot.name not in self._followed}
         if self.plan.arithmetic == "untouched" or not new:
             return
-        with self._unseen():
+        with self._untraced():
             weights = {name: self._describe(slot) for name, slot in new.items()}
             if may_alter:
                 self._set_weights(new, weights)
             self._elements += sum(int(each.moments[0]) for each in weights.values())
             for name, slot in new.items():
                 self._followed[name] = self._begin_following(slot, weights[name])
-            if may_alter and (
-                saved := [name for name in self.plan.saves if name in self._followed]
-            ):
+            saved = [name for name in self.plan.saves if name in self._followed]
+            if may_alter and saved:
                 self._save({name: self._followed[name].start for name in saved})
 
     def _describe(self, slot: Slot) -> Weight:
@@ -226,7 +229,7 @@ class NumericsRecording(ABC):
                 self._write(slots[name], _assembled(WeightOrigin(*plan.origins[name]), saved))
 
     def _perturbed(self, constant: Any, *kind: object) -> Any:
-        """The noise depends on no name, so a renamed tensor gets the same."""
+        """Adds noise that depends on no name, so that a renamed tensor gets the same."""
         value = float(constant[0])
         key = (constant.shape[0], round(value, 2), *kind)
         self._constants[key] += 1
@@ -244,53 +247,52 @@ class NumericsRecording(ABC):
         return _Followed(slot, weight, self._copy(self._read(slot)), kept)
 
     def _note_gradients(self, gradients: Iterable[tuple[str, Any]], is_raw: bool = False) -> None:
-        with self._unseen():
+        with self._untraced():
             for name, gradient in gradients:
                 if name not in self._followed:
                     continue
                 flat = self._wide(gradient)
                 into = self._raw_gradients if is_raw else self._gradients
                 into[name] = self._sketch(self._followed[name], flat)
-                if self.plan.is_frozen or not self._steps_taken:
+                if self._is_sampled:
                     self._gradient_samples[name] = self._some(flat)
 
     def _squares(self, array: Any) -> list[float]:
-        with self._unseen():
+        with self._untraced():
             return [sketches.squares(arrays.without_mask(self._wide(array))[0])]
 
     def _sketch(self, followed: _Followed, flat: Any) -> list[float]:
-        kept = followed.probes
-        probes = (
-            sketches.probes(self._values(followed.slot, followed.start)) if kept is None else kept
-        )
+        if (probes := followed.probes) is None:
+            probes = sketches.probes(self._values(followed.slot, followed.start))
         return list((probes @ flat).tolist())
 
     def _some(self, flat: Any, of: int = 0) -> list[float]:
         return list(flat[:: sketches.stride_for(of or self._elements)].tolist())
 
-    def _step(self, is_sampled: bool) -> TracedStep:
+    def _step(self) -> TracedStep:
         samples: dict[str, list[float]] = collections.defaultdict(list)
         moved, outputs = [], []
         for flat, is_float in self._flat_outputs():
             outputs.append(sketches.of_output(flat, self._places(flat)))
-            if is_sampled and is_float:
+            if self._is_sampled and is_float:
                 samples["outputs"] += self._some(flat, of=flat.shape[0])
-        for name, each in self._followed.items() if not outputs else ():
+        followed = {} if outputs else self._followed
+        for name, each in followed.items():
             now, start = (self._values(each.slot, a) for a in (self._read(each.slot), each.start))
             change = now - start if now.shape == start.shape else 0 * start  # a cache has grown
             moved.append(self._sketch(each, change))
-            if is_sampled and each.slot.is_parameter:
+            if self._is_sampled and each.slot.is_parameter:
                 samples["updates"] += self._some(change)
                 samples["gradients"] += self._gradient_samples.get(name, ())
         detail = None
         if self.is_detailed:
             raw = [self._raw_gradients.get(name, []) for name in self._followed]
             detail = StepDetail(self.layers.calls(), self.loss, self.targets, raw)
-        gradients = [self._gradients.get(name, []) for name in self._followed if not outputs]
+        gradients = [self._gradients.get(name, []) for name in followed]
         return TracedStep(gradients, moved, outputs, self.draws, dict(samples), detail)
 
     def _flat_outputs(self) -> Iterator[tuple[Any, bool]]:
-        """Masked logits would drown the rest, so where they lie is an output of its own."""
+        """Each output, and whether it is a float. A mask, which would drown it, is one more."""
         for output in self._outputs:
             if math.prod(output.shape):
                 values, mask = arrays.without_mask(self._wide(output))

@@ -1,5 +1,6 @@
 """What a traced run is asked to do, and what it reports. As tuples, they pass for JSON."""
 
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -36,9 +37,12 @@ class TracePlan(NamedTuple):
     weights_file: str = ""
     saves: Sequence[str] = ()  # the tensors to write to that file
     loads: bool = False
-    origins: dict[str, WeightOrigin] | None = (
-        None  # None leaves it to the model's `load_state_dict`
-    )
+    origins: dict[str, WeightOrigin] | None = None  # None leaves it to `load_state_dict`
+
+    def is_done(self, steps: int, began: float, fewest: int) -> bool:
+        """Whether a run that `began` at this monotonic time may end after so many steps."""
+        is_due = steps >= max(fewest, FEWEST_STEPS) and time.monotonic() > began + self.seconds
+        return is_due or steps >= self.steps
 
 
 class Weight(NamedTuple):

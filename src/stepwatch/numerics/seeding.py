@@ -9,7 +9,7 @@ from stepwatch.guard.import_hook import after_import
 
 
 def seed_libraries() -> None:
-    """Each rank gets another, as it would by chance."""
+    """Seeds each library as it is imported. Each rank gets another seed, as it would by chance."""
     seed = 1 + int(os.environ.get("RANK", 0))
 
     def seed_numpy(module: Any) -> None:

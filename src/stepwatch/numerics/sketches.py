@@ -42,5 +42,5 @@ def moments(flat: Any) -> list[float]:
 
 
 def stride_for(count: int) -> int:
-    """Odd, or it would keep to one column."""
+    """The step between samples. It is odd, or it would keep to one column."""
     return count // MOST_SAMPLES | 1

@@ -72,12 +72,11 @@ class ArithmeticMode(TorchDispatchMode):
                     recording.first_uses[name] = len(recording.first_uses)
         is_loss = "loss" in operator.name and "backward" not in operator.name and len(args) > 1
         if is_loss and recording.is_detailed and args[0].requires_grad:
-            recording.targets = (recording.targets or 0) + float(
-                args[1].cpu().double().square().sum()
-            )
+            squares = float(args[1].cpu().double().square().sum())
+            recording.targets = (recording.targets or 0) + squares
 
     def _draw(self, func: Any, operator: _Operator, args: Any, kwargs: Any) -> Any:
-        """torch draws other numbers for each dtype, so all are drawn in float64 and rounded."""
+        """Draws in float64 and rounds, since torch draws other numbers for each dtype."""
         first = args[0] if args and isinstance(args[0], torch.Tensor) else None
         device = torch.device(kwargs.get("device") or ("cpu" if first is None else first.device))
         if device.type not in ("cpu", "cuda") or "out" in kwargs:
@@ -153,14 +152,14 @@ def _describe(func: Any) -> _Operator:
 
 
 def _awaits_storage(operator: _Operator, args: Any) -> bool:
-    """Loading or copying a tensor makes an empty one, whose dtype then says what the bytes mean."""
+    """Whether it makes the empty tensor whose dtype will say what loaded or copied bytes mean."""
     if operator.name == "new_empty":
         return not args[1]
     return operator.name == "empty" and list(args[0]) in ([], [0])
 
 
 def _in_float64(func: Any, operator: _Operator, args: Any, kwargs: Any) -> Any:
-    """A tensor from NumPy or a file stays narrow until an operator reads it."""
+    """Widens the inputs, such as NumPy's, unless the operator writes to a narrow tensor."""
     place = operator.writes
     written = kwargs.get(place) if isinstance(place, str) else None
     if isinstance(place, int) and place < len(args):

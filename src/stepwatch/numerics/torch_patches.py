@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from stepwatch.numerics.patches import Patches
+from stepwatch.backends.patches import Patches
 
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
@@ -14,7 +14,7 @@ _LOSS_SCALE = 1024.0
 
 
 def fix_dropout(patches: Patches) -> None:
-    """It becomes a scale that depends on its rate.
+    """Turns dropout into a scale that depends on its rate.
 
     Another split of the batch then draws no other mask, while a stuck `eval()` still shows.
     """
@@ -51,8 +51,9 @@ def fix_dropout(patches: Patches) -> None:
 def fix_loss_scale(patches: Patches, widens: bool) -> None:
     def make(real: Any, scaler: Any, *arguments: Any, **options: Any) -> None:
         real(scaler, *arguments, **options)
-        scaler._enabled &= not widens
-        if scaler._enabled:
+        if widens:
+            scaler._enabled = False
+        elif scaler._enabled:
             scaler._init_scale = min(scaler._init_scale, _LOSS_SCALE)
 
     patches.wrap(torch.amp.GradScaler, "__init__", make)
@@ -60,12 +61,8 @@ def fix_loss_scale(patches: Patches, widens: bool) -> None:
 
 def default_to_float64(patches: Patches) -> None:
     def call(real: Any, module: Any, *arguments: Any, **options: Any) -> Any:
-        """Convolutions and recurrent layers check their input before any operator can widen it."""
-        is_narrow = (isinstance(each, torch.Tensor) and each.dtype in _NARROW for each in arguments)
-        wide = (
-            each.double() if narrow else each
-            for each, narrow in zip(arguments, is_narrow, strict=True)
-        )
+        # Convolutions and recurrent layers check their input before any operator can widen it.
+        wide = (a.double() if torch.is_tensor(a) and a.dtype in _NARROW else a for a in arguments)
         return real(module, *wide, **options)
 
     patches.callback(torch.set_default_dtype, torch.get_default_dtype())

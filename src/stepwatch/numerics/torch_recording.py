@@ -24,15 +24,13 @@ from stepwatch.numerics.torch_mode import ArithmeticMode, is_building_a_module
 class TorchRecording(NumericsRecording):
     def __init__(self, plan: TracePlan) -> None:
         super().__init__(plan)
-        self._modules: list[weakref.ref[Any]] = []
         self._optimizers: list[weakref.ref[Any]] = []  # that were made since the last adoption
         self._names: dict[int, str] = {}  # of the tensors that are followed, by their ids
-        self._prefixes: dict[int, str] = {}  # of each model's names
         self._main: Any = None
         self._norms: dict[int, tuple[Any, Any]] = {}  # a new norm's constants, and ours for them
         self._first_call: Any = None
         self._has_optimizer = False
-        self._is_skipping = 0  # the calls of modules that are no part of the step's forward pass
+        self._skipped_depth = 0  # the calls of modules that are no part of the step's forward pass
         self._mode = ArithmeticMode(self, self._is_weight)
         if plan.arithmetic != "untouched":
             self._change_arithmetic()
@@ -50,7 +48,7 @@ class TorchRecording(NumericsRecording):
             slots.append(Slot(name, types.SimpleNamespace(tensor=loose), "tensor", True))
         new = {id(self._read(s)): s for s in reversed(slots) if _has_values(self._read(s))}
         new = {key: slot for key, slot in new.items() if key not in self._names}  # tied ones once
-        with self._unseen():
+        with self._untraced():
             for tensor in map(self._read, new.values()):
                 if self.plan.arithmetic == "float64" and tensor.dtype != torch.float64:
                     tensor.data = tensor.data.double()
@@ -94,9 +92,9 @@ class TorchRecording(NumericsRecording):
             self._modules.append(weakref.ref(module))
 
     def _make_norm(self, real: Any, norm: Any, *arguments: Any, **options: Any) -> None:
-        """It looks trained from the start, so that code which folds it sees the same."""
+        """Makes a norm look trained from the start, so that code which folds it sees the same."""
         real(norm, *arguments, **options)
-        with self._unseen():
+        with self._untraced():
             for name in ("running_mean", "running_var", "weight", "bias"):
                 if _has_values(tensor := getattr(norm, name)):
                     constant = self._wide(tensor)
@@ -104,7 +102,7 @@ class TorchRecording(NumericsRecording):
                     self._norms[id(tensor)] = constant, self._wide(tensor)
 
     def _make_optimizer(self, real: Any, optimizer: Any, *arguments: Any, **options: Any) -> None:
-        """A model may be called before that, as to learn a shape, and initialised afterwards."""
+        """Adopts the model at its next call. An earlier one may precede its initialisation."""
         real(optimizer, *arguments, **options)
         self._optimizers.append(weakref.ref(optimizer))
         self._has_optimizer = True
@@ -139,9 +137,9 @@ class TorchRecording(NumericsRecording):
         if any(id(p) not in self._names for p in parameters if p.grad is not None):
             self._optimizers.append(weakref.ref(optimizer))
             self.adopt(may_alter=False)  # their gradients are computed already
-        for group in optimizer.param_groups if self.plan.arithmetic == "float64" else ():
-            if group.get("fused"):  # its kernels count steps in float32
-                group["fused"] = False
+        for group in optimizer.param_groups:
+            if self.plan.arithmetic == "float64" and group.get("fused"):
+                group["fused"] = False  # its kernels count steps in float32
         self._note_gradients(self._gradients_of(parameters))
 
     def _gradients_of(self, tensors: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -149,8 +147,9 @@ class TorchRecording(NumericsRecording):
 
     def _call_module(self, real: Any, module: Any, *arguments: Any, **options: Any) -> Any:
         self._adopt_if_due()
-        is_evaluation = not torch.is_grad_enabled() and self._has_optimizer and self._trains(module)
-        if self._is_skipping or not self.is_detailed or is_evaluation:
+        without_gradients = self._has_optimizer and not torch.is_grad_enabled()
+        is_evaluation = without_gradients and any(p.requires_grad for p in module.parameters())
+        if self._skipped_depth or not self.is_detailed or is_evaluation:
             with self._skipping():
                 return real(module, *arguments, **options)
         return self.layers.call(real, module, arguments, options)
@@ -166,23 +165,18 @@ class TorchRecording(NumericsRecording):
 
     @contextlib.contextmanager
     def _skipping(self) -> Iterator[None]:
-        self._is_skipping += 1
+        self._skipped_depth += 1
         try:
             yield
         finally:
-            self._is_skipping -= 1
-
-    def _trains(self, module: Any) -> bool:
-        return any(parameter.requires_grad for parameter in module.parameters())
-
-    def _living(self) -> list[Any]:
-        return [module for ref in self._modules if (module := ref()) is not None]
+            self._skipped_depth -= 1
 
     def _roots(self, model: Any, trained: list[Any]) -> list[Any]:
         """The models that are no part of another. The main one's names get no prefix."""
-        modules = [*([] if model is None else [model]), *self._living()]
+        modules = self._living(model)
         inner = {id(child) for module in modules for child in module.children()}
-        roots = list({id(m): m for m in modules if id(m) not in inner and _holds_any(m)}.values())
+        outermost = {id(module): module for module in modules if id(module) not in inner}.values()
+        roots = [m for m in outermost if any(e._parameters or e._buffers for e in m.modules())]
         wanted = {id(p) for p in (trained if model is None else model.parameters())}
         roots.sort(key=lambda root: wanted.isdisjoint(map(id, root.parameters())))
         kinds: collections.Counter[str] = collections.Counter()
@@ -262,7 +256,7 @@ class TorchRecording(NumericsRecording):
         return constant.to(now) if is_ours and torch.allclose(ours.to(now), now, 0.01) else now
 
     @contextlib.contextmanager
-    def _unseen(self) -> Iterator[None]:
+    def _untraced(self) -> Iterator[None]:
         with _disable_current_modes(), torch.no_grad():
             yield
 
@@ -271,10 +265,6 @@ def _has_values(tensor: Any) -> bool:
     if tensor is None or torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return False
     return bool(tensor.is_floating_point() and tensor.numel())
-
-
-def _holds_any(model: Any) -> bool:
-    return any(module._parameters or module._buffers for module in model.modules())
 
 
 def _has_owner(tensor: Any, modules: list[Any]) -> bool:

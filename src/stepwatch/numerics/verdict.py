@@ -1,14 +1,15 @@
 """Whether two sides compute the same: which runs that takes, and what they show."""
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwatch.numerics import distances, matching
-from stepwatch.numerics.distances import Gaps, gaps_by_step
-from stepwatch.numerics.records import FEWEST_STEPS, Apart, Trace, TracePlan
+from stepwatch.numerics.distances import Alignment, Gaps, align
+from stepwatch.numerics.records import FEWEST_STEPS, Trace, TracePlan
 from stepwatch.text import count, some_of
 
 BASE, HEAD = 0, 1
@@ -18,6 +19,7 @@ RunSides = Callable[[TracePlan | None, TracePlan | None], Sequence[Trace]]
 _MOST_WAYS_TO_MATCH, _CLEARLY_NEARER = 16, 3
 _AS_IF_SCRAMBLED = 1e-2  # a distance of the gradients
 _LARGEST_DISTANCE = 10.0
+_LARGEST_TELLING_TOLERANCE = 1e-2  # agreement within more than this says nothing
 # Training amplifies rounding. A difference counts once it is so many times what a nudge becomes.
 _LEAST_NUDGE, _BEYOND_A_NUDGE = 3e-13, 30
 _BEYOND_A_SPREAD, _LATER_BEYOND_A_SPREAD, _LEAST_OWN_NUDGE = 3, 10, 2e-6
@@ -29,7 +31,8 @@ class RerunFailed(Exception):
     """A run that was to confirm a difference did not get as far as the first had."""
 
 
-class Runs(NamedTuple):
+@dataclass(frozen=True)
+class Runs:
     """One run of each side."""
 
     base_plan: TracePlan
@@ -38,8 +41,26 @@ class Runs(NamedTuple):
     head: Trace
     drawn: Sequence[str] | None = None  # base's random tensors, if head was given base's weights
 
-    def with_plans(self, **changes: object) -> tuple[TracePlan, TracePlan]:
-        return self.base_plan._replace(**changes), self.head_plan._replace(**changes)  # type: ignore[arg-type]
+    @functools.cached_property
+    def alignment(self) -> Alignment:
+        return align(self.base, self.head)
+
+    def again(self, run: RunSides, **changes: Any) -> "Runs":
+        plans = self.base_plan._replace(**changes), self.head_plan._replace(**changes)
+        base, head = run(*plans)
+        return Runs(*plans, base, head, self.drawn)
+
+    def parting(self, tolerance: float) -> "Parting | None":
+        alignment = self.alignment
+        if self.drawn is not None and (other := matching.drawn_otherwise(alignment, self.drawn)):
+            return Parting(0, None, other)
+        tolerance = max(tolerance, self.base.finest)
+        for step, gap in enumerate(alignment.gaps, 1):
+            if gap.learned > tolerance:
+                if step == 1 and (unmatched := alignment.unmatched_parameters):
+                    return Parting(0, None, unmatched)
+                return Parting(step, min(gap.learned, _LARGEST_DISTANCE), tolerance=tolerance)
+        return None
 
 
 @dataclass(frozen=True)
@@ -74,17 +95,12 @@ class NumericsCheck:
         self._weights_file = weights_file
 
     def verdict(self, first: Runs, why_not_float64: str = "") -> Float64Verdict:
-        """`first` has each side's own weights. Agreement under any alignment is proof enough."""
+        """Judges runs from each side's own weights. Agreement in any one way is proof enough."""
         runs = first
-        if self.parting(runs) and not matching.have_same_weights(runs.base, runs.head):
+        if runs.parting(self._tolerance) and not matching.have_same_weights(runs.alignment):
             runs = self._from_same_weights(runs)
-        ways: tuple[Apart, ...] = ("weights and evaluation", "nothing")
-        for apart in ways if self._draws_differ(runs) else ():
-            if (other := self._again(runs, apart=apart)) and not self.parting(other):
-                runs = other
-                break
-        parting, spread = self.parting(runs), 0.0
-        steps = len(gaps_by_step(runs.base, runs.head))
+        runs = self._with_same_draws(runs)
+        parting, spread, steps = runs.parting(self._tolerance), 0.0, len(runs.alignment.gaps)
         if parting and parting.distance is not None:
             parting, spread, steps = self._beyond_rounding(runs, parting)
         remarks = [_remark(runs, parting, steps, is_exact=not spread)]
@@ -97,22 +113,11 @@ class NumericsCheck:
             remarks.append(f"{cause} by {spread:.0e}, so only larger changes show")
         return Float64Verdict(runs, steps, parting, remarks, bool(spread) and not why_not_float64)
 
-    def parting(self, runs: Runs, tolerance: float = 0.0) -> Parting | None:
-        base, head = runs.base, runs.head
-        if runs.drawn is not None and (other := matching.drawn_otherwise(base, head, runs.drawn)):
-            return Parting(0, None, other)
-        tolerance = max(tolerance, self._tolerance, base.finest)
-        gaps = enumerate(gaps_by_step(base, head), 1)
-        step, distance = next(((n, g.learned) for n, g in gaps if g.learned > tolerance), (0, 0))
-        if not step:
-            return None
-        if step == 1 and (unmatched := _unmatched(runs)):
-            return Parting(0, None, unmatched)
-        return Parting(step, min(distance, _LARGEST_DISTANCE), tolerance=tolerance)
-
     def rounding(self, own: Sequence[Trace], first: Runs, is_same: bool) -> RoundingVerdict | None:
-        """One step gives a first look. A ReLU that rounds across zero can spoil any one step, so
-        a change has to hold for the best step of one side against the worst of the other.
+        """Each side's rounding error, from one step unless it seems to have changed.
+
+        A ReLU that rounds across zero can spoil any one step, so a change has to hold for the
+        best step of one side against the worst of the other.
         """
         exact: Sequence[Trace] = (first.base, first.head)
         for is_confirming in (False, True):
@@ -131,22 +136,28 @@ class NumericsCheck:
             kind = worst if _growth(*found[worst]) > _WORTH_CONFIRMING else main
             if 1 / _WORTH_CONFIRMING < _growth(*found[kind]) < _WORTH_CONFIRMING:
                 break
-        return RoundingVerdict(*found[kind], "this is the error of the updates" * (kind != main))
+        remark = "" if kind == main else "this is the error of the updates"
+        return RoundingVerdict(*found[kind], remark)
 
-    def _again(self, runs: Runs, **changes: object) -> Runs | None:
-        plans = runs.with_plans(**changes)
-        base, head = self._run(*plans)
-        return (
-            Runs(*plans, base, head, runs.drawn)
-            if gaps_by_step(base, head) and head.steps
-            else None
-        )
+    def _agreeing(self, runs: Runs, **changes: object) -> Runs | None:
+        """The same runs with these changes to their plans, if the sides then agree."""
+        other = runs.again(self._run, **changes)
+        has_steps = other.head.steps and other.alignment.gaps
+        return other if has_steps and not other.parting(self._tolerance) else None
+
+    def _with_same_draws(self, runs: Runs) -> Runs:
+        """Tries other generators where a side drew more numbers, and so may have other batches."""
+        step = parting.step if (parting := runs.parting(self._tolerance)) else 0
+        steps = zip(runs.base.steps[:step], runs.head.steps, strict=False)
+        if all(old.draws == new.draws for old, new in steps):
+            return runs
+        tried = (self._agreeing(runs, apart=way) for way in ("weights and evaluation", "nothing"))
+        return next(filter(None, tried), runs)
 
     def _from_same_weights(self, first: Runs) -> Runs:
-        if matching.lacks_a_norm(first.base, first.head):
-            folded = self._again(first, perturbs=False)
-            if folded and not self.parting(folded):
-                return folded
+        may_be_folded = matching.lacks_a_norm(first.base, first.head)
+        if may_be_folded and (folded := self._agreeing(first, perturbs=False)):
+            return folded
         plan = first.base_plan._replace(steps=1)
         drawn = matching.drawn(first.base, self._run(plan._replace(salt=1), None)[BASE])
         movable = [*drawn, *matching.constant(first.base)]
@@ -158,56 +169,53 @@ class NumericsCheck:
             loading = saving._replace(saves=(), loads=True, origins=origins)
             head = self._run(None, loading._replace(steps=1))[HEAD]
             tried = Runs(saving, loading, base, head, drawn)
-            if head.steps and (gaps := gaps_by_step(base, head)):
+            if head.steps and (gaps := tried.alignment.gaps):
                 gap = min(gaps[0].gradients, gaps[0].learned or math.inf)
-                if best is None or (bool(_unmatched(tried)), _CLEARLY_NEARER * gap) < least:
-                    best, least = tried, (bool(_unmatched(tried)), gap)
+                is_partial = bool(tried.alignment.unmatched_parameters)
+                if best is None or (is_partial, _CLEARLY_NEARER * gap) < least:
+                    best, least = tried, (is_partial, gap)
                 if gap <= self._tolerance:
                     break
         if best is None:
             return first
-        is_settled = (parting := self.parting(best)) and parting.distance is None
-        if (whole := best if is_settled else self._again(best)) is None:
+        if (parting := best.parting(self._tolerance)) and parting.distance is None:
+            return best
+        whole = best.again(self._run)
+        if not (whole.head.steps and whole.alignment.gaps):
             raise RerunFailed("it failed when both sides were given the same weights")
         return whole
-
-    def _draws_differ(self, runs: Runs) -> bool:
-        """Whether one side has drawn more random numbers, and so may have got other batches."""
-        if not (parting := self.parting(runs)) or not parting.step:
-            return False
-        steps = zip(runs.base.steps[: parting.step], runs.head.steps, strict=False)
-        return any(old.draws != new.draws for old, new in steps)
 
     def _beyond_rounding(self, runs: Runs, parting: Parting) -> tuple[Parting | None, float, int]:
         """What is left once base has been run against itself, its spread, and the steps that
         could be told apart.
         """
-        gaps = gaps_by_step(runs.base, runs.head)
+        gaps = runs.alignment.gaps
         if runs.base_plan.arithmetic == "own":
             nudge = max(runs.base.coarsest / 2, _LEAST_OWN_NUDGE)
-            return self._beyond_spread(runs, gaps, nudge)
+            return self._beyond_spread(runs, nudge)
         # A constant that was rounded to float32 sets the sides apart by as much from the start.
         offset = gaps[0].gradients if gaps[0].gradients < runs.base.finest else 0.0
-        nudged = self._base_again(runs, parting.step, max(offset, _LEAST_NUDGE))
+        nudge = max(offset, _LEAST_NUDGE)
+        nudged = self._base_again(runs, parting.step, nudge)
         if nudged[0].gradients > runs.base.finest * _BEYOND_A_NUDGE:
-            return self._beyond_spread(runs, gaps, 0.0)
+            return self._beyond_spread(runs, 0.0)
         if gaps[parting.step - 1].learned <= _BEYOND_A_NUDGE * max(g.learned for g in nudged):
-            nudged = self._base_again(runs, len(gaps), max(offset, _LEAST_NUDGE))
+            nudged = self._base_again(runs, len(gaps), nudge)
         tolerance, told_apart = parting.tolerance, 0
         for step, (gap, own) in enumerate(zip(gaps, nudged, strict=False), 1):
             tolerance = max(tolerance, _BEYOND_A_NUDGE * own.learned)
             if gap.learned > tolerance:
                 found = Parting(step, min(gap.learned, _LARGEST_DISTANCE), (), parting.tolerance)
                 return found, 0.0, step
-            told_apart += tolerance < 1e-2
+            if tolerance < _LARGEST_TELLING_TOLERANCE:
+                told_apart = step
         if told_apart < min(FEWEST_STEPS, len(gaps)):  # as where an update is a gradient's sign
-            return self._beyond_spread(runs, gaps, max(offset, _LEAST_NUDGE))
+            return self._beyond_spread(runs, nudge)
         return None, 0.0, told_apart
 
-    def _beyond_spread(
-        self, runs: Runs, gaps: Sequence[Gaps], nudge: float
-    ) -> tuple[Parting | None, float, int]:
-        """For a base that wanders, or that has no float64: a few steps are taken at a time."""
+    def _beyond_spread(self, runs: Runs, nudge: float) -> tuple[Parting | None, float, int]:
+        """The same from medians of a few steps, for a base that varies or has no float64."""
+        gaps = runs.alignment.gaps
         steps = min(len(gaps), _MOST_STEPS_FOR_A_SPREAD)
         others = [self._base_again(runs, steps, nudge * (1 + n / 100)) for n in range(2)]
         steps = min(steps, *map(len, others))
@@ -223,11 +231,10 @@ class NumericsCheck:
                 spreads[part] = max(spreads[part], *spread)
                 tolerance = spreads[part] * (_LATER_BEYOND_A_SPREAD if start else _BEYOND_A_SPREAD)
                 if own > tolerance:
-                    step = next(
-                        n for n in range(start, steps) if getattr(gaps[n], part) > tolerance
-                    )
-                    found = Parting(step + 1, min(own, _LARGEST_DISTANCE), (), tolerance)
-                    return found, spreads[part], step + 1
+                    beyond = (n for n in range(start, steps) if getattr(gaps[n], part) > tolerance)
+                    step = next(beyond) + 1
+                    found = Parting(step, min(own, _LARGEST_DISTANCE), (), tolerance)
+                    return found, spreads[part], step
             least = least or min(spreads.values())
         return None, least, steps
 
@@ -239,20 +246,14 @@ class NumericsCheck:
         again = self._run(plan, None)[BASE]
         if not again.steps or (again.error and len(again.steps) < steps):
             raise RerunFailed(again.error)
-        return gaps_by_step(runs.base, again)
-
-
-def _unmatched(runs: Runs) -> list[str]:
-    """The parameters that have no twin on the other side."""
-    alignment = distances.align(runs.base, runs.head)
-    sides = distances.weights_in(distances.Twins(*alignment[1:]), runs.base, runs.head)
-    return list(dict.fromkeys(w.name for own in reversed(sides) for w in own if w.is_parameter))
+        return align(runs.base, again).gaps
 
 
 def _has_other_architecture(runs: Runs, tensors: Sequence[str]) -> bool:
-    """Or else those tensors only begin with other values."""
+    """Whether those tensors have other names or shapes, and not only other first values."""
     old, new = ({w.name: list(w.shape) for w in trace.weights} for trace in (runs.base, runs.head))
-    return tensors == _unmatched(runs) and any(old.get(name) != new.get(name) for name in tensors)
+    are_unmatched = tensors == runs.alignment.unmatched_parameters
+    return are_unmatched and any(old.get(name) != new.get(name) for name in tensors)
 
 
 def _remark(runs: Runs, parting: Parting | None, steps: int, is_exact: bool) -> str:
@@ -266,14 +267,14 @@ def _remark(runs: Runs, parting: Parting | None, steps: int, is_exact: bool) -> 
         return f"the initialisation of {names} changed"
     said = f"the {what} part at {call} {parting.step}"
     origins = (runs.head_plan.origins or {}).items()
-    is_far = gaps_by_step(runs.base, runs.head)[0].gradients > _AS_IF_SCRAMBLED
+    is_far = runs.alignment.gaps[0].gradients > _AS_IF_SCRAMBLED
     if is_far and any(name != origin.spans[0][0] for name, origin in origins):
         said += "; some weights were matched by their order, so another layout would look like this"
     return said
 
 
 def _apart(old: Sequence[float], new: Sequence[float]) -> tuple[float, float]:
-    """The two that are nearest to each other."""
+    """One error of each side: the two that are nearest to each other."""
     if min(new) > max(old):
         return max(old), min(new)
     return (min(old), max(new)) if max(new) < min(old) else (statistics.median(old),) * 2

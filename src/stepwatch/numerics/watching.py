@@ -8,15 +8,13 @@ DRIFT = "its ranks' weights have drifted apart, so they no longer share their gr
 
 
 def checksum(tensors: Iterable[Any]) -> float:
-    """Of torch's or MLX's. It is NaN if an element is, as any is after a gradient that is not
-    finite.
-    """
+    """A sum of torch's or MLX's tensors. A gradient that was not finite makes it NaN."""
     local = (getattr(tensor, "_local_tensor", tensor) for tensor in tensors)
     sums = (abs((each.detach() if hasattr(each, "detach") else each).sum()) for each in local)
     return sum(each.item() for each in list(sums))
 
 
 def have_drifted(checksums: Sequence[float | None]) -> bool:
-    """Each is one rank's, of weights that all ranks should have alike."""
+    """Whether the ranks' checksums differ, for weights that all of them should have alike."""
     known = [each for each in checksums if each is not None and math.isfinite(each)]
     return bool(known) and not math.isclose(min(known), max(known), rel_tol=1e-9)

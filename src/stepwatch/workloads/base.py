@@ -1,6 +1,7 @@
 """The workload protocol: build, warm up, and take one short sample that returns named metrics."""
 
 import math
+import os
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -11,10 +12,9 @@ from stepwatch.backends import Absent, Backend, Unknown, open_backend
 from stepwatch.errors import UserError
 from stepwatch.stats.direction import Better
 from stepwatch.workloads.hashed_setups import keeps_versions
-from stepwatch.workloads.selection import open_selected, selected_preset
+from stepwatch.workloads.selection import open_selected
 from stepwatch.workloads.version import settings_of, version_of
 
-Sample = dict[str, float | Unknown]
 T = TypeVar("T")
 
 
@@ -22,7 +22,10 @@ class CheckFailed(AssertionError):
     """A workload ran, and what it found is beyond its stated limit."""
 
 
-@dataclass(frozen=True)
+Sample = dict[str, float | Unknown | CheckFailed]  # a `CheckFailed` fails that metric alone
+
+
+@dataclass(frozen=True, eq=False)  # a user's metric is never mistaken for one of ours
 class Metric:
     name: str
     unit: str
@@ -66,7 +69,7 @@ class Workload(ABC):
 
     runtime: Backend
     _expected_metrics: frozenset[str] = frozenset()  # known before `setup`, except under stock asv
-    _follows_peak = False
+    _dropped_at_teardown: ClassVar[tuple[str, ...]] = ()  # the attributes that hold its memory
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -116,16 +119,9 @@ class Workload(ABC):
     @keeps_versions
     def setup(self, *params: Any) -> None:
         """Choose the cell's settings and its backend, and build. `Absent` skips the cell."""
-        cell = dict(zip(self.param_names, params, strict=False))
-        if "preset" in cell:
-            self._skip_unless_selected(cell["preset"])
-        chosen = {"preset": self._selected_preset()} | cell | self._overrides
-        self._configure(chosen)
-        if reason := self.skip_reason():
-            raise Absent(reason)
+        chosen = self._enter_cell(params)
         self.runtime = self._open_runtime()
         self._configure(chosen | {"backend": self.runtime.name})
-        self._computed = {}
         self._require_positive("iterations")
         self._require_not_negative("warmup_steps", "seed", "threads")
         self.runtime.threads(self.threads)
@@ -140,9 +136,12 @@ class Workload(ABC):
     @property
     def timeout(self) -> float:
         """asv has one time-out for all cells, so it is that of the preset that will run."""
-        return float(
-            self.presets.get(self._selected_preset(), {}).get("timeout", self._default_timeout_s())
-        )
+        preset = self.presets.get(self._selected_preset(), {})
+        return float(preset.get("timeout", self._default_timeout_s()))
+
+    @property
+    def _longest_period(self) -> int:
+        return getattr(self, "longest_period", 0)
 
     def _default_timeout_s(self) -> float:
         return 120.0
@@ -161,21 +160,21 @@ class Workload(ABC):
         return cls._may_vary(name) or bool(getattr(cls, name))
 
     @classmethod
-    def _users_own(cls, name: str) -> bool:
-        """Whether a class other than ours gives this setting or method."""
+    def _redefines(cls, name: str) -> bool:
+        """Whether a subclass of our base classes gives this setting or method."""
         owner = next(owner for owner in cls.__mro__ if name in vars(owner))
-        return not owner.__module__.startswith("stepwatch.")
+        return owner.__module__.rpartition(".")[0] != "stepwatch.workloads"
 
     def _stated(self, name: str) -> Any:
         """The setting's value if the suite gives one, and None if it is only our default."""
-        return getattr(self, name) if name in vars(self) or self._users_own(name) else None
+        return getattr(self, name) if name in vars(self) or self._redefines(name) else None
 
     def _caveats(self) -> list[str]:
-        """What the reader of a comparison has to know. It is asked after the warm-up."""
+        """Notes for the reader of a comparison. The worker asks for them after the warm-up."""
         return []
 
     def _left_out(self) -> dict[str, list[str]]:
-        """For each count that is incomplete, the operators that are missing from it."""
+        """The operators that are missing from each count that is incomplete."""
         return {}
 
     def _open_runtime(self) -> Backend:
@@ -188,7 +187,7 @@ class Workload(ABC):
         self.warm_up()
 
     def _whereabouts(self) -> dict[str, Any]:
-        """For the worker: the device, and the UUIDs of cards that other processes use for it."""
+        """The device, and the UUIDs of the cards that other processes use for this workload."""
         runtime = vars(self).get("runtime")
         device = {"device": f"{runtime.name} ({runtime.device_name()})"} if runtime else {}
         return device | {"gpus": self._gpus_elsewhere()}
@@ -196,38 +195,16 @@ class Workload(ABC):
     def _gpus_elsewhere(self) -> list[str]:
         return []
 
-    def _sample_for_asv(self, wanted: Collection[str]) -> Sample:
-        return self.sample(wanted)
+    def _sample_for_asv(self, metric: Metric) -> Sample:
+        return self.sample({metric.name})
 
     def _sample_in_window(self, wanted: Collection[str]) -> Sample:
-        """One of many in a row. Once the peak is known, any of them may raise it."""
-        has_peak = "peak_memory" in wanted and isinstance(self._computed.get("peak_memory"), int)
-        self._follows_peak = has_peak and self._may_follow_peak()
-        try:
-            sample = self.sample(wanted)
-            return (
-                sample | {"peak_memory": self._computed["peak_memory"]}
-                if self._follows_peak
-                else sample
-            )
-        finally:
-            self._follows_peak = False
-
-    def _may_follow_peak(self) -> bool:
-        return False
-
-    def _raising_peak(self, call: Callable[[], T]) -> T:
-        if not self._follows_peak:
-            return call()
-        results: list[T] = []
-        peak = self.runtime.later_peak_bytes(lambda: results.append(call()))
-        if isinstance(peak, int):
-            self._computed["peak_memory"] = max(self._computed["peak_memory"], peak)
-        return results[0]
+        """One of many samples in a row."""
+        return self.sample(wanted)
 
     def _discard(self) -> None:
-        """Drop what `build` made."""
-        return
+        for name in self._dropped_at_teardown:
+            vars(self).pop(name, None)
 
     def _once(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self._computed:
@@ -246,12 +223,20 @@ class Workload(ABC):
                 raise UserError(f"{name} must be 0 or more, not {getattr(self, name)!r}.")
 
     def _selected_preset(self) -> str:
-        return selected_preset(default=type(self).preset)
+        return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or type(self).preset
 
-    def _skip_unless_selected(self, preset: str) -> None:
-        self._require_preset(self._selected_preset())
-        if preset != self._selected_preset():
+    def _enter_cell(self, params: tuple[Any, ...]) -> dict[str, Any]:
+        """Applies the cell's settings and returns them. Raises `Absent` if it is not to run."""
+        cell, selected = dict(zip(self.param_names, params, strict=False)), self._selected_preset()
+        if (preset := cell.get("preset", selected)) != selected:
+            self._require_preset(selected)
             raise Absent(f"the {preset} preset runs when STEPWATCH_PRESET={preset}")
+        chosen = {"preset": selected} | cell | self._overrides
+        self._configure(chosen)
+        if reason := self.skip_reason():
+            raise Absent(reason)
+        self._computed = {}
+        return chosen
 
     def _require_preset(self, preset: str) -> None:
         known = {name.rpartition("/")[2] for name in self.presets}
@@ -272,6 +257,15 @@ class Workload(ABC):
         vars(self).update(layered | chosen)
 
 
+def drop_other_metrics(workload: Any) -> None:
+    """Removes the metrics that it has inherited from a workload with another list."""
+    own = {metric.name for metric in workload.metrics}
+    for name in dir(workload):
+        metric = getattr(getattr(workload, name, None), "workload_metric", None)
+        if metric and metric not in own:
+            setattr(workload, name, None)
+
+
 def _track(metric: Metric, version: str) -> Callable[..., Any]:
     """The method that stock asv calls, with the attributes that `stepwatch compare` reads."""
 
@@ -279,11 +273,11 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
         self._once("warm", lambda: self._warm_up_for({metric.name}))
         values = []
         for _ in range(1 if metric.deterministic or metric.costly else self.iterations):
-            value = self._sample_for_asv({metric.name})[metric.name]
+            value = self._sample_for_asv(metric)[metric.name]
             if isinstance(value, Unknown):
                 print(f"{metric.name} is unknown: {value.reason}")
                 return math.nan  # asv's word for a skip
-            if isinstance(value, CheckFailed):  # of this metric alone
+            if isinstance(value, CheckFailed):
                 raise value
             if not math.isfinite(value):
                 raise FloatingPointError(f"{metric.name} is {value}")
@@ -292,21 +286,12 @@ def _track(metric: Metric, version: str) -> Callable[..., Any]:
             return statistics.quantiles(values, n=100, method="inclusive")[metric.percentile - 1]
         return values[0] if metric.deterministic else {"samples": values, "number": 1}
 
-    attributes = {
-        "workload_metric": metric.name,
-        "unit": metric.unit,
-        "better": metric.better,
-        "threshold": metric.threshold,
-        "tolerance": metric.tolerance,
+    attributes = vars(metric) | {
         "derived_from": metric.derived_from and f"track_{metric.derived_from}",
-        "deterministic": metric.deterministic or None,
-        "percentile": metric.percentile,
-        "costly": metric.costly or None,
-        "running": metric.running or None,
-        "traced": metric.traced or None,
         "yields_to": metric.yields_to and f"track_{metric.yields_to}",
         "version": version,
     }
-    vars(track).update({name: value for name, value in attributes.items() if value is not None})
+    attributes["workload_metric"] = attributes.pop("name")
+    vars(track).update({k: v for k, v in attributes.items() if v is not None and v is not False})
     track.__name__ = track.__qualname__ = f"track_{metric.name}"
     return track

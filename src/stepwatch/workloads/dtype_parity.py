@@ -2,17 +2,18 @@
 
 import copy
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from stepwatch.backends import BACKENDS, DTYPES, open_backend, parse_dtype
 from stepwatch.backends.base import Trainer
+from stepwatch.backends.patches import Patches
 from stepwatch.errors import UserError
-from stepwatch.numerics.layers import first_layer_apart, logging_layers, quantiles
+from stepwatch.numerics.layers import LayerLog, first_layer_apart, quantiles
 from stepwatch.numerics.records import LayerCall
-from stepwatch.workloads.base import CheckFailed, Metric, Sample
+from stepwatch.workloads.base import CheckFailed, Metric, Sample, T
 from stepwatch.workloads.training import Training
 
 # What sound code keeps the distribution of each layer's outputs within.
@@ -75,8 +76,10 @@ class DtypeParity(Training):
         "float16": (0.02, 0.05),
     }
 
+    _dropped_at_teardown = ("_trainer", "_on_cpu")
+
     def __init_subclass__(cls) -> None:
-        """The tolerances go into benchmarks.json, for the site's parity grid."""
+        """Puts the tolerances into benchmarks.json, for the site's parity grid."""
         super().__init_subclass__()
         if cls._may_vary("tolerances"):
             return  # They differ from cell to cell.
@@ -90,10 +93,10 @@ class DtypeParity(Training):
 
     def make_mlx_model(self) -> Any:
         """The same model in MLX. It is given the torch model's weights, by name."""
-        raise NotImplementedError(f"{type(self).__name__} does not define `make_mlx_model`")
+        raise NotImplementedError
 
     def skip_reason(self) -> str | None:
-        if self.backend == "mlx" and type(self).make_mlx_model is DtypeParity.make_mlx_model:
+        if self.backend == "mlx" and not self._redefines("make_mlx_model"):
             return f"{type(self).__name__} does not define `make_mlx_model`"
         return None
 
@@ -112,7 +115,7 @@ class DtypeParity(Training):
         sample: Sample = {}
         numerical = {m.name for m in DtypeParity.metrics if m.deterministic}.intersection(wanted)
         if numerical:
-            if problem := self.problem():
+            if problem := self._once("problem", self.problem):
                 raise CheckFailed(problem)
             sample = {name: getattr(self.agreement(), name) for name in numerical}
             if numerical == set(wanted):
@@ -122,10 +125,10 @@ class DtypeParity(Training):
         return sample | {"step_time": step_s, "steps_per_s": 1 / step_s}
 
     def reference(self) -> TrainingRun:
-        return self._once("reference", self._run_reference)
+        return self._once("reference", lambda: self._in_the_reference(DtypeParity._run))
 
     def agreement(self, reference: TrainingRun | None = None) -> Agreement:
-        """Pass another cell's `reference()` to save running it again."""
+        """How near this cell is to the reference, which another cell may have run already."""
         return self._once(
             "agreement",
             lambda: agreement(self.runtime.repeatably(self._run), reference or self.reference()),
@@ -139,7 +142,8 @@ class DtypeParity(Training):
         found, dtype = self.agreement(), self.precision.dtype
         curve_limit, gradient_limit = self.limits()
         if not found.finite:
-            return f"a loss or a gradient is not finite in {dtype} on {self.backend}{self._where()}"
+            where = self._first_layer_off()
+            return f"a loss or a gradient is not finite in {dtype} on {self.backend}{where}"
         if found.dtype != dtype:
             return f"{dtype} was asked for, but the linear layers computed in {found.dtype}"
         for what, error, limit in (
@@ -149,17 +153,20 @@ class DtypeParity(Training):
             if error > limit:
                 return (
                     f"the {what} on {self.backend} is {error:.3g} from CPU float32, "
-                    f"and {dtype} allows {limit:g}{self._where()}"
+                    f"and {dtype} allows {limit:g}{self._first_layer_off()}"
                 )
         return None
 
-    def _where(self) -> str:
-        return self._once("where", self._first_layer_off)
+    def _in_the_reference(self, run: Callable[["DtypeParity"], T]) -> T:
+        """Calls a method of the CPU float32 copy, with that one's precision in force."""
+        try:
+            self._on_cpu._apply_precision()
+            return run(self._on_cpu)
+        finally:
+            self._apply_precision()
 
     def _first_layer_off(self) -> str:
-        self._on_cpu._apply_precision()
-        reference = self._on_cpu._layer_calls()
-        self._apply_precision()
+        reference = self._in_the_reference(DtypeParity._layer_calls)
         tolerance = _LAYER_TOLERANCES[self.precision.dtype]
         layer = first_layer_apart(reference, self._layer_calls(), tolerance)
         if layer is None:
@@ -169,20 +176,15 @@ class DtypeParity(Training):
 
     def _layer_calls(self) -> list[LayerCall]:
         trainer, batch = self._fresh_trainer(), self._shared_batch(0)
-        with logging_layers(trainer.model, quantiles) as log:
+        log = LayerLog(quantiles)
+        with Patches() as patches:
+            log.watch(patches, trainer.model, "", lambda: True)
             trainer.evaluate(batch)
         return log.calls()
 
-    def _run_reference(self) -> TrainingRun:
-        try:
-            self._on_cpu._apply_precision()
-            return self._on_cpu._run()
-        finally:
-            self._apply_precision()
-
     def _run(self) -> TrainingRun:
         trainer = self._fresh_trainer()
-        dtype = self._dtype_in_use(trainer, self._shared_batch(0))
+        dtype = self._dtype_of_loss(trainer, self._shared_batch(0))
         gradients = trainer.gradients(self._shared_batch(0))
         losses = [self._step(trainer, index)[1] for index in range(self.loss_steps)]
         return TrainingRun(dtype, losses, gradients)
@@ -203,10 +205,6 @@ class DtypeParity(Training):
         laps = self.runtime.laps()
         loss = trainer.step([batch], laps)
         return laps.stop(loss), float(loss)
-
-    def _discard(self) -> None:
-        vars(self).pop("_trainer", None)
-        vars(self).pop("_on_cpu", None)
 
 
 def _limits(tolerances: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:

@@ -3,24 +3,25 @@
 import inspect
 import itertools
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwatch.backends import Unknown, arrays, parse_dtype
+from stepwatch.backends import Unknown, arrays
 from stepwatch.errors import UserError
 from stepwatch.numerics.recording import NumericsRecording
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
-from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
+from stepwatch.workloads.model import ModelWorkload
 from stepwatch.workloads.outputs import relative_distance
-from stepwatch.workloads.tracing import FLOAT64_OUTPUT, ROUNDING_ERROR, TRACED_NAMES, Tracing
+from stepwatch.workloads.tracing import FLOAT64_OUTPUT, ROUNDING_ERROR
 from stepwatch.workloads.training import logits_of
 
 _CACHE_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.25, "float16": 0.05}
 _CACHE_NAMES = ("cache", "cache_params", "past_key_values")  # by transformers' version and model
+# Harmless edits move rounding errors freely, so `cache_tolerance` is the gate that matters.
+_CACHE_ERROR = Metric("cache_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True)
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,11 @@ class CacheCheck:
     all_zero: bool = False  # such logits agree whatever the cache does
 
 
-class Generation(Compiling, Tracing):
-    """Define `make_model`. To measure your own engine, define `stream_tokens` too."""
+class Generation(ModelWorkload):
+    """Define `make_model`, such that `model(tokens)` gives the logits of every position.
+
+    To measure your own engine, define `stream_tokens` too.
+    """
 
     metrics = (
         Metric("generation_time", "seconds"),
@@ -45,8 +49,7 @@ class Generation(Compiling, Tracing):
         MEMORY_GROWTH,
         FLOAT64_OUTPUT,
         ROUNDING_ERROR,
-        # Harmless edits move rounding errors freely, so `cache_tolerance` is the gate that matters.
-        Metric("cache_error", "relative", threshold=0.5, tolerance=0.05, deterministic=True),
+        _CACHE_ERROR,
         *COMPILE_METRICS,
     )
 
@@ -62,17 +65,7 @@ class Generation(Compiling, Tracing):
     iterations = 5
     cache_tolerance: float | None = None  # by default, that of the dtype
 
-    def __init_subclass__(cls) -> None:
-        # An engine shows no logits, so they can be checked only through the user's `forward`.
-        unchecked = cls._streams() and cls.forward.__module__ == __name__
-        for name in ("cache_error", FLOAT64_OUTPUT.name, ROUNDING_ERROR.name) if unchecked else ():
-            if hasattr(getattr(cls, f"track_{name}", None), "workload_metric"):
-                setattr(cls, f"track_{name}", None)
-        super().__init_subclass__()
-
-    @abstractmethod
-    def make_model(self) -> Any:
-        """A model for which `model(tokens)` gives the logits of every position."""
+    _dropped_at_teardown = ("_model",)
 
     def forward(self, model: Any, tokens: Any, cache: Any) -> tuple[Any, Any]:
         """The logits for the new `tokens`, and the cache; `cache` is None for the prompt.
@@ -111,7 +104,7 @@ class Generation(Compiling, Tracing):
         self._require_positive("new_tokens", "generation_batch_size")
         self._require_not_negative("temperature", "top_k", "prompt_tokens")
         self._watch_compiling()
-        self._make_and_place_model()
+        self._start_afresh()
         tokens = self.encode(self.prompt)
         if not tokens:
             raise UserError("the prompt has no tokens. Give it some text.")
@@ -123,31 +116,6 @@ class Generation(Compiling, Tracing):
     def warm_up(self) -> None:
         super().warm_up()
         self._iteration = 0
-
-    def sample(self, wanted: Collection[str]) -> Sample:
-        if traced := self._traced_figures(wanted):
-            return traced | self._sample_the_rest(wanted)
-        costly: dict[str, Callable[[], Any]] = {
-            "peak_memory": self._peak_memory,
-            "memory_growth": lambda: growth_per_step(self.runtime, lambda: self._generate(0), 1),
-            "cache_error": self._checked_cache_error,
-        }
-        sample = self._measure_compiling(wanted)
-        sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
-        if set(wanted) == {"cache_error"} and isinstance(sample["cache_error"], CheckFailed):
-            raise sample["cache_error"]  # beside others it is only returned, so they keep theirs
-        if wanted and set(wanted) <= set(sample):
-            return sample
-        first_s, total_s = self._generate(self._iteration % self.iterations)
-        self._iteration += 1
-        count = len(self.last_tokens)
-        only_one = Unknown("only one token was generated")
-        return sample | {
-            "generation_time": total_s,
-            "first_token_time": first_s,
-            "time_per_token": (total_s - first_s) / (count - 1) if count > 1 else only_one,
-            "tokens_per_s": count * self.generation_batch_size / total_s,
-        }
 
     def cache_check(self) -> CacheCheck:
         return self._once("cache_check", self._check_cache)
@@ -167,19 +135,47 @@ class Generation(Compiling, Tracing):
     def dtype_in_use(self) -> str:
         with self.runtime.inference():
             prompt = self.runtime.tokens([self.encoded_prompt])
-            found = self.runtime.dtype_in_use(
-                self._model, lambda: self.forward(self._model, prompt, None)
+            return self.runtime.dtype_in_use(
+                self._model, lambda: self.forward(self._model, prompt, None), self.precision
             )
-        return found or self.precision.dtype
 
     @classmethod
     def _streams(cls) -> bool:
-        return callable(cls.stream_tokens) and cls.stream_tokens.__module__ != __name__
+        return callable(cls.stream_tokens) and cls._redefines("stream_tokens")
 
-    def _make_and_place_model(self) -> None:
-        self.runtime.release()  # or an earlier model's cache would count as reserved
-        self.precision = self.runtime.precision(parse_dtype(self.dtype), False, self.tf32)
-        self._model = self.make_model()
+    @classmethod
+    def _offers(cls, metric: Metric) -> bool:
+        if metric in (_CACHE_ERROR, FLOAT64_OUTPUT, ROUNDING_ERROR):
+            # An engine shows no logits, so they can be checked only through the user's `forward`.
+            return not cls._streams() or cls._redefines("forward")
+        return super()._offers(metric)
+
+    def _fixed_figures(self, wanted: frozenset[str]) -> Sample:
+        return self._each_once(
+            wanted,
+            peak_memory=self._peak_memory,
+            memory_growth=lambda: growth_per_step(self.runtime, self._timed_step, 1),
+            cache_error=self._checked_cache_error,
+        )
+
+    def _timed_figures(self, wanted: frozenset[str]) -> Sample:
+        first_s, total_s = self._timed_step(self._iteration % self.iterations)
+        self._iteration += 1
+        count = len(self.last_tokens)
+        only_one = Unknown("only one token was generated")
+        return {
+            "generation_time": total_s,
+            "first_token_time": first_s,
+            "time_per_token": (total_s - first_s) / (count - 1) if count > 1 else only_one,
+            "tokens_per_s": count * self.generation_batch_size / total_s,
+        }
+
+    def _may_follow_peak(self) -> bool:
+        return False  # its peak already covers every iteration
+
+    def _start_afresh(self) -> None:
+        self.precision = self.runtime.precision(self.dtype, False, self.tf32)
+        self._model = self._make_seeded_model()
         self._is_module = not self._streams() or hasattr(self._model, "parameters")
         if self._is_module:  # or else it is an engine, which places its own weights
             self._model = self.runtime.place(self._model, self.precision.dtype)
@@ -187,39 +183,26 @@ class Generation(Compiling, Tracing):
         # Again, since importing a model's code may have turned TF32 on.
         self.precision = self.runtime.precision(self.precision.dtype, False, self.tf32)
 
-    def _remake_seeded_model(self) -> None:
-        self._discard()  # first, because two models may not fit
-        self.runtime.seed(self.seed)
-        self._make_and_place_model()
-
-    def _measure_compiling(self, wanted: Collection[str]) -> Sample:
-        return self._compile_figures(wanted, lambda: self._generate(0), self._remake_seeded_model)
-
-    def _warm_up_for(self, wanted: Collection[str]) -> None:
-        if not (wanted and TRACED_NAMES.issuperset(wanted)):
-            self._measure_compiling(wanted)
-            self.warm_up()
-
     def _traced_steps(self, recording: NumericsRecording) -> Iterator[None]:
-        """It goes on with the prompt's own tokens, since a near tie may fall either way."""
-        self._remake_seeded_model()
+        self._start_afresh()
         recording.adopt(self._model if self._is_module else None)
         rows, cache = self._prompts(), None
         for step in range(self.new_tokens):
             with self.runtime.inference():
                 logits, cache = self.forward(self._model, self.runtime.tokens(rows), cache)
                 recording.note_outputs(logits[:, -1])
+            # It goes on with the prompt's own tokens, since a near tie may fall either way.
             rows = [[row[step % len(row)]] for row in self._prompts()]
             yield
 
     def _prompts(self) -> list[list[int]]:
-        """Each sequence starts at another token, so that mixing them up shows."""
+        """A prompt for each sequence. Each starts at another token, so that a mix-up shows."""
         prompt = self.encoded_prompt
         starts = (row % len(prompt) for row in range(self.generation_batch_size))
         return [prompt[start:] + prompt[:start] for start in starts]
 
     def _decoding(self, prompts: Any, temperature: float) -> Iterator[tuple[list[int], Any]]:
-        """Never stops at an end-of-text token, so that every commit does the same work."""
+        """Yields tokens and logits, even past an end-of-text, so every commit does equal work."""
         tokens, cache = prompts, None
         for _ in range(self.new_tokens):
             logits, cache = self.forward(self._model, tokens, cache)
@@ -227,8 +210,8 @@ class Generation(Compiling, Tracing):
             # Reading the tokens waits for them, as streaming does.
             yield [token for (token,) in tokens.tolist()], logits
 
-    def _generate(self, iteration: int) -> tuple[float, float]:
-        """The seconds to the first token and to the last."""
+    def _timed_step(self, iteration: int = 0) -> tuple[float, float]:
+        """Generates once, and returns the seconds to the first token and to the last."""
         self.runtime.seed(self.seed + iteration)
         self.last_tokens = []
         times_s = self._time_their_engine() if self._streams() else self._time_our_loop()
@@ -249,7 +232,7 @@ class Generation(Compiling, Tracing):
         return laps.parts_s["first"], total_s
 
     def _time_their_engine(self) -> tuple[float, float]:
-        """Outside inference mode, which would hide an engine that has lost its own."""
+        # Not in inference mode, which would hide an engine that has lost its own.
         prompt, count = list(self.encoded_prompt), self.new_tokens
         laps = self.runtime.laps()
         for yielded in itertools.islice(self.stream_tokens(self._model, prompt, count), count + 1):
@@ -282,7 +265,7 @@ class Generation(Compiling, Tracing):
 
     def _peak_memory(self) -> int | Unknown:
         return self.runtime.peak_memory_bytes(
-            lambda: [self._generate(iteration) for iteration in range(self.iterations)],
+            lambda: [self._timed_step(iteration) for iteration in range(self.iterations)],
             [*self.runtime.weights(self._model), self._model] if self._is_module else [],
         )
 
@@ -323,12 +306,9 @@ class Generation(Compiling, Tracing):
             return Unknown("the logits are all zero, so they say nothing about the cache")
         return self.cache_check().logits_error
 
-    def _discard(self) -> None:
-        vars(self).pop("_model", None)
-
 
 def _transformers_arguments(model: Any) -> tuple[str, dict[str, int]]:
-    """As `generate` does: the cache under the model's own name, and only the last logits."""
+    """The model's name for its cache, and the option for the last logits, as in `generate`."""
     accepted = inspect.signature(model.forward).parameters
     cache_name = next((name for name in _CACHE_NAMES if name in accepted), _CACHE_NAMES[-1])
     return cache_name, {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}

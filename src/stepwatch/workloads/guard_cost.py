@@ -51,32 +51,28 @@ class GuardCost(Workload):
         for _ in range(max(self.warmup_steps, 1)):
             self.sample(["step_overhead"])
         if self.minimum_reduction:
-            self._hold_the_floor(self.minimum_reduction)
+            self._require_reduction(self.minimum_reduction)
 
     def sample(self, wanted: Collection[str]) -> Sample:
-        """Besides the metrics: the whole step's time, bare, guarded and with the cached form."""
+        """The metrics, and the whole step's time: bare, guarded and with the cached form."""
         sample: Sample = {}
         if "bare_step_time" in wanted:
             sample["bare_step_time"] = self.runtime.seconds(lambda: self.step(lambda *_: None))
         if not set(wanted) <= _PER_CALL_METRICS:
             sample["guarded_step_time"], sample["step_overhead"] = self._step_with(self.guard)
-            if self._has_cached_form():
+            if self._redefines("cached_guard"):
                 cached = self._step_with(self.cached_guard)
                 sample["cached_step_time"], sample["cached_step_overhead"] = cached
         sample["guard_time"] = guard_s = self._call_s(self.guard, self.guard_calls)
-        if not self._has_cached_form():
+        if not self._redefines("cached_guard"):
             missing = Unknown(f"{type(self).__name__} does not define `cached_guard`")
             return sample | dict.fromkeys(_CACHED_METRICS, missing)
         cached_s = self._call_s(self.cached_guard, self.cached_guard_calls)
         return sample | {"cached_guard_time": cached_s, "reduction": guard_s / cached_s}
 
     @classmethod
-    def _has_cached_form(cls) -> bool:
-        return cls.cached_guard.__module__ != __name__
-
-    @classmethod
     def _offers(cls, metric: Metric) -> bool:
-        return metric.name not in _CACHED_METRICS or cls._has_cached_form()
+        return metric.name not in _CACHED_METRICS or cls._redefines("cached_guard")
 
     def _step_with(self, guard: Guard) -> tuple[float, float]:
         """The step's seconds, and the guard's share of them.
@@ -100,9 +96,9 @@ class GuardCost(Workload):
     def _call_s(self, guard: Guard, calls: int) -> float:
         return self.runtime.seconds(lambda: [guard(*self._arguments) for _ in range(calls)]) / calls
 
-    def _hold_the_floor(self, floor: float) -> None:
-        """Judged on the fastest of a few tries, so that one interruption cannot fail a run."""
-        if not self._has_cached_form():
+    def _require_reduction(self, floor: float) -> None:
+        """Fails on the fastest of a few tries only, so that one interruption cannot fail a run."""
+        if not self._redefines("cached_guard"):
             raise UserError(f"{type(self).__name__} sets minimum_reduction but no `cached_guard`.")
         guard_s, cached_s = [], []
         for _ in range(_TRIES_AT_THE_FLOOR):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepwatch.backends import Unknown, arrays, parse_dtype
@@ -13,9 +13,9 @@ from stepwatch.numerics.records import FEWEST_STEPS
 from stepwatch.workloads import outputs
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
-from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
-from stepwatch.workloads.tracing import FLOAT64_OUTPUT, ROUNDING_ERROR, TRACED_NAMES, Tracing
+from stepwatch.workloads.model import ModelWorkload
+from stepwatch.workloads.tracing import FLOAT64_OUTPUT, ROUNDING_ERROR
 
 _CALLS_FOR_A_PEAK = 3
 _CALLS_IN_A_WINDOW = 2
@@ -27,7 +27,7 @@ _of_latency = functools.partial(Metric, derived_from="latency")
 _fingerprint = functools.partial(Metric, deterministic=True, yields_to=FLOAT64_OUTPUT.name)
 
 
-class Inference(Compiling, Tracing):
+class Inference(ModelWorkload):
     """Define `make_model` and `make_inputs`. For another call than the model's, `predict` too."""
 
     metrics = (
@@ -51,16 +51,14 @@ class Inference(Compiling, Tracing):
     perturb_constants = True
     iterations = 100
 
+    _dropped_at_teardown = ("_model", "_inputs")
+
     def __init_subclass__(cls) -> None:
         if "output" in cls.thresholds:
             cls.thresholds = {"output_crosscheck": cls.thresholds["output"], **cls.thresholds}
         if vars(cls).get("track_output", True) is None:
             setattr(cls, "track_output_crosscheck", None)  # noqa: B010
         super().__init_subclass__()
-
-    @abstractmethod
-    def make_model(self) -> Any:
-        """A new model. The random seed is set beforehand; it is moved and cast afterwards."""
 
     @abstractmethod
     def make_inputs(self) -> Any:
@@ -73,7 +71,7 @@ class Inference(Compiling, Tracing):
         return model(*inputs) if isinstance(inputs, tuple) else model(inputs)
 
     def samples_per_batch(self, inputs: Any) -> int | Unknown:
-        """By default the length of a list, or else the first axis of the first array."""
+        """The batch size: by default a list's length, or the first axis of the first array."""
         if isinstance(inputs, list):
             return len(inputs)
         given = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
@@ -83,30 +81,12 @@ class Inference(Compiling, Tracing):
     def build(self) -> None:
         self._watch_compiling()
         if not self._is_only_traced:
-            self._load_as_timed()
+            self._start_afresh()
 
     def warm_up(self) -> None:
         super().warm_up()
         # Arithmetic on NaN runs at another speed, so such a model has no latency either.
         self._outputs()
-
-    def sample(self, wanted: Collection[str]) -> Sample:
-        if traced := self._traced_figures(wanted):
-            return traced | self._sample_the_rest(wanted)
-        costly: dict[str, Callable[[], Any]] = {
-            "peak_memory": self._peak_memory,
-            "memory_growth": self._memory_growth,
-        }
-        sample = self._measure_compiling(wanted)
-        sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
-        sample |= {name: self._numerical()[name] for name in _NUMERICAL if name in wanted}
-        if wanted and set(wanted) <= set(sample) and not self._follows_peak:
-            return sample
-        latency_s = self._raising_peak(lambda: self._call()[0])
-        count = self.samples_per_batch(self._inputs)
-        sample |= dict.fromkeys(("latency", "median_latency", "p99_latency"), latency_s)
-        sample["samples_per_s"] = count if isinstance(count, Unknown) else count / latency_s
-        return sample
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
@@ -114,18 +94,26 @@ class Inference(Compiling, Tracing):
             return cls._may_vary("dtype") or cls.dtype != cls.output_dtype
         return super()._offers(metric)
 
-    def _warm_up_for(self, wanted: Collection[str]) -> None:
-        if wanted and TRACED_NAMES.issuperset(wanted):
-            return
-        self._measure_compiling(wanted)  # first, since another dtype compiles again
-        if set(_NUMERICAL) & set(wanted):  # before the warm-up, since it may replace the model
-            self._numerical()
-        self.warm_up()
+    def _before_warm_up(self, wanted: frozenset[str]) -> None:
+        self._compile_figures(wanted)  # first, since another dtype compiles again
+        self._numerical(wanted)
 
-    def _measure_compiling(self, wanted: Collection[str]) -> Sample:
-        return self._compile_figures(wanted, self._call, self._load_as_timed)
+    def _fixed_figures(self, wanted: frozenset[str]) -> Sample:
+        window = max(_CALLS_IN_A_WINDOW, self._longest_period)
+        return self._each_once(
+            wanted,
+            peak_memory=self._peak_memory,
+            memory_growth=lambda: growth_per_step(self.runtime, self._timed_step, window),
+        ) | self._numerical(wanted)
 
-    def _load_as_timed(self) -> None:
+    def _timed_figures(self, wanted: frozenset[str]) -> Sample:
+        latency_s = self._raising_peak(lambda: self._timed_step()[0])
+        count = self.samples_per_batch(self._inputs)
+        sample: Sample = dict.fromkeys(("latency", "median_latency", "p99_latency"), latency_s)
+        sample["samples_per_s"] = count if isinstance(count, Unknown) else count / latency_s
+        return sample
+
+    def _start_afresh(self) -> None:
         self._load(self.dtype, self._stated("tf32"))
 
     def _traced_steps(self, recording: NumericsRecording) -> Iterator[None]:
@@ -133,18 +121,15 @@ class Inference(Compiling, Tracing):
             recording.plan = recording.plan._replace(perturbs=False)
         self._load(self.dtype, self._stated("tf32"), is_traced=True)
         recording.adopt(self._model)
-        for _ in range(max(FEWEST_STEPS + 1, getattr(self, "longest_period", 0))):
+        for _ in range(max(FEWEST_STEPS + 1, self._longest_period)):
             self.runtime.seed(self.seed + 2)  # for a model that samples
-            recording.note_outputs(self._call()[1])
+            recording.note_outputs(self._timed_step()[1])
             yield
 
     def _load(self, dtype: str, tf32: bool | None, is_traced: bool = False) -> None:
-        """A `tf32` of None leaves that to the project, so that a commit which changes it shows."""
-        self._discard()  # first, because two models may not fit
-        self.runtime.release()
-        self.precision = self.runtime.precision(parse_dtype(dtype), False, tf32)
-        self.runtime.seed(self.seed)
-        model = self.make_model()
+        """Makes the model and its inputs. A `tf32` of None leaves that to the project."""
+        self.precision = self.runtime.precision(dtype, False, tf32)
+        model = self._make_seeded_model()
         if not hasattr(model, "parameters"):
             raise UserError(
                 f"{type(self).__name__}.make_model returned a {type(model).__name__}. Return a "
@@ -160,13 +145,9 @@ class Inference(Compiling, Tracing):
         inputs = arrays.cast_floats(self.make_inputs(), self.precision.dtype)
         self._inputs = self.runtime.to_device(inputs)
 
-    def _discard(self) -> None:
-        vars(self).pop("_model", None)
-        vars(self).pop("_inputs", None)
-
-    def _call(self) -> tuple[float, Any]:
+    def _timed_step(self) -> tuple[float, Any]:
         # Whether the project's own code turns gradients off is a part of what is measured.
-        with contextlib.nullcontext() if self._users_own("predict") else self.runtime.inference():
+        with contextlib.nullcontext() if self._redefines("predict") else self.runtime.inference():
             laps = self.runtime.laps()
             output = self._predict()
             # Only MLX has to be told what to compute, and a cache may hold many arrays.
@@ -187,12 +168,15 @@ class Inference(Compiling, Tracing):
     def _outputs(self) -> list[Any]:
         self.runtime.seed(self.seed + 2)  # for a model that samples
         try:
-            return outputs.flat_outputs(self._call()[1], self.runtime.tokens([[0]]))
+            return outputs.flat_outputs(self._timed_step()[1], self.runtime.tokens([[0]]))
         except FloatingPointError as error:
             raise FloatingPointError(f"{error} in {self.precision.dtype}") from None
 
-    def _numerical(self) -> dict[str, Any]:
-        return self._once("numerical", lambda: self._repeatably(self._judge_outputs))
+    def _numerical(self, wanted: frozenset[str]) -> Sample:
+        def judge() -> dict[str, Any]:
+            return self._repeatably(self._judge_outputs)
+
+        return {name: self._once("numerical", judge)[name] for name in _NUMERICAL if name in wanted}
 
     def _judge_outputs(self) -> dict[str, Any]:
         same_dtype = self.precision.dtype == parse_dtype(self.output_dtype)
@@ -214,7 +198,7 @@ class Inference(Compiling, Tracing):
                 )
                 return dict.fromkeys(_NUMERICAL, failure)
             finally:
-                self._load_as_timed()
+                self._start_afresh()
         blind = Unknown("the outputs are all zero" if exact else "the outputs hold no numbers")
         found: dict[str, Any] = {n: outputs.fingerprint(exact, n) or blind for n in _FINGERPRINTS}
         if same_dtype:
@@ -227,16 +211,9 @@ class Inference(Compiling, Tracing):
 
     def _peak_memory(self) -> int | Unknown:
         def run() -> None:
-            for _ in range(max(_CALLS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
-                self._call()
+            for _ in range(max(_CALLS_FOR_A_PEAK, self._longest_period)):
+                self._timed_step()
 
         inputs = filter(arrays.is_array, arrays.leaves(self._inputs))
         held = [*self.runtime.weights(self._model), self._model, *inputs]
         return self.runtime.peak_memory_bytes(run, held)
-
-    def _may_follow_peak(self) -> bool:
-        return self.runtime.has_exact_peak
-
-    def _memory_growth(self) -> int:
-        window = max(_CALLS_IN_A_WINDOW, getattr(self, "longest_period", 0))
-        return growth_per_step(self.runtime, self._call, window)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -18,17 +17,9 @@ def flat_outputs(output: Any, example: Any) -> list[Any]:
 
     Masked logits would drown the rest, so where they lie becomes an array of its own.
     """
-    found, plain = [], []
-    for leaf in arrays.leaves(output):
-        if arrays.is_array(leaf):
-            found.append(arrays.flat_floats(leaf))
-        elif isinstance(leaf, numbers.Real):
-            plain.append(float(leaf))
-        elif hasattr(leaf, "ravel") and leaf.dtype.kind in "biuf":  # numpy's
-            found.append(arrays.like(leaf.ravel().tolist(), example))
     parts = []
-    for flat in (*found, arrays.like(plain, example)):
-        values, mask = arrays.without_mask(flat)
+    for array in arrays.arrays_in(output, lambda values: arrays.like(values, example)):
+        values, mask = arrays.without_mask(arrays.flat_floats(array))
         if not math.isfinite(arrays.norm(values)):
             raise FloatingPointError("an output is not finite")
         parts += [values, mask] if arrays.norm(mask) else [values]
@@ -61,7 +52,7 @@ def fingerprint(parts: Sequence[Any], seed: str) -> float | None:
 
 
 def perturb_constant_parameters(model: Any) -> None:
-    """A new model's zeroed gates and scales would hide the layers behind them from its outputs.
+    """Adds noise to constant parameters, since zeroed gates would hide the layers behind them.
 
     The noise depends on shapes alone, so renaming or moving a parameter leaves it the same.
     """
@@ -77,7 +68,7 @@ def perturb_constant_parameters(model: Any) -> None:
             noise = noise * _MATRIX_NOISE * math.sqrt(shape[0] / count)
         else:  # positive, since it may be a variance or a temperature
             noise = abs(noise) * _VECTOR_NOISE + _LEAST_VECTOR_NOISE
-        return arrays.cast(array + noise, str(array.dtype).rpartition(".")[2])
+        return arrays.cast(array + noise, arrays.dtype_of(array))
 
     arrays.update_parameters(model, perturbed)
 
@@ -103,6 +94,6 @@ def _factors(count: int, seed: str, example: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _draws(count: int, seed: str) -> list[float]:
-    """The same in every library and on every device. None is near 0, where it would be blind."""
+    """Random numbers that are the same in every library. None is near 0, and so blind."""
     draw = random.Random(seed).random  # the one method that Python keeps stable across versions
     return [math.copysign(0.5 + draw(), draw() - 0.5) for _ in range(count)]

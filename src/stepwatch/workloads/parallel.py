@@ -7,15 +7,14 @@ from typing import Any, TypeVar
 
 from stepwatch.backends import Absent, open_backend
 from stepwatch.errors import UserError
-from stepwatch.workloads.base import Workload
+from stepwatch.workloads.model import ModelWorkload
 from stepwatch.workloads.ranks import rendezvous
 from stepwatch.workloads.ranks.group import RankGroup
-from stepwatch.workloads.ranks.rendezvous import check_world_size
 
 T = TypeVar("T")
 
 
-class Parallel(Workload):
+class Parallel(ModelWorkload):
     """A workload that runs on `world_size` ranks, of which this process is the first."""
 
     world_size = 1
@@ -54,10 +53,10 @@ class Parallel(Workload):
         return self.world_size != 1
 
     def _check_ranks(self) -> None:
-        check_world_size(self.world_size)
+        rendezvous.check_world_size(self.world_size)
         if self.world_size == 1:
             return
-        if self.parallel not in ("ddp", "fsdp") and not self._users_own("parallelize"):
+        if self.parallel not in ("ddp", "fsdp") and not self._redefines("parallelize"):
             raise UserError(
                 f'parallel cannot be {self.parallel!r}. Use "ddp" or "fsdp", or define '
                 "parallelize(model)."
@@ -68,7 +67,7 @@ class Parallel(Workload):
             raise UserError(f"ranks_per_batch must divide world_size, and {sharing!r} does not.")
 
     def _build_on_each_rank(self, build_here: Callable[[], None]) -> None:
-        """The other ranks run the whole of `build`, which a user's class may have added to."""
+        """Starts the other ranks. They run the whole of `build`, which a user may have added to."""
         if not self._rank:
             self._leave_ranks()
         if self._rank or not self._starts_ranks():
@@ -82,8 +81,7 @@ class Parallel(Workload):
         self._group.call("build", (), build_here)
 
     def _on_each_rank(self, method: Callable[..., T], *arguments: Any) -> list[T]:
-        """Its results, by rank. Inside such a call, every rank is already in step."""
-        if self._group is None or self._group.in_call:
+        if self._group is None or self._group.in_call:  # in a call, every rank is in step already
             return [method(*arguments)]
         return self._group.call(method.__name__, arguments, lambda: method(*arguments))
 
@@ -113,8 +111,7 @@ class Parallel(Workload):
             self.runtime.threads(vars(self).pop("_threads_before", None))
             self._rank_count = 1
 
-    def _line_up(self) -> None:
-        """So that a step's time holds no wait for a rank that was still making its batch."""
+    def _await_ranks(self) -> None:
         if self._rank_count > 1:
             import torch.distributed
 
@@ -130,7 +127,7 @@ class Parallel(Workload):
         return bool(count)
 
     def _data_share(self) -> tuple[int, int]:
-        """Which of how many streams of batches this rank takes."""
+        """The stream of batches that this rank takes, and the number of streams."""
         return self._rank // self.ranks_per_batch, max(self._rank_count // self.ranks_per_batch, 1)
 
 

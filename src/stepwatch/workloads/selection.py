@@ -1,4 +1,4 @@
-"""Which cells of a suite run on this machine, as the environment chooses."""
+"""Which backends run on this machine, as STEPWATCH_BACKENDS chooses."""
 
 import os
 from collections.abc import Mapping
@@ -9,12 +9,8 @@ from stepwatch.errors import UserError
 AUTOMATIC = ("cuda", "mps", "cpu")
 
 
-def selected_preset(default: str) -> str:
-    return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or default
-
-
 def selected_backends(variables: Mapping[str, str] | None = None) -> tuple[str, ...]:
-    """Empty when the choice is left to what is present."""
+    """The backends that are listed. With none, the choice is left to what is present."""
     variables = os.environ if variables is None else variables
     names = variables.get("STEPWATCH_BACKENDS", "").replace(",", " ").split()
     try:

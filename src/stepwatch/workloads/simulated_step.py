@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Collection, Hashable
 from typing import TYPE_CHECKING, Any
 
-from stepwatch.backends import Absent, Backend, Unknown, parse_dtype
+from stepwatch.backends import Absent, Backend, Unknown, open_backend, parse_dtype
 from stepwatch.backends.base import Trainer
-from stepwatch.backends.cards import Card, find_card, listed_peak_flops_per_s
+from stepwatch.backends.cards import Card, find_card
 from stepwatch.errors import UserError
-from stepwatch.workloads.base import CheckFailed, Metric, Sample
+from stepwatch.workloads.base import CheckFailed, Metric, Sample, drop_other_metrics
 from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.train_step import TrainStep
 
@@ -52,7 +52,7 @@ class SimulatedStep(TrainStep):
         if "thresholds" not in vars(cls):  # a timed parent's may name its own metrics
             cls.thresholds = {name: cls.thresholds[name] for name in ours & set(cls.thresholds)}
         super().__init_subclass__()
-        _drop_timed_metrics(cls)
+        drop_other_metrics(cls)
 
     @keeps_versions
     def setup(self, *params: Any) -> None:
@@ -60,9 +60,8 @@ class SimulatedStep(TrainStep):
         if (cell | self._overrides).get("backend", type(self).backend) == "mlx":
             raise Absent("a simulated step needs a torch model")
         self._close()
-        vars(self).pop("runtime", None)
-        self._overrides = self._overrides | {"backend": "cpu"}  # whatever else this machine has
-        vars(self)["skip_reason"] = self._skip_reason_on_cuda
+        # A timed parent may skip its full size on a CPU.
+        self._overrides = self._overrides | {"backend": "cuda"}
         super().setup(*params)
 
     def teardown(self, *params: Any) -> None:
@@ -70,36 +69,31 @@ class SimulatedStep(TrainStep):
         self._close()
 
     def warm_up(self) -> None:
-        self._once("count", self.count_step)
+        self._once("count", self._count_by_site)
 
     def sample(self, wanted: Collection[str]) -> Sample:
-        count = self._once("count", self.count_step)
-        sample: dict[str, Any] = {
+        count = self._once("count", self._count_by_site)
+        return {
             **vars(count.work),
             "peak_memory": count.peak_bytes(),
             **{name: count.peak_bytes(kind) for name, kind in _MEMORY_PARTS.items()},
             "roofline_time": self._roofline_s(count),
             "fits_device": self._fits(count.peak_bytes()),
         }
-        return sample
 
-    def count_step(self, locate: Callable[[], Hashable] | None = None) -> "Count":
-        """The second step of a new model, since the first one makes the optimizer's state."""
-        simulator = self._simulator
-        simulator.locate = locate
+    def _count_by_site(self, locate: Callable[[], Hashable] | None = None) -> "Count":
+        """Counts a step of a new model, with each operator under the place that `locate` gives."""
+        self._simulator.locate = locate
         if locate or self._steps_taken:
             self._start_afresh()
         trainer, laps = self._trainer, self.runtime.laps()
-        for _ in range(2):
-            batches = simulator.make_batch(self._next_batches)
-            count = simulator.count(
-                lambda fakes: trainer.step(fakes, laps), batches, trainer.model, trainer.held
-            )
-        return count
+        return self._simulator.count_second_step(
+            lambda batches: trainer.step(batches, laps), self._next_batches, trainer
+        )
 
-    def caveats(self) -> list[str]:
-        """What a reader has to know about the figures."""
-        count = self._once("count", self.count_step)
+    def _caveats(self) -> list[str]:
+        if not (count := self._computed.get("count")):
+            return []
         found = [f"assumed: {stand_in}" for stand_in in count.stand_ins]
         if count.without_formula:
             found.append(
@@ -108,9 +102,6 @@ class SimulatedStep(TrainStep):
         if self.compile:
             found.append("counted without torch.compile, whose fusion moves and keeps fewer bytes")
         return found
-
-    def _caveats(self) -> list[str]:
-        return self.caveats() if "count" in self._computed else []
 
     def _left_out(self) -> dict[str, list[str]]:
         if not (count := self._computed.get("count")):
@@ -123,9 +114,6 @@ class SimulatedStep(TrainStep):
     def _offers(cls, metric: Metric) -> bool:
         return metric.name not in _NEEDS or any(map(cls._may_set, _NEEDS[metric.name]))
 
-    def _count_by_site(self, locate: Callable[[], Hashable]) -> "Count":
-        return self.count_step(locate)
-
     def _warm_up_for(self, wanted: Collection[str]) -> None:
         if wanted:  # a worker that only looks for causes takes a count of its own
             self.warm_up()
@@ -137,27 +125,19 @@ class SimulatedStep(TrainStep):
         return super()._train(model, **options)
 
     def _starts_ranks(self) -> bool:
-        """The other ranks are the simulator's fakes, so none is started."""
-        return False
+        return False  # the other ranks are the simulator's fakes
 
     def _compiles(self) -> bool:
         return False
 
-    def _skip_reason_on_cuda(self) -> str | None:
-        """A timed parent may skip its full size on a CPU."""
-        self.backend = "cuda"
-        reason = type(self).skip_reason(self)
-        self.backend = "cpu"
-        return reason
-
     def _open_runtime(self) -> Backend:
-        super()._open_runtime()  # skips the cell unless torch runs
+        open_backend("cpu")  # skips the cell unless torch runs, whatever else this machine has
         from stepwatch.counting import Simulator
 
         self._check_ranks()
         self._require_not_negative("device_memory_bytes")
         card = self._card()
-        has_bfloat16 = not card or bool(listed_peak_flops_per_s(card.name, "bfloat16"))
+        has_bfloat16 = not card or "bfloat16" in card.flops_per_s
         if parse_dtype(self.dtype) == "bfloat16" and not has_bfloat16:
             raise UserError(f'{self.device_name} has no bfloat16 units. Set dtype = "float16".')
         self._simulator = Simulator(self.device_name != "cpu", has_bfloat16, self.world_size)
@@ -175,13 +155,13 @@ class SimulatedStep(TrainStep):
         return None if self.device_name in (None, "cpu") else find_card(self.device_name)
 
     def _roofline_s(self, count: "Count") -> float | Unknown:
-        """Each kernel takes as long as its arithmetic or its memory traffic, at the card's peak."""
+        """The sum of each kernel's time for its arithmetic or its traffic, at the card's peak."""
         if (card := self._card()) is None:
             return Unknown("device_name names no card")
         total_s = 0.0
         for kernel, calls in count.kernels.items():
             kind = "tf32" if kernel.dtype == "float32" and self.precision.tf32 else kernel.dtype
-            peak = listed_peak_flops_per_s(card.name, kind)  # without one, the bound is only lower
+            peak = card.flops_per_s.get(kind)  # without one, the bound is only lower
             arithmetic_s = kernel.flops / peak if peak else 0.0
             total_s += calls * max(arithmetic_s, kernel.bytes_moved / card.bytes_per_s)
         return total_s
@@ -199,12 +179,4 @@ class SimulatedStep(TrainStep):
         )
 
 
-def _drop_timed_metrics(workload: Any) -> None:
-    offered = {metric.name for metric in workload.metrics if workload._offers(metric)}
-    for name in dir(workload):
-        metric = getattr(getattr(workload, name, None), "workload_metric", None)
-        if metric and metric not in offered:
-            setattr(workload, name, None)
-
-
-_drop_timed_metrics(SimulatedStep)
+drop_other_metrics(SimulatedStep)

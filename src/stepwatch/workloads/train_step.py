@@ -9,23 +9,22 @@ from stepwatch.backends import Unknown
 from stepwatch.backends.base import Laps, Peak, WholeLap
 from stepwatch.errors import UserError
 from stepwatch.numerics.recording import NumericsRecording
-from stepwatch.numerics.records import TracePlan
 from stepwatch.numerics.watching import DRIFT, checksum, have_drifted
 from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.causal import keep_causal_attention
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
-from stepwatch.workloads.compiling.mixin import Compiling
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
 from stepwatch.workloads.parallel import Parallel
 from stepwatch.workloads.ranks.figures import (
     COLLECTIVE_METRICS,
     COLLECTIVE_NAMES,
+    ON_ONE_RANK,
     collective_figures,
     of_the_job,
 )
 from stepwatch.workloads.ranks.profiles import Profile, profile_of_the_job
-from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR, TRACED_NAMES, Tracing
+from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR
 from stepwatch.workloads.training import Training
 
 _PARTS = ("forward", "backward", "optimizer")
@@ -43,7 +42,7 @@ _RATES = {
 }
 
 
-class TrainStep(Training, Compiling, Parallel, Tracing):
+class TrainStep(Training, Parallel):
     """Define `make_model`, and either `vocab_size` or your own `make_batch` and `loss`."""
 
     metrics = (
@@ -68,6 +67,7 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
     throughput_unit = "tokens"  # or "samples"
 
     _attention_caveat: str | None = None
+    _dropped_at_teardown = ("_trainer",)
 
     def run_training_step(self, model: Any, optimizer: Any, batch: Any) -> Any:
         """Define this to take the step with your own code, and return its loss.
@@ -102,38 +102,20 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
     def warm_up(self) -> None:
         self._on_each_rank(self._warm_up_here)
 
-    def sample(self, wanted: Collection[str]) -> Sample:
-        if traced := self._traced_figures(wanted):
-            return traced | self._sample_the_rest(wanted)
-        samples: list[Any] = self._on_each_rank(self._sample_here, frozenset(wanted))
-        if have_drifted([each.pop("replicated", None) for each in samples]):
-            raise CheckFailed(DRIFT)
-        sample = of_the_job(samples, _PART_NAMES)
-        if "step_time" not in sample:
-            return sample
-        figures: dict[str, Any] = sample
-        step_s, loss = figures["step_time"], figures.pop("step_loss")
-        if not math.isfinite(loss):
-            # Arithmetic on NaN runs at another speed, so this is no time for a training step.
-            raise FloatingPointError(f"the loss is {loss} at step {self._steps_taken}")
-        rate = self._units_per_step() / step_s
-        uncounted = Unknown(f"this cell counts {self.throughput_unit}")
-        sample |= {metric.name: uncounted for metric in _RATES.values()}
-        sample[f"{self.throughput_unit}_per_s"] = rate
-        if self.forward_backward_only:
-            sample["optimizer_time"] = Unknown("only forward and backward were run")
-        if "mfu" in wanted:
-            flops = self.counted_flops_per_token()
-            if isinstance(flops, Unknown):
-                sample["mfu"] = flops
-            else:
-                sample["mfu"] = mfu(rate, flops, self.peak().flops_per_s)
-        return sample
+    def _units_per_step(self) -> int:
+        """The tokens or the samples in one step of all ranks."""
+        in_tokens = self.throughput_unit == "tokens"
+        per_batch = self.tokens_per_batch() if in_tokens else self.samples_per_batch()
+        return per_batch * self.accumulation_steps * self._data_share()[1]
 
-    def counted_flops_per_token(self) -> float | Unknown:
-        """Or of a sample, where those are counted."""
+    def _flops_per_unit(self) -> float | Unknown:
         count = self.flops_per_token if self.throughput_unit == "tokens" else self.flops_per_sample
         return self._once("flops", lambda: count(self._trainer.model))
+
+    def _mfu_at(self, units_per_s: float) -> float | Unknown:
+        if isinstance(flops := self._flops_per_unit(), Unknown):
+            return flops
+        return mfu(units_per_s, flops, self.peak().flops_per_s)
 
     def dtype_in_use(self) -> str:
         return self._once("dtype", lambda: self._on_each_rank(self._find_dtype)[0])
@@ -144,19 +126,16 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
-        if any(metric is each for each in COLLECTIVE_METRICS):
-            return cls._may_vary("world_size") or (
-                type(cls.world_size) is int and cls.world_size > 1
-            )
-        if any(metric is part for part in _PART_TIMES):
-            return not cls._users_own("run_training_step")
-        units = list(_RATES) if cls._may_vary("throughput_unit") else [cls.throughput_unit]
-        if any(metric is rate for rate in _RATES.values()):
+        units = [u for u in _RATES if u == cls.throughput_unit or cls._may_vary("throughput_unit")]
+        if metric in COLLECTIVE_METRICS:
+            has_ranks = type(cls.world_size) is int and cls.world_size > 1
+            return has_ranks or cls._may_vary("world_size")
+        if metric in _PART_TIMES:
+            return not cls._redefines("run_training_step")
+        if metric in _RATES.values():
             return metric.name.removesuffix("_per_s") in units
-        counters = {"tokens": cls.flops_per_token, "samples": cls.flops_per_sample}
-        defined = (unit for unit in counters if counters[unit].__module__ != __name__)
         if metric.name == "mfu":
-            return any(unit in units for unit in defined)
+            return any(cls._redefines(f"flops_per_{unit.removesuffix('s')}") for unit in units)
         return super()._offers(metric)
 
     def _build_here(self) -> None:
@@ -167,30 +146,57 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
 
     def _warm_up_here(self) -> None:
         # The first step compiles and allocates the optimizer's state, so it is never a sample.
-        self.first_step_s = self._step()[0]
+        self.first_step_s = self._timed_step()[0]
         for _ in range(self.warmup_steps - 1):
-            self._step()
+            self._timed_step()
 
-    def _sample_here(self, wanted: frozenset[str]) -> Sample:
-        """This rank's figures."""
-        costly = {
-            "loss": self._seeded_loss,
-            "peak_memory": self._peak_memory,
-            "memory_growth": self._memory_growth,
-            "parameters": lambda: self.runtime.parameter_count(self._trainer.model),
-        }
-        sample = self._compile_figures(wanted, self._step, self._start_afresh)
-        sample |= {name: self._once(name, costly[name]) for name in costly if name in wanted}
+    def _warm_up_untraced(self, wanted: frozenset[str]) -> None:
+        super()._warm_up_untraced(wanted)
+        self._shares_of_parts(wanted)
+
+    def _before_warm_up(self, wanted: frozenset[str]) -> None:
+        self._go_cold_for(wanted)
+        self._each_once(wanted, loss=self._seeded_loss)  # first, while the model is still new
+        self._compile_figures(wanted)
+
+    def _sample_untraced(self, wanted: frozenset[str]) -> Sample:
+        samples: list[Any] = self._on_each_rank(self._sample_here, wanted)
+        if have_drifted([each.pop("replicated", None) for each in samples]):
+            raise CheckFailed(DRIFT)
+        sample: dict[str, Any] = of_the_job(samples, _PART_NAMES)
+        if "step_time" not in sample:
+            return sample
+        if not math.isfinite(loss := sample.pop("step_loss")):
+            # Arithmetic on NaN runs at another speed, so this is no time for a training step.
+            raise FloatingPointError(f"the loss is {loss} at step {self._steps_taken}")
+        uncounted = Unknown(f"this cell counts {self.throughput_unit}")
+        sample |= {metric.name: uncounted for metric in _RATES.values()}
+        rate = sample[f"{self.throughput_unit}_per_s"] = (
+            self._units_per_step() / sample["step_time"]
+        )
+        return sample | ({"mfu": self._mfu_at(rate)} if "mfu" in wanted else {})
+
+    def _fixed_figures(self, wanted: frozenset[str]) -> Sample:
+        sample = self._each_once(
+            wanted,
+            loss=self._seeded_loss,
+            peak_memory=self._peak_memory,
+            memory_growth=self._memory_growth,
+            parameters=lambda: self.runtime.parameter_count(self._trainer.model),
+        )
         if wanted & COLLECTIVE_NAMES:
             sample |= self._once("collectives", self._count_collectives)
-        if wanted and wanted <= set(sample) and not self._follows_peak:
-            return sample
+        return sample
+
+    def _timed_figures(self, wanted: frozenset[str]) -> Sample:
         shares = self._shares_of_parts(wanted)
-        step_s, laps, loss = self._step()
+        step_s, laps, loss = self._timed_step()
         parts_s = laps.parts_s or {part: share * step_s for part, share in shares.items()}
         undivided = Unknown("the step is timed as a whole")
-        sample |= {f"{part}_time": parts_s.get(part, undivided) for part in _PARTS}
-        if self._rank_count > 1 and self.parallel == "ddp" and not self._users_own("parallelize"):
+        sample: Sample = {f"{part}_time": parts_s.get(part, undivided) for part in _PARTS}
+        if self.forward_backward_only:
+            sample["optimizer_time"] = Unknown("only forward and backward were run")
+        if self._rank_count > 1 and self.parallel == "ddp" and not self._redefines("parallelize"):
             sample["replicated"] = checksum(self._trainer.model.parameters())
         return sample | {"step_time": step_s, "step_loss": loss}
 
@@ -198,10 +204,10 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         return self.loss_steps
 
     def _shares_of_parts(self, wanted: Collection[str]) -> dict[str, float]:
-        """Where timing a part takes a wait, that is done once, in steps that are no samples."""
+        """Each part's share of a step, found once, where timing a part takes a wait."""
 
         def find() -> dict[str, float]:
-            steps = [self._step(in_parts=True) for _ in range(_STEPS_FOR_PARTS)]
+            steps = [self._timed_step(in_parts=True) for _ in range(_STEPS_FOR_PARTS)]
             return {
                 part: statistics.median(laps.parts_s[part] / step_s for step_s, laps, _ in steps)
                 for part in steps[0][1].parts_s
@@ -213,17 +219,14 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
     def _caveats(self) -> list[str]:
         return [self._attention_caveat] if self._attention_caveat else []
 
-    def _trace_on_each_rank(self, plan: TracePlan) -> None:
-        self._on_each_rank(self._trace_here, plan)
-
     def _traced_steps(self, recording: NumericsRecording) -> Iterator[object]:
         self._start_afresh(is_traced=True)
         recording.adopt(self._trainer.model)
         while True:
-            yield self._step()
+            yield self._timed_step()
 
     def _profile_ranks(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
-        """`start` begins a recording, and is sent to the other ranks."""
+        """One profile of all ranks. `start` begins a recording, and is sent to each of them."""
         return profile_of_the_job(self._on_each_rank(self._profile_here, start, request))
 
     def _profile_here(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
@@ -236,13 +239,13 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
 
     def _count_collectives(self) -> Sample:
         if self._rank_count == 1:
-            return dict.fromkeys(COLLECTIVE_NAMES, Unknown("it runs on one rank"))
+            return dict.fromkeys(COLLECTIVE_NAMES, ON_ONE_RANK)
         from stepwatch.counting import recording_collectives
 
         while self._steps_taken < _STEPS_TO_SETTLE:
-            self._step()
+            self._timed_step()
         seen = []
-        for _ in range(getattr(self, "longest_period", 0) or 1):
+        for _ in range(self._longest_period or 1):
             batches = self._next_batches()
             with recording_collectives() as in_this_step:
                 self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
@@ -250,19 +253,13 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         return collective_figures(seen)
 
     def _forced_tf32(self) -> bool | None:
-        """Unless the suite says, a commit that turns TF32 on or off has to show."""
+        # Unless the suite says, a commit that turns TF32 on or off has to show.
         return self._stated("tf32")  # type: ignore[no-any-return]
 
-    def _units_per_step(self) -> int:
-        in_tokens = self.throughput_unit == "tokens"
-        per_batch = self.tokens_per_batch() if in_tokens else self.samples_per_batch()
-        return per_batch * self.accumulation_steps * self._data_share()[1]
-
     def _find_dtype(self) -> str:
-        if self._users_own("run_training_step"):  # `loss` may not suit its batches
-            found = self.runtime.dtype_in_use(self._trainer.model, self._step)
-            return found or self.precision.dtype
-        return self._dtype_in_use(self._trainer, self._batch(0))
+        if self._redefines("run_training_step"):  # `loss` may not suit its batches
+            return self.runtime.dtype_in_use(self._trainer.model, self._timed_step, self.precision)
+        return self._dtype_of_loss(self._trainer, self._batch(0))
 
     def _find_peak(self) -> Peak:
         dtype = self.dtype_in_use()
@@ -270,47 +267,29 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         one = self.runtime.peak(dtype, self.precision.tf32)
         return Peak(one.flops_per_s * self._rank_count, one.measured)
 
-    def _warm_up_for(self, wanted: Collection[str]) -> None:
-        if not (wanted and TRACED_NAMES.issuperset(wanted)):
-            self._on_each_rank(self._begin_with, frozenset(wanted))
-            self.warm_up()
-            self._shares_of_parts(wanted)
-
-    def _begin_with(self, wanted: frozenset[str]) -> None:
-        self._go_cold_for(wanted, self._start_afresh)
-        if "loss" in wanted:  # first, so that the model that was just built can serve
-            self._once("loss", self._seeded_loss)
-        self._compile_figures(wanted, self._step, self._start_afresh)
-
     def _start_afresh(self, is_traced: bool = False) -> None:
-        self._discard()  # first, because two models may not fit
-        self.runtime.release()
-        self.runtime.seed(self.seed)
-        model = self.make_model()
-        if self.compile and not any(map(self._users_own, ("loss", "run_training_step"))):
+        model = self._make_seeded_model()
+        if self.compile and not any(map(self._redefines, ("loss", "run_training_step"))):
             self._attention_caveat = keep_causal_attention(model)
         self._trainer = self._train(
             model,
             parallelize=self.parallelize if self._rank_count > 1 else None,
             update=is_traced or not self.forward_backward_only,  # gradients show in updates
             compile=self.compile,
-            run_step=self.run_training_step if self._users_own("run_training_step") else None,
+            run_step=self.run_training_step if self._redefines("run_training_step") else None,
         )
         self._steps_taken = 0
 
-    def _discard(self) -> None:
-        vars(self).pop("_trainer", None)
-
     def _next_batches(self) -> list[Any]:
-        """Together, the ranks take those that one rank would take by accumulating."""
+        """This rank's share of the batches that one rank would take by accumulating."""
         share, shares = self._data_share()
         first = (self._steps_taken * shares + share) * self.accumulation_steps
         self._steps_taken += 1
         return [self._batch(first + offset) for offset in range(self.accumulation_steps)]
 
-    def _step(self, in_parts: bool = False) -> tuple[float, Laps, float]:
+    def _timed_step(self, in_parts: bool = False) -> tuple[float, Laps, float]:
         batches = self._next_batches()
-        self._line_up()
+        self._await_ranks()  # or the time could hold a wait for one that is still making its batch
 
         def take() -> tuple[float, Laps, float]:
             is_whole = self.runtime.waits_between_parts and not in_parts
@@ -323,7 +302,7 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         return taken
 
     def _may_follow_peak(self) -> bool:
-        return self._rank_count == 1 and self.runtime.has_exact_peak
+        return self._rank_count == 1 and super()._may_follow_peak()
 
     def _seeded_loss(self) -> float:
         return self._repeatably(self._train_afresh)
@@ -332,15 +311,15 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         """Trains a fresh model, which is then warm and takes over the timed steps."""
         if self._steps_taken:
             self._start_afresh()
-        losses = [self._step()[2] for _ in range(self.loss_steps)]
+        losses = [self._timed_step()[2] for _ in range(self.loss_steps)]
         return statistics.fmean(losses[-_LOSSES_AVERAGED:])
 
     def _peak_memory(self) -> int | Unknown:
         batches = self._next_batches()
 
         def run() -> None:
-            """Several steps, so that the peak holds what the earlier ones kept."""
-            for _ in range(max(_STEPS_FOR_A_PEAK, getattr(self, "longest_period", 0))):
+            # Several steps, so that the peak holds what the earlier ones kept.
+            for _ in range(max(_STEPS_FOR_A_PEAK, self._longest_period)):
                 self.runtime.wait(self._trainer.step(batches, self.runtime.laps()))
 
         if self._rank_count == 1 or self.runtime.name != "cpu":
@@ -355,6 +334,6 @@ class TrainStep(Training, Compiling, Parallel, Tracing):
         return min((peak for peak in peaks if isinstance(peak, int)), default=peaks[0])
 
     def _memory_growth(self) -> int:
-        window = max(_STEPS_IN_A_WINDOW, getattr(self, "longest_period", 0))
-        growth = growth_per_step(self.runtime, self._step, window, self._on_any_rank)
+        window = max(_STEPS_IN_A_WINDOW, self._longest_period)
+        growth = growth_per_step(self.runtime, self._timed_step, window, self._on_any_rank)
         return 0 if self._rank_count > 1 and growth <= _LEAST_GROWTH_ON_RANKS else growth

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import Any
 
-from stepwatch.backends import parse_dtype
 from stepwatch.backends.base import Precision, Recipe, Trainer
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import Workload
@@ -25,6 +24,7 @@ class Training(Workload):
     clip_norm: float | None = 1.0
 
     precision: Precision
+    _trainer: Trainer
 
     @abstractmethod
     def make_model(self) -> Any:
@@ -53,11 +53,10 @@ class Training(Workload):
     def _apply_precision(self) -> None:
         self._require_positive("batch_size", "sequence_length", "learning_rate")
         self._require_not_negative("clip_norm")
-        dtype = parse_dtype(self.dtype)
-        self.precision = self.runtime.precision(dtype, self.autocast, self._forced_tf32())
+        self.precision = self.runtime.precision(self.dtype, self.autocast, self._forced_tf32())
 
     def _forced_tf32(self) -> bool | None:
-        """None leaves the choice to the measured code."""
+        """The TF32 setting to put in force. None leaves the choice to the measured code."""
         return self.tf32
 
     def _batch(self, index: int) -> Any:
@@ -70,6 +69,7 @@ class Training(Workload):
         recipe = Recipe(self.loss, make_optimizer, self.clip_norm, **options)
         return self.runtime.trainer(model, self.precision, recipe)
 
-    def _dtype_in_use(self, trainer: Trainer, batch: Any) -> str:
-        found = self.runtime.dtype_in_use(trainer.model, lambda: trainer.evaluate(batch))
-        return found or self.precision.dtype
+    def _dtype_of_loss(self, trainer: Trainer, batch: Any) -> str:
+        return self.runtime.dtype_in_use(
+            trainer.model, lambda: trainer.evaluate(batch), self.precision
+        )

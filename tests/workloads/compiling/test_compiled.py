@@ -1,4 +1,4 @@
-"""With the real Dynamo. Inductor takes half a minute, so only `test_compared.py` runs it."""
+"""With the real Dynamo. Inductor is slow, so only `test_in_commands.py` runs it."""
 
 import functools
 import inspect
@@ -239,7 +239,7 @@ def test_a_cold_compilation_is_handed_on_unless_it_drew_other_luck(tmp_path, pic
         assert codecache.LocalCache().lookup("pad mm") is None
         (fresh,) = tmp_path.glob("cold-*")
         tune(fresh, pick)
-        cold.hand_on()
+        cold.merge_back()
         cold.close()
     assert picks(tmp_path)[0]["pad mm"] == "a"
     assert (tmp_path / "fxgraph" / "graph").exists() == graph_is_kept

@@ -6,9 +6,9 @@ import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-from stepwatch.process import set_variables, with_variables
+from stepwatch.backends.patches import Patches
+from stepwatch.process import with_variables
 from stepwatch.workloads.compiling.tuning import GRAPH_CACHES, adopt_tuning
 
 _INDUCTOR, _TRITON = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
@@ -22,24 +22,14 @@ class ColdCache:
         self._kept = Path(cache_dir())
         _remove_abandoned(self._kept)
         self._fresh = Path(tempfile.mkdtemp(prefix=f"cold-{os.getpid()}-", dir=self._kept))
-        self._in_force = contextlib.ExitStack()
+        self._in_force = Patches()
         fresh = {_INDUCTOR: str(self._fresh), _TRITON: str(self._fresh / "triton")}
         self._in_force.enter_context(with_variables(fresh))
         _clear_caches()
-        probe = cpu_vec_isa.VecISA.check_build
+        self._in_force.wrap(cpu_vec_isa.VecISA, "check_build", self._in_the_kept_cache)
 
-        def probe_from_the_kept_cache(*arguments: Any) -> bool:
-            set_variables({_INDUCTOR: str(self._kept)})
-            try:
-                return probe(*arguments)
-            finally:
-                set_variables({_INDUCTOR: str(self._fresh)})
-
-        patch = mock.patch.object(cpu_vec_isa.VecISA, "check_build", probe_from_the_kept_cache)
-        self._in_force.enter_context(patch)
-
-    def hand_on(self, finished: bool = True) -> None:
-        """Add what was compiled to the usual cache, and go back to that one if `finished`."""
+    def merge_back(self, finished: bool = True) -> None:
+        """Adds what was compiled to the usual cache, and goes back to that one if `finished`."""
         if finished:
             self._in_force.close()
         outdated = adopt_tuning(self._kept, self._fresh)
@@ -58,6 +48,10 @@ class ColdCache:
         _clear_caches()
         shutil.rmtree(self._fresh, ignore_errors=True)
 
+    def _in_the_kept_cache(self, probe: Any, *arguments: Any) -> Any:
+        with with_variables({_INDUCTOR: str(self._kept)}):
+            return probe(*arguments)
+
 
 def _clear_caches() -> None:
     from torch._inductor import utils
@@ -66,7 +60,7 @@ def _clear_caches() -> None:
 
 
 def _remove_abandoned(cache: Path) -> None:
-    """A process that is killed, as a script always is, cannot remove its own."""
+    """Removes the cold caches of processes that were killed, as a script always is."""
     for folder in cache.glob("cold-[0-9]*-*"):
         if not _is_alive(int(folder.name.split("-")[1])):
             shutil.rmtree(folder, ignore_errors=True)

@@ -16,6 +16,7 @@ COLLECTIVE_METRICS = (
     Metric("collective_bytes", "bytes", threshold=0, deterministic=True),
 )
 COLLECTIVE_NAMES = frozenset(metric.name for metric in COLLECTIVE_METRICS)
+ON_ONE_RANK = Unknown("it runs on one rank")
 
 
 def collective_figures(seen: Sequence["Collective"]) -> Sample:

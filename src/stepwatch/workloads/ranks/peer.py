@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import time
@@ -16,16 +17,16 @@ from stepwatch.workloads.ranks.stalls import answer_probes
 _PR_SET_PDEATHSIG = 1
 
 
-class Raised(NamedTuple):
+class RankError(NamedTuple):
     at_s: float  # the first rank to fail makes the others' collectives fail
     summary: str
     skips: bool
 
     @classmethod
-    def of(cls, error: BaseException) -> "Raised":
+    def of(cls, error: BaseException) -> "RankError":
         if type(error).__name__ == "Absent" or type(error) is NotImplementedError:
             return cls(time.monotonic(), str(error), skips=True)
-        return cls(time.monotonic(), f"{type(error).__name__}: {error}", skips=False)
+        return cls(time.monotonic(), f"raised {type(error).__name__}: {error}", skips=False)
 
 
 def end_with_parent(probes: Connection) -> None:
@@ -36,7 +37,7 @@ def end_with_parent(probes: Connection) -> None:
 
 
 def serve(subject: Any, calls: Connection, probes: Connection) -> NoReturn:
-    """`subject` is None in a new interpreter, which is sent the parts of one."""
+    """Answers rank 0's calls. A new interpreter has no `subject`, and is sent its parts."""
     status = 1
     try:
         end_with_parent(probes)
@@ -49,7 +50,7 @@ def serve(subject: Any, calls: Connection, probes: Connection) -> NoReturn:
             calls.send(result)
         status = 0
     except BaseException as error:
-        raised = Raised.of(error)
+        raised = RankError.of(error)
         if not raised.skips:
             print(f"On rank {os.environ['RANK']}:\n{traceback.format_exc()}", file=sys.stderr)
         _flush()
@@ -65,8 +66,6 @@ def _await_order(calls: Connection) -> Any:
 
 
 def _assemble(module: str, name: str, state: dict[str, bytes]) -> Any:
-    import pkgutil
-
     kind = pkgutil.resolve_name(f"{module}:{name}")
     subject = kind.__new__(kind)
     vars(subject).update({key: pickle.loads(value) for key, value in state.items()})

@@ -8,7 +8,7 @@ Profile = Mapping[str, Any]  # as `measure/worker/recording.py` makes it
 
 
 def profile_of_the_job(profiles: Sequence[Profile]) -> Profile:
-    """At each line, an operator or a function is taken from the rank where it costs most."""
+    """Takes each line's operators and functions from the rank where they cost most."""
     if len(profiles) == 1:
         return profiles[0]
     costliest: dict[object, list[Any]] = {}
@@ -27,7 +27,7 @@ def profile_of_the_job(profiles: Sequence[Profile]) -> Profile:
 
 
 def _by_line(profile: Profile) -> dict[object, list[Any]]:
-    """Not by the whole stack: a forked rank still has the frames that started it."""
+    """The costs by their innermost frame, since a fork still has the frames that started it."""
     lines = collections.defaultdict[object, list[Any]](list)
     for cost in profile["costs"]:
         lines[tuple(cost["stack"][-1:]), cost["module"], cost["name"]].append(cost)

@@ -1,5 +1,6 @@
 """How ranks find each other: torchrun's variables, and a store on a port that nobody else has."""
 
+import math
 import os
 import socket
 import sys
@@ -15,7 +16,7 @@ _MOST_RANKS_A_CORE = 2
 
 
 class Rendezvous:
-    """The port is bound from the start, so two comparisons can never choose the same one."""
+    """A job's store. Its port is bound at once, so two comparisons never choose the same one."""
 
     def __init__(self, world_size: int) -> None:
         self.world_size = world_size
@@ -24,7 +25,7 @@ class Rendezvous:
         self._store: Any = None
 
     def variables(self, rank: int, stated: Mapping[str, str] | None = None) -> dict[str, str]:
-        """What is `stated` overrides the defaults, but not the rank's place."""
+        """A rank's environment. What is `stated` overrides the defaults, but not its place."""
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         defaults = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
         defaults["OMP_NUM_THREADS"] = "1"  # as torchrun does
@@ -43,11 +44,11 @@ class Rendezvous:
         )
 
     def serve(self) -> None:
-        """This starts a thread, so fork first."""
+        """Serves the store in this process. That starts a thread, so fork first."""
         self._store = serve_store(self._listener.detach(), self._port)
 
     def listener(self) -> int:
-        """For another process to `serve_store` on."""
+        """The descriptor on which another process may `serve_store`."""
         return self._listener.fileno()
 
     def close(self) -> None:
@@ -56,7 +57,7 @@ class Rendezvous:
 
 
 def serve_store(listener: int, port: int) -> Any:
-    """It serves for as long as the result is kept."""
+    """Starts a store, which serves for as long as the result is kept."""
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     return TCPStore(_HOST, port, is_master=True, wait_for_workers=False, master_listen_fd=listener)
@@ -84,7 +85,7 @@ def check_world_size(world_size: object) -> None:
 def require_cores(world_size: int) -> None:
     cores = core_count()
     if world_size > _MOST_RANKS_A_CORE * cores:
-        needed = -(-world_size // _MOST_RANKS_A_CORE)
+        needed = math.ceil(world_size / _MOST_RANKS_A_CORE)
         raise Absent(f"{world_size} ranks need at least {needed} cores, and there are {cores}")
 
 
@@ -96,7 +97,7 @@ def take_own_device(backend: str) -> None:
 
 
 def join(backend: str) -> None:
-    """As a script for torchrun begins, once it has taken its device."""
+    """Makes the process group as a script for torchrun does, once it has taken its device."""
     import torch
 
     if backend == "cuda":

@@ -1,7 +1,7 @@
 """Finds the rank that the others are waiting for, and says so on standard error.
 
 It stops nothing, since only the caller's time-out knows how long is too long. `compare` puts the
-last of these lines into its reason; see `measure/last_words.py`.
+last of these lines into its reason.
 """
 
 import contextlib
@@ -32,16 +32,17 @@ def say(text: str) -> None:
 
 
 def position() -> Position:
-    """Of this process's main thread."""
+    """Where this process's main thread is."""
     stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
     own = [f for f in stack if not f.filename.startswith(_OURS) and not _LIBRARY.search(f.filename)]
-    line = (own or stack)[-1]
+    frame = (own or stack)[-1]
+    line = f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"
     idle = any(frame.name in ("_await_order", "_await_the_others") for frame in stack)
-    return Position(_collectives_begun(), _name(line), "/torch/" in stack[-1].filename, idle)
+    return Position(_collectives_begun(), line, "/torch/" in stack[-1].filename, idle)
 
 
 def answer_probes(channel: Connection, on_hang_up: Callable[[], object]) -> None:
-    """In a rank. The other end closes when whoever started it has gone."""
+    """Starts a rank's thread that says where it is, until whoever started the rank has gone."""
 
     def answer() -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -53,7 +54,7 @@ def answer_probes(channel: Connection, on_hang_up: Callable[[], object]) -> None
 
 
 def probe(channel: Connection) -> Position | None:
-    """None from a rank that is stopped, or holds the interpreter's lock."""
+    """Asks a rank where it is. One that is stopped, or holds the GIL, gives None."""
     asked = time.monotonic()
     with contextlib.suppress(EOFError, OSError):
         channel.send(asked)
@@ -65,7 +66,7 @@ def probe(channel: Connection) -> Position | None:
 
 
 def blame(positions: Sequence[Position | None]) -> str:
-    """The rank that has begun the fewest collectives is the one that the others wait for."""
+    """Names the rank that the others wait for, which has begun the fewest collectives."""
     known = {rank: each for rank, each in enumerate(positions) if each}
     if silent := [rank for rank in range(len(positions)) if rank not in known]:
         return f"rank {silent[0]} does not answer"
@@ -90,10 +91,10 @@ class StallWatch:
         self,
         look: Callable[[], Sequence[Position | None]],
         timeout_s: float,
-        also: Callable[[], object] = lambda: None,
+        before_looking: Callable[[], object],
     ) -> None:
         self.busy_since: float | None = None
-        self._look, self._also = look, also
+        self._look, self._before_looking = look, before_looking
         self._interval_s = min(max(timeout_s / 8, 0.25), 30.0)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -109,13 +110,14 @@ class StallWatch:
             since = self.busy_since
             if since is None or time.monotonic() - since < self._interval_s:
                 continue
-            self._also()
+            self._before_looking()
             # A loop that never ends moves from line to line, so only collectives show progress.
             positions = self._look()
             now = (since, [each and each.collectives for each in positions])
-            if now == before and said != (finding := (since, blame(positions))):
-                say(finding[1])
-                said = finding
+            finding = blame(positions)
+            if now == before and said != (since, finding):
+                say(finding)
+                said = since, finding
             before = now
 
 
@@ -126,7 +128,3 @@ def _collectives_begun() -> int:
         with contextlib.suppress(RuntimeError):  # not every backend counts
             total += group._get_sequence_number_for_group()
     return total
-
-
-def _name(frame: traceback.FrameSummary) -> str:
-    return f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"

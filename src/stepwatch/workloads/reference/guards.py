@@ -3,7 +3,6 @@
 import statistics
 from typing import Any
 
-from stepwatch.backends import parse_dtype
 from stepwatch.backends.base import Recipe
 from stepwatch.errors import UserError
 from stepwatch.workloads.guard_cost import Guard, GuardCost
@@ -29,6 +28,8 @@ class ShardLayout(GuardCost):
     parameters = width = batch_size = 0
     minimum_reduction: float | None = 100  # of the scoped sequence
 
+    _dropped_at_teardown = ("_trainer", "shards", "_uncached", "_cached")
+
     def skip_reason(self) -> str | None:
         if self.backend == "mlx":
             return "MLX replaces its arrays at each update, so they have no identity to guard"
@@ -44,7 +45,7 @@ class ShardLayout(GuardCost):
             raise UserError(f'scope must be "scoped" or "unscoped", not {self.scope!r}.')
         if self.scope == "unscoped":
             self.minimum_reduction = None
-        self.precision = self.runtime.precision(parse_dtype(self.dtype), autocast=True)
+        self.precision = self.runtime.precision(self.dtype, autocast=True)
         recipe = Recipe(
             lambda model, batch: (model(batch[0]) - batch[1]).square().mean(),
             lambda model: self.runtime.adamw(model, 1e-4, 1e-8),
@@ -88,10 +89,6 @@ class ShardLayout(GuardCost):
             for name, (part, calls) in parts.items()
         }
 
-    def _discard(self) -> None:
-        for name in ("_trainer", "shards", "_uncached", "_cached"):
-            vars(self).pop(name, None)
-
 
 class FiniteGradients(GuardCost):
     """In a step of our GPT. The "cached" form is the fused check."""
@@ -107,6 +104,8 @@ class FiniteGradients(GuardCost):
 
     dtype = "float32"
     layers = heads = width = batch_size = sequence_length = vocab_size = 0
+
+    _dropped_at_teardown = ("_loop", "_arguments")
 
     def build(self) -> None:
         shared = ("backend", "dtype", "seed", "batch_size", "sequence_length", "vocab_size")
@@ -131,7 +130,3 @@ class FiniteGradients(GuardCost):
 
     def cached_guard(self, gradients: list[Any]) -> None:
         self._checks.check_fused(gradients)
-
-    def _discard(self) -> None:
-        for name in ("_loop", "_arguments"):
-            vars(self).pop(name, None)

@@ -15,18 +15,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 PYTHON_NAME = re.compile(r"python[\d.]*")
 _SCRIPT = re.compile(r"[^-=][^=]*\.(py|sh)")
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
-_ELSEWHERE = {
-    "uvx",
-    "poetry",
-    "pipenv",
-    "pdm",
-    "hatch",
-    "pixi",
-    "conda",
-    "srun",
-    "sbatch",
-    "docker",
-}
+_ELSEWHERE = re.compile(r"uvx|poetry|pipenv|pdm|hatch|pixi|conda|srun|sbatch|docker")
 # These say how uv would bring the environment up to date, and it is measured as it is.
 _UV_SWITCH = re.compile(r"--(no-sync|frozen|locked|offline|quiet|all-\w+|no-dev|dev|exact)|-q")
 _UV_OPTION = re.compile(r"--(extra|group|package|no-extra|no-group|only-group)(=.*)?")
@@ -44,12 +33,11 @@ class ScriptCommand:
     interpreter: str | None = field(default=None, compare=False)  # a particular one, as typed
     names_python: bool = field(default=False, compare=False)  # or only a program beside it
     is_under_uv: bool = field(default=False, compare=False)
-
     script: str | None = field(default=None, compare=False)  # of a line for a shell
 
     @property
     def name(self) -> str:
-        """The script's, and not its launcher's, where the command shows it."""
+        """The script's name, and not its launcher's, where the command shows it."""
         if self.script:
             return self.script
         if self.is_module or PurePath(self.target).suffix or not self.arguments:
@@ -94,7 +82,7 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
         target, arguments, is_python = "python", [target, *arguments], False  # it has options
     elif target.startswith("-"):
         raise UserError(f"the command cannot begin with {target}. Write it {_EXAMPLE}.")
-    if target in _ELSEWHERE and not is_python:
+    if _ELSEWHERE.fullmatch(target) and not is_python:
         raise UserError(
             f"{target} would start a Python that does not hold the commit. Activate the project's "
             f"environment or name it with --python, and give the command without {target}."
@@ -106,7 +94,7 @@ def parse_command(command: str | Sequence[str]) -> ScriptCommand:
 
 
 def _in_a_shell(line: str, words: list[str]) -> ScriptCommand:
-    """The first command of the line may be a bare script, as it may be on its own."""
+    """A line for bash. Its first command may be a bare script, as it may be on its own."""
     first = list(itertools.takewhile(lambda word: word not in _SHELL_WORDS, words))
     command = parse_command(first)
     start = next(word for word in first if not _ASSIGNMENT.fullmatch(word))

@@ -1,8 +1,9 @@
 """One process that runs a script: the only one, or one rank of several."""
 
 import contextlib
-import functools
+import importlib
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import stepwatch
-from stepwatch.workloads.script.forking import ForkedProcess
+from stepwatch.workloads.ranks.launch import ForkedProcess
 from stepwatch.workloads.script.protocol import STOP, Ended, Launch, Order, Stepped
 
 # It is not imported here, since it lies a layer above and belongs in the other process.
@@ -33,8 +34,8 @@ class Host:
         with theirs, their_probes:
             if launch.world_size > 1:
                 launch = replace(launch, probes=their_probes.fileno())
-            start = ForkedProcess if launch.is_forked else functools.partial(_spawn, launch)
-            self.process = start(theirs.fileno(), cwd, variables, output)
+            start = _fork if launch.is_forked else _spawn
+            self.process = start(launch, theirs.fileno(), cwd, variables, output)
         self.send(launch)
 
     def send(self, message: Launch | Order | None) -> None:
@@ -43,7 +44,7 @@ class Host:
             self.channel.send(message)
 
     def reply(self) -> Stepped | Ended | None:
-        """None while it is at work."""
+        """Its answer to the last order, or None while it is at work."""
         # The script's children hold the channel open too, so its end does not always show there.
         has_ended = self.process.poll() is not None
         try:
@@ -64,7 +65,7 @@ class Host:
         self.process.send_signal(STOP)  # for one that is not waiting for an order
 
     def close(self, deadline: float) -> None:
-        """After `stop`."""
+        """Waits until the deadline for a script that was told to stop, and then kills it."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(max(deadline - time.monotonic(), 0))
         self.process.kill()
@@ -81,17 +82,35 @@ class Host:
         return Ended(error=f"exit status {code}" if code else None)
 
 
+def _fork(
+    launch: Launch, channel: int, cwd: Path, variables: Mapping[str, str], output: int
+) -> subprocess.Popen[bytes] | ForkedProcess:
+    """Starts the script as a fork of this worker, which spares it the import of torch."""
+
+    def become_host() -> None:
+        os.chdir(cwd)
+        os.environ.update(variables)
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output, stream.fileno())
+            stream.reconfigure(write_through=True, line_buffering=True)  # type: ignore[union-attr]
+        # Or the worker's sockets would outlive it. Their numbers stay taken, for their owners.
+        with Path(os.devnull).open("r+b") as null:
+            for link in list(Path("/proc/self/fd").iterdir()):
+                if int(link.name) not in (0, 1, 2, channel) and link.is_socket():
+                    os.dup2(null.fileno(), int(link.name), inheritable=False)
+        # By name, since it lies a layer above.
+        importlib.import_module("stepwatch.script_host.main").main(channel)
+
+    return ForkedProcess(become_host)
+
+
 def _spawn(
     launch: Launch, channel: int, cwd: Path, variables: Mapping[str, str], output: int
 ) -> subprocess.Popen[bytes] | ForkedProcess:
     passed = (channel, launch.probes, launch.store_listener)
+    code = f"import sys; del sys.path[0]; {IMPORTS_HOST}; main.main({channel})"
     return subprocess.Popen(
-        [
-            sys.executable,
-            "-u",
-            "-c",
-            f"import sys; del sys.path[0]; {IMPORTS_HOST}; main.main({channel})",
-        ],
+        [sys.executable, "-u", "-c", code],
         cwd=cwd,
         env=variables,
         stdin=subprocess.DEVNULL,

@@ -14,21 +14,20 @@ from stepwatch.files import write_atomically
 from stepwatch.guard.plan import is_private
 from stepwatch.guard.rules import RULES_VARIABLE, STEPS_VARIABLE
 from stepwatch.workloads.script.command import PYTHON_NAME, ScriptCommand
-from stepwatch.workloads.script.errors import ScriptError
 from stepwatch.workloads.script.host import IMPORTS_HOST
-from stepwatch.workloads.script.protocol import HOOK_VARIABLE
+from stepwatch.workloads.script.protocol import HOOK_VARIABLE, ScriptError
 
 _HOOK_FILE = "zz-stepwatch-script.pth"  # after those that make packages importable
-_DETOUR_FILE = "0-stepwatch-script.pth"
+_REDIRECT_FILE = "0-stepwatch-script.pth"
 
 
 @dataclass(frozen=True)
 class MeasuredEnvironment:
-    """The one that holds the commit. An overlay borrows the packages of the project's own."""
+    """The environment that holds the commit. An overlay also sees the project's own packages."""
 
     home: Path
-    lender: Path | None = None
-    lent_sites: tuple[str, ...] = ()
+    host: Path | None = None  # the project's own environment, under an overlay
+    host_sites: tuple[str, ...] = ()
 
     @classmethod
     def current(cls) -> "MeasuredEnvironment":
@@ -40,33 +39,33 @@ class MeasuredEnvironment:
 
     @property
     def variables(self) -> dict[str, str]:
-        """With which `uv run`, in a shell script or a Makefile, takes it as it is."""
+        """The variables with which `uv run`, in a shell script or a Makefile, takes it as it is."""
         own = {"UV_PROJECT_ENVIRONMENT": str(self.home), "UV_NO_SYNC": "1"}
         return own if (self.home / "pyvenv.cfg").is_file() else {}
 
     def has(self, program: Path) -> bool:
-        """Whether that file is one of its programs, or of those that it borrows."""
-        homes = [home.resolve() for home in (self.home, self.lender) if home]
+        """Whether that file is one of its programs, or of its host's."""
+        homes = [home.resolve() for home in (self.home, self.host) if home]
         return program.parent.resolve().parent in homes
 
 
 def refuse_another_python(command: ScriptCommand, typed_in: Path) -> None:
-    """A suite's command may name one. Where that is absent, as on a runner, ours is meant."""
+    """Refuses a Python that the command names, unless it is absent, as on a runner, or ours."""
     environment = MeasuredEnvironment.current()
-    if not (command.interpreter and command.names_python and environment.lender):
+    if not (command.interpreter and command.names_python and environment.host):
         return
     name = command.interpreter
     python = typed_in / name if "/" in name else Path(shutil.which(name) or os.devnull)
     is_ours = environment.has(python) or environment.has(_outside_environments(python))
     if python.is_file() and not is_ours and not _opening(python).startswith(b"#!"):  # as pyenv's
         raise ScriptError(
-            f"the command names {name}, but the packages of {environment.lender} are measured. "
+            f"the command names {name}, but the packages of {environment.host} are measured. "
             "Write `python` in its place, or name it with --python."
         )
 
 
 def find_program(target: str, cwd: Path, typed_in: Path) -> Path | None:
-    """None for a Python script. `typed_in` is the folder of the working tree that `cwd` is for."""
+    """The launcher's file, or None for a Python script. `typed_in` is `cwd` in the working tree."""
     if "/" in target and MeasuredEnvironment.current().has(typed_in / target):
         target = Path(target).name  # which PATH leads to the commit's
     if "/" not in target and not (cwd / target).is_file():
@@ -80,7 +79,7 @@ def find_program(target: str, cwd: Path, typed_in: Path) -> Path | None:
 
 
 def hook_launchers(program: Path, has_view: bool) -> None:
-    """Only the environment's own interpreters get the hook, since only they hold the commit."""
+    """Gives the start-up hook to the environment's interpreters, which alone hold the commit."""
     environment = MeasuredEnvironment.current()
     home = environment.home
     if not (sites := list(home.glob("lib/python*/site-packages"))):
@@ -97,43 +96,39 @@ def hook_launchers(program: Path, has_view: bool) -> None:
     for site in sites:
         _keep(site / _HOOK_FILE, hook)
     if has_view:
-        _lead_the_lender_here(environment)
+        _redirect_the_host(environment)
 
 
 def another_python_under(pid: int) -> str | None:
-    """One that runs the project's code now, and does not hold the commit. Only Linux tells."""
+    """A Python that runs the project's code now, and does not hold the commit. Linux only."""
     environment = MeasuredEnvironment.current()
+    is_redirected = any(Path(site, _REDIRECT_FILE).exists() for site in environment.host_sites)
+    accepted = environment if is_redirected else MeasuredEnvironment(environment.home)
     for process in _descendants(Path(f"/proc/{pid}")):
         with contextlib.suppress(OSError, ValueError):  # it has ended
             name, *arguments = os.fsdecode((process / "cmdline").read_bytes()).split("\0")[:-1]
             if PYTHON_NAME.fullmatch(Path(name).name) and _runs_a_project(arguments, environment):
-                python = (process / "cwd").readlink() / (
-                    shutil.which(name, path=_path(process)) or name
-                )
-                is_led_here = any(Path(s, _DETOUR_FILE).exists() for s in environment.lent_sites)
-                accepted = environment if is_led_here else MeasuredEnvironment(environment.home)
-                if not accepted.has(python) and not _is_under(python, environment.home):
+                found = shutil.which(name, path=_path(process)) or name
+                python = (process / "cwd").readlink() / found
+                # Its links may exist only in the script's view, as those of `.venv/bin/python` do.
+                is_inside = Path(os.path.normpath(python)).is_relative_to(environment.home)
+                if not (is_inside or accepted.has(python)):
                     return str(python)
     return None
 
 
-def _lead_the_lender_here(environment: MeasuredEnvironment) -> None:
-    """A shell script may activate the project's environment. This is written in our view only."""
+def _redirect_the_host(environment: MeasuredEnvironment) -> None:
+    """Has the project's Python, which a shell script may activate, run ours. In our view only."""
     steps = json.loads(Path(os.environ[STEPS_VARIABLE]).read_text())
-    detour = (
+    redirect = (
         f"import os, sys; {HOOK_VARIABLE!a} in os.environ "
-        f"and os.path.samefile(sys.prefix, {str(environment.lender)!a}) "
+        f"and os.path.samefile(sys.prefix, {str(environment.host)!a}) "
         f"and os.execv({sys.executable!a}, [{sys.executable!a}, *sys.orig_argv[1:]])\n"
     )
-    for site in map(Path, environment.lent_sites):
+    for site in map(Path, environment.host_sites):
         if is_private(site.resolve(), steps):
             with contextlib.suppress(OSError, UserError):  # it is another user's
-                _keep(site / _DETOUR_FILE, detour)
-
-
-def _is_under(python: Path, home: Path) -> bool:
-    """As the working copy's `.venv/bin/python`, whose links exist only in the script's view."""
-    return Path(os.path.normpath(python)).is_relative_to(home)
+                _keep(site / _REDIRECT_FILE, redirect)
 
 
 def _opening(path: Path) -> bytes:
@@ -152,7 +147,7 @@ def _outside_environments(python: Path) -> Path:
 
 
 def _runs_a_project(arguments: list[str], environment: MeasuredEnvironment) -> bool:
-    """Tools such as conda are written in Python too."""
+    """Whether a Python runs the project's code, and not a tool such as conda."""
     first = next((word for word in arguments if word in ("-m", "-c") or word[:1] != "-"), "-c")
     is_console_script = (environment.home / "bin" / Path(first).name).is_file()
     return first == "-m" or first.endswith(".py") or is_console_script

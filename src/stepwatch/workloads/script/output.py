@@ -21,7 +21,7 @@ class LineSplitter:
         self._begun = b""
 
     def completed_by(self, data: bytes) -> list[str]:
-        """A progress bar ends its lines with a carriage return."""
+        """The lines that this ends. A progress bar ends its lines with a carriage return."""
         *lines, rest = re.split(rb"[\r\n]", self._begun + data)
         self._begun = rest[-_LONGEST_LINE_BYTES:]
         return [_COLOUR.sub("", line.decode(errors="replace")) for line in lines if line]
@@ -47,7 +47,7 @@ class ScriptOutput:
                 data, came_s = os.read(self.source, 1 << 16), time.perf_counter()
                 self._end = (self._end + data)[-KEPT_BYTES:]
                 if self._patterns or self._step_line:
-                    self._hear(data, came_s)
+                    self._scan(data, came_s)
 
     def take_figures(self) -> dict[str, str]:
         self.read()
@@ -62,7 +62,7 @@ class ScriptOutput:
         os.close(self.source)
         os.close(self.sink)
 
-    def _hear(self, data: bytes, came_s: float) -> None:
+    def _scan(self, data: bytes, came_s: float) -> None:
         for line in self._lines.completed_by(data):
             self.figures |= figures_in(line, self._patterns)
             if self._step_line and self._step_line.search(line):

@@ -62,7 +62,7 @@ def _metric(name: str, entry: str | Sequence[str]) -> Metric:
 
 
 def _direction(name: str) -> Better:
-    """Where the name does not tell, any change is reported."""
+    """What the name says is better. Where it does not tell, any change is reported."""
     words = name.lower().split("_")
     if default_better(name) == "higher" or default_better(words[-1]) == "higher":
         return "higher"

@@ -15,6 +15,14 @@ COMMAND_VARIABLE = "STEPWATCH_SCRIPT_COMMAND"  # a side's own, where the sides' 
 HOOK_VARIABLE = "STEPWATCH_SCRIPT"  # tells the interpreters under a launcher where to call in
 
 
+class ScriptError(Exception):
+    """The script gives no steps to measure."""
+
+
+class ScriptTimeout(ScriptError):
+    """The script ran out of time. Unlike other failures, that is not tried again in another way."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """The first message. The script then runs to the end of its first step."""
@@ -24,7 +32,7 @@ class Launch:
     arguments: tuple[str, ...]
     printed: Mapping[str, str]  # a pattern for each figure
     step_line: str | None
-    stack_file: str
+    stack_file: str = ""
     compile_window: tuple[int, int] = (0, 0)  # the steps of warm-up, and the longest period
     compiles_cold: bool = False
     world_size: int = 1

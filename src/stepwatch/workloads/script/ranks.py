@@ -41,7 +41,7 @@ def take_torchrun_options(words: list[str]) -> int:
 
 
 def first_to_fail(replies: Mapping[int, Stepped | Ended]) -> tuple[int, str] | None:
-    """One rank's failure makes the collectives of the others fail."""
+    """The rank and the error that made the collectives of the others fail."""
     errors = [(r, e.error) for r, e in sorted(replies.items()) if isinstance(e, Ended) and e.error]
     return min(errors, key=lambda each: lost_a_peer(each[1]), default=None)
 
@@ -55,7 +55,7 @@ def lacks_a_gpu(error: str) -> bool:
 
 
 def reply_of_the_job(replies: Mapping[int, Stepped | Ended]) -> Stepped | Ended:
-    """`replies` is by rank. The job is over as soon as one of them is."""
+    """One reply from those of all ranks. The job is over as soon as one rank is."""
     if failure := first_to_fail(replies):
         return replies[failure[0]]
     ordered = [reply for _, reply in sorted(replies.items())]
@@ -64,7 +64,7 @@ def reply_of_the_job(replies: Mapping[int, Stepped | Ended]) -> Stepped | Ended:
 
 
 def _step_of_the_job(steps: Sequence[Stepped]) -> Stepped:
-    """Rank 0's comes first."""
+    """One step from those of all ranks, of which rank 0's comes first."""
     losses = [step.loss for step in steps if step.loss is not None]
     held = [step.held_bytes for step in steps if step.held_bytes is not None]
     of_other_ranks_s = sum(sum(step.processor_s) for step in steps[1:])

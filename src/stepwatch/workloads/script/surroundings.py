@@ -10,18 +10,18 @@ from stepwatch.guard.rules import RULES_VARIABLE
 LEVELS = 2  # of folders above the repository
 
 
-def links_around(copy: Path, tree: Path, home: Path, lender: Path | None) -> dict[str, str]:
-    """The target of each link. `home` is the measured environment, and `lender` the project's."""
+def links_around(copy: Path, tree: Path, home: Path, host: Path | None) -> dict[str, str]:
+    """The target of each link. `home` is the measured environment, and `host` the project's."""
     links = dict(_neighbours(copy, tree)) if RULES_VARIABLE in os.environ else {}
-    if lender and (lender := lender.resolve()).is_relative_to(tree):
-        place = copy / lender.relative_to(tree)
+    if host and (host := host.resolve()).is_relative_to(tree):
+        place = copy / host.relative_to(tree)
         if not os.path.lexists(place):  # not all of `home`, which holds the checkout
             links |= {place / name: home / name for name in ("bin", "lib", "pyvenv.cfg")}
     return {str(link): str(target) for link, target in links.items()}
 
 
 def make_links(links: Mapping[str, str]) -> None:
-    """In the script's own view, which takes them away again."""
+    """Makes the links in the script's own view, which takes them away again."""
     for link, target in links.items():
         with contextlib.suppress(FileExistsError):  # it is ours, or another rank was first
             Path(link).parent.mkdir(parents=True, exist_ok=True)
@@ -29,7 +29,7 @@ def make_links(links: Mapping[str, str]) -> None:
 
 
 def _neighbours(copy: Path, tree: Path) -> Iterator[tuple[Path, Path]]:
-    """Only under the guard, since they are the user's files."""
+    """Each link to what lies beside the repository. Use them only under the guard."""
     for ours, theirs in zip(
         (copy, *copy.parents[: LEVELS - 1]), (tree, *tree.parents), strict=False
     ):

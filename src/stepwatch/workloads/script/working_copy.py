@@ -20,9 +20,9 @@ _MOST_NAMED = 4
 
 class WorkingCopy:
     def __init__(self, scratch: Path, folder: str, has_view: bool) -> None:
-        """In a view of its own, a run can use the checkout as it is, however large that is."""
         checkout = measured_checkout()
         path = scratch.joinpath(*["above"] * LEVELS, "project")
+        # In a view of its own, a run can use the checkout as it is, however large that is.
         self.path = checkout if has_view and checkout.is_dir() else path
         self.cwd = self.path / folder
         configured_in = Path(os.environ.get("ASV_CONF_DIR", "."))
@@ -36,10 +36,10 @@ class WorkingCopy:
             self._copy_checkout(checkout)
 
     def links(self, environment: MeasuredEnvironment) -> dict[str, str]:
-        return links_around(self.path, self._tree, environment.home, environment.lender)
+        return links_around(self.path, self._tree, environment.home, environment.host)
 
     def relocate(self, word: str) -> str:
-        """A path into the user's working tree means the same path of the commit."""
+        """Turns a path into the user's working tree into the same path of the commit."""
         tree = re.escape(str(self._tree))
         return re.sub(rf"(?:^|(?<=[=:,\s])){tree}(?=[/\s]|$)", lambda _: str(self.path), word)
 
@@ -95,7 +95,7 @@ class WorkingCopy:
 
 
 def fresh_view(folder: Path) -> contextlib.AbstractContextManager[dict[str, str]]:
-    """No run finds what an earlier one has left, but for bytecode and compiled kernels."""
+    """A view in which no earlier run has left anything, but bytecode and compiled kernels."""
     home = measured_checkout().parent
     kept = [entry for entry in sys.path if entry.endswith("-packages")] + [str(home / "lib")]
     if cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
@@ -109,7 +109,7 @@ def measured_checkout() -> Path:
 
 
 def project_mentions(pattern: str) -> bool:
-    """In the working tree, so that both sides get the same answer."""
+    """Whether the working tree's Python has the pattern, so that both sides get one answer."""
     return _mentions(Path(os.environ.get("ASV_CONF_DIR", ".")).resolve(), pattern)
 
 
@@ -119,7 +119,7 @@ def _mentions(folder: Path, pattern: str) -> bool:
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    """Nothing, outside a repository."""
+    """What git prints, or nothing outside a repository."""
     try:
         return git(folder, *arguments)
     except GitError:

@@ -11,17 +11,16 @@ from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from stepwatch.backends import Absent, Unknown
+from stepwatch.backends import Unknown
 from stepwatch.errors import UserError
-from stepwatch.numerics.recording import should_go_on
 from stepwatch.numerics.records import Trace, TracedStep, TracePlan
-from stepwatch.workloads.base import CheckFailed, Metric
+from stepwatch.workloads.base import CheckFailed, Metric, Sample, drop_other_metrics
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
+from stepwatch.workloads.growth import MEMORY_GROWTH
 from stepwatch.workloads.hashed_setups import keeps_versions
-from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES
+from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES, ON_ONE_RANK
 from stepwatch.workloads.ranks.rendezvous import check_world_size
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
-from stepwatch.workloads.script.errors import ScriptError
 from stepwatch.workloads.script.printed import (
     Printed,
     compile_pattern,
@@ -30,11 +29,18 @@ from stepwatch.workloads.script.printed import (
     read_figure,
 )
 from stepwatch.workloads.script.process import WHAT_A_STEP_IS, ScriptRun
-from stepwatch.workloads.script.protocol import COMMAND_VARIABLE, Ended, Order, Stepped
+from stepwatch.workloads.script.protocol import (
+    COMMAND_VARIABLE,
+    Ended,
+    Launch,
+    Order,
+    ScriptError,
+    Stepped,
+)
 from stepwatch.workloads.script.ranks import highest
 from stepwatch.workloads.script.working_copy import project_mentions
 from stepwatch.workloads.sites import Counted
-from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR, TRACED_NAMES, Tracing
+from stepwatch.workloads.tracing import FLOAT64_UPDATE, LOSS, ROUNDING_ERROR, TracedWorkload
 
 _SMALLEST_GROWTH_BYTES = 16 * 1024  # a script's own logs and caches stay under this
 _OWN_METRICS = (
@@ -42,13 +48,7 @@ _OWN_METRICS = (
     Metric("run_time", "seconds"),
     Metric("startup_time", "seconds", threshold=0.2, tolerance=0.5),
     Metric("peak_memory", "bytes", threshold=0.05, deterministic=True, running=True),
-    Metric(
-        "memory_growth",
-        "bytes",
-        threshold=0.1,
-        tolerance=_SMALLEST_GROWTH_BYTES,
-        deterministic=True,
-    ),
+    dataclasses.replace(MEMORY_GROWTH, tolerance=_SMALLEST_GROWTH_BYTES),
     FLOAT64_UPDATE,
     ROUNDING_ERROR,
     LOSS,
@@ -62,7 +62,9 @@ _TAKES_NO_STEPS = Unknown(
     f"the command takes no steps, so only run_time is measured. {WHAT_A_STEP_IS.rstrip('.')}"
 )
 _UNSTEADY = "the command takes steps in some runs only. Make its runs alike."
-_OVERHEARD = Unknown("its steps are known only from its output")
+_ONLY_OUTPUT = Unknown("its steps are known only from its output")
+_NEED_THE_HOOK = ("peak_memory", "memory_growth", "loss", *COMPILE_NAMES)
+_TOO_FEW_STEPS = Unknown("the script took too few steps to tell")
 _TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
 _COLD_STEPS = 3  # after a restart
 _LOSSES_AVERAGED = 5
@@ -75,7 +77,7 @@ _STEPS_ON_A_DEVICE = 4
 _AHEAD_S, _AHEAD_SHARE = 15.0, 0.125
 
 
-class Script(Tracing):
+class Script(TracedWorkload):
     """Set `command`. A step ends at an optimizer's step, or at a line that the script prints."""
 
     metrics: ClassVar[tuple[Metric, ...]] = _OWN_METRICS
@@ -92,21 +94,16 @@ class Script(Tracing):
     _run: ScriptRun | None = None
     _usual_period = 1
     _is_whole = False  # it takes no steps
-    _is_overheard = False
-    _stated_period = 0
+    _steps_by_output = False
     _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
 
     def __init_subclass__(cls) -> None:
-        inherited = {metric.name for metric in cls.metrics}
         metrics = {m.name: m for m in (*_OWN_METRICS, *printed_metrics(cls.printed))}
         cls.metrics = tuple(metrics.values())
-        for name in inherited - metrics.keys():
-            setattr(cls, f"track_{name}", None)
+        drop_other_metrics(cls)
         super().__init_subclass__()
-        for name in metrics:
-            if callable(track := getattr(cls, f"track_{name}", None)) and hasattr(
-                track, "workload_metric"
-            ):
+        for track in vars(cls).values():
+            if getattr(track, "workload_metric", None):
                 track.script = True
 
     def _default_timeout_s(self) -> float:
@@ -114,14 +111,8 @@ class Script(Tracing):
 
     @keeps_versions
     def setup(self, *params: Any) -> None:
-        """It opens no backend: the script chooses its own device, in its own process."""
-        cell = dict(zip(self.param_names, params, strict=False))
-        if "preset" in cell:
-            self._skip_unless_selected(cell["preset"])
-        self._configure({"preset": self._selected_preset()} | cell | self._overrides)
-        if reason := self.skip_reason():
-            raise Absent(reason)
-        self._computed = {}
+        """Opens no backend, since the script chooses its own device, in its own process."""
+        self._enter_cell(params)
         self._require_positive("iterations", "warmup_steps")
         self.build()
 
@@ -139,7 +130,6 @@ class Script(Tracing):
         self._counts: dict[str, Any] = {}
         self._counting, self._steps_to_count = True, 0
         self._compiles_cold = compiles_cold
-        self._stated_period = getattr(self, "longest_period", 0)
         self._figures: dict[str, str] = {}
         self._figure_steps: dict[str, int] = {}  # when each was last printed
         self._peak_bytes: int | None = 0
@@ -155,29 +145,28 @@ class Script(Tracing):
     def warm_up(self) -> None:
         self._warm_up_for({metric.name for metric in self.metrics if self._offers(metric)})
 
-    def sample(self, wanted: Collection[str]) -> dict[str, Any]:
-        if traced := self._traced_figures(wanted):
-            return traced | self._sample_the_rest(wanted)
+    def _sample_untraced(self, wanted: frozenset[str]) -> Sample:
         return self._sample(wanted, 1 if self._first.device == "cpu" else _STEPS_ON_A_DEVICE)
 
     @classmethod
     def _offers(cls, metric: Metric) -> bool:
         if cls.__module__ == __name__:  # asv would run this class too, where a suite imports it
             return False
-        if any(metric is each for each in COMPILE_METRICS):
+        if metric in COMPILE_METRICS:
             named = re.search(r"compile(?!\W(False|false|0)\b)", str(cls.command))
             return cls._may_set("compiles_itself") or bool(named) or project_mentions(_COMPILES)
-        if any(metric is each for each in COLLECTIVE_METRICS):
+        if metric in COLLECTIVE_METRICS:
             with contextlib.suppress(UserError, TypeError):  # reported when it runs
                 varied = cls._may_vary("world_size") or cls._may_vary("command")
                 return varied or cls.world_size > 1 or parse_command(cls.command).world_size > 1
             return False
         return True
 
-    def _sample_for_asv(self, wanted: Collection[str]) -> dict[str, Any]:
-        """asv takes the median of its samples, so each has to hold the periodic costs."""
-        period = self._stated_period or self._usual_period
-        return self._traced_figures(wanted) or self._sample(wanted, period)
+    def _sample_for_asv(self, metric: Metric) -> Sample:
+        if metric.traced:
+            return self.sample({metric.name})
+        # asv takes the median of its samples, so each has to hold the periodic costs.
+        return self._sample({metric.name}, self._longest_period or self._usual_period)
 
     def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
         self._allow_time()
@@ -247,11 +236,9 @@ class Script(Tracing):
                     trace = step.trace._replace(weights=step.trace.weights or trace.weights)
                     steps += step.trace.steps
                 self._allow_time()
-                step = (
-                    self._take(Order())
-                    if should_go_on(plan, self._running.steps, began, self.warmup_steps)
-                    else None
-                )
+                if plan.is_done(self._running.steps, began, self.warmup_steps):
+                    break
+                step = self._take(Order())
         except ScriptError as error:
             if plan.arithmetic == "untouched":
                 raise
@@ -262,21 +249,25 @@ class Script(Tracing):
     def _start(self, trace: TracePlan | None = None) -> Stepped:
         self._discard()
         wanted = self._expected_metrics or {"peak_memory", "loss"}
-        self._run = ScriptRun(
-            self._command(),
-            self.working_directory,
+        command = self._command()
+        launch = Launch(
+            command.target,
+            command.is_module,
+            command.arguments,
             patterns_of(self.printed),
             self.step_line,
-            (self.warmup_steps, self._stated_period),
-            self._compiles_cold and self._counting,
-            self._may_fork and not self._is_whole,  # its imports are part of a whole run
-            "peak_memory" in wanted and not (trace or self._is_whole),
+            compile_window=(self.warmup_steps, self._longest_period),
+            compiles_cold=self._compiles_cold and self._counting,
+            world_size=command.world_size,
+            is_forked=self._may_fork and not self._is_whole,  # its imports are part of a whole run
+            follows_peak="peak_memory" in wanted and not (trace or self._is_whole),
             # Other pairs keep their chance, which averages out a time that depends on the data.
-            "loss" in wanted or bool(trace),
-            trace,
+            is_seeded="loss" in wanted or bool(trace),
+            trace=trace,
         )
-        run, reply = self._run, self._receive(steps=1)
-        self._is_overheard = run.is_overheard
+        run = self._run = ScriptRun(command, self.working_directory, launch)
+        reply = self._receive(steps=1)
+        self._steps_by_output = run.steps_by_output
         if isinstance(reply, Stepped):
             self._unreported.append(reply)
             return reply
@@ -291,12 +282,9 @@ class Script(Tracing):
         return dataclasses.replace(command, world_size=max(self.world_size, command.world_size))
 
     def _take(self, order: Order) -> Stepped | None:
-        """None if the script has ended instead."""
+        """Has the script carry out the order. Gives None if it has ended instead."""
         self._running.begin(order)
-        return self._finish(order.steps)
-
-    def _finish(self, steps: int) -> Stepped | None:
-        if isinstance(reply := self._receive(steps), Stepped):
+        if isinstance(reply := self._receive(order.steps), Stepped):
             self._unreported.append(reply)
             return reply
         return None
@@ -323,9 +311,7 @@ class Script(Tracing):
         self._discard()
         return reply
 
-    def _warm_up_for(self, wanted: Collection[str]) -> None:
-        if wanted and TRACED_NAMES.issuperset(wanted):
-            return
+    def _warm_up_untraced(self, wanted: frozenset[str]) -> None:
         if self._is_whole:
             return
         if "compile_time" in wanted and not self._compiles_cold:
@@ -346,16 +332,16 @@ class Script(Tracing):
         self._usual_period = _USUAL_PERIOD if usual_s < _SLOW_STEP_S else 1
         self._await_figures()
 
-    def _count_for(self, wanted: Collection[str]) -> None:
-        """Always over the same steps, so that the counts repeat."""
-        if self._run and COLLECTIVE_NAMES & set(wanted) and self._command().world_size > 1:
-            self._take(Order(self._stated_period or 1, counts_collectives=True))
-        while self._run and COMPILE_NAMES & set(wanted) and self._steps_to_count:
+    def _count_for(self, wanted: frozenset[str]) -> None:
+        """Takes the steps that are counted. They are always the same, so that counts repeat."""
+        if self._run and COLLECTIVE_NAMES & wanted and self._command().world_size > 1:
+            self._take(Order(self._longest_period or 1, counts_collectives=True))
+        while self._run and COMPILE_NAMES & wanted and self._steps_to_count:
             self._take(Order())
         self._counting = False
 
     def _await_figures(self) -> None:
-        """Until each has been printed by a warm step, as far as that can be afforded."""
+        """Steps until a warm step has printed each figure, as far as that can be afforded."""
         give_up = min(time.monotonic() + _FIGURE_SHARE * self.timeout, self._deadline - 1)
         while self._run and self._run.steps < _MOST_STEPS_FOR_A_FIGURE:
             warm = all(self._figure_steps.get(name, 0) > _COLD_STEPS for name in self.printed)
@@ -383,15 +369,14 @@ class Script(Tracing):
             "memory_growth": self._memory_growth(),
             "loss": self._loss(),
         }
-        own |= dict.fromkeys(COLLECTIVE_NAMES, self._uncounted()) | self._counts
-        if self._is_overheard:
-            own |= dict.fromkeys(
-                ("peak_memory", "memory_growth", "loss", *COMPILE_NAMES), _OVERHEARD
-            )
+        uncounted = ON_ONE_RANK if self._command().world_size == 1 else _TOO_FEW_STEPS
+        own |= dict.fromkeys(COLLECTIVE_NAMES, uncounted) | self._counts
+        if self._steps_by_output:
+            own |= dict.fromkeys(_NEED_THE_HOOK, _ONLY_OUTPUT)
         return own | {name: self._figure(name) for name in self.printed}
 
     def _sample_whole(self, wanted: Collection[str]) -> dict[str, Any]:
-        """The run that found no steps was the warm-up."""
+        """Times one more whole run. The one that found no steps was the warm-up."""
         own: dict[str, Any] = {metric.name: _TAKES_NO_STEPS for metric in self.metrics}
         if not wanted or {"run_time", *self.printed} & set(wanted):
             own["run_time"] = self._start().step_s
@@ -399,15 +384,10 @@ class Script(Tracing):
                 raise ScriptError(_UNSTEADY)
         return own | {name: self._figure(name) for name in self.printed}
 
-    def _uncounted(self) -> Unknown:
-        if self._command().world_size == 1:
-            return Unknown("it runs on one rank")
-        return Unknown("the script took too few steps to tell")
-
     def _warm_steps(
         self, count: int, profile: Mapping[str, Any] | None = None
     ) -> Stepped | Unknown | CheckFailed:
-        """A script that ends is started again. Its start and its cold steps are not timed."""
+        """Takes warm steps. A script that ends is started again, and its start is not timed."""
         for _ in range(2):
             if self._length == 1:
                 if self.printed:  # a benchmark that prints its result once
@@ -445,9 +425,9 @@ class Script(Tracing):
         return statistics.fmean(losses) if losses else Unknown("the script differentiates no loss")
 
     def _memory_growth(self) -> int | Unknown:
-        """The least of several windows, since a cache grows in only some of them."""
+        """The least growth in several windows, since a cache grows in only some of them."""
         levels = [step.held_bytes for step in self._early if step.held_bytes is not None]
         if len(levels) < _WEIGHINGS:
-            return Unknown("the script took too few steps to tell")
+            return _TOO_FEW_STEPS
         growth = min(b - a for a, b in itertools.pairwise(levels)) // _STEPS_BETWEEN_WEIGHINGS
         return growth if growth > _SMALLEST_GROWTH_BYTES else 0

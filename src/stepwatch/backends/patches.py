@@ -1,4 +1,4 @@
-"""Replacing a library's attributes for as long as a trace lasts."""
+"""Replacing a library's attributes until a `with` block ends."""
 
 import contextlib
 import functools
@@ -8,14 +8,16 @@ from typing import Any
 
 class Patches(contextlib.ExitStack):
     def set(self, owner: object, name: str, value: object) -> None:
-        if isinstance(owner, type) and name not in vars(owner):  # it is inherited
-            self.callback(delattr, owner, name)
-        else:
+        if not isinstance(owner, type):
             self.callback(setattr, owner, name, getattr(owner, name))
+        elif name in vars(owner):
+            self.callback(setattr, owner, name, vars(owner)[name])
+        else:  # it is inherited
+            self.callback(delattr, owner, name)
         setattr(owner, name, value)
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-        """`wrapper` gets the real function, and then the arguments."""
+        """Replaces a function with `wrapper`, which gets the real one and then the arguments."""
         real = getattr(owner, name)
 
         @functools.wraps(real)
