@@ -129,6 +129,7 @@ def test_parity_fails_beyond_a_tolerance_and_keeps_the_figures(bench):
 def test_the_cpu_budget_sets_the_threads(bench, monkeypatch):
     monkeypatch.setattr(resources, "usable_cores", lambda: 3)
     short = ["--backend", "cpu", "--dtype", "fp32", "--loss-steps", 1, "--iterations", 1]
+    short += ["--layers", 1, "--warmup-steps", 0]
     for budget, threads in (([], 2), (["--cpu-budget-percent", 10], 1)):
         assert rows_of(bench("parity", *short, *budget, "--json", "-")[1])[0]["threads"] == threads
 

@@ -1,4 +1,5 @@
 import copy
+import functools
 import re
 from pathlib import Path
 
@@ -268,11 +269,16 @@ def test_a_tensor_that_is_no_buffer_is_copied_in_every_step():
 @pytest.mark.parametrize(("kind", "gates"), [(nn.LSTM, 4), (nn.GRU, 3), (nn.RNN, 1)])
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_recurrent_layer_has_the_flops_of_its_matmuls(kind, gates, bias):
+    positions = 4
+
     def flops(layers):
-        sample = after_a_layer(lambda out: out[0], lambda: kind(WIDTH, WIDTH, layers, bias=bias))
+        model = functools.partial(kind, WIDTH, WIDTH, layers, bias=bias)
+        sample = after_a_layer(lambda out: out[0], model, batch_size=positions)
         assert not sample["caveats"]
         return sample["flops"]
 
-    # Forward and twice that backward. The first position's state needs no gradient.
-    one_layer = 3 * 2 * ROWS * 2 * gates * WIDTH * WIDTH
-    assert flops(2) - flops(1) == pytest.approx(one_layer, rel=1 / ROWS)
+    # Forward and twice that backward, for the input and the state at each position.
+    matmuls = 3 * 2 * positions
+    if kind is not nn.LSTM:  # which is one kernel, while these skip the first state's gradient
+        matmuls -= 1
+    assert flops(2) - flops(1) == matmuls * 2 * gates * WIDTH * WIDTH

@@ -37,7 +37,7 @@ LIBRARY = """
         return torch.tensor(rows)
 
     def scratch():
-        return x.repeat(100_000 if SLOW else 1).sum()
+        return x.repeat(100_000 if SLOW else 1).nbytes
 
     def unprofilable():
         import sys
@@ -49,7 +49,8 @@ SUITE = """
     def time_log(): lib.log()
     def time_attend(): lib.attend()
     def time_collate(): lib.collate([1] * 200)
-    def peakmem_scratch(): lib.scratch()
+    def track_scratch(): return lib.scratch()
+    track_scratch.unit = "bytes"
     def time_unprofilable(): lib.unprofilable()
 """
 
@@ -80,7 +81,7 @@ def test_the_true_cause_is_among_the_first_three(project):
     assert attention["causes"][-1]["head_calls"] == 0
 
     assert done.rows["s.time_collate"]["causes"][0]["name"] == "lib.py:collate"
-    memory = done.rows["s.peakmem_scratch"]["causes"][0]
+    memory = done.rows["s.track_scratch"]["causes"][0]
     assert (memory["name"], memory["head_bytes"]) == ("aten::repeat", 300 * 100_000 * 4)
     assert done.rows["s.time_unprofilable"]["causes"] == []
 
@@ -91,6 +92,22 @@ def test_the_true_cause_is_among_the_first_three(project):
     assert attention["work"]["flops"] == {"base": flops, "head": flops}
     trace = json.loads(Path(attention["profiles"]["head"]).read_text())["traceEvents"]
     assert {"lib.py:14 attend", "aten::softmax"} <= {event["name"] for event in trace}
+
+
+def test_a_peak_is_counted_as_other_bytes_are(repo, monkeypatch):
+    """Without torch, since each of its pairs is spawned and would have to import that anew."""
+    suite = "import lib\ndef peakmem_held(): b'x' * lib.MEGABYTES * 10**6"
+    repo.commit({"lib.py": "MEGABYTES = 1", "benchmarks/s.py": suite})
+    repo.write({"lib.py": "MEGABYTES = 30"})
+    explained = []
+
+    def noting(self, job, metric, result, need):
+        explained.append((need.kind, [len(own) for own in self._profiles[need].values()]))
+        return result
+
+    monkeypatch.setattr(Explainer, "_with_causes", noting)
+    stepwatch.compare("HEAD", config=repo.path)
+    assert explained == [("count", [1, 1])]
 
 
 def test_a_call_that_is_too_long_to_profile_says_so_and_costs_no_other_its_cause(repo, monkeypatch):

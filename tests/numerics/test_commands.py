@@ -1,8 +1,13 @@
-"""The float64 verdict through `compare` and `find`, on an unseeded script."""
+"""The float64 verdict through `compare` and `find`, on an unseeded script.
+
+A command takes seconds to import torch, so one comparison has a copy of the script for each edit.
+"""
 
 import pytest
 
 from stepwatch.explain.undoing import Effect, Undoing, edits_between
+from tests.clocks import PATIENT_EXPLAINING
+from tests.repos import Repo
 
 SCRIPT = """\
 import numpy as np
@@ -35,83 +40,99 @@ FIRST, SECOND = (f"        self.{name} = nn.Linear(8, 8)\n" for name in ("first"
 REWRITTEN = SCRIPT.replace(FIRST + SECOND, SECOND + FIRST).replace(
     "loss.back", "(2 * loss / 2).back"
 )
-UPDATE, ROUNDING, LOSS = (
-    f"script.Train.track_{n}" for n in ("float64_update", "rounding_error", "loss")
-)
-SUITE = "from stepwatch import Script\nclass Train(Script):\n    command = 'train.py'\n"
+PICKY = SCRIPT.replace("    loss = ", "    assert inputs.dtype == torch.float32\n    loss = ")
+UPDATE, ROUNDING = "float64_update", "rounding_error"
+TRACED = f"{UPDATE}|{ROUNDING}"
 
 
-@pytest.fixture
-def project(repo):
-    repo.commit({"train.py": SCRIPT, "benchmarks/script.py": SUITE})
-    return repo
+def with_line(line):
+    return SCRIPT.replace("    optimizer.zero_grad", f"    {line}\n    optimizer.zero_grad")
 
 
-def compare(repo, head, bench="float64|rounding|loss"):
-    repo.write({"train.py": head})
-    return repo.compare("HEAD", "--bench", bench, "--budget", "15m")
+EDITS = {  # base's script, head's, and the metrics to compare
+    "rewrite": (SCRIPT, REWRITTEN, f"{TRACED}|loss"),
+    "strict": (SCRIPT, REWRITTEN, f"{UPDATE}|loss"),
+    "eps": (SCRIPT, REWRITTEN.replace("eps=1e-5", "eps=2e-5"), TRACED),
+    "rate": (SCRIPT, REWRITTEN.replace("/= 2", "/= 2.01"), TRACED),
+    "half": (SCRIPT, REWRITTEN.replace(".tanh()", ".tanh().half().float()"), TRACED),
+    "picky": (PICKY, PICKY.replace("lr=0.01", "lr=0.011"), TRACED),
+    "inf": (SCRIPT, with_line("loss = loss / (step != 12)"), "step_time"),
+    "nan": (
+        SCRIPT,
+        with_line("loss = loss + (model.first.bias * 0 + (step != 12)).sqrt().sum()"),
+        "step_time",
+    ),
+}
 
 
-def test_a_rewrite_passes_and_its_loss_gates_only_with_a_threshold(project):
-    done = compare(project, REWRITTEN)
-    row = done.rows[UPDATE]
-    assert (done.returncode, row["verdict"], row["calls_seen"]) == (0, "unchanged", 14)
-    assert (done.rows[LOSS]["verdict"], done.rows[LOSS]["derived_from"]) == ("regressed", UPDATE)
-    assert "the same updates over 14 steps" in done.stdout
-    project.configure(stepwatch={"rules": [{"match": "loss", "threshold": "0.1%"}]})
-    assert compare(project, REWRITTEN).rows[LOSS]["fails_gate"]
+def suite_of(*names):
+    classes = (f"class {name}(Script):\n    command = 'run_{name}.py'\n" for name in names)
+    return {"benchmarks/s.py": "from stepwatch import Script\n" + "".join(classes)}
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    rules = [{"match": "strict.*loss", "threshold": "0.1%"}]
+    repo = Repo(tmp_path_factory.mktemp("numerics") / "project", stepwatch={"rules": rules})
+    repo.commit(suite_of(*EDITS) | {f"run_{name}.py": edit[0] for name, edit in EDITS.items()})
+    repo.write({f"run_{name}.py": edit[1] for name, edit in EDITS.items()})
+    wanted = "|".join(f"{name}.track_({edit[2]})" for name, edit in EDITS.items())
+    return repo.compare("HEAD", "--bench", wanted, "--budget", "30m", prelude=PATIENT_EXPLAINING)
+
+
+def rows_of(done, edit):
+    prefix = f"s.{edit}.track_"
+    return {n.removeprefix(prefix): row for n, row in done.rows.items() if n.startswith(prefix)}
+
+
+def failing(done, edit):
+    return [metric for metric, row in rows_of(done, edit).items() if row["fails_gate"]]
+
+
+def test_a_rewrite_passes_and_its_loss_gates_only_with_a_threshold(done):
+    update, rounding, loss = map(rows_of(done, "rewrite").get, (UPDATE, ROUNDING, "loss"))
+    assert update["verdict"] == rounding["verdict"] == "unchanged"
+    assert update["calls_seen"] == 14 and "the same updates over 14 steps" in update["reason"]
+    assert (loss["verdict"], loss["derived_from"]) == ("regressed", update["name"])
+    assert (failing(done, "rewrite"), failing(done, "strict")) == ([], ["loss"])
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "name", "expected"),
+    ("edit", "metric", "expected"),
     [
-        (
-            "eps=1e-5",
-            "eps=2e-5",
-            UPDATE,
-            {"step": 1, "phase": "forward", "module": "norm", "line": 10},
-        ),
-        ("/= 2", "/= 2.01", UPDATE, {"step": 3, "phase": "update", "line": 20}),
-        (".tanh()", ".tanh().half().float()", ROUNDING, {"line": 13}),
+        ("eps", UPDATE, {"step": 1, "phase": "forward", "module": "norm", "line": 10}),
+        ("rate", UPDATE, {"step": 3, "phase": "update", "line": 20}),
+        ("half", ROUNDING, {"line": 13}),
     ],
 )
-def test_the_cause_is_the_edited_line_behind_a_rewrite(project, old, new, name, expected):
-    done = compare(project, REWRITTEN.replace(old, new), "float64|rounding")
-    assert [key for key, row in done.rows.items() if row["fails_gate"]] == [name]
-    (cause,) = done.rows[name]["causes"]
-    assert cause.items() >= (expected | {"file": "train.py", "changed": True}).items()
-    assert f"train.py:{expected['line']}" in done.stdout
+def test_the_cause_is_the_edited_line_behind_a_rewrite(done, edit, metric, expected):
+    assert failing(done, edit) == [metric]
+    (cause,) = rows_of(done, edit)[metric]["causes"]
+    assert cause.items() >= (expected | {"file": f"run_{edit}.py", "changed": True}).items()
+    assert f"run_{edit}.py:{expected['line']}" in done.stdout
 
 
-def test_find_names_the_commit_and_the_line(project):
-    project.commit({"train.py": REWRITTEN})
-    guilty = project.commit({"train.py": REWRITTEN.replace("/= 2", "/= 3")})
-    project.commit({"notes.md": "Nothing."})
-    report = project.find("HEAD~3..HEAD", "--bench", "float64").report
+def test_a_script_that_refuses_float64_is_compared_in_its_own_dtype(done):
+    rows = rows_of(done, "picky")
+    assert (rows[UPDATE]["verdict"], rows[ROUNDING]["verdict"]) == ("regressed", "skipped")
+    assert "compared in its own dtypes" in rows[UPDATE]["reason"]
+
+
+@pytest.mark.parametrize(("edit", "said"), [("inf", "loss is inf"), ("nan", "weights are NaN")])
+def test_a_value_that_is_not_finite_breaks_a_timed_step(done, edit, said):
+    (row,) = rows_of(done, edit).values()
+    assert (row["verdict"], row["fails_gate"]) == ("broken", True)
+    assert f"after step 12: its {said}" in row["reason"]
+
+
+def test_find_names_the_commit_and_the_line(repo):
+    repo.commit(suite_of("train") | {"run_train.py": SCRIPT})
+    repo.commit({"run_train.py": REWRITTEN})
+    guilty = repo.commit({"run_train.py": REWRITTEN.replace("/= 2", "/= 3")})
+    repo.commit({"notes.md": "Nothing."})
+    report = repo.find("HEAD~3..HEAD", "--bench", "float64").report
     assert report["commits"] == [guilty]
     assert report["culprits"][0]["result"]["causes"][0]["line"] == 20
-
-
-def test_a_script_that_refuses_float64_is_compared_in_its_own_dtype(project):
-    picky = SCRIPT.replace("    loss = ", "    assert inputs.dtype == torch.float32\n    loss = ")
-    project.commit({"train.py": picky})
-    done = compare(project, picky.replace("lr=0.01", "lr=0.011"), "float64|rounding")
-    assert done.verdicts == {UPDATE: "regressed", ROUNDING: "skipped"}
-    assert "compared in its own dtypes" in done.rows[UPDATE]["reason"]
-
-
-@pytest.mark.parametrize(
-    ("line", "said"),
-    [
-        ("loss = loss / (step != 12)", "its loss is inf"),
-        ("loss = loss + (model.first.bias * 0 + (step != 12)).sqrt().sum()", "its weights are NaN"),
-    ],
-)
-def test_a_value_that_is_not_finite_breaks_a_timed_step(project, line, said):
-    head = SCRIPT.replace("    optimizer.zero_grad", f"    {line}\n    optimizer.zero_grad")
-    (row,) = compare(project, head, "step_time").rows.values()
-    assert (row["verdict"], row["fails_gate"]) == ("broken", True)
-    assert f"after step 12: {said}" in row["reason"]
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,8 @@ def test_the_workloads_run_and_skip_only_what_has_no_hook(python):
 def test_a_script_is_compared(repo, python):
     repo.commit({"train.py": SCRIPT.format(scale=1)})
     repo.write({"train.py": SCRIPT.format(scale=2)})
-    done = repo.compare(
-        "HEAD", "--python", python, "--script", "train.py", "--bench", "peak_memory"
-    )
+    flags = ("--script", "train.py", "--bench", "peak_memory", "--no-explain")
+    done = repo.compare("HEAD", "--python", python, *flags)
     (row,) = done.rows.values()
     assert (row["verdict"], row["ratio"]) == ("regressed", pytest.approx(2, rel=0.01))
     assert done.report["head_versions"]["torch"].startswith(MINIMUMS["torch"])

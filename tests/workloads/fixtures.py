@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -8,3 +10,6 @@ def one_thread_and_no_selection(monkeypatch):
     monkeypatch.delenv("STEPWATCH_PRESET", raising=False)
     monkeypatch.delenv("STEPWATCH_BACKENDS", raising=False)
     torch.set_num_threads(1)
+    gc.freeze()  # workloads collect garbage, and a pass over torch's objects takes half a second
+    yield
+    gc.unfreeze()

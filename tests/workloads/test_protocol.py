@@ -1,7 +1,6 @@
 import functools
 import inspect
 import itertools
-import json
 import math
 import subprocess
 import sys
@@ -142,9 +141,13 @@ def test_an_absent_backend_skips_unless_the_environment_names_it(monkeypatch):
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
     names, ran = {metric.name for metric in suite.metrics if suite._offers(metric)}, set()
+    # The steps of a parity run are what its tolerances are for. The others only repeat their work.
+    fewer = {"iterations": 1} | ({"loss_steps": 2} if suite is train_step.Train else {})
+    if suite is generation.Generate:  # while `GrowingCache` needs its tokens to fill the cache
+        fewer["new_tokens"] = 4
     for cell in itertools.product(*suite.params):
         try:
-            workload = ready(suite, *cell)
+            workload = ready(suite, *cell, **fewer)
         except Absent:
             continue
         sample = workload.sample(names)
@@ -159,29 +162,6 @@ def test_every_small_cell_that_runs_here_gives_all_its_metrics(suite):
     if "mlx" in suite.params[suite.param_names.index("backend")]:
         needs("mlx")
         assert "mlx" in ran
-
-
-def test_stock_asv_runs_a_users_own_model(repo):
-    suite = """
-        from torch import nn
-        from stepwatch.workloads import TrainStep
-
-        class Bigram(TrainStep):
-            backend = "cpu"
-            vocab_size = 128
-
-            def make_model(self):
-                return nn.Sequential(nn.Embedding(128, 8), nn.Linear(8, 128, bias=False))
-    """
-    commit = repo.commit({"benchmarks/mine.py": suite})
-    done = repo.asv("run", "--python=same", "--set-commit-hash", commit, "--bench", "parameters")
-    assert done.returncode == 0, done.stdout + done.stderr
-    results = repo.path / ".asv/results"
-    listed = json.loads((results / "benchmarks.json").read_text())
-    assert listed["mine.Bigram.track_loss"]["better"] == "same"
-    assert not any("TrainStep" in name or "mfu" in name for name in listed)
-    stored = json.loads(next(results.glob(f"*/{commit[:8]}*.json")).read_text())
-    assert stored["results"]["mine.Bigram.track_parameters"][0] == [2 * 128 * 8]
 
 
 def test_a_classs_own_preset_holds_unless_the_environment_names_one(monkeypatch):

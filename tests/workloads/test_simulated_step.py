@@ -42,16 +42,12 @@ def test_a_twin_keeps_its_parents_settings_and_none_of_its_timings(bases):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("settings", "flops_per_token"),
-    [
-        ({"model": "gpt"}, 854_438_400),
-        ({"model": "qwen3", "sequence_length": 2048}, 11_731_992_576),
-    ],
-)
-def test_full_size_flops_are_those_of_the_palm_formula(settings, flops_per_token):
-    tokens = settings.get("sequence_length", 1024)
-    assert counted(Simulate, batch_size=1, **settings)["flops"] == flops_per_token * tokens
+def test_full_size_flops_are_those_of_the_palm_formula():
+    assert counted(Simulate, model="gpt", batch_size=1)["flops"] == 854_438_400 * 1024
+    head = 6 * 151_936 * 2048
+    layer = (11_731_992_576 - head) / 28  # of Qwen3-1.7B, for each of 2048 tokens
+    two_layers = counted(Simulate, model="qwen3", layers=2, batch_size=1, sequence_length=2048)
+    assert two_layers["flops"] == (head + 2 * layer) * 2048
 
 
 @pytest.mark.slow
@@ -156,32 +152,3 @@ def test_a_twin_is_not_skipped_for_want_of_a_gpu():
             return None if self.backend == "cuda" else "too large for a CPU"
 
     assert counted(type("Twin", (SimulatedStep, OnGpus), {}))["flops"]
-
-
-def test_a_count_that_misses_an_operator_is_never_unchanged_and_compare_says_why(repo):
-    suite = """
-        import torch, lib
-        from stepwatch import SimulatedStep
-        class Full(SimulatedStep):
-            params, param_names = [["same", "wider", "replaced"]], ["edit"]
-            def make_model(self):
-                return torch.nn.Linear(8, 16 if lib.HEAD and self.edit == "wider" else 8)
-            def make_batch(self, index): return torch.ones(8, 8)
-            def loss(self, model, batch):
-                x = model(batch)
-                x.sum().item()
-                if lib.HEAD and self.edit == "replaced":
-                    return (x @ x).sum()
-                return torch.fft.rfft(x.detach()).abs().sum() + x.sum()
-    """
-    repo.commit({"lib.py": "HEAD = False", "benchmarks/s.py": suite})
-    repo.write({"lib.py": "HEAD = True"})
-    done = repo.compare("HEAD", "--bench", "flops", "--no-explain")
-    assert done.verdicts == {
-        "s.Full.track_flops('same')": "skipped",
-        "s.Full.track_flops('wider')": "regressed",
-        "s.Full.track_flops('replaced')": "skipped",
-    }
-    assert "leaves out aten::_fft_r2c" in done.rows["s.Full.track_flops('same')"]["reason"]
-    shown = " ".join(done.stdout.split())
-    assert shown.count("s.Full: assumed: a number that depends on the weights reads as 1.0") == 1

@@ -5,6 +5,7 @@ pytest's own process has threads, so there each rank would be spawned, and impor
 
 import contextlib
 import functools
+import gc
 import io
 import json
 import os
@@ -121,6 +122,7 @@ if __name__ == "__main__":
     import torch._dynamo
     import torch.distributed.fsdp
 
+    gc.freeze()  # or each fork's collections would copy all of torch's pages
     for name in sys.argv[1:] or JOBS:
         if not (pid := os.fork()):
             print(json.dumps([name, JOBS[name]()], default=repr), flush=True)

@@ -10,7 +10,7 @@ from stepwatch.backends import Absent
 from stepwatch.workloads.reference.train import Train
 from tests.lacking import no_device
 from tests.workloads.ranks.jobs import TINY, Small, run
-from tests.workloads.ranks.test_ranks_in_commands import FAULTY, SOUND, SUITE, left_in
+from tests.workloads.ranks.project import FAULTY, SOUND, SUITE, left_in
 from tests.workloads.support import needs, ready
 
 GROUP_OF_ONE = """
