@@ -1,4 +1,4 @@
-"""Imports go down the list in docs/architecture.md, and a name means one thing."""
+"""Imports go down the list in docs/contributing.md, and a name means one thing."""
 
 import ast
 import graphlib
@@ -14,7 +14,7 @@ PACKAGE = ROOT / "src/stepwatch"
 
 def documented_layers():
     """Each package or module, with the number of its row."""
-    section = (ROOT / "docs/architecture.md").read_text().split("\n## Layers")[1].split("\n## ")[0]
+    section = (ROOT / "docs/contributing.md").read_text().split("\n## Layers")[1].split("\n## ")[0]
     rows = re.findall(r"(?m)^\| (`.*?) \|", section)
     return {name: place for place, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
 

@@ -22,7 +22,7 @@ _PAGES = {
     "records": r"python-api|formats|compare",
     "fields": r"formats|compare|find|calibrate|workloads",
 }
-_NOT_FOR_USERS = r"architecture|testing|figures|performance"
+_NOT_FOR_USERS = r"contributing|architecture|testing|figures|performance"
 # Only generated workflows run the other steps, and set these variables.
 _WORKFLOW_STEP = re.compile(r"stepwatch github (?!site\b)")
 _WORKFLOW_VARIABLE = re.compile(r"STEPWATCH_(CONFIG|RUNNER|SHARD|ONLY|OUT|WORKFLOWS)")
