@@ -19,7 +19,7 @@ def passes(*arguments, prefix=()):
 
 
 def test_each_command_goes_on_after_a_kill():
-    passes("tools/kill_trials.py", "--kills", 4, "--seed", 0, "--pace", 1)
+    passes("-m", "tests.faults.kills", "--kills", 4, "--seed", 0, "--pace", 1)
 
 
 def test_commands_at_once_do_not_corrupt_each_other(tmp_path):

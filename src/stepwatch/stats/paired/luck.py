@@ -1,7 +1,7 @@
 """A change in a time that is larger than luck, which takes fewer pairs to call.
 
 This rests on an assumption: luck makes one process at most `LUCK` times as slow as another.
-`python -m tools.process_luck` measures that.
+docs/figures.md says how far that held.
 """
 
 import math

@@ -1,8 +1,13 @@
 """Three training scripts, with harmless rewrites and small bugs for each.
 
-An edit is a list of (file, old, new). A bug's own edit is the last, and a harmless rewrite may come
-with it. The labels are a model's.
+A bug's own edit is the last in its list, and a harmless rewrite may come with it. All are
+model-labelled.
 """
+
+import pickle
+import random
+
+from tools.figures.inputs import Edit
 
 CONV = """\
 import numpy as np
@@ -102,12 +107,25 @@ NANOGPT = (
 )
 
 
-def model(old, new):
-    return [("model.py", old, new)]
+_TOKENS = "".join(f"{chr(token)}\0" for token in random.Random(0).choices(range(65), k=10_000))
+_DATA = {
+    "data/shakespeare_char/train.bin": _TOKENS,  # of 16 bits each
+    "data/shakespeare_char/val.bin": _TOKENS,
+    "data/shakespeare_char/meta.pkl": pickle.dumps({"vocab_size": 65}, protocol=0).decode(),
+}
+SUBJECTS = {  # the files to add, and the command
+    "nanogpt": (_DATA, NANOGPT),
+    "trainer": ({"train.py": TRAINER}, "train.py"),
+    "conv": ({"train.py": CONV}, "train.py"),
+}
 
 
-def script(old, new):
-    return [("train.py", old, new)]
+def model(old: str, new: str) -> list[Edit]:
+    return [Edit("model.py", old, new)]
+
+
+def script(old: str, new: str) -> list[Edit]:
+    return [Edit("train.py", old, new)]
 
 
 LINEAR = "nn.Linear(config.n_embd, {}config.n_embd, bias=config.bias)"

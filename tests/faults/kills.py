@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """SIGKILL `run`, a results push, `find` and `publish` at random moments, and check what is left.
 
-See docs/figures.md. Exits 1 at the first thing that is lost, wrong or stuck.
+Exits 1 at the first thing that is lost, wrong or stuck.
 """
 
 import argparse
@@ -13,8 +12,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from stepwatch.git import git
 from tests.faults.project import Project

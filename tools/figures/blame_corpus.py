@@ -1,7 +1,8 @@
 """A small training project, and the one-line slowdowns that are planted in it."""
 
 import importlib.resources
-from typing import NamedTuple
+
+from tools.figures.inputs import Edit, asv_suite
 
 _DATA = """\
 import json
@@ -56,52 +57,36 @@ FILES = {
     "gpt.py": (importlib.resources.files("stepwatch_reference") / "gpt.py").read_text(),
     "data.py": _DATA,
     "engine.py": _ENGINE,
-    "benchmarks/train.py": "import engine\n\n\ndef time_step():\n    engine.train_step()\n",
+    **asv_suite("import engine\n\n\ndef time_step():\n    engine.train_step()\n"),
 }
 
 
-class Plant(NamedTuple):
-    file: str
-    old: str
-    new: str
-
-    @property
-    def text(self) -> str:
-        assert FILES[self.file].count(self.old) == 1, self.old
-        return FILES[self.file].replace(self.old, self.new)
-
-    @property
-    def line(self) -> int:
-        pairs = zip(FILES[self.file].splitlines(), self.text.splitlines(), strict=False)
-        return next(number for number, (old, new) in enumerate(pairs, 1) if old != new)
-
-
-def _before(file: str, line: str, statement: str) -> Plant:
+def _before(file: str, line: str, statement: str) -> Edit:
     indent = line[: len(line) - len(line.lstrip())]
-    return Plant(file, line, f"{indent}{statement}\n{line}")
+    return Edit(file, line, f"{indent}{statement}\n{line}")
 
 
 _STEP, _TOKENS = "    optimizer.step()", "    tokens = torch.from_numpy"
 _MIXED, _RETURN = "        mixed: Tensor", "        return F.linear("
 PLANTS = {
-    "attention by hand": Plant(
+    "attention by hand": Edit(
         "gpt.py",
         "F.scaled_dot_product_attention(q, k, v, is_causal=True)",
         "(q @ k.mT / 4).double().masked_fill(q.new_ones(length, length).triu(1) > 0, -1e9)"
         ".softmax(-1).float() @ v",
     ),
-    "attention dropout": Plant("gpt.py", "is_causal=True)", "is_causal=True, dropout_p=0.1)"),
-    "another activation": Plant(
+    "attention dropout": Edit("gpt.py", "is_causal=True)", "is_causal=True, dropout_p=0.1)"),
+    "another activation": Edit(
         "gpt.py",
         "F.gelu(self.up(self.mlp_norm(x)))",
         "F.mish(F.softplus(self.up(self.mlp_norm(x))))",
     ),
-    "a loop over rows": Plant(
+    "a loop over rows": Edit(
         "gpt.py",
         "self.attention(self.attention_norm(x), cache)",
         "__import__('torch').cat([self.attention(r[None]) for r in self.attention_norm(x)])",
     ),
-    "checkpointing": Plant(
+    "checkpointing": Edit(
         "gpt.py",
         "block(x, cache[index] if cache else None)",
         "checkpoint(block, x, use_reentrant=False)",
@@ -114,12 +99,12 @@ PLANTS = {
         "gpt.py", _RETURN, "self.seen = [value.item() for value in x[0, :32].flatten()]"
     ),
     "a second forward pass": _before("engine.py", "        loss.backward()", "model(inputs)"),
-    "accumulation": Plant("engine.py", "range(1)", "range(2)"),
-    "a larger batch": Plant("engine.py", "BATCH_SIZE = 4", "BATCH_SIZE = 8"),
-    "an argument on its own line": Plant(
+    "accumulation": Edit("engine.py", "range(1)", "range(2)"),
+    "a larger batch": Edit("engine.py", "BATCH_SIZE = 4", "BATCH_SIZE = 8"),
+    "an argument on its own line": Edit(
         "engine.py", "logits.flatten(0, 1),", "logits.flatten(0, 1).double().repeat(1, 4),"
     ),
-    "a graph of the gradient": Plant(
+    "a graph of the gradient": Edit(
         "engine.py",
         "loss.backward()",
         "torch.autograd.grad(loss, list(model.parameters()), retain_graph=True), loss.backward()",
@@ -132,7 +117,7 @@ PLANTS = {
     "singular values": _before(
         "engine.py", _STEP, "[p.grad.svd() for p in model.blocks[0].parameters() if p.ndim == 2]"
     ),
-    "a sorted corpus": Plant(
+    "a sorted corpus": Edit(
         "data.py", "corpus = CORPUS", "corpus = np.sort(CORPUS, kind='stable')"
     ),
     "a Python loop": _before("data.py", _TOKENS, "total = sum(n * n for n in range(50_000))"),

@@ -1,1 +1,0 @@
-"""Twenty planted slowdowns, and whether the first cause is the planted line."""

@@ -1,0 +1,1 @@
+"""The benchmark harness: every command beside its peer or its floor. See docs/figures.md."""

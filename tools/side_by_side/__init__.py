@@ -1,1 +1,0 @@
-"""stepwatch and stock asv, on repositories whose true slowdowns are known."""
