@@ -59,7 +59,7 @@ class Public:
             mirror = mirrors / self.name.replace("/", "+")
             source = str(mirror / "repo" if (mirror / "repo").is_dir() else mirror)
         git(repo, "init", "--initial-branch", "main")
-        git(repo, "fetch", "--no-tags", source, self.commit)
+        git(repo, "fetch", "--no-tags", "--depth", "1", source, self.commit)
         git(repo, "reset", "--hard", self.commit)
 
 

@@ -160,5 +160,6 @@ def _variables(repo: Path) -> dict[str, str]:
         "PATH": os.pathsep.join(map(str, programs)),
         "PYTHONPATH": str(ROOT / "src"),
         "PYTEST_BENCHMARK": str(ROOT / ".extra/pytest-benchmark"),
+        "OMP_NUM_THREADS": "1",
         "COLUMNS": "200",
     }
