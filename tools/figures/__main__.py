@@ -72,10 +72,10 @@ def main() -> None:
 
 
 def _small_ones_first(scenarios: list[Scenario]) -> list[Scenario]:
-    """So that every command has a row, if the time runs out."""
+    """So that every command has a row if the time runs out. The later ones are the quicker."""
     names = [scenario.name for scenario in scenarios]
-    order = sorted(range(len(names)), key=lambda index: names[:index].count(names[index]))
-    return [scenarios[index] for index in order]
+    order = sorted(range(len(names)), key=lambda at: (names[:at].count(names[at]), -at))
+    return [scenarios[at] for at in order]
 
 
 def _arguments() -> argparse.Namespace:

@@ -140,12 +140,12 @@ ASV_CONTINUOUS = asv("continuous base HEAD", answers.asv_slower)
 
 
 def suites() -> Iterator[Scenario]:
-    for count in (5, 50):
-        size = f"{count} benchmarks"
-        yield Scenario("`compare`", size, Suite(count), compare(), ASV_CONTINUOUS, {"time_1"})
     rich = Edited(RICH, {"asv.conf.json": config()}, [_SPLITS_TWICE])
     truth = {"time_fit", "time_fit_unicode_heavy"}
     yield Scenario("`compare`", "rich's suite", rich, compare(), ASV_CONTINUOUS, truth)
+    for count in (5, 50):
+        size = f"{count} benchmarks"
+        yield Scenario("`compare`", size, Suite(count), compare(), ASV_CONTINUOUS, {"time_1"})
 
     torch = Yardstick("real_work", ["decode", "matmul", "adamw"], {"matmul": 0.25})
     size, truth = "3 torch operations", {"time_op('matmul')"}
