@@ -91,7 +91,7 @@ def took(wall_s, **more):
     ],
 )
 def test_the_goal_takes_speed_and_an_answer_as_right(other, ours, theirs, goal):
-    assert page.cells(scenario(other), [page.Trial(ours, theirs, "", 0)])[-1] == goal
+    assert page.cells(scenario(other), [page.Trial(ours, theirs, "", "", 0)])[-1] == goal
 
 
 def test_repeated_runs_give_a_rate():
@@ -102,13 +102,13 @@ def test_repeated_runs_give_a_rate():
 
 def test_only_the_table_of_the_page_is_rewritten():
     old = (ROOT / "docs/figures.md").read_text()
-    results = {"what: size": [page.Trial(took(2), took(1), "commit abc", busy_share=0.9)]}
+    results = {"what: size": [page.Trial(took(2), took(1), "abc", "a laptop", busy_share=0.9)]}
     new = page.rewritten(old, [scenario(), QUICK_PASS[0]], results)
     before, _, rest = new.partition("<!-- generated -->")
     table, _, after = rest.partition("<!-- end of generated -->")
     assert old.startswith(before) and old.endswith(after) and before and after
     assert "| what | size | 2.0 s, 100 MB | floor | 1.0 s, 100 MB | 2.00 | Met |" in table
-    assert "commit abc" in table and "was loaded" in table and "Not run" in table
+    assert "commit abc, on a laptop" in table and "was loaded" in table and "Not run" in table
 
 
 def test_no_two_scenarios_share_their_results():

@@ -36,7 +36,7 @@ def main() -> None:
     saved = folder / "results.json"
     results = msgspec.json.decode(saved.read_bytes(), type=page.Results) if saved.exists() else {}
     compileall.compile_dir(ROOT / "src", quiet=1)  # as installing would have
-    method = _method()
+    commit, machine = _commit(), _machine()
 
     def timed(scenario: Scenario, command: Command) -> Run:
         limit_s = min(arguments.limit, max(deadline - time.monotonic(), 0))
@@ -61,7 +61,7 @@ def main() -> None:
             if time.monotonic() > deadline:  # which cut it short, through no fault of its own
                 break
             results.setdefault(scenario.title, []).append(
-                page.Trial(ours, other, method, busy_share)
+                page.Trial(ours, other, commit, machine, busy_share)
             )
         saved.write_bytes(msgspec.json.encode(results))
     if arguments.studies:
@@ -96,10 +96,12 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _method() -> str:
+def _commit() -> str:
     commit = f"`{git(ROOT, 'rev-parse', '--short=7', 'HEAD')}`"
-    if git(ROOT, "status", "--porcelain", "src"):
-        commit += " with uncommitted changes"
+    return f"{commit} with edits" if git(ROOT, "status", "--porcelain", "src") else commit
+
+
+def _machine() -> str:
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {importlib.metadata.version(name)}" for name in ("torch", "asv")]
     peers = importlib.metadata.distributions(
@@ -110,7 +112,7 @@ def _method() -> str:
         versions.append(subprocess.check_output([hyperfine, "--version"], text=True).strip())
     machine = Machine.get_defaults()
     hardware = f"{platform.system()} with {machine['num_cpu']} cores of an {machine['cpu']}"
-    return f"commit {commit}, on {hardware} ({', '.join(versions)})"
+    return f"{hardware} ({', '.join(versions)})"
 
 
 if __name__ == "__main__":

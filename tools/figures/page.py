@@ -19,7 +19,8 @@ class Trial(msgspec.Struct, frozen=True):
 
     ours: Run
     other: Run | None
-    method: str  # the commit, the hardware and the versions
+    commit: str
+    machine: str  # the hardware and the versions
     busy_share: float  # of all cores, just before
 
 
@@ -35,7 +36,9 @@ def rewritten(page: str, scenarios: Sequence[Scenario], results: Mapping[str, li
     rows += [cells(scenario, results.get(scenario.title, [])) for scenario in scenarios]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     counts = sorted({len(results[each.title]) for each in scenarios if each.title in results})
-    method = f"Measured at {'; and at '.join(sorted({trial.method for trial in trials}))}."
+    commits = " and ".join(sorted({trial.commit for trial in trials}))
+    machines = " and ".join(sorted({trial.machine for trial in trials}))
+    method = f"Measured at commit {commits}, on {machines}."
     method += f" Runs of each command: {' or '.join(map(str, counts))}."
     if busy := sum(trial.busy_share > _BUSY_SHARE for trial in trials):
         method += (
