@@ -195,6 +195,17 @@ def test_caches_are_really_written_but_not_what_lies_beside_them(guard, disk):
     assert (runs / "last").read_text() == "a week of training"
 
 
+@every_guard
+def test_a_cache_variable_does_not_open_a_disk_that_holds_runs(guard, disk, monkeypatch):
+    runs, model = fill(disk / "scratch/runs"), fill(disk / "scratch/models--a--b")
+    named = fill(disk / "my-cache")
+    monkeypatch.setenv("HF_HUB_CACHE", str(disk / "scratch"))
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(named))
+    files = [folder / "last" for folder in (runs, model, named)]
+    run_guarded(guard, disk, *map(write, files))
+    assert [file.read_text() for file in files] == ["a week of training", "new", "new"]
+
+
 def test_without_a_view_a_new_file_can_be_rewritten_until_the_user_edits_it(disk):
     saved = disk / "home/runs/last"
     save = f"import os; os.makedirs({str(saved.parent)!r}, exist_ok=True); {write(saved)}"

@@ -177,6 +177,10 @@ FIXED = Result(name="fixed", verdict=Verdict.NO_BASELINE, head=1.0, fixed=True)
     [
         ([], "Passed: nothing is worse; 1 unchanged"),
         ([FIXED], "Passed: nothing is worse; 1 fixed, 1 unchanged"),
+        (
+            [Result(name="flops", verdict=Verdict.SKIPPED, base=1.0, head=1.0)],
+            "Passed: nothing that could be judged is worse; 1 unchanged, 1 skipped",
+        ),
         ([SUSPECT], "Needs a look: nothing is more than 8% worse; 1 looks worse, 1 unchanged"),
         ([broken("rotten")], "Needs a look: nothing that gates is worse; 1 broken, 1 unchanged"),
         (

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,10 @@ _CACHE_VARIABLES = (
     *("HF_XET_CACHE", "HF_MODULES_CACHE", "TIKTOKEN_CACHE_DIR", "SCIKIT_LEARN_DATA", "NLTK_DATA"),
     *("PIP_CACHE_DIR", "UV_CACHE_DIR", "CCACHE_DIR", "CUDA_CACHE_PATH"),
 )
+_CACHE_NAME = re.compile(
+    r"(?i)cache|huggingface|nltk|scikit|(^|[^a-z])(hf|hub|xet|pip|uv)($|[^a-z])"
+)
+_HUB_ENTRY = re.compile(r"(models|datasets|spaces)--.+|\.locks|version\.txt|CACHEDIR\.TAG")
 # People point these at a disk that also holds their runs, so only the library's own parts count.
 _PARTS_OF_HOMES = {
     "HF_HOME": ("hub", "xet", "datasets", "modules", "assets"),
@@ -77,13 +82,23 @@ def make_shared_caches() -> None:
 def _needed_caches() -> list[Path]:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     homes = {name: parts for name, parts in _PARTS_OF_HOMES.items() if os.environ.get(name)}
+    moved = (Path(os.environ[name]) for name in _CACHE_VARIABLES if os.environ.get(name))
     folders = [
-        *(Path(os.environ[name]) for name in _CACHE_VARIABLES if os.environ.get(name)),
+        *(part for folder in moved for part in _cache_within(folder.expanduser())),
         *(Path(os.environ[name], part) for name, parts in homes.items() for part in parts),
         *(cache / name for name in _IN_CACHE),
         _tiktoken_cache(),
     ]
     return [folder.expanduser().resolve() for folder in folders]
+
+
+def _cache_within(folder: Path) -> list[Path]:
+    """A variable may name a disk that also holds the user's runs, which must stay guarded."""
+    entries = list(folder.glob("*"))
+    of_the_hub = [entry for entry in entries if _HUB_ENTRY.fullmatch(entry.name)]
+    if _CACHE_NAME.search(folder.name) or entries == of_the_hub:
+        return [folder]
+    return list(filter(Path.is_dir, of_the_hub))
 
 
 @contextlib.contextmanager

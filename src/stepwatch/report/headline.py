@@ -44,8 +44,11 @@ def _claim(results: Sequence[Result]) -> str:
     gating, ruled_out = gating_pairs(results), ruled_out_by_all(results)
     if ruled_out is None:
         return "no regression was found, but none was ruled out" if gating else "nothing gates"
-    has_others = any(row.report_only or row.verdict is Verdict.BROKEN for row in results)
-    what = "nothing that gates" if has_others else "nothing"
+    what = "nothing"
+    if any(row.verdict is Verdict.SKIPPED and row.head is not None for row in results):
+        what = "nothing that could be judged"  # as with a count that leaves out an operator
+    elif any(row.report_only or row.verdict is Verdict.BROKEN for row in results):
+        what = "nothing that gates"
     # A float64 row says for itself how far it got.
     sampled = [result for result in gating if not result.traced and (result.calls_seen or 1) > 1]
     runs = {result.calls_seen or 1 for result in sampled or gating} - {1}
