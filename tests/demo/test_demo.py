@@ -4,8 +4,9 @@ import math
 from tests.clocks import PATIENT_EXPLAINING
 from tests.repos import run_module
 
-# A slow machine can use up the demo's own budget before it has counted the large model.
-PATIENT = PATIENT_EXPLAINING + "from stepwatch.demo import show\nshow._COMPARE_BUDGET_S *= 10"
+# A slow machine can use up the demo's own budget before it has counted the large model. A larger
+# budget would also lengthen every window, and overtime is spent only where it is needed.
+PATIENT = PATIENT_EXPLAINING + "from stepwatch.demo import story\nstory._SETTINGS['overtime'] = 600"
 
 
 def test_the_demo_catches_its_regression_and_leaves_a_report_and_a_site(tmp_path):
