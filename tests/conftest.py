@@ -13,6 +13,8 @@ pytest_plugins = ["tests.backends.cards", "tests.lacking", "tests.slow"]
 _LONGEST = (
     "test_stories.py",
     "test_reference_suites.py",
+    "test_in_commands.py",
+    "test_commands.py",
     "test_causes.py",
     "test_docs.py",
     "test_demo.py",

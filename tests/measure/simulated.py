@@ -41,14 +41,14 @@ class Program:
 
 
 class Worker:
-    def __init__(self, world, name, side, job, together, patience):
+    def __init__(self, world, name, side, job, together, timeouts):
         self.world, self.name, self.side, self.together = world, name, side, together
         self.program = world.programs[name]
         self.forked = world.forks(job)
         self.pair = job.pairs
         self.is_head = side.label == HEAD
         self.own_suite = job.strategy.cells[side.label].suite.name == "own"
-        self.patience = patience
+        self.timeouts = timeouts
         self.calls = self.calls_since_set_up = 0
 
     def begin_set_up(self, keys, again=False):
@@ -81,9 +81,9 @@ class Worker:
     def _wait(self, request, seconds):
         for tick in range(1, int(seconds * 4) + 1):
             self.world.now += 0.25
-            self.patience.check(request, tick / 4)
+            self.timeouts.check(request, tick / 4)
         self.world.now += seconds % 0.25
-        self.patience.note(request, seconds)
+        self.timeouts.note(request, seconds)
 
     def leaves_a_core(self, busy_for_s):
         return self.program.fits_twice
@@ -134,9 +134,9 @@ class World:
         return {name: self.judge.result(job.metrics[0]) for name, job in self.jobs.items()}
 
     @contextlib.contextmanager
-    def lease(self, job, sides, patience):
+    def lease(self, job, sides, timeouts):
         workers = [
-            Worker(self, job.cell.name, side, job, len(sides) == 2, patience) for side in sides
+            Worker(self, job.cell.name, side, job, len(sides) == 2, timeouts) for side in sides
         ]
         self.workers += workers
         yield (lease := Lease(workers))

@@ -133,7 +133,7 @@ def test_a_benchmark_that_only_head_has_can_be_spawned():
 def test_no_value_of_a_forked_pair_outlives_the_move_to_spawning():
     world = World(a=Program(lambda worker: 0.01 if worker.forked else 0.02))
     world.run(goal=Goal(lambda metric: float(len(metric.pairs) < 2)))
-    world.jobs["a"].set_back(NeedsSpawn("only one side imports a library"))
+    world.jobs["a"].note_unfinished(NeedsSpawn("only one side imports a library"))
     world.run()
     assert min(world.jobs["a"].metrics[0].values["head"]) == pytest.approx(0.02)
 

@@ -12,13 +12,13 @@ from stepwatch.affected.snapshot import Snapshot
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.policy import COSTLY_S
 from stepwatch.measure.pool import Pool, begin_loading
 from stepwatch.measure.replies import Observations
 from stepwatch.measure.requests import SampleRequest, Worker
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
+from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 
 _MOST_SLOWED_BY_TRACING = 5
 # Further calls improve only the order: a second finds a cache filled, a later one is periodic.
@@ -86,7 +86,7 @@ class _ModuleTracing:
         self._may_fork = self._launcher.forks
         self._is_importable = True
         self._imports = Usages()
-        self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | GaveUp] = {}
+        self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | WaitTimedOut] = {}
 
     def trace_cases(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Footprint]]:
         """The footprints of one benchmark, for each combination of its parameters."""
@@ -96,7 +96,7 @@ class _ModuleTracing:
             if why := _known_to_be_opaque(job):
                 yield job, (Usages(opaque=why),)
             elif self._has_time_for(_cell(job)):
-                with contextlib.suppress(SideError, GaveUp):
+                with contextlib.suppress(SideError, WaitTimedOut):
                     self._import_in_parent(_cell(job))
                     began_s = self._budget.spent_s if began_s is None else began_s
                     footprint = self._trace_if_worthwhile(job, self._budget.spent_s - began_s)
@@ -113,13 +113,13 @@ class _ModuleTracing:
 
     def _trace_if_worthwhile(self, job: Job, earlier_cases_s: float) -> Footprint | None:
         if not self._only_sets_an_order:
-            return self._trace(job, Patience(self._budget))
+            return self._trace(job, PairTimeouts(self._budget))
         if earlier_cases_s < _CASES_FOR_ORDER_S:
-            with contextlib.suppress(GaveUp):
-                return self._trace(job, Patience(self._budget, _LONGEST_WAIT_FOR_ORDER_S))
+            with contextlib.suppress(WaitTimedOut):
+                return self._trace(job, PairTimeouts(self._budget, _LONGEST_WAIT_FOR_ORDER_S))
         return None
 
-    def _trace(self, job: Job, patience: Patience) -> Footprint:
+    def _trace(self, job: Job, timeouts: PairTimeouts) -> Footprint:
         cell = _cell(job)
         with contextlib.ExitStack() as cleanup:
             cached: Footprint = ()
@@ -127,8 +127,8 @@ class _ModuleTracing:
                 folder = self._launcher.new_folder(self._side.label)
                 cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             else:
-                folder, cached = self._cache(cell, patience)
-            with self._loaded(cell, folder, patience) as (worker, stages):
+                folder, cached = self._cache(cell, timeouts)
+            with self._loaded(cell, folder, timeouts) as (worker, stages):
                 try:
                     self._call(worker, job)
                 except SideError as error:
@@ -168,15 +168,15 @@ class _ModuleTracing:
                 break
         self._remember(worker.finish(timeout_s).observed)
 
-    def _cache(self, cell: Cell, patience: Patience) -> tuple[Path, Footprint]:
+    def _cache(self, cell: Cell, timeouts: PairTimeouts) -> tuple[Path, Footprint]:
         key = (str(cell.description.cache_key), cell.cache_owner)
         if key not in self._caches:
             folder = self._new_folder()
             try:
-                with self._loaded(cell, folder, patience) as (worker, stages):
+                with self._loaded(cell, folder, timeouts) as (worker, stages):
                     self._remember(worker.fill_cache(self._pool.cache_timeout_s(cell)))
                 self._caches[key] = (folder, tuple(stages))
-            except (SideError, GaveUp) as error:
+            except (SideError, WaitTimedOut) as error:
                 self._caches[key] = error
         if isinstance(found := self._caches[key], Exception):
             raise found
@@ -184,13 +184,13 @@ class _ModuleTracing:
 
     @contextlib.contextmanager
     def _loaded(
-        self, cell: Cell, folder: Path, patience: Patience
+        self, cell: Cell, folder: Path, timeouts: PairTimeouts
     ) -> Iterator[tuple[Worker, list[Usages]]]:
         """A worker that has loaded the benchmark, and its stages, complete once the block ends."""
         timeout_s = self._import_timeout_s(cell)
         worker = self._parent.fork() if self._parent else self._start(cell)
         with contextlib.closing(worker):
-            worker.wait_with(patience)
+            worker.wait_with(timeouts)
             begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(timeout_s)
             if self._parent is None:
@@ -205,7 +205,7 @@ class _ModuleTracing:
         timeout_s = self._import_timeout_s(cell)
         self._is_importable = False
         parent = self._parent = self._start(cell)
-        parent.wait_with(Patience(self._budget))
+        parent.wait_with(PairTimeouts(self._budget))
         parent.begin_importing_module(cell.module, self._new_folder(), watch_imports=False)
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(self._dismiss_parent)

@@ -9,14 +9,14 @@ from stepwatch.errors import UserError
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Catalog, Cell, module_label
 from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.outcomes import Failed, Isolation, Setback
-from stepwatch.measure.patience import GaveUp, Patience
+from stepwatch.measure.outcomes import Failed, Isolation, Unfinished
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.requests import SampleRequest
 from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.set_up import SetUp
 from stepwatch.measure.side import HEAD, Problem, Side, SideError
+from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.progress import Progress
 from stepwatch.results.check import CheckedBenchmark, SuiteCheck
 
@@ -66,14 +66,14 @@ def run_once(
             session.progress.stage(f"Running {job.cell.group} ({position} of {len(jobs)})")
             try:
                 yield from _run_job(pool, side, job, budget)
-            except GaveUp:
+            except WaitTimedOut:
                 yield from (CheckedBenchmark(name=m.name, status="not-run") for m in job.metrics)
 
 
 def _run_job(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBenchmark]:
     while HEAD in job.strategy.cells:
         if budget.is_spent:
-            raise GaveUp
+            raise WaitTimedOut
         shared_import = pool.shares_import(job)
         try:
             outcome = _attempt(pool, side, job, budget)
@@ -83,17 +83,19 @@ def _run_job(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBe
             outcome = Failed(HEAD, error.problem, forked=pool.forks(job), isolation=isolation)
         if isinstance(outcome, list):
             return outcome
-        job.set_back(outcome)
+        job.note_unfinished(outcome)
     return [_without_value(metric.name, metric.problems[HEAD]) for metric in job.metrics]
 
 
-def _attempt(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBenchmark] | Setback:
+def _attempt(
+    pool: Pool, side: Side, job: Job, budget: Budget
+) -> list[CheckedBenchmark] | Unfinished:
     keys = [metric.cell.description.sample_key for metric in job.metrics]
-    patience = Patience(budget)
-    set_up = SetUp(pool, job, keys, budget, patience)
-    with pool.lease(job, [side], patience) as lease:
-        if setback := set_up.run(lease.workers):
-            return setback
+    timeouts = PairTimeouts(budget)
+    set_up = SetUp(pool, job, keys, budget, timeouts)
+    with pool.lease(job, [side], timeouts) as lease:
+        if unfinished := set_up.run(lease.workers):
+            return unfinished
         prepared = set_up.prepared[HEAD]
         timeout_s = pool.timeout_s(job.cell, prepared.usage.wall_s)
         sample = lease.workers[0].sample(SampleRequest(prepared.number or 1, 1), timeout_s)
@@ -109,7 +111,7 @@ def _attempt(pool: Pool, side: Side, job: Job, budget: Budget) -> list[CheckedBe
                 status="ok",
                 value=reading.value,
                 unit=metric.cell.description.unit,
-                setup_s=patience.took_s("cache") + prepared.usage.wall_s,
+                setup_s=timeouts.took_s("cache") + prepared.usage.wall_s,
                 sample_s=sample.usage.wall_s,
             )
         )

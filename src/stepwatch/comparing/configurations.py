@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.patience import GaveUp
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, SideError, Variant
+from stepwatch.measure.timeouts import WaitTimedOut
 from stepwatch.measure.traced_pair import TraceRunner
 from stepwatch.numerics.records import EVERY_STEP, FEWEST_STEPS, Trace, TracePlan
 from stepwatch.text import without_secrets
@@ -51,7 +51,7 @@ def weigh_steps(pairing: Pairing, jobs: Sequence[Job], pool: Pool) -> None:
             continue
         run = TraceRunner(pool, job, pairing.sides, pairing.session.budget, [FLOAT64_UPDATE.name])
         plan = TracePlan("own", FEWEST_STEPS, detailed_step=EVERY_STEP)
-        with contextlib.suppress(GaveUp, SideError):
+        with contextlib.suppress(WaitTimedOut, SideError):
             base, head = map(_amounts, run(plan, plan))
             unit = next((unit for unit in ("tokens", "samples") if unit in base.keys() & head), "")
             if unit and base[unit] != head[unit]:

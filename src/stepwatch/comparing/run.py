@@ -13,7 +13,7 @@ from stepwatch.affected.survey import Reaches, survey
 from stepwatch.comparing.configurations import labels_of, weigh_steps
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
-from stepwatch.comparing.upgrades import Narrowing, describe_moves
+from stepwatch.comparing.upgrades import UpgradeBisection, describe_moves
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
@@ -94,8 +94,8 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         try:
             _measure(pairing, measured, judge, request, reaches, explained)
             if request.explain:
-                narrowing = Narrowing(pairing, gate, budget)
-                rows = narrowing.with_packages(worst_first(list(explained.values())))
+                bisection = UpgradeBisection(pairing, gate, budget)
+                rows = bisection.with_packages(worst_first(list(explained.values())))
                 explained = {row.name: row for row in rows}
         except KeyboardInterrupt:
             is_interrupted = True

@@ -32,7 +32,7 @@ def package_cause(name: str, old: str | None, new: str | None) -> Cause:
     return Cause(said, 0, 0, 0.0, 0.0, package=name, base_version=old, head_version=new)
 
 
-class Narrowing:
+class UpgradeBisection:
     """Bisects the way from base to head, whose steps are first the code, and then each package.
 
     It installs other sides, so the pairing that it was given can measure nothing afterwards.

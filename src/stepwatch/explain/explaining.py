@@ -22,12 +22,12 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Profiled
 from stepwatch.measure.requests import ProfileRequest, SampleRequest, Worker
 from stepwatch.measure.set_up import gain_by_overlapping
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
+from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.results.comparison import Cause, Result, Sides
 from stepwatch.stats.direction import default_better
@@ -175,8 +175,8 @@ class Explainer:
         for group in groups:
             aim = budget.part(aim_s / len(groups))
             with (
-                contextlib.suppress(SideError, GaveUp),
-                pool.lease(job, group, Patience(budget)) as lease,
+                contextlib.suppress(SideError, WaitTimedOut),
+                pool.lease(job, group, PairTimeouts(budget)) as lease,
             ):
                 for worker in lease.workers:
                     worker.begin_set_up([])

@@ -16,9 +16,9 @@ from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.patience import GaveUp
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, SideError
+from stepwatch.measure.timeouts import WaitTimedOut
 from stepwatch.measure.traced_pair import TraceRunner
 from stepwatch.numerics import distances
 from stepwatch.numerics.phases import Divergence, divergence, first_step_apart
@@ -43,7 +43,7 @@ class NumbersExplainer:
 
     def causes(self, metric: MeasuredMetric) -> tuple[Cause, ...]:
         """The causes, of which there are none if the time runs out before anything is known."""
-        with contextlib.suppress(GaveUp, SideError):
+        with contextlib.suppress(WaitTimedOut, SideError):
             if metric.float64 is None:
                 return self._of_rounding(*metric.pairs[-1][:2])
             if parting := metric.float64.parting:
@@ -100,7 +100,7 @@ class NumbersExplainer:
         file, lines = _place_of(found, head)
         edits.sort(key=lambda edit: _unlikeliness(edit, file, lines, found.module))
         undoing = Undoing(head, try_head)
-        with self._pairing.session.environments[HEAD].editing(), contextlib.suppress(GaveUp):
+        with self._pairing.session.environments[HEAD].editing(), contextlib.suppress(WaitTimedOut):
             undoing.search(edits, is_whole_change=is_alone and not self._pairing.moved_packages)
         blamed = undoing.culprits()
         # It may not be possible to undo it alone.

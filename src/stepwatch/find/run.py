@@ -8,7 +8,7 @@ import msgspec
 from stepwatch.affected.places import suite_files
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
-from stepwatch.comparing.upgrades import Narrowing, package_cause
+from stepwatch.comparing.upgrades import UpgradeBisection, package_cause
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.errors import UserError
@@ -206,7 +206,7 @@ class _Finder:
                 result = explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
         if self._request.package:
             return result
-        return Narrowing(pairing, self._gate, self._budget).with_packages([result])[0]
+        return UpgradeBisection(pairing, self._gate, self._budget).with_packages([result])[0]
 
     def _report(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import Failed, NeedsRoom, NeedsSpawn, Setback
+from stepwatch.measure.outcomes import Failed, NeedsRoom, NeedsSpawn, Unfinished
 from stepwatch.measure.replies import Finished, Sampled
 from stepwatch.measure.setup_caches import FilledCache
 from stepwatch.measure.shared_files import SharedFiles
@@ -26,7 +26,7 @@ class Seen:
 
 def find(
     job: Job, seen: Seen, files: SharedFiles, forked: bool, unpaired: slice | None
-) -> Setback | str | None:
+) -> Unfinished | str | None:
     """A better way to run the job or, where there is none, why it cannot pass."""
     return (
         (_hidden_by_fork(job, seen) if forked else None)
@@ -53,7 +53,7 @@ def _hidden_by_fork(job: Job, seen: Seen) -> NeedsSpawn | None:
     return None
 
 
-def _different_devices(job: Job, seen: Seen) -> Setback | str | None:
+def _different_devices(job: Job, seen: Seen) -> Unfinished | str | None:
     devices = {side.label: reply.device for side, reply in seen.finished.items()}
     if len(set(devices.values())) < 2:
         return None
@@ -63,7 +63,7 @@ def _different_devices(job: Job, seen: Seen) -> Setback | str | None:
     return Failed(HEAD, Problem(said)) if job.cell.description.kind == "workload" else said
 
 
-def _shared_between(job: Job, seen: Seen, files: SharedFiles) -> Setback | str | None:
+def _shared_between(job: Job, seen: Seen, files: SharedFiles) -> Unfinished | str | None:
     if len(seen.finished) < 2:
         return None
     observed = {side: reply.observed for side, reply in seen.finished.items()}

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from stepwatch.measure import policy
 from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Declined, Failed, Setback
+from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Declined, Failed, Unfinished
 from stepwatch.measure.pace import Pace
-from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Usage
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.measure.strategy import Strategy, is_explained
+from stepwatch.measure.timeouts import Delay
 
 
 @dataclass
@@ -128,24 +128,28 @@ class Job:
         self.spent_s += pair.took_s
         self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
 
-    def set_back(self, setback: Setback) -> None:
+    def note_unfinished(self, unfinished: Unfinished) -> None:
         open_case = self._unexplained
-        if isinstance(setback, Failed):
-            self.calls_to_failure = max(self.calls_to_failure, setback.calls)
+        if isinstance(unfinished, Failed):
+            self.calls_to_failure = max(self.calls_to_failure, unfinished.calls)
         if open_case and open_case.safer:  # it fails in that way again
             self._adopt(open_case.safer)
-            is_heads = isinstance(setback, Failed) and setback.label == HEAD
+            is_heads = isinstance(unfinished, Failed) and unfinished.label == HEAD
             may_be_chance = is_heads and not open_case.has_recurred
             once_more = replace(open_case, safer=None, has_recurred=True)
             self._unexplained = once_more if may_be_chance else None
-        elif strategy := self.strategy.after(setback, self.pairs):
-            if isinstance(setback, Failed) and setback.label == HEAD and not is_explained(setback):
-                self._unexplained = _Unexplained(setback, self.strategy)
+        elif strategy := self.strategy.after(unfinished, self.pairs):
+            if (
+                isinstance(unfinished, Failed)
+                and unfinished.label == HEAD
+                and not is_explained(unfinished)
+            ):
+                self._unexplained = _Unexplained(unfinished, self.strategy)
             self._adopt(strategy)
-        elif isinstance(setback, Failed):
-            self._blame_for(setback)
-        elif isinstance(setback, Declined):
-            for label, problem in setback.problems.items():
+        elif isinstance(unfinished, Failed):
+            self._blame_for(unfinished)
+        elif isinstance(unfinished, Declined):
+            for label, problem in unfinished.problems.items():
                 self.blame(label, problem)
 
     def blame(self, label: str, problem: Problem) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from stepwatch.measure.pace import Pace
-from stepwatch.measure.patience import Delay
 from stepwatch.measure.replies import Prepared, Sampled, Usage
 from stepwatch.measure.side import Problem
+from stepwatch.measure.timeouts import Delay
 from stepwatch.numerics.verdict import Float64Verdict, RoundingVerdict
 
 
@@ -91,5 +91,5 @@ class Abandoned:
     delay: Delay
 
 
-Setback = Failed | Declined | NeedsSpawn | NeedsRoom
-PairOutcome = Completed | Compared | Setback | Abandoned
+Unfinished = Failed | Declined | NeedsSpawn | NeedsRoom
+PairOutcome = Completed | Compared | Unfinished | Abandoned

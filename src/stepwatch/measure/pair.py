@@ -17,15 +17,15 @@ from stepwatch.measure.outcomes import (
     NeedsRoom,
     NeedsSpawn,
     PairOutcome,
-    Setback,
+    Unfinished,
 )
 from stepwatch.measure.pace import ONCE
-from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Lease, Pool
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.sampling import Sampling
 from stepwatch.measure.set_up import SetUp
 from stepwatch.measure.side import BASE, Side, SideError
+from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.measure.turns import Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
 
@@ -41,12 +41,12 @@ class PairRun:
     job: Job
     keys: Sequence[str]  # of the metrics to sample
     length: Length
-    patience: Patience
+    timeouts: PairTimeouts
     rng: random.Random
     inspect: Inspection
 
     def __post_init__(self) -> None:
-        self._set_up = SetUp(self.pool, self.job, self.keys, self.patience.budget, self.patience)
+        self._set_up = SetUp(self.pool, self.job, self.keys, self.timeouts.budget, self.timeouts)
         self._sampling = Sampling(self.job, self._set_up, self.length)
         self._usage = dict(self.job.usage)
         self._seen = blind_spots.Seen()
@@ -65,28 +65,28 @@ class PairRun:
         groups = [[side] for side in sides] if self.job.strategy.one_at_a_time else [sides]
         try:
             for group in groups:
-                if setback := self._run_group(group):
-                    return setback
-        except GaveUp:
-            return Abandoned(self._set_up.elapsed_s, self.patience.delay)
+                if unfinished := self._run_group(group):
+                    return unfinished
+        except WaitTimedOut:
+            return Abandoned(self._set_up.elapsed_s, self.timeouts.delay)
         return self._conclude()
 
-    def _run_group(self, sides: Sequence[Side]) -> Setback | None:
+    def _run_group(self, sides: Sequence[Side]) -> Unfinished | None:
         """Run the sides that are in memory at once."""
         pool, job, self._turns = self.pool, self.job, None
-        self.patience.check_budget()
+        self.timeouts.check_budget()
         after_others = pool.has_idle_workers_for(job) or pool.core is not None
         shared_import = pool.shares_import(job)
         try:
-            with pool.lease(job, sides, self.patience) as lease:
+            with pool.lease(job, sides, self.timeouts) as lease:
                 if pool.core is not None:
                     for worker in lease.workers:
                         worker.pin({pool.core})
-                if setback := self._refuse(lease) or self._set_up.run(lease.workers):
-                    return setback
+                if unfinished := self._refuse(lease) or self._set_up.run(lease.workers):
+                    return unfinished
                 is_whole = self._sample(lease)
-                if len(sides) == 2 and (setback := self._set_up.crowding(for_twin=False)):
-                    return setback  # a model may be loaded by the first call
+                if len(sides) == 2 and (unfinished := self._set_up.crowding(for_twin=False)):
+                    return unfinished  # a model may be loaded by the first call
                 if is_whole and self.inspect(job, lease.workers):
                     lease.finish()
         except SideError as error:
@@ -109,7 +109,7 @@ class PairRun:
         self._seen.caches |= lease.caches
         return None
 
-    def _refuse(self, lease: Lease) -> Setback | None:
+    def _refuse(self, lease: Lease) -> Unfinished | None:
         if lease.late_settings:
             return NeedsSpawn.for_setting(lease.late_settings[0])
         if lease.overwritten:
@@ -120,7 +120,7 @@ class PairRun:
     def _sample(self, lease: Lease) -> bool:
         """Returns False if the budget ended after enough turns to keep."""
         timeout_s = self.pool.timeout_s(self.job.cell, self._set_up.longest_s)
-        budget = self.patience.budget
+        budget = self.timeouts.budget
         if self._sampling.is_first_look:
             budget = budget.part(policy.FIRST_LOOK_S)
         turns = Turns(lease.workers, timeout_s, budget, self._usage, self.rng, self.pool.core)
@@ -129,7 +129,7 @@ class PairRun:
             taken = self._sampling.run(turns, lease)
         is_quick = (self._sampling.pace or ONCE).sample_s < policy.QUICK_S
         if turns.cut_short and len(taken) < (FEWEST_TURNS_FOR_SCATTER if is_quick else 1):
-            raise GaveUp
+            raise WaitTimedOut
         for label, spans in turns.spans.items():
             self._seen.samples[label] = [turn[label] for turn in taken]
             self._spans[label] = spans[-len(taken) :]
@@ -142,13 +142,13 @@ class PairRun:
         written = {path for own in seen.finished.values() for path in files.written(own.observed)}
         files.remember(written)
         found = blind_spots.find(job, seen, files, self.pool.forks(job), sampling.unpaired)
-        if isinstance(found, Setback):
+        if isinstance(found, Unfinished):
             return found
         # What a `track_` function returns may be a time too.
         described = (metric.cell.description for metric in job.metrics)
         is_timed = any(not each.deterministic and each.kind != "peak" for each in described)
         if not gpus.admit(job.cell.group, self._polled, self._spans, is_timed):
-            return Abandoned(self._set_up.elapsed_s, self.patience.delay)
+            return Abandoned(self._set_up.elapsed_s, self.timeouts.delay)
         if is_timed and not found:
             found = gpus.doubt(job.cell.group, self._polled)
         count, pace = min(map(len, seen.samples.values())), sampling.pace or ONCE
@@ -165,7 +165,7 @@ class PairRun:
             usage=self._usage,
             prepared=self._set_up.prepared,
             took_s=self._set_up.elapsed_s,
-            delay=self.patience.delay,
+            delay=self.timeouts.delay,
             writes_files=bool(written),
             doubt=found,
             devices=frozenset(reply.device for reply in seen.finished.values()),

@@ -20,12 +20,12 @@ from stepwatch.measure.discovery import Cell
 from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.patience import Patience
 from stepwatch.measure.replies import Finished, Observations
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.setup_caches import FilledCache, SetupCaches
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import Side
+from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.workloads.script.protocol import GRACE_S
 
 DEFAULT_TIMEOUT_S = 60.0  # asv's
@@ -136,24 +136,24 @@ class Pool:
         return max(kept.start_s, _SPAWN_S) if kept.are_parents else _SPAWN_S
 
     @contextlib.contextmanager
-    def lease(self, job: Job, sides: Sequence[Side], patience: Patience) -> Iterator[Lease]:
+    def lease(self, job: Job, sides: Sequence[Side], timeouts: PairTimeouts) -> Iterator[Lease]:
         """The lease's workers are in the order of `sides`."""
         if not self._kept_for(job):
             self.dismiss()
             self.gpus.look_for_others()
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as unless_kept:
-            caches = self._fill_caches(job, sides, patience)
+            caches = self._fill_caches(job, sides, timeouts)
             folders = {
                 side: caches[side].folder if side in caches else self._new_folder(side, cleanup)
                 for side in sides
             }
             began = time.monotonic()
-            parents = self._parents_for(job, sides, patience) if self.shares_import(job) else None
+            parents = self._parents_for(job, sides, timeouts) if self.shares_import(job) else None
             waited_s = time.monotonic() - began
             own = self._workers_for(job, sides, parents)
             unless_kept.callback(_close, own)
             workers = [own.workers[side] for side in sides]
-            late_settings = self._load(job, workers, folders, patience)
+            late_settings = self._load(job, workers, folders, timeouts)
             if self._may_share_workers(job):
                 self._import_ahead(job, workers)
                 waited_s = time.monotonic() - began
@@ -234,12 +234,12 @@ class Pool:
         return own
 
     def _parents_for(
-        self, job: Job, sides: Sequence[Side], patience: Patience
+        self, job: Job, sides: Sequence[Side], timeouts: PairTimeouts
     ) -> _ModuleWorkers | None:
         """Workers that have imported the job's module. None if they turn out unfit to fork."""
         module, timeout_s = job.cell.module, self.import_timeout_s(job.cell)
         # Whoever waits for it this time, an import lies between any two pairs of a job.
-        patience.note("import_module", self._import_s.get(module, job.cell.import_s))
+        timeouts.note("import_module", self._import_s.get(module, job.cell.import_s))
         with contextlib.ExitStack() as unless_fit:
             unless_fit.callback(self.dismiss)
             if kept := self._kept:
@@ -250,7 +250,7 @@ class Pool:
                 began = time.monotonic()
                 for side, worker in kept.workers.items():
                     kept.folders.append(self._launcher.new_folder(side.label))
-                    worker.wait_with(patience)
+                    worker.wait_with(timeouts)
                     worker.begin_importing_module(module, kept.folders[-1], watch_imports=True)
                 may_fork = all(w.wait_for_module(timeout_s) for w in kept.workers.values())
                 kept.start_s = self._import_s[module] = time.monotonic() - began
@@ -261,13 +261,17 @@ class Pool:
         return self._kept
 
     def _load(
-        self, job: Job, workers: Sequence[Worker], folders: Mapping[Side, Path], patience: Patience
+        self,
+        job: Job,
+        workers: Sequence[Worker],
+        folders: Mapping[Side, Path],
+        timeouts: PairTimeouts,
     ) -> list[str]:
         """Returns the variables that were set too late for a preloaded library."""
         began, is_imported = time.monotonic(), self._kept is not None
         watch = job.pairs < _WATCHED_PAIRS or is_imported  # the parents' import was watched
         for worker in workers:
-            worker.wait_with(patience)
+            worker.wait_with(timeouts)
             cell = job.strategy.cells[worker.side.label]
             begin_loading(worker, cell, folders[worker.side], watch)
         loaded = [worker.wait(self.import_timeout_s(job.cell)) for worker in workers]
@@ -308,22 +312,24 @@ class Pool:
         return folder
 
     def _fill_caches(
-        self, job: Job, sides: Sequence[Side], patience: Patience
+        self, job: Job, sides: Sequence[Side], timeouts: PairTimeouts
     ) -> dict[Side, FilledCache]:
         caches = {}
         for side in sides:
             cell = job.strategy.cells[side.label]
             if cell.description.cache_key is not None:
-                fill = functools.partial(self._fill_cache, job, side, patience)
+                fill = functools.partial(self._fill_cache, job, side, timeouts)
                 caches[side] = self._caches.get(side, cell, fill, refresh=len(sides) == 1)
         return caches
 
-    def _fill_cache(self, job: Job, side: Side, patience: Patience) -> tuple[Path, Observations]:
+    def _fill_cache(
+        self, job: Job, side: Side, timeouts: PairTimeouts
+    ) -> tuple[Path, Observations]:
         cell = job.strategy.cells[side.label]
         folder = self._launcher.new_folder(side.label)
         worker = self._launcher.start({side: cell.suite}, spawn=job.must_spawn)[side]
         with contextlib.closing(worker):
-            worker.wait_with(patience)
+            worker.wait_with(timeouts)
             begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(self.import_timeout_s(cell))
             return folder, worker.fill_cache(self.cache_timeout_s(cell))

@@ -21,10 +21,10 @@ from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
-from stepwatch.measure.patience import Patience
 from stepwatch.measure.rank_log import RankLog
 from stepwatch.measure.scripts import stop_scripts
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.measure.worker.wire import Message, encode, receive
 from stepwatch.text import how_it_ended
 
@@ -104,7 +104,7 @@ class WorkerProcess:
         self.side = side
         self.forked = forked
         self.runs_script = False  # it then gets time to clean up, however the worker is ended
-        self.patience: Patience | None = None
+        self.timeouts: PairTimeouts | None = None
         self._request = ""
         self._parent = parent
         self._tail = b""
@@ -126,8 +126,8 @@ class WorkerProcess:
         self._selector.register(self._channel, selectors.EVENT_READ)
         self._selector.register(self._output, selectors.EVENT_READ)
 
-    def wait_with(self, patience: Patience | None) -> None:
-        self.patience = patience
+    def wait_with(self, timeouts: PairTimeouts | None) -> None:
+        self.timeouts = timeouts
 
     def send(
         self, do: str, descriptors: Sequence[int] = (), wake: bool = True, /, **arguments: Any
@@ -201,8 +201,8 @@ class WorkerProcess:
             before, now = now, time.monotonic()
             if now - before > _SUSPENDED_S:  # as by Ctrl-Z, which is no fault of the benchmark's
                 start += now - before
-                if self.patience:
-                    self.patience.budget.excuse(now - before)
+                if self.timeouts:
+                    self.timeouts.budget.excuse(now - before)
             if b"\n" in self._received:
                 break
             # A child of the worker can hold the socket open after the worker itself has died.
@@ -215,10 +215,10 @@ class WorkerProcess:
                 output = self._printed()
                 reason = self._rank_log.on_timeout(f"timed out after {timeout_s:g} s")
                 raise SideError(self.side, Problem(reason, output, timed_out=True))
-            if self.patience:
-                self.patience.check(self._request, now - start)
-        if self.patience:
-            self.patience.note(self._request, time.monotonic() - start)
+            if self.timeouts:
+                self.timeouts.check(self._request, now - start)
+        if self.timeouts:
+            self.timeouts.note(self._request, time.monotonic() - start)
         self._rank_log.clear()
         line, _, self._received = self._received.partition(b"\n")
         return bytes(line)

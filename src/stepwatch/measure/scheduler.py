@@ -14,9 +14,9 @@ from stepwatch.measure.lengths import Length, WindowShare
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Failed, PairOutcome
 from stepwatch.measure.pair import Inspection, PairRun
-from stepwatch.measure.patience import Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Side
+from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.measure.traced_pair import TracedPair
 from stepwatch.progress import Progress
 
@@ -186,10 +186,10 @@ class Scheduler:
             pair = TracedPair(pool, job, self.sides, allowed)
             return pair.run(self.windows.traced_s, goal.tolerance(job))
         wait_s = max(policy.LEAST_WAIT_S, policy.WAITING_SHARE * allowed.left_s)
-        patience = Patience(allowed, wait_s if is_untried else math.inf)
+        timeouts = PairTimeouts(allowed, wait_s if is_untried else math.inf)
         keys = [metric.cell.description.sample_key for metric in metrics]
         length = self._length(entry, is_untried)
-        return PairRun(pool, job, keys, length, patience, self._rng, goal.inspect).run(sides)
+        return PairRun(pool, job, keys, length, timeouts, self._rng, goal.inspect).run(sides)
 
     def _length(self, entry: _OpenJob, is_untried: bool) -> Length:
         """In a large suite, a first window waits until the job has ruled out enough."""
@@ -215,7 +215,7 @@ class Scheduler:
             case Abandoned():
                 job.interrupt(outcome)
             case _:
-                job.set_back(outcome)
+                job.note_unfinished(outcome)
         wishes_s = (self.goal.wants_afterwards_s(m) for m in entry.metrics if m.pairs)
         self._set_aside_s = max([self._set_aside_s, *wishes_s])
         if isinstance(outcome, Failed) and outcome.problem.timed_out:

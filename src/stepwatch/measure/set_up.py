@@ -7,12 +7,12 @@ import psutil
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import Declined, NeedsRoom, NeedsSpawn, Setback
-from stepwatch.measure.patience import Patience
+from stepwatch.measure.outcomes import Declined, NeedsRoom, NeedsSpawn, Unfinished
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.replies import Prepared
 from stepwatch.measure.requests import Worker
 from stepwatch.measure.side import Problem, SideError
+from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.process import core_count
 
 _WORTH_OVERLAPPING_S = 0.5
@@ -25,7 +25,7 @@ class SetUp:
     """The sides are set up at once where that saves time, and else one after the other."""
 
     def __init__(
-        self, pool: Pool, job: Job, keys: Sequence[str], budget: Budget, patience: Patience
+        self, pool: Pool, job: Job, keys: Sequence[str], budget: Budget, timeouts: PairTimeouts
     ) -> None:
         self.prepared: dict[str, Prepared] = {}
         self.overlapping = False  # both are being set up, so either may make the other fail
@@ -33,7 +33,7 @@ class SetUp:
         self._job = job
         self._keys = keys
         self._budget = budget
-        self._patience = patience
+        self._timeouts = timeouts
         self._begun: set[Worker] = set()
         self._began = budget.clock()
 
@@ -47,7 +47,7 @@ class SetUp:
         known = [*self.prepared.values(), *self._job.prepared.values()]
         return max((reply.usage.wall_s for reply in known), default=None)
 
-    def run(self, workers: Sequence[Worker]) -> Setback | None:
+    def run(self, workers: Sequence[Worker]) -> Unfinished | None:
         skips: dict[str, Problem] = {}
         self._begin(workers, self._job.prepared, again=False)
         for worker in workers:
@@ -59,14 +59,14 @@ class SetUp:
                 skips[worker.side.label] = error.problem  # the other will most likely skip too
                 continue
             finally:
-                self._patience.meanwhile = None
+                self._timeouts.meanwhile = None
             if worker.forked and reply.late_settings:
                 return NeedsSpawn.for_setting(reply.late_settings[0])
             twin_to_come = worker is not workers[-1] and not (self._job.pairs or self.overlapping)
             if twin_to_come and not (worker.leaves_room_for_twin() and _metal_fits_again(reply)):
                 return NeedsRoom("two do not fit in memory")
-            if twin_to_come and (setback := self.crowding(for_twin=True)):
-                return setback
+            if twin_to_come and (unfinished := self.crowding(for_twin=True)):
+                return unfinished
         self.overlapping = False
         return Declined(skips) if skips else None
 
@@ -96,7 +96,7 @@ class SetUp:
         elif not earlier and self._may_join_in():
             least_free_bytes = psutil.virtual_memory().available // 2
             first, twin = workers
-            self._patience.meanwhile = functools.partial(
+            self._timeouts.meanwhile = functools.partial(
                 self._join_in, first, twin, least_free_bytes
             )
 
@@ -118,10 +118,10 @@ class SetUp:
                 self.overlapping, self._begun = True, {twin}
                 twin.begin_set_up(self._keys)
             else:
-                self._patience.meanwhile = None
+                self._timeouts.meanwhile = None
 
     def _wait(self, worker: Worker, again: bool) -> Prepared:
-        self._patience.check_budget()
+        self._timeouts.check_budget()
         if worker in self._begun:
             self._begun.remove(worker)
         else:

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from stepwatch.measure.discovery import Cell
-from stepwatch.measure.outcomes import Declined, Failed, Isolation, NeedsRoom, NeedsSpawn, Setback
+from stepwatch.measure.outcomes import (
+    Declined,
+    Failed,
+    Isolation,
+    NeedsRoom,
+    NeedsSpawn,
+    Unfinished,
+)
 from stepwatch.measure.side import BASE, Problem
 
 # CUDA says the latter two when a library other than torch started it before the fork.
@@ -35,9 +42,9 @@ class Strategy:
     def may_keep_set_up(self) -> bool:
         return self.isolation < Isolation.AS_IN_ASV
 
-    def after(self, setback: Setback, pairs: int) -> "Strategy | None":
+    def after(self, unfinished: Unfinished, pairs: int) -> "Strategy | None":
         """Another way to try. None where our own arrangements cannot have caused the failure."""
-        match setback:
+        match unfinished:
             case NeedsSpawn(why):
                 return replace(self, why_spawned=f"spawned, because {why}")
             case NeedsRoom(why):
@@ -46,7 +53,7 @@ class Strategy:
             case Declined():
                 return None
             case Failed():
-                return self._after_failure(setback, pairs)
+                return self._after_failure(unfinished, pairs)
 
     def without(self, label: str) -> "Strategy":
         return replace(self, cells={key: c for key, c in self.cells.items() if key != label})

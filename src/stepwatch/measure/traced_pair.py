@@ -8,9 +8,9 @@ from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import Abandoned, Compared, Declined, Failed, PairOutcome
-from stepwatch.measure.patience import GaveUp, Patience
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
+from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.numerics.distances import fingerprint, gaps_by_step
 from stepwatch.numerics.records import Trace, TracePlan
 from stepwatch.numerics.verdict import NumericsCheck, RerunFailed, Runs
@@ -31,7 +31,7 @@ class TraceRunner:
     ) -> None:
         self._keys = keys or [metric.cell.description.sample_key for metric in job.metrics]
         self.at_once = False
-        self.patience = Patience(budget)
+        self.timeouts = PairTimeouts(budget)
         self._pool = pool
         self._job = job
         self._sides = self._base, self._head = sides[BASE], sides[HEAD]
@@ -48,11 +48,11 @@ class TraceRunner:
         return [traces.get(side, Trace()) for side in self._sides]
 
     def _run(self, plans: Mapping[Side, TracePlan]) -> dict[Side, Trace]:
-        self.patience.check_budget()
+        self.timeouts.check_budget()
         pool, cell, traces = self._pool, self._job.cell, {}
         threads = max(core_count() // 2, 1) if self.at_once else 0
         try:
-            with pool.lease(self._job, [*plans], self.patience) as lease:
+            with pool.lease(self._job, [*plans], self.timeouts) as lease:
                 for worker in lease.workers:
                     worker.begin_numerics(self._keys, plans[worker.side]._replace(threads=threads))
                 for worker in lease.workers:
@@ -72,8 +72,8 @@ class TracedPair(TraceRunner):
         check = NumericsCheck(self, tolerance, str(self._pool.new_file()))
         try:
             return self._compare(check, longest_run_s)
-        except GaveUp:
-            return Abandoned(self.patience.budget.spent_s, self.patience.delay)
+        except WaitTimedOut:
+            return Abandoned(self.timeouts.budget.spent_s, self.timeouts.delay)
         except RerunFailed as error:
             said = f"a difference could not be confirmed, since another run failed: {error}"
             return Failed(BASE, Problem(said, unrun=True))
@@ -110,7 +110,7 @@ class TracedPair(TraceRunner):
             is_same = verdict is not None and not verdict.parting
             rounding = check.rounding((own.base, own.head), first, is_same)
         unknown = Problem(why or NOTHING_TO_FOLLOW, skipped=True)
-        return Compared(verdict, rounding or unknown, self.patience.budget.spent_s)
+        return Compared(verdict, rounding or unknown, self.timeouts.budget.spent_s)
 
     def _both(self, plan: TracePlan) -> Runs:
         base, head = self(plan, plan)

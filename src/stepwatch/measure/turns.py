@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Span
 from stepwatch.measure.pace import Took
-from stepwatch.measure.patience import GaveUp
 from stepwatch.measure.replies import Sampled, Usage
 from stepwatch.measure.requests import SampleRequest, Worker
+from stepwatch.measure.timeouts import WaitTimedOut
 
 Turn = dict[str, Sampled]  # by side
 
@@ -44,7 +44,7 @@ class Turns:
         if relaying:
             self._begin_relay(count, request)
         turns: list[Turn] = []
-        with contextlib.suppress(GaveUp):
+        with contextlib.suppress(WaitTimedOut):
             while len(turns) < count:
                 self._begun = request.calls
                 turns.append(
@@ -59,7 +59,7 @@ class Turns:
     def run_on(self, count: int, request: SampleRequest, stops_at_end: bool) -> list[Turn]:
         """Each side takes all its samples in a row, so that a data loader cannot catch up."""
         own: dict[str, list[Sampled]] = {worker.side.label: [] for worker in self.workers}
-        with contextlib.suppress(GaveUp):
+        with contextlib.suppress(WaitTimedOut):
             for worker in self.workers:
                 samples = own[worker.side.label]
                 while len(samples) < count:
@@ -84,7 +84,7 @@ class Turns:
     def time(self, request: SampleRequest) -> Took:
         """Take one turn."""
         if not (turns := self.take(1, request)):
-            raise GaveUp
+            raise WaitTimedOut
         samples = turns[0].values()
         return Took(
             max(sample.usage.wall_s for sample in samples),
@@ -125,7 +125,7 @@ class Turns:
     def _sample(self, worker: Worker, request: SampleRequest, relaying: bool) -> Sampled:
         """Replies are read in the order of the turns, so the side that had a fault is blamed."""
         if self.cut_short or self.budget.is_spent:
-            raise GaveUp
+            raise WaitTimedOut
         if relaying:
             (peer,) = (other for other in self.workers if other is not worker)
             sample = worker.reply(Sampled, self.timeout_s, peer)

@@ -17,7 +17,7 @@ _STEPS = {
 }
 
 
-class GaveUp(Exception):
+class WaitTimedOut(Exception):
     """The worker is still busy, and can only be killed."""
 
 
@@ -34,7 +34,7 @@ class Delay:
         return self.step == _STEPS["load"]
 
 
-class Patience:
+class PairTimeouts:
     """The time limits of one pair. What one side took says what to expect of the other."""
 
     def __init__(self, budget: Budget, longest_wait_s: float = math.inf) -> None:
@@ -55,10 +55,10 @@ class Patience:
 
     def check_budget(self) -> None:
         if self.budget.is_spent:
-            raise GaveUp
+            raise WaitTimedOut
 
     def check(self, request: str, waited_s: float) -> None:
-        """Raises GaveUp. What looks like a hang is left to the time-out, which fails the gate."""
+        """Raises WaitTimedOut. A likely hang is left to the time-out, which fails the gate."""
         if self.meanwhile:
             self.meanwhile(waited_s)
         usual_s = self._took_s.get(request)
@@ -66,4 +66,4 @@ class Patience:
             return
         if self.budget.is_spent or (usual_s is None and waited_s > self._longest_wait_s):
             self.note(request, waited_s, ended=False)
-            raise GaveUp
+            raise WaitTimedOut
