@@ -11,6 +11,7 @@ import platform
 import re
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -66,7 +67,7 @@ def main() -> None:
         saved.write_bytes(msgspec.json.encode(results))
     if arguments.studies:
         for scenario in chosen:
-            print(" | ".join(page.cells(scenario, results.get(scenario.title, []))))
+            _print_study(scenario, results.get(scenario.title, []))
     else:
         PAGE.write_text(page.rewritten(PAGE.read_text(), QUICK_PASS, results))
 
@@ -76,6 +77,15 @@ def _small_ones_first(scenarios: list[Scenario]) -> list[Scenario]:
     names = [scenario.name for scenario in scenarios]
     order = sorted(range(len(names)), key=lambda at: (names[:at].count(names[at]), -at))
     return [scenarios[at] for at in order]
+
+
+def _print_study(scenario: Scenario, trials: list[page.Trial]) -> None:
+    """Its row, and each of stepwatch's errors apart, since they make different rates."""
+    print(" | ".join(filter(None, page.cells(scenario, trials))))
+    errors = Counter(f"missed {name}" for trial in trials for name in trial.ours.missed)
+    errors.update(f"named {name}" for trial in trials for name in trial.ours.false)
+    for error, count in sorted(errors.items()):
+        print(f"  {count} of {len(trials)}: {error}")
 
 
 def _arguments() -> argparse.Namespace:
