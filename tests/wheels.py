@@ -9,7 +9,7 @@ class Wheels:
         folder.mkdir()
         self.variables = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder)}
 
-    def add(self, name, version, cost=1, requires=()):
+    def add(self, name, version, cost=1, requires=(), files=None):
         """Its module has `COST`."""
         info = f"{name}-{version}.dist-info"
         fields = [
@@ -23,4 +23,6 @@ class Wheels:
             wheel.writestr(
                 f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any"
             )
+            for path, text in (files or {}).items():
+                wheel.writestr(path, text)
             wheel.writestr(f"{info}/RECORD", "")

@@ -113,7 +113,7 @@ def test_raised_pins_are_measured_narrowed_and_installed_once(project, wheels):
     versions = {"package": "beta", "base_version": "1.0", "head_version": "2.0"}
     assert row["causes"][0].items() >= versions.items()
     assert "beta 1.0 → 2.0" in done.stdout
-    assert "Installing beta 2.0" in done.stderr
+    assert "Installing alpha 2.0, beta 2.0, gamma 2.0, beside" in done.stderr
     assert importlib.util.find_spec("beta") is None
     nowhere = wheels.variables | {"PIP_FIND_LINKS": ""}
     again = project.compare("HEAD~1", "HEAD", "--no-explain", env=nowhere)

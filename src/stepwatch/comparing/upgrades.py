@@ -1,6 +1,7 @@
 """Which of the packages that moved is responsible for a regression."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.environments.dependencies import dependency_files
+from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.discovery import Cell
 from stepwatch.measure.metric import MeasuredMetric
@@ -47,6 +49,7 @@ class UpgradeBisection:
         has_code = changed - {*dependency_files(changed)}
         self._steps = [*([_CODE] if has_code else []), *sorted(self._moved)]
         self._blamed: list[str] = []
+        self._half = 0.0  # of the regression that is being traced
 
     def with_packages(self, results: Sequence[Result]) -> list[Result]:
         """`results` come worst first."""
@@ -59,6 +62,7 @@ class UpgradeBisection:
         return [explained.get(row.name, row) for row in results]
 
     def _explained(self, row: Result) -> Result:
+        self._half = abs(math.log(row.ratio)) / 2 if row.ratio and row.ratio > 0 else 0.0
         suspects = self._suspects(self._pairing.cells[row.name])
         if suspects == [_CODE]:
             said = "the code is responsible, and not the packages that moved"
@@ -120,12 +124,21 @@ class UpgradeBisection:
         (job,) = pairing.jobs([cell], one_suite=True)
         judge = Judge([job], self._gate)
 
+        def has_too_little(metric: MeasuredMetric) -> bool:
+            """Whether these steps cannot hold most of the regression, whatever else they do."""
+            row = judge.result(metric)
+            is_bounded = row.pairs >= policy.FEW_PAIRS and row.ruled_out is not None
+            return is_bounded and math.log1p(row.ruled_out or 0.0) < self._half
+
         def need(metric: MeasuredMetric) -> float:
-            return float(judge.judgement(metric).verdict is Verdict.INCONCLUSIVE)
+            is_open = judge.judgement(metric).verdict is Verdict.INCONCLUSIVE
+            return 1.0 if is_open and not has_too_little(metric) else 0.0
 
         share = self._budget.part(self._budget.left_s / 2)
         pairing.sample([job], Goal(need, tolerance=judge.tolerance), share)
         verdict = judge.result(job.metrics[0]).verdict
+        if verdict is Verdict.INCONCLUSIVE and has_too_little(job.metrics[0]):
+            return False
         if verdict not in (Verdict.REGRESSED, Verdict.UNCHANGED, Verdict.IMPROVED):
             raise _Undecided
         return verdict is Verdict.REGRESSED

@@ -1,5 +1,6 @@
 """Resolves requirements with pip, and keeps each package that differs in a folder of its own."""
 
+import csv
 import json
 import os
 import re
@@ -96,7 +97,13 @@ class PackageStore:
         report = self._pip(
             asked, "install", "--dry-run", "--quiet", "--report", "-", *sources, *asked
         )
-        packages = [self._install(item, sources) for item in json.loads(report)["install"]]
+        wanted = dict(map(self._wanted, json.loads(report)["install"]))
+        self._install(
+            {each: text for each, text in wanted.items() if not each.folder.is_dir()}, sources
+        )
+        packages = list(wanted)
+        for package in packages:
+            package.folder.touch()
         write_atomically(note, json.dumps([(p.name, p.version, p.folder.name) for p in packages]))
         return packages
 
@@ -106,7 +113,8 @@ class PackageStore:
         line = next(line for line in listing.splitlines() if line.startswith("Available versions"))
         return sorted(map(Version, line.partition(":")[2].split(",")))
 
-    def _install(self, item: Mapping[str, Any], sources: Sequence[str]) -> Package:
+    def _wanted(self, item: Mapping[str, Any]) -> tuple[Package, str]:
+        """A package of pip's report, and the requirement that installs exactly that."""
         name, version = canonicalize_name(item["metadata"]["name"]), item["metadata"]["version"]
         origin = item["download_info"]
         asked = f"{name}=={version}"  # and not its address, which lacks the index's password
@@ -119,14 +127,29 @@ class PackageStore:
         home = self._folder / f"{name}-{key}"
         if "dir_info" in origin:  # its contents may have changed
             remove_tree(home)
-        if not home.is_dir():
-            self._say(f"Installing {name} {version}, beside your environment")
-            remove_tree(unfinished := self._folder / "unfinished")
-            options = ("--quiet", "--no-deps", "--target", str(unfinished), *sources)
-            self._pip([f"{name} {version}"], "install", *options, asked)
-            unfinished.rename(home)
-        home.touch()
-        return Package(name, version, home)
+        return Package(name, version, home), asked
+
+    def _install(self, missing: Mapping[Package, str], sources: Sequence[str]) -> None:
+        """Install them together, since pip is slow to start, and then give each its folder."""
+        if not missing:
+            return
+        names = [f"{package.name} {package.version}" for package in missing]
+        self._say(f"Installing {', '.join(names)}, beside your environment")
+        remove_tree(unfinished := self._folder / "unfinished")
+        together = unfinished / "together"
+        options = ("--quiet", "--no-deps", "--target", str(together), *sources)
+        self._pip(names, "install", *options, *missing.values())
+        for package in missing:
+            (installed,) = metadata.distributions(name=package.name, path=[str(together)])
+            own = unfinished / package.folder.name
+            for recorded, *_ in csv.reader((installed.read_text("RECORD") or "").splitlines()):
+                # pip records a script as ../../bin/NAME, and then moves it into the target.
+                file = Path(*(part for part in Path(recorded).parts if part != ".."))
+                if (together / file).is_file() and not (own / file).exists():
+                    (own / file).parent.mkdir(parents=True, exist_ok=True)
+                    (own / file).hardlink_to(together / file)  # two packages may both hold it
+            own.rename(package.folder)
+        remove_tree(unfinished)
 
     def _pip(self, wanted: Sequence[str], *arguments: str) -> str:
         self._folder.mkdir(parents=True, exist_ok=True)
