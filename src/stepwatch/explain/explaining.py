@@ -1,6 +1,7 @@
 """Why a benchmark got worse: both sides are profiled and counted, outside the timed samples."""
 
 import contextlib
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +37,7 @@ from stepwatch.stats.paired.verdict import Verdict
 Profiles = dict[str, list[Profiled]]
 
 MOST_EXPLAINING_S = 60.0
+_SUBTLE = 0.05  # a change of this size gets all that time, and a larger one shows in fewer profiles
 _ALIVE_S = 3.0  # to spend on a costly pair that is still alive
 _TIMED_PROFILES, _MOST_PROFILED_CALLS = 15, 60
 _LEAST_PROFILING_S = 2.0  # one stall can reorder the causes in a single profile of a short call
@@ -114,6 +116,8 @@ class Explainer:
         needs = _needs(job, metric)
         regressed = result.verdict is Verdict.REGRESSED
         wanted = needs if regressed else needs[1:]
+        if result.ratio and result.ratio > 0 and (size := abs(math.log(result.ratio))):
+            aim_s = min(aim_s, MOST_EXPLAINING_S * _SUBTLE / size)
         if aim_s > 0 and (lacking := [n for n in wanted if not all(self._profiles[n].values())]):
             self._take_afresh(pool, job, lacking, aim_s, budget)
         if len(needs) > 1:
