@@ -23,7 +23,7 @@ def set_variables(variables: Mapping[str, str | None]) -> None:
 
 
 @contextlib.contextmanager
-def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+def with_variables(variables: Mapping[str, str | None]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     set_variables(variables)
     try:

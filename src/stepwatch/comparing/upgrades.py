@@ -16,7 +16,7 @@ from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
 from stepwatch.measure.side import BASE, HEAD
-from stepwatch.results.comparison import Cause, Result
+from stepwatch.results.comparison import Cause, Result, size_of
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import some_of
 
@@ -62,7 +62,8 @@ class UpgradeBisection:
         return [explained.get(row.name, row) for row in results]
 
     def _explained(self, row: Result) -> Result:
-        self._half = abs(math.log(row.ratio)) / 2 if row.ratio and row.ratio > 0 else 0.0
+        size = size_of(row.ratio)
+        self._half = size / 2 if size < math.inf else 0.0
         suspects = self._suspects(self._pairing.cells[row.name])
         if suspects == [_CODE]:
             said = "the code is responsible, and not the packages that moved"

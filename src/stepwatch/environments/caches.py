@@ -94,11 +94,11 @@ def _needed_caches() -> list[Path]:
 
 def _cache_within(folder: Path) -> list[Path]:
     """A variable may name a disk that also holds the user's runs, which must stay guarded."""
+    if _CACHE_NAME.search(folder.name):
+        return [folder]
     entries = list(folder.glob("*"))
     of_the_hub = [entry for entry in entries if _HUB_ENTRY.fullmatch(entry.name)]
-    if _CACHE_NAME.search(folder.name) or entries == of_the_hub:
-        return [folder]
-    return list(filter(Path.is_dir, of_the_hub))
+    return [folder] if entries == of_the_hub else list(filter(Path.is_dir, of_the_hub))
 
 
 @contextlib.contextmanager

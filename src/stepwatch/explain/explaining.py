@@ -30,7 +30,7 @@ from stepwatch.measure.set_up import gain_by_overlapping
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
 from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.measure.worker.sites import ProjectFiles
-from stepwatch.results.comparison import Cause, Result, Sides
+from stepwatch.results.comparison import Cause, Result, Sides, size_of
 from stepwatch.stats.direction import default_better
 from stepwatch.stats.paired.verdict import Verdict
 
@@ -116,7 +116,7 @@ class Explainer:
         needs = _needs(job, metric)
         regressed = result.verdict is Verdict.REGRESSED
         wanted = needs if regressed else needs[1:]
-        if result.ratio and result.ratio > 0 and (size := abs(math.log(result.ratio))):
+        if 0 < (size := size_of(result.ratio)) < math.inf:
             aim_s = min(aim_s, MOST_EXPLAINING_S * _SUBTLE / size)
         if aim_s > 0 and (lacking := [n for n in wanted if not all(self._profiles[n].values())]):
             self._take_afresh(pool, job, lacking, aim_s, budget)

@@ -34,6 +34,11 @@ def workflow(kind: Workflow) -> str:
     return f"{prefix()}-{kind}.yml"
 
 
+def check_into(branch: str) -> str:
+    """The check of a pull request into another branch than the main one."""
+    return f"{prefix()} ({branch})"
+
+
 def action_file(prefix: str) -> str:
     return f".github/actions/{prefix}/action.yml"
 

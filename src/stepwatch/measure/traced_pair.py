@@ -11,7 +11,7 @@ from stepwatch.measure.outcomes import Abandoned, Compared, Declined, Failed, Pa
 from stepwatch.measure.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
 from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
-from stepwatch.numerics.distances import fingerprint, gaps_by_step
+from stepwatch.numerics.distances import fingerprint
 from stepwatch.numerics.records import Trace, TracePlan
 from stepwatch.numerics.verdict import NumericsCheck, RerunFailed, Runs
 from stepwatch.process import core_count
@@ -128,7 +128,7 @@ class TracedPair(TraceRunner):
                 raise SideError(self._head, problem)
         if not (base.steps and head.steps):
             return base.error or head.error or "it has no torch or MLX optimizer"
-        return "" if gaps_by_step(base, head) else "its first step is not finite"
+        return "" if runs.alignment.gaps else "its first step is not finite"
 
     def _untouched(self, label: str, steps: int) -> Problem | None:
         plan = TracePlan("untouched", steps)

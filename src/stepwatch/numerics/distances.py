@@ -102,10 +102,6 @@ def align(base: Trace, head: Trace) -> Alignment:
     return Alignment(base, head, matches, rest)
 
 
-def gaps_by_step(base: Trace, head: Trace) -> list[Gaps]:
-    return align(base, head).gaps
-
-
 def sketches_apart(
     old: Sketches, new: Sketches, matches: Sequence[Match], floor: float = 0.0
 ) -> float:

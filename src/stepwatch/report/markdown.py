@@ -75,14 +75,21 @@ def details(lines: Iterable[Line], repository_url: str = "") -> list[str]:
     return blocks
 
 
+def line_url(why: Why, source_url: str) -> str:
+    """The address of a cause's line. Empty if it has none inside the repository."""
+    if not (why.file and source_url) or ".." in why.file.split("/"):
+        return ""
+    return f"{source_url}/{quote(why.file, errors='replace')}#L{why.line}"
+
+
 def _why(why: Why, source_url: str) -> str:
     if not why.heading:
         return "\n".join(f"- why: {code(item)}" for item in why.items)
     place = code(why.place) if why.place else ""
-    if place and source_url and ".." not in why.file.split("/"):
+    if url := line_url(why, source_url):
         # A bracket would end the link's text early in some renderers, even inside code.
         text = "the line" if re.search(r"[][]", why.place) else place
-        place = f"[{text}]({source_url}/{quote(why.file, errors='replace')}#L{why.line})"
+        place = f"[{text}]({url})"
     module = f"in {code(why.module)}" if why.module else ""
     heading = ", ".join(filter(None, (place, "**changed**" if why.changed else "", module)))
     source = f": {code(why.source)}" if why.source else ""

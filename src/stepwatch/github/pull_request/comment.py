@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from urllib.parse import quote
 
 from stepwatch.config.project import FILE_NAMES
 from stepwatch.github import names
@@ -14,7 +13,7 @@ from stepwatch.github.text import Cut, fitted
 from stepwatch.patterns import bench_pattern
 from stepwatch.report import wording
 from stepwatch.report.headline import headline, tally
-from stepwatch.report.markdown import code, code_block, folded, render_page
+from stepwatch.report.markdown import code, code_block, folded, line_url, render_page
 from stepwatch.results.comparison import Comparison
 from stepwatch.stats.paired.verdict import Verdict
 from stepwatch.text import clip, count
@@ -92,9 +91,9 @@ def _worst(outcome: Outcome, home: str) -> str:
         text += f" on {code(each.runner.name)}"
     if why := next((why.clipped(200) for why in line.causes if why.file), None):
         place = code(why.place)
-        if why.file and not re.search(r"[][]|(^|/)\.\./", why.file):
-            file = quote(why.file, errors="replace")
-            place = f"[{place}]({home}/blob/{each.comparison.head}/{file}#L{why.line})"
+        url = line_url(why, f"{home}/blob/{each.comparison.head}")
+        if url and not re.search(r"[][]", why.file):
+            place = f"[{place}]({url})"
         text += f", at {place}"
     return f"{text}."
 

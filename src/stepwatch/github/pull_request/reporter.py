@@ -81,7 +81,7 @@ class Reporter:
             statuses,
             label,
             self._approvals(),
-            path_filter.gate_edits(self.gate, self.job.root, files.paths_of(self._changed_files)),
+            self._gate_edits,
             self.scope.left_out,
             has_commands=not self.in_queue,
             config_file=self.job.config_file,
@@ -191,6 +191,10 @@ class Reporter:
         compared = ((each.runner.name, each.comparison) for each in outcome.runners)
         results = ((name, row) for name, own in compared if own for row in own.findings)
         return blamed_lines(results, lambda path: patches.get(path, ""))
+
+    @cached_property
+    def _gate_edits(self) -> list[str]:
+        return path_filter.gate_edits(self.gate, self.job.root, files.paths_of(self._changed_files))
 
     @cached_property
     def _changed_files(self) -> list[ChangedFile]:

@@ -49,7 +49,7 @@ def newest_run(
 
 def find_run(api: Api, pull: PullRequest, known: Iterable[WorkflowRun] = ()) -> WorkflowRun | None:
     """As `newest_run`, but it also asks our checks, waits for the listing, and is up to date."""
-    either = (names.prefix(), f"{names.prefix()} ({pull.base.ref})")
+    either = (names.prefix(), names.check_into(pull.base.ref))
     checks = (check for name in either for check in our_checks(api, pull.head.sha, name))
     paths = [f"actions/runs/{check.external_id}" for check in checks]
     runs = [*known, *filter(None, (api.find(path, WorkflowRun) for path in paths))]

@@ -22,8 +22,7 @@ def is_main_branch(config: Config, branch: str) -> bool:
 
 def check_name(gate: Config, base_branch: str) -> str:
     """Statuses are a commit's, and pull requests into several branches may share the commit."""
-    name = names.prefix()
-    return name if is_main_branch(gate, base_branch) else f"{name} ({base_branch})"
+    return names.prefix() if is_main_branch(gate, base_branch) else names.check_into(base_branch)
 
 
 def post_status(

@@ -23,6 +23,7 @@ from stepwatch.github.job import ActionsJob
 from stepwatch.github.matrix import runners
 from stepwatch.github.runner.surroundings import link_data, measuring_variables
 from stepwatch.github.runner.venvs import Environments, VenvSpec
+from stepwatch.process import with_variables
 from stepwatch.results.search import Search
 
 _PROBE_TIMEOUT_S = 600
@@ -37,17 +38,9 @@ class PreparedRunner:
     variables: Mapping[str, str]
     config: Config
 
-    @contextlib.contextmanager
-    def activated(self) -> Iterator[None]:
+    def activated(self) -> contextlib.AbstractContextManager[None]:
         """This process has the runner's variables alone, and so no token."""
-        before = dict(os.environ)
-        try:
-            os.environ.clear()
-            os.environ.update(self.variables)
-            yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
+        return with_variables({**dict.fromkeys(os.environ), **self.variables})
 
     def run(
         self, module: str, *arguments: object, should_stop: Callable[[], bool] = lambda: False

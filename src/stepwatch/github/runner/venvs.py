@@ -19,7 +19,7 @@ from stepwatch.environments.checkouts.tree import check_out
 from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.errors import UserError
-from stepwatch.git import GitError, Repository
+from stepwatch.git import GitError, Repository, TreeEntry
 from stepwatch.github.runner.installing import relevant_files, usual_install
 
 _KEPT = 4
@@ -66,12 +66,11 @@ class Environments:
         read = functools.partial(self._read, spec.commit)
         return usual_install(read, spec.subdir) if spec.install is None else spec.install
 
-    def _dependency_blobs(self, spec: VenvSpec, install: str) -> dict[str, str]:
-        entries = self.repository.run("ls-tree", "-r", "-z", spec.commit).split("\0")[:-1]
-        blobs = {path: what for what, _, path in (entry.partition("\t") for entry in entries)}
+    def _dependency_blobs(self, spec: VenvSpec, install: str) -> dict[str, TreeEntry]:
+        entries = self.repository.entries(spec.commit)
         read = functools.partial(self._read, spec.commit)
-        own = relevant_files(dependency_files(blobs), read, install, spec.subdir)
-        return {path: blobs[path] for path in sorted(own)}
+        own = relevant_files(dependency_files(entries), read, install, spec.subdir)
+        return {path: entries[path] for path in sorted(own)}
 
     def _read(self, commit: str, path: str) -> str | None:
         with contextlib.suppress(GitError):
