@@ -32,7 +32,7 @@ run.Budget = trials.Budget = functools.partial(run.Budget, clock=pairs.__len__)
 # a short pair no more turns than it needs, however slowly a busy machine has set it up.
 SHORT_WINDOWS = """
 from stepwatch.measure import policy
-policy.WINDOW_SHARE = policy.MOST_SAMPLING_S = policy.SHARED_SHARE = policy.COSTLY_SHARE = 0
+policy.WINDOW_SHARE = policy.MOST_SAMPLING_S = policy.SHARED_SHARE = policy.READY_SHARE = 0
 """
 
 # `init` gives up its search for a model when importing torch takes long.

@@ -76,6 +76,17 @@ def test_sides_that_fail_when_set_up_at_once_are_set_up_in_turn():
     assert not world.jobs["a"].may_overlap
 
 
+def test_a_short_pair_is_as_long_as_its_noise_needs():
+    def later_calls(**how):
+        world = World(a=noisy(set_up_s=1, **how))
+        world.run(60, Goal(lambda metric: float(len(metric.pairs) < 6)))
+        return world.workers[-1].calls
+
+    assert later_calls(noise=0.001) < 15
+    assert later_calls(noise=0.05) > 45
+    assert later_calls(noise=0.05, ratio=2) < 15  # no noise could hide that
+
+
 def test_one_at_a_time_sets_up_no_process_just_to_find_the_pace():
     world = World(True, a=Program(lambda worker: 1e-4 * (3 if worker.is_head else 1)))
     result = world.run()["a"]
@@ -123,7 +134,7 @@ def test_overtime_goes_to_what_looks_worse_and_not_to_what_is_merely_undecided()
     goal = Goal(lambda metric: 1.0, earns_overtime=lambda metric: metric.name == "worse")
     world.run(20, goal, overtime_s=50)
     assert world.jobs["vague"].spent_s == pytest.approx(10, abs=1)
-    assert 69 < world.now <= 70
+    assert 69 < world.now <= 70.01  # a call that has begun is not cut short
 
 
 @pytest.mark.parametrize("first_ratios", [(1.22, 1.6), (2.0, 0.98), (1.9, 1.0, 1.4)])

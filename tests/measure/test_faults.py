@@ -249,3 +249,16 @@ def test_a_reader_that_goes_away_does_not_change_the_exit_code(project):
     with subprocess.Popen(command, cwd=project.path, stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert process.returncode == 0
+
+
+def test_sides_that_cannot_be_imported_at_once_are_listed_one_after_the_other(repo, tmp_path):
+    lock = repo.may_write(tmp_path / "lock")
+    suite = f"""
+        import fcntl, time
+        with open({str(lock)!r}, "a") as held:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.3)
+        def track_one(): return 1
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    assert repo.compare().verdicts == {"s.track_one": "unchanged"}

@@ -33,6 +33,14 @@ WORK = """
         end = time.thread_time() + 0.002 * (SLOWER if name == "a" else 1)
         while time.thread_time() < end: pass
 """
+FLAGS = ("--threshold", "0.5", "--no-explain")
+LOGGING_IS_FREE = "from stepwatch.measure import lanes; lanes._MOST_WRITTEN_BYTES = 2**30\n"
+
+
+def overlapping(log):
+    lines = (line.split(" ", 3) for line in log.read_text().splitlines())
+    calls = sorted(lines, key=lambda call: float(call[1]))
+    return [(x, y) for x, y in itertools.pairwise(calls) if float(y[1]) < float(x[2])]
 
 
 @pytest.fixture
@@ -45,18 +53,29 @@ def log(repo, tmp_path):
 
 def test_only_single_threaded_pairs_overlap_and_never_on_one_core(repo, log):
     repo.commit({"lib.py": WORK.replace("SLOWER", "3")})
-    flags = ("--jobs", "2", "--threshold", "0.5", "--no-explain")
-    done = repo.compare("HEAD~1", "HEAD", *flags, prelude=SHORT_WINDOWS)
+    done = repo.compare("HEAD~1", "HEAD", *FLAGS, prelude=SHORT_WINDOWS + LOGGING_IS_FREE)
     assert [name for name, v in done.verdicts.items() if v != "unchanged"] == ["s.time_a"]
-    calls = sorted(
-        (line.split(" ", 3) for line in log.read_text().splitlines()), key=lambda c: float(c[1])
-    )
-    together = [(x, y) for x, y in itertools.pairwise(calls) if float(y[1]) < float(x[2])]
+    together = overlapping(log)
     assert together
     for first, second in together:
         assert first[0] != second[0]
         assert "waits" not in (first[0], second[0])
         assert not set(json.loads(first[3])) & set(json.loads(second[3]))
+
+
+@pytest.mark.parametrize("why", ["one job", "it writes", "a quota"])
+def test_what_keeps_pairs_from_overlapping(repo, log, tmp_path, why):
+    (quota := tmp_path / "cpu.max").write_text("150000 100000\n")
+    prelude = {
+        "one job": LOGGING_IS_FREE,
+        "it writes": "",
+        "a quota": f"{LOGGING_IS_FREE}lanes._QUOTA = lanes.Path({str(quota)!r})\n",
+    }[why]
+    flags = (*FLAGS, "--bench", "time_[ab]$", *(("--jobs", "1") if why == "one job" else ()))
+    done = repo.compare(*flags, prelude=SHORT_WINDOWS + prelude)
+    assert set(done.verdicts.values()) == {"unchanged"}
+    assert all(row["calls_seen"] >= 25 for row in done.rows.values())
+    assert not overlapping(log)
 
 
 def test_calibrate_says_whether_it_is_safe_and_what_runs_alone(repo, log):

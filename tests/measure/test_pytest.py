@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import PurePosixPath
 
 import pytest
@@ -270,3 +271,29 @@ def test_a_periodic_cost_is_profiled_within_the_rounds_that_a_test_allows(repo, 
     (row,) = repo.compare("HEAD").rows.values()
     assert "the mean of a long run" in row["reason"]
     assert row["causes"][0]["line"] == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_modules_tests_share_its_collection_but_no_fixture(repo, tmp_path, no_plugins):
+    log = tmp_path / "events"
+    tests = f"""
+        import os, pytest
+        COLLECTOR = os.getpid()
+        def note(event): print(event, COLLECTOR, os.getpid(), file=open({str(log)!r}, "a"))
+        @pytest.fixture(scope="session")
+        def model():
+            note("made")
+            yield []
+            note("ended")
+        @pytest.mark.parametrize("case", [0, 1])
+        def test_it(benchmark, model, case):
+            model.append(case)
+            assert benchmark(set, model) == {{case}} and os.path.exists("kit")
+    """
+    with_tests(repo, {"tests/test_shared.py": tests})
+    repo.may_write(log)
+    prelude = "from stepwatch.measure import pool; pool._SLOW_IMPORT_S = 0"
+    assert repo.stepwatch("check", prelude=prelude).returncode == 0
+    events, collectors, runners = zip(*map(str.split, log.read_text().splitlines()), strict=True)
+    assert events == ("made", "ended") * 2
+    assert (len(set(collectors)), len(set(runners) - set(collectors))) == (1, 2)

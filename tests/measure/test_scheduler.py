@@ -61,7 +61,7 @@ def test_jobs_get_time_in_proportion_to_their_need():
 def test_time_that_is_wanted_afterwards_is_left_over():
     world = World(a=Program())
     world.run(30, Goal(ENDLESS.need, wants_afterwards_s=lambda metric: 10.0))
-    assert 19 < world.now <= 20
+    assert 19 < world.now <= 20.01  # a call that has begun is not cut short
 
 
 def test_a_hang_does_not_cost_the_others_their_budget():

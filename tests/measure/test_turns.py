@@ -69,7 +69,7 @@ GROWS = """
             with mmap.mmap(-1, 2**24) as memory:
                 memory[:: mmap.PAGESIZE] = bytes(2**24 // mmap.PAGESIZE)
             charged.append(0.04)
-    def time_young_heap(): grow_if(4 <= next(calls) <= 9)
+    def time_young_heap(): grow_if(4 <= next(calls) <= 25)
     def time_every_other_call(): grow_if(next(calls) % 2)
 """
 

@@ -157,8 +157,14 @@ def test_a_workload_of_exact_figures_is_not_sampled_over_and_over(repo, tmp_path
             def build(self): pass
             def sample(self, wanted):
                 print(os.getpid(), file=open({str(log)!r}, "a"), flush=True)
-                return {{"rows": 3}}
+                return {{"rows": __import__("lib").ROWS}}
         """
-    repo.commit({"benchmarks/s.py": suite})
-    assert repo.compare().verdicts == {"s.Counts.track_rows": "unchanged"}
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "ROWS = 3"})
+    (row,) = repo.compare().rows.values()
+    assert (row["verdict"], row["pairs"], row["ruled_out"]) == ("unchanged", 1, 0)
+    assert len(set(log.read_text().split())) == 2  # the sides have confirmed each other
+
+    log.unlink()
+    repo.write({"lib.py": "ROWS = 4"})
+    assert repo.compare().verdicts == {"s.Counts.track_rows": "regressed"}
     assert list(Counter(log.read_text().split()).values())[2:] == [1, 1]  # after the first pair

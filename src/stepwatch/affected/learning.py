@@ -200,7 +200,7 @@ class _ModuleTracing:
             stages.append(self._places.usages(worker.take_trace(timeout_s)))
 
     def _import_in_parent(self, cell: Cell) -> None:
-        if self._parent or not self._may_fork or cell.description.is_test:
+        if self._parent or not self._may_fork:
             return
         timeout_s = self._import_timeout_s(cell)
         self._is_importable = False

@@ -51,7 +51,8 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
     means = (repository, revision, request.selection, request.session, progress)
     seen = SelfComparisons(config, *means)
     # One more comparison measures the noise, and another shows what `jobs` does.
-    most_s = (request.trials + (2 if config.settings.jobs > 1 else 1)) * budget_s
+    jobs = config.settings.jobs or 1
+    most_s = (request.trials + (2 if jobs > 1 else 1)) * budget_s
     progress.say(
         f"This may take {f'{most_s:g} s' if most_s < 120 else f'{most_s / 60:.0f} min'}, builds "
         f"aside ({budget_s:g} s for each trial, and once more for the noise), and then some "
@@ -68,11 +69,11 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
         progress.say("Measuring the noise")
         seen.top_up()
     sharing = None
-    if config.settings.jobs > 1:
+    if jobs > 1:
         progress.say("Comparing once more, one pair at a time")
         alone = SelfComparisons(config.overriding(jobs=1), *means)
         alone.run_trial()
-        sharing = judge_sharing(config.settings.jobs, seen, alone)
+        sharing = judge_sharing(jobs, seen, alone)
     progress.stage("Simulating comparisons")
     results, suggestion = analyse(config, seen)
     return Calibration(

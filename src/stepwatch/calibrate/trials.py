@@ -150,9 +150,7 @@ class SelfComparisons:
                 jobs = [j for j in jobs if any(self._lacks_pairs(t.name, ()) for t in j.metrics)]
                 jobs.sort(key=lambda job: len(self.observations[job.cell.name].pairs))
             before_s = budget.spent_s
-            pairing.sample(
-                jobs, Goal(functools.partial(rule, judge)), budget, at_once=self._settings.jobs
-            )
+            pairing.sample(jobs, Goal(functools.partial(rule, judge)), budget)
             elapsed_s = budget.spent_s
             # Pairs that ran at once are charged only their part of the time.
             summed_s = sum(job.spent_s for job in jobs)

@@ -83,7 +83,7 @@ class Judge:
     def need(self, metric: MeasuredMetric) -> float:
         judgement = self.judgement(metric)
         if metric in self._exact and self.source(metric):
-            return float(len(metric.pairs) < 2)
+            return float(judgement.estimate.pairs < 2)
         if self._is_unproven(metric, judgement):
             return max(judgement.need, _UNPROVEN_NEED)
         # More pairs would only sharpen the ratio.
@@ -196,7 +196,7 @@ class Judge:
             base=estimate.base,
             head=estimate.head,
             difference_interval=difference_interval,
-            pairs=estimate.pairs,
+            pairs=len(metric.pairs),
             calls_seen=metric.calls_seen or None,
             ruled_out=ruled_out if math.isfinite(ruled_out) else None,
             incomplete=incomplete,

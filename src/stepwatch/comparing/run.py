@@ -94,7 +94,8 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         try:
             _measure(pairing, measured, judge, request, reaches, explained)
             if request.explain:
-                bisection = UpgradeBisection(pairing, gate, budget)
+                windows = {m.name: job.calls_to_show(m) for job in measured for m in job.metrics}
+                bisection = UpgradeBisection(pairing, gate, budget, windows)
                 rows = bisection.with_packages(worst_first(list(explained.values())))
                 explained = {row.name: row for row in rows}
         except KeyboardInterrupt:
@@ -200,7 +201,7 @@ def _measure(
     with session.pool() as pool:
         if session.options.base.is_run_unlike(session.options.head):
             weigh_steps(pairing, jobs, pool)
-        pairing.sample(jobs, goal, session.budget, pool, settings.jobs)
+        pairing.sample(jobs, goal, session.budget, pool)
         metrics = {metric.name: (job, metric) for job in jobs for metric in job.metrics}
         results.update({name: judge.result(metric) for name, (_, metric) in metrics.items()})
         for name, row in results.items() if request.explain else ():

@@ -11,7 +11,6 @@ from stepwatch.comparing.judging import Judge
 from stepwatch.environments.dependencies import dependency_files
 from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.scheduler import Goal
@@ -40,7 +39,10 @@ class UpgradeBisection:
     It installs other sides, so the pairing that it was given can measure nothing afterwards.
     """
 
-    def __init__(self, pairing: Pairing, gate: Gate, budget: Budget) -> None:
+    def __init__(
+        self, pairing: Pairing, gate: Gate, budget: Budget, window_calls: Mapping[str, int | None]
+    ) -> None:
+        """`window_calls` has the window that shows each benchmark's change, as for a Job."""
         self._pairing = pairing
         self._gate = gate
         self._budget = budget
@@ -49,7 +51,7 @@ class UpgradeBisection:
         has_code = changed - {*dependency_files(changed)}
         self._steps = [*([_CODE] if has_code else []), *sorted(self._moved)]
         self._blamed: list[str] = []
-        self._half = 0.0  # of the regression that is being traced
+        self._window_calls = window_calls
 
     def with_packages(self, results: Sequence[Result]) -> list[Result]:
         """`results` come worst first."""
@@ -62,9 +64,7 @@ class UpgradeBisection:
         return [explained.get(row.name, row) for row in results]
 
     def _explained(self, row: Result) -> Result:
-        size = size_of(row.ratio)
-        self._half = size / 2 if size < math.inf else 0.0
-        suspects = self._suspects(self._pairing.cells[row.name])
+        suspects = self._suspects(row)
         if suspects == [_CODE]:
             said = "the code is responsible, and not the packages that moved"
         elif len(suspects) > 1:
@@ -77,22 +77,22 @@ class UpgradeBisection:
             return msgspec.structs.replace(row, causes=(cause, *row.causes))
         return msgspec.structs.replace(row, reason="; ".join(filter(None, (row.reason, said))))
 
-    def _suspects(self, cell: Cell) -> list[str]:
+    def _suspects(self, row: Result) -> list[str]:
         low, high = 0, len(self._steps)
         confirmed = (low, high)
         if not self._pairing.session.shares_packages:  # two environments cannot be mixed
             return self._steps
         with contextlib.suppress(_Undecided):
             while high - low > 1:
-                middle, is_worse = self._probe(cell, low, high)
+                middle, is_worse = self._probe(row, low, high)
                 low, high = (low, middle) if is_worse else (middle, high)
                 confirmed = (low, high) if is_worse else confirmed
-            if confirmed != (low, high) and self._regresses(cell, low, high):
+            if confirmed != (low, high) and self._regresses(row, low, high):
                 confirmed = (low, high)  # or else several have added up to it
         self._blamed += (suspects := self._steps[slice(*confirmed)])
         return suspects
 
-    def _probe(self, cell: Cell, low: int, high: int) -> tuple[int, bool]:
+    def _probe(self, row: Result, low: int, high: int) -> tuple[int, bool]:
         """Some packages run only at each other's versions, so a step that fails is passed over."""
         beside_blamed = {at + 1 for at, name in enumerate(self._steps) if name in self._blamed}
         beside_blamed |= {at - 1 for at in beside_blamed}
@@ -101,15 +101,15 @@ class UpgradeBisection:
             between, key=lambda at: (at not in beside_blamed, abs(2 * at - low - high))
         ):
             with contextlib.suppress(_Undecided):
-                return middle, self._regresses(cell, low, middle)
+                return middle, self._regresses(row, low, middle)
         raise _Undecided
 
-    def _regresses(self, cell: Cell, old: int, new: int) -> bool:
+    def _regresses(self, row: Result, old: int, new: int) -> bool:
         if self._budget.is_spent:
             raise _Undecided
         session, ends = self._pairing.session, self._pairing.sides
         names = some_of([name or "the code" for name in self._steps[old:new]], 3)
-        session.progress.say(f"Measuring {cell.name} with and without the change of {names}")
+        session.progress.say(f"Measuring {row.name} with and without the change of {names}")
         taken = {BASE: self._steps[:old], HEAD: self._steps[:new]}
         base, head = (ends[HEAD if _CODE in own else BASE].revision for own in taken.values())
         packages = {
@@ -122,14 +122,16 @@ class UpgradeBisection:
             for label, own in taken.items()
         }
         pairing = Pairing(session, base, head, packages)
-        (job,) = pairing.jobs([cell], one_suite=True)
+        (job,) = pairing.jobs([self._pairing.cells[row.name]], one_suite=True)
+        job.window_calls = self._window_calls[row.name]
         judge = Judge([job], self._gate)
+        half = size / 2 if (size := size_of(row.ratio)) < math.inf else 0.0
 
         def has_too_little(metric: MeasuredMetric) -> bool:
             """Whether these steps cannot hold most of the regression, whatever else they do."""
-            row = judge.result(metric)
-            is_bounded = row.pairs >= policy.FEW_PAIRS and row.ruled_out is not None
-            return is_bounded and math.log1p(row.ruled_out or 0.0) < self._half
+            part = judge.result(metric)
+            is_bounded = part.pairs >= policy.FEW_PAIRS and part.ruled_out is not None
+            return is_bounded and math.log1p(part.ruled_out or 0.0) < half
 
         def need(metric: MeasuredMetric) -> float:
             is_open = judge.judgement(metric).verdict is Verdict.INCONCLUSIVE

@@ -87,7 +87,7 @@ class Settings(msgspec.Struct, frozen=True):
     fail_on_broken: bool = False  # even where base is broken too
     one_at_a_time: bool = False
     affected: bool = False
-    jobs: int = 1
+    jobs: int | None = None
     environment: str | None = None
     python: str | None = None
     link: tuple[str, ...] = ()
@@ -107,7 +107,7 @@ class Settings(msgspec.Struct, frozen=True):
     github: Service = Service()
 
     def __post_init__(self) -> None:
-        if self.jobs < 1:
+        if self.jobs is not None and self.jobs < 1:
             raise ValueError('"jobs" is how many pairs may run at once; give 1 or more')
         check_runners(self.runners)
         PytestPaths.read(self.pytest)
@@ -119,6 +119,11 @@ class Settings(msgspec.Struct, frozen=True):
             path = PurePosixPath(entry)
             if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
                 raise ValueError(f'"link" takes paths inside the repository, not {entry!r}')
+
+    @property
+    def pairs_at_once(self) -> int:
+        """Two threads take little of each other's memory bandwidth. For more, ask `calibrate`."""
+        return self.jobs or 2
 
     @property
     def budget_s(self) -> float:

@@ -19,8 +19,10 @@ from stepwatch.explain.numbers import NumbersExplainer
 from stepwatch.explain.overhead import without_overhead
 from stepwatch.explain.site_causes import site_causes
 from stepwatch.explain.traces import keep_traces
+from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.jobs import Job
+from stepwatch.measure.lanes import own_cores, why_alone
 from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.pool import Pool
@@ -62,7 +64,8 @@ class _Need(NamedTuple):
 def is_explainable(metric: MeasuredMetric) -> bool:
     if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
         return False
-    if metric.cell.description.costly:  # it is over before a profile could begin
+    is_no_step = any(map(metric.cell.description.is_scripts, ("startup_time", "run_time")))
+    if metric.cell.description.costly or is_no_step:  # it is over before a profile could begin
         return False
     if metric.cell.description.is_traced:
         return True
@@ -207,22 +210,25 @@ class Explainer:
         aim = budget.part(max(aim.left_s, _LEAST_PROFILING_S))  # the import may have used it up
         # The first call warms up both the benchmark and the profiler. A workload is warm already.
         warm = need.kind != "time" and need.job.cell.description.kind == "workload"
-        groups = [workers] if warm and _may_count_at_once(need.job) else [[w] for w in workers]
+        at_once = _may_count_at_once(need.job) if warm else _may_time_at_once(need.job)
+        groups = [workers] if at_once else [[worker] for worker in workers]
         for turn in range(1 if warm else 0, _TIMED_PROFILES if need.kind == "time" else 2):
             if turn >= 2 and aim.is_spent:
                 break
             for group in groups:
                 for worker in group:
-                    worker.begin_profiling(self._request(need, worker.side, timeline=turn == 1))
+                    worker.begin_profiling(self._request(need, worker.side, turn))
                 for worker in group:
                     reply = worker.wait_for_profile(_left_s(budget))
                     if turn:
                         profiles[worker.side.label].append(reply)
 
-    def _request(self, need: _Need, side: Side, timeline: bool) -> ProfileRequest:
+    def _request(self, need: _Need, side: Side, turn: int) -> ProfileRequest:
         roots = [(str(folder), name) for folder, name in self._roots(need.job, side.label)]
         sources = self._sources(side.label)
-        return ProfileRequest(need.kind, need.keys, roots, sources, need.calls, timeline)
+        return ProfileRequest(
+            need.kind, need.keys, roots, sources, need.calls, timeline=turn == 1, warms_up=turn == 0
+        )
 
     def _roots(self, job: Job, label: str) -> Roots:
         """A side's project folders. Both run the working tree's suite, unless base cannot."""
@@ -261,6 +267,12 @@ def _may_count_at_once(job: Job) -> bool:
     """A step that is simulated needs neither a quiet machine nor a device."""
     exact = all(metric.cell.description.deterministic for metric in job.metrics)
     return exact and job.may_overlap and gain_by_overlapping(list(job.prepared.values()))
+
+
+def _may_time_at_once(job: Job) -> bool:
+    """A slow call takes seconds under the line timer, so turns would cancel no drift."""
+    is_slow = job.pace is not None and job.pace.sample_s >= policy.QUICK_S
+    return is_slow and not why_alone(job) and len(own_cores()) > 1
 
 
 def _with_work(result: Result, profiles: Mapping[str, Sequence[Profiled]]) -> Result:

@@ -98,9 +98,7 @@ class _Finder:
             return self._report("no-change", (), ends, None, Located(), [])
 
         if self._saved.notes.followed is None and not followed.problems:
-            job = self._job_of[followed]
-            turns = followed.windows.turns if followed.view in ("doubtful", "whole") else 0
-            self._saved.notes.window_calls = turns * job.pace.calls if job.pace else 0
+            self._saved.notes.window_calls = self._job_of[followed].calls_to_show(followed)
         self._saved.notes.followed = followed.name
         if (compared := sum(not row.derived_from for row in ends)) > 1:
             self._notes.append(f"Of {compared} benchmarks, it followed the worst: {followed.name}")
@@ -206,7 +204,9 @@ class _Finder:
                 result = explainer.explain(pool, job, metric, result, budget.left_s / 2, budget)
         if self._request.package:
             return result
-        return UpgradeBisection(pairing, self._gate, self._budget).with_packages([result])[0]
+        window_calls = {result.name: self._saved.notes.window_calls}
+        bisection = UpgradeBisection(pairing, self._gate, self._budget, window_calls)
+        return bisection.with_packages([result])[0]
 
     def _report(
         self,

@@ -70,6 +70,7 @@ class Catalog:
     failed_modules: dict[str, Problem] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     import_s: dict[str, float] = field(default_factory=dict)  # by module
+    libraries: tuple[str, ...] = ()  # that its worker had to import for itself
 
     def __or__(self, other: "Catalog") -> "Catalog":
         return Catalog(
@@ -77,6 +78,7 @@ class Catalog:
             self.failed_modules | other.failed_modules,
             self.versions or other.versions,
             self.import_s | other.import_s,
+            self.libraries + other.libraries,
         )
 
     def slow_imports(self) -> Iterator[str]:
@@ -129,7 +131,6 @@ def _ask_worker(
         catalog.failed_modules = dict.fromkeys(modules, side.build_problem)
         return catalog
     worker: Worker | None = None
-    libraries: list[str] = []
     try:
         for module in modules:
             worker = worker or _start(launcher, side, suite)
@@ -144,14 +145,13 @@ def _ask_worker(
                 continue
             finally:
                 catalog.import_s[module] = time.monotonic() - began
-            libraries = reply.libraries
+            catalog.libraries = tuple(reply.libraries)
             for found in reply.benchmarks:
                 for cell in _cells(suite, module, found, catalog.import_s[module]):
                     catalog.cells[cell.name] = cell
     finally:
         if worker:
             worker.close()
-    launcher.learn(libraries)
     return catalog
 
 

@@ -36,6 +36,7 @@ class Job:
         self.strategy = strategy
         self.has_siblings = has_siblings  # other jobs of its suite module
         self.writes_files = False  # where the other side can see them
+        self.written_bytes = 0  # anywhere, in its last pair
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
         self.durations_s: list[float] = []  # of each completed pair
@@ -98,11 +99,17 @@ class Job:
         wanted = (metric.windows.turns for metric in metrics if metric.wants_window)
         return max(wanted, default=0) * self.pace.calls
 
+    def calls_to_show(self, metric: MeasuredMetric) -> int:
+        """The window that other commits need to show the same change: 0 if any call shows it."""
+        is_in_the_sums = metric.view in ("doubtful", "whole")
+        return metric.windows.turns * self.pace.calls if is_in_the_sums and self.pace else 0
+
     def complete(self, pair: Completed, metrics: Sequence[MeasuredMetric]) -> None:
         self.pace, self.usage, self.prepared = pair.pace, pair.usage, pair.prepared
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
         self.devices |= pair.devices
         self.writes_files |= pair.writes_files
+        self.written_bytes = pair.written_bytes
         self.durations_s.append(pair.took_s)
         self.spent_s += pair.took_s
         if pair.window_calls:

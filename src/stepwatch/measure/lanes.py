@@ -1,5 +1,6 @@
 """Pairs that run at once, each on a core of its own."""
 
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -11,8 +12,12 @@ import psutil
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import PairOutcome
 from stepwatch.measure.pool import Pool
+from stepwatch.process import core_count
 
 _MEMORY_SHARE = 0.8
+_SLOW_START_S = 0.5
+_MOST_WRITTEN_BYTES = 512  # two benchmarks may use one file's name. Passing a turn takes a byte
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def own_cores() -> list[int]:
@@ -26,6 +31,12 @@ def own_cores() -> list[int]:
     return list(cores.values())
 
 
+def _quota_in_cores() -> float:
+    """A container sees every core of its host, and is paused when it uses more than its share."""
+    allowed_us, period_us = _QUOTA.read_text().split() if _QUOTA.exists() else ("max", "")
+    return math.inf if allowed_us == "max" else int(allowed_us) / int(period_us)
+
+
 def why_alone(job: Job) -> str | None:
     """Why a job's pairs must have the machine to themselves, as its first pair has shown."""
     if not job.devices:
@@ -34,8 +45,8 @@ def why_alone(job: Job) -> str | None:
         return "it may use a GPU"
     if not all(usage.fits_one_core for usage in job.usage.values()):
         return "it waits, or uses several threads or processes"
-    if not job.may_overlap:
-        return "it writes files that others can see, or fails beside another"
+    if not job.may_overlap or job.written_bytes > _MOST_WRITTEN_BYTES:
+        return "it writes files or output, or fails beside another"
     if job.strategy.one_at_a_time or len(job.strategy.cells) < 2:
         return "its sides run one at a time"
     return None
@@ -45,7 +56,9 @@ class Lanes:
     """A lane is a thread with a pool and a core. With fewer than two, every pair runs alone."""
 
     def __init__(self, pool: Pool, count: int) -> None:
+        count = int(min(count, _quota_in_cores()))
         cores = own_cores()[-count:] if count > 1 else []
+        self._has_spare_cores = core_count() >= 2 * len(cores)
         self._all = [pool.on_core(core) for core in cores] if len(cores) > 1 else []
         self._free = list(self._all)
         self._running: dict[Future[PairOutcome], tuple[Pool, Job]] = {}
@@ -61,7 +74,14 @@ class Lanes:
         return self._free[-1] if self._free else None
 
     def may_take(self, job: Job) -> bool:
-        return bool(self._all) and not why_alone(job)
+        return self.might_take(job) and not why_alone(job)
+
+    def might_take(self, job: Job) -> bool:
+        """Both sides import at once, so a slow start loses more in a lane than its turns gain."""
+        if not self._all:
+            return False
+        is_quick = self._all[0].forks(job) and job.cell.import_s < _SLOW_START_S
+        return is_quick or self._has_spare_cores
 
     def has_room_for(self, job: Job) -> bool:
         taken = sum(_size(other) for _, other in self._running.values())

@@ -72,10 +72,7 @@ class Launcher:
     ) -> dict[Side, Worker]:
         """Start a worker for each side. The caller closes them."""
         with self._preloading:
-            self._finish_preload()
-            if self._own_names != self._checked_names:
-                self._begin_preload([])
-                self._finish_preload()
+            self.wait_until_ready()
             forking = None if spawn else self._forking
             parent = forking or self._spawning or RootParent(sys.executable, self._variables)
             if not forking:
@@ -102,6 +99,12 @@ class Launcher:
                 worker.wait(START_TIMEOUT_S)
             on_error.pop_all()
         return workers
+
+    def wait_until_ready(self) -> None:
+        self._finish_preload()
+        if self._own_names != self._checked_names:
+            self._begin_preload([])
+            self._finish_preload()
 
     def keep_out(self, names: Iterable[str]) -> None:
         """Never preload these, which are the code under test, nor a library that imports them."""

@@ -45,6 +45,7 @@ class Length:
     is_first_look: bool = False  # shorter still, so that a large suite is soon seen whole
     first_window: WindowShare | None = None  # a window whose length is yet to be chosen
     window_calls: int = 0  # a window of this length
+    may_defer: bool = False  # quick calls get a short pair first, so that the window gets a lane
 
     @property
     def has_window(self) -> bool:
@@ -57,18 +58,16 @@ def first_look_turns(pace: Pace) -> int:
     return max(min(fitting, policy.MOST_SAMPLES), fewest)
 
 
-def short_turns(pace: Pace, ready_s: float, shared_s: float, one_at_a_time: bool) -> int:
+def short_turns(pace: Pace, ready_s: float, shared_s: float, enough: float) -> int:
     """A short pair's turns are few, since evidence grows with pairs far more than with turns.
 
-    It took `ready_s` to get ready, beside the `shared_s` of a start that other jobs use too.
+    It took `ready_s` to get ready, beside the `shared_s` of a start that other jobs use too. By the
+    scatter of earlier pairs, more than `enough` turns would add nothing.
     """
     turn_s = 2 * pace.sample_s
-    own_s = min(ready_s, policy.MOST_SAMPLING_S)
-    sampling_s = max(policy.LEAST_SAMPLING_S, own_s, policy.SHARED_SHARE * shared_s)
-    count = min(round(sampling_s / turn_s), policy.MOST_SAMPLES)
-    if ready_s >= policy.COSTLY_S:
-        ready_s *= 2 if one_at_a_time else 1
-        costly_s = min(policy.COSTLY_SHARE * ready_s, policy.MOST_COSTLY_S)
-        count = max(count, min(round(costly_s / turn_s), policy.MOST_COSTLY_SAMPLES))
+    most_s = max(min(ready_s, policy.MOST_SAMPLING_S), policy.LEAST_SAMPLING_S)
+    useful = min(enough, most_s / turn_s, policy.MOST_SAMPLES)
+    least_s = max(policy.READY_SHARE * ready_s, policy.SHARED_SHARE * shared_s)
+    least = min(min(least_s, policy.MOST_COSTLY_S) / turn_s, policy.MOST_COSTLY_SAMPLES)
     is_quick = pace.sample_s < policy.QUICK_S or FEWEST_TURNS_FOR_SCATTER * turn_s <= ready_s
-    return max(count, FEWEST_TURNS_FOR_SCATTER if is_quick else 1)
+    return max(round(max(useful, least)), FEWEST_TURNS_FOR_SCATTER if is_quick else 1)

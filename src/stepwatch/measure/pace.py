@@ -28,6 +28,12 @@ class Pace:
     def calls(self) -> int:
         return self.number * self.repeat
 
+    @property
+    def young_turns(self) -> int:
+        """The turns in which the growth of a heap still counts as warming up."""
+        affordable = min(round(policy.YOUNG_S / self.sample_s), policy.MOST_YOUNG_TURNS)
+        return max(affordable, policy.FEWEST_YOUNG_TURNS)
+
 
 ONCE = Pace(number=1, repeat=1, sample_s=math.inf, warm_up_samples=0)
 

@@ -79,9 +79,6 @@ class PairRun:
         shared_import = pool.shares_import(job)
         try:
             with pool.lease(job, sides, self.timeouts) as lease:
-                if pool.core is not None:
-                    for worker in lease.workers:
-                        worker.pin({pool.core})
                 if unfinished := self._refuse(lease) or self._set_up.run(lease.workers):
                     return unfinished
                 is_whole = self._sample(lease)
@@ -167,6 +164,7 @@ class PairRun:
             took_s=self._set_up.elapsed_s,
             delay=self.timeouts.delay,
             writes_files=bool(written),
+            written_bytes=sum(reply.written_bytes for reply in seen.finished.values()),
             doubt=found,
             devices=frozenset(reply.device for reply in seen.finished.values()),
         )

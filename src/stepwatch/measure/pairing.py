@@ -44,8 +44,8 @@ class Pairing:
         self.sides = {key: session.with_packages(s, laid[key]) for key, s in self.sides.items()}
         older, newer = self.sides[BASE] if base else None, self.sides[HEAD]
         session.progress.stage("Finding benchmarks")
-        offered = session.catalog(newer)
-        matched, self.lost_cases = named_as_in(offered, session.catalog(older or newer))
+        offered, on_base = session.catalogs(newer, older or newer)
+        matched, self.lost_cases = named_as_in(offered, on_base)
         self.catalogs = {HEAD: offered, BASE: matched}
 
     @cached_property
@@ -92,8 +92,7 @@ class Pairing:
     def jobs(self, cells: Sequence[Cell], *, one_suite: bool = False) -> list[Job]:
         """With `one_suite`, base never falls back on its own."""
         base_own = Catalog() if one_suite else self.base_own
-        apart = self.session.options.one_at_a_time or self.session.config.settings.one_at_a_time
-        return plan_jobs(cells, self.catalogs, base_own, apart)
+        return plan_jobs(cells, self.catalogs, base_own, self.session.keeps_sides_apart)
 
     def sample(
         self,
@@ -101,13 +100,15 @@ class Pairing:
         goal: Goal,
         budget: Budget,
         pool: Pool | None = None,
-        at_once: int = 1,
+        *,
+        alone: bool = False,
     ) -> None:
         """Pass a `pool` in order to go on using its `setup_cache` results."""
         with contextlib.nullcontext(pool) if pool else self.session.pool() as used:
             traced = sum(job.cell.description.is_traced for job in jobs)
-            budget_s = self.session.config.settings.budget_s
-            windows = WindowShare(budget_s, max(len(jobs) - traced, 1), traced)
+            settings = self.session.config.settings
+            windows = WindowShare(settings.budget_s, max(len(jobs) - traced, 1), traced)
+            at_once = 1 if alone else settings.pairs_at_once
             scheduler = Scheduler(used, self.sides, goal, budget, windows, at_once)
             scheduler.run(jobs, self.session.progress)
         machine_faults.refuse(self.session.config, self.sides, self.catalogs, jobs)

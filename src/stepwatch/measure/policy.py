@@ -4,17 +4,21 @@
 SAMPLE_S = 0.004
 MOST_REPEATS = 1000
 WARM_UP_S = 0.005
-YOUNG_TURNS = 8  # after the warm-up, in which a heap may still be growing
+# After the warm-up a heap may still be growing, for so many turns or seconds. glibc reuses an
+# aligned block, such as a tensor's, only once some thirty have been freed.
+FEWEST_YOUNG_TURNS, MOST_YOUNG_TURNS, YOUNG_S = 8, 40, 0.25
 QUICK_S, SLOW_S = 0.1, 0.5  # a quick call is always warmed up, and a slow one only if it needs it
 
-# A short pair samples for about as long as it took to get ready, within these limits. More would
-# only measure one pair's luck more precisely.
+# A short pair samples until its own error is small beside a process's luck, or beside a large
+# change. But it takes no longer than it took to get ready, within these limits.
+ENOUGH_ERROR, ENOUGH_OF_A_CHANGE = 0.003, 0.05
 LEAST_SAMPLING_S = 0.06
 MOST_SAMPLES, MOST_SAMPLING_S = 64, 6.0
-SHARED_SHARE = 0.06  # of the time that it took to spawn, where that serves a whole module
-# There will be few pairs where one side's import, set-up or sample is costly, so each is longer.
-COSTLY_S = 3.0
-COSTLY_SHARE, MOST_COSTLY_SAMPLES, MOST_COSTLY_S = 0.15, 600, 20.0
+# A pair that was slow to get ready is too dear to lose to a burst of noise, so it samples for at
+# least this share of that time, and of a start that serves a whole module.
+READY_SHARE, SHARED_SHARE = 0.15, 0.06
+MOST_COSTLY_SAMPLES, MOST_COSTLY_S = 600, 20.0
+COSTLY_S = 3.0  # for one side's import, set-up or sample. There will be few such pairs
 
 # A long pair, whose window shows periodic, late and growing costs.
 WINDOW_TURNS = 120  # or one for each second of the budget, if that is more

@@ -31,7 +31,7 @@ from stepwatch.workloads.script.protocol import GRACE_S
 DEFAULT_TIMEOUT_S = 60.0  # asv's
 _FIRST_SET_UP_TIMEOUT_S = 300.0
 _SPAWN_S = 2.0
-_SLOW_IMPORT_S = 0.5
+_SLOW_IMPORT_S = 0.04
 _WATCHED_PAIRS = 2  # by the second, the parent has preloaded all that the first imported
 
 
@@ -194,7 +194,7 @@ class Pool:
     def _may_share_import(self, job: Job) -> bool:
         strategy = job.strategy
         fits = not strategy.one_at_a_time or len(strategy.cells) == 1
-        has_module = job.has_siblings and not (job.cell.description.is_test or strategy.base_suite)
+        has_module = job.has_siblings and not strategy.base_suite
         return self.forks(job) and has_module and strategy.shares and fits
 
     def _may_share_workers(self, job: Job) -> bool:
@@ -213,7 +213,11 @@ class Pool:
     def _start(self, job: Job, sides: Sequence[Side]) -> dict[Side, Worker]:
         suites = {side: job.strategy.cells[side.label].suite for side in sides}
         shuffle = job.cell.description.kind != "peak"
-        return self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+        workers = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+        if self.core is not None:
+            for worker in workers.values():
+                worker.pin({self.core})
+        return workers
 
     def _workers_for(
         self, job: Job, sides: Sequence[Side], parents: _ModuleWorkers | None

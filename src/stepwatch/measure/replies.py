@@ -164,3 +164,4 @@ class Finished(msgspec.Struct, frozen=True):
     device: str = ""
     gpus: tuple[str, ...] = ()  # the UUIDs of the cards that it started
     observed: Observations = Observations()
+    written_bytes: int = 0

@@ -44,6 +44,7 @@ class ProfileRequest(NamedTuple):
     sources: Sequence[str]  # where the files of a built project come from
     calls: int = 1  # to average over
     timeline: bool = False
+    warms_up: bool = False  # so it need not time each line, which may slow a call fifty times
 
 
 class Worker(WorkerProcess):

@@ -39,7 +39,11 @@ class Sampling:
     @property
     def is_first_look(self) -> bool:
         """Where the set-up is costly, there may be no other pair to make up for one."""
-        return self._length.is_first_look and (self._set_up.longest_s or 0) < policy.COSTLY_S
+        return self._length.is_first_look and not self._is_costly
+
+    @property
+    def _is_costly(self) -> bool:
+        return (self._set_up.longest_s or 0) >= policy.COSTLY_S
 
     def run(self, turns: Turns, lease: Lease) -> list[Turn]:
         if self.pace is None:
@@ -56,7 +60,8 @@ class Sampling:
                 turns.take(1, self._request(stated or 1, 1))
             # A turn has to be the same calls in every pair, though the first also finds the pace.
             self._finish_turn(turns, pace)
-            turns.take(pace.warm_up_samples + (policy.YOUNG_TURNS if is_alone else 0), request)
+            young = policy.FEWEST_YOUNG_TURNS if is_alone else 0
+            turns.take(pace.warm_up_samples + young, request)
             if not self._count:
                 self._plan(pace, lease)
             if pace.settles and not is_alone:
@@ -70,6 +75,9 @@ class Sampling:
         return taken
 
     def _plan(self, pace: Pace, lease: Lease) -> None:
+        is_quick = pace.sample_s < policy.QUICK_S and not self._is_costly
+        if self._length.may_defer and is_quick:
+            self._length = lengths.Length()
         job, length = self._job, self._length
         if all(metric.cell.description.deterministic for metric in job.metrics):
             self._count = 1
@@ -78,8 +86,9 @@ class Sampling:
         else:
             # Later pairs pay neither for the trials nor for a start that a whole module shares.
             ready_s = self._set_up.elapsed_s - self._trials_s - lease.waited_s
-            shared_s = lease.shared_start_s
-            short = lengths.short_turns(pace, ready_s, shared_s, job.strategy.one_at_a_time)
+            ready_s *= 2 if job.strategy.one_at_a_time else 1
+            enough = max(metric.enough_turns for metric in job.metrics)
+            short = lengths.short_turns(pace, ready_s, lease.shared_start_s, enough)
             self._count = max(short, *(metric.fewest_turns(pace) for metric in job.metrics))
         self._count = max(self._count, math.ceil(job.calls_to_failure / pace.calls))
         if length.first_window:
@@ -94,9 +103,10 @@ class Sampling:
         self.window_turns, self.opening = turns, min(opening, turns)
 
     def _take_planned(self, turns: Turns, request: SampleRequest) -> list[Turn]:
+        # A workload has warmed itself up, so the turns that found its pace are like any other.
+        taken = [*turns.timed] if self._job.cell.description.kind == "workload" else []
         if not self._may_correct_pace:
-            return turns.take(self._count, request)
-        taken: list[Turn] = []
+            return taken + turns.take(self._count - len(taken), request)
         while (missing := self._count - len(taken)) > 0 and not turns.cut_short:
             taken += turns.take(min(missing, policy.TURNS_FOR_A_MEAN), request)
             self._correct_pace(taken)
@@ -212,7 +222,7 @@ class Sampling:
         settled = 0
         while (missing := self._count - (len(taken) - settled)) and not turns.cut_short:
             taken += turns.take(missing, request)
-            young = enumerate(taken[: policy.YOUNG_TURNS], 1)
+            young = enumerate(taken[: pace.young_turns], 1)
             settled = max((n for n, turn in young if _touches_new_memory(turn)), default=0)
         if sum(map(_touches_new_memory, taken[settled:])) > self._count / 4:  # it always will
             self.pace = dataclasses.replace(pace, settles=False)

@@ -194,14 +194,16 @@ class Scheduler:
     def _length(self, entry: _OpenJob, is_untried: bool) -> Length:
         """In a large suite, a first window waits until the job has ruled out enough."""
         job, is_large = entry.job, self.windows.jobs > policy.MANY_JOBS
-        if is_large and job.cell.description.kind == "timing" and job.lacks_window:
+        is_timing = job.cell.description.kind == "timing"
+        if is_large and is_timing and job.lacks_window:
             if is_untried:
                 return Length(is_first_look=True)
             if entry.gets_overtime and job.pairs < policy.FEW_PAIRS:
                 return Length()
         if calls := job.window_for(entry.metrics):
             return Length(window_calls=calls)
-        return Length(first_window=self.windows if job.lacks_window else None)
+        may_defer = is_timing and is_untried and self._lanes.might_take(job)
+        return Length(first_window=self.windows if job.lacks_window else None, may_defer=may_defer)
 
     def _conclude(self, job: Job, outcome: PairOutcome) -> None:
         entry, allowed = self._running.pop(job)

@@ -1,6 +1,7 @@
 """The two environments, the launcher and the locks that every measuring command works with."""
 
 import contextlib
+import functools
 import importlib
 import json
 import re
@@ -44,6 +45,7 @@ from stepwatch.measure.selection import Selection
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, Variant
 from stepwatch.progress import Progress
+from stepwatch.threads import side_by_side
 from stepwatch.workloads.selection import selected_backends
 
 # One asv.conf.json serves Linux and macOS runners, and only Linux forks safely.
@@ -124,7 +126,7 @@ class Session:
         self._shared_files = SharedFiles(config, repository.path, self._temporary, self.guard)
         self._sides: dict[str, Side] = {}
         self._gaps_said: set[tuple[str, ...]] = set()
-        self._catalogs: dict[tuple[str, str, Path, object], Catalog] = {}
+        self._catalogs: dict[tuple[str, str, Path | None, object], Catalog] = {}
         self._stores: dict[str, PackageStore] = {}
 
     def install(self, label: str, revision: Revision) -> Side:
@@ -198,21 +200,41 @@ class Session:
         return replace(side, variables=variables, packages=tuple(packages))
 
     def catalog(self, side: Side, suite: Path | None = None) -> Catalog:
-        """What the working tree's suite, or the side's own, offers on a side."""
+        return self.catalogs(side, suite=suite)[0]
+
+    def catalogs(self, *sides: Side, suite: Path | None = None) -> list[Catalog]:
+        """What the working tree's suite, or a side's own, offers on each side."""
+
+        def key(side: Side) -> tuple[str, str, Path | None, object]:
+            return side.label, side.revision.key, suite, side.packages
+
+        current = {(side.label, side.revision.key) for side in self._sides.values()}
+        known = self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
+        new = [side for side in dict.fromkeys(sides) if key(side) not in known]
+        timeout_s = max(self.config.asv.default_benchmark_timeout or 0, DEFAULT_TIMEOUT_S)
+        find = functools.partial(self._discover, suite=suite, timeout_s=timeout_s)
+        at_once = len(new) > 1 and not self.keeps_sides_apart
+        if at_once:
+            self.launcher.wait_until_ready()
+        found = side_by_side(find, new) if at_once else [*map(find, new)]
+        for side, catalog in zip(new, found, strict=True):
+            # One side may have taken the other's memory, its port or its half-written file.
+            failed = any(not (p.skipped or p.timed_out) for p in catalog.failed_modules.values())
+            known[key(side)] = find(side) if failed and at_once else catalog
+            self.launcher.learn(catalog.libraries)
+        hangs = [sum(p.timed_out for p in each.failed_modules.values()) for each in found]
+        self.budget.excuse(timeout_s * (max(hangs) if at_once else sum(hangs)))
+        return [known[key(side)] for side in sides]
+
+    def _discover(self, side: Side, suite: Path | None, timeout_s: float) -> Catalog:
         tests = PytestFiles(self.own_config(side), side.checkout) if suite else self.tests
-        folder = "own-tests" if suite else "pytest-tree"
-        suite = suite or self.config.suite_dir
-        key = (side.label, side.revision.key, suite, side.packages)
-        if key not in self._catalogs:
-            current = {(s.label, s.revision.key) for s in self._sides.values()}
-            self._catalogs = {k: v for k, v in self._catalogs.items() if k[:2] in current}
-            timeout_s = max(self.config.asv.default_benchmark_timeout or 0, DEFAULT_TIMEOUT_S)
-            wanted = self.selection.may_match_in
-            found = discover(self.launcher, side, suite, timeout_s, wanted)
-            found |= discover_tests(self.launcher, side, tests, folder, timeout_s, wanted)
-            self._catalogs[key] = found
-            self.budget.excuse(timeout_s * sum(p.timed_out for p in found.failed_modules.values()))
-        return self._catalogs[key]
+        folder, wanted = "own-tests" if suite else "pytest-tree", self.selection.may_match_in
+        found = discover(self.launcher, side, suite or self.config.suite_dir, timeout_s, wanted)
+        return found | discover_tests(self.launcher, side, tests, folder, timeout_s, wanted)
+
+    @property
+    def keeps_sides_apart(self) -> bool:
+        return self.options.one_at_a_time or self.config.settings.one_at_a_time
 
     @property
     def suite_is_tracked(self) -> bool:

@@ -15,10 +15,10 @@ from stepwatch.measure.side import Problem, SideError
 from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.process import core_count
 
-_WORTH_OVERLAPPING_S = 0.5
+_WORTH_OVERLAPPING_S = 0.1
 _FILLING_A_CARD_S = 0.3  # starting one takes longer, and asking nvidia-smi may too
 _THREADED_SHARE = 0.05  # of its time, in other threads
-_HEAD_START_S = 2.0  # in which a first set-up shows how many cores it takes
+_HEAD_START_S = 0.7  # in which a first set-up shows how many cores it takes
 
 
 class SetUp:

@@ -35,6 +35,7 @@ class Turns:
         self.calls = 0  # that each worker has made
         self.first_s: dict[str, float] = {}  # of each side's first turn
         self.spans: dict[str, list[Span]] = {worker.side.label: [] for worker in self.workers}
+        self.timed: list[Turn] = []  # the turns that `time` took
         self._begun = 0  # the calls of turns that are not over
         self._relays = False
 
@@ -85,6 +86,7 @@ class Turns:
         """Take one turn."""
         if not (turns := self.take(1, request)):
             raise WaitTimedOut
+        self.timed += turns
         samples = turns[0].values()
         return Took(
             max(sample.usage.wall_s for sample in samples),

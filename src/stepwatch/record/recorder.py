@@ -137,9 +137,10 @@ class Recorder:
                 continue
             jobs = pairing.jobs(group, one_suite=True)
             share = len(group) / (len(group) + len(waiting))
-            pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share))
+            alone = not self._anchors.enabled  # only a ratio cancels what a neighbour costs
+            pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share), alone=alone)
             least = Goal(lambda metric: float(len(metric.pairs) < 2), waits_for_windows=False)
-            pairing.sample(jobs, least, budget)
+            pairing.sample(jobs, least, budget, alone=alone)
             follows_anchor = self._session.repository.is_ancestor(anchor, commit)
             for job in jobs:
                 for metric in job.metrics if follows_anchor else ():

@@ -64,6 +64,15 @@ def test_a_command_that_takes_no_steps_is_timed_whole(repo, command):
     assert {each["verdict"] for each in done.rows.values() if each is not timed} == {"skipped"}
 
 
+def test_no_whole_run_is_wasted_after_the_first_pair(repo, tmp_path):
+    log = repo.may_write(tmp_path / "runs")
+    repo.commit({"job.py": f"open({str(log)!r}, 'a').write('.'); import time; time.sleep(0.2)"})
+    flags = ("--bench", "run_time|step_time", "--threshold", "50%", "--writable", log)
+    timed = row(repo.compare("--script", "job.py", *flags, prelude=SHORT_WINDOWS), "run_time")
+    assert timed["verdict"] == "unchanged"
+    assert len(log.read_text()) == 2 * (timed["pairs"] + 2)
+
+
 def test_a_script_that_stops_stepping_or_fails_unseen_is_broken(repo):
     repo.commit({"train.py": "pass"})
     repo.write({"train.py": "1 / 0"})

@@ -47,9 +47,17 @@ def shared_with_forks() -> set[bytes]:
     """This process's open files, whose offsets a fork would move, and its shared memory."""
     with contextlib.suppress(OSError):
         mapped = Path("/proc/self/maps").read_bytes().splitlines()
-        descriptors = (os.fsencode(entry.name) for entry in Path("/proc/self/fd").iterdir())
-        return {*descriptors, *(line for line in mapped if b" rw-s " in line)}
+        links = list(Path("/proc/self/fd").iterdir())  # the one that lists them is then gone
+        files = {bytes(link.readlink()) for link in links if link.is_symlink()}
+        return {*files, *(line for line in mapped if b" rw-s " in line)}
     return set()
+
+
+def written_bytes() -> int:
+    """All that this process and its finished children have written, to files or to pipes."""
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/self/io").read_text().partition("wchar:")[2].split()[0])
+    return 0
 
 
 def others_in_own_session() -> set[int]:

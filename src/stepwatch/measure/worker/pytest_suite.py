@@ -24,7 +24,10 @@ from .wire import PYTEST_MANIFEST, Message
 
 
 class PytestSuite:
+    works_in_own_folder = False  # but in the project's
+
     def __init__(self, tree: str, checkout: str) -> None:
+        self._collected: tuple[Path, list[Any]] | None = None  # and where that left this process
         self._tree = Path(tree)
         self._manifest = json.loads((self._tree / PYTEST_MANIFEST).read_text())
         sys.path_hooks.insert(0, self._finder_for)
@@ -48,6 +51,15 @@ class PytestSuite:
             for name, items in functions.items()
         ]
 
+    def with_module(self, module: str, use: Callable[[], None]) -> None:
+        """Call `use` inside pytest's session, where `load` finds the tests collected."""
+
+        def keep(items: list[Any]) -> None:
+            self._collected = Path.cwd(), items
+            use()
+
+        self._collect(module, keep)
+
     def load(self, module: str, name: str, index: int | None, arguments: str) -> PytestCase:
         def is_wanted(item: Any) -> bool:
             spelled = f"({_id(item)})" if _id(item) else ""
@@ -62,7 +74,14 @@ class PytestSuite:
                     )
                 use(item)
 
-            self._collect(module, choose)
+            if self._collected is None:
+                self._collect(module, choose)
+                return
+            folder, items = self._collected
+            os.chdir(folder)
+            choose(items)
+            # Only the fixtures are this fork's to end. The session goes on in its siblings.
+            items[0].session._setupstate.teardown_exact(None)
 
         return PytestCase(with_item)
 

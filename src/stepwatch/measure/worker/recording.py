@@ -63,10 +63,12 @@ class TimeRecording(ProfileRecording):
             with torch.profiler.record_function(_MARK):  # shows what it calls this thread
                 pass
         self._timer = LineTimer(self._files)
-        self._timer.start()
+        if not self._request.get("warms_up"):
+            self._timer.start()
 
     def stop(self) -> Message:
-        self._timer.stop()
+        if not self._request.get("warms_up"):
+            self._timer.stop()
         with self._undo:
             with self._profiling:
                 drain_devices()

@@ -206,7 +206,7 @@ class ScriptSubject(WorkloadSubject):
         os.register_at_fork(after_in_child=stop_watching)
 
     def describe_usage(self, usage: list[float]) -> Message:
-        if self.workload._is_only_traced:
+        if self.workload._is_only_traced or self.workload._begins_late:
             return super().describe_usage(usage)
         return dict(self.workload._usage(usage[0]))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,11 +19,17 @@ from .wire import Message
 
 
 class Suite:
+    works_in_own_folder = True
+
     def __init__(self, root: str) -> None:
         self._root = Path(root)
         pin({self._root.name: str(self._root.parent)}, {})
 
-    def import_module(self, module: str) -> ModuleType:
+    def with_module(self, module: str, use: Callable[[], None]) -> None:
+        self._import(module)
+        use()
+
+    def _import(self, module: str) -> ModuleType:
         return importlib.import_module(".".join(filter(None, [self._root.name, module])))
 
     def describe(self, module: str) -> list[Message]:
@@ -51,7 +57,7 @@ class Suite:
         return described
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:
-        self.import_module(module)
+        self._import(module)
         # Only a version needs the source, and reading a class's takes longer than a short pair.
         with _replaced(_base, get_source_code=lambda functions: ""):
             found = self._benchmarks(module, name)
@@ -67,7 +73,7 @@ class Suite:
         return benchmark
 
     def _benchmarks(self, module: str, only: str | None = None) -> list[Any]:
-        imported, make = self.import_module(module), discovery._get_benchmark
+        imported, make = self._import(module), discovery._get_benchmark
 
         def make_one(attribute: str, module: Any, owner: Any, function: Any) -> Any:
             # Making one also makes an instance of its class, which may have effects.

@@ -200,17 +200,28 @@ class Requests:
     def take_trace(self, request: Message) -> Message:
         return self._tracer.take() if self._tracer else {}
 
-    def import_module(self, request: Message) -> Message:
-        """Import a module for forks, which work elsewhere and must not affect each other."""
+    def import_module(self, request: Message) -> None:
+        """Import a module for forks, which must not affect each other.
+
+        All later requests are served from inside, since pytest keeps its tests only there.
+        """
         os.chdir(request["cwd"])
         folder, shared = Path.cwd(), linux.shared_with_forks()
-        with self._observer.watching(request["watch_imports"]):
-            self._suite.import_module(request["module"])  # type: ignore[union-attr]
-        self._import_peak_bytes = peak_resident_bytes()  # a fork starts counting anew
-        with self._untraced():
-            used_folder = Path.cwd() != folder or any(folder.iterdir())
-            self_contained = not used_folder and linux.shared_with_forks() <= shared
-            return {"may_fork": self_contained and parent.may_fork()}
+
+        def serve() -> None:
+            importing.close()
+            self._import_peak_bytes = peak_resident_bytes()  # a fork starts counting anew
+            with self._untraced():
+                has_moved = Path.cwd() != folder and self._suite.works_in_own_folder
+                used_folder = has_moved or any(folder.iterdir())
+                self_contained = not used_folder and linux.shared_with_forks() <= shared
+                may_fork = self_contained and parent.may_fork()
+            self._channel.answer({"may_fork": may_fork})
+            self._serve(lambda request: True)
+
+        with contextlib.ExitStack() as importing:
+            importing.enter_context(self._observer.watching(request["watch_imports"]))
+            self._suite.with_module(request["module"], serve)
 
     def become_parent(self, request: Message) -> NoReturn:
         """From now on, fork workers that go on from here."""
@@ -236,7 +247,7 @@ class Requests:
         del self.subject
         libraries = [*self._inherited.new_libraries(), *reply["observed"].get("libraries", ())]
         self._inherited = preloading.Inherited()  # a spawned worker goes on to other benchmarks
-        return reply | {"libraries": libraries}
+        return reply | {"libraries": libraries, "written_bytes": linux.written_bytes()}
 
 
 def main(descriptor: int) -> NoReturn:

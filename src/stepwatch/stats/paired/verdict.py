@@ -104,6 +104,8 @@ def judge_statuses(base: Status, head: Status) -> Verdict | None:
 
 def judge(pairs: Sequence[Pair], criteria: Criteria, benchmarks: int = 1) -> Judgement:
     """Judge one of `benchmarks` metrics. It may be called again after every new pair."""
+    if criteria.deterministic and len(pairs) == 1 and pairs[0][0] == pairs[0][1]:
+        pairs = [*pairs] * 2  # two processes agree, which is all that a second pair could show
     size = statistics.median(min(abs(pair[0]), abs(pair[1])) for pair in pairs)
     limits = (criteria.threshold, criteria.tolerance)
     estimate = estimate_change(pairs, absolute=not margin_at(size, *limits).relative)

@@ -94,7 +94,7 @@ class Script(TracedWorkload):
     _run: ScriptRun | None = None
     _usual_period = 1
     _is_whole = False  # it takes no steps
-    _steps_by_output = False
+    _begins_late = _steps_by_output = False
     _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
 
     def __init_subclass__(cls) -> None:
@@ -122,7 +122,11 @@ class Script(TracedWorkload):
         if self.step_line is not None:
             compile_pattern(self.step_line, "step_line")
         check_world_size(self.world_size)
-        if not self._is_only_traced:
+        # Where only a whole run is wanted, one made here would be wasted. The first sample begins.
+        self._is_whole = self._begins_late = self._expected_metrics - {*self.printed} == {
+            "run_time"
+        }
+        if not (self._is_only_traced or self._begins_late):
             self._begin("compile_time" in self._expected_metrics)
 
     def _begin(self, compiles_cold: bool, trace: TracePlan | None = None) -> None:
@@ -138,14 +142,20 @@ class Script(TracedWorkload):
         self._usual_s = _AHEAD_S
         self._unreported: list[Stepped] = []
         self._ending_s = 0.0  # what came after its last step, until a sample has counted that
-        self._is_whole = False
+        self._is_whole, self._begins_late = self._begins_late, False
         self._first = self._start(trace)
+        self._is_whole = self._run is None
         self._startup_s = time.perf_counter() - self._run.began if self._run else 0.0
 
     def warm_up(self) -> None:
         self._warm_up_for({metric.name for metric in self.metrics if self._offers(metric)})
 
     def _sample_untraced(self, wanted: frozenset[str]) -> Sample:
+        if self._begins_late:
+            self._begin(compiles_cold=False)
+            if self._is_whole:
+                return self._figures_of_whole() | {"run_time": self._first.step_s}
+            self._warm_up_untraced(wanted)
         return self._sample(wanted, 1 if self._first.device == "cpu" else _STEPS_ON_A_DEVICE)
 
     @classmethod
@@ -170,8 +180,7 @@ class Script(TracedWorkload):
 
     def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
         self._allow_time()
-        about_a_step = "startup_time" not in request["metrics"] and not self._is_whole
-        step = self._warm_steps(1, request) if about_a_step else None
+        step = None if self._is_whole else self._warm_steps(1, request)
         return (isinstance(step, Stepped) and step.profile) or {"costs": []}
 
     def _whereabouts(self) -> dict[str, Any]:
@@ -377,11 +386,15 @@ class Script(TracedWorkload):
 
     def _sample_whole(self, wanted: Collection[str]) -> dict[str, Any]:
         """Times one more whole run. The one that found no steps was the warm-up."""
+        if wanted and not {"run_time", *self.printed} & set(wanted):
+            return self._figures_of_whole()
+        run_s = self._start().step_s
+        if self._run:
+            raise ScriptError(_UNSTEADY)
+        return self._figures_of_whole() | {"run_time": run_s}
+
+    def _figures_of_whole(self) -> dict[str, Any]:
         own: dict[str, Any] = {metric.name: _TAKES_NO_STEPS for metric in self.metrics}
-        if not wanted or {"run_time", *self.printed} & set(wanted):
-            own["run_time"] = self._start().step_s
-            if self._run:
-                raise ScriptError(_UNSTEADY)
         return own | {name: self._figure(name) for name in self.printed}
 
     def _warm_steps(
