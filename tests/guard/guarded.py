@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from stepwatch.environments.guarding import VIEWS_VARIABLE, GuardedPaths, guarding
+from stepwatch.guard import supervisor
 from tests.lacking import lacking
 
 # The second is what anyone but root gets. It leaves no capability, and locks the machine's mounts.
@@ -18,10 +19,12 @@ _LAUNCHERS = {
     "view": [],
     "unprivileged view": ["unshare", "--user", "--map-user=1000", "--map-group=1000"],
     "portable": ["env", f"{VIEWS_VARIABLE}=0"],
+    "python only": ["env", f"{VIEWS_VARIABLE}=0"],  # as on macOS
 }
 VIEWS = ("view", "unprivileged view")
 every_guard = pytest.mark.parametrize("guard", _LAUNCHERS)
 every_view = pytest.mark.parametrize("guard", VIEWS)
+AS_ON_MACOS = "from stepwatch.guard import supervisor; supervisor.is_offered = lambda: False\n"
 _START = "import stepwatch.guard.inside as guard; guard.start()\n"
 
 
@@ -31,6 +34,11 @@ def variables_for(guard):
         return {VIEWS_VARIABLE: "0"}
     _require_views()
     return {}
+
+
+def require_supervisor():
+    if not supervisor.is_offered():
+        lacking("only Linux 5.8 or later lets one process judge another's system calls")
 
 
 def _require_views():
@@ -56,8 +64,10 @@ def run_guarded(guard, disk, *programs, **paths):
 
     They start in `disk`/own, which stands for stepwatch's folder.
     """
-    if guard != "portable":
+    if guard in VIEWS:
         _require_views()
+    if guard == "portable":
+        require_supervisor()
     (disk / "own").mkdir(exist_ok=True)
     sided = [each if isinstance(each, tuple) else ("base", each) for each in programs]
     request = json.dumps([guard, str(disk), sided, paths], default=str)
@@ -71,12 +81,14 @@ def run_guarded(guard, disk, *programs, **paths):
 
 
 def _main(kind, disk, programs, paths):
+    if kind == "python only":
+        exec(AS_ON_MACOS)
     own = Path(disk, "own")
     listed = {name: list(map(Path, entries)) for name, entries in paths.items()}
     guarded = GuardedPaths(Path(disk, "tree"), [own], **listed)
     folder, lines = own / os.urandom(4).hex(), []
     with guarding(guarded, folder, own / "ledger") as guard:
-        assert bool(guard.why_no_views) == (kind == "portable"), guard.why_no_views
+        assert bool(guard.why_no_views) == (kind not in VIEWS), guard.why_no_views
         sides = {side: guard.enclose(side) for side in dict(programs)}
         for side, program in programs:
             command = [sys.executable, "-u", "-c", _START + textwrap.dedent(program)]

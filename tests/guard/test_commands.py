@@ -5,7 +5,7 @@ import pytest
 from stepwatch.environments.checkouts import symlinks
 from stepwatch.environments.guarding import VIEWS_VARIABLE
 from stepwatch.init.trial import try_modules
-from tests.guard.guarded import contents, variables_for
+from tests.guard.guarded import contents, require_supervisor, variables_for
 
 both_guards = pytest.mark.parametrize("guard", ["view", "portable"])
 
@@ -72,6 +72,17 @@ def test_a_folder_elsewhere_is_private_or_refused_by_name(repo, out, tmp_path, g
         assert done.returncode == 2
         assert f"{elsewhere}/best.pt" in done.stderr and "--writable PATH" in done.stderr
     assert contents(elsewhere) == before
+
+
+def test_a_refusal_to_another_program_is_no_fault_of_the_commit(repo, tmp_path):
+    require_supervisor()
+    (last := tmp_path / "last.pt").write_text("mine")
+    removes = f"import subprocess\ndef time_it(): subprocess.run(['rm', '{last}'], check=True)"
+    repo.commit({"benchmarks/s.py": removes})
+    done = repo.compare(env=variables_for("portable") | {"LANGUAGE": "C"})
+    assert done.returncode == 2
+    assert str(last) in done.stderr and "--writable PATH" in done.stderr
+    assert last.read_text() == "mine"
 
 
 @both_guards

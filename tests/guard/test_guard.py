@@ -12,7 +12,7 @@ import pytest
 from stepwatch.guard.mounts import PRIVATE, READ_ONLY, REAL
 from stepwatch.guard.plan import is_private, plan
 from stepwatch.guard.rules import Rules
-from tests.guard.guarded import contents, every_guard, every_view, run_guarded
+from tests.guard.guarded import VIEWS, contents, every_guard, every_view, run_guarded
 from tests.lacking import lacking
 from tests.workloads.support import needs
 
@@ -52,10 +52,23 @@ LIBRARIES_WAYS = {
     "mlx": "mx.save(str(at / 'last'), mx.ones(1))",
 }
 UNSEEN_BY_PYTHON = {
-    "shell": "subprocess.run('echo x > last; rm -r old', shell=True, cwd=at, check=True)",
+    **{
+        line: f"shell({line!r}, at)"
+        for line in (
+            *("echo x > last", "echo x >> link", "rm -r old", "rmdir empty", "mv last away"),
+            *("cp last.npy last", "truncate -s 0 last", "sed -i s/a/b/ last", "ln -sf old link"),
+            "env -i /bin/rm last",
+        )
+    },
+    "in a thread": "ThreadPoolExecutor().submit(shell, 'rm last', at).result()",
+    "fopen": "assert ctypes.CDLL(None).fopen(bytes(at / 'last'), b'r+')",
     "C": "assert ctypes.CDLL(None).unlink(bytes(at / 'last')) == 0",
     "descriptor": "os.open('last', os.O_WRONLY | os.O_TRUNC, dir_fd=os.open(at, os.O_RDONLY))",
 }
+SHELL = (
+    "from concurrent.futures import ThreadPoolExecutor; "
+    "shell = lambda line, at: subprocess.run(line, shell=True, cwd=at, check=True)"
+)
 TRIES_EACH = """
     import ctypes, io, json, os, shutil, sqlite3, subprocess, numpy
     from pathlib import Path
@@ -117,10 +130,28 @@ def read(path):
 @every_guard
 def test_no_way_of_writing_changes_a_file_of_the_users(guard, disk):
     needs("mlx")
-    ways = PYTHONS_WAYS | LIBRARIES_WAYS | (UNSEEN_BY_PYTHON if guard != "portable" else {})
-    ended = try_each(guard, disk, ways, LIBRARIES)
-    expected = f"refused to change {disk}/home/runs/" if guard == "portable" else "done"
+    ended = try_each(guard, disk, PYTHONS_WAYS | LIBRARIES_WAYS, LIBRARIES)
+    expected = "done" if guard in VIEWS else f"refused to change {disk}/home/runs/"
     assert {name: said for name, said in ended.items() if expected not in said} == {}
+
+
+@pytest.mark.parametrize("guard", [*VIEWS, "portable"])
+def test_nor_does_compiled_code_or_another_program(guard, disk):
+    ended = try_each(guard, disk, UNSEEN_BY_PYTHON, SHELL)
+    assert {said == "done" for said in ended.values()} == {guard in VIEWS}
+
+
+def test_another_program_gets_its_own_copy_of_a_linked_file_and_may_make_new_ones(disk):
+    data, own = fill(disk / "tree/data"), disk / "own"
+    own.mkdir()
+    (own / "last").symlink_to(data / "last")
+    script = (
+        "echo ! >> last; mkdir ../new; cp last ../new/a; cd ../new; mv a b; cp b c; rm b; cat c"
+    )
+    program = f"import os; os.system({script!r})"
+    assert run_guarded("portable", disk, program, linked=[data]) == ["a week of training!"]
+    assert (data / "last").read_text() == "a week of training"
+    assert list(contents(disk / "new")) == ["c"]
 
 
 @every_guard

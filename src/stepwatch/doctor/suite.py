@@ -104,10 +104,12 @@ def _runs(session: Session, side: Side) -> Iterator[Check]:
 def _guard(guard: Guard) -> Check:
     if not guard.why_no_views:
         return Check("fine", "What benchmarks write stays in a private view of your files")
+    said = f"No private views, since {guard.why_no_views}. The portable guard protects your files"
+    if not guard.watches_only_python:
+        return Check("fine", f"{said} from every program that a benchmark runs")
+    libraries = "Python, torch, safetensors and MLX"
     return Check(
-        "absent",
-        f"No private views, since {guard.why_no_views}. The portable guard protects your files "
-        "from Python, torch, safetensors and MLX, but not from other programs or compiled code.",
+        "absent", f"{said} from {libraries}, but not from other programs or compiled code."
     )
 
 

@@ -13,6 +13,7 @@ from stepwatch.disk import needing_room
 from stepwatch.environments.caches import make_shared_caches, shared_caches
 from stepwatch.environments.cleanup import remove_tree
 from stepwatch.errors import UserError
+from stepwatch.guard import supervisor
 from stepwatch.guard.ledger import Ledger
 from stepwatch.guard.mounts import PRIVATE
 from stepwatch.guard.plan import is_private, mount_points, plan
@@ -48,6 +49,7 @@ class Guard:
         self._steps: list[tuple[str, str]] = []
         with needing_room(folder):
             self.why_no_views = self._try_views(paths)
+            self._supervisor = self._try_supervising() if self.why_no_views else None
             self._variables = self._rules.save(folder / "rules.json")
 
     def enclose(self, label: str) -> dict[str, str]:
@@ -66,6 +68,10 @@ class Guard:
             ) from None
         return self._variables | self._views[label].variables
 
+    @property
+    def watches_only_python(self) -> bool:
+        return bool(self.why_no_views) and not self._supervisor
+
     def keeps_private(self, path: Path) -> bool:
         """Whether a write there stays in the side's view."""
         return is_private(path, self._steps)
@@ -82,6 +88,16 @@ class Guard:
     def close(self) -> None:
         for view in self._views.values():
             view.close()
+        if self._supervisor:
+            self._supervisor.close()
+
+    def _try_supervising(self) -> supervisor.Supervisor | None:
+        rules = self._rules._replace(supervisor=str(self._folder))
+        if supervisor.is_offered():
+            with contextlib.suppress(OSError):  # some network disks hold no socket
+                started, self._rules = supervisor.Supervisor(rules), rules
+                return started
+        return None
 
     def _try_views(self, paths: GuardedPaths) -> str | None:
         if sys.platform != "linux":

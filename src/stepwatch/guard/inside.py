@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .rules import STEPS_VARIABLE, VIEW_VARIABLE, Rules
+from .rules import STEPS_VARIABLE, SUPERVISED_VARIABLE, VIEW_VARIABLE, Rules
 
 _STARTED = "_stepwatch_guarded"  # on `sys`, since this module may be loaded under two names
 
@@ -34,6 +34,11 @@ def start() -> None:
         from .portable import PortableGuard
 
         PortableGuard(rules).install()
+    if rules.supervisor and SUPERVISED_VARIABLE not in os.environ:
+        from .seccomp import hand_over
+
+        if hand_over(rules.supervisor):
+            os.environ[SUPERVISED_VARIABLE] = "1"
 
 
 def _across_mounts(rename: Callable[..., None]) -> Callable[..., None]:

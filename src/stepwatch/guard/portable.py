@@ -15,9 +15,8 @@ from typing import Any
 
 from .import_hook import after_import
 from .ledger import Ledger
-from .rules import FILES_IN_SYSTEM, REFUSAL, SYSTEM, Rules, is_within
+from .rules import FILES_IN_SYSTEM, REFUSAL, SYSTEM, WRITING, Rules, is_within
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Compiled code that opens a file by itself: a module, the function's name in it, and the position
 # of the path. Each is wrapped where its callers look it up.
 _NATIVE_WRITERS = (
@@ -43,7 +42,7 @@ class PortableGuard:
 
     def install(self) -> None:
         handlers: dict[str, Callable[..., None]] = {
-            "open": self._open,
+            "open": self.open,
             "sqlite3.connect": self._connect,
             "os.truncate": lambda path, length: self._write(path),
             "os.chmod": lambda path, mode, folder: self._set_metadata(path, folder),
@@ -51,12 +50,12 @@ class PortableGuard:
             "os.utime": lambda path, times, ns, folder: self._set_metadata(path, folder),
             "os.setxattr": lambda path, *_: self._set_metadata(path),
             "os.removexattr": lambda path, *_: self._set_metadata(path),
-            "os.remove": self._remove,
-            "os.rmdir": self._remove,
-            "os.rename": self._rename,
-            "os.mkdir": lambda path, mode, folder: self._create(path, folder),
-            "os.link": lambda source, path, _, folder: self._create(path, folder),
-            "os.symlink": lambda source, path, folder: self._create(path, folder),
+            "os.remove": self.remove,
+            "os.rmdir": self.remove,
+            "os.rename": self.rename,
+            "os.mkdir": lambda path, mode, folder: self.create(path, folder),
+            "os.link": lambda source, path, _, folder: self.create(path, folder),
+            "os.symlink": lambda source, path, folder: self.create(path, folder),
         }
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -85,10 +84,10 @@ class PortableGuard:
 
         setattr(owner, attribute, guarded)
 
-    def _open(self, path: Any, mode: str | None, flags: int) -> None:
+    def open(self, path: Any, mode: str | None, flags: int) -> None:
         if flags & os.O_EXCL and flags & os.O_CREAT:
-            self._create(path)
-        elif flags & _WRITING:
+            self.create(path)
+        elif flags & WRITING:
             self._write(path, keeps_content=not flags & os.O_TRUNC)
 
     def _connect(self, database: Any) -> None:
@@ -130,18 +129,21 @@ class PortableGuard:
         if follows and target.is_file():
             self._write(path, folder)
         elif not follows or target.is_dir():
-            self._remove(target if follows else path, folder)
+            self.remove(target if follows else path, folder)
 
-    def _create(self, path: Any, folder: int = -1) -> None:
+    def create(self, path: Any, folder: int = -1) -> None:
         if not isinstance(path, int) and not os.path.lexists(entry := _entry(path, folder)):
             self._permit(entry)
 
-    def _remove(self, path: Any, folder: int = -1) -> None:
-        if os.path.lexists(entry := _entry(path, folder)):
+    def remove(self, path: Any, folder: int = -1) -> None:
+        entry = _entry(path, folder)
+        if entry.is_file() or entry.is_dir() or entry.is_symlink():  # and no socket or pipe
             self._permit(entry)
 
-    def _rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
-        self._remove(source, source_folder)
+    def rename(
+        self, source: Any, target: Any, source_folder: int = -1, target_folder: int = -1
+    ) -> None:
+        self.remove(source, source_folder)
         self._permit(_entry(target, target_folder))
 
     def _is_free(self, path: Path) -> bool:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 RULES_VARIABLE = "STEPWATCH_GUARD"  # the file that holds the rules
 VIEW_VARIABLE = "STEPWATCH_VIEW"  # the namespaces that a process has yet to join
 STEPS_VARIABLE = "STEPWATCH_VIEW_STEPS"  # the file that says how they were made
+SUPERVISED_VARIABLE = "STEPWATCH_SUPERVISED"  # set in a process whose system calls are judged
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 REFUSAL = "stepwatch refused to change "
 SYSTEM = ("/proc", "/sys", "/dev", "/run")  # these hold no files of the user's,
 FILES_IN_SYSTEM = ("/dev/shm", "/run/media")  # except here
@@ -27,6 +29,7 @@ class Rules(NamedTuple):
     audits: bool  # whether anything lies outside the views
     ledger: str  # the folder of a `Ledger`
     refusals: str  # a file that lists the paths that were refused
+    supervisor: str = ""  # the folder in which one listens, if any
 
     def save(self, file: Path) -> dict[str, str]:
         """Returns the variables that put a process under these rules."""

@@ -4,7 +4,8 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from stepwatch.config.project import Config
 from stepwatch.disk import refuse_full_disk
@@ -21,7 +22,11 @@ _REFUSED = re.compile("|".join([REFUSAL, *_OF_A_VIEW]))
 
 
 def refuse(
-    config: Config, sides: Mapping[str, Side], catalogs: Mapping[str, Catalog], jobs: Iterable[Job]
+    config: Config,
+    sides: Mapping[str, Side],
+    catalogs: Mapping[str, Catalog],
+    jobs: Iterable[Job],
+    refused: Sequence[Path],
 ) -> None:
     """Raise UserError for a failure that may not be the commit's, before it can be stored."""
     named = [(metric.name, metric.problems) for job in jobs for metric in job.metrics]
@@ -38,14 +43,19 @@ def refuse(
             refuse_full_disk(f"{name} failed", *folders)
         folders = []  # they have room
     for name, label, problem in failures:
-        _refuse_guarded_writes(name, label, problem)
+        _refuse_guarded_writes(name, label, problem, refused)
         refuse_gaps(name, problem, sides[label], sides[HEAD if label == BASE else BASE])
 
 
-def _refuse_guarded_writes(name: str, label: str, problem: Problem) -> None:
+def _refuse_guarded_writes(
+    name: str, label: str, problem: Problem, refused: Sequence[Path]
+) -> None:
     # The last lines of its output are nearest to the failure, and are not cut short.
     lines = [*reversed(problem.output.splitlines()[-3:]), problem.reason]
-    if said := next(filter(_REFUSED.search, lines), None):
+    said, whole = next(filter(_REFUSED.search, lines), None), problem.output + problem.reason
+    if refused and not said and os.strerror(errno.EACCES) in whole:  # all that compiled code learns
+        said = f"{REFUSAL}{next((path for path in refused if path.name in whole), refused[-1])}"
+    if said:
         raise UserError(
             f"{name} was stopped on {label}, before it changed a file of yours: "
             f"{said.strip()}\nHave it write somewhere else, such as its working folder. If it may "

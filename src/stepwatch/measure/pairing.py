@@ -111,7 +111,8 @@ class Pairing:
             at_once = 1 if alone else settings.pairs_at_once
             scheduler = Scheduler(used, self.sides, goal, budget, windows, at_once)
             scheduler.run(jobs, self.session.progress)
-        machine_faults.refuse(self.session.config, self.sides, self.catalogs, jobs)
+        refused = self.session.guard.refused()
+        machine_faults.refuse(self.session.config, self.sides, self.catalogs, jobs, refused)
 
     def gap_notes(self) -> list[str]:
         return list(map(str, merged(gap for side in self.sides.values() for gap in side.gaps)))

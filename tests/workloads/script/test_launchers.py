@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clocks import SHORT_WINDOWS
-from tests.guard.guarded import variables_for
+from tests.guard.guarded import AS_ON_MACOS, require_supervisor, variables_for
 from tests.waiting import is_gone
 from tests.workloads.script.test_ending import CLEANS_UP
 from tests.workloads.support import needs
@@ -99,9 +99,22 @@ def test_a_shell_script_runs_in_a_view_and_its_script_cleans_up(repo, tmp_path):
 def test_a_shell_script_is_refused_where_the_guard_could_not_see_it(repo, tmp_path):
     (checkpoint := tmp_path / "checkpoint").write_text("a week")
     repo.commit({"run.sh": f"rm {checkpoint}"})
-    done = repo.compare("--script", "bash run.sh", env=variables_for("portable"))
+    done = repo.compare(
+        "--script", "bash run.sh", env=variables_for("portable"), prelude=AS_ON_MACOS
+    )
     assert done.returncode == 2
     assert "bash could change your files" in done.stdout
+    assert checkpoint.exists()
+
+
+def test_a_shell_script_needs_no_view_where_its_system_calls_are_judged(repo, tmp_path):
+    require_supervisor()
+    (checkpoint := tmp_path / "checkpoint").write_text("a week")
+    repo.commit({"run.sh": f"rm -f {checkpoint}; python job.py", "job.py": "print('step')\n" * 30})
+    flags = ("--step-line", "step", "--bench", "startup_time")
+    done = repo.compare("--script", "bash run.sh", *flags, env=variables_for("portable"))
+    assert list(done.verdicts.values()) == ["unchanged"]
+    assert f"kept from changing {checkpoint}" in done.report["notes"][-1]
     assert checkpoint.exists()
 
 

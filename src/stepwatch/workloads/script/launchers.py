@@ -12,7 +12,7 @@ from pathlib import Path
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
 from stepwatch.guard.plan import is_private
-from stepwatch.guard.rules import RULES_VARIABLE, STEPS_VARIABLE
+from stepwatch.guard.rules import RULES_VARIABLE, STEPS_VARIABLE, SUPERVISED_VARIABLE
 from stepwatch.workloads.script.command import PYTHON_NAME, ScriptCommand
 from stepwatch.workloads.script.host import IMPORTS_HOST
 from stepwatch.workloads.script.protocol import HOOK_VARIABLE, ScriptError
@@ -86,7 +86,8 @@ def hook_launchers(program: Path, has_view: bool) -> None:
         raise ScriptError(
             f"{program.name} cannot be followed in an `existing` environment. Use an overlay."
         )
-    if RULES_VARIABLE in os.environ and not has_view and not program.is_relative_to(home):
+    guards_only_python = RULES_VARIABLE in os.environ and SUPERVISED_VARIABLE not in os.environ
+    if guards_only_python and not has_view and not program.is_relative_to(home):
         raise ScriptError(
             f"{program.name} could change your files, since this machine allows no private view. "
             "Give the Python command that it runs instead."

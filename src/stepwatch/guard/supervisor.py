@@ -1,0 +1,117 @@
+"""Applies the portable guard's rules to compiled code and other programs, from the controller.
+
+It has to be an ancestor of those processes, or Linux may not let it read their memory.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import os
+import re
+import select
+import socket
+import struct
+import sys
+import threading
+from pathlib import Path
+
+from .portable import PortableGuard
+from .rules import SYSTEM, Rules, is_within
+from .seccomp import MACHINE, Call, address_in
+
+_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_CONTINUE = 1
+_WORKING_FOLDER, _LONGEST_PATH = -100, 4096
+_OLDEST_KERNEL = [5, 8]  # which says when a filter's last process has gone
+
+
+def is_offered() -> bool:
+    release = list(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return sys.platform == "linux" and MACHINE is not None and release >= _OLDEST_KERNEL
+
+
+class Supervisor:
+    """Answers from a thread, until it is closed. Processes call in at `rules.supervisor`."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._guard = PortableGuard(rules)
+        self._line = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        with address_in(rules.supervisor) as address:
+            self._line.bind(address)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._line.shutdown(socket.SHUT_RD)
+        self._thread.join()
+        self._line.close()
+
+    def _serve(self) -> None:
+        listeners, watched = set(), select.poll()
+        watched.register(self._line, select.POLLIN)
+        try:
+            while True:
+                for ready, events in watched.poll():
+                    if ready == self._line.fileno():
+                        message, sent, _, _ = socket.recv_fds(self._line, 1, 1)
+                        if not message:
+                            return
+                        for listener in sent:
+                            listeners.add(listener)
+                            watched.register(listener, select.POLLIN)
+                    elif events & select.POLLIN:
+                        with contextlib.suppress(FileNotFoundError):  # the call was interrupted
+                            self._answer(ready)
+                    else:
+                        watched.unregister(ready)
+                        listeners.remove(ready)
+                        os.close(ready)
+        finally:  # a process that is left then gets an error, and no free hand
+            for listener in listeners:
+                os.close(listener)
+
+    def _answer(self, listener: int) -> None:
+        assert MACHINE
+        received = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
+        serial, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
+        error = self._judge(pid, MACHINE.calls[number], arguments)
+        fcntl.ioctl(listener, _SEND, _RESPONSE.pack(serial, 0, -error, 0 if error else _CONTINUE))
+
+    def _judge(self, pid: int, call: Call, arguments: list[int]) -> int:
+        """The number of the error that the call is to get, or 0."""
+        try:
+            paths = [
+                _path_in(pid, None if folder is None else arguments[folder], arguments[place])
+                for folder, place in call.paths
+            ]
+        except (OSError, OverflowError):  # a bad address, which the call itself will report
+            return 0
+        # Here /proc/self and /dev/stdout would be our own. Shared memory is no file of the user's.
+        if all(is_within(path, SYSTEM) and not is_within(path, ["/run/media"]) for path in paths):
+            return 0
+        try:
+            if call.action == "open":
+                flags = os.O_WRONLY if call.flags is None else arguments[call.flags]
+                self._guard.open(paths[0], None, flags)
+            else:
+                getattr(self._guard, call.action)(*paths)
+        except OSError as error:  # a refusal, or no room for a copy
+            return error.errno or errno.EIO
+        except RuntimeError:  # pathlib's word for a loop of links
+            return errno.ELOOP
+        return 0
+
+
+def _path_in(pid: int, folder: int | None, address: int) -> str:
+    """The path at that address in a process, as this process would name it."""
+    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
+        name = os.pread(memory.fileno(), _LONGEST_PATH, address).partition(b"\0")[0]
+    if name.startswith(b"/"):
+        return os.fsdecode(name)
+    descriptor = _WORKING_FOLDER if folder is None else ctypes.c_int(folder).value
+    start = "cwd" if descriptor == _WORKING_FOLDER else f"fd/{descriptor}"
+    return f"{Path(f'/proc/{pid}/{start}').readlink()}/{os.fsdecode(name)}"
