@@ -23,6 +23,7 @@ from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 _MOST_SLOWED_BY_TRACING = 5
 # Further calls improve only the order: a second finds a cache filled, a later one is periodic.
 _MOST_CALLS, _CALLING_S = 21, 0.1
+_SHARE_FOR_MORE_CALLS = 0.02  # of the time for learning, where that only sets an order
 # Where a footprint only sets an order: the longest wait for one step, and the time after which a
 # benchmark's other cases are taken to run what those so far did.
 _LONGEST_WAIT_FOR_ORDER_S, _CASES_FOR_ORDER_S = 1.0, 0.1
@@ -43,10 +44,11 @@ def learn(
     side = session.with_own_caches(side)  # or base would find compiled what head must compile
     by_module = itertools.groupby(jobs, lambda job: (_cell(job).suite, _cell(job).module))
     modules = [list(members) for _, members in by_module]
+    brief_s = min(_CALLING_S, _SHARE_FOR_MORE_CALLS * budget.left_s / len(jobs))
     with session.pool() as pool:
         for own in sorted(modules, key=lambda own: own[0].cell.import_s >= COSTLY_S):
             places = Places(session, side, _cell(own[0]), snapshot)
-            tracing = _ModuleTracing(session, pool, side, places, budget, needs_exact)
+            tracing = _ModuleTracing(session, pool, side, places, budget, needs_exact, brief_s)
             with contextlib.closing(tracing):
                 for _, cases in itertools.groupby(own, lambda job: job.cell.function):
                     yield from tracing.trace_cases(cases)
@@ -74,7 +76,9 @@ class _ModuleTracing:
         places: Places,
         budget: Budget,
         needs_exact: NeedsExact,
+        brief_s: float,
     ) -> None:
+        self._brief_s = brief_s  # for the calls of a benchmark that is measured in any case
         self._launcher = session.launcher
         self._pool = pool
         self._side = side
@@ -113,13 +117,15 @@ class _ModuleTracing:
 
     def _trace_if_worthwhile(self, job: Job, earlier_cases_s: float) -> Footprint | None:
         if not self._only_sets_an_order:
-            return self._trace(job, PairTimeouts(self._budget))
+            return self._trace(job, PairTimeouts(self._budget), _CALLING_S)
         if earlier_cases_s < _CASES_FOR_ORDER_S:
             with contextlib.suppress(WaitTimedOut):
-                return self._trace(job, PairTimeouts(self._budget, _LONGEST_WAIT_FOR_ORDER_S))
+                timeouts = PairTimeouts(self._budget, _LONGEST_WAIT_FOR_ORDER_S)
+                footprint = self._trace(job, timeouts, self._brief_s)
+                return footprint if self._brief_s == _CALLING_S else (*footprint, STALE)
         return None
 
-    def _trace(self, job: Job, timeouts: PairTimeouts) -> Footprint:
+    def _trace(self, job: Job, timeouts: PairTimeouts, calling_s: float) -> Footprint:
         cell = _cell(job)
         with contextlib.ExitStack() as cleanup:
             cached: Footprint = ()
@@ -130,7 +136,7 @@ class _ModuleTracing:
                 folder, cached = self._cache(cell, timeouts)
             with self._loaded(cell, folder, timeouts) as (worker, stages):
                 try:
-                    self._call(worker, job)
+                    self._call(worker, job, calling_s)
                 except SideError as error:
                     if not error.problem.skipped:
                         raise
@@ -151,14 +157,14 @@ class _ModuleTracing:
         self._folders.append(self._launcher.new_folder(self._side.label))
         return self._folders[-1]
 
-    def _call(self, worker: Worker, job: Job) -> None:
+    def _call(self, worker: Worker, job: Job, calling_s: float) -> None:
         timeout_s = self._pool.timeout_s(job.cell, None)
         keys = [metric.cell.description.sample_key for metric in job.metrics]
         # A plain step runs the same code as one in float64, whose own work is slow to trace.
         worker.begin_set_up([] if job.cell.description.is_traced else keys)
         prepared = worker.wait_for_set_up(timeout_s)
         repeats = job.cell.description.kind in ("timing", "workload") and not prepared.cold
-        calling = Budget(_CALLING_S)
+        calling = Budget(calling_s)
         for _ in range(_MOST_CALLS if repeats else 1):
             sample = worker.sample(SampleRequest(prepared.number or 1, 1), timeout_s)
             for reading in sample.readings.values():

@@ -77,8 +77,11 @@ def _with_warm_up(pace: Pace, stated_s: float, starts_warm: bool) -> Pace:
     if stated_s >= 0:
         return dataclasses.replace(pace, warm_up_samples=math.ceil(stated_s / pace.sample_s))
     samples = math.ceil(policy.WARM_UP_S / pace.sample_s)
-    if pace.sample_s < policy.QUICK_S:  # a second call still allocates
-        return dataclasses.replace(pace, warm_up_samples=max(samples, 2), settles=True)
+    if pace.sample_s < policy.QUICK_S:
+        samples = max(samples, 2)  # a second call still allocates
+        if pace.calls > 1:  # the first call is timed by itself, in a sample that comes before these
+            samples -= 1
+        return dataclasses.replace(pace, warm_up_samples=samples, settles=True)
     if pace.sample_s > policy.SLOW_S and starts_warm:
         return pace  # it would double the cost, and the first call was no slower
     return dataclasses.replace(pace, warm_up_samples=samples)

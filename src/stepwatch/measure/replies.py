@@ -98,6 +98,7 @@ class Prepared(msgspec.Struct, frozen=True):
     warmup_s: float = -1.0  # negative where we may choose
     cold: bool = False  # it times the first call of a process
     may_keep_set_up: bool = False  # asv would set it up before each call, without being asked to
+    why_apart: str = ""  # the sides must not take turns
     caveats: tuple[str, ...] = ()  # about a workload's figures
     left_out: dict[str, frozenset[str]] = {}  # by sample key: the operators that a count misses
 

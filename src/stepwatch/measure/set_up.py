@@ -62,6 +62,8 @@ class SetUp:
                 self._timeouts.meanwhile = None
             if worker.forked and reply.late_settings:
                 return NeedsSpawn.for_setting(reply.late_settings[0])
+            if reply.why_apart and len(workers) == 2:
+                return NeedsRoom(reply.why_apart)
             twin_to_come = worker is not workers[-1] and not (self._job.pairs or self.overlapping)
             if twin_to_come and not (worker.leaves_room_for_twin() and _metal_fits_again(reply)):
                 return NeedsRoom("two do not fit in memory")

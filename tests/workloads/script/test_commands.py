@@ -64,6 +64,35 @@ def test_a_command_that_takes_no_steps_is_timed_whole(repo, command):
     assert {each["verdict"] for each in done.rows.values() if each is not timed} == {"skipped"}
 
 
+@pytest.mark.parametrize("command", ["job.py", "bash job.sh"])
+def test_a_printed_time_leaves_out_the_other_side_whatever_its_clock(repo, command):
+    def job(seconds):
+        python = f"""
+            import datetime, time
+            last = datetime.datetime.now()
+            while True:
+                time.sleep({seconds})
+                took, last = datetime.datetime.now() - last, datetime.datetime.now()
+                print("took", took.total_seconds() * 1000)
+        """
+        shell = f"""
+            last=$(date +%s%3N)
+            while sleep {seconds}; do now=$(date +%s%3N); echo took $((now - last)); last=$now; done
+        """
+        return {command.split()[-1]: shell if "bash" in command else python}
+
+    repo.commit(job(0.01))
+    repo.write(job(0.05))
+    flags = ("--printed", r"step_ms=took ([\d.]+)", "--bench", "step_ms", "--no-explain")
+    flags += ("--step-line", "took", "--script-timeout", "20")
+    env = variables_for("view")
+    timed = row(
+        repo.compare("--script", command, *flags, env=env, prelude=SHORT_WINDOWS), "step_ms"
+    )
+    assert timed["verdict"] == "regressed"
+    assert timed["base"] < 60 and timed["head"] >= 100
+
+
 def test_no_whole_run_is_wasted_after_the_first_pair(repo, tmp_path):
     log = repo.may_write(tmp_path / "runs")
     repo.commit({"job.py": f"open({str(log)!r}, 'a').write('.'); import time; time.sleep(0.2)"})

@@ -91,7 +91,7 @@ def test_a_shell_script_runs_in_a_view_and_its_script_cleans_up(repo, tmp_path):
     repo.commit({"train.py": CLEANS_UP.format(loop="steps()"), "lib.py": "", "run.sh": shell})
     flags = ("--step-line", "^step", "--writable", marks.parent)
     row = row_of(repo, "./run.sh", *flags, metric="memory_growth", env=variables_for("view"))
-    assert row["pairs"] >= 2
+    assert row["verdict"] == "unchanged"
     assert checkpoint.read_text() == "a week"
     assert sorted(path.name for path in marks.parent.rglob("*")) == ["marks", "ran"]
 

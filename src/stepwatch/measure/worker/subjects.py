@@ -205,6 +205,9 @@ class ScriptSubject(WorkloadSubject):
         self.workload._may_fork = True
         os.register_at_fork(after_in_child=stop_watching)
 
+    def pace(self) -> Message:
+        return super().pace() | {"why_apart": self.workload._why_apart()}
+
     def describe_usage(self, usage: list[float]) -> Message:
         if self.workload._is_only_traced or self.workload._begins_late:
             return super().describe_usage(usage)

@@ -56,6 +56,7 @@ _OWN_METRICS = (
     *COLLECTIVE_METRICS,
 )
 _COMPILES = r"torch[._]compile|(model|module|net|block)\w*\.compile\(|import compile"
+_TIMES_BY_THE_DATE = r"now\([^)]*\) *- *[a-z_]"
 _PROFILES_ITSELF = Unknown("the script uses torch's profiler, which is needed to count its tensors")
 _TAKES_STEPS = Unknown("the command takes steps, so those are timed")
 _TAKES_NO_STEPS = Unknown(
@@ -188,6 +189,15 @@ class Script(TracedWorkload):
             return {"gpus": []}
         observed = {"observed": first.observed} if first.observed else {}  # or it is no Python
         return {"device": first.device, "gpus": first.gpus, **observed}
+
+    def _why_apart(self) -> str:
+        """Why the script must not wait for the other side between its steps."""
+        printed = (m for m in self.metrics if m.name in self._expected_metrics & {*self.printed})
+        if self._is_whole or all(metric.better == "same" for metric in printed):
+            return ""
+        if self._steps_by_output or project_mentions(_TIMES_BY_THE_DATE):
+            return "what it prints may come from a clock that would run on while it waits"
+        return ""
 
     def _run_ahead(self, samples: int) -> None:
         """Take steps for later samples with no pause, in which a data loader would catch up."""
