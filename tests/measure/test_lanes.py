@@ -78,6 +78,20 @@ def test_what_keeps_pairs_from_overlapping(repo, log, tmp_path, why):
     assert not overlapping(log)
 
 
+def test_first_looks_go_by_their_siblings_and_still_see_every_core(repo, log):
+    suite = """
+    def time_many(number): note(number)
+    time_many.params = range(12)
+    """
+    repo.commit({"benchmarks/s.py": IDLE_CORE + SUITE.replace("LOG", repr(str(log))) + suite})
+    repo.compare(*FLAGS, "--bench", "many", prelude=SHORT_WINDOWS + LOGGING_IS_FREE)
+    calls = [line.split(" ", 3) for line in log.read_text().splitlines()]
+    first = {name: next(call for call in calls if call[0] == name) for name, *_ in calls}
+    assert all(len(json.loads(call[3])) > 1 for call in first.values())
+    last_begins = float(first["11"][1])
+    assert any(float(call[1]) < last_begins for call, _ in overlapping(log))
+
+
 def test_calibrate_says_whether_it_is_safe_and_what_runs_alone(repo, log):
     arguments = ("--jobs", "2", "--trials", "1", "--budget", "3", "--bench", "time_a|waits")
     done = repo.stepwatch("calibrate", *arguments, "--json", "-", prelude=BUDGET_OF_PAIRS)

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -16,16 +17,20 @@ from stepwatch.process import core_count
 
 _MEMORY_SHARE = 0.8
 _SLOW_START_S = 0.5
+_SIBLINGS_TO_GO_BY = 8
 _MOST_WRITTEN_BYTES = 512  # two benchmarks may use one file's name. Passing a turn takes a byte
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
+def _allowed_cores() -> set[int]:
+    """Only Linux lets a process choose."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set()
+
+
 def own_cores() -> list[int]:
-    """One hardware thread of each core that we may use. Only Linux lets a process choose."""
-    if sys.platform != "linux":
-        return []
+    """One hardware thread of each core that we may use."""
     cores: dict[str, int] = {}
-    for cpu in sorted(os.sched_getaffinity(0)):
+    for cpu in sorted(_allowed_cores()):
         siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
     return list(cores.values())
@@ -59,8 +64,12 @@ class Lanes:
         count = int(min(count, _quota_in_cores()))
         cores = own_cores()[-count:] if count > 1 else []
         self._has_spare_cores = core_count() >= 2 * len(cores)
-        self._all = [pool.on_core(core) for core in cores] if len(cores) > 1 else []
+        self._all = (
+            [pool.on_core(core, _allowed_cores()) for core in cores] if len(cores) > 1 else []
+        )
         self._free = list(self._all)
+        self._has_cards = pool.gpus.has_cards
+        self._seen: defaultdict[str, dict[Job, bool]] = defaultdict(dict)  # whether each fits one
         self._running: dict[Future[PairOutcome], tuple[Pool, Job]] = {}
         self._threads = ThreadPoolExecutor(max(len(cores), 1))
         self._memory_bytes = _MEMORY_SHARE * psutil.virtual_memory().available
@@ -74,7 +83,17 @@ class Lanes:
         return self._free[-1] if self._free else None
 
     def may_take(self, job: Job) -> bool:
+        """A first look goes by the module's other benchmarks. At worst, that is one noisy pair."""
+        others = self._seen[job.cell.module]
+        goes_by_others = not job.spent_s and job.cell.description.kind == "timing"
+        if goes_by_others and len(others) >= _SIBLINGS_TO_GO_BY and not self._has_cards:
+            return self.might_take(job) and all(others.values())
         return self.might_take(job) and not why_alone(job)
+
+    def learn(self, job: Job) -> None:
+        """Note what a job's last pair has shown."""
+        if job.pairs:
+            self._seen[job.cell.module][job] = not why_alone(job)
 
     def might_take(self, job: Job) -> bool:
         """Both sides import at once, so a slow start loses more in a lane than its turns gain."""

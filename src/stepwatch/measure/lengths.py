@@ -53,9 +53,7 @@ class Length:
 
 
 def first_look_turns(pace: Pace) -> int:
-    fewest = FEWEST_TURNS_FOR_SCATTER if pace.sample_s < policy.QUICK_S else 1
-    fitting = round(policy.LEAST_SAMPLING_S / (2 * pace.sample_s))
-    return max(min(fitting, policy.MOST_SAMPLES), fewest)
+    return FEWEST_TURNS_FOR_SCATTER if pace.sample_s < policy.QUICK_S else 1
 
 
 def short_turns(pace: Pace, ready_s: float, shared_s: float, enough: float) -> int:

@@ -79,6 +79,7 @@ class Pool:
     ) -> None:
         self.gpus = gpus
         self.core: int | None = None  # its own, while other pools run beside it
+        self._all_cores: set[int] = set()
         self.shared_files = shared_files
         self._launcher = launcher
         self._configured_timeout_s = configured_timeout_s
@@ -90,10 +91,10 @@ class Pool:
         # What spawned workers had to import in order to run a job, in order.
         self._libraries: defaultdict[tuple[Job, Side], dict[str, None]] = defaultdict(dict)
 
-    def on_core(self, core: int) -> "Pool":
+    def on_core(self, core: int, all_cores: set[int]) -> "Pool":
         """A pool with the same `setup_cache` results. It needs only to be dismissed, not closed."""
         pool = copy.copy(self)
-        pool.core, pool._kept = core, None
+        pool.core, pool._all_cores, pool._kept = core, all_cores, None
         return pool
 
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:
@@ -214,10 +215,14 @@ class Pool:
         suites = {side: job.strategy.cells[side.label].suite for side in sides}
         shuffle = job.cell.description.kind != "peak"
         workers = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+        self._pin(job, workers)
+        return workers
+
+    def _pin(self, job: Job, workers: Mapping[Side, Worker]) -> None:
+        """A first pair gets every core, or code that counts them would hide its threads."""
         if self.core is not None:
             for worker in workers.values():
-                worker.pin({self.core})
-        return workers
+                worker.pin({self.core} if job.pairs else self._all_cores)
 
     def _workers_for(
         self, job: Job, sides: Sequence[Side], parents: _ModuleWorkers | None
@@ -231,6 +236,7 @@ class Pool:
                 for side in sides:
                     own.workers[side] = parents.workers[side].fork()
                 on_error.pop_all()
+            self._pin(job, own.workers)
         elif self._kept:
             own, self._kept = self._kept, None
         else:

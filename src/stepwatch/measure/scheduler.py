@@ -218,6 +218,7 @@ class Scheduler:
                 job.interrupt(outcome)
             case _:
                 job.note_unfinished(outcome)
+        self._lanes.learn(job)
         wishes_s = (self.goal.wants_afterwards_s(m) for m in entry.metrics if m.pairs)
         self._set_aside_s = max([self._set_aside_s, *wishes_s])
         if isinstance(outcome, Failed) and outcome.problem.timed_out:

@@ -90,7 +90,7 @@ def test_a_printed_time_leaves_out_the_other_side_whatever_its_clock(repo, comma
         repo.compare("--script", command, *flags, env=env, prelude=SHORT_WINDOWS), "step_ms"
     )
     assert timed["verdict"] == "regressed"
-    assert timed["base"] < 60 and timed["head"] >= 100
+    assert timed["base"] < 50 <= timed["head"]  # in turns, each would take 60
 
 
 def test_no_whole_run_is_wasted_after_the_first_pair(repo, tmp_path):
