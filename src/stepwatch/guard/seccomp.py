@@ -46,15 +46,17 @@ _CALLS = (
 )
 
 
-class Machine(NamedTuple):
+class Architecture(NamedTuple):
     audit_arch: int
     seccomp: int  # that call's number
     calls: dict[int, Call]
 
 
-MACHINE = {
-    "x86_64": Machine(0xC000003E, 317, {number: call for call, number, _ in _CALLS}),
-    "aarch64": Machine(0xC00000B7, 277, {number: call for call, _, number in _CALLS if number}),
+ARCHITECTURE = {
+    "x86_64": Architecture(0xC000003E, 317, {number: call for call, number, _ in _CALLS}),
+    "aarch64": Architecture(
+        0xC00000B7, 277, {number: call for call, _, number in _CALLS if number}
+    ),
 }.get(os.uname().machine)
 
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
@@ -68,9 +70,9 @@ _WAIT_KILLABLE = 32  # since 5.19: a signal does not interrupt a call that is be
 
 def hand_over(folder: str) -> bool:
     """Put this process under the supervisor that listens in `folder`, if the system allows."""
-    assert MACHINE
+    assert ARCHITECTURE
     libc = ctypes.CDLL(None)
-    code = b"".join(struct.pack("HBBI", *each) for each in _instructions(MACHINE))
+    code = b"".join(struct.pack("HBBI", *each) for each in _instructions(ARCHITECTURE))
     buffer = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
@@ -78,7 +80,9 @@ def hand_over(folder: str) -> bool:
             line.connect(address)  # first, since a filter that nobody answers stops every write
         libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         for flags in (_NEW_LISTENER | _SPEC_ALLOW | _WAIT_KILLABLE, _NEW_LISTENER | _SPEC_ALLOW):
-            if (listener := libc.syscall(MACHINE.seccomp, _SET_MODE_FILTER, flags, program)) >= 0:
+            if (
+                listener := libc.syscall(ARCHITECTURE.seccomp, _SET_MODE_FILTER, flags, program)
+            ) >= 0:
                 socket.send_fds(line, [b" "], [listener])
                 os.close(listener)
                 return True
@@ -95,12 +99,12 @@ def address_in(folder: str) -> Iterator[str]:
         os.close(descriptor)
 
 
-def _instructions(machine: Machine) -> Iterator[tuple[int, int, int, int]]:
+def _instructions(architecture: Architecture) -> Iterator[tuple[int, int, int, int]]:
     """Classic BPF: an operation, the instructions to skip if true and if false, and an operand."""
     allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
-    yield from ((_LOAD, 0, 0, _ARCH), (_IF_EQUAL, 1, 0, machine.audit_arch), allow)
+    yield from ((_LOAD, 0, 0, _ARCH), (_IF_EQUAL, 1, 0, architecture.audit_arch), allow)
     yield _LOAD, 0, 0, _NUMBER
-    for number, call in machine.calls.items():
+    for number, call in architecture.calls.items():
         body = [notify]
         if call.flags is not None:  # reading costs nothing
             load_flags = (_LOAD, 0, 0, _ARGUMENTS + 8 * call.flags)

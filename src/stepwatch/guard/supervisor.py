@@ -20,7 +20,7 @@ from pathlib import Path
 
 from .portable import PortableGuard
 from .rules import SYSTEM, Rules, is_within
-from .seccomp import MACHINE, Call, address_in
+from .seccomp import ARCHITECTURE, Call, address_in
 
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
@@ -31,7 +31,7 @@ _OLDEST_KERNEL = [5, 8]  # which says when a filter's last process has gone
 
 def is_offered() -> bool:
     release = list(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    return sys.platform == "linux" and MACHINE is not None and release >= _OLDEST_KERNEL
+    return sys.platform == "linux" and ARCHITECTURE is not None and release >= _OLDEST_KERNEL
 
 
 class Supervisor:
@@ -75,10 +75,10 @@ class Supervisor:
                 os.close(listener)
 
     def _answer(self, listener: int) -> None:
-        assert MACHINE
+        assert ARCHITECTURE
         received = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
         serial, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
-        error = self._judge(pid, MACHINE.calls[number], arguments)
+        error = self._judge(pid, ARCHITECTURE.calls[number], arguments)
         fcntl.ioctl(listener, _SEND, _RESPONSE.pack(serial, 0, -error, 0 if error else _CONTINUE))
 
     def _judge(self, pid: int, call: Call, arguments: list[int]) -> int:
