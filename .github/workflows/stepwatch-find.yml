@@ -41,7 +41,7 @@ jobs:
         uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: "~/.cache/pip"
-          key: stepwatch-${{ matrix.runner }}-${{ hashFiles('**/*requirements*.txt', '**/pyproject.toml', '**/setup.*', '**/*.lock', 'asv.conf.json', '.github/actions/stepwatch/action.yml') }}
+          key: stepwatch-${{ matrix.runner }}-${{ hashFiles('**/*requirements*.txt', '**/requirements/*', '**/constraints*.txt', '**/environment*.y*ml', '**/pyproject.toml', '**/setup.py', '**/setup.cfg', '**/Pipfile*', '**/*.lock', '**/pylock*.toml', 'asv.conf.json', '.github/actions/stepwatch/action.yml') }}
           restore-keys: stepwatch-${{ matrix.runner }}-
       - uses: ./.github/actions/stepwatch # zizmor: ignore[self-repository]
         with: {step: find, matrix: "${{ toJSON(matrix) }}"}

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,4 +21,5 @@ def side_by_side(work: Callable[[Item], Answer], items: Sequence[Item]) -> list[
 
     for arguments in zip(futures, items, strict=True):
         threading.Thread(target=answer, args=arguments, daemon=True).start()
+    wait(futures)  # so that an error leaves no work behind
     return [future.result() for future in futures]

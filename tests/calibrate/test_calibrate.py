@@ -114,9 +114,7 @@ def seen_with(pairs_by_name, pair_s, forks=True):
     """As if one trial had taken these pairs, after 2 s of start-up."""
     observations, spent = {}, {}
     for name, pairs in pairs_by_name.items():
-        cell = Cell(
-            Path(), "a", Description.decode({"name": name, "min_run_count": 2}), None, "", False
-        )
+        cell = Cell(Path(), "a", Description({"name": name, "min_run_count": 2}), None, "", False)
         observations[name] = Observed(cell, Criteria(), None, pairs)
         spent[name] = [Spending(min(len(pairs), 4), min(len(pairs), 4) * pair_s, pair_s)]
     return SimpleNamespace(

@@ -53,6 +53,7 @@ def test_with_no_model_the_starter_suite_times_the_import(tmp_path):
     repo.write({"src/kit/__init__.py": "import time; time.sleep(0.5)"})
     (result,) = stepwatch.compare(explain=False, config=repo.path).results
     assert (result.name, result.verdict) == ("starter.timeraw_import", "regressed")
+    assert result.calls_seen < 10  # each is a new process, so a long run of them would show nothing
 
 
 def test_with_nothing_to_import_it_says_why_and_still_runs(tmp_path):

@@ -165,5 +165,5 @@ class World:
 def _catalog(suite, programs):
     usual = {"min_run_count": 2, "unit": "seconds"}
     entries = (usual | {"name": name, "script": each.is_script} for name, each in programs.items())
-    described = map(Description.decode, entries)
+    described = map(Description, entries)
     return Catalog({each.name: Cell(Path(suite), "", each, None, "", False) for each in described})

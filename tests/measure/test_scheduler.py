@@ -293,7 +293,7 @@ def test_what_runs_changed_code_is_decided_before_the_others_get_a_look():
 )
 def test_mlxs_jitter_is_no_regression_of_a_small_peak(device, more_mib, verdict):
     entry = {"name": "peak", "workload_metric": "peak_memory", "unit": "bytes", "deterministic": 1}
-    cell = Cell(Path(), "", Description.decode(entry), None, "", False)
+    cell = Cell(Path(), "", Description(entry), None, "", False)
     metric = MeasuredMetric(cell, pairs=[Pair(2**20, (1 + more_mib) * 2**20)] * 2)
     job = Job([metric], Strategy({}))
     job.devices = frozenset([device])

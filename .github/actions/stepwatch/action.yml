@@ -26,7 +26,7 @@ runs:
         path: |
           ${{ runner.tool_cache }}/stepwatch/${{ github.repository }}/${{ fromJSON(inputs.matrix).fork && 'forks/' || '' }}tool
           ${{ runner.tool_cache }}/stepwatch/${{ github.repository }}/${{ fromJSON(inputs.matrix).fork && 'forks/' || '' }}environments
-        key: stepwatch-built-${{ fromJSON(inputs.matrix).runner }}-${{ steps.python.outputs.python-version }}-${{ hashFiles('**/*requirements*.txt', '**/pyproject.toml', '**/setup.*', '**/*.lock', 'asv.conf.json', '.github/actions/stepwatch/action.yml') }}
+        key: stepwatch-built-${{ fromJSON(inputs.matrix).runner }}-${{ steps.python.outputs.python-version }}-${{ hashFiles('**/*requirements*.txt', '**/requirements/*', '**/constraints*.txt', '**/environment*.y*ml', '**/pyproject.toml', '**/setup.py', '**/setup.cfg', '**/Pipfile*', '**/*.lock', '**/pylock*.toml', 'asv.conf.json', '.github/actions/stepwatch/action.yml') }}
     - id: run
       shell: bash
       env:

@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Iterable
 
-_DEPENDENCY_FILES = (
+DEPENDENCY_FILES = (
     *("*requirements*.txt", "requirements/*", "constraints*.txt", "environment*.y*ml"),
     *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile*", "*.lock", "pylock*.toml"),
 )
@@ -14,7 +14,7 @@ def dependency_files(paths: Iterable[str]) -> list[str]:
         {
             path
             for path in paths
-            for pattern in _DEPENDENCY_FILES
+            for pattern in DEPENDENCY_FILES
             if fnmatch.fnmatch(path, pattern) or fnmatch.fnmatch(path, f"*/{pattern}")
         }
     )

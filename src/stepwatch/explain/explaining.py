@@ -62,7 +62,7 @@ class _Need(NamedTuple):
 
 
 def is_explainable(metric: MeasuredMetric) -> bool:
-    if metric.source or metric.cell.function.rpartition(".")[2].lower().startswith("timeraw"):
+    if metric.source or metric.cell.description.is_raw:
         return False
     is_no_step = any(map(metric.cell.description.is_scripts, ("startup_time", "run_time")))
     if metric.cell.description.costly or is_no_step:  # it is over before a profile could begin

@@ -72,7 +72,8 @@ class ReleaseLine(SearchLine):
         for label, version in ((HEAD, new), (BASE, old or new)):
             try:
                 pin = Requirement(f"{self._name}=={version}")
-                packages[label] = self._session.lay(label, [pin])
+                with self._session.budget.excusing():
+                    packages[label] = self._session.store(label).lay([pin])
             except PackagesUnavailable as error:
                 raise SideLacksPackages(label, error) from None
         return Pairing(self._session, self._revision, self._revision, packages)

@@ -1,9 +1,10 @@
 """The time that a command may spend."""
 
+import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 class Budget:
@@ -51,6 +52,14 @@ class Budget:
     def excuse(self, seconds: float) -> None:
         """Give back time that has passed, to the whole and to all of its parts."""
         self._excused_s[0] += seconds
+
+    @contextlib.contextmanager
+    def excusing(self) -> Iterator[None]:
+        began = self.clock()
+        try:
+            yield
+        finally:
+            self.excuse(self.clock() - began)
 
     def _now(self) -> float:
         return self.clock() - self._excused_s[0]

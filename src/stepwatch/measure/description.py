@@ -30,6 +30,7 @@ class Description:
         self.cache_key: str | None = entry.get("setup_cache_key")  # where that function is defined
         self.is_script = entry.get("script") is True
         self.is_test = bool(entry.get("pytest"))
+        self.is_raw = self.name.rpartition(".")[2].lower().startswith("timeraw")  # a process a call
         # These are the fields of a workload's `Metric`, which explains them.
         is_workload = self.kind == "workload"
         self.costly = bool(entry.get("costly"))
@@ -42,10 +43,6 @@ class Description:
         is_duration = self.kind == "timing" or (is_workload and self.unit == "seconds")
         self.is_time = is_duration and not self.percentile
         self.is_rate = is_workload and (self.unit.endswith("/s") or self.unit == "of peak")
-
-    @classmethod
-    def decode(cls, entry: Mapping[str, Any]) -> "Description":
-        return cls(entry)
 
     @property
     def timeout_s(self) -> float | None:

@@ -62,7 +62,9 @@ class MeasuredMetric:
     @property
     def has_window(self) -> bool:
         """Whether a long run of calls can tell more about it than a short one."""
-        return self.source is None and (bool(self._power) or self.cell.description.is_running_peak)
+        description = self.cell.description
+        may_build_up = (self._power or description.is_running_peak) and not description.is_raw
+        return self.source is None and bool(may_build_up)
 
     @property
     def wants_window(self) -> bool:

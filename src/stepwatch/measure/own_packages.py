@@ -15,6 +15,7 @@ from stepwatch.environments.packages.store import Package, PackagesUnavailable
 from stepwatch.git import GitError
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Side
+from stepwatch.threads import side_by_side
 
 
 class SideLacksPackages(PackagesUnavailable):
@@ -56,18 +57,29 @@ def own_packages(
     }
     needed = pins[BASE].needed | pins[HEAD].needed
     names = [name for name in differing if name in needed or _is_used(session, name)]
-    laid: dict[str, Sequence[Package]] = {}
-    for label, own in pins.items():
-        asked = {name: own.by_name[name] for name in names if name in own.by_name}
-        for each in map(Requirement, session.options.variant(label).requirements):
-            asked[canonicalize_name(each.name)] = each
+    asked = {
+        label: {name: own.by_name[name] for name in names if name in own.by_name}
+        for label, own in pins.items()
+    }
+    for label in sides:
+        given = map(Requirement, session.options.variant(label).requirements)
+        asked[label] |= {canonicalize_name(each.name): each for each in given}
+    stores = {label: session.store(label) for label in sides if asked[label]}
+
+    def lay(label: str) -> Sequence[Package]:
         try:
-            laid[label] = (
-                session.lay(label, list(asked.values()), own.sources_for(asked)) if asked else ()
+            return stores[label].lay(
+                [*asked[label].values()], pins[label].sources_for(asked[label])
             )
         except PackagesUnavailable as error:
             raise SideLacksPackages(label, error) from None
-    return laid
+
+    # One from an address may be built in place, and the same ones need installing only once.
+    has_address = any(each.url for own in asked.values() for each in own.values())
+    at_once = not has_address and asked[BASE] != asked[HEAD]
+    with session.budget.excusing():
+        laid = side_by_side(lay, [*stores]) if at_once else [*map(lay, stores)]
+    return dict.fromkeys(sides, ()) | dict(zip(stores, laid, strict=True))
 
 
 def _pins_in(session: Session, checkout: Path, changed: Sequence[str]) -> Pins:

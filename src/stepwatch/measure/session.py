@@ -7,13 +7,11 @@ import json
 import re
 import shutil
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import filelock
-from packaging.requirements import Requirement
 
 from stepwatch.config.project import Config, parse_config
 from stepwatch.disk import needing_room
@@ -99,14 +97,14 @@ class Session:
             HEAD: AsvEnvironment(config, HEAD, options.environment),
         }
         python = self._python_to_fork()
-        variables, asked = self.environments[HEAD].variables(), time.monotonic()
+        variables = self.environments[HEAD].variables()
         backends = _backends_in(variables)
         cleanup.enter_context(explaining_errors())
-        devices = device_lock.accelerators(backends, variables)
-        cleanup.enter_context(device_lock.holding(devices, progress.say))
-        cleanup.enter_context(_exclusive(config.work_dir, progress))
-        self._temporary = cleanup.enter_context(temporary_root(config.work_dir))
-        budget.excuse(time.monotonic() - asked)
+        with budget.excusing():
+            devices = device_lock.accelerators(backends, variables)
+            cleanup.enter_context(device_lock.holding(devices, progress.say))
+            cleanup.enter_context(_exclusive(config.work_dir, progress))
+            self._temporary = cleanup.enter_context(temporary_root(config.work_dir))
         scratch = config.work_dir / "scratch"
         remove_tree(scratch)  # left by a run that was killed
         scratch.mkdir()
@@ -134,12 +132,12 @@ class Session:
         if (side := self._sides.get(label)) and side.revision == revision:
             return side
         self.progress.stage(f"Preparing {label} {revision.commit[:8]}")
-        environment, problem, began = self.environments[label], None, time.monotonic()
+        environment, problem = self.environments[label], None
         try:
-            environment.install(self.repository, revision)
+            with self.budget.excusing():
+                environment.install(self.repository, revision)
         except BuildError as error:
             problem = Problem("the commit does not build", str(error), unrun=True)
-        self.budget.excuse(time.monotonic() - began)
         if environment.layout_file and not problem:
             overlay = json.loads(environment.layout_file.read_text())
             for names in ("root_names", "installed_names", "replaced"):
@@ -181,16 +179,6 @@ class Session:
                 self.progress.say,
             )
         return self._stores[environment.host_python]
-
-    def lay(
-        self, label: str, requirements: Sequence[Requirement], sources: Sequence[str] = ()
-    ) -> list[Package]:
-        """Get packages for one side. Like a build, that does not count against the budget."""
-        began = time.monotonic()
-        try:
-            return self.store(label).lay(requirements, sources)
-        finally:
-            self.budget.excuse(time.monotonic() - began)
 
     def with_packages(self, side: Side, packages: Sequence[Package]) -> Side:
         if not packages:

@@ -28,7 +28,7 @@ class _Plain(Progress):
             self.say(text)
 
     def say(self, text: str) -> None:
-        print(one_line(text), file=sys.stderr, flush=True)
+        print(f"{one_line(text)}\n", end="", file=sys.stderr, flush=True)  # whole, from any thread
 
     def sampling(self, name: str, decided: int, total: int, left_s: float) -> None:
         if self._stages and time.monotonic() >= self._next_line:

@@ -182,7 +182,7 @@ def test_shards_divide_the_suite_and_keep_a_metric_with_its_source():
         return Cell(
             Path(),
             "caf\udce9",  # a module whose name is not UTF-8
-            Description.decode({"name": f"caf\udce9.{name}"} | more),
+            Description({"name": f"caf\udce9.{name}"} | more),
             index,
             f"({index})",
             False,

@@ -61,6 +61,14 @@ def test_generated_workflows_pass_both_linters_and_pin_every_action(repo, servic
     assert ARCHIVE in text and not made.warnings
 
 
+def test_a_cache_ends_with_any_file_that_a_subprojects_environment_is_built_from(repo):
+    repo.configure(repo_subdir="models/gpt")
+    made = workflow_files(load_config(repo.path), ARCHIVE)
+    (action,) = (text for path, text in made.files.items() if str(path).endswith("action.yml"))
+    assert "'models/gpt/**/constraints*.txt'" in action and "'*.lock'" in action
+    assert "'**/*.lock'" not in action  # a neighbour's
+
+
 def test_a_configuration_in_a_sub_folder_and_another_main_branch_are_named(repo):
     document = {"version": 1, "repo": "../..", "branches": ["trunk"]}
     repo.write({"tools/asv/asv.conf.json": json.dumps(document)})

@@ -111,7 +111,7 @@ def test_a_shell_script_needs_no_view_where_its_system_calls_are_judged(repo, tm
     require_supervisor()
     (checkpoint := tmp_path / "checkpoint").write_text("a week")
     repo.commit({"run.sh": f"rm -f {checkpoint}; python job.py", "job.py": "print('step')\n" * 30})
-    flags = ("--step-line", "step", "--bench", "startup_time")
+    flags = ("--step-line", "step", "--bench", "memory_growth")
     done = repo.compare("--script", "bash run.sh", *flags, env=variables_for("portable"))
     assert list(done.verdicts.values()) == ["unchanged"]
     assert f"kept from changing {checkpoint}" in done.report["notes"][-1]

@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +28,7 @@ from stepwatch.files import write_atomically
 from stepwatch.text import digest, without_secrets
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_UNFINISHED = "unfinished."  # no package's name has a dot
 _KEPT_S = 30 * 24 * 3600
 
 
@@ -59,6 +62,8 @@ class PackageStore:
         self._folder = folder
         self._variables = {name: text for name, text in variables.items() if name != "PYTHONPATH"}
         self._say = say
+        self._moving = threading.Lock()
+        self._prune()
 
     @cached_property
     def installed(self) -> dict[str, str]:
@@ -75,7 +80,6 @@ class PackageStore:
         """What has to lie over the environment for it to meet these."""
         if all(map(self.is_satisfied, requirements)):
             return []
-        self._prune()
         asked = sorted(map(str, requirements))
         key = digest(asked, self.host.executable, sorted(self.installed.items()))
         note = self._folder / f"{key}.json"
@@ -135,7 +139,7 @@ class PackageStore:
             return
         names = [f"{package.name} {package.version}" for package in missing]
         self._say(f"Installing {', '.join(names)}, beside your environment")
-        remove_tree(unfinished := self._folder / "unfinished")
+        unfinished = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=self._folder))
         together = unfinished / "together"
         options = ("--quiet", "--no-deps", "--target", str(together), *sources)
         self._pip(names, "install", *options, *missing.values())
@@ -148,7 +152,9 @@ class PackageStore:
                 if (together / file).is_file() and not (own / file).exists():
                     (own / file).parent.mkdir(parents=True, exist_ok=True)
                     (own / file).hardlink_to(together / file)  # two packages may both hold it
-            own.rename(package.folder)
+            with self._moving:
+                if not package.folder.exists():  # the other side may need it too
+                    own.rename(package.folder)
         remove_tree(unfinished)
 
     def _pip(self, wanted: Sequence[str], *arguments: str) -> str:
@@ -180,7 +186,7 @@ class PackageStore:
 
     def _prune(self) -> None:
         for path in self._folder.glob("*"):
-            if path.stat().st_mtime < time.time() - _KEPT_S:
+            if path.name.startswith(_UNFINISHED) or path.stat().st_mtime < time.time() - _KEPT_S:
                 remove_tree(path)
 
 

@@ -11,6 +11,9 @@ from stepwatch.github.runner.installing import CPU_TORCH_INDEX
 from stepwatch.github.workflows import render
 from stepwatch.github.workflows.source import chosen_source
 
+# pip runs in every job, so a file that is missing here only leaves it more to do.
+_USUAL_DEPENDENCIES = ("**/*requirements*.txt", "**/pyproject.toml", "**/setup.*", "**/*.lock")
+
 
 def minimal_workflow(
     config: Config, source: str | None, folder: Path, install: str, arguments: Sequence[str]
@@ -38,7 +41,7 @@ def minimal_workflow(
             cpu_torch=CPU_TORCH_INDEX,
             python=config.settings.github.hosted_python,
             source=pin.requirement,
-            hashed=render.hashed_files("", file, *committed),
+            hashed=render.hashed_files(*_USUAL_DEPENDENCIES, file, *committed),
             install=install,
             folder=str(place),
             arguments="".join(f" {shlex.quote(argument)}" for argument in arguments),

@@ -9,6 +9,7 @@ import jinja2
 
 from stepwatch.config.project import Config
 from stepwatch.config.service import WorkflowStep
+from stepwatch.environments.dependencies import DEPENDENCY_FILES
 from stepwatch.errors import UserError
 from stepwatch.git import GitError, Repository, main_names
 from stepwatch.github import names
@@ -90,7 +91,9 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
         # What a secret has fetched must not go where any pull request can read it.
         "keeps_environments": "pip" in service.cache
         and not (service.secrets or service.git_secret),
-        "hashed": hashed_files(config.asv.repo_subdir, config_file, names.action_file(prefix)),
+        "hashed": hashed_files(
+            *_dependency_patterns(config.asv.repo_subdir), config_file, names.action_file(prefix)
+        ),
         "cached": [_CACHED_FOLDERS[name] for name in service.cache],
         "setup": [_as_step(step) for step in service.setup],
         "after": [{"if": "${{ !cancelled() }}"} | _as_step(step) for step in service.after],
@@ -104,11 +107,15 @@ def workflow_files(config: Config, source: str | Source | None) -> WorkflowFiles
     return WorkflowFiles(files, warnings)
 
 
-def hashed_files(subdir: str, *more: str) -> str:
-    """The arguments of hashFiles() for a cache that ends with the project's dependencies."""
-    kinds = ("**/*requirements*.txt", "**/pyproject.toml", "**/setup.*", "**/*.lock")
-    patterns = (*(str(PurePosixPath(subdir, kind)) for kind in kinds), *more)
+def hashed_files(*patterns: str) -> str:
+    """The arguments of hashFiles()."""
     return ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in patterns)
+
+
+def _dependency_patterns(subdir: str) -> list[str]:
+    """Every file for which an environment is built anew. A cache is saved only under a new key."""
+    folders = (PurePosixPath(subdir, "**"), *PurePosixPath(subdir).parents)
+    return [str(folder / kind) for folder in folders for kind in DEPENDENCY_FILES]
 
 
 def _as_step(step: WorkflowStep) -> dict[str, object]:
