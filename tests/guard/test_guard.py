@@ -57,7 +57,7 @@ UNSEEN_BY_PYTHON = {
         for line in (
             *("echo x > last", "echo x >> link", "rm -r old", "rmdir empty", "mv last away"),
             *("cp last.npy last", "truncate -s 0 last", "sed -i s/a/b/ last", "ln -sf old link"),
-            "env -i /bin/rm last",
+            *("env -i /bin/rm last", "(sleep 0.1; rm last && echo gone &) | grep gone"),
         )
     },
     "in a thread": "ThreadPoolExecutor().submit(shell, 'rm last', at).result()",
@@ -271,7 +271,8 @@ def test_data_in_shared_memory_is_the_users_too(guard, disk):
         lacking("there is no /dev/shm")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         last = fill(Path(folder)) / "last"
-        run_guarded(guard, disk, write(last))
+        removes = [] if guard == "python only" else [f"import os; os.system('rm {last}')"]
+        run_guarded(guard, disk, write(last), *removes)
         assert last.read_text() == "a week of training"
 
 

@@ -92,6 +92,20 @@ def test_first_looks_go_by_their_siblings_and_still_see_every_core(repo, log):
     assert any(float(call[1]) < last_begins for call, _ in overlapping(log))
 
 
+def test_what_fails_in_its_first_look_leaves_the_lane_and_is_blamed(repo, log):
+    suite = """
+    def time_many(number): note(number)
+    time_many.params = range(9)
+    def time_more(number): assert lib.GOOD
+    time_more.params = range(2)
+    """
+    module = IDLE_CORE + SUITE.replace("LOG", repr(str(log))) + suite
+    repo.commit({"benchmarks/s.py": module, "lib.py": WORK + "    GOOD = True"})
+    repo.write({"lib.py": WORK + "    GOOD = False"})
+    done = repo.compare(*FLAGS, "--bench", "time_m", prelude=SHORT_WINDOWS + LOGGING_IS_FREE)
+    assert [done.verdicts[f"s.time_more({number})"] for number in range(2)] == ["broken"] * 2
+
+
 def test_calibrate_says_whether_it_is_safe_and_what_runs_alone(repo, log):
     arguments = ("--jobs", "2", "--trials", "1", "--budget", "3", "--bench", "time_a|waits")
     done = repo.stepwatch("calibrate", *arguments, "--json", "-", prelude=BUDGET_OF_PAIRS)

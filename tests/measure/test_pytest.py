@@ -267,14 +267,15 @@ def test_a_periodic_cost_is_profiled_within_the_rounds_that_a_test_allows(repo, 
         "    benchmark.pedantic(lambda: kit.work(jobs.pop()))\n"
     )
     with_tests(repo, {"kit/__init__.py": kit.format(0.001, 0.001), "tests/test_speed.py": test})
-    repo.write({"kit/__init__.py": kit.format(0.003, 0.05)})
+    repo.write({"kit/__init__.py": kit.format(0.008, 0.08)})
     (row,) = repo.compare("HEAD").rows.values()
     assert "the mean of a long run" in row["reason"]
     assert row["causes"][0]["line"] == 4
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-def test_a_modules_tests_share_its_collection_but_no_fixture(repo, tmp_path, no_plugins):
+@pytest.mark.parametrize("conftest", ["", "def pytest_sessionfinish(): pass"])
+def test_a_modules_tests_share_its_collection_but_no_fixture(repo, tmp_path, no_plugins, conftest):
     log = tmp_path / "events"
     tests = f"""
         import os, pytest
@@ -290,10 +291,10 @@ def test_a_modules_tests_share_its_collection_but_no_fixture(repo, tmp_path, no_
             model.append(case)
             assert benchmark(set, model) == {{case}} and os.path.exists("kit")
     """
-    with_tests(repo, {"tests/test_shared.py": tests})
+    with_tests(repo, {"tests/test_shared.py": tests, "tests/conftest.py": conftest})
     repo.may_write(log)
     prelude = "from stepwatch.measure import pool; pool._SLOW_IMPORT_S = 0"
     assert repo.stepwatch("check", prelude=prelude).returncode == 0
     events, collectors, runners = zip(*map(str.split, log.read_text().splitlines()), strict=True)
     assert events == ("made", "ended") * 2
-    assert (len(set(collectors)), len(set(runners) - set(collectors))) == (1, 2)
+    assert (len(set(collectors)), len(set(runners))) == (2 if conftest else 1, 2)

@@ -122,6 +122,14 @@ def test_a_failure_in_a_reused_process_is_excused_only_by_many_good_pairs(monkey
     assert (result.verdict, result.pairs) == ("unchanged", 8)
 
 
+def test_a_failure_in_a_lane_that_never_returns_is_no_pass(monkeypatch):
+    monkeypatch.setattr(World, "core", 0)
+    runs = itertools.count()
+    result = World(a=failing(lambda w: w.is_head and not next(runs))).run()["a"]
+    assert (result.verdict, result.incomplete) == ("inconclusive", True)
+    assert "ValueError" in result.reason and "--jobs 1" in result.reason
+
+
 def test_a_benchmark_that_only_head_has_can_be_spawned():
     program = failing(lambda worker: not worker.is_head)
     program.prepared = Prepared(late_settings=("X",))

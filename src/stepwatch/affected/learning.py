@@ -122,7 +122,8 @@ class _ModuleTracing:
             with contextlib.suppress(WaitTimedOut):
                 timeouts = PairTimeouts(self._budget, _LONGEST_WAIT_FOR_ORDER_S)
                 footprint = self._trace(job, timeouts, self._brief_s)
-                return footprint if self._brief_s == _CALLING_S else (*footprint, STALE)
+                is_cut_short = self._brief_s < _CALLING_S
+                return (*footprint, STALE) if is_cut_short else footprint
         return None
 
     def _trace(self, job: Job, timeouts: PairTimeouts, calling_s: float) -> Footprint:

@@ -51,7 +51,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
     means = (repository, revision, request.selection, request.session, progress)
     seen = SelfComparisons(config, *means)
     # One more comparison measures the noise, and another shows what `jobs` does.
-    jobs = config.settings.jobs or 1
+    jobs = config.settings.jobs or 1  # the default is not put to the test
     most_s = (request.trials + (2 if jobs > 1 else 1)) * budget_s
     progress.say(
         f"This may take {f'{most_s:g} s' if most_s < 120 else f'{most_s / 60:.0f} min'}, builds "

@@ -95,8 +95,10 @@ class Guard:
         rules = self._rules._replace(supervisor=str(self._folder))
         if supervisor.is_offered():
             with contextlib.suppress(OSError):  # some network disks hold no socket
-                started, self._rules = supervisor.Supervisor(rules), rules
-                return started
+                if (started := supervisor.Supervisor(rules)).works():
+                    self._rules = rules
+                    return started
+                started.close()
         return None
 
     def _try_views(self, paths: GuardedPaths) -> str | None:

@@ -26,24 +26,24 @@ class Call(NamedTuple):
 
 _PLAIN, _AT = ((None, 0),), ((0, 1),)
 # Each call, with its number on x86-64 and on Arm. For a link, the path is the new name.
-_CALLS = (
-    (Call("open", _PLAIN, flags=1), 2, None),
-    (Call("open", _AT, flags=2), 257, 56),
-    (Call("open", _PLAIN), 85, None),  # creat
-    (Call("open", _PLAIN), 76, 45),  # truncate
-    (Call("remove", _PLAIN), 87, None),
-    (Call("remove", _PLAIN), 84, None),  # rmdir
-    (Call("remove", _AT), 263, 35),
-    (Call("rename", ((None, 0), (None, 1))), 82, None),
-    (Call("rename", ((0, 1), (2, 3))), 264, 38),
-    (Call("rename", ((0, 1), (2, 3))), 316, 276),
-    (Call("create", _PLAIN), 83, None),  # mkdir
-    (Call("create", _AT), 258, 34),
-    (Call("create", ((None, 1),)), 86, None),  # link
-    (Call("create", ((2, 3),)), 265, 37),
-    (Call("create", ((None, 1),)), 88, None),  # symlink
-    (Call("create", ((1, 2),)), 266, 36),
-)
+_CALLS = {
+    "open": (Call("open", _PLAIN, flags=1), 2, None),
+    "openat": (Call("open", _AT, flags=2), 257, 56),
+    "creat": (Call("open", _PLAIN), 85, None),
+    "truncate": (Call("open", _PLAIN), 76, 45),
+    "unlink": (Call("remove", _PLAIN), 87, None),
+    "rmdir": (Call("remove", _PLAIN), 84, None),
+    "unlinkat": (Call("remove", _AT), 263, 35),
+    "rename": (Call("rename", ((None, 0), (None, 1))), 82, None),
+    "renameat": (Call("rename", ((0, 1), (2, 3))), 264, 38),
+    "renameat2": (Call("rename", ((0, 1), (2, 3))), 316, 276),
+    "mkdir": (Call("create", _PLAIN), 83, None),
+    "mkdirat": (Call("create", _AT), 258, 34),
+    "link": (Call("create", ((None, 1),)), 86, None),
+    "linkat": (Call("create", ((2, 3),)), 265, 37),
+    "symlink": (Call("create", ((None, 1),)), 88, None),
+    "symlinkat": (Call("create", ((1, 2),)), 266, 36),
+}.values()
 
 
 class Architecture(NamedTuple):
@@ -62,7 +62,7 @@ ARCHITECTURE = {
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NUMBER, _ARCH, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
-_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
+_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 36, 38, 1
 # Without the second, a kernel before 5.16 would slow the process with defences against Spectre.
 _NEW_LISTENER, _SPEC_ALLOW = 8, 4
 _WAIT_KILLABLE = 32  # since 5.19: a signal does not interrupt a call that is being judged
@@ -78,7 +78,9 @@ def hand_over(folder: str) -> bool:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
         with address_in(folder) as address:
             line.connect(address)  # first, since a filter that nobody answers stops every write
-        libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        # An orphan then stays a descendant, whose memory the supervisor may read.
+        for option in (_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS):
+            libc.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         for flags in (_NEW_LISTENER | _SPEC_ALLOW | _WAIT_KILLABLE, _NEW_LISTENER | _SPEC_ALLOW):
             if (
                 listener := libc.syscall(ARCHITECTURE.seccomp, _SET_MODE_FILTER, flags, program)

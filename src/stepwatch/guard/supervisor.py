@@ -14,12 +14,13 @@ import re
 import select
 import socket
 import struct
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 from .portable import PortableGuard
-from .rules import SYSTEM, Rules, is_within
+from .rules import FILES_IN_SYSTEM, SYSTEM, Rules, is_within
 from .seccomp import ARCHITECTURE, Call, address_in
 
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
@@ -27,6 +28,12 @@ _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _CONTINUE = 1
 _WORKING_FOLDER, _LONGEST_PATH = -100, 4096
 _OLDEST_KERNEL = [5, 8]  # which says when a filter's last process has gone
+_TRIAL = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from stepwatch.guard.seccomp import hand_over
+assert hand_over(sys.argv[2]) and open(f"{sys.argv[2]}/trial", "w")
+"""
 
 
 def is_offered() -> bool:
@@ -38,12 +45,17 @@ class Supervisor:
     """Answers from a thread, until it is closed. Processes call in at `rules.supervisor`."""
 
     def __init__(self, rules: Rules) -> None:
-        self._guard = PortableGuard(rules)
+        self._guard, self._folder = PortableGuard(rules), rules.supervisor
         self._line = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         with address_in(rules.supervisor) as address:
             self._line.bind(address)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
+
+    def works(self) -> bool:
+        """Whether a child can hand its calls over, and then write where it may."""
+        trial = [sys.executable, "-I", "-S", "-c", _TRIAL, Path(__file__).parents[2], self._folder]
+        return not subprocess.run(list(map(str, trial)), capture_output=True).returncode
 
     def close(self) -> None:
         self._line.shutdown(socket.SHUT_RD)
@@ -88,10 +100,11 @@ class Supervisor:
                 _path_in(pid, None if folder is None else arguments[folder], arguments[place])
                 for folder, place in call.paths
             ]
+        except PermissionError:  # its memory is closed to us, so it could be any file
+            return errno.EACCES
         except (OSError, OverflowError):  # a bad address, which the call itself will report
             return 0
-        # Here /proc/self and /dev/stdout would be our own. Shared memory is no file of the user's.
-        if all(is_within(path, SYSTEM) and not is_within(path, ["/run/media"]) for path in paths):
+        if all(map(_is_of_the_system, paths)):
             return 0
         try:
             if call.action == "open":
@@ -104,6 +117,12 @@ class Supervisor:
         except RuntimeError:  # pathlib's word for a loop of links
             return errno.ELOOP
         return 0
+
+
+def _is_of_the_system(path: str) -> bool:
+    """Such as /dev/stdout, which here would be our own, or a data loader's shared memory."""
+    is_shared_memory = path.rpartition("/")[0] == "/dev/shm"
+    return is_shared_memory or (is_within(path, SYSTEM) and not is_within(path, FILES_IN_SYSTEM))
 
 
 def _path_in(pid: int, folder: int | None, address: int) -> str:

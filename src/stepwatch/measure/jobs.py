@@ -180,6 +180,11 @@ class Job:
             case.clean_pairs += 1  # what ran before or beside it then will not do so again
             if case.clean_pairs >= policy.CLEAN_PAIRS:
                 self._unexplained = None
+                if case.failed.in_a_lane:  # lanes share so little that it may well be head's own
+                    self.doubt = (
+                        f"head failed once beside another benchmark ({case.failed.problem.reason})"
+                        ", and never alone. Pass --jobs 1 if two cannot run at once"
+                    )
         elif case.safer is None:
             case.safer = self.strategy
             self._adopt(replace(case.strategy, cells=self.strategy.cells))

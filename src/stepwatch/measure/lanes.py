@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -62,7 +63,8 @@ class Lanes:
 
     def __init__(self, pool: Pool, count: int) -> None:
         count = int(min(count, _quota_in_cores()))
-        cores = own_cores()[-count:] if count > 1 else []
+        cores = own_cores() if count > 1 else []
+        cores = random.sample(cores, min(count, len(cores)))  # another command may have lanes too
         self._has_spare_cores = core_count() >= 2 * len(cores)
         self._all = (
             [pool.on_core(core, _allowed_cores()) for core in cores] if len(cores) > 1 else []
@@ -83,20 +85,27 @@ class Lanes:
         return self._free[-1] if self._free else None
 
     def may_take(self, job: Job) -> bool:
-        """A first look goes by the module's other benchmarks. At worst, that is one noisy pair."""
+        """Whether its next pair may run beside another."""
+        return self.would_gain(job) and (self._is_like_its_siblings(job) or not why_alone(job))
+
+    def _is_like_its_siblings(self, job: Job) -> bool:
+        """Whether a first look may go by its module's others. At worst, that is one noisy pair."""
+        strategy, description = job.strategy, job.cell.description
+        is_untried = not job.spent_s and strategy.shares and not strategy.one_at_a_time
+        # Two lanes must not fill one `setup_cache`.
+        is_plain = description.kind == "timing" and description.cache_key is None
+        if self._has_cards or not (is_untried and is_plain and len(strategy.cells) == 2):
+            return False
         others = self._seen[job.cell.module]
-        goes_by_others = not job.spent_s and job.cell.description.kind == "timing"
-        if goes_by_others and len(others) >= _SIBLINGS_TO_GO_BY and not self._has_cards:
-            return self.might_take(job) and all(others.values())
-        return self.might_take(job) and not why_alone(job)
+        return len(others) >= _SIBLINGS_TO_GO_BY and all(others.values())
 
     def learn(self, job: Job) -> None:
         """Note what a job's last pair has shown."""
         if job.pairs:
             self._seen[job.cell.module][job] = not why_alone(job)
 
-    def might_take(self, job: Job) -> bool:
-        """Both sides import at once, so a slow start loses more in a lane than its turns gain."""
+    def would_gain(self, job: Job) -> bool:
+        """Whether a lane saves time. Its sides import on one core, where they could use two."""
         if not self._all:
             return False
         is_quick = self._all[0].forks(job) and job.cell.import_s < _SLOW_START_S

@@ -53,8 +53,8 @@ def _refuse_guarded_writes(
     # The last lines of its output are nearest to the failure, and are not cut short.
     lines = [*reversed(problem.output.splitlines()[-3:]), problem.reason]
     said, whole = next(filter(_REFUSED.search, lines), None), problem.output + problem.reason
-    if refused and not said and os.strerror(errno.EACCES) in whole:  # all that compiled code learns
-        said = f"{REFUSAL}{next((path for path in refused if path.name in whole), refused[-1])}"
+    if not said and os.strerror(errno.EACCES) in whole:  # all that compiled code learns
+        said = next((f"{REFUSAL}{path}" for path in refused if path.name in whole), None)
     if said:
         raise UserError(
             f"{name} was stopped on {label}, before it changed a file of yours: "

@@ -58,6 +58,7 @@ class Failed:
     forked: bool = False
     isolation: Isolation = Isolation.AS_IN_ASV
     is_repeatable: bool = True  # or else other benchmarks ran before it or beside it
+    in_a_lane: bool = False
     calls: int = 0  # that it had made, with the one that failed
 
 

@@ -100,6 +100,7 @@ class PairRun:
                 forked=pool.forks(job),
                 isolation=isolation,
                 is_repeatable=not after_others,
+                in_a_lane=pool.core is not None,
                 calls=self._turns.calls_begun if self._turns else 0,
             )
         self._seen.finished |= lease.replies

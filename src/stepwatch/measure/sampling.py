@@ -103,8 +103,8 @@ class Sampling:
         self.window_turns, self.opening = turns, min(opening, turns)
 
     def _take_planned(self, turns: Turns, request: SampleRequest) -> list[Turn]:
-        # A workload has warmed itself up, so the turns that found its pace are like any other.
-        taken = [*turns.timed] if self._job.cell.description.kind == "workload" else []
+        # A workload has warmed itself up, so the last turn that found its pace is like any other.
+        taken = turns.timed[-1:] if self._job.cell.description.kind == "workload" else []
         if not self._may_correct_pace:
             return taken + turns.take(self._count - len(taken), request)
         while (missing := self._count - len(taken)) > 0 and not turns.cut_short:

@@ -202,7 +202,7 @@ class Scheduler:
                 return Length()
         if calls := job.window_for(entry.metrics):
             return Length(window_calls=calls)
-        may_defer = is_timing and is_untried and self._lanes.might_take(job)
+        may_defer = is_timing and is_untried and self._lanes.would_gain(job)
         return Length(first_window=self.windows if job.lacks_window else None, may_defer=may_defer)
 
     def _conclude(self, job: Job, outcome: PairOutcome) -> None:

@@ -72,7 +72,8 @@ def test_a_printed_time_leaves_out_the_other_side_whatever_its_clock(repo, comma
             last = datetime.datetime.now()
             while True:
                 time.sleep({seconds})
-                took, last = datetime.datetime.now() - last, datetime.datetime.now()
+                now = datetime.datetime.now()
+                took, last = now - last, now
                 print("took", took.total_seconds() * 1000)
         """
         shell = f"""

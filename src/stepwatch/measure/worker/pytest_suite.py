@@ -52,11 +52,15 @@ class PytestSuite:
         ]
 
     def with_module(self, module: str, use: Callable[[], None]) -> None:
-        """Call `use` inside pytest's session, where `load` finds the tests collected."""
+        """Call `use` inside pytest's session, where `load` finds the tests collected.
+
+        That session never ends, so `use` is not called if a conftest.py waits for its end.
+        """
 
         def keep(items: list[Any]) -> None:
-            self._collected = Path.cwd(), items
-            use()
+            if items and not _awaits_the_end(items[0].config):
+                self._collected = Path.cwd(), items
+                use()
 
         self._collect(module, keep)
 
@@ -79,9 +83,10 @@ class PytestSuite:
                 return
             folder, items = self._collected
             os.chdir(folder)
-            choose(items)
-            # Only the fixtures are this fork's to end. The session goes on in its siblings.
-            items[0].session._setupstate.teardown_exact(None)
+            try:
+                choose(items)
+            finally:  # a fork ends only its fixtures, since its siblings need the session
+                items[0].session._setupstate.teardown_exact(None)
 
         return PytestCase(with_item)
 
@@ -148,6 +153,12 @@ class _ThroughLinks(machinery.FileFinder):
             os.path.realpath(spec.origin),
             submodule_search_locations=folders and list(map(os.path.realpath, folders)),
         )
+
+
+def _awaits_the_end(config: Any) -> bool:
+    hooks = (config.hook.pytest_sessionfinish, config.hook.pytest_unconfigure)
+    names = (each.plugin_name for hook in hooks for each in hook.get_hookimpls())
+    return any(str(name).endswith("conftest.py") for name in names)
 
 
 def _function_name(module: str, item: Any) -> str:

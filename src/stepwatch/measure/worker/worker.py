@@ -201,7 +201,7 @@ class Requests:
     def take_trace(self, request: Message) -> Message:
         return self._tracer.take() if self._tracer else {}
 
-    def import_module(self, request: Message) -> None:
+    def import_module(self, request: Message) -> Message:
         """Import a module for forks, which must not affect each other.
 
         All later requests are served from inside, since pytest keeps its tests only there.
@@ -223,6 +223,7 @@ class Requests:
         with contextlib.ExitStack() as importing:
             importing.enter_context(self._observer.watching(request["watch_imports"]))
             self._suite.with_module(request["module"], serve)
+        return {"may_fork": False}
 
     def become_parent(self, request: Message) -> NoReturn:
         """From now on, fork workers that go on from here."""

@@ -56,7 +56,7 @@ _OWN_METRICS = (
     *COLLECTIVE_METRICS,
 )
 _COMPILES = r"torch[._]compile|(model|module|net|block)\w*\.compile\(|import compile"
-_TIMES_BY_THE_DATE = r"now\([^)]*\) *- *[a-z_]"
+_TIMES_BY_THE_DATE = r"datetime\.(utc)?now\([^)]*\)($|[^.:]|\.timestamp)"  # and no run's name
 _PROFILES_ITSELF = Unknown("the script uses torch's profiler, which is needed to count its tensors")
 _TAKES_STEPS = Unknown("the command takes steps, so those are timed")
 _TAKES_NO_STEPS = Unknown(
@@ -124,9 +124,7 @@ class Script(TracedWorkload):
             compile_pattern(self.step_line, "step_line")
         check_world_size(self.world_size)
         # Where only a whole run is wanted, one made here would be wasted. The first sample begins.
-        self._is_whole = self._begins_late = self._expected_metrics - {*self.printed} == {
-            "run_time"
-        }
+        self._begins_late = self._expected_metrics == {"run_time"}
         if not (self._is_only_traced or self._begins_late):
             self._begin("compile_time" in self._expected_metrics)
 
@@ -331,7 +329,7 @@ class Script(TracedWorkload):
         return reply
 
     def _warm_up_untraced(self, wanted: frozenset[str]) -> None:
-        if self._is_whole:
+        if self._is_whole or self._begins_late:
             return
         if "compile_time" in wanted and not self._compiles_cold:
             self._begin(compiles_cold=True)
