@@ -262,3 +262,13 @@ def test_sides_that_cannot_be_imported_at_once_are_listed_one_after_the_other(re
     """
     repo.commit({"benchmarks/s.py": suite})
     assert repo.compare().verdicts == {"s.track_one": "unchanged"}
+
+
+def test_a_child_that_has_missed_its_waking_is_no_hang(repo):
+    suite = """
+        import subprocess
+        def track_one(): return 1 + subprocess.call(["sh", "-c", "kill -STOP $$"])
+        track_one.timeout, track_one.deterministic = 20, True
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    assert repo.compare().verdicts == {"s.track_one": "unchanged"}

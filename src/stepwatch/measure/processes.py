@@ -211,6 +211,8 @@ class WorkerProcess:
                 self._raise_if_dead()
                 if peer:
                     peer._raise_if_dead()
+                else:  # a child that was being forked as the worker was frozen may miss its waking
+                    self._signal(signal.SIGCONT)
             if now - start > timeout_s:
                 output = self._printed()
                 reason = self._rank_log.on_timeout(f"timed out after {timeout_s:g} s")
