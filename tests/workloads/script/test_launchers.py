@@ -90,8 +90,9 @@ def test_a_shell_script_runs_in_a_view_and_its_script_cleans_up(repo, tmp_path):
     shell = f"set -e; rm {checkpoint}; python -c pass; PYTHONPATH=. python train.py {marks}"
     repo.commit({"train.py": CLEANS_UP.format(loop="steps()"), "lib.py": "", "run.sh": shell})
     flags = ("--step-line", "^step", "--writable", marks.parent)
-    row = row_of(repo, "./run.sh", *flags, metric="memory_growth", env=variables_for("view"))
+    row = row_of(repo, "./run.sh", *flags, metric="startup_time", env=variables_for("view"))
     assert row["verdict"] == "unchanged"
+    assert row["pairs"] >= 2
     assert checkpoint.read_text() == "a week"
     assert sorted(path.name for path in marks.parent.rglob("*")) == ["marks", "ran"]
 
