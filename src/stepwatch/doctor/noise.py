@@ -1,5 +1,6 @@
 """What makes timings on this machine scatter. None of it biases a verdict, but all slows one."""
 
+import math
 import statistics
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from stepwatch.doctor.checks import Check
+from stepwatch.process import quota_in_cores
 
 _BUSY_CORES = 0.5
 _LOW_MEMORY_SHARE = 0.1
@@ -65,9 +67,8 @@ def check_kernel(root: Path) -> Iterator[Check]:
         if read(switch) == str(when_on):
             fix = f"Run `echo {1 - when_on} | sudo tee /{switch}`."
             yield Check("warning", "Turbo boost makes the speed depend on the temperature.", fix)
-    quota, _, period = read("sys/fs/cgroup/cpu.max").partition(" ")
-    if quota.isdigit() and period.isdigit():
-        text = f"A quota pauses this container beyond {int(quota) / int(period):g} cores' work."
+    if (quota := quota_in_cores(root / "sys/fs/cgroup/cpu.max")) < math.inf:
+        text = f"A quota pauses this container beyond {quota:g} cores' work."
         yield Check("warning", text, "Give it whole cores instead (docker's --cpuset-cpus).")
     if "hypervisor" in read("proc/cpuinfo").split():
         text = "This is a virtual machine, whose speed may depend on its neighbours."

@@ -15,7 +15,7 @@ from typing import Any
 
 from .import_hook import after_import
 from .ledger import Ledger
-from .rules import FILES_IN_SYSTEM, REFUSAL, SYSTEM, WRITING, Rules, is_within
+from .rules import REFUSAL, WRITING, Rules, is_of_the_system, is_within
 
 # Compiled code that opens a file by itself: a module, the function's name in it, and the position
 # of the path. Each is wrapped where its callers look it up.
@@ -148,8 +148,7 @@ class PortableGuard:
 
     def _is_free(self, path: Path) -> bool:
         text = str(path)
-        of_the_system = is_within(text, SYSTEM) and not is_within(text, FILES_IN_SYSTEM)
-        return of_the_system or is_within(text, self._free) or "__pycache__" in path.parts
+        return is_of_the_system(text) or is_within(text, self._free) or "__pycache__" in path.parts
 
     def _permit(self, path: Path) -> None:
         """Raises PermissionError unless this may be made, or changed if it exists."""

@@ -45,3 +45,7 @@ class Rules(NamedTuple):
 def is_within(path: str, folders: Iterable[str]) -> bool:
     """On strings, since `Path.is_relative_to` would add a millisecond to a measured write."""
     return any(path == folder or path.startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def is_of_the_system(path: str) -> bool:
+    return is_within(path, SYSTEM) and not is_within(path, FILES_IN_SYSTEM)

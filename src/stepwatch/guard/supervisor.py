@@ -20,7 +20,7 @@ import threading
 from pathlib import Path
 
 from .portable import PortableGuard
-from .rules import FILES_IN_SYSTEM, SYSTEM, Rules, is_within
+from .rules import Rules, is_of_the_system
 from .seccomp import ARCHITECTURE, Call, address_in
 
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
@@ -104,7 +104,7 @@ class Supervisor:
             return errno.EACCES
         except (OSError, OverflowError):  # a bad address, which the call itself will report
             return 0
-        if all(map(_is_of_the_system, paths)):
+        if all(map(_is_exempt, paths)):
             return 0
         try:
             if call.action == "open":
@@ -119,10 +119,10 @@ class Supervisor:
         return 0
 
 
-def _is_of_the_system(path: str) -> bool:
+def _is_exempt(path: str) -> bool:
     """Such as /dev/stdout, which here would be our own, or a data loader's shared memory."""
     is_shared_memory = path.rpartition("/")[0] == "/dev/shm"
-    return is_shared_memory or (is_within(path, SYSTEM) and not is_within(path, FILES_IN_SYSTEM))
+    return is_shared_memory or is_of_the_system(path)
 
 
 def _path_in(pid: int, folder: int | None, address: int) -> str:

@@ -1,9 +1,6 @@
 """Pairs that run at once, each on a core of its own."""
 
-import math
-import os
 import random
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -14,7 +11,7 @@ import psutil
 from stepwatch.measure.jobs import Job
 from stepwatch.measure.outcomes import PairOutcome
 from stepwatch.measure.pool import Pool
-from stepwatch.process import core_count
+from stepwatch.process import allowed_cores, core_count, quota_in_cores
 
 _MEMORY_SHARE = 0.8
 _SLOW_START_S = 0.5
@@ -23,24 +20,13 @@ _MOST_WRITTEN_BYTES = 512  # two benchmarks may use one file's name. Passing a t
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
-def _allowed_cores() -> set[int]:
-    """Only Linux lets a process choose."""
-    return os.sched_getaffinity(0) if sys.platform == "linux" else set()
-
-
 def own_cores() -> list[int]:
     """One hardware thread of each core that we may use."""
     cores: dict[str, int] = {}
-    for cpu in sorted(_allowed_cores()):
+    for cpu in sorted(allowed_cores()):
         siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
     return list(cores.values())
-
-
-def _quota_in_cores() -> float:
-    """A container sees every core of its host, and is paused when it uses more than its share."""
-    allowed_us, period_us = _QUOTA.read_text().split() if _QUOTA.exists() else ("max", "")
-    return math.inf if allowed_us == "max" else int(allowed_us) / int(period_us)
 
 
 def why_alone(job: Job) -> str | None:
@@ -62,13 +48,11 @@ class Lanes:
     """A lane is a thread with a pool and a core. With fewer than two, every pair runs alone."""
 
     def __init__(self, pool: Pool, count: int) -> None:
-        count = int(min(count, _quota_in_cores()))
+        count = int(min(count, quota_in_cores(_QUOTA)))
         cores = own_cores() if count > 1 else []
         cores = random.sample(cores, min(count, len(cores)))  # another command may have lanes too
         self._has_spare_cores = core_count() >= 2 * len(cores)
-        self._all = (
-            [pool.on_core(core, _allowed_cores()) for core in cores] if len(cores) > 1 else []
-        )
+        self._all = [pool.on_core(core) for core in cores] if len(cores) > 1 else []
         self._free = list(self._all)
         self._has_cards = pool.gpus.has_cards
         self._seen: defaultdict[str, dict[Job, bool]] = defaultdict(dict)  # whether each fits one

@@ -26,6 +26,7 @@ from stepwatch.measure.setup_caches import FilledCache, SetupCaches
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import Side
 from stepwatch.measure.timeouts import PairTimeouts
+from stepwatch.process import allowed_cores
 from stepwatch.workloads.script.protocol import GRACE_S
 
 DEFAULT_TIMEOUT_S = 60.0  # asv's
@@ -79,7 +80,7 @@ class Pool:
     ) -> None:
         self.gpus = gpus
         self.core: int | None = None  # its own, while other pools run beside it
-        self._all_cores: set[int] = set()
+        self._all_cores = allowed_cores()
         self.shared_files = shared_files
         self._launcher = launcher
         self._configured_timeout_s = configured_timeout_s
@@ -91,10 +92,10 @@ class Pool:
         # What spawned workers had to import in order to run a job, in order.
         self._libraries: defaultdict[tuple[Job, Side], dict[str, None]] = defaultdict(dict)
 
-    def on_core(self, core: int, all_cores: set[int]) -> "Pool":
+    def on_core(self, core: int) -> "Pool":
         """A pool with the same `setup_cache` results. It needs only to be dismissed, not closed."""
         pool = copy.copy(self)
-        pool.core, pool._all_cores, pool._kept = core, all_cores, None
+        pool.core, pool._kept = core, None
         return pool
 
     def timeout_s(self, cell: Cell, set_up_s: float | None = 0.0) -> float:

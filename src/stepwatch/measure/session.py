@@ -209,7 +209,8 @@ class Session:
             # One side may have taken the other's memory, its port or its half-written file.
             failed = any(not (p.skipped or p.timed_out) for p in catalog.failed_modules.values())
             known[key(side)] = find(side) if failed and at_once else catalog
-            self.launcher.learn(catalog.libraries)
+        if found:
+            self.launcher.learn(dict.fromkeys(name for each in found for name in each.libraries))
         hangs = [sum(p.timed_out for p in each.failed_modules.values()) for each in found]
         self.budget.excuse(timeout_s * (max(hangs) if at_once else sum(hangs)))
         return [known[key(side)] for side in sides]
