@@ -17,7 +17,7 @@ BUDGET_OF_PAIRS = """
 import functools
 from stepwatch.calibrate import trials
 from stepwatch.comparing import run
-from stepwatch.measure.sampling import Sampling
+from stepwatch.measure.sampling.samples import Sampling
 
 def counted(*arguments, sample=Sampling.run):
     turns = sample(*arguments)
@@ -31,7 +31,7 @@ run.Budget = trials.Budget = functools.partial(run.Budget, clock=pairs.__len__)
 # For tests that are not about long runs: a first window has only its least number of calls, and
 # a short pair no more turns than it needs, however slowly a busy machine has set it up.
 SHORT_WINDOWS = """
-from stepwatch.measure import policy
+from stepwatch.measure.sampling import policy
 policy.WINDOW_SHARE = policy.MOST_SAMPLING_S = policy.SHARED_SHARE = policy.READY_SHARE = 0
 """
 

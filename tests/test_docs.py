@@ -19,7 +19,7 @@ from stepwatch.cli.app import app
 from stepwatch.config import project, service, settings
 from stepwatch.environments.checkouts import symlinks
 from stepwatch.github.pull_request import part_file
-from stepwatch.measure import discovery
+from stepwatch.measure.suite import discovery
 from tests.clocks import PATIENT_INIT
 from tests.init.projects import new_project
 from tests.repos import CONFIG

@@ -10,7 +10,7 @@ import pytest
 from stepwatch import UserError, load_history
 from stepwatch.config.settings import read_settings
 from stepwatch.git import MOST_SUBJECT_CHARACTERS
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.patterns import bench_pattern
 from tests.repos import CONFIG, Repo
 

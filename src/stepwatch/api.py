@@ -47,9 +47,9 @@ def compare(
     """`stepwatch compare`, printing nothing. Raises `UserError` if nothing could be measured."""
     from stepwatch.comparing.run import CompareRequest, run_comparison
     from stepwatch.environments.script_suite import ScriptRequest, script_config
-    from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.measure.side import variants_of
+    from stepwatch.measure.suite.selection import Selection
     from stepwatch.progress import Progress
     from stepwatch.report.wording import why_no_verdict
 

@@ -11,9 +11,9 @@ from stepwatch.calibrate.costs import fair_share_s, measured_costs
 from stepwatch.calibrate.run import CalibrateRequest, analyse, count_false_alarms, run_calibration
 from stepwatch.calibrate.trials import Observed, Spending
 from stepwatch.config.project import load_config, parse_config
-from stepwatch.measure.description import Description
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.suite.description import Description
+from stepwatch.measure.suite.discovery import Cell
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.report.calibration import pasteable, print_calibration
 from stepwatch.report.terminal import make_console

@@ -6,8 +6,8 @@ import textwrap
 import msgspec
 
 from stepwatch.explain.blame import Blame
-from stepwatch.measure.replies import Profiled
-from stepwatch.measure.requests import ProfileRequest
+from stepwatch.measure.processes.replies import Profiled
+from stepwatch.measure.processes.requests import ProfileRequest
 from stepwatch.measure.worker import recording
 
 

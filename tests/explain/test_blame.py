@@ -6,7 +6,7 @@ from stepwatch.explain.blame import Blame
 from stepwatch.explain.causes import rank_causes
 from stepwatch.explain.flame import flame_graph
 from stepwatch.explain.overhead import without_overhead
-from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.processes.replies import Profiled, SiteCost
 from stepwatch.report.causes import whys
 from stepwatch.results.comparison import Result
 from stepwatch.stats.paired.verdict import Verdict

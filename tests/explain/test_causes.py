@@ -10,7 +10,7 @@ import stepwatch
 from stepwatch.comparing import run
 from stepwatch.explain.explaining import Explainer
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.requests import Worker
+from stepwatch.measure.processes.requests import Worker
 from tests.clocks import PATIENT_EXPLAINING
 from tests.repos import Repo
 

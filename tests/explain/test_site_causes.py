@@ -1,5 +1,5 @@
 from stepwatch.explain.site_causes import site_causes
-from stepwatch.measure.replies import ReportedSite
+from stepwatch.measure.processes.replies import ReportedSite
 from stepwatch.measure.worker.sites import ProjectFiles
 
 BREAK = "graph break: Tensor.item()"

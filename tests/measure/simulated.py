@@ -11,15 +11,15 @@ from stepwatch.comparing.judging import Judge
 from stepwatch.config.settings import Settings
 from stepwatch.environments.revisions import Revision
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.description import Description
-from stepwatch.measure.discovery import Catalog, Cell
 from stepwatch.measure.gpu_monitor import GpuMonitor
-from stepwatch.measure.jobs import plan_jobs
-from stepwatch.measure.lengths import WindowShare
-from stepwatch.measure.pool import Lease
-from stepwatch.measure.replies import Finished, Prepared, Reading, Sampled, Usage
-from stepwatch.measure.scheduler import Goal, Scheduler
+from stepwatch.measure.processes.replies import Finished, Prepared, Reading, Sampled, Usage
+from stepwatch.measure.sampling.jobs import plan_jobs
+from stepwatch.measure.sampling.lengths import WindowShare
+from stepwatch.measure.sampling.pool import Lease
+from stepwatch.measure.sampling.scheduler import Goal, Scheduler
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
+from stepwatch.measure.suite.description import Description
+from stepwatch.measure.suite.discovery import Catalog, Cell
 from stepwatch.progress import Progress
 
 SIDES = {label: Side(label, Revision(label), "", {}, None, Path()) for label in (BASE, HEAD)}

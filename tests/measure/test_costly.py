@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.side import Problem
 from tests.measure.simulated import Program, World
 

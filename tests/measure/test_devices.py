@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from stepwatch.measure.replies import Prepared
+from stepwatch.measure.processes.replies import Prepared
 from stepwatch.measure.worker.devices import device_in_use
 from stepwatch.measure.worker.operators import operator_costs
 from stepwatch.measure.worker.sites import CallSite

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from stepwatch.measure.lanes import own_cores
+from stepwatch.measure.sampling.lanes import own_cores
 from tests.clocks import BUDGET_OF_PAIRS, IDLE_CORE, SHORT_WINDOWS
 
 pytestmark = pytest.mark.skipif(len(own_cores()) < 2, reason="it takes Linux and two cores")
@@ -34,7 +34,9 @@ WORK = """
         while time.thread_time() < end: pass
 """
 FLAGS = ("--threshold", "0.5", "--no-explain")
-LOGGING_IS_FREE = "from stepwatch.measure import lanes; lanes._MOST_WRITTEN_BYTES = 2**30\n"
+LOGGING_IS_FREE = (
+    "from stepwatch.measure.sampling import lanes; lanes._MOST_WRITTEN_BYTES = 2**30\n"
+)
 
 
 def overlapping(log):

@@ -4,8 +4,8 @@ import io
 
 import pytest
 
-from stepwatch.measure.discovery import Catalog
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.suite.discovery import Catalog
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.report.terminal import make_console, print_page
 from stepwatch.report.wording import page
 from stepwatch.results.comparison import Comparison, Result

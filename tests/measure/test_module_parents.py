@@ -18,7 +18,7 @@ def note(name):
         print(name, IMPORTER, os.getpid(), file=log)
 """
 SLOW = QUICK + "time.sleep(0.6)\n"
-SHARE_EVERY_IMPORT = "from stepwatch.measure import pool; pool._SLOW_IMPORT_S = 0"
+SHARE_EVERY_IMPORT = "from stepwatch.measure.sampling import pool; pool._SLOW_IMPORT_S = 0"
 NOTING = "def track_{0}():\n    note('{0}')\n    return 1\n"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwatch.measure.replies import Prepared
+from stepwatch.measure.processes.replies import Prepared
 from tests.measure.simulated import Program, World
 
 

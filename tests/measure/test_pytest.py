@@ -293,7 +293,7 @@ def test_a_modules_tests_share_its_collection_but_no_fixture(repo, tmp_path, no_
     """
     with_tests(repo, {"tests/test_shared.py": tests, "tests/conftest.py": conftest})
     repo.may_write(log)
-    prelude = "from stepwatch.measure import pool; pool._SLOW_IMPORT_S = 0"
+    prelude = "from stepwatch.measure.sampling import pool; pool._SLOW_IMPORT_S = 0"
     assert repo.stepwatch("check", prelude=prelude).returncode == 0
     events, collectors, runners = zip(*map(str.split, log.read_text().splitlines()), strict=True)
     assert events == ("made", "ended") * 2

@@ -10,15 +10,15 @@ from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.config.settings import Settings
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.description import Description
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import NeedsSpawn
-from stepwatch.measure.replies import Finished, Prepared
-from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.processes.replies import Finished, Prepared
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.outcomes import NeedsSpawn
+from stepwatch.measure.sampling.scheduler import Goal
+from stepwatch.measure.sampling.strategy import Strategy
 from stepwatch.measure.side import Problem, SideError
-from stepwatch.measure.strategy import Strategy
+from stepwatch.measure.suite.description import Description
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.stats.paired.estimate import Pair
 from tests.measure.simulated import Program, World
 

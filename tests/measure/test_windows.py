@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from stepwatch.measure.blind_spots import Seen, draining_queue
-from stepwatch.measure.replies import Prepared, Sampled, Usage
+from stepwatch.measure.processes.replies import Prepared, Sampled, Usage
+from stepwatch.measure.sampling.blind_spots import Seen, draining_queue
 from stepwatch.measure.side import Problem, SideError
 from stepwatch.stats.paired.window import lasting_waits
 from tests.measure.simulated import Program, World

@@ -22,7 +22,7 @@ Pair = list[list[float]]  # the seconds of each turn, for each side
 RECORDS = """
 import json, runpy
 from stepwatch.comparing.judging import Judge
-from stepwatch.measure.jobs import Job
+from stepwatch.measure.sampling.jobs import Job
 
 def complete(job, pair, metrics, real=Job.complete):
     real(job, pair, metrics)

@@ -10,15 +10,15 @@ from stepwatch.affected.footprint import PARTIAL, STALE, Footprint, Usages
 from stepwatch.affected.places import Places
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.policy import COSTLY_S
-from stepwatch.measure.pool import Pool, begin_loading
-from stepwatch.measure.replies import Observations
-from stepwatch.measure.requests import SampleRequest, Worker
+from stepwatch.measure.processes.replies import Observations
+from stepwatch.measure.processes.requests import SampleRequest, Worker
+from stepwatch.measure.processes.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.policy import COSTLY_S
+from stepwatch.measure.sampling.pool import Pool, begin_loading
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
-from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.suite.discovery import Cell
 
 _MOST_SLOWED_BY_TRACING = 5
 # Further calls improve only the order: a second finds a cache filled, a later one is periodic.

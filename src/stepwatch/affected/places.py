@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 from stepwatch.affected.footprint import Usages
 from stepwatch.affected.snapshot import Snapshot
 from stepwatch.environments.build_detection import source_roots, top_level_names
-from stepwatch.measure.discovery import Cell, suite_sources
-from stepwatch.measure.replies import Traced
+from stepwatch.measure.processes.replies import Traced
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import Side
+from stepwatch.measure.suite.discovery import Cell, suite_sources
 
 _SUITE_ELSEWHERE = "<suite>"
 

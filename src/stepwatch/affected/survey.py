@@ -15,9 +15,9 @@ from stepwatch.environments import device_lock
 from stepwatch.environments.interpreter import describe_interpreter
 from stepwatch.guard.rules import RULES_VARIABLE, STEPS_VARIABLE, VIEW_VARIABLE
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.policy import MANY_JOBS
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.policy import MANY_JOBS
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.text import count, some_of
 

@@ -15,9 +15,9 @@ from stepwatch.calibrate.trials import Observed, SelfComparisons
 from stepwatch.config.project import Config
 from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision, working_tree
-from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions
 from stepwatch.measure.side import Problem
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.results.calibration import (
     CONFIDENCE,

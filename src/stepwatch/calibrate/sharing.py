@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from stepwatch.calibrate.trials import Observed, SelfComparisons
-from stepwatch.measure.lanes import own_cores
+from stepwatch.measure.sampling.lanes import own_cores
 from stepwatch.results.calibration import Sharing
 from stepwatch.stats.power.simulation import FEWEST_PAIRS_FOR_NOISE, describe_noise
 from stepwatch.text import count, some_of

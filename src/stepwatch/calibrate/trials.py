@@ -12,15 +12,15 @@ from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell, module_label
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.lanes import why_alone
-from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.scheduler import Goal
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.lanes import why_alone
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.session import SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem
+from stepwatch.measure.suite.discovery import Cell, module_label
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.results.calibration import Trial
 from stepwatch.results.comparison import GpuUse

@@ -7,16 +7,16 @@ from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import working_tree
 from stepwatch.errors import UserError
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, Cell, module_label
-from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.outcomes import Failed, Isolation, Unfinished
-from stepwatch.measure.pool import Pool
-from stepwatch.measure.requests import SampleRequest
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.processes.requests import SampleRequest
+from stepwatch.measure.processes.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.sampling.jobs import Job, plan_jobs
+from stepwatch.measure.sampling.outcomes import Failed, Isolation, Unfinished
+from stepwatch.measure.sampling.pool import Pool
+from stepwatch.measure.sampling.set_up import SetUp
 from stepwatch.measure.session import Session, SessionOptions, open_session
-from stepwatch.measure.set_up import SetUp
 from stepwatch.measure.side import HEAD, Problem, Side, SideError
-from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.suite.discovery import Catalog, Cell, module_label
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.results.check import CheckedBenchmark, SuiteCheck
 

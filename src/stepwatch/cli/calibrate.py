@@ -54,8 +54,8 @@ def calibrate(
     check_outputs(json_file)
 
     from stepwatch.calibrate.run import CalibrateRequest, run_calibration
-    from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.measure.suite.selection import Selection
     from stepwatch.report.calibration import print_calibration, why_nothing_was_measured
     from stepwatch.report.progress import progress_on_stderr
 

@@ -31,8 +31,8 @@ def check(
     check_outputs(json_file)
 
     from stepwatch.check.run import run_check
-    from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.measure.suite.selection import Selection
     from stepwatch.report.check import print_check
     from stepwatch.report.progress import progress_on_stderr
 

@@ -108,9 +108,9 @@ def compare(
         check_writable_folder(profiles, f"cannot keep profiles in {profiles}")
 
     from stepwatch.comparing.run import CompareRequest, Interrupted, run_comparison
-    from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
     from stepwatch.measure.side import variants_of
+    from stepwatch.measure.suite.selection import Selection
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.wording import page, why_no_verdict

@@ -66,8 +66,8 @@ def find(
     check_outputs(json_file, markdown, html)
 
     from stepwatch.find.run import DEFAULT_BUDGET_S, FindRequest, run_find
-    from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.measure.suite.selection import Selection
     from stepwatch.report.forms import show
     from stepwatch.report.progress import progress_on_stderr
     from stepwatch.report.search import search_page

@@ -57,8 +57,8 @@ def run(
     config = load_config(config_file).overriding(python=python)
     budget_s = options.seconds("--budget", budget)
 
-    from stepwatch.measure.selection import Selection
     from stepwatch.measure.session import SessionOptions
+    from stepwatch.measure.suite.selection import Selection
     from stepwatch.record.run import RunRequest, record_history
     from stepwatch.record.summary import fails_gate, print_summary
     from stepwatch.report.progress import progress_on_stderr

@@ -5,12 +5,12 @@ import difflib
 import shlex
 from collections.abc import Sequence
 
-from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.pool import Pool
+from stepwatch.measure.processes.timeouts import WaitTimedOut
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.pool import Pool
+from stepwatch.measure.sampling.traced_pair import TraceRunner
 from stepwatch.measure.side import BASE, HEAD, SideError, Variant
-from stepwatch.measure.timeouts import WaitTimedOut
-from stepwatch.measure.traced_pair import TraceRunner
 from stepwatch.numerics.records import EVERY_STEP, FEWEST_STEPS, Trace, TracePlan
 from stepwatch.text import without_secrets
 from stepwatch.workloads.tracing import FLOAT64_UPDATE

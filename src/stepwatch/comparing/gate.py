@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from stepwatch.config.settings import MetricRule, Settings
 from stepwatch.errors import UserError
-from stepwatch.measure.discovery import Cell
 from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.results.derived import source_names
 
 

@@ -9,8 +9,8 @@ import msgspec
 
 from stepwatch.comparing import remarks
 from stepwatch.comparing.gate import Gate
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
 from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.results.comparison import Interval, Result
 from stepwatch.stats.paired.claims import bounds_of, ruled_out_by

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from stepwatch.config.settings import MetricRule
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.stats.paired.verdict import Judgement
 from stepwatch.text import count

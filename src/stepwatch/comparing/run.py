@@ -21,16 +21,16 @@ from stepwatch.errors import UserError
 from stepwatch.explain.explaining import MOST_EXPLAINING_S, Explainer, is_explainable, is_timed
 from stepwatch.git import Repository
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import module_label
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.pace import ONCE
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.policy import MANY_JOBS, QUICK_S
-from stepwatch.measure.scheduler import Goal
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.pace import ONCE
+from stepwatch.measure.sampling.policy import MANY_JOBS, QUICK_S
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.measure.suite.discovery import module_label
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import (
     Comparison,

@@ -9,11 +9,11 @@ import msgspec
 from stepwatch.comparing.gate import Gate
 from stepwatch.comparing.judging import Judge
 from stepwatch.environments.dependencies import dependency_files
-from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.results.comparison import Cause, Result, size_of
 from stepwatch.stats.paired.verdict import Verdict

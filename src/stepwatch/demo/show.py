@@ -7,7 +7,7 @@ from stepwatch.config.project import Config, load_config
 from stepwatch.demo.story import SLOW_COMMIT, WRONG_COMMIT, make_repository
 from stepwatch.environments.cleanup import remove_tree
 from stepwatch.errors import UserError
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.record.run import RunRequest, record_history
 from stepwatch.record.summary import print_summary
 from stepwatch.report import forms, wording

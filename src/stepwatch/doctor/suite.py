@@ -18,10 +18,10 @@ from stepwatch.errors import UserError
 from stepwatch.git import listed_python_files
 from stepwatch.init.survey import imported_names, parse_python, survey
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, module_label
-from stepwatch.measure.launcher import python_files
+from stepwatch.measure.processes.launcher import python_files
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD, Problem, Side
+from stepwatch.measure.suite.discovery import Catalog, module_label
 from stepwatch.progress import Progress
 from stepwatch.text import count, some_of
 

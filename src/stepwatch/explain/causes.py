@@ -12,7 +12,7 @@ import numpy as np
 from stepwatch.explain.blame import Blame, Location, Stack
 from stepwatch.explain.line_diff import shown_source
 from stepwatch.explain.overhead import OVERHEAD
-from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.processes.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.operators import WAITING
 from stepwatch.results.comparison import Cause, SourceLine

@@ -19,18 +19,18 @@ from stepwatch.explain.numbers import NumbersExplainer
 from stepwatch.explain.overhead import without_overhead
 from stepwatch.explain.site_causes import site_causes
 from stepwatch.explain.traces import keep_traces
-from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.lanes import own_cores, why_alone
-from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.pool import Pool
-from stepwatch.measure.replies import Profiled
-from stepwatch.measure.requests import ProfileRequest, SampleRequest, Worker
-from stepwatch.measure.set_up import gain_by_overlapping
+from stepwatch.measure.processes.replies import Profiled
+from stepwatch.measure.processes.requests import ProfileRequest, SampleRequest, Worker
+from stepwatch.measure.processes.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.lanes import own_cores, why_alone
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.pool import Pool
+from stepwatch.measure.sampling.set_up import gain_by_overlapping
 from stepwatch.measure.side import BASE, HEAD, Side, SideError
-from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.results.comparison import Cause, Result, Sides, size_of
 from stepwatch.stats.direction import default_better

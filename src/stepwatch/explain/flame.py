@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from stepwatch.explain.blame import Blame, Location
 from stepwatch.explain.medians import median_amounts
-from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.processes.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.results.comparison import FlameFrame, FlameGraph
 from stepwatch.text import clip

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.processes.replies import Profiled, SiteCost
 
 Key = TypeVar("Key")
 

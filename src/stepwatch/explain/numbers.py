@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from stepwatch.explain.line_diff import SourceFile, shown_source
 from stepwatch.explain.undoing import Edit, Effect, Undoing, edits_between
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.pool import Pool
+from stepwatch.measure.processes.timeouts import WaitTimedOut
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.pool import Pool
+from stepwatch.measure.sampling.traced_pair import TraceRunner
 from stepwatch.measure.side import BASE, HEAD, SideError
-from stepwatch.measure.timeouts import WaitTimedOut
-from stepwatch.measure.traced_pair import TraceRunner
 from stepwatch.numerics import distances
 from stepwatch.numerics.phases import Divergence, divergence, first_step_apart
 from stepwatch.numerics.records import TracePlan

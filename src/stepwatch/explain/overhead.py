@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from stepwatch.explain.medians import median_amounts
-from stepwatch.measure.replies import Profiled, SiteCost
+from stepwatch.measure.processes.replies import Profiled, SiteCost
 from stepwatch.measure.side import BASE, HEAD
 
 OVERHEAD = "overhead"  # the amount that says how many seconds were taken out

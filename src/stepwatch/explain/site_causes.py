@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from stepwatch.explain.blame import Blame, Location, Roots
-from stepwatch.measure.replies import ReportedSite
+from stepwatch.measure.processes.replies import ReportedSite
 from stepwatch.measure.side import BASE, HEAD
 from stepwatch.measure.worker.sites import ProjectFiles
 from stepwatch.results.comparison import Cause

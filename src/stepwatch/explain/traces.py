@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.files import write_atomically
-from stepwatch.measure.replies import Profiled
+from stepwatch.measure.processes.replies import Profiled
 
 _SUFFIX = ".trace.json"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")

@@ -12,8 +12,8 @@ from stepwatch.affected.snapshot import Outlines, Snapshot, snapshot_of
 from stepwatch.affected.survey import footprints_on_base, is_traceable
 from stepwatch.git import GitError, Repository
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
 from stepwatch.measure.pairing import Pairing
+from stepwatch.measure.sampling.jobs import Job
 from stepwatch.measure.side import BASE
 
 _FEWEST_COMMITS = 5

@@ -7,14 +7,14 @@ from stepwatch.find.bisection import BudgetSpent, Enough, Unrunnable
 from stepwatch.find.lines import SearchLine
 from stepwatch.find.resume import SavedSearch
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.own_packages import SideLacksPackages
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.stats.paired.estimate import Pair
 
 

@@ -19,11 +19,11 @@ from stepwatch.find.lines import CommitLine, ReleaseLine, SearchLine, read_relea
 from stepwatch.find.odds import weigh_commits
 from stepwatch.find.probes import FailureProbes, ValueProbes, kind_of_failure
 from stepwatch.find.resume import SavedSearch
-from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.scheduler import Goal
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.results.comparison import Result, worst_first
 from stepwatch.results.machine import gpu_warnings, this_machine

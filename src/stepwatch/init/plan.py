@@ -28,7 +28,7 @@ from stepwatch.github.workflows.written import written_action
 from stepwatch.init.config_text import new_config, with_settings
 from stepwatch.init.starter import Starter
 from stepwatch.init.survey import survey
-from stepwatch.measure.launcher import python_files
+from stepwatch.measure.processes.launcher import python_files
 from stepwatch.report.plain_text import printable
 
 _DEFINES_A_BENCHMARK = re.compile(

@@ -11,9 +11,9 @@ from stepwatch.config.project import Config
 from stepwatch.disk import refuse_full_disk
 from stepwatch.errors import UserError
 from stepwatch.guard.rules import REFUSAL
-from stepwatch.measure.discovery import Catalog, module_label
-from stepwatch.measure.jobs import Job
+from stepwatch.measure.sampling.jobs import Job
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
+from stepwatch.measure.suite.discovery import Catalog, module_label
 
 _ROOM_TO_SPARE_BYTES = 2**30
 # What a private view answers where it cannot take a change.

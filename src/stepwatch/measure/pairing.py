@@ -11,16 +11,16 @@ from stepwatch.environments.packages.store import Package
 from stepwatch.environments.revisions import Revision
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, Cell, suite_sources
-from stepwatch.measure.jobs import Job, plan_jobs
-from stepwatch.measure.lengths import WindowShare
 from stepwatch.measure.own_packages import own_packages, pin_files
-from stepwatch.measure.pool import Pool
-from stepwatch.measure.pytest_cases import named_as_in
-from stepwatch.measure.pytest_tree import PytestFiles
-from stepwatch.measure.scheduler import Goal, Scheduler
+from stepwatch.measure.sampling.jobs import Job, plan_jobs
+from stepwatch.measure.sampling.lengths import WindowShare
+from stepwatch.measure.sampling.pool import Pool
+from stepwatch.measure.sampling.scheduler import Goal, Scheduler
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD
+from stepwatch.measure.suite.discovery import Catalog, Cell, suite_sources
+from stepwatch.measure.suite.matching import named_as_in
+from stepwatch.measure.suite.pytest_tree import PytestFiles
 from stepwatch.text import some_of
 
 

@@ -34,14 +34,14 @@ from stepwatch.files import explaining_errors
 from stepwatch.git import GitError, Repository
 from stepwatch.measure import machine_faults
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Catalog, discover, discover_tests
 from stepwatch.measure.gpu_monitor import GpuMonitor
-from stepwatch.measure.launcher import Launcher, python_files
-from stepwatch.measure.pool import DEFAULT_TIMEOUT_S, Pool
-from stepwatch.measure.pytest_tree import PytestFiles
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.processes.launcher import Launcher, python_files
+from stepwatch.measure.sampling.pool import DEFAULT_TIMEOUT_S, Pool
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, Variant
+from stepwatch.measure.suite.discovery import Catalog, discover, discover_tests
+from stepwatch.measure.suite.pytest_tree import PytestFiles
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.threads import side_by_side
 from stepwatch.workloads.selection import selected_backends

@@ -13,7 +13,7 @@ from stepwatch.environments import copies
 from stepwatch.environments.caches import shared_caches
 from stepwatch.environments.guarding import Guard
 from stepwatch.guard.rules import is_within
-from stepwatch.measure.replies import Observations
+from stepwatch.measure.processes.replies import Observations
 from stepwatch.measure.side import Side
 
 _CLOCK_SLACK_NS = 20_000_000  # a file's time of change comes from a coarser clock

@@ -7,7 +7,7 @@ from itertools import chain
 
 from stepwatch.git import Repository
 from stepwatch.history.anchors import AnchorRecord, AnchorRow
-from stepwatch.measure.discovery import Cell
+from stepwatch.measure.suite.discovery import Cell
 
 _MOVES_TRIED = 2
 

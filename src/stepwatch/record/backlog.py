@@ -6,10 +6,10 @@ from pathlib import Path
 from stepwatch.environments.revisions import Revision
 from stepwatch.history.anchors import AnchorRow
 from stepwatch.history.storage.write import Description, ResultStore
-from stepwatch.measure.discovery import Catalog, Cell
-from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import HEAD
+from stepwatch.measure.suite.discovery import Catalog, Cell
+from stepwatch.measure.suite.selection import Selection
 
 _COMMITS_ASKED_FOR_THE_SUITE = 10
 

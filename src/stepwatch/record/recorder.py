@@ -9,14 +9,14 @@ from stepwatch.history.commits import first_parent
 from stepwatch.history.failures import FailureReason, FailureRecord, write_failure_record
 from stepwatch.history.storage.write import Measured, NoValue, ResultStore, Samples
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.metric import MeasuredMetric
 from stepwatch.measure.own_packages import SideLacksPackages, own_packages
 from stepwatch.measure.pairing import Pairing
-from stepwatch.measure.scheduler import Goal
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.record.anchoring import Anchors
 from stepwatch.record.backlog import descriptions_of
 from stepwatch.results.machine import this_machine

@@ -23,10 +23,10 @@ from stepwatch.history.storage.records import commit_prefix
 from stepwatch.history.storage.storing import set_aside
 from stepwatch.history.storage.write import Environment, ResultStore
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import HEAD
+from stepwatch.measure.suite.discovery import Cell
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.progress import Progress
 from stepwatch.record.anchoring import Anchors
 from stepwatch.record.backlog import (

@@ -17,8 +17,8 @@ from stepwatch.github.pull_request.part_file import PartFile
 from stepwatch.github.runner.installing import relevant_files
 from stepwatch.github.runner.prepare import venv_spec
 from stepwatch.github.runner.venvs import Environments, prune
-from stepwatch.measure.description import Description
-from stepwatch.measure.discovery import Cell
+from stepwatch.measure.suite.description import Description
+from stepwatch.measure.suite.discovery import Cell
 from tests.github.workspace import planned, runner
 
 # Stands for installing a dependency: the environment gets the version that the commit asks for.

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from stepwatch.errors import UserError
-from stepwatch.measure.selection import Selection
+from stepwatch.measure.suite.selection import Selection
 
 _MOST_CHARACTERS = 300
 _COMMAND = re.compile(r"/stepwatch\s+(run|accept)(?:\s+--runner[ =]\s*(\S+))?(?:\s+(.+))?", re.I)

@@ -17,10 +17,10 @@ from stepwatch.github.pull_request.part_file import FILE_NAME, PartFile
 from stepwatch.github.pull_request.profiles import pack_profiles
 from stepwatch.github.runner.prepare import prepare_runner, venv_spec
 from stepwatch.github.text import MOST_SUMMARY_BYTES, fitted_page
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.selection import Selection
 from stepwatch.measure.session import SessionOptions
 from stepwatch.measure.side import Problem
+from stepwatch.measure.suite.discovery import Cell
+from stepwatch.measure.suite.selection import Selection
 from stepwatch.report import wording
 from stepwatch.report.forms import show
 from stepwatch.report.json_form import render_json

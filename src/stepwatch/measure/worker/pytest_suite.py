@@ -1,4 +1,4 @@
-"""The pytest benchmarks in a folder that `measure/pytest_tree.py` has laid out."""
+"""The pytest benchmarks in a folder that `measure/suite/pytest_tree.py` has laid out."""
 
 from __future__ import annotations
 

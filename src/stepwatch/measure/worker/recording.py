@@ -5,8 +5,8 @@
     profile = recording.stop()
 
 Both may be called at any depth of the stack, as from a hook. `request` is a `ProfileRequest` of
-measure/requests.py, as a dict. The profile is plain JSON data, which `Profiled` in
-measure/replies.py describes.
+measure/processes/requests.py, as a dict. The profile is plain JSON data, which `Profiled` in
+measure/processes/replies.py describes.
 """
 
 from __future__ import annotations

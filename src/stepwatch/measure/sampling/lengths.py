@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from stepwatch.measure import policy
-from stepwatch.measure.pace import Pace
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.pace import Pace
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
 
 

@@ -1,4 +1,4 @@
-"""What a worker answers. `worker/worker.py` writes these, and `processes.py` decodes them."""
+"""What a worker answers. `worker/worker.py` writes these, and `handles.py` decodes them."""
 
 from typing import Any
 

@@ -4,15 +4,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from stepwatch.measure import policy
-from stepwatch.measure.discovery import Catalog, Cell
-from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Declined, Failed, Unfinished
-from stepwatch.measure.pace import Pace
-from stepwatch.measure.replies import Prepared, Usage
+from stepwatch.measure.processes.replies import Prepared, Usage
+from stepwatch.measure.processes.timeouts import Delay
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.outcomes import (
+    Abandoned,
+    Compared,
+    Completed,
+    Declined,
+    Failed,
+    Unfinished,
+)
+from stepwatch.measure.sampling.pace import Pace
+from stepwatch.measure.sampling.strategy import Strategy, is_explained
 from stepwatch.measure.side import BASE, HEAD, Problem
-from stepwatch.measure.strategy import Strategy, is_explained
-from stepwatch.measure.timeouts import Delay
+from stepwatch.measure.suite.discovery import Catalog, Cell
 
 
 @dataclass

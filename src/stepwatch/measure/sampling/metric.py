@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from stepwatch.measure import policy
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.outcomes import Compared, Completed
-from stepwatch.measure.pace import Pace
-from stepwatch.measure.replies import ReportedSite
+from stepwatch.measure.processes.replies import ReportedSite
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.outcomes import Compared, Completed
+from stepwatch.measure.sampling.pace import Pace
 from stepwatch.measure.side import BASE, HEAD, Problem
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.numerics.verdict import Float64Verdict
 from stepwatch.stats.paired import window
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER, Floats, Pair, summarize_turns

@@ -21,10 +21,10 @@ from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
-from stepwatch.measure.rank_log import RankLog
-from stepwatch.measure.scripts import stop_scripts
+from stepwatch.measure.processes.rank_log import RankLog
+from stepwatch.measure.processes.scripts import stop_scripts
+from stepwatch.measure.processes.timeouts import PairTimeouts
 from stepwatch.measure.side import Problem, Side, SideError
-from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.measure.worker.wire import Message, encode, receive
 from stepwatch.text import how_it_ended
 

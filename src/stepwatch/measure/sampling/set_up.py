@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 import psutil
 
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import Declined, NeedsRoom, NeedsSpawn, Unfinished
-from stepwatch.measure.pool import Pool
-from stepwatch.measure.replies import Prepared
-from stepwatch.measure.requests import Worker
+from stepwatch.measure.processes.replies import Prepared
+from stepwatch.measure.processes.requests import Worker
+from stepwatch.measure.processes.timeouts import PairTimeouts
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.outcomes import Declined, NeedsRoom, NeedsSpawn, Unfinished
+from stepwatch.measure.sampling.pool import Pool
 from stepwatch.measure.side import Problem, SideError
-from stepwatch.measure.timeouts import PairTimeouts
 from stepwatch.process import core_count
 
 _WORTH_OVERLAPPING_S = 0.1

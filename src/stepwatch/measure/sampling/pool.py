@@ -16,16 +16,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepwatch.measure.discovery import Cell
 from stepwatch.measure.gpu_monitor import GpuMonitor
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.launcher import Launcher
-from stepwatch.measure.replies import Finished, Observations
-from stepwatch.measure.requests import Worker
-from stepwatch.measure.setup_caches import FilledCache, SetupCaches
+from stepwatch.measure.processes.launcher import Launcher
+from stepwatch.measure.processes.replies import Finished, Observations
+from stepwatch.measure.processes.requests import Worker
+from stepwatch.measure.processes.timeouts import PairTimeouts
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.setup_caches import FilledCache, SetupCaches
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import Side
-from stepwatch.measure.timeouts import PairTimeouts
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.process import allowed_cores
 from stepwatch.workloads.script.protocol import GRACE_S
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.errors import UserError
-from stepwatch.measure.description import Description
-from stepwatch.measure.launcher import START_TIMEOUT_S, Launcher, python_files
-from stepwatch.measure.pytest_tree import PytestFiles
-from stepwatch.measure.replies import Discovered, Listed
-from stepwatch.measure.requests import Worker
+from stepwatch.measure.processes.launcher import START_TIMEOUT_S, Launcher, python_files
+from stepwatch.measure.processes.replies import Discovered, Listed
+from stepwatch.measure.processes.requests import Worker
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.measure.suite.description import Description
+from stepwatch.measure.suite.pytest_tree import PytestFiles
 from stepwatch.results.derived import source_names
 
 MAX_COMBINATIONS = 100_000

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepwatch.measure import policy
-from stepwatch.measure.description import Kind
-from stepwatch.measure.replies import Prepared
+from stepwatch.measure.processes.replies import Prepared
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.suite.description import Kind
 
 
 @dataclass(frozen=True)

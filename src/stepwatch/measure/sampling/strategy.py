@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.outcomes import (
+from stepwatch.measure.sampling.outcomes import (
     Declined,
     Failed,
     Isolation,
@@ -14,6 +13,7 @@ from stepwatch.measure.outcomes import (
     Unfinished,
 )
 from stepwatch.measure.side import BASE, Problem
+from stepwatch.measure.suite.discovery import Cell
 
 # CUDA says the latter two when a library other than torch started it before the fork.
 _SPOILED_FORK = re.compile(r"fork|initialization error|driver initialization failed")

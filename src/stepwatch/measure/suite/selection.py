@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from stepwatch.errors import UserError
-from stepwatch.measure.discovery import Cell, module_label
 from stepwatch.measure.side import Problem
+from stepwatch.measure.suite.discovery import Cell, module_label
 from stepwatch.patterns import NOT_A_PATTERN, Patterns
 
 _ANCHORED = re.compile(r"\^((?:\w|\\?\.)*)(?![?*{])")  # its start, of one character at a time

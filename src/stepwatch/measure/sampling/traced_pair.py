@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import psutil
 
-from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import Abandoned, Compared, Declined, Failed, PairOutcome
-from stepwatch.measure.pool import Pool
+from stepwatch.measure.processes.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.outcomes import Abandoned, Compared, Declined, Failed, PairOutcome
+from stepwatch.measure.sampling.pool import Pool
 from stepwatch.measure.side import BASE, HEAD, Problem, Side, SideError
-from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.numerics.distances import fingerprint
 from stepwatch.numerics.records import Trace, TracePlan
 from stepwatch.numerics.verdict import NumericsCheck, RerunFailed, Runs

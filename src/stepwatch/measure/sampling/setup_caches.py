@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwatch.measure.discovery import Cell
-from stepwatch.measure.replies import Observations
+from stepwatch.measure.processes.replies import Observations
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import Problem, Side, SideError
+from stepwatch.measure.suite.discovery import Cell
 
 _Key = tuple[Side, Path, str | None, str]
 

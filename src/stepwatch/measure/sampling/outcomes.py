@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from stepwatch.measure.pace import Pace
-from stepwatch.measure.replies import Prepared, Sampled, Usage
+from stepwatch.measure.processes.replies import Prepared, Sampled, Usage
+from stepwatch.measure.processes.timeouts import Delay
+from stepwatch.measure.sampling.pace import Pace
 from stepwatch.measure.side import Problem
-from stepwatch.measure.timeouts import Delay
 from stepwatch.numerics.verdict import Float64Verdict, RoundingVerdict
 
 

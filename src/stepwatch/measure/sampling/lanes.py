@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import PairOutcome
-from stepwatch.measure.pool import Pool
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.outcomes import PairOutcome
+from stepwatch.measure.sampling.pool import Pool
 from stepwatch.process import allowed_cores, core_count, quota_in_cores
 
 _MEMORY_SHARE = 0.8

@@ -6,18 +6,18 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from stepwatch.measure import policy
 from stepwatch.measure.budget import Budget
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.lanes import Lanes
-from stepwatch.measure.lengths import Length, WindowShare
-from stepwatch.measure.metric import MeasuredMetric
-from stepwatch.measure.outcomes import Abandoned, Compared, Completed, Failed, PairOutcome
-from stepwatch.measure.pair import Inspection, PairRun
-from stepwatch.measure.pool import Pool
+from stepwatch.measure.processes.timeouts import PairTimeouts
+from stepwatch.measure.sampling import policy
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.lanes import Lanes
+from stepwatch.measure.sampling.lengths import Length, WindowShare
+from stepwatch.measure.sampling.metric import MeasuredMetric
+from stepwatch.measure.sampling.outcomes import Abandoned, Compared, Completed, Failed, PairOutcome
+from stepwatch.measure.sampling.pair import Inspection, PairRun
+from stepwatch.measure.sampling.pool import Pool
+from stepwatch.measure.sampling.traced_pair import TracedPair
 from stepwatch.measure.side import BASE, HEAD, Side
-from stepwatch.measure.timeouts import PairTimeouts
-from stepwatch.measure.traced_pair import TracedPair
 from stepwatch.progress import Progress
 
 _HIGHEST_PRIORITY = len(policy.PRIORITY_SHARES) - 1

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import psutil
 
-from stepwatch.measure.processes import WorkerProcess
-from stepwatch.measure.replies import (
+from stepwatch.measure.processes.handles import WorkerProcess
+from stepwatch.measure.processes.replies import (
     Finished,
     Followed,
     Observations,

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Span
-from stepwatch.measure.pace import Took
-from stepwatch.measure.replies import Sampled, Usage
-from stepwatch.measure.requests import SampleRequest, Worker
-from stepwatch.measure.timeouts import WaitTimedOut
+from stepwatch.measure.processes.replies import Sampled, Usage
+from stepwatch.measure.processes.requests import SampleRequest, Worker
+from stepwatch.measure.processes.timeouts import WaitTimedOut
+from stepwatch.measure.sampling.pace import Took
 
 Turn = dict[str, Sampled]  # by side
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.outcomes import Failed, NeedsRoom, NeedsSpawn, Unfinished
-from stepwatch.measure.replies import Finished, Sampled
-from stepwatch.measure.setup_caches import FilledCache
+from stepwatch.measure.processes.replies import Finished, Sampled
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.outcomes import Failed, NeedsRoom, NeedsSpawn, Unfinished
+from stepwatch.measure.sampling.setup_caches import FilledCache
 from stepwatch.measure.shared_files import SharedFiles
 from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.measure.worker.observer import MANY_MODULES

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from stepwatch.measure.discovery import Catalog, Cell
+from stepwatch.measure.suite.discovery import Catalog, Cell
 
 
 def named_as_in(head: Catalog, base: Catalog) -> tuple[Catalog, list[str]]:

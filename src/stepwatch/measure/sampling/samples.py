@@ -6,14 +6,14 @@ import math
 import statistics
 from collections.abc import Callable
 
-from stepwatch.measure import lengths, policy
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.pace import ONCE, Pace, Took, find_pace, usual_s
-from stepwatch.measure.pool import Lease
-from stepwatch.measure.replies import Prepared
-from stepwatch.measure.requests import SampleRequest
-from stepwatch.measure.set_up import SetUp
-from stepwatch.measure.turns import Turn, Turns
+from stepwatch.measure.processes.replies import Prepared
+from stepwatch.measure.processes.requests import SampleRequest
+from stepwatch.measure.sampling import lengths, policy
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.pace import ONCE, Pace, Took, find_pace, usual_s
+from stepwatch.measure.sampling.pool import Lease
+from stepwatch.measure.sampling.set_up import SetUp
+from stepwatch.measure.sampling.turns import Turn, Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
 
 

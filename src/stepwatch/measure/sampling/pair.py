@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepwatch.environments.caches import share_autotuning
-from stepwatch.measure import blind_spots, policy
 from stepwatch.measure.gpu_monitor import Polled, Span
-from stepwatch.measure.jobs import Job
-from stepwatch.measure.lengths import Length
-from stepwatch.measure.outcomes import (
+from stepwatch.measure.processes.requests import Worker
+from stepwatch.measure.processes.timeouts import PairTimeouts, WaitTimedOut
+from stepwatch.measure.sampling import blind_spots, policy
+from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.lengths import Length
+from stepwatch.measure.sampling.outcomes import (
     Abandoned,
     Completed,
     Failed,
@@ -19,14 +21,12 @@ from stepwatch.measure.outcomes import (
     PairOutcome,
     Unfinished,
 )
-from stepwatch.measure.pace import ONCE
-from stepwatch.measure.pool import Lease, Pool
-from stepwatch.measure.requests import Worker
-from stepwatch.measure.sampling import Sampling
-from stepwatch.measure.set_up import SetUp
+from stepwatch.measure.sampling.pace import ONCE
+from stepwatch.measure.sampling.pool import Lease, Pool
+from stepwatch.measure.sampling.samples import Sampling
+from stepwatch.measure.sampling.set_up import SetUp
+from stepwatch.measure.sampling.turns import Turns
 from stepwatch.measure.side import BASE, Side, SideError
-from stepwatch.measure.timeouts import PairTimeouts, WaitTimedOut
-from stepwatch.measure.turns import Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
 
 # Makes further use of workers that have given their samples. False if that left one unusable.

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.environments.interpreter import shared_packages
-from stepwatch.measure.processes import RootParent
-from stepwatch.measure.requests import Worker
+from stepwatch.measure.processes.handles import RootParent
+from stepwatch.measure.processes.requests import Worker
 from stepwatch.measure.side import Side
 
 START_TIMEOUT_S = 300.0  # a first import of torch from a network disk

@@ -1,0 +1,1 @@
+"""What there is to measure: the benchmarks that each side offers."""
