@@ -121,6 +121,47 @@ def test_pytest_cases_are_matched_by_their_values(repo):
     assert "preset2" in done.report["notes"][0]
 
 
+@pytest.mark.parametrize("kind", ["@dataclasses.dataclass\nclass Size", "class Size(NamedTuple)"])
+def test_a_new_field_or_default_makes_no_other_case(repo, kind):
+    lib = f"import dataclasses\nfrom typing import NamedTuple\n{kind}:\n width: int\n".__add__
+    suite = """
+        import lib
+        def track_it(size, scale): return scale * size.width * size.depth
+        track_it.params = [[lib.Size(1), lib.Size(10, 1)], [1]]
+    """
+    test = CASES.replace("lib.PRESETS", "[lib.Size(100)]")
+    test = test.replace('preset["cost"]', "preset.width * preset.depth")
+    repo.configure(stepwatch={"pytest": ["tests"]})
+    repo.commit(
+        {"benchmarks/s.py": suite, "tests/test_it.py": test, "lib.py": lib(" depth: int = 2")}
+    )
+    repo.write({"lib.py": lib(" depth: int = 3\n fused: bool = False")})
+    rows = repo.compare("--no-explain").rows.values()
+    assert sorted((row["base"], row["head"]) for row in rows) == [(2, 3), (10, 10), (200, 300)]
+
+
+def test_a_new_module_is_not_excused_because_base_lacks_its_code(repo):
+    repo.commit({"benchmarks/s.py": "def track_a(): return 1"})
+    repo.write({"fast.py": "def run(:", "benchmarks/fast.py": "import fast"})
+    done = repo.compare()
+    assert (done.returncode, done.verdicts["fast"]) == (1, "broken")
+
+
+def test_a_figure_that_neither_side_prints_is_no_pass(repo):
+    repo.commit({"train.py": "while True: print('step')"})
+    flags = ("--step-line", "step", "--printed", r"accuracy=acc (\d)", "--bench", "acc|growth")
+    done = repo.compare("--script", "train.py", *flags)
+    assert done.returncode == 2 and "failed on both sides" in done.stderr
+
+
+def test_tests_that_are_edited_while_a_side_is_built_run_as_they_were(repo):
+    edits = [f"cp {os.devnull} {repo.path}/tests/test_it.py"]
+    repo.configure(stepwatch={"pytest": ["tests"]}, build_command=edits, install_command=[])
+    repo.commit({"tests/test_it.py": CASES, "lib.py": "PRESETS = [{'cost': 1}]"})
+    assert list(repo.compare().verdicts.values()) == ["unchanged"]
+    assert not (repo.path / "tests/test_it.py").read_text()
+
+
 @pytest.fixture
 def signs(repo, tmp_path):
     (folder := tmp_path / "signs").mkdir()

@@ -163,6 +163,29 @@ def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo, launc
     assert (row["verdict"], row["pairs"]) == ("regressed", 2)
 
 
+def test_what_a_script_does_while_it_warms_up_counts(repo):
+    script = """
+        import itertools, time, lib
+        for step in itertools.count():
+            print("step")
+            time.sleep(0.9 if lib.HEAD and step == 0 else 0.001)
+    """
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "startup")
+    row = compare(repo, {"train.py": script}, *flags)["track_startup_time"]
+    assert row["verdict"] == "regressed" and row["head"] - row["base"] > 0.7
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a child holds")
+def test_the_workers_of_a_validation_count_towards_the_peak(repo):
+    loader = "list(torch.utils.data.DataLoader([1], num_workers=1, collate_fn=cache))"
+    cache = "def cache(batch): lib.kept = b'x' * (200 * 2**20 if lib.HEAD else 1)"
+    script = VALIDATES.replace("torch.empty(2**20 * (3 if lib.HEAD else 1))", loader)
+    flags = ("--script", "train.py", "--bench", "peak")
+    row = compare(repo, {"train.py": f"    {cache}{script}"}, *flags)["track_peak_memory"]
+    assert row["verdict"] == "regressed"
+    assert row["head"] - row["base"] == pytest.approx(200 * 2**20, rel=0.1)
+
+
 def test_a_workloads_peak_is_that_of_the_whole_window_and_of_the_largest_rank(repo):
     needs("cpu")
     on_one_rank = SPIKES.replace("self.calls % 70 == 0", "torch.distributed.get_rank()")

@@ -115,6 +115,26 @@ def test_a_late_crash_is_heads_only_if_base_gets_past_that_call(call, base_fails
     assert result.incomplete == base_fails
 
 
+@pytest.mark.parametrize("heads_run", [0, 1, 2])
+def test_a_seldom_failure_that_both_sides_have_is_not_heads(heads_run):
+    runs = {True: itertools.count(-heads_run), False: itertools.count(1)}
+    result = World(a=failing(lambda w: next(runs[w.is_head]) % 15 == 0)).run()["a"]
+    assert (result.verdict, result.fails_gate, result.incomplete) == ("broken", False, True)
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "is_incomplete"),
+    [
+        (Problem("timed out after 60 s", timed_out=True),) * 2 + (True,),
+        (Problem("ModuleNotFoundError: No module named 'a'"),) * 2 + (False,),
+        (*(Problem(f"ModuleNotFoundError: No module named '{name}'") for name in "ab"), True),
+    ],
+)
+def test_only_a_fault_that_both_sides_are_seen_to_have_is_excused(base, head, is_incomplete):
+    result = World(a=Program(problem=lambda w: head if w.is_head else base)).run()["a"]
+    assert (result.fails_gate, result.incomplete) == (False, is_incomplete)
+
+
 def test_a_failure_in_a_reused_process_is_excused_only_by_many_good_pairs(monkeypatch):
     monkeypatch.setattr(World, "has_idle_workers_for", lambda self, job: True)
     runs = itertools.count()

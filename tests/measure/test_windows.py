@@ -183,10 +183,13 @@ def test_drift_while_a_side_runs_on_is_not_taken_for_a_cost():
     assert (result.verdict, result.incomplete) == ("unchanged", False)
 
 
-@pytest.mark.parametrize(("first_s", "verdict"), [(0.004, "regressed"), (0.002, "unchanged")])
-def test_work_behind_a_cache_is_judged_by_the_first_call(first_s, verdict):
+@pytest.mark.parametrize(
+    ("base_s", "head_s", "verdict"),
+    [(0.002, 0.004, "regressed"), (0.010, 0.0115, "regressed"), (0.002, 0.002, "unchanged")],
+)
+def test_work_behind_a_cache_is_judged_by_the_first_call(base_s, head_s, verdict):
     def call_s(worker):
-        return 1e-5 if worker.calls > 1 else first_s if worker.is_head else 0.002
+        return 1e-5 if worker.calls > 1 else head_s if worker.is_head else base_s
 
     assert World(a=Program(call_s)).run()["a"].verdict == verdict
 

@@ -76,7 +76,8 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         pairing = Pairing(session, base, head)
         jobs = pairing.jobs(request.selection.choose(pairing.cells))
         excused_s = time.monotonic() - began - budget.spent_s
-        unloadable = list(_unloadable_modules(pairing, request.selection))
+        gate = Gate.between(pairing)
+        unloadable = list(_unloadable_modules(pairing, request.selection, gate))
         if not jobs and not unloadable:
             failed = pairing.catalogs[HEAD].failed_modules
             raise request.selection.nothing_matches(list(pairing.cells), failed)
@@ -84,7 +85,6 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         reaches = survey(pairing, jobs, selecting)
         left_out = {job for job in jobs if selecting and reaches.of(job) is Reach.NONE}
         measured = [job for job in jobs if job not in left_out]
-        gate = Gate.between(pairing)
         judge, explained = Judge(measured, gate, request.parts), dict[str, Result]()
         notes = list(_notes(pairing, request.session))
         if names := [m.name for job in measured for m in job.metrics if gate.is_loosened(m.cell)]:
@@ -233,7 +233,7 @@ def _untouched(metric: MeasuredMetric) -> Result:
     )
 
 
-def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Result]:
+def _unloadable_modules(pairing: Pairing, selection: Selection, gate: Gate) -> Iterator[Result]:
     """A row for each suite module that fails on head, and whose benchmarks no side could list."""
     head = pairing.sides[HEAD]
     listed = {cell.module for cell in pairing.cells.values()}
@@ -244,17 +244,18 @@ def _unloadable_modules(pairing: Pairing, selection: Selection) -> Iterator[Resu
                 f'"build": false under "stepwatch" in asv.conf.json.\n{head.build_problem.output}'
             )
         return
-    strict = pairing.session.config.settings.fail_on_broken
     for module, problem in pairing.catalogs[HEAD].failed_modules.items():
         name = module_label(module)
         if module in listed or not selection.matches(name):
             continue
-        on_base_too = module in pairing.catalogs[BASE].failed_modules
-        where = " on either side" if on_base_too else ""
+        on_base = pairing.catalogs[BASE].failed_modules.get(module)
+        is_new = pairing.suite_edited and module not in pairing.base_own.failed_modules
+        is_excused = on_base is not None and on_base.excuses(problem, is_new)
+        where = " on either side" if is_excused else ""
         yield Result(
             name=name,
             verdict=Verdict.SKIPPED if problem.skipped else Verdict.BROKEN,
-            fails_gate=(strict or not on_base_too) and not problem.skipped,
+            fails_gate=(gate.fails_on("broken") or not is_excused) and not problem.skipped,
             reason=f"cannot be imported{where}: {problem.reason}",
             output=problem.output or None,
         )

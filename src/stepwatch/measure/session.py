@@ -112,15 +112,16 @@ class Session:
         libraries = _likely_libraries(config, repository) if python else []
         self.launcher = Launcher(scratch, variables, python, libraries)
         cleanup.callback(self.launcher.close)
+        self.tests = PytestFiles.of_working_tree(config, repository)
         with needing_room(scratch):
             self.launcher.freeze(config.suite_dir)
+            self.tests.freeze(scratch / "tests")
         # These cost nothing while the fork parent imports torch. Verdicts need the module.
         paths = _guarded_paths(config, repository.path, self._temporary)
         made = config.work_dir / "made"
         self.guard = cleanup.enter_context(guarding(paths, scratch / "guard", made))
         importlib.import_module("scipy.special")
         self.gpus = GpuMonitor(device_lock.gpus_for(backends, variables))
-        self.tests = PytestFiles.of_working_tree(config, repository)
         self._shared_files = SharedFiles(config, repository.path, self._temporary, self.guard)
         self._sides: dict[str, Side] = {}
         self._gaps_said: set[tuple[str, ...]] = set()

@@ -30,14 +30,27 @@ class Problem:
     is_late: bool = False  # earlier calls had gone well
 
     @property
+    def lacks_code(self) -> bool:
+        return bool(_LACKS_SOMETHING.search(self.reason))
+
+    @property
     def says_nothing_of_the_code(self) -> bool:
         """Whether the code might have given a value, with more time or other packages."""
-        return self.timed_out or self.unrun or bool(_LACKS_SOMETHING.search(self.reason))
+        return self.timed_out or self.unrun or self.lacks_code
 
     @property
     def kind(self) -> str:
         """Tells one fault from another, though their messages may differ from commit to commit."""
-        return "skipped" if self.skipped else self.reason.partition(":")[0]
+        if self.skipped:
+            return "skipped"
+        return self.reason.partition(".")[0] if self.lacks_code else self.reason.partition(":")[0]
+
+    def excuses(self, heads: "Problem", is_new: bool) -> bool:
+        """Whether this failure of base's shows that a benchmark was broken anyway.
+
+        A new one that fails on base only for want of the new code is no excuse for head.
+        """
+        return not self.skipped and (not is_new or self.kind == heads.kind)
 
 
 @dataclass(frozen=True)

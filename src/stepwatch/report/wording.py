@@ -114,6 +114,8 @@ def why_no_verdict(comparison: Comparison) -> str:
             f"base gave no value to compare {names} with. Choose a base on which that runs, give "
             "it the time or the packages that it needs, or leave it out with --bench."
         )
+    if first.verdict is Verdict.BROKEN:
+        return f"{names} failed on both sides. Mend that, or leave it out with --bench."
     if first.withheld:
         return f"{names} cannot pass: {one_line(first.reason or '')}."
     return (

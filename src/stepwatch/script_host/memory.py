@@ -25,6 +25,7 @@ class PeakMemory:
         self._is_wanted = is_wanted
         if is_wanted:
             after_import("torch", self._tensors.begin)
+            after_import("torch", self._watch_loaders)
 
     def end(self) -> None:
         self._tensors.end()
@@ -39,10 +40,25 @@ class PeakMemory:
         self._looks += 1
         if is_thorough or self._looks % _STEPS_BETWEEN_LOOKS == 0:
             self._tensors.update()
-            self._children_bytes = max(self._children_bytes, _children_bytes())
+            self._weigh_children()
         if self._tensors.was_displaced:
             return None
         return (self._tensors.peak or _peak_of_process(device)) + self._children_bytes
+
+    def _weigh_children(self) -> None:
+        self._children_bytes = max(self._children_bytes, _children_bytes())
+
+    def _watch_loaders(self, torch: Any) -> None:
+        """A validation's workers begin and end between two steps."""
+        kind = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
+        shut_down = kind._shutdown_workers
+
+        def weigh_and_shut_down(loader: Any) -> None:
+            if not sys.is_finalizing():
+                self._weigh_children()
+            shut_down(loader)
+
+        kind._shutdown_workers = weigh_and_shut_down
 
 
 def _peak_of_process(device: str) -> int:

@@ -172,17 +172,23 @@ class Job:
             metric.problems.setdefault(label, problem)
 
     def _blame_for(self, failed: Failed) -> None:
-        self.blame(failed.label, replace(failed.problem, is_late=failed.calls > 1))
+        """The other side then gets as good a chance to fail in the same way."""
+        is_late = failed.calls > 1 or self.pairs > 0
+        self.blame(failed.label, replace(failed.problem, is_late=is_late))
         if failed.label == HEAD:
             self._unexplained = None
-        if failed.calls > max(self.calls_seen, 1):  # the other side may fail there too
-            for metric in self.metrics:
+        for metric in self.metrics:
+            if failed.calls > max(self.calls_seen, 1):
                 metric.values[BASE if failed.label == HEAD else HEAD].clear()
+            elif failed.label == HEAD and self.pairs:
+                runs = policy.BASE_RUNS_FOR_EACH_OF_HEADS * self.pairs
+                metric.runs_wanted[BASE] = self.pairs + max(runs, policy.BASE_RUNS)
 
     def _follow_up(self) -> None:
         """Head is excused only if it works in a safer way, and keeps failing in the first."""
         if (case := self._unexplained) is None:
-            self.calls_to_failure = 0
+            if not any(metric.lacks(BASE) for metric in self.metrics):
+                self.calls_to_failure = 0
         elif not case.failed.is_repeatable or len(self.strategy.cells) < 2:
             case.clean_pairs += 1  # what ran before or beside it then will not do so again
             if case.clean_pairs >= policy.CLEAN_PAIRS:

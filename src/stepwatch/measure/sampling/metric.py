@@ -44,6 +44,7 @@ class MeasuredMetric:
     pairs: list[Pair] = field(default_factory=list)  # in the view that it is judged by
     values: dict[str, list[float]] = field(default_factory=lambda: {BASE: [], HEAD: []})
     problems: dict[str, Problem] = field(default_factory=dict)
+    runs_wanted: dict[str, int] = field(default_factory=dict)  # of a side, if more than one
     sites: dict[str, tuple[ReportedSite, ...]] = field(default_factory=dict)
     new: bool = False  # base has a suite of its own, without this benchmark
     calls_seen: int = 0  # in a row, on both sides
@@ -91,8 +92,9 @@ class MeasuredMetric:
         return _TURNS_FOR_A_PERCENTILE if is_worth_it else 0
 
     def lacks(self, label: str) -> bool:
-        """Whether this side has given neither a value nor a reason."""
-        return not self.values[label] and label not in self.problems
+        """Whether this side has given neither its values nor a reason."""
+        is_short = len(self.values[label]) < self.runs_wanted.get(label, 1)
+        return is_short and label not in self.problems
 
     def add(self, completed: Completed) -> None:
         series = self._series(completed)
@@ -212,7 +214,7 @@ def _enough_turns(pair: Pair, turns: int) -> float:
 def _works_only_at_first(views: _Views) -> bool:
     """Whether a cache answers head's repeated calls, and its first is slower in every pair."""
     is_slower = (
-        first.head > policy.SLOWER_FIRST_CALL * first.base + policy.REAL_WORK_S
+        first.head > max(policy.SLOWER_FIRST_CALL * first.base, first.base + policy.REAL_WORK_S)
         for first in views.first_calls
     )
     return bool(views.first_calls) and views.typical[-1].head < policy.LOOK_UP_S and all(is_slower)

@@ -35,7 +35,7 @@ TURNS_FOR_A_MEAN, MISLEADING_STEP = (
 PAIRS_TO_A_WINDOW, PAIRS_TO_A_VAGUE_WINDOW = 16, 6
 
 # Where repeated calls only look an answer up, the first call is the one that does the work.
-LOOK_UP_S, REAL_WORK_S, SLOWER_FIRST_CALL = 2e-5, 1e-3, 1.2
+LOOK_UP_S, REAL_WORK_S, SLOWER_FIRST_CALL = 2e-5, 1e-3, 1.1
 
 # asv repeats a set-up before each call. A slow one is kept, unless calls then differ this much.
 SLOW_SET_UP_S, VERY_SLOW_SET_UP_S, USED_UP = 1.0, 8.0, 4
@@ -56,3 +56,6 @@ STARTS_AHEAD = 3  # a priority may lead by so many times what its idle workers t
 
 # After a failure of head's that cannot be brought about again, this many pairs have to go well.
 CLEAN_PAIRS = 8
+# A failure that came in only some of head's runs is its own once base has had so many good ones:
+# at least this number, and this many times as many as head had.
+BASE_RUNS, BASE_RUNS_FOR_EACH_OF_HEADS = 20, 4

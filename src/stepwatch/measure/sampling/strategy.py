@@ -12,7 +12,7 @@ from stepwatch.measure.sampling.outcomes import (
     NeedsSpawn,
     Unfinished,
 )
-from stepwatch.measure.side import BASE, Problem
+from stepwatch.measure.side import BASE, HEAD, Problem
 from stepwatch.measure.suite.discovery import Cell
 
 # CUDA says the latter two when a library other than torch started it before the fork.
@@ -70,6 +70,8 @@ class Strategy:
         first_try = not pairs and not problem.skipped and not problem.timed_out
         spoiled_fork = problem.killed or _SPOILED_FORK.search(problem.reason)
         said = f"{label}: {problem.reason}"
+        if pairs and HEAD not in self.cells:  # base is being given its chance to fail as head did
+            return None
         if failed.isolation < Isolation.AS_IN_ASV:
             return replace(self, isolation=Isolation(failed.isolation + 1))
         if failed.together and (first_try or _is_out_of_memory(problem)):

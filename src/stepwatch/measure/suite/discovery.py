@@ -195,5 +195,7 @@ def _cells(suite: Path, module: str, found: Listed, import_s: float) -> Iterator
             f"{MAX_COMBINATIONS:,}. List fewer."
         )
     for index, values in enumerate(itertools.product(*entry.params)):
-        case = found.cases.get(values[0], ())
+        named = list(zip(found.cases, values, strict=True))
+        spelled = zip(*(axis.get(name, (name, name)) for axis, name in named), strict=True)
+        case = tuple(map(", ".join, spelled)) if any(name in axis for axis, name in named) else ()
         yield Cell(suite, module, entry, index, f"({', '.join(values)})", *traits, case)

@@ -1,4 +1,4 @@
-"""Matching the cases of a pytest benchmark by their values, where pytest only numbers them."""
+"""Matching cases by their values, where pytest only numbers them or a commit can rename them."""
 
 from collections import defaultdict
 from dataclasses import replace

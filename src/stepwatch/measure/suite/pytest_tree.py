@@ -68,11 +68,12 @@ class PytestFiles:
     def mentions_benchmarks(self, file: PurePosixPath) -> bool:
         return bool(_MENTIONS.search((self._root / file).read_bytes()))
 
-    def sources(self) -> dict[PurePosixPath, bytes]:
-        return self._sources
+    def freeze(self, folder: Path) -> None:
+        """From now on, read a copy that the user's edits do not reach."""
+        self._copy_to(folder)
+        self._root = folder
 
-    @cached_property
-    def _sources(self) -> dict[PurePosixPath, bytes]:
+    def sources(self) -> dict[PurePosixPath, bytes]:
         files = (*self.modules.values(), *self._helpers)
         return {file: (self._root / file).read_bytes() for file in files}
 
@@ -85,12 +86,7 @@ class PytestFiles:
         folders = {above for path in (*self._files, *inner) for above in path.parents} | {*inner}
         for folder in folders:
             (tree / folder).mkdir(parents=True, exist_ok=True)
-        for file in self._files:
-            source = self._root / file
-            if file.suffix == ".py" or source.stat().st_size <= _LARGEST_COPY_BYTES:
-                shutil.copy(source, tree / file)
-            else:
-                (tree / file).symlink_to(source)
+        self._copy_to(tree)
         built = dict(_built_packages(side, inner))
         for folder in folders:
             _link_the_rest(tree, folder, side.checkout, built)
@@ -102,6 +98,15 @@ class PytestFiles:
         }
         (tree / PYTEST_MANIFEST).write_text(json.dumps(manifest))
         return tree
+
+    def _copy_to(self, folder: Path) -> None:
+        for file in self._files:
+            source = self._root / file
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            if file.suffix == ".py" or source.stat().st_size <= _LARGEST_COPY_BYTES:
+                shutil.copy(source, folder / file)
+            else:
+                (folder / file).symlink_to(source.resolve())
 
     @cached_property
     def _files(self) -> list[PurePosixPath]:

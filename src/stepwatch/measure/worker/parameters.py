@@ -33,13 +33,35 @@ def spellings(value: Any) -> list[str]:
 def _plain(value: Any, depth: int = 4) -> str:
     if value is None or isinstance(value, (str, bytes, int, float, enum.Enum, range)):
         return repr(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if is_record(value):
+        return type(value).__name__ + _plain(_given_fields(value), depth)
     if depth and isinstance(value, (dict, list, tuple, set, frozenset)):
         parts = value.items() if isinstance(value, dict) else value
         spelled = [_plain(part, depth - 1) for part in parts]
         return str(spelled if isinstance(value, (list, tuple)) else sorted(spelled))
     return f"{type(value).__name__}{getattr(value, 'shape', '')}"
+
+
+def _given_fields(record: Any) -> dict[str, Any]:
+    """Those that are not at their defaults, which a commit may add to or change."""
+    if isinstance(record, tuple):
+        names, defaults = record._fields, record._field_defaults  # type: ignore[attr-defined]
+    else:
+        defaults = {
+            each.name: each.default_factory() if callable(each.default_factory) else each.default
+            for each in dataclasses.fields(record)
+            if each.init
+        }
+        names = list(defaults)
+    values = {name: getattr(record, name, None) for name in names}
+    return {k: v for k, v in values.items() if k not in defaults or repr(v) != repr(defaults[k])}
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is an instance of a dataclass or of a named tuple."""
+    return not isinstance(value, enum.Enum) and (
+        dataclasses.is_dataclass(type(value)) or hasattr(type(value), "_field_defaults")
+    )
 
 
 def _steadied(value: Any, name: str) -> str:

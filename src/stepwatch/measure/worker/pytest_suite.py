@@ -47,7 +47,7 @@ class PytestSuite:
         self._collect(module, note)
         unshared = {"one_at_a_time": False, "cache_owner": "", "cold": False}
         return [
-            {"asv": self._entry(name, items), "cases": _numbered_cases(items), **unshared}
+            {"asv": self._entry(name, items), "cases": [_numbered_cases(items)], **unshared}
             for name, items in functions.items()
         ]
 

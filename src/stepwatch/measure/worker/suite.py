@@ -14,7 +14,7 @@ from asv_runner import discovery
 from asv_runner.benchmarks import _base
 
 from .imports import pin
-from .parameters import stable_names
+from .parameters import is_record, spellings, stable_names
 from .wire import Message
 
 
@@ -51,9 +51,12 @@ class Suite:
                 "" if owner is None else getattr(owner, "__qualname__", type(owner).__qualname__)
             )
             cold = (fields.get("warmup_time"), fields.get("repeat")) == (0, 1)
-            described.append(
-                {"asv": fields, "one_at_a_time": solitary, "cache_owner": cache_owner, "cold": cold}
-            )
+            cases = [
+                {name: spellings(value) for value, name in zip(*axis) if is_record(value)}
+                for axis in zip(benchmark._params, benchmark.params)
+            ]
+            traits = {"one_at_a_time": solitary, "cache_owner": cache_owner, "cold": cold}
+            described.append({"asv": fields, "cases": cases, **traits})
         return described
 
     def load(self, module: str, name: str, index: int | None, arguments: str) -> Any:

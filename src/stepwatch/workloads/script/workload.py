@@ -345,7 +345,10 @@ class Script(TracedWorkload):
                 self._startup_s = time.perf_counter() - self._running.began
             steps.append(step)
         self._count_for(wanted)
-        self._usual_s = usual_s = min(step.step_s for step in steps[1:] or steps)
+        later_s = [step.step_s for step in steps[1:] or steps]
+        # No timed step would show an evaluation or a compilation that comes this early.
+        self._startup_s += max(sum(later_s) - len(later_s) * statistics.median(later_s), 0.0)
+        self._usual_s = usual_s = min(later_s)
         self._usual_period = _USUAL_PERIOD if usual_s < _SLOW_STEP_S else 1
         self._await_figures()
 
