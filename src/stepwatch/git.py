@@ -20,7 +20,7 @@ CHOOSE_A_REMOTE = (
 )
 NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}  # for a fetch that we can do without
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")  # in a URL, where it may be a token
-_DEEPEN = "Run `git fetch --unshallow`, or set `fetch-depth: 0` on actions/checkout."
+DEEPEN = "Run `git fetch --unshallow`, or set `fetch-depth: 0` on actions/checkout."
 
 
 class GitError(UserError):
@@ -137,7 +137,7 @@ class Repository:
         if commit := self.find(ref):
             return commit
         if self.is_shallow():
-            raise UserError(f"{ref!r} is not in this shallow clone. {_DEEPEN}")
+            raise UserError(f"{ref!r} is not in this shallow clone. {DEEPEN}")
         if ref == "HEAD":
             raise UserError(f"{self.path} has no commits yet. Make one first.")
         raise UserError(
@@ -231,12 +231,12 @@ class Repository:
             if found:
                 return found.popitem()[1]
         tried = ", ".join(name for candidates in choices for name in candidates)
-        fix = _DEEPEN if self.is_shallow() else 'Set "branches" in asv.conf.json, or name a commit.'
+        fix = DEEPEN if self.is_shallow() else 'Set "branches" in asv.conf.json, or name a commit.'
         raise UserError(f"found no main branch (tried {tried}). {fix}")
 
     def merge_base(self, first: str, second: str) -> str:
         try:
             return self.run("merge-base", first, second)
         except GitError:
-            fix = _DEEPEN if self.is_shallow() else "Name the base commit yourself."
+            fix = DEEPEN if self.is_shallow() else "Name the base commit yourself."
             raise UserError(f"{first} and {second} share no history here. {fix}") from None

@@ -71,7 +71,7 @@ def test_it_reports_every_kind_of_benchmark_and_an_alarm_from_the_slots(repo):
     assert "100% higher as head than as base" in done.stdout
 
     pasted = json.loads("{" + done.stdout[done.stdout.index('"stepwatch": {') :] + "}")
-    assert pasted == {"stepwatch": {"budget": "600s", "threshold": "5%"}}
+    assert pasted == {"stepwatch": {"budget": "600s", "overtime": "780s", "threshold": "5%"}}
 
 
 def test_a_named_commit_is_measured_and_no_alarm_in_one_trial_proves_little(repo, capsys):

@@ -165,6 +165,18 @@ def test_find_blames_the_commit_that_raised_a_pin(project, wheels):
     assert report["culprits"][0]["result"]["causes"][0]["package"] == "beta"
 
 
+def test_find_goes_on_across_a_pin_that_the_code_was_adapted_to(repo, wheels):
+    wheels.add("tabulate", "0.0.1", cost=1)
+    old = {"project.py": "from tabulate import COST", "requirements.txt": "tabulate==0.0.1"}
+    good = repo.commit(old | {"benchmarks/s.py": SUITE})
+    for _ in range(4):
+        repo.commit()
+    repo.commit({"project.py": "COST = 1", "requirements.txt": "tabulate"})
+    guilty = repo.commit({"project.py": "COST = 2"})
+    report = repo.find(f"{good}..HEAD", "--no-explain", env=wheels.variables).report
+    assert (report["commits"], report["unrunnable"]) == ([guilty], [])
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

@@ -24,6 +24,15 @@ RUNNER = {"name": "gpu", "labels": ["self-hosted"]}
         ({"link": ["../data"]}, '"link"', "inside the repository"),
         ({"one_at_a_time": "yes"}, "stepwatch.one_at_a_time", "Expected `bool`"),
         ({"Budget": 1}, '"Budget"', 'Did you mean "budget"?'),
+        (
+            {
+                "runners": [
+                    {"name": "a", "labels": ["b"], "container": {"image": "c", "option": ""}}
+                ]
+            },
+            '"option"',
+            'Did you mean "options"?',
+        ),
         ({"colour": 1}, '"colour"', "Use one of threshold, rule_out, budget"),
         ({"rules": [{"match": "", "report-only": True}]}, "rules[0]", 'mean "report_only"?'),
         ({"rules": [{"threshold": 0.1}]}, "rules[0]", "missing required field `match`"),

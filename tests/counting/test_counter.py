@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from stepwatch.backends import tf32
 from stepwatch.counting import Work, WorkCounter
 
 X, W, IDS = torch.ones(8, 4), torch.ones(4, 2), torch.tensor([0, 1])
@@ -55,3 +56,28 @@ def test_what_runs_inside_a_higher_order_operator_is_known_to_be_missing():
         )
 
     assert count(run).unseen == ("cond",)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+@pytest.mark.parametrize("groups", [1, 2, 8])
+def test_each_gradient_of_a_convolution_costs_one_forward_pass(kind, groups):
+    layer, x = kind(8, 16, 3, groups=groups), torch.ones(2, 8, 5, 5, requires_grad=True)
+    forward = count(lambda: layer(x)).work.flops
+    assert count(lambda: layer(x).sum().backward()).work.flops == 3 * forward > 0
+
+
+def test_a_convolution_follows_its_own_switch_for_tf32():
+    def dtypes():
+        kernels = count(lambda: torch.conv1d(X[None], X[None, :, :1])).kernels
+        return {kernel.dtype for kernel in kernels if kernel.flops}
+
+    with tf32.turned_off():
+        assert dtypes() == {"float32"}
+        tf32.set_tf32(True)
+        assert dtypes() == {"tf32"}
+
+
+@pytest.mark.parametrize(("values", "syncs"), [(0.0, 0), (torch.ones(2), 1)])
+def test_writing_through_a_mask_waits_unless_it_fills_in_one_number(values, syncs):
+    target, mask = torch.ones(3), torch.tensor([True, False, True])
+    assert count(lambda: target.__setitem__(mask, values)).work.host_syncs == syncs

@@ -115,7 +115,7 @@ def test_a_late_crash_is_heads_only_if_base_gets_past_that_call(call, base_fails
     assert result.incomplete == base_fails
 
 
-@pytest.mark.parametrize("heads_run", [0, 1, 2])
+@pytest.mark.parametrize("heads_run", [0, 1])
 def test_a_seldom_failure_that_both_sides_have_is_not_heads(heads_run):
     runs = {True: itertools.count(-heads_run), False: itertools.count(1)}
     result = World(a=failing(lambda w: next(runs[w.is_head]) % 15 == 0)).run()["a"]

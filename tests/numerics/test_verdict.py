@@ -290,3 +290,46 @@ def test_parity_names_the_first_layer_that_goes_wrong():
 
     problem = ready(Parity, dtype="float16").problem()
     assert problem.endswith("the first layer that goes wrong is 2 (Overflowing)")
+
+
+class WithTarget(Attention):
+    def __init__(self, copies):
+        super().__init__()
+        self.target = nn.Linear(16, 16).requires_grad_(False)
+        if copies:
+            self.target.load_state_dict(self.out.state_dict())
+
+    def forward(self, tokens):
+        return super().forward(tokens) - self.target(self.embed(tokens))
+
+
+@pytest.mark.parametrize("base_copies", [True, False])
+def test_weights_that_only_one_side_copies_are_another_initialisation(compare, base_copies):
+    sides = (training(WithTarget, copies=each) for each in (base_copies, not base_copies))
+    assert "target.weight" in compare(*sides).parting.tensors
+
+
+def test_a_constant_that_is_averaged_with_itself_has_not_moved(compare):
+    class Averaging(Attention):
+        def __init__(self, average):
+            super().__init__()
+            self.average = average
+            self.register_buffer("betas", torch.linspace(0.1, 1, 999))
+
+        def forward(self, tokens):
+            self.betas.copy_(self.average(self.betas))
+            return super().forward(tokens)
+
+    ways = (lambda x: 0.3 * x + 0.7 * x, lambda x: x.lerp(x, 0.7))
+    assert compare(*(training(Averaging, average=way) for way in ways)).parting is None
+
+
+@pytest.mark.parametrize(("scale", "parts"), [(1, False), (1.001, True)])
+def test_outputs_inside_an_object_count(compare, scale, parts):
+    class Policy(nn.Linear):
+        def forward(self, x):
+            return torch.distributions.Normal(super().forward(x) * self.scale, 1), x.sum()
+
+    policies = (type("Scaled", (Policy,), {"scale": each}) for each in (1, scale))
+    verdict = compare(*(inference(lambda kind=kind: kind(6, 2)) for kind in policies))
+    assert bool(verdict.parting) == parts

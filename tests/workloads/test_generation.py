@@ -215,4 +215,22 @@ def test_logits_that_are_zero_or_masked_are_finite_and_keep_their_timings():
     masked = with_logits(lambda logits: logits.index_fill(-1, torch.tensor([5]), -torch.inf))
     assert masked["cache_error"] < 1e-5
     last_only = with_logits(lambda logits: logits[:, -1:])
-    assert "every position" in str(last_only["cache_error"]) and last_only["generation_time"] > 0
+    assert 0 < last_only["cache_error"] < 1e-5
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_the_cache_of_a_model_that_only_the_users_forward_can_call_is_checked(forgets):
+    class Summing(torch.nn.Embedding):
+        def forward(self, tokens, before):
+            return super().forward(tokens).cumsum(1) + before
+
+    class Own(Generation):
+        def make_model(self):
+            return Summing(256, 256)
+
+        def forward(self, model, tokens, cache):
+            logits = model(tokens, 0 if cache is None or forgets else cache)
+            return logits, logits[:, -1:]
+
+    error = ready(Own, new_tokens=3).sample({"cache_error"})["cache_error"]
+    assert isinstance(error, AssertionError) if forgets else error < 1e-5

@@ -1,7 +1,9 @@
 import contextlib
 import io
 import math
+import random
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,7 +14,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from stepwatch.backends import Absent
 from stepwatch.backends.torch_backend import Cpu
 from stepwatch.errors import UserError
-from stepwatch.workloads import Unknown, training_flops_per_token, transformers_flops_per_token
+from stepwatch.workloads import (
+    TrainStep,
+    Unknown,
+    training_flops_per_token,
+    transformers_flops_per_token,
+)
 from stepwatch.workloads.flops import mfu
 from stepwatch.workloads.reference.train import Train
 from stepwatch_reference import gpt
@@ -237,3 +244,54 @@ def test_the_one_wait_of_a_step_on_mlx_computes_its_backward_pass(monkeypatch, u
     monkeypatch.setattr(runtime, "wait", wait)
     workload.sample({"step_time"})
     assert "Scatter" in graphs.getvalue(), "the embedding's gradient"
+
+
+class Wide(TrainStep):
+    def make_model(self):
+        return torch.nn.Sequential(*(torch.nn.Linear(256, 256, bias=False) for _ in range(4)))
+
+    def make_batch(self, index):
+        return torch.full((1, 256), random.random() + np.random.rand())
+
+    def loss(self, model, batch):
+        return model(batch).square().mean()
+
+
+def test_batches_from_python_and_numpy_are_seeded_too():
+    assert measured(Wide, "loss") == measured(Wide, "loss")
+
+
+@pytest.mark.parametrize("kept", ["gradients", "state"])
+def test_the_peak_has_gradients_and_nested_state_that_outlive_a_step(kept):
+    weights_bytes = 4 * 4 * 256**2
+
+    def peak(keeps):
+        def step(self, model, optimizer, batch):
+            torch.empty(8 * weights_bytes, dtype=torch.uint8)  # the peak, before any new gradient
+            (loss := self.loss(model, batch)).backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=not (keeps and kept == "gradients"))
+            for weight in model.parameters() if keeps and kept == "state" else ():
+                optimizer.state[weight].setdefault("factors", [weight.detach().clone()])
+            return loss
+
+        return measured(type("Own", (Wide,), {"run_training_step": step}), "peak_memory")
+
+    assert peak(True) - peak(False) == weights_bytes
+
+
+def test_a_step_that_compiles_nothing_has_no_counts_of_compiling():
+    class Bypassing(Wide):
+        compile = True
+
+        def loss(self, model, batch):
+            return model.get_submodule("0")(batch).sum()
+
+    assert "nothing was compiled" in measured(Bypassing, "graph_breaks").reason
+
+
+def test_a_complex_buffer_stays_complex_in_sixteen_bits():
+    model = torch.nn.Linear(2, 2)
+    model.register_buffer("rotations", torch.tensor([1j]))
+    placed = Cpu().place(model, "bfloat16")
+    assert (placed.weight.dtype, placed.rotations.tolist()) == (torch.bfloat16, [1j])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 _MASKED = -1e9  # logits at or below this, −inf included, stand for "never"
+_OBJECT_DEPTH = 2
 
 
 def is_array(value: object) -> bool:
@@ -49,7 +50,17 @@ def arrays_in(output: Any, make: Callable[[list[float]], Any]) -> list[Any]:
             plain.append(float(leaf))
         elif hasattr(leaf, "ravel") and leaf.dtype.kind in "biuf":  # numpy's
             found.append(make(leaf.ravel().tolist()))
+        else:
+            found += _arrays_kept_by(leaf, _OBJECT_DEPTH)
     return [*found, make(plain)]
+
+
+def _arrays_kept_by(value: object, depth: int) -> Iterator[Any]:
+    """Those of an object such as a distribution. A model and its KV cache are no outputs."""
+    if callable(value) or "Cache" in type(value).__name__ or not depth:
+        return
+    for leaf in leaves(getattr(value, "__dict__", {})):
+        yield from [leaf] if is_array(leaf) else _arrays_kept_by(leaf, depth - 1)
 
 
 def cast(array: Any, dtype: str) -> Any:

@@ -4,7 +4,9 @@ import collections
 import contextlib
 import math
 import platform
+import random
 import subprocess
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -181,7 +183,14 @@ class Backend(ABC):
         """Calls `note(weight, output)` after each call of such a layer, until `patches` closes."""
 
     @abstractmethod
-    def seed(self, seed: int) -> None: ...
+    def _seed_library(self, seed: int) -> None: ...
+
+    def seed(self, seed: int) -> None:
+        """Also seeds Python and numpy, from which batches and augmentations often draw."""
+        random.seed(seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(seed % 2**32)
+        self._seed_library(seed)
 
     @abstractmethod
     def threads(self, count: int | None = None) -> int | None:

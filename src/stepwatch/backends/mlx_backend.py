@@ -93,7 +93,7 @@ class Mlx(Backend):
 
         patches.wrap(nn.Linear, "__call__", watched)  # MLX has no hooks
 
-    def seed(self, seed: int) -> None:
+    def _seed_library(self, seed: int) -> None:
         mx.random.seed(seed)
 
     def threads(self, count: int | None = None) -> None:

@@ -15,6 +15,12 @@ def matmuls_may_use_tf32() -> bool:
     return bool(_backends.cuda.matmul.allow_tf32)
 
 
+def convolutions_may_use_tf32() -> bool:
+    if _has_new_switches():
+        return bool(_backends.cudnn.conv.fp32_precision == "tf32")
+    return bool(_backends.cudnn.allow_tf32)
+
+
 def card_has_tf32() -> bool:
     if hasattr(torch.cuda, "is_tf32_supported"):  # since 2.7
         return torch.cuda.is_tf32_supported()

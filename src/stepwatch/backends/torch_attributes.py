@@ -11,17 +11,18 @@ _DEPTH = 2  # of objects that are no modules; any deeper, and a logger leads to 
 
 
 def tensors_kept_by(owners: Iterable[object]) -> Iterator[Any]:
-    """On the CPU: masks, caches and copies of the model, also in lists and in helper objects."""
-    seen: set[int] = set()
+    """On the CPU: masks, caches, gradients and copies, also in lists and in helper objects."""
+    seen: dict[int, object] = {}  # each is kept, so that its id is too
     waiting = collections.deque((owner, 0) for owner in owners)
     while waiting:
         item, depth = waiting.popleft()
         if id(item) in seen:
             continue
-        seen.add(id(item))
+        seen[id(item)] = item
         if isinstance(item, torch.Tensor):
             if type(item) in _PLAIN and item.is_cpu and item.layout == torch.strided:
                 yield item
+                waiting.append((item.grad if item.is_leaf else None, depth))
         elif isinstance(item, torch.nn.Module):
             waiting.extend((value, 0) for value in vars(item).values())
         elif isinstance(item, dict):

@@ -31,6 +31,8 @@ from stepwatch.backends.tf32 import card_has_tf32, matmuls_may_use_tf32, set_tf3
 from stepwatch.backends.torch_attributes import tensors_kept_by
 from stepwatch.backends.torch_trainer import TorchTrainer
 
+_CASTS = {"float64": "double", "float32": "float", "bfloat16": "bfloat16", "float16": "half"}
+
 
 class Torch(Backend):
     def check(self) -> None:
@@ -62,7 +64,7 @@ class Torch(Backend):
                 hook = layer.register_forward_hook(lambda own, _, output: note(own.weight, output))
                 patches.enter_context(hook)
 
-    def seed(self, seed: int) -> None:
+    def _seed_library(self, seed: int) -> None:
         torch.manual_seed(seed)
 
     def threads(self, count: int | None = None) -> int:
@@ -83,7 +85,8 @@ class Torch(Backend):
         # A model that was built in this dtype may keep some buffers in float32 on purpose.
         if any(parameter.dtype == wanted for parameter in model.parameters()):
             return model.to(self.name)
-        return model.to(self.name, wanted)
+        # `to` would also cast a complex buffer, such as a rotary embedding's, to its real part.
+        return getattr(model, _CASTS[dtype])().to(self.name)
 
     def weights(self, model: Any) -> list[Any]:
         return [*model.parameters(), *model.buffers()]

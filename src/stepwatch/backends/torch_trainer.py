@@ -75,7 +75,8 @@ class TorchTrainer(Trainer):
     def held(self) -> list[Any]:
         states = [s for each in self._optimizers for s in getattr(each, "state", {}).values()]
         moments = [value for state in states for value in state.values() if torch.is_tensor(value)]
-        return [*self.model.parameters(), *self.model.buffers(), *moments, *self._buckets()]
+        weights = [*self.model.parameters(), *self.model.buffers()]
+        return [*weights, *moments, *self._buckets(), *self._optimizers]
 
     def _buckets(self) -> list[Any]:
         """Tensors as large as DDP's own, which it does not show. A GPU's allocator counts those."""

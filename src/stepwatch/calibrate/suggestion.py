@@ -95,8 +95,10 @@ def _section(
     """The file's own section with the changes in it, so that pasting it loses no setting."""
     section = dict(config.document.get("stepwatch", {}))
     on_file = read_settings(section)
-    if budget_s != on_file.budget_s or "budget" not in section:
+    if budget_s != on_file.budget_s:
         section["budget"] = f"{budget_s:g}s"
+        if on_file.overtime_s:  # which a stated budget would otherwise turn off
+            section.setdefault("overtime", f"{on_file.overtime_s:g}s")
     if config.settings.threshold != on_file.threshold:
         section["threshold"] = _percent(config.settings.threshold)
     changes: list[tuple[str, str, object]] = [

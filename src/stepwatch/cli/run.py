@@ -69,12 +69,7 @@ def run(
     with progress_on_stderr(log_stages=False) as progress:
         summary = record_history(config, request, progress)
     print_summary(config, summary)
-    if summary.left and not summary.recorded:
-        raise UserError("the budget ran out before one commit was measured. Raise --budget.")
-    if summary.recorded and not summary.changes and not any(r.measured for r in summary.recorded):
-        raise UserError(
-            "no benchmark gave a value: all were skipped or failed. Fix what the lines above say, "
-            "or run on a machine that has what they need."
-        )
     if gate and fails_gate(summary.changes):
         raise typer.Exit(1)
+    if why := summary.why_unfinished(gate):
+        raise UserError(why)

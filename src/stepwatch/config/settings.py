@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
@@ -216,7 +217,10 @@ def _read_quantity(kind: type, value: object) -> float:
 
 def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:
     """msgspec can refuse them too, but cannot suggest the key that was meant."""
-    if isinstance(value, list) and get_origin(kind) is tuple:
+    if isinstance(kind, UnionType):
+        for member in get_args(kind):
+            _refuse_unknown_keys(value, member, place)
+    elif isinstance(value, list) and get_origin(kind) is tuple:
         for index, item in enumerate(value):
             _refuse_unknown_keys(item, get_args(kind)[0], f"{place}[{index}]")
     elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, msgspec.Struct):

@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepwatch.backends.patches import Patches
+from stepwatch.backends.tf32 import convolutions_may_use_tf32
 from stepwatch.counting import flops, syncs, traffic
 from stepwatch.counting.memory import MemoryLedger
 from stepwatch.counting.patching import run_uncompiled
@@ -104,6 +105,8 @@ class WorkCounter(TorchDispatchMode):
         self._work[origin] += Work(counted or 0, moved, 1, 0, sent)
         if not sent:  # a collective runs beside the other kernels
             dtype = str(tensors_in(args)[0].dtype).removeprefix("torch.") if counted else ""
+            if dtype == "float32" and "convolution" in name and convolutions_may_use_tf32():
+                dtype = "tf32"
             self._kernels[Kernel(flops.least_flops(counted or 0, named), dtype, moved)] += 1
 
 

@@ -53,7 +53,15 @@ def _recurrent(passes: int, *names: str) -> Formula:
     return formula
 
 
-_MISSING_IN_TORCH: dict[str, Formula] = {
+def _convolution_backward(named: Mapping[str, Any], result: Any) -> int:
+    """Each gradient costs one forward pass. torch's own formula ignores the groups."""
+    each_once = named["input" if named["transposed"] else "grad_output"]
+    forward = 2 * each_once.numel() * math.prod(named["weight"].shape[1:])
+    return int(forward * sum(named["output_mask"][:2]))
+
+
+_FORMULAS: dict[str, Formula] = {  # that torch lacks, or has wrong
+    "aten::convolution_backward": _convolution_backward,
     "aten::mkldnn_rnn_layer": _recurrent(1, "weight0", "weight1"),
     "aten::mkldnn_rnn_layer_backward": _recurrent(2, "weight1", "weight2"),
     "aten::_cudnn_rnn": _recurrent(1, "weight"),
@@ -84,10 +92,10 @@ def flops_of(
         query, key, value = named["query"], named["key"], named["value"]
         scores = math.prod(query.shape[:-1]) * key.size(-2)
         return int((4 if "backward" in name else 2) * scores * (query.size(-1) + value.size(-1)))
+    if name in _FORMULAS:
+        return _FORMULAS[name](by_name(operator, args, kwargs), result)
     if formula := flop_registry.get(operator.overloadpacket):
         return int(formula(*args, **kwargs, out_val=result))
-    if name in _MISSING_IN_TORCH:
-        return _MISSING_IN_TORCH[name](by_name(operator, args, kwargs), result)
     return 0 if _is_light(operator) else None
 
 

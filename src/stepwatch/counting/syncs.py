@@ -22,7 +22,7 @@ def reads_values(operator: Any, named: Mapping[str, Any]) -> bool:
     """Whether Python gets a value, or the output's shape depends on one."""
     name = name_of(operator)
     if name == "aten::index":
-        return any(index.dtype is torch.bool for index in tensors_in(named["indices"]))
+        return _has_mask(named)
     if name == "aten::repeat_interleave":
         return named.get("output_size") is None
     return name in _READS or name in _SIZED_BY_VALUES
@@ -30,7 +30,7 @@ def reads_values(operator: Any, named: Mapping[str, Any]) -> bool:
 
 def waits_for_device(operator: Any, named: Mapping[str, Any], result: Any) -> bool:
     """Whether the host waits. CPU tensors count as the device's, but for an optimizer's step."""
-    if reads_values(operator, named):
+    if reads_values(operator, named) or _writes_through_a_mask(operator, named):
         tensors = tensors_in(list(named.values()))
         return not (all(map(is_marked_as_hosts, tensors)) or _in_an_optimizer(named))
     name = name_of(operator)
@@ -41,6 +41,17 @@ def waits_for_device(operator: Any, named: Mapping[str, Any], result: Any) -> bo
     return (
         name == "aten::lift_fresh" and not (result.is_cpu or result.is_meta) and result.numel() > 0
     )
+
+
+def _has_mask(named: Mapping[str, Any]) -> bool:
+    return any(index.dtype is torch.bool for index in tensors_in(named["indices"]))
+
+
+def _writes_through_a_mask(operator: Any, named: Mapping[str, Any]) -> bool:
+    """The mask's positions are looked up first, unless one number is filled in."""
+    if "index_put" not in name_of(operator) or not _has_mask(named):
+        return False
+    return bool(named.get("accumulate")) or named["values"].numel() != 1
 
 
 def _in_an_optimizer(named: Mapping[str, Any]) -> bool:

@@ -42,7 +42,9 @@ class CommitLine(SearchLine):
         self._session = session
 
     def pairing(self, old: str | None, new: str) -> Pairing:
-        return Pairing(self._session, Revision(old) if old else None, Revision(new))
+        """Whatever is pinned otherwise than at BAD is installed, even if both sides agree on it."""
+        base = Revision(old) if old else None
+        return Pairing(self._session, base, Revision(new), newest=self.chain[-1])
 
     def subject(self, point: str) -> str:
         return self._session.repository.subject(point)

@@ -30,6 +30,7 @@ from stepwatch.results.machine import gpu_warnings, this_machine
 from stepwatch.results.search import Culprit, Outcome, Search
 from stepwatch.stats.paired.estimate import Pair, estimate_change
 from stepwatch.stats.paired.verdict import Criteria, Verdict
+from stepwatch.workloads.selection import PRESET_VARIABLE
 
 DEFAULT_BUDGET_S = 900.0
 _ENDS_SHARE = 0.4  # of the budget, once there is something to follow
@@ -80,6 +81,7 @@ class _Finder:
             session.config.work_dir / "searches",
             (chain[0], chain[-1], line.identity),
             (suite_files(session), session.environments[HEAD].spec, self._versions),
+            self._ends.sides[HEAD].variables.get(PRESET_VARIABLE),
             [(cell.name, cell.description.version) for cell in cells],
             [settings.rule_for(cell.name, cell.description.entry) for cell in cells],
         )

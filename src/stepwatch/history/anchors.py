@@ -173,11 +173,16 @@ def read_anchor_records(
 
 def anchored_lines(records: Iterable[AnchorRecord]) -> dict[LineKey, AnchoredLine]:
     """Sort the rows of `records`, oldest first, into lines. Nothing is chained until asked."""
-    found: defaultdict[tuple[str, str | None, str, str], list[tuple[AnchorRecord, AnchorRow]]]
-    found = defaultdict(list)
+    found: defaultdict[LineKey, list[tuple[AnchorRecord, AnchorRow]]] = defaultdict(list)
+    rated: set[tuple[LineKey, str]] = set()
     for record in records:
         for row in record.rows:
-            if row.is_usable:
-                key = (row.name, row.version, record.machine, record.environment)
-                found[key].append((record, row))
-    return {LineKey(*key): AnchoredLine(measurements) for key, measurements in found.items()}
+            if not row.is_usable:
+                continue
+            key = LineKey(row.name, row.version, record.machine, record.environment)
+            # Only a record that comes with a result has versions. An earlier result was removed.
+            if record.versions and record.commit != record.anchor and (key, record.commit) in rated:
+                found[key] = [each for each in found[key] if each[0].commit != record.commit]
+            rated.add((key, record.commit))
+            found[key].append((record, row))
+    return {key: AnchoredLine(measurements) for key, measurements in found.items()}

@@ -51,7 +51,11 @@ def _anchored(series: Series, piece: int) -> Iterator[SeriesChange]:
         return replace(_describe(series, found), anchored=True)
 
     today = upgraded[members[-1]]  # the scale on which the tolerance applies
-    steps = list(detect(series, members, series.chained * today, series.log_errors))
+    entries, values, errors = members, series.chained.copy(), series.log_errors.copy()
+    if piece in series.bridges:
+        entry, point = series.bridges[piece]
+        entries, values[entry], errors[entry] = np.r_[entry, members], point.value, point.log_error
+    steps = list(detect(series, entries, values * today, errors))
     for step in steps:
         yield scaled(step, upgraded[step.index] / today)
     for found, is_upgrade in series.anchor_moves(piece):

@@ -43,7 +43,9 @@ class Retirements:
     ) -> Retirement | None:
         if benchmark.removed:
             return "benchmark"
-        if benchmark.attributes and params not in benchmark.cases:
+        # benchmarks.json has the parameters of whichever machine wrote it last.
+        is_behind = positions[-1] < self._positions[lane][-1]
+        if benchmark.attributes and params not in benchmark.cases and is_behind:
             return "parameters"
         if whole_lane := self._lanes.get(lane):
             return whole_lane

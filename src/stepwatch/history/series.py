@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stepwatch.config.settings import MetricRule
 from stepwatch.history.acceptances import Acceptance
+from stepwatch.history.anchors import AnchoredPoint
 from stepwatch.history.commits import Commit, Timeline
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.retirement import Retirement
@@ -50,6 +51,8 @@ class Series:
     # What is gone: the "benchmark", these "parameters", the "environment" or the "machine".
     retirement: Retirement | None = None
     reasons: Mapping[int, FailureReason] = field(default_factory=dict)  # Of failed entries.
+    # By piece: the last entry before an edit of the benchmark, as the new version measured it.
+    bridges: dict[int, tuple[int, AnchoredPoint]] = field(default_factory=dict)
     needs_environment: bool = False  # Whether a command would choose another, unless it is named.
     _moves: dict[int, list[AnchorMove]] = field(default_factory=dict, repr=False)
 

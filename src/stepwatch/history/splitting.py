@@ -146,6 +146,11 @@ def _anchor(
             series.pairs[entries] = pairs
             keys = ((version, environment, piece) for piece in pieces)
             series.pieces[entries] = [numbers.setdefault(key, len(numbers)) for key in keys]
+            first, earlier = entries[0], series.measured[series.measured < entries[0]]
+            bridge = points.get(series.commit_at(earlier[-1]).hash) if len(earlier) else None
+            is_edit = bridge and series.versions[earlier[-1]] != series.versions[first]
+            if bridge and is_edit and bridge.piece == found[first].piece:
+                series.bridges[int(series.pieces[first])] = int(earlier[-1]), bridge
 
 
 def _listing_order(series: Series) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from stepwatch.numerics.records import Trace, TracedStep, Weight
 
 _SAME_START = 1e-6
 _SMALLEST_SHARE = 1e-6  # of the largest update or output: anything less may be rounding alone
+_LEAST_MOVE = 1e-8  # of the tensors' size, since averaging a constant with itself rounds it
 
 Vector = list[float]
 Sketches = Sequence[Sequence[float]]
@@ -56,6 +57,10 @@ class Alignment:
             return [Gaps(math.inf, math.inf, math.inf)]
         parameters = [each for each in self.matches if base.weights[each.base[0]].is_parameter]
         buffers = [each for each in self.matches if not base.weights[each.base[0]].is_parameter]
+        sizes = [
+            math.hypot(*(base.weights[at].start[2] for each in matches for at in each.base))
+            for matches in (parameters, buffers)
+        ]
         gaps, largest = [], [0.0, 0.0]
         for at, (old, new) in enumerate(zip(base.steps, head.steps, strict=False)):
             if not (_is_finite(old) or _is_finite(new)):
@@ -68,7 +73,8 @@ class Alignment:
                 first = _update(base, at, [each.base for each in matches])
                 second = _update(head, at, [each.head for each in matches])
                 largest[kind] = max(largest[kind], math.hypot(*first))
-                changes.append(apart(first, second, _SMALLEST_SHARE * largest[kind]))
+                floor = max(_SMALLEST_SHARE * largest[kind], _LEAST_MOVE * sizes[kind])
+                changes.append(apart(first, second, floor))
             gradients = sketches_apart(old.gradients, new.gradients, parameters)
             gaps.append(Gaps(max(changes), gradients, changes[0]))
         if not largest[0]:  # nothing was learned, as at a rate of 0

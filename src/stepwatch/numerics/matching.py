@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from stepwatch.numerics.distances import Alignment
@@ -83,11 +83,27 @@ def ways_to_match(base: Trace, head: Trace, movable: Collection[str]) -> Iterato
 
 def drawn_otherwise(alignment: Alignment, random: Collection[str]) -> list[str]:
     """Head's tensors whose own values came from another distribution than base's did."""
-    return [
+    matched = list(map(alignment.weights, alignment.matches))
+    return _copied_otherwise(matched, random) + [
         weight.name
-        for old, new in map(alignment.weights, alignment.matches)
+        for old, new in matched
         if not _are_drawn_alike(old, new, any(each.name in random for each in old))
         for weight in new
+    ]
+
+
+def _copied_otherwise(
+    matched: Sequence[tuple[Sequence[Weight], Sequence[Weight]]], random: Collection[str]
+) -> list[str]:
+    """Tensors that are copies of another on one side only, as a target network's should be."""
+    pairs = [(old[0], new[0]) for old, new in matched if len(old) == len(new) == 1]
+    pairs = [(old, new) for old, new in pairs if old.name in random and not new.is_constant]
+    values = [[(*each.moments, *each.first_values) for each in pair] for pair in pairs]
+    in_base, in_head = (Counter(both[side] for both in values) for side in (0, 1))
+    return [
+        weight.name
+        for (_, weight), (old, new) in zip(pairs, values, strict=True)
+        if in_base[old] != in_head[new]
     ]
 
 

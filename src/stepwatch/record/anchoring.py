@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from stepwatch.git import Repository
@@ -51,6 +51,12 @@ class Anchors:
         versions = self._versions.get(cell.name)
         return bool(versions and cell.description.version not in versions)
 
+    @property
+    def are_out_of_reach(self) -> bool:
+        """Whether there are ratios, and the repository has none of their commits."""
+        rated = self._rated_commits(self._rated)
+        return bool(rated) and rated.isdisjoint(self._newest_first)
+
     def rule_out(self, anchor: str, cell: Cell) -> None:
         self._unable.add((anchor, cell.name))
 
@@ -78,17 +84,25 @@ class Anchors:
         """
         if all(self._libraries.get(key, libraries) == libraries for key in keys):
             return []
-        rated = {each for key in keys for each in self._rated.get(key, ())} - {commit}
+        rated = self._rated_commits(keys) - {commit}
         nearest_first = chain(self._repository.first_parents(commit), reversed(self._newest_first))
         return [each for each in nearest_first if each in rated][:1]
+
+    def _rated_commits(self, keys: Iterable[_Key]) -> set[str]:
+        return {each for key in keys for each in self._rated.get(key, ())}
 
     def _candidates(self, keys: Sequence[_Key], commit: str) -> Iterator[str]:
         current = [self._current[key] for key in keys if key in self._current]
         yield from filter(None, [self._pinned, *current])
         # Move to a commit that already has a ratio, so that the line stays in one piece.
-        rated = {each for key in keys for each in self._rated.get(key, ())} - {commit, *current}
-        if rated:
+        if rated := self._rated_commits(keys) - {commit, *current}:
             yield from [other for other in self._newest_first if other in rated][:_MOVES_TRIED]
+        # An edited benchmark starts from its last result, so that no commit escapes between them.
+        former = ((name, version) for name, _ in keys for version in self._versions.get(name, ()))
+        if not current and (rated := self._rated_commits(former) - {commit}):
+            yield from [each for each in self._repository.first_parents(commit) if each in rated][
+                :1
+            ]
 
     def _can_run(self, commit: str, cells: Sequence[Cell]) -> bool:
         return not any((commit, c.name) in self._unable for c in cells) and self._exists(commit)

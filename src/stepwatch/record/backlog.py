@@ -1,13 +1,13 @@
 """What is still to be measured: results that are missing or damaged, and ratios that were lost."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from stepwatch.environments.revisions import Revision
 from stepwatch.history.anchors import AnchorRow
 from stepwatch.history.storage.write import Description, ResultStore
 from stepwatch.measure.session import Session
-from stepwatch.measure.side import HEAD
+from stepwatch.measure.side import HEAD, Problem
 from stepwatch.measure.suite.discovery import Catalog, Cell
 from stepwatch.measure.suite.selection import Selection
 
@@ -19,8 +19,10 @@ def descriptions_of(cells: Sequence[Cell]) -> dict[str, Description]:
     return {cell.function: cell.description.entry for cell in cells}
 
 
-def known_cells(session: Session, newest: str, selection: Selection) -> list[Cell]:
-    """The suite's benchmarks, listed by the newest commit that can list them all."""
+def known_cells(
+    session: Session, newest: str, selection: Selection
+) -> tuple[list[Cell], dict[str, Problem]]:
+    """The suite's benchmarks, from the newest commit that lists each, and the unlisted modules."""
     merged, first = Catalog(), None
     for commit in session.repository.first_parents(f"-{_COMMITS_ASKED_FOR_THE_SUITE}", newest):
         catalog = session.catalog(session.install(HEAD, Revision(commit)))
@@ -29,9 +31,24 @@ def known_cells(session: Session, newest: str, selection: Selection) -> list[Cel
         merged.cells |= {name: c for name, c in catalog.cells.items() if c.module not in listed}
         if not catalog.failed_modules:
             break
-    if cells := selection.choose(merged.cells):
-        return cells
-    raise selection.nothing_matches(list(merged.cells), first.failed_modules if first else {})
+    failed = first.failed_modules if first else {}
+    if not (cells := selection.choose(merged.cells)):
+        raise selection.nothing_matches(list(merged.cells), failed)
+    listed = {cell.module for cell in merged.cells.values()}
+    return cells, {m: why for m, why in failed.items() if m not in listed and not why.skipped}
+
+
+def lost_modules(
+    session: Session, store: ResultStore, newest: str, unloadable: Mapping[str, Problem]
+) -> dict[str, str]:
+    """Those that gave values lately. Others may need a library that this machine never had."""
+    recent = session.repository.first_parents(f"-{_COMMITS_ASKED_FOR_THE_SUITE}", newest)
+    names = {name for commit in recent if unloadable for name in store.benchmarks_of(commit)}
+    return {
+        module: problem.reason
+        for module, problem in unloadable.items()
+        if any(name.startswith(f"{module}.") for name in names)
+    }
 
 
 def lacking_results(

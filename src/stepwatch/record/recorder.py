@@ -1,6 +1,6 @@
 """Measuring one commit against its anchors, and storing what was found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stepwatch.environments.revisions import Revision
@@ -19,7 +19,7 @@ from stepwatch.measure.side import BASE, HEAD, Problem, Side
 from stepwatch.measure.suite.discovery import Cell
 from stepwatch.record.anchoring import Anchors
 from stepwatch.record.backlog import descriptions_of
-from stepwatch.results.machine import this_machine
+from stepwatch.record.set_up import set_up_of
 from stepwatch.stats.paired.estimate import estimate_change
 from stepwatch.stats.paired.precision import FEWEST_PAIRS, is_vague, need_for_precision
 from stepwatch.text import clip
@@ -38,6 +38,7 @@ class Recorded:
     skipped: int = 0
     failures: Mapping[str, str] = field(default_factory=dict)  # name -> reason
     restarted: int = 0  # lines that begin anew, because their benchmark was edited
+    left_out: int = 0  # since only an edit of the suite makes them fail here
     vague: tuple[AnchorRow, ...] = ()  # the ratios that missed the precision
 
 
@@ -62,7 +63,7 @@ class Recorder:
 
         restarted = sum(map(self._anchors.was_edited, cells))
         cut_short = budget.left_s < session.config.settings.budget_s
-        versions = self._versions(commit)
+        versions = set_up_of(session, self._installed(commit))
         jobs = self._measure(commit, cells, versions, budget)
         metrics = {m: job for group in jobs.values() for job in group for m in job.metrics}
         if any(self._is_thin(metric, FEWEST_PAIRS if cut_short else 2) for metric in metrics):
@@ -70,7 +71,8 @@ class Recorder:
 
         # The asv file marks the commit as done, so it is written last.
         rows = self._store_ratios(commit, jobs, versions)
-        outcomes = {metric: _outcome(metric, job) for metric, job in metrics.items()}
+        unfit = self._unfit_for_the_edited_suite(commit, metrics)
+        outcomes = {m: _outcome(m, job) for m, job in metrics.items() if m not in unfit}
         failures = {m.name: m.problems[HEAD] for m in outcomes if outcomes[m] is NoValue.FAILED}
         self._write_reasons(commit, {name: _reason_for(each) for name, each in failures.items()})
         self._store.write(commit, date_s, _by_benchmark(outcomes))
@@ -83,6 +85,7 @@ class Recorder:
             skipped=found.count(NoValue.SKIPPED),
             failures={name: problem.reason for name, problem in failures.items()},
             restarted=restarted,
+            left_out=len(unfit),
             vague=tuple(row for metric, row in rows.items() if self._is_vague(metric, row)),
         )
 
@@ -101,6 +104,26 @@ class Recorder:
             rows = [AnchorRow(cell.name, cell.description.version, None) for cell in tried]
             self._write_ratios(commit, commit, rows, {})
         return True
+
+    def _unfit_for_the_edited_suite(
+        self, commit: str, metrics: Iterable[MeasuredMetric]
+    ) -> set[MeasuredMetric]:
+        """Failures that say nothing of the commit, whose own suite has the benchmark otherwise."""
+        failed = [m for m in metrics if HEAD in m.problems and not m.problems[HEAD].skipped]
+        session, side = self._session, self._installed(commit)
+        suite = session.own_suite(side) if failed else None
+        if suite is None:
+            return set()
+        own, unloadable = session.catalog(side, suite).cells, session.catalog(side).failed_modules
+        return {
+            metric
+            for metric in failed
+            if (cell := own.get(metric.name))
+            and (
+                cell.module in unloadable
+                or cell.description.version != metric.cell.description.version
+            )
+        }
 
     def _why_unusable(self, commit: str) -> Problem | None:
         try:
@@ -190,11 +213,6 @@ class Recorder:
         settings = self._session.config.settings
         rule = settings.rule_for(metric.name, metric.cell.description.entry)
         return settings.precision, rule.tolerance
-
-    def _versions(self, commit: str) -> dict[str, str]:
-        session = self._session
-        versions = session.catalog(self._installed(commit)).versions
-        return versions | ({"driver": driver} if (driver := this_machine().driver) else {})
 
     def _store_ratios(
         self, commit: str, jobs: Mapping[str, Sequence[Job]], versions: dict[str, str]

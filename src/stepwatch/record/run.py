@@ -33,13 +33,14 @@ from stepwatch.record.backlog import (
     descriptions_of,
     known_cells,
     lacking_results,
+    lost_modules,
     lost_ratios,
     missing_cells,
 )
 from stepwatch.record.commits import baseline_of, commits_to_record
 from stepwatch.record.recorder import Recorded, Recorder
 from stepwatch.record.refining import next_vague_points
-from stepwatch.record.summary import RunSummary, describe_recorded
+from stepwatch.record.summary import NO_ANCHORS, RunSummary, describe_recorded
 from stepwatch.results.machine import gpu_warnings
 from stepwatch.text import some_of
 
@@ -99,7 +100,7 @@ class _Run:
         self._commits = commits
         self._branch = branch if request.sync else None
         self._warn = functools.cache(session.progress.say)  # the history may be read many times
-        self._known = known_cells(session, commits[0], request.selection)
+        self._known, self._unloadable = known_cells(session, commits[0], request.selection)
         self._store = self._open_store()
         self._damaged: list[Path] = []
         self._anchors = self._open_anchors()
@@ -109,6 +110,10 @@ class _Run:
         self._judged: set[tuple[str, str]] = set()  # commits and benchmarks
 
     def finish(self) -> RunSummary:
+        lacks_anchors = self._session.repository.is_shallow() and self._anchors.are_out_of_reach
+        if lacks_anchors:
+            self._warn(NO_ANCHORS)
+        lost = lost_modules(self._session, self._store, self._commits[0], self._unloadable)
         left = self._record_missing()
         if not left:
             self._mend_lost_ratios()
@@ -119,6 +124,8 @@ class _Run:
             tuple(left),
             tuple(dict.fromkeys(self._again)),
             tuple(filter(self._is_judged, changes)),
+            lost,
+            lacks_anchors,
         )
 
     def _record_missing(self) -> list[str]:
@@ -190,7 +197,11 @@ class _Run:
         return any(r.log_error for c in self._commits for r in self._anchors.rows_of(c))
 
     def _is_judged(self, change: SeriesChange) -> bool:
-        return (change.commit.hash, change.series.name) in self._judged
+        """A change shows only once the commit before it has a result, which may be a run later."""
+        name, commit = change.series.name, change.commit.hash
+        before = (done for done in self._recorded if done.commit == change.previous.hash)
+        is_revealed = any(name in done.names for done in before) and commit in self._commits
+        return (commit, name) in self._judged or is_revealed
 
     def _read_changes(self) -> list[SeriesChange]:
         """The changes of this machine and environment, on the line of commits that was measured."""

@@ -1,17 +1,19 @@
 """What `stepwatch run` found, whether that fails its gate, and the words for it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwatch.config.project import Config
+from stepwatch.git import DEEPEN
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.record.recorder import Recorded
 from stepwatch.report.plain_text import one_line
 from stepwatch.report.terminal import make_console
 from stepwatch.report.units import format_apart, format_change
-from stepwatch.stats.paired.precision import half_width
+from stepwatch.stats.paired.precision import FEWEST_PAIRS, half_width
 from stepwatch.text import count
 
+NO_ANCHORS = f"this shallow clone holds no measured commit to compare with. {DEEPEN}"
 _MOST_CHANGES = 20
 
 
@@ -22,6 +24,23 @@ class RunSummary:
     left: tuple[str, ...]  # the commits that the budget did not reach
     measured_again: tuple[str, ...]  # the commits that had results, and got more ratios
     changes: tuple[SeriesChange, ...]  # those that this run's results show, newest first
+    lost_modules: Mapping[str, str]  # that had results and no longer load, with the reason
+    lacks_anchors: bool  # a shallow clone holds no commit to compare with
+
+    def why_unfinished(self, is_gate: bool) -> str | None:
+        """For exit code 2: the cause, and what to change."""
+        if self.left and not self.recorded:
+            return "the budget ran out before one commit was measured. Raise --budget."
+        if self.recorded and not self.changes and not any(r.measured for r in self.recorded):
+            return (
+                "no benchmark gave a value: all were skipped or failed. Fix what the lines above "
+                "say, or run on a machine that has what they need."
+            )
+        for module, reason in self.lost_modules.items():
+            return f"{module} was not recorded, since it no longer loads ({reason}). Mend it."
+        if is_gate and self.left:
+            return "the budget left commits that could fail the gate. Run the same command again."
+        return NO_ANCHORS if is_gate and self.lacks_anchors else None
 
 
 def fails_gate(changes: Sequence[SeriesChange]) -> bool:
@@ -41,7 +60,8 @@ def describe_recorded(done: Recorded) -> str:
         "short of the precision": len(done.vague),
         "failed": len(done.failures),
         "skipped": done.skipped,
-        "edited, so not comparable with older results": done.restarted,
+        "edited, so their values start a new line": done.restarted,
+        "left out, since the edited suite cannot run them here": done.left_out,
     }
     outcome = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
     if not done.failures:
@@ -83,9 +103,10 @@ def _missed_precision(config: Config, summary: RunSummary) -> str | None:
     width, pairs, name, commit = max(vague)
     wanted = f"±{config.settings.precision * 100:g}%"
     return one_line(
-        f"{count(len(vague), 'result')} missed the precision of {wanted}, so a small step may not "
-        f"show. The vaguest was {name} at {commit[:8]}, with ±{width:.1%} from "
-        f'{count(pairs, "pair")}. Raise "budget" in asv.conf.json, or use a quieter machine.'
+        f"{count(len(vague), 'result')} missed the precision of {wanted} in {FEWEST_PAIRS} or more "
+        f"pairs, so a small step may not show. The vaguest was {name} at {commit[:8]}, with "
+        f'±{width:.1%} from {count(pairs, "pair")}. Raise "budget" in asv.conf.json, or use a '
+        "quieter machine."
     )
 
 

@@ -12,7 +12,7 @@ from stepwatch.backends import Absent, Backend, Unknown, open_backend
 from stepwatch.errors import UserError
 from stepwatch.stats.direction import Better
 from stepwatch.workloads.hashed_setups import keeps_versions
-from stepwatch.workloads.selection import open_selected
+from stepwatch.workloads.selection import PRESET_VARIABLE, open_selected
 from stepwatch.workloads.version import settings_of, version_of
 
 T = TypeVar("T")
@@ -223,7 +223,7 @@ class Workload(ABC):
                 raise UserError(f"{name} must be 0 or more, not {getattr(self, name)!r}.")
 
     def _selected_preset(self) -> str:
-        return os.environ.get("STEPWATCH_PRESET", "").strip().lower() or type(self).preset
+        return os.environ.get(PRESET_VARIABLE, "").strip().lower() or type(self).preset
 
     def _enter_cell(self, params: tuple[Any, ...]) -> dict[str, Any]:
         """Applies the cell's settings and returns them. Raises `Absent` if it is not to run."""

@@ -1,5 +1,6 @@
 """Generating a fixed number of tokens with a KV cache."""
 
+import contextlib
 import inspect
 import itertools
 import math
@@ -35,7 +36,7 @@ class CacheCheck:
 
 
 class Generation(ModelWorkload):
-    """Define `make_model`, such that `model(tokens)` gives the logits of every position.
+    """Define `make_model`, and `forward` if the model takes its cache in another way.
 
     To measure your own engine, define `stream_tokens` too.
     """
@@ -154,7 +155,9 @@ class Generation(ModelWorkload):
         return self._each_once(
             wanted,
             peak_memory=self._peak_memory,
-            memory_growth=lambda: growth_per_step(self.runtime, self._timed_step, 1),
+            memory_growth=lambda: growth_per_step(
+                self.runtime, self._timed_step, self._longest_period or 1
+            ),
             cache_error=self._checked_cache_error,
         )
 
@@ -265,7 +268,10 @@ class Generation(ModelWorkload):
 
     def _peak_memory(self) -> int | Unknown:
         return self.runtime.peak_memory_bytes(
-            lambda: [self._timed_step(iteration) for iteration in range(self.iterations)],
+            lambda: [
+                self._timed_step(iteration)
+                for iteration in range(max(self.iterations, self._longest_period))
+            ],
             [*self.runtime.weights(self._model), self._model] if self._is_module else [],
         )
 
@@ -275,14 +281,8 @@ class Generation(ModelWorkload):
             decoding = self._decoding(self.runtime.tokens(prompts), 0)
             steps = [(tokens, logits[:, -1]) for tokens, logits in decoding]
             made = [list(row) for row in zip(*(tokens for tokens, _ in steps), strict=True)]
-            # A causal model gives in one pass what uncached decoding gives token by token.
             texts = [prompt + row[:-1] for prompt, row in zip(prompts, made, strict=True)]
-            uncached = logits_of(self._model(self.runtime.tokens(texts)))[:, -len(steps) :]
-            if uncached.shape[1] != len(steps):
-                raise UserError(
-                    "the cache check needs `model(tokens)` to give every position. To do without "
-                    "it, set `track_cache_error = None`."
-                )
+            uncached = self._uncached_logits(self.runtime.tokens(texts), len(steps))
             errors = [
                 relative_distance(logits[row], uncached[row, at])
                 for at, (_, logits) in enumerate(steps)
@@ -295,6 +295,15 @@ class Generation(ModelWorkload):
         cached = itertools.chain.from_iterable(made)
         agreeing = sum(token == other for token, other in zip(cached, greedy, strict=True))
         return CacheCheck(len(greedy), agreeing, max(errors), all_zero)
+
+    def _uncached_logits(self, texts: Any, count: int) -> Any:
+        """Those of the last `count` positions, which a causal model can give in one pass."""
+        with contextlib.suppress(TypeError):  # it cannot be called so, but `forward` knows how
+            if (logits := logits_of(self._model(texts))[:, -count:]).shape[1] == count:
+                return logits
+        ends = range(texts.shape[1] - count + 1, texts.shape[1] + 1)
+        last = [self.forward(self._model, texts[:, :end], None)[0][:, -1] for end in ends]
+        return arrays.library_of(last[0]).stack(last, 1)
 
     def _checked_cache_error(self) -> float | Unknown | CheckFailed:
         try:

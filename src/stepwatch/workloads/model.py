@@ -16,6 +16,9 @@ from stepwatch.workloads.tracing import TracedWorkload
 T = TypeVar("T")
 
 _COMPILING_TIMEOUT_S = 900.0
+_NOT_COMPILED = Unknown(
+    "nothing was compiled, since `compile` covers `model(...)` and none of its other methods"
+)
 
 
 class ModelWorkload(TracedWorkload):
@@ -184,6 +187,8 @@ class ModelWorkload(TracedWorkload):
         self._go_cold_for(wanted)
         for _ in range(self._meter.steps_left):
             self._timed_step()
+        if getattr(self, "compile", False) and not self._meter.has_compiled:
+            return dict.fromkeys(wanted, _NOT_COMPILED)
         return self._meter.figures(wanted)
 
     def _go_cold_for(self, wanted: Collection[str]) -> None:

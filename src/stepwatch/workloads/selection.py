@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from stepwatch.backends import Absent, Backend, open_backend, parse_backend
 from stepwatch.errors import UserError
 
+PRESET_VARIABLE = "STEPWATCH_PRESET"
 AUTOMATIC = ("cuda", "mps", "cpu")
 
 

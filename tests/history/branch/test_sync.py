@@ -134,6 +134,17 @@ def test_a_fetch_keeps_unpushed_results_and_a_value_beats_a_failure(clone):
     assert [values(second.results_dir, f"s.time_{x}") for x in "abc"] == [[1.0], [2.0], [3.0]]
 
 
+def test_another_version_of_a_benchmark_erases_no_value(clone):
+    first, second = clone("first"), clone("second")
+    for name, later in (("s.time_a", 3.0), ("s.time_b", NoValue.FAILED)):
+        record(second.results_dir, name, 2.5)
+        record(first.results_dir, name, later, version="2")
+    assert first.push() == second.fetch()
+    assert values(second.results_dir, "s.time_b") == [2.5]
+    (kept,) = second.results_dir.glob("*/*.replaced")
+    assert json.loads(kept.read_text())["results"]["s.time_a"][0] == [2.5]
+
+
 def test_a_stale_clone_does_not_bring_back_an_old_description(clone):
     stale, fresh = clone("stale"), clone("fresh")
     record(stale.results_dir, version="old")

@@ -112,6 +112,14 @@ def test_a_row_of_another_version_counts_as_whole_and_passes_on_no_cell(tmp_path
     assert store.missing(COMMIT, [edited]) == {"s.time_a": [0, 2]}
 
 
+def test_a_new_axis_replaces_no_row_and_one_with_no_version_keeps_its_cells(tmp_path):
+    record(tmp_path, version=None, params=SIZES)
+    store = store_in(tmp_path)
+    assert store.missing(COMMIT, [described("s.time_a", [*SIZES, ["4"]])]) == {}
+    record(tmp_path, value=2.0, params=SIZES, cell=1)
+    assert values(tmp_path, params=SIZES)[:2] == [1.0, 2.0]
+
+
 def test_a_failed_build_is_recorded_and_erases_nothing(tmp_path):
     record(tmp_path, params=SIZES)
     store, suite = store_in(tmp_path), [described("s.time_a", SIZES), described("s.time_b")]

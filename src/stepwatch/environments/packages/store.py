@@ -28,6 +28,7 @@ from stepwatch.files import write_atomically
 from stepwatch.text import digest, without_secrets
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_OUTAGE = "after connection broken by"  # as pip tries again
 _UNFINISHED = "unfinished."  # no package's name has a dot
 _KEPT_S = 30 * 24 * 3600
 
@@ -173,6 +174,10 @@ class PackageStore:
             said = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
             why = re.sub(r" \(from versions: .*", "", " ".join(said[-1:] or done.stderr.split()))
             what = f"{', '.join(wanted)} for Python {self.host.version}: {why}"
+            if _OUTAGE in done.stderr:  # which says nothing of a commit, so none must be blamed
+                raise UserError(
+                    f"pip cannot reach its index for {without_secrets(what)[:500]} Try again later."
+                )
             raise PackagesUnavailable(
                 f"cannot get {without_secrets(what)[:500]} "
                 "Check the version and pip's index settings, or give base an environment of its "
@@ -190,8 +195,9 @@ class PackageStore:
                 remove_tree(path)
 
 
-def installed_versions(interpreter: Interpreter) -> dict[str, str]:
-    found = reversed([*metadata.distributions(path=[*interpreter.path])])
+def installed_versions(interpreter: Interpreter, before: Sequence[str] = ()) -> dict[str, str]:
+    """`before` are folders that Python searches first."""
+    found = reversed([*metadata.distributions(path=[*before, *interpreter.path])])
     return {canonicalize_name(each.name): each.version for each in found if each.name}
 
 

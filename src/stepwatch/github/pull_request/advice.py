@@ -89,7 +89,8 @@ def _steps(outcome: Outcome) -> Iterator[str]:
         yield f"See why a runner gave no result, repair that, and {again}."
     elif not (outcome.unaccepted or unproven):
         if any(row.verdict is Verdict.INCONCLUSIVE for row in outcome.results):
-            yield f"The check passes. To settle what is inconclusive, {again}, or raise `budget`."
+            longer = "raise `budget` and set `overtime`"
+            yield f"The check passes. To settle what is inconclusive, {again}, or {longer}."
         elif any(row.is_bad_news and not row.fails_gate for row in outcome.results):
             yield "The check passes, but look at what got worse before you merge."
         else:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,16 @@ from typing import Any
 
 from stepwatch.config.project import records_dir
 from stepwatch.files import write_atomically
-from stepwatch.history.storage.merging import dump_result, merge_results
+from stepwatch.history.storage.merging import displaced, dump_result, merge_results
 from stepwatch.history.storage.reader import DamagedError, Json, parse_object, parse_result
 from stepwatch.history.storage.records import Warn
-from stepwatch.history.storage.storing import dump_object, is_plain_name, read_or_set_aside
+from stepwatch.history.storage.storing import (
+    dump_object,
+    is_plain_name,
+    name_beside,
+    read_or_set_aside,
+)
+from stepwatch.text import some_of
 
 LISTING = "results/benchmarks.json"
 _FORMAT = 1
@@ -80,7 +87,11 @@ class Mirror:
             merged = dump_object(ours | theirs | edits)
             merged = text.decode() if merged == dump_object(theirs) else merged
         else:
-            merged = dump_result(merge_results(ours, theirs))
+            both = merge_results(ours, theirs)
+            if names := displaced(ours, both):
+                kept = shutil.copy(path, name_beside(path, "replaced"))
+                self.warn(f"the branch has another version of {some_of(names)}. Ours is in {kept}.")
+            merged = dump_result(both)
             # The branch's own bytes where we add nothing, or we would push a mere change of layout.
             merged = text.decode() if merged == dump_result(theirs) else merged
         write_atomically(path, merged)

@@ -79,9 +79,27 @@ def _join_headers(old: ResultContent, new: ResultContent) -> Json:
     return new.header | {"durations": old.header["durations"] | new.header["durations"]}
 
 
+def can_join(old: ResultRow, new: ResultRow) -> bool:
+    """asv has one row for a benchmark. One from before there were versions goes with any."""
+    is_same_version = None in (old.version, new.version) or old.version == new.version
+    return is_same_version and len(old.axes) == len(new.axes)
+
+
+def has_values(row: ResultRow) -> bool:
+    return any(map(has_value, row.cells.values()))
+
+
+def displaced(before: ResultContent, after: ResultContent) -> list[str]:
+    """The benchmarks whose values had to make way for those of another version."""
+    rows = before.rows.items()
+    return [name for name, row in rows if has_values(row) and not can_join(row, after.rows[name])]
+
+
 def _join(old: ResultRow | None, new: ResultRow, *, keep_values: bool) -> ResultRow:
-    if old is None or old.version != new.version or len(old.axes) != len(new.axes):
+    if old is None:
         return new
+    if not can_join(old, new):
+        return old if keep_values and has_values(old) and not has_values(new) else new
     cells = old.cells | new.cells
     if keep_values:
         cells |= {
@@ -92,7 +110,8 @@ def _join(old: ResultRow | None, new: ResultRow, *, keep_values: bool) -> Result
     params = tuple(
         tuple(dict.fromkeys(ours + theirs)) for ours, theirs in zip(new.axes, old.axes, strict=True)
     )
-    joined = msgspec.structs.replace(new, params=params, profile=new.profile or old.profile)
+    kept = {"profile": new.profile or old.profile, "version": new.version or old.version}
+    joined = msgspec.structs.replace(new, params=params, **kept)
     return with_cells(joined, cells)
 
 

@@ -37,7 +37,11 @@ def read_or_set_aside(path: Path, parse: Callable[[bytes, str], T], warn: Warn) 
 
 
 def set_aside(path: Path) -> Path:
-    return path.rename(path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged"))
+    return path.rename(name_beside(path, "damaged"))
+
+
+def name_beside(path: Path, ending: str) -> Path:
+    return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.{ending}")
 
 
 def dump_object(content: Json) -> str:

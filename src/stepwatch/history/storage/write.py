@@ -14,7 +14,13 @@ from asv_runner.statistics import compute_stats
 from stepwatch.errors import UserError
 from stepwatch.files import write_atomically
 from stepwatch.history.machine import MachineEntry
-from stepwatch.history.storage.merging import add_results, dump_result, with_cells
+from stepwatch.history.storage.merging import (
+    add_results,
+    can_join,
+    dump_result,
+    has_values,
+    with_cells,
+)
 from stepwatch.history.storage.reader import (
     ASV_FORMAT,
     DamagedError,
@@ -98,19 +104,24 @@ class ResultStore:
     def missing(self, commit: str, benchmarks: Iterable[Description]) -> dict[str, list[int]]:
         """By benchmark, the cells with no value, skip or failure.
 
-        A row of another version counts as whole, so that it is never replaced.
+        A row that new cells could not join counts as whole, so that it is never replaced.
         """
         rows, missing = self._rows(commit), {}
         for benchmark in benchmarks:
             row = rows.get(benchmark["name"])
-            # As in asv, a row from before there were versions matches any.
-            if row and row.version not in (None, benchmark.get("version")):
+            # A failed build records no parameters.
+            is_blank = row and row.result is None and row.version == benchmark.get("version")
+            if row and not (is_blank or can_join(row, _row(Measured(benchmark, {})))):
                 continue
             tried = row.cells if row else {}
             keys = combinations(as_axes(benchmark.get("params")))
             if cells := [i for i, key in enumerate(keys) if key not in tried]:
                 missing[benchmark["name"]] = cells
         return missing
+
+    def benchmarks_of(self, commit: str) -> set[str]:
+        """Those that have a value there."""
+        return {name for name, row in self._rows(commit).items() if has_values(row)}
 
     def with_values(self, commit: str, benchmarks: Iterable[Description]) -> dict[str, set[int]]:
         """By benchmark, the cells that have a value of this very version."""
