@@ -169,8 +169,8 @@ def test_find_goes_on_across_a_pin_that_the_code_was_adapted_to(repo, wheels):
     wheels.add("tabulate", "0.0.1", cost=1)
     old = {"project.py": "from tabulate import COST", "requirements.txt": "tabulate==0.0.1"}
     good = repo.commit(old | {"benchmarks/s.py": SUITE})
-    for _ in range(4):
-        repo.commit()
+    for number in range(6):
+        repo.commit({"project.py": f"from tabulate import COST\nNUMBER = {number}"})
     repo.commit({"project.py": "COST = 1", "requirements.txt": "tabulate"})
     guilty = repo.commit({"project.py": "COST = 2"})
     report = repo.find(f"{good}..HEAD", "--no-explain", env=wheels.variables).report
