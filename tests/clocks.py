@@ -34,6 +34,7 @@ SHORT_WINDOWS = """
 from stepwatch.measure.sampling import policy
 policy.WINDOW_SHARE = policy.MOST_SAMPLING_S = policy.SHARED_SHARE = policy.READY_SHARE = 0
 """
+WHOLE_WINDOWS = ""
 
 # `init` gives up its search for a model when importing torch takes long.
 PATIENT_INIT = """

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 PRELOADED = (
     *("stepwatch.comparing.run", "stepwatch.find.run", "stepwatch.record.run"),
@@ -113,6 +114,9 @@ def _serve(channel):
     for name in PRELOADED:
         importlib.import_module(name)
     _read_a_flag()
+    sys.path.append(str(Path(__file__).parent))
+    importlib.import_module("warm_parents").install()
+    sys.path.pop()
     gc.freeze()  # or each fork would copy every page, to collect garbage as it exits
     with channel, channel.makefile() as requests:
         while pipes := socket.recv_fds(channel, 1, 2)[1]:

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from tests.clocks import SHORT_WINDOWS
+
 CONFIG = {
     "version": 1,
     "project": "subject",
@@ -59,8 +61,10 @@ class Repo:
         self.git("commit", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD")
 
-    def stepwatch(self, *arguments, **options):
-        return run_module("stepwatch", *arguments, **{"cwd": self.path} | options)
+    def stepwatch(self, *arguments, prelude="", windows=SHORT_WINDOWS, **options):
+        """A test of what happens late in a run passes `windows=WHOLE_WINDOWS`."""
+        options = {"cwd": self.path, "prelude": windows + prelude} | options
+        return run_module("stepwatch", *arguments, **options)
 
     def may_write(self, path):
         """Lists `path` as writable, so that measured code can leave a sign there."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.clocks import BUDGET_OF_PAIRS, SHORT_WINDOWS
+from tests.clocks import BUDGET_OF_PAIRS
 
 EVERY_KIND = """
     import os, time
@@ -69,7 +69,7 @@ def test_spawned_workers_run_every_kind_and_give_the_same_verdicts(every_kind):
         "s.Cached.track_it(1, 'a')": True,
     }
     flags = ("--overtime", "20m", *spawn, r"\.time_|threads")
-    done = every_kind.compare("HEAD~1", "HEAD", *flags, prelude=SHORT_WINDOWS)
+    done = every_kind.compare("HEAD~1", "HEAD", *flags)
     assert done.report["launch_method"] == "spawn"
     assert {name: row["verdict"] for name, row in done.rows.items()} == {
         "s.time_sum": "regressed",
@@ -83,7 +83,7 @@ def test_spawned_workers_run_every_kind_and_give_the_same_verdicts(every_kind):
 
 def test_every_kind_of_benchmark_gets_its_verdict(every_kind):
     flags = ("--launch-method", "fork", "--overtime", "20m")
-    done = every_kind.compare("HEAD~1", "HEAD", *flags, prelude=SHORT_WINDOWS)
+    done = every_kind.compare("HEAD~1", "HEAD", *flags)
 
     assert done.returncode == 1
     assert done.report["launch_method"] == "fork"
@@ -192,7 +192,7 @@ def test_a_workload_is_driven_directly_and_both_sides_take_the_same_steps(repo, 
     repo.commit({"lib.py": "SIZE = 1", "benchmarks/s.py": WORKLOAD})
     repo.commit({"lib.py": "SIZE = 2"})
     log = repo.writing_to("LOG", tmp_path / "log")
-    done = repo.compare("HEAD~1", *flags, **log, prelude=SHORT_WINDOWS)
+    done = repo.compare("HEAD~1", *flags, **log)
 
     assert done.verdicts == {"s.Steps.track_size": "regressed", "s.Steps.track_steps": "unchanged"}
     assert done.rows["s.Steps.track_size"]["pairs"] == 2

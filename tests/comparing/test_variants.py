@@ -7,7 +7,6 @@ import pytest
 import stepwatch
 from stepwatch.comparing.configurations import labels_of
 from stepwatch.measure.side import Variant
-from tests.clocks import SHORT_WINDOWS
 from tests.wheels import Wheels
 
 SUITE = """
@@ -75,7 +74,7 @@ def test_time_is_judged_per_sample_where_the_batches_differ(repo):
     repo.commit({"train.py": TRAIN})
     scripts = ("--script", "train.py 2 0.01", "--script", "train.py 16 0.02")
     flags = ("--bench", "step_time|float64", "--no-explain", "--threshold", "20%")
-    done = repo.compare(*scripts, *flags, prelude=SHORT_WINDOWS)
+    done = repo.compare(*scripts, *flags)
     row = done.rows["script.Train.track_step_time"]
     assert (row["verdict"], row["per"]) == ("improved", "sample")
     assert "2 samples on base and 16 on head" in row["reason"]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.clocks import SHORT_WINDOWS
+from tests.clocks import SHORT_WINDOWS, WHOLE_WINDOWS
 from tests.workloads.support import needs
 
 PLAIN = """
@@ -90,17 +90,17 @@ SPIKES = """
 """
 
 
-def compare(repo, files, *flags, prelude="", **settings):
+def compare(repo, files, *flags, windows=WHOLE_WINDOWS, **settings):
     repo.configure(stepwatch={"threshold": 0.3, **settings})  # so that the samples decide quickly
     repo.commit(files | {"lib.py": "HEAD = False"})
     repo.write({"lib.py": "HEAD = True"})
-    rows = repo.compare("--no-explain", *flags, prelude=prelude).rows
+    rows = repo.compare("--no-explain", *flags, windows=windows).rows
     return {name.rpartition(".")[2]: row for name, row in rows.items()}
 
 
 def test_the_collector_and_a_cache_hide_nothing(repo):
     files = {"benchmarks/s.py": PLAIN, "tests/test_it.py": CACHED_TEST}
-    rows = compare(repo, files, prelude=SHORT_WINDOWS, pytest=["tests"])
+    rows = compare(repo, files, windows=SHORT_WINDOWS, pytest=["tests"])
     assert {name: row["verdict"] for name, row in rows.items()} == dict.fromkeys(
         ["time_collected", "time_cached", "test_cached"], "regressed"
     )
@@ -109,7 +109,8 @@ def test_the_collector_and_a_cache_hide_nothing(repo):
 
 @pytest.mark.slow
 def test_a_scripts_ending_and_its_workers_memory_count(repo):
-    rows = compare(repo, {"train.py": ENDS_SLOWLY}, "--script", "train.py", "--step-line", "step")
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "step_time|peak")
+    rows = compare(repo, {"train.py": ENDS_SLOWLY}, *flags)
     assert (rows["track_step_time"]["verdict"], rows["track_step_time"]["calls_seen"]) == (
         "regressed",
         40,
@@ -153,10 +154,9 @@ def test_a_loader_whose_queue_outlasts_the_window_gets_no_pass(repo):
     assert row["verdict"] == "inconclusive" and "falling behind" in row["reason"]
 
 
-@pytest.mark.parametrize("launch", ["fork", "spawn"])
-def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo, launch):
+def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo):
     needs("cpu")
-    script = ("--script", "train.py", "--bench", "peak", "--launch-method", launch)
+    script = ("--script", "train.py", "--bench", "peak")
     row = compare(repo, {"train.py": VALIDATES}, *script)["track_peak_memory"]
     small = pytest.approx(2 * 1024, abs=100)  # the weight and its gradient
     assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
@@ -171,6 +171,7 @@ def test_what_a_script_does_while_it_warms_up_counts(repo):
             time.sleep(0.9 if lib.HEAD and step == 0 else 0.001)
     """
     flags = ("--script", "train.py", "--step-line", "step", "--bench", "startup")
+    flags += ("--launch-method", "spawn")
     row = compare(repo, {"train.py": script}, *flags)["track_startup_time"]
     assert row["verdict"] == "regressed" and row["head"] - row["base"] > 0.7
 
@@ -192,7 +193,8 @@ def test_a_workloads_peak_is_that_of_the_whole_window_and_of_the_largest_rank(re
     ranks = on_one_rank.replace("(TrainStep):", "(TrainStep):\n        world_size = 2")
     repo.commit({"benchmarks/s.py": SPIKES, "benchmarks/ranks.py": ranks, "lib.py": "HEAD = False"})
     repo.write({"lib.py": "HEAD = True"})
-    rows = repo.compare("--no-explain", "--bench", r"^(s\.\w+|ranks\.Train)\.track_peak_m").rows
+    wanted = ("--bench", r"^(s\.\w+|ranks\.Train)\.track_peak_m")
+    rows = repo.compare("--no-explain", *wanted, windows=WHOLE_WINDOWS).rows
     assert [row["verdict"] for row in rows.values()] == ["regressed"] * 3
     small = pytest.approx(0, abs=1024)  # the weights and their state
     for row in (rows["s.Train.track_peak_memory"], rows["s.Serve.track_peak_memory"]):

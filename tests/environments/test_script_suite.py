@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.clocks import WHOLE_WINDOWS
+
 SCRIPT = """
     import itertools, pathlib, time, model
     assert pathlib.Path("data/train.bin").read_text() == "tokens"
@@ -25,8 +27,8 @@ def bare(repo):
 def test_a_new_periodic_cost_and_a_printed_figure_are_judged_and_the_tree_is_untouched(bare):
     bare.write({"sub/model.py": "EVALUATION_S, SCORE = 0.03, 6"})
     before = bare.git("status", "--porcelain", "--ignored")
-    asked = ("--link", "data", "--bench", "step_time|points", "--budget", "30", "--overtime", "5m")
-    done = bare.compare(*FLAGS, *asked, cwd=bare.path / "sub")
+    asked = ("--link", "data", "--bench", "step_time|points", "--budget", "15", "--overtime", "5m")
+    done = bare.compare(*FLAGS, *asked, cwd=bare.path / "sub", windows=WHOLE_WINDOWS)
     assert done.verdicts == {
         "script.Train.track_step_time": "regressed",
         "script.Train.track_points": "improved",

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.repos import Repo
+from tests.warm_parents import COLD
 
 SUITE = """
     import os, signal
@@ -103,8 +104,8 @@ def test_a_branch_that_merged_main_brings_no_older_commit_under_suspicion(repo):
 def test_it_resumes_after_being_killed(repo, tmp_path):
     sizes = [100, 100, 100, 99, 150, 150, 150, 150, 150]
     commits = history(repo, [f"SIZE = {size} + 0 * {i}" for i, size in enumerate(sizes)])
-    (tmp_path / "flag").touch()
-    killed = search(repo, commits, **repo.writing_to("INTERRUPT", tmp_path / "flag"))
+    (flag := tmp_path / "flag").touch()
+    killed = search(repo, commits, env={"INTERRUPT": str(flag)} | COLD, writable=flag)
     assert killed.returncode == -signal.SIGKILL
     assert f"Measuring {commits[2][:8]}" in killed.stderr
 

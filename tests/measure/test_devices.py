@@ -10,7 +10,6 @@ from stepwatch.measure.processes.replies import Prepared
 from stepwatch.measure.worker.devices import device_in_use
 from stepwatch.measure.worker.operators import operator_costs
 from stepwatch.measure.worker.sites import CallSite
-from tests.clocks import SHORT_WINDOWS
 from tests.measure.simulated import Program, World
 
 TWO_OF_THREE_CARDS = """
@@ -35,7 +34,7 @@ TWO_OF_THREE_CARDS = """
 def test_a_plain_benchmark_pays_for_what_it_queues_on_any_card_and_not_for_its_setup(repo):
     repo.commit({"lib.py": "SECONDS = 1", "benchmarks/s.py": TWO_OF_THREE_CARDS})
     repo.write({"lib.py": "SECONDS = 2"})
-    done = repo.compare("HEAD", "--no-explain", prelude=SHORT_WINDOWS)
+    done = repo.compare("HEAD", "--no-explain")
     assert [gpu["uuid"] for gpu in done.report["machine"]["used_gpus"]] == ["GPU-0", "GPU-1"]
     rows = done.rows.values()
     assert [(row["base"], row["head"], row["verdict"]) for row in rows] == [(1, 2, "regressed")] * 4
@@ -59,7 +58,7 @@ def test_the_card_of_a_scripts_own_process_is_recorded(repo):
             command, step_line = "train.py", "step"
     """
     repo.commit({"train.py": script, "benchmarks/s.py": suite})
-    done = repo.compare("HEAD", "--bench", "peak_memory", prelude=SHORT_WINDOWS)
+    done = repo.compare("HEAD", "--bench", "peak_memory")
     assert [gpu["uuid"] for gpu in done.report["machine"]["used_gpus"]] == ["GPU-its-own"]
     assert done.rows["s.Loop.track_peak_memory"]["head"] == 900
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.repos import Repo
 from tests.waiting import is_gone, wait_until
+from tests.warm_parents import COLD
 
 MISBEHAVING = """
     import os, signal, subprocess, sys, time
@@ -78,6 +79,7 @@ def test_a_misbehaving_benchmark_costs_only_itself(repo, tmp_path):
     )
     repo.commit({"lib.py": "BAD = True"})
     signs = repo.writing_to("CHILDREN", tmp_path / "children")
+    signs["env"] |= COLD
     done = repo.compare("HEAD~1", "--budget", "5m", **signs)
 
     reasons = {

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from stepwatch.measure.sampling.lanes import own_cores
-from tests.clocks import BUDGET_OF_PAIRS, IDLE_CORE, SHORT_WINDOWS
+from tests.clocks import BUDGET_OF_PAIRS, IDLE_CORE
 
 pytestmark = pytest.mark.skipif(len(own_cores()) < 2, reason="it takes Linux and two cores")
 
@@ -55,7 +55,7 @@ def log(repo, tmp_path):
 
 def test_only_single_threaded_pairs_overlap_and_never_on_one_core(repo, log):
     repo.commit({"lib.py": WORK.replace("SLOWER", "3")})
-    done = repo.compare("HEAD~1", "HEAD", *FLAGS, prelude=SHORT_WINDOWS + LOGGING_IS_FREE)
+    done = repo.compare("HEAD~1", "HEAD", *FLAGS, prelude=LOGGING_IS_FREE)
     assert [name for name, v in done.verdicts.items() if v != "unchanged"] == ["s.time_a"]
     together = overlapping(log)
     assert together
@@ -74,7 +74,7 @@ def test_what_keeps_pairs_from_overlapping(repo, log, tmp_path, why):
         "a quota": f"{LOGGING_IS_FREE}lanes._QUOTA = lanes.Path({str(quota)!r})\n",
     }[why]
     flags = (*FLAGS, "--bench", "time_[ab]$", *(("--jobs", "1") if why == "one job" else ()))
-    done = repo.compare(*flags, prelude=SHORT_WINDOWS + prelude)
+    done = repo.compare(*flags, prelude=prelude)
     assert set(done.verdicts.values()) == {"unchanged"}
     assert all(row["calls_seen"] >= 25 for row in done.rows.values())
     assert not overlapping(log)
@@ -86,7 +86,7 @@ def test_first_looks_go_by_their_siblings_and_still_see_every_core(repo, log):
     time_many.params = range(12)
     """
     repo.commit({"benchmarks/s.py": IDLE_CORE + SUITE.replace("LOG", repr(str(log))) + suite})
-    repo.compare(*FLAGS, "--bench", "many", prelude=SHORT_WINDOWS + LOGGING_IS_FREE)
+    repo.compare(*FLAGS, "--bench", "many", prelude=LOGGING_IS_FREE)
     calls = [line.split(" ", 3) for line in log.read_text().splitlines()]
     first = {name: next(call for call in calls if call[0] == name) for name, *_ in calls}
     assert all(len(json.loads(call[3])) > 1 for call in first.values())
@@ -104,7 +104,7 @@ def test_what_fails_in_its_first_look_leaves_the_lane_and_is_blamed(repo, log):
     module = IDLE_CORE + SUITE.replace("LOG", repr(str(log))) + suite
     repo.commit({"benchmarks/s.py": module, "lib.py": WORK + "    GOOD = True"})
     repo.write({"lib.py": WORK + "    GOOD = False"})
-    done = repo.compare(*FLAGS, "--bench", "time_m", prelude=SHORT_WINDOWS + LOGGING_IS_FREE)
+    done = repo.compare(*FLAGS, "--bench", "time_m", prelude=LOGGING_IS_FREE)
     assert [done.verdicts[f"s.time_more({number})"] for number in range(2)] == ["broken"] * 2
 
 

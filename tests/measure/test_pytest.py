@@ -13,7 +13,6 @@ from stepwatch.config.pytest_paths import PytestPaths
 from stepwatch.environments.script_suite import ScriptRequest, script_config
 from stepwatch.errors import UserError
 from stepwatch.github.path_filter import gate_edits
-from tests.clocks import SHORT_WINDOWS
 
 KIT = """
     import time
@@ -168,7 +167,7 @@ def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(re
     repo.commit({f"kit/tests/{name}": text for name, text in package.items()} | {"answer.txt": "2"})
     name = "kit.tests.test_speed.test_{}".format
 
-    done = repo.compare(first, "HEAD", prelude=SHORT_WINDOWS)
+    done = repo.compare(first, "HEAD")
     assert done.verdicts == {
         name("work"): "regressed",
         name("once"): "regressed",
@@ -179,11 +178,11 @@ def test_they_are_compared_bisected_and_recorded_with_the_working_trees_tests(re
         assert (cause["name"], cause["file"]) == ("time.sleep", "kit/__init__.py")
     assert "The suite differs" in done.report["notes"][0]
 
-    found = repo.find(f"{first}..HEAD", "--bench", "test_work", prelude=SHORT_WINDOWS)
+    found = repo.find(f"{first}..HEAD", "--bench", "test_work")
     assert slow in json.dumps(found.report["culprits"]), found.stdout
 
     flags = ("--bench", "test_work", "--budget", "60s")
-    recorded = repo.stepwatch("run", "HEAD^!", *flags, prelude=SHORT_WINDOWS)
+    recorded = repo.stepwatch("run", "HEAD^!", *flags)
     rows = stepwatch.load_history(repo=repo.path)
     assert {(r["name"], r["unit"]) for r in rows} == {(name("work"), "seconds")}, recorded.stderr
     assert max(row["value"] for row in rows) >= 0.02
@@ -195,7 +194,7 @@ def test_base_falls_back_on_its_own_test_and_the_asv_suite_runs_too(repo, no_plu
     repo.commit({"benchmarks/__init__.py": "def track_one(): return 1"})
     renamed = KIT.format(1).replace("work", "labour").replace("0.002", "0.02")
     repo.write({"kit/__init__.py": renamed, "tests/test_it.py": test.replace(".work", ".labour")})
-    done = repo.compare("--no-explain", prelude=SHORT_WINDOWS)
+    done = repo.compare("--no-explain")
     assert done.verdicts == {"tests.test_it.test_work": "regressed", "track_one": "unchanged"}
     assert done.rows["tests.test_it.test_work"]["base_suite"]
     assert "Edited in the suite: tests.test_it.test_work." in done.report["notes"]

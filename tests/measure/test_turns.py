@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.clocks import IDLE_CORE, SHORT_WINDOWS
+from tests.clocks import IDLE_CORE
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2,
@@ -80,7 +80,7 @@ def compare(repo, tmp_path, suite, *flags):
     repo.write({"lib.py": "BAD = True"})
     flags = ("--no-explain", *flags)
     logs = repo.writing_to("LOGS", tmp_path / "logs")
-    return repo.compare("HEAD", *flags, **logs, prelude=SHORT_WINDOWS)
+    return repo.compare("HEAD", *flags, **logs)
 
 
 def test_the_sides_alternate_and_the_waiting_one_is_frozen(repo, tmp_path):

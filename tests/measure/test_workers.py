@@ -9,7 +9,6 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.clocks import SHORT_WINDOWS
 from tests.waiting import is_gone, wait_until
 
 COUNTS_CALLS = """
@@ -118,7 +117,7 @@ def test_spawned_workers_import_ahead_unless_the_setup_configures_its_library(
         def time_sum(): sum(range(100_000))
     """
     repo.commit({"benchmarks/s.py": suite})
-    repo.compare("--launch-method", "spawn", "--threshold", "1000%", prelude=SHORT_WINDOWS)
+    repo.compare("--launch-method", "spawn", "--threshold", "1000%")
     first_pair, later = log.read_text().split()[:2], log.read_text().split()[2:]
     assert first_pair == ["False", "False"]
     assert set(later) == {str(not configures)}
@@ -141,7 +140,7 @@ def test_spawned_workers_import_ahead_only_for_the_benchmarks_that_they_still_ru
 from stepwatch.comparing.judging import Judge
 Judge.need = lambda judge, metric: float("Light" in metric.name and len(metric.pairs) < 2)
 """
-    repo.compare("--launch-method", "spawn", "--no-explain", prelude=SHORT_WINDOWS + prelude)
+    repo.compare("--launch-method", "spawn", "--no-explain", prelude=prelude)
     seen = log.read_text().split()
     assert (seen[0], seen[-1]) == ("True", "False")
 

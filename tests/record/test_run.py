@@ -9,6 +9,7 @@ from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.failures import FailureReason
 from stepwatch.history.read import read_history
 from tests.record.runs import SUITE, add, anchors, changes, run, stored
+from tests.warm_parents import COLD
 
 
 def test_it_records_what_is_missing_back_to_the_start_and_stock_asv_reads_it(repo):
@@ -70,7 +71,7 @@ def test_a_commit_that_does_not_build_is_recorded_and_the_run_goes_on(repo):
 def test_it_goes_on_after_a_kill_or_a_spent_budget(repo):
     commits = add(repo, 10, 13, 10)
     assert "Raise --budget" in run(repo, "--budget", "0.01", code=2).stderr
-    run(repo, code=-signal.SIGKILL, KILL="yes")
+    run(repo, code=-signal.SIGKILL, KILL="yes", **COLD)
     assert list(stored(repo)) == commits[2:]
     assert commits[2][:8] not in run(repo).stderr
     assert set(stored(repo)) == set(commits)

@@ -62,6 +62,13 @@ class ActedGitHub(GitHub):
     def wheel(self):
         return self._installation.wheel
 
+    def lend_tool_to(self, prefix):
+        """Spares a project the installing of stepwatch, where an earlier story has done that."""
+        kept = self._installation.home / ".cache/act/tool_cache"
+        if (installed := kept / "stepwatch" / REPOSITORY / "tool").exists():
+            (folder := kept / prefix / REPOSITORY).mkdir(parents=True)
+            (folder / "tool").symlink_to(installed)
+
     def set_up(self, suite, minimal=False, wheel=None, **settings):
         """Pushes a first commit, with the workflows that `init` writes for these settings."""
         self.repo.configure(stepwatch={"budget": "5m"} | settings)
@@ -119,6 +126,7 @@ class ActedGitHub(GitHub):
             "SHA_REF": sha,
             "STEPWATCH_LOCK_DIR": self.folder / "locks",
             "PIP_NO_INDEX": 1,
+            "PIP_NO_COMPILE": 0,  # which is how pip spells --no-compile
             **self.identity_variables,
             **self.variables,
         }

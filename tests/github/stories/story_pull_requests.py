@@ -168,6 +168,7 @@ def test_two_projects_in_one_repository_each_give_their_own_verdict(hub):
     hub.repo.git("push", "origin", "main")
     pull = propose(hub, {"services/a/model.py": model(cost=150)["model.py"]})
     for name, verdict in (("stepwatch-services-a", "fails"), ("stepwatch-services-b", "passes")):
+        hub.lend_tool_to(name)
         check(hub, pull, hub.start_run(pull["head"], workflow=f"{name}-pull-request.yml"))
         assert hub.merge_box(pull["head"]["sha"], name) == verdict
     red, green = hub.bodies(pull)

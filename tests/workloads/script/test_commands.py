@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from stepwatch.workloads.script.command import parse_command
-from tests.clocks import SHORT_WINDOWS
 from tests.environments.test_project_python import LOOP, PRINTED, bare_venv, cost
 from tests.guard.guarded import variables_for
 from tests.lacking import lacking
@@ -57,7 +56,7 @@ def test_a_command_that_takes_no_steps_is_timed_whole(repo, command):
 
     repo.commit(job(0.1))
     repo.write(job(0.4))
-    done = repo.compare("--script", command, env=variables_for("view"), prelude=SHORT_WINDOWS)
+    done = repo.compare("--script", command, env=variables_for("view"))
     timed = row(done, "run_time")
     assert (done.returncode, timed["verdict"]) == (1, "regressed")
     assert 0.1 <= timed["base"] < 0.3 and timed["head"] >= 0.4
@@ -87,9 +86,7 @@ def test_a_printed_time_leaves_out_the_other_side_whatever_its_clock(repo, comma
     flags = ("--printed", r"step_ms=took ([\d.]+)", "--bench", "step_ms", "--no-explain")
     flags += ("--step-line", "took", "--script-timeout", "20")
     env = variables_for("view")
-    timed = row(
-        repo.compare("--script", command, *flags, env=env, prelude=SHORT_WINDOWS), "step_ms"
-    )
+    timed = row(repo.compare("--script", command, *flags, env=env), "step_ms")
     assert timed["verdict"] == "regressed"
     assert timed["base"] < 50 <= timed["head"]  # in turns, each would take 60
 
@@ -98,7 +95,7 @@ def test_no_whole_run_is_wasted_after_the_first_pair(repo, tmp_path):
     log = repo.may_write(tmp_path / "runs")
     repo.commit({"job.py": f"open({str(log)!r}, 'a').write('.'); import time; time.sleep(0.2)"})
     flags = ("--bench", "run_time|step_time", "--threshold", "50%", "--writable", log)
-    timed = row(repo.compare("--script", "job.py", *flags, prelude=SHORT_WINDOWS), "run_time")
+    timed = row(repo.compare("--script", "job.py", *flags), "run_time")
     assert timed["verdict"] == "unchanged"
     assert len(log.read_text()) == 2 * (timed["pairs"] + 2)
 
@@ -132,7 +129,7 @@ def test_the_steps_and_figures_of_a_compiled_program_are_read_at_its_descriptor(
         subprocess.run(["cc", "main.c", "-o", "train"], cwd=repo.path, check=True)
         repo.commit()
     flags = ("--script", "./train", "--step-line", "^step", *PRINTED, "--bench", "step_time")
-    done = repo.compare("HEAD~1", *flags, env=variables_for("view"), prelude=SHORT_WINDOWS)
+    done = repo.compare("HEAD~1", *flags, env=variables_for("view"))
     timed = row(done, "step_time")
     assert (timed["verdict"], cost(done)) == ("regressed", (1, 2))
     assert 0.009 < timed["base"] < 0.02 and 0.039 < timed["head"] < 0.06

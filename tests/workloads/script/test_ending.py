@@ -5,6 +5,7 @@ import pytest
 from stepwatch import Script
 from stepwatch.workloads.script import process
 from stepwatch.workloads.script.output import KEPT_BYTES
+from tests.clocks import WHOLE_WINDOWS
 
 pytestmark = pytest.mark.slow
 
@@ -100,12 +101,13 @@ def test_a_script_cleans_up_when_the_other_side_has_failed(repo, marks):
     assert set(done.verdicts.values()) == {"broken"}
 
 
-@pytest.mark.parametrize(("base_fails_at", "fails_gate"), [(10**9, True), (400, False)])
+@pytest.mark.parametrize(("base_fails_at", "fails_gate"), [(10**9, True), (200, False)])
 def test_a_late_failure_is_broken_with_its_own_error(repo, base_fails_at, fails_gate):
     repo.commit({"train.py": FAILS_LATE, "lib.py": f"FAILS_AT = {base_fails_at}"})
-    repo.write({"lib.py": "FAILS_AT = 400  # after the steps that are taken in turns"})
+    repo.write({"lib.py": "FAILS_AT = 200  # after the steps that are taken in turns"})
     script = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
-    (row,) = repo.compare(*script, "--threshold", "100%", "--no-explain").rows.values()
+    flags = ("--threshold", "100%", "--no-explain", "--budget", "30", "--overtime", "10m")
+    (row,) = repo.compare(*script, *flags, windows=WHOLE_WINDOWS).rows.values()
     assert (row["verdict"], row["fails_gate"]) == ("broken", fails_gate)
-    assert "failed after step 400: AssertionError: shapes differ" in row["reason"]
+    assert "failed after step 200: AssertionError: shapes differ" in row["reason"]
     assert 'File "train.py", line 5' in row["output"]

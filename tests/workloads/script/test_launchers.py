@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.clocks import SHORT_WINDOWS
+from tests.clocks import WHOLE_WINDOWS
 from tests.guard.guarded import AS_ON_MACOS, require_supervisor, variables_for
 from tests.waiting import is_gone
 from tests.workloads.script.test_ending import CLEANS_UP
@@ -43,10 +43,9 @@ def lib(steps=10**6, step_s=0.002, end="pass"):
     return {"lib.py": LIB.format(steps=steps, step_s=step_s, end=end)}
 
 
-def row_of(repo, command, *flags, metric="step_time", whole=False, **options):
+def row_of(repo, command, *flags, metric="step_time", **options):
     script = ("--script", command, "--bench", metric, "--no-explain")
-    prelude = "" if whole else SHORT_WINDOWS
-    (row,) = repo.compare(*script, *flags, **options, prelude=prelude).rows.values()
+    (row,) = repo.compare(*script, *flags, **options).rows.values()
     return row
 
 
@@ -70,7 +69,7 @@ def test_a_console_script_is_timed_with_each_commits_code(repo):
 def test_a_late_failure_under_a_launcher_is_broken(repo, end, said):
     repo.commit({"train.py": LOOP, "pyproject.toml": PROJECT} | lib(30))
     repo.write(lib(30, end=end))
-    row = row_of(repo, "fit", "--step-line", "step", whole=True)
+    row = row_of(repo, "fit", "--step-line", "step", windows=WHOLE_WINDOWS)
     assert row["verdict"] == "broken"
     assert said in row["reason"]
 
@@ -124,7 +123,9 @@ def test_a_failure_is_seen_though_the_shell_swallows_it(repo):
     (repo.path / "run").chmod(0o755)
     repo.commit({"train.py": LOOP} | lib(30))
     repo.write(lib(30, end="sys.exit('the loss is NaN')"))
-    row = row_of(repo, "./run", "--step-line", "step", whole=True, env=variables_for("view"))
+    row = row_of(
+        repo, "./run", "--step-line", "step", windows=WHOLE_WINDOWS, env=variables_for("view")
+    )
     assert row["verdict"] == "broken"
     assert "after step 30: the loss is NaN" in row["reason"]
 
@@ -139,9 +140,8 @@ def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_p
         libc.__cxa_atexit(libc.sleep, 60, None)
         time.sleep(600)
     """
-    repo.commit(
-        {"train.py": stuck, "run.sh": f"python train.py & echo $! >> {tmp_path}/pids; wait"}
-    )
+    repo.commit({"run.sh": "exit 1"})
+    repo.write({"train.py": stuck, "run.sh": f"python train.py & echo $! >> {tmp_path}/pids; wait"})
     flags = ("--script-timeout", "5", "--writable", tmp_path / "pids")
     row = row_of(repo, "run.sh", *flags, env=variables_for("view"))
     assert "at train.py:6" in row["reason"]

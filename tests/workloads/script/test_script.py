@@ -103,7 +103,8 @@ def start(repo, monkeypatch):
 
 
 def sample(loop):
-    return loop.sample({metric.name for metric in loop.metrics})
+    """Each traced metric would start the script again."""
+    return loop.sample({metric.name for metric in loop.metrics if not metric.traced})
 
 
 def test_each_sample_is_one_printed_step_and_the_scripts_clock_skips_the_wait(start, repo):
@@ -137,8 +138,14 @@ def test_several_optimizers_and_micro_batches_are_one_step_and_nothing_is_left_r
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
+def test_the_peak_of_a_script_that_imports_torch_itself_is_that_of_its_tensors(start):
+    script = "import torch\ntorch.empty(2**20)\nwhile True: print('step')"
+    assert sample(start({"train.py": script}, step_line="step"))["peak_memory"] == 4 * 2**20
+
+
 def test_a_transformers_trainer_runs_unedited(start, repo):
-    values = sample(start({"train.py": TRAINER}))
+    values = sample(loop := start({"train.py": TRAINER}))
+    assert loop.sample({"float64_update"})["float64_update"] > 0
     # An untrained model loses log(64) on each of 7 predictions, and Trainer divides by 8 labels.
     assert values["loss"] == pytest.approx(3.64, rel=0.05)
     assert not (repo.path / "out").exists()

@@ -12,6 +12,7 @@ from stepwatch.environments.interpreter import shared_packages
 from stepwatch.measure.processes.handles import RootParent
 from stepwatch.measure.processes.requests import Worker
 from stepwatch.measure.side import Side
+from stepwatch.measure.worker.wire import Message
 
 START_TIMEOUT_S = 300.0  # a first import of torch from a network disk
 _WORKER_MODULES = [
@@ -46,11 +47,11 @@ class Launcher:
         self._checked_names: set[str] = set()  # those that the parent was last asked about
         self._loaded: list[str] = []
         self._refused: set[str] = set()
-        self._pending: list[str] | None = None
+        self._pending: list[str] | None = None  # the libraries that the parent is importing
         # It stays small, because a process inherits the peak memory of the one that spawned it.
         self._spawning = None if self.forks else RootParent(sys.executable, variables)
-        self._forking = RootParent(self._python, variables) if self.forks else None
-        self._begin_preload(libraries)
+        self._forking: RootParent | None = None
+        self._start_forking(libraries)
 
     def freeze(self, suite: Path) -> None:
         """Copy the suite's Python files, so that workers get them as they are now."""
@@ -102,7 +103,7 @@ class Launcher:
 
     def wait_until_ready(self) -> None:
         self._finish_preload()
-        if self._own_names != self._checked_names:
+        while self._forking and self._own_names != self._checked_names:
             self._begin_preload([])
             self._finish_preload()
 
@@ -122,12 +123,16 @@ class Launcher:
         for parent in filter(None, (self._spawning, self._forking)):
             parent.close()
 
+    def _start_forking(self, libraries: Sequence[str]) -> None:
+        self._forking, self._checked_names = None, set()
+        if self.forks:
+            self._forking = start_forking_parent(self._python, self._variables, libraries)
+            self._pending = list(libraries)
+
     def _begin_preload(self, libraries: Sequence[str]) -> None:
         if self._forking:
             self._pending, self._checked_names = list(libraries), set(self._own_names)
-            modules = [*_WORKER_MODULES, *libraries]
-            own, pinned = sorted(self._own_names), self._shared["pinned"]
-            self._forking.send({"do": "preload", "modules": modules, "own": own, "pinned": pinned})
+            self._forking.send(preload_request(libraries, self._own_names))
 
     def _finish_preload(self) -> None:
         while self._forking and self._pending is not None:
@@ -141,8 +146,21 @@ class Launcher:
             self._refused.update(added or self._loaded)
             self.forks = bool(added or self._loaded)
             sound, self._loaded = self._loaded if added else [], []
-            self._forking = RootParent(self._python, self._variables) if self.forks else None
-            self._begin_preload(sound)
+            self._start_forking(sound)
+
+
+def start_forking_parent(
+    python: str, variables: Mapping[str, str], libraries: Sequence[str]
+) -> RootParent:
+    """A parent that has begun to import these. Its first reply says how that went."""
+    parent = RootParent(python, variables)
+    parent.send(preload_request(libraries, ()))
+    return parent
+
+
+def preload_request(libraries: Sequence[str], own_names: Iterable[str]) -> Message:
+    modules, pinned = [*_WORKER_MODULES, *libraries], shared_packages()["pinned"]
+    return {"do": "preload", "modules": modules, "own": sorted(own_names), "pinned": pinned}
 
 
 def python_files(package: Path) -> Iterator[Path]:

@@ -38,9 +38,7 @@ def serve(
             if request is None:
                 break
             if request["do"] == "preload":
-                imports.pin(request.get("pinned", {}), {})
-                reply = _preload(request["modules"], request.get("own", []))
-                after_preloading()
+                reply = preload(request, after_preloading)
             elif request["do"] == "start":
                 pid = os.fork()
                 if pid == 0:
@@ -65,16 +63,21 @@ def may_fork() -> bool:
     return reaps_as_usual and linux.is_solitary() and not _device_started()
 
 
-def _preload(modules: list[str], own: list[str]) -> Message:
+def preload(request: Message, afterwards: Callable[[], object]) -> Message:
     """Import libraries once for all workers, and say whether forking is still sound."""
+    imports.pin(request.get("pinned", {}), {})
     # A library that asks `torch.cuda.is_available()` as it is imported then leaves CUDA unstarted.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    with collector_paused():  # or it would look through all of it twice
-        with import_graph.recording():
-            failed = import_all(modules)
-        # All is then old, so a child seldom looks at it. Freezing would hide a collection's cost.
-        gc.collect()
-    unsound = any(name in sys.modules for name in own) or threading.active_count() > 1
+    failed: list[str] = []
+    if missing := [name for name in request["modules"] if name not in sys.modules]:
+        with collector_paused():  # or it would look through all of it twice
+            with import_graph.recording():
+                failed = import_all(missing)
+            # All is then old, so a child seldom looks at it. Freezing would hide what that costs.
+            gc.collect()
+        afterwards()
+    is_own = any(name in sys.modules for name in request.get("own", ()))
+    unsound = is_own or threading.active_count() > 1
     return {"usable": not unsound and not _device_started(), "failed": failed}
 
 
