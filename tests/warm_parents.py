@@ -74,6 +74,7 @@ def _connect(owner, request, variables):
 
 def _serve(boot, listener, owner, request):
     load, before = runpy.run_path(boot)["load"], dict(os.environ)
+    sys.modules["__main__"].__file__ = boot  # which a worker's spawned children import
     parent, wire = load("parent"), load("wire")
     reply = parent.preload(request, load("linux").make_forks_cheap)
     added = dict(os.environ.items() - before.items())

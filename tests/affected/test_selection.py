@@ -4,13 +4,16 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from tests.affected import generated
+from tests.environments.test_overlay import make_venv
 from tests.lacking import lacking
 
 LIBRARY = """
@@ -245,6 +248,15 @@ def test_the_map_is_kept_on_a_machine_with_gpus_until_they_change(repo, cards):
     visible = ({"CUDA_VISIBLE_DEVICES": index} | cards.variables for index in "001")
     said = [repo.compare("HEAD", "--affected", env=each).stderr for each in visible]
     assert ["Learning" in each for each in said] == [True, False, True]
+
+
+def test_a_compiled_library_in_the_repositorys_environment_is_no_build(repo):
+    _, site = make_venv(repo.path / ".venv", borrow=False)
+    shutil.copytree(Path(msgspec.__file__).parent, site / "msgspec")
+    suite = {"benchmarks/s.py": "import msgspec\ndef track_it(): return 1"}
+    repo.commit(suite | {"tools/plot.py": "", ".gitignore": ".asv\n.venv"})
+    repo.write({"tools/plot.py": "pass"})
+    assert measured(repo.compare("HEAD", "--affected")) == set()
 
 
 def test_workloads_and_pytest_benchmarks_are_selected_too(repo):

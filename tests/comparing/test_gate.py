@@ -147,6 +147,16 @@ def test_a_new_module_is_not_excused_because_base_lacks_its_code(repo):
     assert (done.returncode, done.verdicts["fast"]) == (1, "broken")
 
 
+def test_a_script_that_both_sides_crash_while_it_warms_up_is_no_pass(repo):
+    suite = """
+        from stepwatch import Script
+        class Loop(Script): command, step_line = "train.py", "step"
+        def track_other(): return 1
+    """
+    repo.commit({"train.py": "print('step'); 1 / 0", "benchmarks/s.py": suite})
+    assert repo.compare("--bench", "step_time|other").returncode == 2
+
+
 def test_a_figure_that_neither_side_prints_is_no_pass(repo):
     repo.commit({"train.py": "while True: print('step')"})
     flags = ("--step-line", "step", "--printed", r"accuracy=acc (\d)", "--bench", "acc|growth")

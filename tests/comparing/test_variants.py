@@ -134,6 +134,14 @@ def test_a_dependency_of_a_pin_is_laid_too_and_can_be_the_cause(project, wheels)
     assert row["causes"][0]["name"] == "beta absent → 2.0"
 
 
+def test_a_pin_on_the_repositorys_own_package_is_not_installed(project, wheels):
+    own = {"libs/beta/pyproject.toml": '[project]\nname = "beta"', "libs/beta/beta.py": ""}
+    project.commit(own | pinning("1.0", ["beta"]))
+    project.commit(pinning("3.0", ["beta"]))
+    done = project.compare("HEAD~1", env=wheels.variables)
+    assert (done.returncode, "Installing" in done.stderr) == (0, False)
+
+
 def test_a_pin_that_cannot_be_had_is_no_pass(project, wheels):
     project.write(pinning("7.0", ["alpha"]))
     done = project.compare("HEAD", env=wheels.variables)

@@ -163,6 +163,19 @@ def test_a_scripts_peak_is_that_of_its_tensors_over_the_whole_window(repo):
     assert (row["verdict"], row["pairs"]) == ("regressed", 2)
 
 
+def test_a_script_that_only_ends_sooner_is_no_slower(repo):
+    script = """
+        import time, lib
+        for step in range(20 if lib.HEAD else 1000):
+            time.sleep(0.002)
+            print("step")
+        time.sleep(0.1)
+    """
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
+    row = compare(repo, {"train.py": script}, *flags, windows=SHORT_WINDOWS)["track_step_time"]
+    assert row["verdict"] == "unchanged" and "only head ends after 20 steps" in row["reason"]
+
+
 def test_what_a_script_does_while_it_warms_up_counts(repo):
     script = """
         import itertools, time, lib

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from stepwatch.environments import copies
-from tests.environments.test_overlay import make_venv, pip_install, values
+from tests.environments.test_overlay import EXTENSION, make_venv, pip_install, values
 
 SUITE = """
     import {0}
@@ -14,6 +14,7 @@ SUITE = """
 """
 RECIPE = '[build-system]\nrequires = ["setuptools"]\n[project]\nname = "{}"\nversion = "1"\n'
 SOURCE = "import os\nimport sys\nSIZE = {}\n"
+C_SOURCE = EXTENSION.replace("{", "{{").replace("}", "}}") % "{}"
 
 
 def two_commits(repo, file, name, text=SOURCE, more=None):
@@ -90,6 +91,20 @@ def test_a_change_in_a_copy_that_cannot_be_replaced_is_no_pass(repo):
     done = repo.compare(base, head, "--python", python, "--budget", "10")
     assert done.returncode == 2
     assert "so the change in kernels was not measured" in done.rows["s.track_size"]["reason"]
+
+
+def test_a_change_in_an_extension_that_was_installed_once_is_no_pass(repo):
+    setup = """
+        from setuptools import Extension, setup
+        setup(name="kernels", ext_modules=[Extension("native", ["native.c"])])
+    """
+    more = {"ops/setup.py": setup}
+    base, head = two_commits(repo, "ops/native.c", "native", more=more, text=C_SOURCE)
+    python, _ = make_venv(repo.path.parent / "venv")
+    pip_install(python, shutil.copytree(repo.path / "ops", repo.path.parent / "elsewhere"))
+    done = repo.compare(base, head, "--python", python)
+    assert done.returncode == 2
+    assert "so the change in ops was not measured" in done.rows["s.track_size"]["reason"]
 
 
 def test_an_install_command_gives_a_build_backend_its_dependencies(repo):

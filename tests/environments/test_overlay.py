@@ -176,6 +176,19 @@ def test_ignored_data_is_linked_and_each_side_has_its_own_compile_cache(repo):
     assert done.rows["s.track_path_length"]["ratio"] == 1
 
 
+def test_linked_data_need_not_be_ignored(repo):
+    suite = """
+        import pathlib, lib
+        def track_files():
+            root = pathlib.Path(lib.__file__).parent
+            return len([*root.glob("weights/*"), *root.glob("data/*")])
+    """
+    repo.write({".gitignore": ".asv\n*.bin\n"})
+    repo.commit({"lib.py": "", "data/.gitkeep": "", "benchmarks/s.py": suite})
+    repo.write(dict.fromkeys(["weights/config.json", "weights/w.bin", "data/train.csv"], ""))
+    assert values(repo.compare("--link", "weights", "--link", "data"), "s.track_files") == (4, 4)
+
+
 def test_the_stopwatch_never_changes_sides_and_base_may_have_another_python(repo, tmp_path):
     suite = """
         import importlib.util

@@ -97,3 +97,19 @@ def test_a_locks_own_index_is_used_for_its_packages(tmp_path):
 def test_a_damaged_file_is_named(tmp_path):
     with pytest.raises(UserError, match=r'pins in uv\.lock.*"pins": false'):
         pins_in(tmp_path, {"uv.lock": "<<<<<<< HEAD"})
+
+
+def test_a_changed_file_stands_before_one_that_pins_the_same_package(tmp_path):
+    for name, version in (("cpu.txt", 1), ("cuda.txt", 2)):
+        (tmp_path / name).write_text(f"lib=={version}")
+    pins = read_pins(tmp_path, ["cpu.txt", "cuda.txt"], PYTHON, changed=["cuda.txt"])
+    assert str(pins.by_name["lib"]) == "lib==2"
+
+
+@pytest.mark.parametrize("build", ["cpu", "cu124"])
+def test_of_a_locks_builds_the_installed_kind_is_taken(tmp_path, build):
+    entry = '[[package]]\nname = "torch"\nversion = "2.6+{0}"\nsource = {{registry = "x://{0}"}}\n'
+    (tmp_path / "uv.lock").write_text(entry.format("cpu") + entry.format("cu124"))
+    pins = read_pins(tmp_path, ["uv.lock"], PYTHON, installed={"torch": f"2.5+{build}"})
+    assert str(pins.by_name["torch"]) == f"torch==2.6+{build}"
+    assert pins.sources_for(["torch"]) == ["--extra-index-url", f"x://{build}"]

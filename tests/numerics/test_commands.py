@@ -41,6 +41,13 @@ REWRITTEN = SCRIPT.replace(FIRST + SECOND, SECOND + FIRST).replace(
     "loss.back", "(2 * loss / 2).back"
 )
 PICKY = SCRIPT.replace("    loss = ", "    assert inputs.dtype == torch.float32\n    loss = ")
+SPLIT = SCRIPT.replace("model.parameters()", "[*model.parameters()][:4]")
+SPLIT = SPLIT.replace(
+    "rng = ", "other = torch.optim.Adam(model.norm.parameters(), lr=0.01)\nrng = "
+)
+SPLIT = SPLIT.replace('optimizer.param_groups[0]["lr"] /= 2', "halve(optimizer), halve(other)")
+SPLIT = 'def halve(each): each.param_groups[0]["lr"] /= 2\n' + SPLIT + "    other.step()\n"
+SPLIT = SPLIT.replace("optimizer.zero_grad", "model.zero_grad")
 UPDATE, ROUNDING = "float64_update", "rounding_error"
 TRACED = f"{UPDATE}|{ROUNDING}"
 
@@ -51,6 +58,7 @@ def with_line(line):
 
 EDITS = {  # base's script, head's, and the metrics to compare
     "rewrite": (SCRIPT, REWRITTEN, f"{TRACED}|loss"),
+    "split": (SCRIPT, SPLIT, UPDATE),
     "strict": (SCRIPT, REWRITTEN, f"{UPDATE}|loss"),
     "eps": (SCRIPT, REWRITTEN.replace("eps=1e-5", "eps=2e-5"), TRACED),
     "rate": (SCRIPT, REWRITTEN.replace("/= 2", "/= 2.01"), TRACED),
@@ -95,6 +103,10 @@ def test_a_rewrite_passes_and_its_loss_gates_only_with_a_threshold(done):
     assert update["calls_seen"] == 14 and "the same updates over 14 steps" in update["reason"]
     assert (loss["verdict"], loss["derived_from"]) == ("regressed", update["name"])
     assert (failing(done, "rewrite"), failing(done, "strict")) == ([], ["loss"])
+
+
+def test_an_optimizer_that_is_split_in_two_makes_the_same_updates(done):
+    assert "the same updates over 14 steps" in rows_of(done, "split")[UPDATE]["reason"]
 
 
 @pytest.mark.parametrize(

@@ -65,3 +65,13 @@ def test_a_script_is_compared(repo, python):
     (row,) = done.rows.values()
     assert (row["verdict"], row["ratio"]) == ("regressed", pytest.approx(2, rel=0.01))
     assert done.report["head_versions"]["torch"].startswith(MINIMUMS["torch"])
+
+
+def test_a_file_of_the_working_tree_that_pathlib_reads_is_noticed(repo, python):
+    suite = """
+        import pathlib
+        def track_it(): return int((pathlib.Path(__file__).parents[1] / "size").read_text())
+    """
+    repo.commit({"benchmarks/s.py": suite, "size": "1"})
+    repo.write({"size": "2"})
+    assert "both sides read the same size" in repo.compare("--python", python).stderr

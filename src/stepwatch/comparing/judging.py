@@ -241,7 +241,6 @@ class Judge:
         }
         base_failed = verdict is Verdict.NO_BASELINE and base and not (metric.new or base.skipped)
         is_unrun = bool(base_failed and base and base.says_nothing_of_the_code)
-        is_unexcused = _is_poorly_excused(job, metric)
         return Result(
             name=metric.name,
             verdict=verdict,
@@ -251,7 +250,7 @@ class Judge:
             output=(shown and shown.output) or None,
             fixed=bool(base_failed) and not is_unrun,
             silent=verdict is Verdict.SKIPPED and metric.cell.description.is_scripts("run_time"),
-            incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or is_unexcused,
+            incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or _is_poorly_excused(metric),
         )
 
 
@@ -293,14 +292,14 @@ def _base_is_broken_too(metric: MeasuredMetric) -> bool:
     return base is not None and head is not None and base.excuses(head, metric.new)
 
 
-def _is_poorly_excused(job: Job, metric: MeasuredMetric) -> bool:
+def _is_poorly_excused(metric: MeasuredMetric) -> bool:
     """Whether both sides fail, and that does not show that the benchmark was broken anyway."""
     if not _base_is_broken_too(metric):
         return False
     base, head = metric.problems[BASE], metric.problems[HEAD]
-    is_unprinted = metric.cell.description.is_script and job.pairs > 0  # by a script that ran well
     is_unheard = base.says_nothing_of_the_code and (base.timed_out or base.kind != head.kind)
-    return base.is_late or is_unprinted or is_unheard
+    # A script's first steps are part of its set-up, and a figure may be printed later than we look.
+    return base.is_late or is_unheard or metric.cell.description.is_script
 
 
 def _finite_interval(*ends: float) -> Interval | None:

@@ -24,6 +24,9 @@ def method(job: Job, metric: MeasuredMetric) -> Iterator[str]:
             f"a step holds {amounts[BASE]:,} {unit} on base and {amounts[HEAD]:,} on head, so both "
             f"times are for {amounts[BASE]:,}"
         )
+    if job.lone_ends and metric.cell.description.is_scripts("step_time"):
+        label, steps = min(job.lone_ends.items(), key=lambda end: end[1])
+        yield f"only {label} ends after {count(steps, 'step')}, so no ending is timed"
     if job.strategy.why_crowded:
         yield job.strategy.why_crowded
     if job.pace and job.pace.keeps_set_up:

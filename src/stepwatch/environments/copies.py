@@ -6,6 +6,7 @@ import importlib.metadata
 import itertools
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,11 +18,12 @@ from stepwatch.git import git, null_ended
 
 _MOST_NAME_PARTS = 3  # as in google.cloud.storage, of which two are namespaces
 _MOST_FILES_READ = 30
+_EXTENSION = re.compile(r"""(?i)extension\(\s*(?:name\s*=\s*)?["'](\w+)["']""")  # at the top level
 
 
 @dataclass(frozen=True)
 class OwnPackage:
-    """An outermost package of a checkout, or a module beside a project's packages."""
+    """An outermost package, a module beside a project's packages, or a project's own extension."""
 
     path: Path
     project: Path | None  # the nearest folder above it that can be installed
@@ -45,6 +47,11 @@ def own_packages(checkout: Path) -> dict[str, list[OwnPackage]]:
         for name in (".".join(parts[start:]) for start in range(len(parts))):
             if all(map(str.isidentifier, name.split("."))) and "__init__" not in name:
                 found[name].append(OwnPackage(checkout / path, project))
+    for file in files:
+        if file.name == "setup.py" and file.parent != Path() and (checkout / file).is_file():
+            project = checkout / file.parent
+            for name in _EXTENSION.findall((checkout / file).read_text(errors="replace")):
+                found[name].append(OwnPackage(project, project))
     return found
 
 

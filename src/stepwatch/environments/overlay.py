@@ -15,7 +15,7 @@ from stepwatch.config.project_python import named_python
 from stepwatch.config.settings import read_settings
 from stepwatch.environments import build_detection, copies, scripts
 from stepwatch.environments.caches import COMPILE_CACHE, compile_caches
-from stepwatch.environments.checkouts.links import link_ignored_paths
+from stepwatch.environments.checkouts.links import link_untracked_paths
 from stepwatch.environments.interpreter import BOOT_SCRIPT, describe_interpreter, shared_packages
 from stepwatch.errors import UserError
 
@@ -160,7 +160,7 @@ class Overlay(environment.Environment):  # type: ignore[misc]
     def _link(self) -> None:
         if self._tree:
             try:
-                link_ignored_paths(
+                link_untracked_paths(
                     self._tree, Path(self._build_root), self._settings.link, self._links
                 )
             except UserError as error:

@@ -9,6 +9,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from stepwatch.environments import copies
+from stepwatch.environments.build_detection import distribution_name
 from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.packages.pins import Pins, holds_pins, read_pins
 from stepwatch.environments.packages.store import Package, PackagesUnavailable
@@ -56,6 +58,8 @@ def own_packages(
         name for own in tables for name in own if any(own[name] != t.get(name) for t in tables)
     }
     needed = pins[BASE].needed | pins[HEAD].needed
+    if differing:
+        differing -= {name for folder in folders.values() for name in _projects_in(folder)}
     names = [name for name in differing if name in needed or _is_used(session, name)]
     asked = {
         label: {name: own.by_name[name] for name in names if name in own.by_name}
@@ -85,7 +89,8 @@ def own_packages(
 def _pins_in(session: Session, checkout: Path, changed: Sequence[str]) -> Pins:
     host = session.store(HEAD).host
     python = {"python_version": host.version, "python_full_version": host.release}
-    return read_pins(checkout, _pin_files_beside(session, checkout, changed), python)
+    files = _pin_files_beside(session, checkout, changed)
+    return read_pins(checkout, files, python, changed, session.store(HEAD).installed)
 
 
 def _pin_files_beside(session: Session, checkout: Path, changed: Sequence[str]) -> list[str]:
@@ -103,6 +108,13 @@ def _pins_of(session: Session, commit: str, like: Path, changed: Sequence[str]) 
                 (path := Path(folder, file)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(os.fsencode(text))
         return _pins_in(session, Path(folder), changed)
+
+
+def _projects_in(checkout: Path) -> set[str]:
+    """A pin on one of these would put a published copy in place of the commit's code."""
+    projects = {own.project for each in copies.own_packages(checkout).values() for own in each}
+    names = (distribution_name(project) for project in projects if project)
+    return {canonicalize_name(name) for name in names if name}
 
 
 def _is_used(session: Session, name: str) -> bool:

@@ -7,6 +7,7 @@ import json
 import os
 import runpy
 import sys
+import threading
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,6 +18,7 @@ from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
 from stepwatch.numerics.seeding import seed_libraries
 from stepwatch.script_host import mlx_steps, torch_steps
+from stepwatch.script_host.ending import Stopped
 from stepwatch.script_host.launching import LaunchedJob, LauncherLink
 from stepwatch.script_host.printing import hear_lines
 from stepwatch.script_host.stepper import CallIn, Stepper
@@ -93,6 +95,18 @@ def _become_a_rank(probes: int, store_listener: int | None) -> None:
 
 def _run(launch: Launch) -> str | None:
     """Why it failed, if it did."""
+    try:
+        if not (why := _run_main_module(launch)):
+            threading._shutdown()  # type: ignore[attr-defined]  # Python too waits for its threads
+        return why
+    except Stopped:
+        return None
+    except BaseException as error:
+        _print_traceback(error)
+        return _summary(error)
+
+
+def _run_main_module(launch: Launch) -> str | None:
     sys.argv = [launch.target, *launch.arguments]
     try:
         if launch.is_module:
@@ -102,11 +116,10 @@ def _run(launch: Launch) -> str | None:
             script = Path(launch.target).resolve()
             sys.path.insert(0, str(script.parent))
             runpy.run_path(str(script), run_name="__main__")
+    except Stopped:
+        raise
     except SystemExit as stop:
         return _why_exited(stop.code)
-    except BaseException as error:
-        _print_traceback(error)
-        return _summary(error)
     return None
 
 

@@ -5,11 +5,12 @@ import gc
 import multiprocessing
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from stepwatch.guard.import_hook import after_import
-from stepwatch.measure.worker.devices import peak_resident_bytes, started_cards
+from stepwatch.measure.worker.devices import device_in_use, peak_resident_bytes, started_cards
 from stepwatch.script_host.tensor_bytes import TensorBytes
 from stepwatch.workloads.growth import native_bytes
 
@@ -21,11 +22,13 @@ class PeakMemory:
 
     def __init__(self, is_wanted: bool) -> None:
         self._tensors = TensorBytes()
-        self._children_bytes = self._looks = 0
+        self._children_bytes = self._earlier_peak_bytes = self._looks = 0
         self._is_wanted = is_wanted
         if is_wanted:
-            after_import("torch", self._tensors.begin)
-            after_import("torch", self._watch_loaders)
+            after_import("torch", self._watch_torch)
+            after_import(
+                "mlx.core", lambda mx: _call_before(mx, "reset_peak_memory", self._keep_peak)
+            )
 
     def end(self) -> None:
         self._tensors.end()
@@ -36,7 +39,7 @@ class PeakMemory:
             return 0
         if device != "cpu":
             self._tensors.end()
-            return _peak_of_process(device)
+            return max(self._earlier_peak_bytes, _peak_of_process(device))
         self._looks += 1
         if is_thorough or self._looks % _STEPS_BETWEEN_LOOKS == 0:
             self._tensors.update()
@@ -48,17 +51,28 @@ class PeakMemory:
     def _weigh_children(self) -> None:
         self._children_bytes = max(self._children_bytes, _children_bytes())
 
-    def _watch_loaders(self, torch: Any) -> None:
-        """A validation's workers begin and end between two steps."""
-        kind = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
-        shut_down = kind._shutdown_workers
+    def _keep_peak(self) -> None:
+        if (device := device_in_use()) != "cpu":
+            self._earlier_peak_bytes = max(self._earlier_peak_bytes, _peak_of_process(device))
 
-        def weigh_and_shut_down(loader: Any) -> None:
-            if not sys.is_finalizing():
-                self._weigh_children()
-            shut_down(loader)
+    def _watch_torch(self, torch: Any) -> None:
+        """A validation's workers begin and end between two steps, and so may a peak on a card."""
+        self._tensors.begin(torch)
+        loader = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
+        _call_before(loader, "_shutdown_workers", self._weigh_children)
+        for module in (torch.cuda, torch.cuda.memory):
+            _call_before(module, "reset_peak_memory_stats", self._keep_peak)
 
-        kind._shutdown_workers = weigh_and_shut_down
+
+def _call_before(owner: Any, name: str, act: Callable[[], None]) -> None:
+    real = getattr(owner, name)
+
+    def act_and_call(*arguments: Any, **options: Any) -> Any:
+        if not sys.is_finalizing():
+            act()
+        return real(*arguments, **options)
+
+    setattr(owner, name, act_and_call)
 
 
 def _peak_of_process(device: str) -> int:

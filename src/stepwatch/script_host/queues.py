@@ -1,5 +1,6 @@
 """How much a script's data loader has prepared ahead."""
 
+import collections
 import contextlib
 import functools
 import weakref
@@ -7,22 +8,29 @@ from typing import Any
 
 from stepwatch.guard.import_hook import after_import
 
+_RECENT_STEPS = 24
+
 
 class Queues:
     """Knows each queue that is made from now on, torch's `DataLoader`'s among them."""
 
     def __init__(self) -> None:
         self._known: list[weakref.ref[Any]] = []
+        self._recent = collections.deque([0], _RECENT_STEPS)
         for module in ("queue", "multiprocessing.queues"):
             after_import(module, lambda module: self._follow(module.Queue))
 
     def longest(self) -> int:
+        """The most that a queue has held lately, since it empties at the end of each epoch."""
+        return max(self._recent)
+
+    def look(self) -> None:
         sizes = [0]
         for reference in self._known.copy():
             if (queue := reference()) is not None:
                 with contextlib.suppress(NotImplementedError):  # between processes, on macOS
                     sizes.append(queue.qsize())
-        return max(sizes)
+        self._recent.append(max(sizes))
 
     def _follow(self, kind: Any) -> None:
         make = kind.__init__

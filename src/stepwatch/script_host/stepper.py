@@ -33,14 +33,16 @@ CallIn = Callable[[bool], Connection | None]
 
 
 class StepEnds:
-    """Chooses the optimizer or line that ends steps: the first, unless another is more frequent."""
+    """Chooses the optimizer or line that ends steps, unless and until another is more frequent."""
 
     def __init__(self) -> None:
         self._chosen: Hashable | None = None
         self._since: set[Hashable] = set()
 
-    def ends_step(self, source: Hashable) -> bool:
-        if self._chosen not in (None, source) and source not in self._since:
+    def ends_step(self, source: Hashable, is_last: bool = True) -> bool:
+        """The first choice is the one that `is_last` to be heard from, so that a step is whole."""
+        is_chosen = is_last if self._chosen is None else self._chosen == source
+        if not is_chosen and source not in self._since:
             self._since.add(source)
             return False
         self._chosen = source
@@ -90,12 +92,13 @@ class Stepper:
         optimizer: Hashable,
         weights: Callable[[], Iterable[Any]],
         finish: Callable[[], None] | None = None,
+        is_last: bool = True,
     ) -> None:
         """`finish` computes what a lazy library has only promised."""
         self.has_optimizer = True
         if self._channel is not None:
             self._weights[optimizer] = weights
-        if self._step_line is None and self._optimizers.ends_step(optimizer):
+        if self._step_line is None and self._optimizers.ends_step(optimizer, is_last):
             self._step_ended(by_optimizer=True, finish=finish)
 
     def line_printed(self, line: str) -> None:
@@ -144,6 +147,7 @@ class Stepper:
             self._steps += 1
             self._has_stepped = True
             self._counts.stepped()
+            self._queues.look()
             self._marks_s.append((perf_counter(), thread_time()))
             if self._steps < self._order.steps:
                 return

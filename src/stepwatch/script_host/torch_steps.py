@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import weakref
 from typing import Any
 
 from stepwatch.script_host.cuda_graphs import Replays
@@ -36,11 +37,13 @@ def hook(torch: Any, stepper: Stepper) -> None:
 def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _Updates) -> None:
     module: Any = sys.modules["torch.optim.optimizer"]
     make, depth = module.Optimizer.__init__, 0
+    unstepped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     @functools.wraps(make)
-    def make_and_note(*arguments: Any, **options: Any) -> None:
+    def make_and_note(optimizer: Any, *arguments: Any, **options: Any) -> None:
         stepper.optimizer_made()
-        make(*arguments, **options)
+        unstepped[id(optimizer)] = optimizer
+        make(optimizer, *arguments, **options)
 
     def before(*_: object) -> None:
         nonlocal depth
@@ -49,6 +52,7 @@ def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _U
     def after(optimizer: Any, *_: object) -> None:
         nonlocal depth
         depth = max(depth - 1, 0)
+        unstepped.pop(id(optimizer), None)
         if not depth:  # one optimizer may wrap another, or call its parent class
             replays.whenever_it_runs(functools.partial(note_step, optimizer))
 
@@ -56,7 +60,9 @@ def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _U
         if updates.begins_one(optimizer):
             groups = optimizer.param_groups
             stepper.optimizer_stepped(
-                id(optimizer), lambda: (p for g in groups for p in g["params"])
+                id(optimizer),
+                lambda: (p for g in groups for p in g["params"]),
+                is_last=not unstepped,
             )
 
     module.Optimizer.__init__ = make_and_note

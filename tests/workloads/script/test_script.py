@@ -83,6 +83,7 @@ MLX = """
         time.sleep(0.01)
         mx.eval(step(mx.array([float(count), 0.0])), state)
 """
+NEVER_EXITS = "import threading, time; threading.Timer(0, time.sleep, [99]).start(); print('done')"
 
 
 @pytest.fixture
@@ -206,6 +207,7 @@ def test_a_path_into_the_working_tree_means_the_copy(start, repo):
         ("open('data/set/train.bin')", "Git ignores data/set/train.bin.* --link data/set,"),
         ("assert [], 'no shards'", r"files that git ignores \(data/set/train.bin\), pass --link"),
         ("import time\ndef load():\n  time.sleep(99)\nload()", "0 steps, at train.py:3 in load"),
+        (NEVER_EXITS, "ran out of time after 1 steps"),
         (None, "the commit has no train.py"),
     ],
 )
@@ -213,7 +215,7 @@ def test_a_script_that_gives_no_steps_is_explained(start, script, said):
     files = {".gitignore": "*.bin", "data/set/prepare.py": "", "data/set/train.bin": ""}
     files |= {"train.py": script} if script else {}
     with pytest.raises(ScriptError, match=said):
-        start(files, step_line="done", timeout=4 if "sleep" in str(script) else 60)
+        start(files, step_line="done", timeout=3 if "sleep" in str(script) else 60)
 
 
 def test_a_subclass_drops_the_figures_that_it_does_not_print():

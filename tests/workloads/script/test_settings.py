@@ -1,6 +1,12 @@
+import multiprocessing.queues
+import queue
+from unittest import mock
+
 import pytest
 
 from stepwatch import UserError
+from stepwatch.script_host import memory
+from stepwatch.script_host.queues import Queues
 from stepwatch.script_host.stepper import StepEnds
 from stepwatch.workloads import CheckFailed
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
@@ -93,3 +99,39 @@ def test_figures_are_read_as_printed_and_a_decimal_comma_is_not_guessed_at():
 def test_one_of_several_optimizers_ends_the_steps(order, ends):
     chooser = StepEnds()
     assert "".join(name if chooser.ends_step(name) else "." for name in order) == ends
+
+
+@pytest.mark.parametrize(("order", "ends"), [("abcabc", "..c..c"), ("aaabab", ".aa.a.")])
+def test_the_first_step_waits_for_every_optimizer_that_has_been_made(order, ends):
+    chooser, unstepped, found = StepEnds(), set(order), ""
+    for name in order:
+        unstepped.discard(name)
+        found += name if chooser.ends_step(name, is_last=not unstepped) else "."
+    assert found == ends
+
+
+def test_a_queue_that_empties_at_an_epochs_end_has_not_been_drained(monkeypatch):
+    for kind in (queue.Queue, multiprocessing.queues.Queue):
+        monkeypatch.setattr(kind, "__init__", kind.__init__)  # so that it is restored
+    queues, batches, seen = Queues(), queue.Queue(), []
+    for _ in range(8):
+        batches.put(1)
+    for step in range(40):
+        queues.look()
+        seen.append(queues.longest())
+        if step < 8:
+            batches.get()
+    assert (seen[10], seen[-1]) == (8, 0)
+
+
+def test_a_script_that_resets_its_cards_peak_hides_none(monkeypatch):
+    peaks = [300]
+    torch = mock.Mock()
+    torch.cuda.reset_peak_memory_stats = lambda: peaks.append(100)
+    monkeypatch.setattr(memory, "after_import", lambda name, act: name == "torch" and act(torch))
+    monkeypatch.setattr(memory, "TensorBytes", mock.Mock)
+    monkeypatch.setattr(memory, "device_in_use", lambda: "cuda")
+    monkeypatch.setattr(memory, "_peak_of_process", lambda device: peaks[-1])
+    peak = memory.PeakMemory(is_wanted=True)
+    torch.cuda.reset_peak_memory_stats()
+    assert (peaks[-1], peak.read("cuda", is_thorough=True)) == (100, 300)

@@ -1,7 +1,7 @@
-"""Sharing the working tree's ignored paths, such as data and checkpoints, with a checkout."""
+"""Sharing the working tree's untracked paths, such as data and checkpoints, with a checkout."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stepwatch.environments.cleanup import remove_tree
@@ -9,10 +9,10 @@ from stepwatch.errors import UserError
 from stepwatch.git import git, null_ended
 
 
-def link_ignored_paths(tree: Path, checkout: Path, entries: Iterable[str], made: Path) -> None:
+def link_untracked_paths(tree: Path, checkout: Path, entries: Iterable[str], made: Path) -> None:
     """Link `entries` into the checkout, in place of the earlier links that `made` lists."""
-    for name in os.fsdecode(made.read_bytes()).split("\0")[:-1] if made.exists() else ():
-        link = checkout / name
+    for earlier in os.fsdecode(made.read_bytes()).split("\0")[:-1] if made.exists() else ():
+        link = checkout / earlier
         if link.parent.resolve().is_relative_to(checkout.resolve()):
             remove_tree(link)
     with made.open("wb", buffering=0) as listing:
@@ -22,12 +22,11 @@ def link_ignored_paths(tree: Path, checkout: Path, entries: Iterable[str], made:
                     f'{tree / entry} does not exist. Create it, or take it out of "link" in '
                     "asv.conf.json."
                 )
-            for name in _untracked_parts(tree, entry):
-                link = checkout / name
-                if "__pycache__" not in link.parts and not os.path.lexists(link):
+            for part in _untracked_parts(tree, entry):
+                for name in _absent_from(checkout, Path(part), tree):
                     listing.write(os.fsencode(name) + b"\0")
-                    link.parent.mkdir(parents=True, exist_ok=True)
-                    link.symlink_to(tree / name)
+                    (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+                    (checkout / name).symlink_to(tree / name)
 
 
 def _untracked_parts(tree: Path, entry: str) -> list[str]:
@@ -35,5 +34,16 @@ def _untracked_parts(tree: Path, entry: str) -> list[str]:
     list_files = ("--literal-pathspecs", "ls-files", "-z")
     if not git(tree, *list_files, "--", entry):
         return [entry]
-    ignored = ("--others", "--ignored", "--exclude-standard", "--directory")
-    return null_ended(git(tree, *list_files, *ignored, "--", entry))
+    return null_ended(git(tree, *list_files, "--others", "--directory", "--", entry))
+
+
+def _absent_from(checkout: Path, name: Path, tree: Path) -> Iterator[Path]:
+    """Uncommitted work may have made a part of a folder."""
+    place = checkout / name
+    if "__pycache__" in name.parts:
+        return
+    if not os.path.lexists(place):
+        yield name
+    elif place.is_dir() and not place.is_symlink() and (tree / name).is_dir():
+        for inner in (tree / name).iterdir():
+            yield from _absent_from(checkout, name / inner.name, tree)

@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,11 @@ class Pins:
     by_name: dict[str, Requirement] = field(default_factory=dict)
     needed: set[str] = field(default_factory=set)  # by the project itself, and not by its tools
     sources: list[str] = field(default_factory=list)  # pip's options for where to look
-    indexes: dict[str, str] = field(default_factory=dict)  # of the packages that a lock gives one
+    indexes: dict[str, str] = field(default_factory=dict)  # of the pins that a lock gives one
 
     def sources_for(self, names: Iterable[str]) -> list[str]:
-        own = sorted({self.indexes[name] for name in names if name in self.indexes})
+        pinned = (str(self.by_name.get(name)) for name in names)
+        own = sorted({self.indexes[pin] for pin in pinned if pin in self.indexes})
         return [*self.sources, *(word for url in own for word in ("--extra-index-url", url))]
 
 
@@ -40,10 +41,28 @@ def holds_pins(file: str) -> bool:
     return name.endswith(".txt") or name == "pyproject.toml" or bool(_LOCKS.fullmatch(name))
 
 
-def read_pins(checkout: Path, files: Iterable[str], python: Mapping[str, str]) -> Pins:
-    """`python` has the values of markers. A lock's version stands, and then any exact one."""
+def read_pins(
+    checkout: Path,
+    files: Iterable[str],
+    python: Mapping[str, str],
+    changed: Collection[str] = (),
+    installed: Mapping[str, str] | None = None,
+) -> Pins:
+    """`python` has the values of markers. An exact version stands before a range.
+
+    Of several, that of a `changed` file stands, and then a lock's. But a build such as `+cpu` gives
+    way to one of the kind that is `installed`.
+    """
+
+    def rank(each: Requirement) -> tuple[bool, bool]:
+        build = (installed or {}).get(canonicalize_name(each.name), "").partition("+")[2]
+        return is_exact(each), str(each.specifier).partition("+")[2] in (build, "")
+
+    def order(file: str) -> tuple[bool, bool, int]:
+        return file not in changed, not _LOCKS.fullmatch(Path(file).name), len(file)
+
     pins = Pins()
-    for file in sorted(files, key=lambda file: (not _LOCKS.fullmatch(Path(file).name), len(file))):
+    for file in sorted(files, key=order):
         if not (path := checkout / file).is_file():
             continue
         try:
@@ -57,7 +76,7 @@ def read_pins(checkout: Path, files: Iterable[str], python: Mapping[str, str]) -
                 continue
             name, each.marker = canonicalize_name(each.name), None
             known = pins.by_name.get(name)
-            if known is None or (is_exact(each) and not is_exact(known)):
+            if known is None or rank(each) > rank(known):
                 pins.by_name[name] = each
             if is_needed:
                 pins.needed.add(name)
@@ -141,9 +160,10 @@ def _of_lock(
         if source.get("type") == "git" or "git" in source:
             yield Requirement(f"{name} @ {_git_address(source)}")
         elif "version" in package and (index or not source):
+            pin = Requirement(f"{name}=={package['version']}")
             if "://" in index and "//pypi." not in index:
-                pins.indexes[canonicalize_name(name)] = index
-            yield Requirement(f"{name}=={package['version']}")
+                pins.indexes[str(pin)] = index
+            yield pin
 
 
 def _git_address(source: Mapping[str, str]) -> str:

@@ -108,6 +108,7 @@ class Sampled(msgspec.Struct, frozen=True):
     usage: Usage
     steps: int = 0  # of a script: the most that it has taken in one run
     has_ended: bool = False  # a script has run to its end, and was started again
+    ending_s: float = 0.0  # the part of its step time that came after that end's last step
     queued: int = 0  # the items in a script's longest queue, such as prefetched batches
 
 

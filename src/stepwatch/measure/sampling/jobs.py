@@ -53,6 +53,7 @@ class Job:
         self.doubt: str | None = None  # see Completed
         self.devices = frozenset[str]()
         self.calls_seen = 0  # in a row, on both sides
+        self.lone_ends: dict[str, int] = {}  # the step after which only that side's script ends
         self.window_calls: int | None = None  # None until it is chosen, and 0 for no window
         self.has_had_window = False
         self.calls_to_failure = 0  # that a pair has to make in order to meet it again
@@ -123,6 +124,8 @@ class Job:
             self.window_calls, self.has_had_window = self.window_calls or pair.window_calls, True
         if len(pair.samples) == 2:
             self.calls_seen = max(self.calls_seen, pair.calls)
+            ended = (label for label in pair.samples if any(pair.lone_endings_s(label)))
+            self.lone_ends |= {label: pair.samples[label][-1].steps for label in ended}
         for metric in sorted(metrics, key=lambda metric: metric.source is not None):
             metric.add(pair)
         self._follow_up()

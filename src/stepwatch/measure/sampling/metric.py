@@ -152,7 +152,10 @@ class MeasuredMetric:
                     self.problems.setdefault(side, problem)
             else:
                 scale = self.amounts[1][BASE] / self.amounts[1][label] if self.amounts else 1
-                series[label] = [scale * r.value for r in readings if r.value is not None]
+                values = np.array([reading.value for reading in readings])
+                if description.is_scripts("step_time"):
+                    values -= completed.lone_endings_s(label)
+                series[label] = (scale * values).tolist()
                 self.sites[label] = readings[-1].sites
         if percentile := description.percentile:
             return {label: [float(np.percentile(own, percentile))] for label, own in series.items()}

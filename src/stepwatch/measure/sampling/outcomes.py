@@ -38,6 +38,17 @@ class Completed:
     opening: int = 0  # the first turns of that window
     unpaired: slice | None = None  # the turns that each side took in one go
 
+    def lone_endings_s(self, label: str) -> list[float]:
+        """By turn, what a script did after its last step where the other side went on instead.
+
+        That would only show how often each side was started again.
+        """
+        turns = (
+            dict(zip(self.samples, t, strict=True))
+            for t in zip(*self.samples.values(), strict=True)
+        )
+        return [0.0 if all(s.ending_s for s in t.values()) else t[label].ending_s for t in turns]
+
 
 @dataclass(frozen=True)
 class Compared:

@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import io
 import os
+import pathlib
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -19,6 +20,9 @@ from .wire import Message
 _MOST_FILES = 2000
 MANY_MODULES = 10  # an import that costs enough to matter
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_OPENERS: list[Any] = [builtins, io]
+if sys.version_info[:2] == (3, 10):  # whose pathlib keeps `io.open` for itself
+    _OPENERS.append(vars(pathlib)["_NormalAccessor"])
 _open: list[contextlib.ExitStack] = []
 
 
@@ -45,7 +49,7 @@ class Observer:
         with contextlib.ExitStack() as hooks:
             _open.append(hooks)
             hooks.callback(_open.remove, hooks)
-            hooks.enter_context(_before(self._note_file, (builtins, "open"), (io, "open")))
+            hooks.enter_context(_before(self._note_file, *((owner, "open") for owner in _OPENERS)))
             hooks.enter_context(_before(self._note_setting, (os, "putenv"), (os, "unsetenv")))
             if imports:
                 hooks.enter_context(hearing_imports(self._note_import))

@@ -180,5 +180,6 @@ def _extension_files(modules: Iterable[object]) -> Iterator[str]:
     for module in modules:
         with contextlib.suppress(AttributeError, KeyError):  # `getattr` would wake a lazy module
             file = object.__getattribute__(module, "__dict__")["__file__"]
-            if file.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES)):
+            is_library = "-packages/" in file  # its environment may lie in the repository
+            if file.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES)) and not is_library:
                 yield file

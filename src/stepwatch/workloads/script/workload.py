@@ -94,6 +94,7 @@ class Script(TracedWorkload):
 
     _run: ScriptRun | None = None
     _usual_period = 1
+    _sampled_ending_s = 0.0  # the part of the last sample's step time that came after a last step
     _is_whole = False  # it takes no steps
     _begins_late = _steps_by_output = False
     _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
@@ -227,7 +228,8 @@ class Script(TracedWorkload):
         steps = max(self._length or 0, self._run.steps if self._run else 0) - len(self._ahead)
         has_ended = self._length is not None and not (self._ahead or self._ending_s)
         queued = taken[-1].queued if taken else 0
-        return {"usage": usage, "steps": steps, "has_ended": has_ended, "queued": queued}
+        ending = {"has_ended": has_ended, "ending_s": self._sampled_ending_s}
+        return {"usage": usage, "steps": steps, "queued": queued, **ending}
 
     def _discard(self) -> None:
         run, self._run = self._run, None
@@ -381,6 +383,7 @@ class Script(TracedWorkload):
         else:
             step = self._warm_steps(steps) if fresh else None
             ending_s, self._ending_s = self._ending_s, 0.0
+        self._sampled_ending_s = ending_s / steps
         own = {
             "step_time": step.step_s + ending_s / steps if isinstance(step, Stepped) else step,
             "run_time": _TAKES_STEPS,
