@@ -1,5 +1,6 @@
 """Nothing but the two sides decides a verdict, and head does not get to choose its own limits."""
 
+import dataclasses
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from stepwatch.measure.worker.parameters import spellings
 from tests.waiting import wait_until
 
 COSTS = """
@@ -138,6 +140,12 @@ def test_a_new_field_or_default_makes_no_other_case(repo, kind):
     repo.write({"lib.py": lib(" depth: int = 3\n fused: bool = False")})
     rows = repo.compare("--no-explain").rows.values()
     assert sorted((row["base"], row["head"]) for row in rows) == [(2, 3), (10, 10), (200, 300)]
+
+
+def test_a_field_whose_default_cannot_be_made_here_was_given():
+    root = ("root", str, dataclasses.field(default_factory=lambda: os.environ["NO_SUCH_DATA"]))
+    data = dataclasses.make_dataclass("Data", [root])
+    assert spellings(data("a"))[1] != spellings(data("b"))[1]
 
 
 def test_a_new_module_is_not_excused_because_base_lacks_its_code(repo):

@@ -20,6 +20,7 @@ SUITE = """
 
     track_cost.deterministic = True
 """
+BETA = "def track_it():\n    import beta\n    return beta.COST"
 TRAIN = """
     import sys, time, torch
     rows, pause_s = int(sys.argv[1]), float(sys.argv[2])
@@ -132,6 +133,20 @@ def test_a_dependency_of_a_pin_is_laid_too_and_can_be_the_cause(project, wheels)
     project.commit(pinning("3.0", ["alpha"]))
     row = project.compare("HEAD~1", "HEAD", env=wheels.variables).rows["s.track_cost"]
     assert row["causes"][0]["name"] == "beta absent → 2.0"
+
+
+def test_a_library_that_moves_out_of_the_repository_is_installed(project, wheels):
+    project.commit({"beta/pyproject.toml": '[project]\nname = "beta"', "beta/beta.py": ""})
+    project.git("rm", "-r", "beta")
+    project.commit(pinning("2.0", ["beta"]) | {"benchmarks/s.py": BETA})
+    assert project.compare("HEAD~1", env=wheels.variables).rows["s.track_it"]["head"] == 9
+
+
+def test_a_new_file_for_the_docs_does_not_override_the_projects_pin(project, wheels):
+    project.commit(pinning("1.0", ["beta"]) | {"plot.py": "import beta"})
+    project.commit({"requirements-docs.txt": "beta==2.0"})
+    done = project.compare("HEAD~1", env=wheels.variables)
+    assert (done.returncode, "Installing" in done.stderr) == (0, False)
 
 
 def test_a_pin_on_the_repositorys_own_package_is_not_installed(project, wheels):

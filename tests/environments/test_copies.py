@@ -105,6 +105,8 @@ def test_a_change_in_an_extension_that_was_installed_once_is_no_pass(repo):
     done = repo.compare(base, head, "--python", python)
     assert done.returncode == 2
     assert "so the change in ops was not measured" in done.rows["s.track_size"]["reason"]
+    repo.write({"ops/native.c": C_SOURCE.format(2), "ops/layers.py": "", "ops/README.md": ""})
+    assert repo.compare(head, "--python", python).returncode == 0
 
 
 def test_an_install_command_gives_a_build_backend_its_dependencies(repo):

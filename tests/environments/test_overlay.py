@@ -176,17 +176,23 @@ def test_ignored_data_is_linked_and_each_side_has_its_own_compile_cache(repo):
     assert done.rows["s.track_path_length"]["ratio"] == 1
 
 
-def test_linked_data_need_not_be_ignored(repo):
+def test_linked_data_need_not_be_ignored_and_holds_none_of_heads_code(repo):
     suite = """
-        import pathlib, lib
+        import os, lib
+        from data import loader
+        def track_loader(): return loader.SIZE
         def track_files():
-            root = pathlib.Path(lib.__file__).parent
-            return len([*root.glob("weights/*"), *root.glob("data/*")])
+            folders = (os.path.dirname(lib.__file__) + name for name in ("/weights", "/data"))
+            names = (name for each in folders for _, _, own in os.walk(each) for name in own)
+            return sum(".py" not in name for name in names)
     """
     repo.write({".gitignore": ".asv\n*.bin\n"})
-    repo.commit({"lib.py": "", "data/.gitkeep": "", "benchmarks/s.py": suite})
-    repo.write(dict.fromkeys(["weights/config.json", "weights/w.bin", "data/train.csv"], ""))
-    assert values(repo.compare("--link", "weights", "--link", "data"), "s.track_files") == (4, 4)
+    repo.commit({"lib.py": "", "data/loader.py": "SIZE = 1", "benchmarks/s.py": suite})
+    (repo.path / "data/loader.py").unlink()
+    data = ["weights/a/config.json", "weights/w.bin", "data/a/train.csv", "data/a/x.bin"]
+    repo.write(dict.fromkeys(data, "") | {"data/loader/__init__.py": "SIZE = 2"})
+    done = repo.compare("--link", "weights", "--link", "data")
+    assert (values(done, "s.track_files"), values(done, "s.track_loader")) == ((4, 4), (1, 2))
 
 
 def test_the_stopwatch_never_changes_sides_and_base_may_have_another_python(repo, tmp_path):

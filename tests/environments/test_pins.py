@@ -102,7 +102,7 @@ def test_a_damaged_file_is_named(tmp_path):
 def test_a_changed_file_stands_before_one_that_pins_the_same_package(tmp_path):
     for name, version in (("cpu.txt", 1), ("cuda.txt", 2)):
         (tmp_path / name).write_text(f"lib=={version}")
-    pins = read_pins(tmp_path, ["cpu.txt", "cuda.txt"], PYTHON, changed=["cuda.txt"])
+    pins = read_pins(tmp_path, ["cpu.txt", "cuda.txt"], PYTHON, edited=[("cuda.txt", "lib")])
     assert str(pins.by_name["lib"]) == "lib==2"
 
 

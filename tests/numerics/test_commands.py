@@ -41,6 +41,7 @@ REWRITTEN = SCRIPT.replace(FIRST + SECOND, SECOND + FIRST).replace(
     "loss.back", "(2 * loss / 2).back"
 )
 PICKY = SCRIPT.replace("    loss = ", "    assert inputs.dtype == torch.float32\n    loss = ")
+IDLE = "idle = torch.optim.SGD(model.parameters())"
 SPLIT = SCRIPT.replace("model.parameters()", "[*model.parameters()][:4]")
 SPLIT = SPLIT.replace(
     "rng = ", "other = torch.optim.Adam(model.norm.parameters(), lr=0.01)\nrng = "
@@ -59,6 +60,7 @@ def with_line(line):
 EDITS = {  # base's script, head's, and the metrics to compare
     "rewrite": (SCRIPT, REWRITTEN, f"{TRACED}|loss"),
     "split": (SCRIPT, SPLIT, UPDATE),
+    "idle": (SCRIPT, SCRIPT.replace("rng = ", f"{IDLE}\nrng = "), UPDATE),
     "strict": (SCRIPT, REWRITTEN, f"{UPDATE}|loss"),
     "eps": (SCRIPT, REWRITTEN.replace("eps=1e-5", "eps=2e-5"), TRACED),
     "rate": (SCRIPT, REWRITTEN.replace("/= 2", "/= 2.01"), TRACED),
@@ -105,8 +107,9 @@ def test_a_rewrite_passes_and_its_loss_gates_only_with_a_threshold(done):
     assert (failing(done, "rewrite"), failing(done, "strict")) == ([], ["loss"])
 
 
-def test_an_optimizer_that_is_split_in_two_makes_the_same_updates(done):
-    assert "the same updates over 14 steps" in rows_of(done, "split")[UPDATE]["reason"]
+@pytest.mark.parametrize("name", ["split", "idle"])
+def test_a_second_optimizer_leaves_the_steps_as_they_were(done, name):
+    assert "the same updates over 14 steps" in rows_of(done, name)[UPDATE]["reason"]
 
 
 @pytest.mark.parametrize(

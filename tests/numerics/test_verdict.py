@@ -2,6 +2,7 @@
 
 import math
 import random
+import types
 
 import pytest
 import torch
@@ -322,6 +323,35 @@ def test_a_constant_that_is_averaged_with_itself_has_not_moved(compare):
 
     ways = (lambda x: 0.3 * x + 0.7 * x, lambda x: x.lerp(x, 0.7))
     assert compare(*(training(Averaging, average=way) for way in ways)).parting is None
+
+
+def test_a_large_mask_does_not_drown_another_buffer(compare):
+    class Counting(Attention):
+        def __init__(self, rate):
+            super().__init__()
+            self.rate = rate
+            self.register_buffer("blocked", torch.full((256, 256), -1e9))
+            self.register_buffer("seen", torch.zeros(1))
+
+        def forward(self, tokens):
+            self.seen += self.rate
+            return super().forward(tokens)
+
+    assert compare(*(training(Counting, rate=rate) for rate in (1e-6, 2e-6))).parting
+
+
+def test_how_an_object_keeps_its_outputs_does_not_count(compare):
+    class FromLogits(nn.Linear):
+        def forward(self, x):
+            state = types.SimpleNamespace(kv_memory=x.new_zeros(3), _last=x)
+            return torch.distributions.Categorical(logits=super().forward(x)), state
+
+    class FromProbabilities(nn.Linear):
+        def forward(self, x):
+            return torch.distributions.Categorical(super().forward(x).softmax(-1))
+
+    sides = (inference(lambda kind=kind: kind(6, 2)) for kind in (FromLogits, FromProbabilities))
+    assert compare(*sides).parting is None
 
 
 @pytest.mark.parametrize(("scale", "parts"), [(1, False), (1.001, True)])

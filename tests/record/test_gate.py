@@ -3,10 +3,27 @@
 import json
 import os
 
+import pytest
+
+from stepwatch.history.anchors import AnchorRecord, AnchorRow, anchored_lines
 from tests.record.runs import SUITE, add, changes, listed_changes, run, stored
 from tests.wheels import Wheels
 
 EDITED = SUITE.replace("return lib.COST", "return 7 * lib.COST")
+
+
+def move_to_a_clone(repo, folder, depth):
+    repo.git("clone", f"--depth={depth}", repo.path.as_uri(), clone := folder / "clone")
+    (repo.path / ".asv/env").rename(folder / "env")
+    (repo.path / ".asv").rename(clone / ".asv")
+    repo.path = clone
+
+
+def installed(folder, version):
+    (info := folder / f"site{version}/timm-{version}.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: timm\nVersion: {version}\n")
+    (info.parent / "timm.py").write_text(f"COST = {version}")
+    return {"ASV_PYTHONPATH": str(info.parent)}
 
 
 def test_a_slowdown_that_comes_with_an_edit_of_its_benchmark_is_found(repo):
@@ -35,6 +52,24 @@ def test_a_commit_is_not_failed_by_a_later_edit_of_the_suite(repo):
     last = repo.commit({"benchmarks/s.py": SUITE.replace("COST", "PRICE"), "lib.py": "PRICE = 10"})
     assert "1 left out" in run(repo, "--gate").stderr
     assert (stored(repo), changes(repo)) == ({first: 10, last: 10}, [])
+    run(repo, "main", "--gate")
+    assert "the edited suite cannot run on" in run(repo, "main~1^!", "--gate", code=2).stderr
+
+
+def test_a_later_edit_excuses_no_failure_that_an_older_commit_lacks(repo):
+    add(repo, 10)
+    run(repo)
+    guilty = repo.commit({"lib.py": "COST = None"})
+    repo.write({"benchmarks/s.py": EDITED})
+    run(repo, f"{guilty}^!", "--gate", code=1)
+
+
+def test_a_package_of_modules_is_not_lost_where_a_commit_does_not_build(repo):
+    repo.write({"benchmarks/sub/__init__.py": "import lib"})
+    repo.commit({"benchmarks/sub/t.py": "def track_it(): return 1", "lib.py": ""})
+    run(repo)
+    repo.commit({"lib.py": "1 / 0"})
+    run(repo)
 
 
 def test_a_module_that_no_longer_loads_is_no_pass(repo):
@@ -50,11 +85,16 @@ def test_a_shallow_clone_with_nothing_to_compare_with_is_no_pass(repo, tmp_path)
     add(repo, 10)
     run(repo)
     add(repo, 20)
-    repo.git("clone", "--depth=1", repo.path.as_uri(), clone := tmp_path / "clone")
-    (repo.path / ".asv/env").rename(tmp_path / "env")
-    (repo.path / ".asv").rename(clone / ".asv")
-    repo.path = clone
+    move_to_a_clone(repo, tmp_path, depth=1)
     assert "fetch-depth: 0" in run(repo, "--gate", code=2).stderr
+
+
+def test_a_shallow_clone_that_holds_the_commit_before_its_range_can_pass(repo, tmp_path):
+    add(repo, 10)
+    run(repo)
+    add(repo, 11, 10)
+    move_to_a_clone(repo, tmp_path, depth=2)
+    run(repo, "HEAD~1..HEAD", "--gate")
 
 
 def test_a_result_that_was_removed_and_measured_again_is_gone(repo):
@@ -79,14 +119,7 @@ def test_another_preset_or_version_of_any_imported_package_blames_no_commit(repo
             def sample(self, wanted):
                 return {"cost": 10 + lib.IS_NEW * timm.COST * len(self.preset)}
     """
-
-    def installed(version):
-        (info := tmp_path / f"site{version}/timm-{version}.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text(f"Name: timm\nVersion: {version}\n")
-        (info.parent / "timm.py").write_text(f"COST = {version}")
-        return {"ASV_PYTHONPATH": str(info.parent)}
-
-    old, new = installed(1), installed(2)
+    old, new = installed(tmp_path, 1), installed(tmp_path, 2)
     repo.commit({"benchmarks/s.py": suite, "lib.py": "IS_NEW = 0"})
     run(repo, **old)
     guilty = repo.commit({"lib.py": "IS_NEW = 1"})
@@ -96,6 +129,28 @@ def test_another_preset_or_version_of_any_imported_package_blames_no_commit(repo
     found = listed_changes(repo)[::-1]
     assert [each["commit"] for each in found if each["kind"] != "environment"] == [guilty]
     assert [each["causes"] for each in found[1:]] == [["timm 1 → 2"], ["preset default → enormous"]]
+
+
+@pytest.mark.parametrize(("syncs", "code"), [("lib.SYNCS", 1), ("timm.COST - 1", 0)])
+def test_the_anchor_tells_an_upgrade_from_a_commit_where_a_count_was_0(repo, tmp_path, syncs, code):
+    suite = f"import lib, timm\ndef track_it(): return {syncs}\ntrack_it.deterministic = True"
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "SYNCS = 0"})
+    run(repo, **installed(tmp_path, 1))
+    repo.commit({"lib.py": "SYNCS = 3"})
+    run(repo, "--gate", code=code, **installed(tmp_path, 2))
+    assert len(listed_changes(repo)) == 1
+
+
+def test_a_commit_that_is_measured_again_still_holds_its_line_together():
+    def record(commit, anchor, ratio):
+        row = AnchorRow("s.time_it", None, ratio, 0.01, 4, 1.0, ratio)
+        place = {"machine": "box", "environment": "env", "versions": {"torch": "2"}}
+        return AnchorRecord(commit=commit, anchor=anchor, rows=(row,), **place)
+
+    edges = [("o", "n", 2.0), ("p", "o", 1.0), ("q", "o", 1.0), ("o", "q", 1.0)]
+    (line,) = anchored_lines(record(*edge) for edge in edges).values()
+    points = line.chain()
+    assert points["q"].value / points["n"].value == pytest.approx(2)
 
 
 def test_parameters_that_another_machine_lacks_are_not_retired(repo):

@@ -86,6 +86,15 @@ def test_the_roofline_is_bound_by_memory_or_by_arithmetic():
     assert wide["roofline_time"] == pytest.approx(wide["flops"] / 67e12, rel=0.02)
 
 
+def test_a_card_without_tf32_convolves_in_float32():
+    class Convolving(Full):
+        def make_model(self):
+            return nn.Sequential(nn.Embedding(32, 1024), nn.Conv1d(1024, 1024, 9, padding=4))
+
+    found = counted(Convolving, device_name="Tesla T4", batch_size=64, sequence_length=1024)
+    assert found["roofline_time"] >= found["flops"] / 8.2e12
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -6,12 +6,14 @@ Each takes the library from its argument, so this module imports neither.
 import dataclasses
 import math
 import numbers
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 _MASKED = -1e9  # logits at or below this, −inf included, stand for "never"
 _OBJECT_DEPTH = 2
+_INNER = re.compile(r"^_|cache|key_value|kv_")  # attributes that are state, and no result
 
 
 def is_array(value: object) -> bool:
@@ -59,7 +61,11 @@ def _arrays_kept_by(value: object, depth: int) -> Iterator[Any]:
     """Those of an object such as a distribution. A model and its KV cache are no outputs."""
     if callable(value) or "Cache" in type(value).__name__ or not depth:
         return
-    for leaf in leaves(getattr(value, "__dict__", {})):
+    # A distribution names its parameters, and gives each whichever it was made from.
+    names = {*(getattr(value, "arg_constraints", None) or getattr(value, "__dict__", ()))}
+    if "probs" in names:  # whose logits are clamped if they were made from those
+        names.discard("logits")
+    for leaf in leaves({name: getattr(value, name) for name in names if not _INNER.search(name)}):
         yield from [leaf] if is_array(leaf) else _arrays_kept_by(leaf, depth - 1)
 
 

@@ -45,7 +45,7 @@ def run_calibration(config: Config, request: CalibrateRequest, progress: Progres
     began, budget_s = time.monotonic(), config.settings.budget_s
     repository = open_repository(config)
     if request.commit is None:
-        revision = working_tree(repository, config.generated_paths)
+        revision = working_tree(repository, config)
     else:
         revision = Revision(repository.resolve(request.commit))
     means = (repository, revision, request.selection, request.session, progress)

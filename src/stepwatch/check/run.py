@@ -25,7 +25,7 @@ def run_check(
     config: Config, selection: Selection, options: SessionOptions, progress: Progress
 ) -> SuiteCheck:
     repository = open_repository(config)
-    revision = working_tree(repository, config.generated_paths)
+    revision = working_tree(repository, config)
     with open_session(config, repository, options, progress, selection) as session:
         side = session.install(HEAD, revision)
         refuse_broken_build(side)

@@ -137,7 +137,7 @@ def _revisions(
     config: Config, repository: Repository, request: CompareRequest
 ) -> tuple[Revision, Revision]:
     if request.base is request.head is None and request.session.base != request.session.head:
-        return (working_tree(repository, config.generated_paths),) * 2
+        return (working_tree(repository, config),) * 2
     if request.base is not None:
         base = repository.resolve(request.base)
     else:
@@ -146,7 +146,7 @@ def _revisions(
         base = repository.merge_base(main, request.head or "HEAD")
     if request.head is not None:
         return Revision(base), Revision(repository.resolve(request.head))
-    return Revision(base), working_tree(repository, config.generated_paths)
+    return Revision(base), working_tree(repository, config)
 
 
 def _measure(

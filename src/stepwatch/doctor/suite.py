@@ -37,7 +37,7 @@ print("\\n" + json.dumps(places))
 
 def check_suite(config: Config, options: SessionOptions, progress: Progress) -> Iterator[Check]:
     repository = open_repository(config)
-    revision = working_tree(repository, config.generated_paths)
+    revision = working_tree(repository, config)
     with open_session(config, repository, options, progress) as session:
         side = session.install(HEAD, revision)
         refuse_broken_build(side)

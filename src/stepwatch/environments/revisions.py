@@ -3,10 +3,12 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwatch.config.project import Config
+from stepwatch.environments.checkouts.links import is_linked_whole
 from stepwatch.environments.cleanup import remove_tree
 from stepwatch.files import copy_file
 from stepwatch.git import Repository, null_ended
@@ -26,13 +28,15 @@ class Revision:
         return f"{self.commit}-{self.fingerprint}" if self.uncommitted else self.commit
 
 
-def working_tree(repository: Repository, generated: Iterable[Path]) -> Revision:
+def working_tree(repository: Repository, config: Config) -> Revision:
     """The working tree as a revision. No object, index entry or stash is written."""
     commit = repository.resolve("HEAD")
     if repository.is_bare():
         return Revision(commit)
     tree = repository.path
-    excluded = [f":(exclude,literal){p.relative_to(tree)}" for p in generated if tree in p.parents]
+    linked = [tree / entry for entry in config.settings.link if is_linked_whole(tree, entry)]
+    left_out = (path for path in (*config.generated_paths, *linked) if tree in path.parents)
+    excluded = [f":(exclude,literal){path.relative_to(tree)}" for path in left_out]
     options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
     status = repository.run("status", *options, "--", *excluded)
     names = sorted({entry[3:] for entry in null_ended(status) if "__pycache__/" not in entry[3:]})

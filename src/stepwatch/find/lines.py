@@ -64,7 +64,7 @@ class ReleaseLine(SearchLine):
     def __init__(self, session: Session, name: str, ends: tuple[Version, Version]) -> None:
         self._session = session
         self._name = name
-        self._revision = working_tree(session.repository, session.config.generated_paths)
+        self._revision = working_tree(session.repository, session.config)
         self.identity = (name, self._revision.key)
         between = (each for each in session.store(HEAD).releases(name) if ends[0] < each < ends[1])
         self.chain = [str(version) for version in (ends[0], *between, ends[1])]

@@ -7,7 +7,7 @@ import heapq
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -69,6 +69,9 @@ class AnchorRecord(Record, frozen=True, kw_only=True):
     added: tuple[str, ...] = ()  # What was measured, if the commit had other results already.
 
 
+_Measurement = tuple[AnchorRecord, AnchorRow]
+
+
 class LineKey(NamedTuple):
     name: str
     version: str | None
@@ -87,7 +90,8 @@ class AnchoredPoint(NamedTuple):
 class AnchoredLine:
     """Every usable ratio of one benchmark version on one machine and environment, oldest first."""
 
-    measurements: Sequence[tuple[AnchorRecord, AnchorRow]]
+    measurements: Sequence[_Measurement]
+    anchor_values: Mapping[str, float]  # By commit, as measured beside it. Also where one is 0.
 
     def chain(self) -> dict[str, AnchoredPoint]:
         """Multiply the ratios along the most precise path from each piece's first anchor."""
@@ -173,16 +177,30 @@ def read_anchor_records(
 
 def anchored_lines(records: Iterable[AnchorRecord]) -> dict[LineKey, AnchoredLine]:
     """Sort the rows of `records`, oldest first, into lines. Nothing is chained until asked."""
-    found: defaultdict[LineKey, list[tuple[AnchorRecord, AnchorRow]]] = defaultdict(list)
+    found: defaultdict[LineKey, list[_Measurement]] = defaultdict(list)
+    anchor_values: defaultdict[LineKey, dict[str, float]] = defaultdict(dict)
     rated: set[tuple[LineKey, str]] = set()
     for record in records:
+        # Only a record that comes with a result has versions.
+        has_result = bool(record.versions) and record.commit != record.anchor
         for row in record.rows:
+            key = LineKey(row.name, row.version, record.machine, record.environment)
+            if has_result and row.anchor_value is not None:
+                anchor_values[key][record.commit] = row.anchor_value
             if not row.is_usable:
                 continue
-            key = LineKey(row.name, row.version, record.machine, record.environment)
-            # Only a record that comes with a result has versions. An earlier result was removed.
-            if record.versions and record.commit != record.anchor and (key, record.commit) in rated:
-                found[key] = [each for each in found[key] if each[0].commit != record.commit]
+            if has_result and (key, record.commit) in rated:
+                found[key] = _without_replaced(record, found[key])
             rated.add((key, record.commit))
             found[key].append((record, row))
-    return {key: AnchoredLine(measurements) for key, measurements in found.items()}
+    return {key: AnchoredLine(found[key], anchor_values[key]) for key in {*found, *anchor_values}}
+
+
+def _without_replaced(new: AnchorRecord, earlier: list[_Measurement]) -> list[_Measurement]:
+    """Without the ratios of a result that was removed, unless they hold the line together."""
+    is_anchor = any(old.anchor == new.commit != old.commit for old, _ in earlier)
+    return [
+        (old, row)
+        for old, row in earlier
+        if old.commit != new.commit or (is_anchor and old.anchor != new.anchor)
+    ]

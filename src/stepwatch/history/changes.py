@@ -80,6 +80,9 @@ def _raw(series: Series, entries: Integers) -> Iterator[SeriesChange]:
             old, new = chained[chained <= found.previous][-1], chained[chained >= found.index][0]
             if series.pieces[old] == series.pieces[new] or not is_upgrade:
                 continue
+        # An anchor that stayed at the old level after an upgrade leaves the commit to blame.
+        anchor = series.anchor_values.get(found.index, found.after)
+        is_upgrade &= abs(anchor - found.after) <= abs(anchor - found.before)
         change = _describe(series, found)
         yield replace(change, kind="environment") if is_upgrade else change
 

@@ -53,6 +53,7 @@ class Series:
     reasons: Mapping[int, FailureReason] = field(default_factory=dict)  # Of failed entries.
     # By piece: the last entry before an edit of the benchmark, as the new version measured it.
     bridges: dict[int, tuple[int, AnchoredPoint]] = field(default_factory=dict)
+    anchor_values: dict[int, float] = field(default_factory=dict)  # Where there is no ratio.
     needs_environment: bool = False  # Whether a command would choose another, unless it is named.
     _moves: dict[int, list[AnchorMove]] = field(default_factory=dict, repr=False)
 

@@ -123,6 +123,11 @@ def _anchor(
     """Fill in the anchored values of a new series. Ratios mean nothing at or below zero."""
     groups: defaultdict[tuple[int, str], list[tuple[int, str]]] = defaultdict(list)
     usable = series.measured[~np.isin(versions[series.measured], versions[series.values <= 0])]
+    for entry in np.setdiff1d(series.measured, usable).tolist():
+        file, name = series.file_at(entry), table.versions[versions[entry]]
+        line = lines.get(LineKey(series.name, name, series.machine, file.environment))
+        if line and file.commit in line.anchor_values:
+            series.anchor_values[entry] = line.anchor_values[file.commit]
     for entry, file_id, version in zip(
         usable.tolist(), series.files[usable].tolist(), versions[usable].tolist(), strict=True
     ):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,6 +18,8 @@ from stepwatch.git import GitError
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, HEAD, Side
 from stepwatch.threads import side_by_side
+
+_Places = set[tuple[str, str]]  # of pins: a file and a package
 
 
 class SideLacksPackages(PackagesUnavailable):
@@ -51,21 +53,20 @@ def own_packages(
     pins = {label: Pins() for label in sides}
     others: list[Pins] = []
     if files := pin_files(session, changed):
-        pins = {label: _pins_in(session, folder, files) for label, folder in folders.items()}
-        others = [_pins_of(session, newest, folders[HEAD], files)] if newest else []
+        edited = _pinned_in_all(session, folders.values(), files)
+        pins = {label: _pins_in(session, each, files, edited) for label, each in folders.items()}
+        others = [_pins_of(session, newest, folders[HEAD], files, edited)] if newest else []
     tables = [each.by_name for each in (*pins.values(), *others)]
     differing = {
         name for own in tables for name in own if any(own[name] != t.get(name) for t in tables)
     }
     needed = pins[BASE].needed | pins[HEAD].needed
-    if differing:
-        differing -= {name for folder in folders.values() for name in _projects_in(folder)}
     names = [name for name in differing if name in needed or _is_used(session, name)]
-    asked = {
-        label: {name: own.by_name[name] for name in names if name in own.by_name}
-        for label, own in pins.items()
-    }
-    for label in sides:
+    asked = {}
+    for label, own in pins.items():
+        wanted = own.by_name.keys() & names
+        wanted -= _projects_in(folders[label]) if wanted else set()
+        asked[label] = {name: own.by_name[name] for name in sorted(wanted)}
         given = map(Requirement, session.options.variant(label).requirements)
         asked[label] |= {canonicalize_name(each.name): each for each in given}
     stores = {label: session.store(label) for label in sides if asked[label]}
@@ -86,11 +87,23 @@ def own_packages(
     return dict.fromkeys(sides, ()) | dict(zip(stores, laid, strict=True))
 
 
-def _pins_in(session: Session, checkout: Path, changed: Sequence[str]) -> Pins:
+def _pinned_in_all(session: Session, checkouts: Collection[Path], files: Sequence[str]) -> _Places:
+    """A package that a file only begins to pin, say for the docs, still has the others' version."""
+    python, found = _markers(session), set[tuple[str, str]]()
+    for file in files:
+        names = (set(read_pins(checkout, [file], python).by_name) for checkout in checkouts)
+        found |= {(file, name) for name in set.intersection(*names)}
+    return found
+
+
+def _markers(session: Session) -> dict[str, str]:
     host = session.store(HEAD).host
-    python = {"python_version": host.version, "python_full_version": host.release}
+    return {"python_version": host.version, "python_full_version": host.release}
+
+
+def _pins_in(session: Session, checkout: Path, changed: Sequence[str], edited: _Places) -> Pins:
     files = _pin_files_beside(session, checkout, changed)
-    return read_pins(checkout, files, python, changed, session.store(HEAD).installed)
+    return read_pins(checkout, files, _markers(session), edited, session.store(HEAD).installed)
 
 
 def _pin_files_beside(session: Session, checkout: Path, changed: Sequence[str]) -> list[str]:
@@ -99,7 +112,9 @@ def _pin_files_beside(session: Session, checkout: Path, changed: Sequence[str]) 
     return pin_files(session, [str(path.relative_to(checkout)) for path in beside])
 
 
-def _pins_of(session: Session, commit: str, like: Path, changed: Sequence[str]) -> Pins:
+def _pins_of(
+    session: Session, commit: str, like: Path, changed: Sequence[str], edited: _Places
+) -> Pins:
     """The pins of a commit that is not checked out, and differs from `like` in `changed`."""
     with tempfile.TemporaryDirectory() as folder:
         for file in {*changed, *_pin_files_beside(session, like, changed)}:
@@ -107,7 +122,7 @@ def _pins_of(session: Session, commit: str, like: Path, changed: Sequence[str]) 
                 text = session.repository.run("cat-file", "blob", f"{commit}:{file}")
                 (path := Path(folder, file)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(os.fsencode(text))
-        return _pins_in(session, Path(folder), changed)
+        return _pins_in(session, Path(folder), changed, edited)
 
 
 def _projects_in(checkout: Path) -> set[str]:

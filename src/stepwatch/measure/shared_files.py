@@ -4,6 +4,7 @@ import contextlib
 import filecmp
 import functools
 import hashlib
+import re
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from stepwatch.measure.processes.replies import Observations
 from stepwatch.measure.side import Side
 
 _CLOCK_SLACK_NS = 20_000_000  # a file's time of change comes from a coarser clock
+_BUILT_FROM = r"\.([ch](c|h|pp|xx)?|cuh?|hip|inl|metal|mm|p(yx|xd|xi)|rs|f\d*)$|^setup\.py$"
 
 
 class SharedFiles:
@@ -110,18 +112,20 @@ def _changed_copy(name: str, file: str, side: Side, other: Side) -> str | None:
         # A project's compiled parts need not lie in its package.
         whole = own.project if own.project and own.project != side.checkout else own.path
         place = whole.relative_to(side.checkout)
-        if copies.is_copy(copy, own, [site]) and _contents(whole) != _contents(
-            other.checkout / place
-        ):
+        # Of an extension's project, the rest is imported from the checkout.
+        wanted = _BUILT_FROM if own.path == own.project else ""
+        if not copies.is_copy(copy, own, [site]):
+            continue
+        if _contents(whole, wanted) != _contents(other.checkout / place, wanted):
             return f"{name} came from {copy}, so the change in {place} was not measured"
     return None
 
 
-def _contents(path: Path) -> dict[Path, int]:
+def _contents(path: Path, pattern: str) -> dict[Path, int]:
     files = [path] if path.is_file() else (file for file in path.rglob("*") if file.is_file())
     own = {file.relative_to(path): file for file in files}
     return {
         name: hash(file.read_bytes())
         for name, file in own.items()
-        if {".git", "__pycache__"}.isdisjoint(name.parts)
+        if {".git", "__pycache__"}.isdisjoint(name.parts) and re.search(pattern, name.name)
     }

@@ -57,10 +57,7 @@ class Alignment:
             return [Gaps(math.inf, math.inf, math.inf)]
         parameters = [each for each in self.matches if base.weights[each.base[0]].is_parameter]
         buffers = [each for each in self.matches if not base.weights[each.base[0]].is_parameter]
-        sizes = [
-            math.hypot(*(base.weights[at].start[2] for each in matches for at in each.base))
-            for matches in (parameters, buffers)
-        ]
+        sizes = [self._moving_size(matches) for matches in (parameters, buffers)]
         gaps, largest = [], [0.0, 0.0]
         for at, (old, new) in enumerate(zip(base.steps, head.steps, strict=False)):
             if not (_is_finite(old) or _is_finite(new)):
@@ -80,6 +77,11 @@ class Alignment:
         if not largest[0]:  # nothing was learned, as at a rate of 0
             return [each._replace(learned=max(each)) for each in gaps]
         return gaps
+
+    def _moving_size(self, matches: Sequence[Match]) -> float:
+        """The norm of the tensors that move on either side. A constant mask would drown them."""
+        moving = (m for m in matches if _moves(self.base, m.base) or _moves(self.head, m.head))
+        return math.hypot(*(self.base.weights[at].start[2] for each in moving for at in each.base))
 
 
 def align(base: Trace, head: Trace) -> Alignment:
@@ -183,6 +185,10 @@ def _trained(trace: Trace, places: Sequence[int]) -> list[int]:
         return any(at < len(step.gradients) and any(step.gradients[at]) for step in trace.steps)
 
     return list(filter(has_gradient, places))
+
+
+def _moves(trace: Trace, places: Sequence[int]) -> bool:
+    return any(any(_gathered(step.moved, [places])) for step in trace.steps)
 
 
 def _update(trace: Trace, step: int, groups: Sequence[Sequence[int]]) -> Vector:

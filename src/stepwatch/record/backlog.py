@@ -34,8 +34,8 @@ def known_cells(
     failed = first.failed_modules if first else {}
     if not (cells := selection.choose(merged.cells)):
         raise selection.nothing_matches(list(merged.cells), failed)
-    listed = {cell.module for cell in merged.cells.values()}
-    return cells, {m: why for m, why in failed.items() if m not in listed and not why.skipped}
+    unlisted = (module for module in failed if not _holds(module, merged.cells))
+    return cells, {module: failed[module] for module in unlisted if not failed[module].skipped}
 
 
 def lost_modules(
@@ -47,8 +47,12 @@ def lost_modules(
     return {
         module: problem.reason
         for module, problem in unloadable.items()
-        if any(name.startswith(f"{module}.") for name in names)
+        if _holds(module, names) and not _holds(module, store.benchmarks_of(newest))
     }
+
+
+def _holds(module: str, benchmarks: Collection[str]) -> bool:
+    return any(name.startswith(f"{module}.") for name in benchmarks)
 
 
 def lacking_results(

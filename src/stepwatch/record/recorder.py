@@ -1,6 +1,6 @@
 """Measuring one commit against its anchors, and storing what was found."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stepwatch.environments.revisions import Revision
@@ -71,7 +71,7 @@ class Recorder:
 
         # The asv file marks the commit as done, so it is written last.
         rows = self._store_ratios(commit, jobs, versions)
-        unfit = self._unfit_for_the_edited_suite(commit, metrics)
+        unfit = self._unfit_for_the_edited_suite(commit, jobs)
         outcomes = {m: _outcome(m, job) for m, job in metrics.items() if m not in unfit}
         failures = {m.name: m.problems[HEAD] for m in outcomes if outcomes[m] is NoValue.FAILED}
         self._write_reasons(commit, {name: _reason_for(each) for name, each in failures.items()})
@@ -106,11 +106,21 @@ class Recorder:
         return True
 
     def _unfit_for_the_edited_suite(
-        self, commit: str, metrics: Iterable[MeasuredMetric]
+        self, commit: str, jobs: Mapping[str, Sequence[Job]]
     ) -> set[MeasuredMetric]:
-        """Failures that say nothing of the commit, whose own suite has the benchmark otherwise."""
-        failed = [m for m in metrics if HEAD in m.problems and not m.problems[HEAD].skipped]
+        """Failures that say nothing of the commit, whose own suite has the benchmark otherwise.
+
+        Where an older commit runs the edited benchmark, the edit is not what makes it fail.
+        """
         session, side = self._session, self._installed(commit)
+        failed = [
+            metric
+            for anchor, group in jobs.items()
+            for metric in (metric for job in group for metric in job.metrics)
+            if HEAD in metric.problems
+            and not metric.problems[HEAD].skipped
+            and not (metric.values[BASE] and session.repository.is_ancestor(anchor, commit))
+        ]
         suite = session.own_suite(side) if failed else None
         if suite is None:
             return set()
@@ -162,7 +172,7 @@ class Recorder:
             share = len(group) / (len(group) + len(waiting))
             alone = not self._anchors.enabled  # only a ratio cancels what a neighbour costs
             pairing.sample(jobs, Goal(self._need), usual.part(usual.left_s * share), alone=alone)
-            least = Goal(lambda metric: float(len(metric.pairs) < 2), waits_for_windows=False)
+            least = Goal(lambda metric: float(len(metric.pairs) < 2), is_thorough=False)
             pairing.sample(jobs, least, budget, alone=alone)
             follows_anchor = self._session.repository.is_ancestor(anchor, commit)
             for job in jobs:

@@ -13,6 +13,7 @@ from stepwatch.environments.asv_env import open_repository
 from stepwatch.environments.revisions import Revision
 from stepwatch.errors import UserError
 from stepwatch.files import check_writable_folder, remove_abandoned_drafts
+from stepwatch.git import DEEPEN
 from stepwatch.history.anchors import read_anchor_records
 from stepwatch.history.branch.sync import ResultsBranch
 from stepwatch.history.findings import find_findings
@@ -40,7 +41,7 @@ from stepwatch.record.backlog import (
 from stepwatch.record.commits import baseline_of, commits_to_record
 from stepwatch.record.recorder import Recorded, Recorder
 from stepwatch.record.refining import next_vague_points
-from stepwatch.record.summary import NO_ANCHORS, RunSummary, describe_recorded
+from stepwatch.record.summary import RunSummary, describe_recorded
 from stepwatch.results.machine import gpu_warnings
 from stepwatch.text import some_of
 
@@ -111,13 +112,13 @@ class _Run:
 
     def finish(self) -> RunSummary:
         lacks_anchors = self._session.repository.is_shallow() and self._anchors.are_out_of_reach
-        if lacks_anchors:
-            self._warn(NO_ANCHORS)
         lost = lost_modules(self._session, self._store, self._commits[0], self._unloadable)
         left = self._record_missing()
         if not left:
             self._mend_lost_ratios()
         changes = self._refine(0 if left else self._request.most_refined)
+        if why_unjudged := self._why_unjudged(lacks_anchors):
+            self._warn(why_unjudged)
         return RunSummary(
             self._store.machine.name,
             tuple(self._recorded),
@@ -125,8 +126,17 @@ class _Run:
             tuple(dict.fromkeys(self._again)),
             tuple(filter(self._is_judged, changes)),
             lost,
-            lacks_anchors,
+            why_unjudged,
         )
+
+    def _why_unjudged(self, lacked_anchors: bool) -> str | None:
+        has_baseline = any(done.commit not in self._commits for done in self._recorded)
+        if lacked_anchors and not has_baseline:
+            return f"this shallow clone holds no measured commit to compare with. {DEEPEN}"
+        newest = self._commits[0]
+        if any(done.left_out and done.commit == newest for done in self._recorded):
+            return f"the edited suite cannot run on {newest[:8]}. Check it out, and run again."
+        return None
 
     def _record_missing(self) -> list[str]:
         """Returns the commits that the budget did not reach."""

@@ -36,8 +36,8 @@ def _imported_packages(session: Session, side: Side) -> dict[str, str]:
     commit, lines = side.revision.commit, ""
     with contextlib.suppress(GitError):  # nothing matches
         lines = session.repository.run("grep", "-hoE", _IMPORT, commit, "--", "*.py")
-    paths = map(PurePosixPath, session.repository.entries(commit))
-    own = {path.parent.name if path.stem == "__init__" else path.stem for path in paths}
+    sources = (PurePosixPath(p) for p in session.repository.entries(commit) if p.endswith(".py"))
+    own = {path.parent.name if path.stem == "__init__" else path.stem for path in sources}
     names = {
         canonicalize_name(name) for name in {*re.findall(r"(?:import|from|,) *(\w+)", lines)} - own
     }

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwatch.config.project import Config
-from stepwatch.git import DEEPEN
 from stepwatch.history.series_change import SeriesChange
 from stepwatch.record.recorder import Recorded
 from stepwatch.report.plain_text import one_line
@@ -13,7 +12,6 @@ from stepwatch.report.units import format_apart, format_change
 from stepwatch.stats.paired.precision import FEWEST_PAIRS, half_width
 from stepwatch.text import count
 
-NO_ANCHORS = f"this shallow clone holds no measured commit to compare with. {DEEPEN}"
 _MOST_CHANGES = 20
 
 
@@ -25,13 +23,14 @@ class RunSummary:
     measured_again: tuple[str, ...]  # the commits that had results, and got more ratios
     changes: tuple[SeriesChange, ...]  # those that this run's results show, newest first
     lost_modules: Mapping[str, str]  # that had results and no longer load, with the reason
-    lacks_anchors: bool  # a shallow clone holds no commit to compare with
+    why_unjudged: str | None  # a gate could not have seen what the newest commit did
 
     def why_unfinished(self, is_gate: bool) -> str | None:
         """For exit code 2: the cause, and what to change."""
         if self.left and not self.recorded:
             return "the budget ran out before one commit was measured. Raise --budget."
-        if self.recorded and not self.changes and not any(r.measured for r in self.recorded):
+        gave_none = not any(done.measured or done.left_out for done in self.recorded)
+        if self.recorded and gave_none and not self.changes:
             return (
                 "no benchmark gave a value: all were skipped or failed. Fix what the lines above "
                 "say, or run on a machine that has what they need."
@@ -40,7 +39,7 @@ class RunSummary:
             return f"{module} was not recorded, since it no longer loads ({reason}). Mend it."
         if is_gate and self.left:
             return "the budget left commits that could fail the gate. Run the same command again."
-        return NO_ANCHORS if is_gate and self.lacks_anchors else None
+        return self.why_unjudged if is_gate else None
 
 
 def fails_gate(changes: Sequence[SeriesChange]) -> bool:

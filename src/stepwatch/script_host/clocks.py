@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from time import perf_counter_ns as real_ns
 
 _CLOCKS = ("time", "perf_counter", "monotonic")
+# torch imports these modules, so a fork has them already.
+_KEPT_CLOCKS = (("tqdm.std", "time", "time"), ("timeit", "default_timer", "perf_counter"))
 
 
 class PausingClocks:
@@ -14,8 +16,9 @@ class PausingClocks:
         self.paused_ns = 0
         for name in (*_CLOCKS, *(f"{clock}_ns" for clock in _CLOCKS)):
             setattr(time, name, _PausingClock(self, getattr(time, name)))
-        if bars := sys.modules.get("tqdm.std"):  # torch imports it, so a fork has it already
-            vars(bars)["time"] = time.time
+        for module, name, clock in _KEPT_CLOCKS:
+            if module in sys.modules:
+                setattr(sys.modules[module], name, getattr(time, clock))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

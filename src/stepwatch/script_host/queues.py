@@ -20,9 +20,12 @@ class Queues:
         for module in ("queue", "multiprocessing.queues"):
             after_import(module, lambda module: self._follow(module.Queue))
 
-    def longest(self) -> int:
-        """The most that a queue has held lately, since it empties at the end of each epoch."""
-        return max(self._recent)
+    def longest(self, steps: int) -> int:
+        """The most that a queue has held lately, since it empties at the end of each epoch.
+
+        Of several `steps` in one go only the last third count, or what they used up would not show.
+        """
+        return max([*self._recent][-(steps // 3) :])
 
     def look(self) -> None:
         sizes = [0]

@@ -201,7 +201,7 @@ class Stepper:
             processor_s=processor_s,
             laps_s=self._laps_s(),
             helpers=helpers(),
-            queued=self._queues.longest(),
+            queued=self._queues.longest(self._steps),
             trace=trace,
             fault=fault,
             replicated=checksum(replicated) if replicated and not trace else None,

@@ -3,6 +3,7 @@
 import functools
 import sys
 import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from stepwatch.script_host.cuda_graphs import Replays
@@ -58,17 +59,25 @@ def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _U
 
     def note_step(optimizer: Any) -> None:
         if updates.begins_one(optimizer):
-            groups = optimizer.param_groups
-            stepper.optimizer_stepped(
-                id(optimizer),
-                lambda: (p for g in groups for p in g["params"]),
-                is_last=not unstepped,
-            )
+            weights = functools.partial(_parameters_of, optimizer.param_groups)
+            is_last = not _have_more_to_update(unstepped.values(), weights)
+            stepper.optimizer_stepped(id(optimizer), weights, is_last=is_last)
 
     module.Optimizer.__init__ = make_and_note
     # A compiled optimizer must call these, and not trace them.
     module.register_optimizer_step_pre_hook(torch._disable_dynamo(before))
     module.register_optimizer_step_post_hook(torch._disable_dynamo(after))
+
+
+def _parameters_of(groups: Iterable[Any]) -> Iterator[Any]:
+    return (parameter for group in groups for parameter in group["params"])
+
+
+def _have_more_to_update(optimizers: Iterable[Any], updated: Callable[[], Iterable[Any]]) -> bool:
+    """One that is idle, as a GAN's second may be at first, has no gradients of its own."""
+    own = (p for each in optimizers for p in _parameters_of(vars(each).get("param_groups", ())))
+    waiting = {id(parameter) for parameter in own if parameter.grad is not None}
+    return bool(waiting and waiting.difference(map(id, updated())))
 
 
 def _hook_losses(torch: Any, stepper: Stepper, replays: Replays, updates: _Updates) -> None:

@@ -161,6 +161,7 @@ class SimulatedStep(TrainStep):
         total_s = 0.0
         for kernel, calls in count.kernels.items():
             kind = "tf32" if kernel.dtype == "float32" and self.precision.tf32 else kernel.dtype
+            kind = "float32" if kind == "tf32" and kind not in card.flops_per_s else kind
             peak = card.flops_per_s.get(kind)  # without one, the bound is only lower
             arithmetic_s = kernel.flops / peak if peak else 0.0
             total_s += calls * max(arithmetic_s, kernel.bytes_moved / card.bytes_per_s)

@@ -118,7 +118,9 @@ def test_a_queue_that_empties_at_an_epochs_end_has_not_been_drained(monkeypatch)
         batches.put(1)
     for step in range(40):
         queues.look()
-        seen.append(queues.longest())
+        seen.append(queues.longest(1))
+        if step == 14:
+            assert queues.longest(15) == 0  # it was used up within those steps
         if step < 8:
             batches.get()
     assert (seen[10], seen[-1]) == (8, 0)

@@ -45,24 +45,22 @@ def read_pins(
     checkout: Path,
     files: Iterable[str],
     python: Mapping[str, str],
-    changed: Collection[str] = (),
+    edited: Collection[tuple[str, str]] = (),
     installed: Mapping[str, str] | None = None,
 ) -> Pins:
     """`python` has the values of markers. An exact version stands before a range.
 
-    Of several, that of a `changed` file stands, and then a lock's. But a build such as `+cpu` gives
-    way to one of the kind that is `installed`.
+    Of several, one that is `edited`, as a file and a package, stands, and then a lock's. But a
+    build such as `+cpu` gives way to one of the kind that is `installed`.
     """
 
-    def rank(each: Requirement) -> tuple[bool, bool]:
-        build = (installed or {}).get(canonicalize_name(each.name), "").partition("+")[2]
-        return is_exact(each), str(each.specifier).partition("+")[2] in (build, "")
+    def rank(file: str, name: str, each: Requirement) -> tuple[bool, ...]:
+        build = (installed or {}).get(name, "").partition("+")[2]
+        fits = str(each.specifier).partition("+")[2] in (build, "")
+        return is_exact(each), fits, (file, name) in edited
 
-    def order(file: str) -> tuple[bool, bool, int]:
-        return file not in changed, not _LOCKS.fullmatch(Path(file).name), len(file)
-
-    pins = Pins()
-    for file in sorted(files, key=order):
+    pins, ranks = Pins(), dict[str, tuple[bool, ...]]()
+    for file in sorted(files, key=lambda file: (not _LOCKS.fullmatch(Path(file).name), len(file))):
         if not (path := checkout / file).is_file():
             continue
         try:
@@ -75,9 +73,8 @@ def read_pins(
             if each.marker and not _may_hold(str(each.marker), python):
                 continue
             name, each.marker = canonicalize_name(each.name), None
-            known = pins.by_name.get(name)
-            if known is None or rank(each) > rank(known):
-                pins.by_name[name] = each
+            if (own := rank(file, name, each)) > ranks.get(name, ()):
+                pins.by_name[name], ranks[name] = each, own
             if is_needed:
                 pins.needed.add(name)
     return pins

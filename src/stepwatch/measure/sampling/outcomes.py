@@ -39,15 +39,13 @@ class Completed:
     unpaired: slice | None = None  # the turns that each side took in one go
 
     def lone_endings_s(self, label: str) -> list[float]:
-        """By turn, what a script did after its last step where the other side went on instead.
+        """By turn, what a script did after a last step that is not also the other side's last.
 
         That would only show how often each side was started again.
         """
-        turns = (
-            dict(zip(self.samples, t, strict=True))
-            for t in zip(*self.samples.values(), strict=True)
-        )
-        return [0.0 if all(s.ending_s for s in t.values()) else t[label].ending_s for t in turns]
+        ends = ({s.steps for s in samples if s.ending_s} for samples in self.samples.values())
+        common = set.intersection(*ends)
+        return [0.0 if each.steps in common else each.ending_s for each in self.samples[label]]
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Goal:
     priority: Callable[[Job], int] = lambda job: 1  # from 0 to 2
     # The distance at which float64 runs have parted. Without it, each side gives its own value.
     tolerance: Callable[[Job], float] | None = None
-    waits_for_windows: bool = True  # even where `need` has enough
+    is_thorough: bool = True  # windows and seldom failures get pairs even where `need` has enough
 
 
 @dataclass(frozen=True)
@@ -126,13 +126,14 @@ class Scheduler:
         """The job's metrics that are still open."""
         needs: dict[MeasuredMetric, float] = {}
         for metric in sorted(job.metrics, key=lambda metric: metric.source is not None):
-            if metric.lacks(BASE) or metric.lacks(HEAD):
+            lacking = [side for side in (BASE, HEAD) if metric.lacks(side)]
+            if any(self.goal.is_thorough or not metric.values[side] for side in lacking):
                 needs[metric] = 1.0
             elif metric.problems:
                 needs[metric] = 0.0
             elif metric.source in needs:  # a derived metric never holds the comparison up
                 needs[metric] = needs[metric.source]
-            elif not self.goal.waits_for_windows:
+            elif not self.goal.is_thorough:
                 needs[metric] = self.goal.need(metric)
             elif metric.view == "doubtful" or job.unexplained_failure:
                 needs[metric] = max(self.goal.need(metric), policy.URGENT)

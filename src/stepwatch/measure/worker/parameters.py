@@ -47,14 +47,17 @@ def _given_fields(record: Any) -> dict[str, Any]:
     if isinstance(record, tuple):
         names, defaults = record._fields, record._field_defaults  # type: ignore[attr-defined]
     else:
-        defaults = {
-            each.name: each.default_factory() if callable(each.default_factory) else each.default
-            for each in dataclasses.fields(record)
-            if each.init
-        }
+        defaults = {each.name: _default(each) for each in dataclasses.fields(record) if each.init}
         names = list(defaults)
     values = {name: getattr(record, name, None) for name in names}
     return {k: v for k, v in values.items() if k not in defaults or repr(v) != repr(defaults[k])}
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    try:
+        return field.default_factory() if callable(field.default_factory) else field.default
+    except Exception:  # then a value was given
+        return dataclasses.MISSING
 
 
 def is_record(value: Any) -> bool:

@@ -56,7 +56,8 @@ _OWN_METRICS = (
     *COLLECTIVE_METRICS,
 )
 _COMPILES = r"torch[._]compile|(model|module|net|block)\w*\.compile\(|import compile"
-_TIMES_BY_THE_DATE = r"datetime\.(utc)?now\([^)]*\)($|[^.:]|\.timestamp)"  # and no run's name
+# Those that cannot be paused. A date that only names a run times nothing.
+_OTHER_CLOCKS = r"datetime\.(utc)?now\([^)]*\)($|[^.:]|\.timestamp)|\.elapsed_time\(|clock_gettime"
 _PROFILES_ITSELF = Unknown("the script uses torch's profiler, which is needed to count its tensors")
 _TAKES_STEPS = Unknown("the command takes steps, so those are timed")
 _TAKES_NO_STEPS = Unknown(
@@ -68,6 +69,7 @@ _NEED_THE_HOOK = ("peak_memory", "memory_growth", "loss", *COMPILE_NAMES)
 _TOO_FEW_STEPS = Unknown("the script took too few steps to tell")
 _TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
 _COLD_STEPS = 3  # after a restart
+_STALL = 1.5  # usual steps: any less may be noise
 _LOSSES_AVERAGED = 5
 _WEIGHINGS, _STEPS_BETWEEN_WEIGHINGS = 4, 2
 _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-out
@@ -194,7 +196,7 @@ class Script(TracedWorkload):
         printed = (m for m in self.metrics if m.name in self._expected_metrics & {*self.printed})
         if self._is_whole or all(metric.better == "same" for metric in printed):
             return ""
-        if self._steps_by_output or project_mentions(_TIMES_BY_THE_DATE):
+        if self._steps_by_output or project_mentions(_OTHER_CLOCKS):
             return "what it prints may come from a clock that would run on while it waits"
         return ""
 
@@ -349,7 +351,8 @@ class Script(TracedWorkload):
         self._count_for(wanted)
         later_s = [step.step_s for step in steps[1:] or steps]
         # No timed step would show an evaluation or a compilation that comes this early.
-        self._startup_s += max(sum(later_s) - len(later_s) * statistics.median(later_s), 0.0)
+        stall_s = _STALL * statistics.median(later_s)
+        self._startup_s += sum(max(step_s - stall_s, 0.0) for step_s in later_s)
         self._usual_s = usual_s = min(later_s)
         self._usual_period = _USUAL_PERIOD if usual_s < _SLOW_STEP_S else 1
         self._await_figures()
