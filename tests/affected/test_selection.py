@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from stepwatch.measure.sampling.policy import COSTLY_S
 from tests.affected import generated
 from tests.environments.test_overlay import make_venv
 from tests.lacking import lacking
@@ -248,6 +249,24 @@ def test_the_map_is_kept_on_a_machine_with_gpus_until_they_change(repo, cards):
     visible = ({"CUDA_VISIBLE_DEVICES": index} | cards.variables for index in "001")
     said = [repo.compare("HEAD", "--affected", env=each).stderr for each in visible]
     assert ["Learning" in each for each in said] == [True, False, True]
+
+
+def test_a_slow_import_is_not_traced_where_that_could_leave_nothing_out(repo, tmp_path):
+    log = repo.may_write(tmp_path / "log")
+    suite = f"""
+        import os, time, lib
+        open({str(log)!r}, "a").write(f"{{hasattr(os.stat, '__wrapped__')}} ")  # a tracer wraps it
+        time.sleep({COSTLY_S} if os.path.getsize({str(log)!r}) < 13 else 0)
+        def track_plain(): return lib.plain()
+    """
+    repo.commit(FILES | {"benchmarks/s.py": suite, "far.py": ""})
+    repo.write({"lib.py": LIBRARY.replace("3", "4")})
+    assert measured(repo.compare("HEAD", "--affected", "--writable", log)) == {"plain"}
+    assert "True" not in log.read_text()
+    log.write_text("")
+    repo.write({"lib.py": LIBRARY, "far.py": "pass"})
+    assert measured(repo.compare("HEAD", "--affected", "--writable", log)) == set()
+    assert "True" in log.read_text()
 
 
 def test_a_compiled_library_in_the_repositorys_environment_is_no_build(repo):

@@ -107,6 +107,8 @@ def test_a_change_in_an_extension_that_was_installed_once_is_no_pass(repo):
     assert "so the change in ops was not measured" in done.rows["s.track_size"]["reason"]
     repo.write({"ops/native.c": C_SOURCE.format(2), "ops/layers.py": "", "ops/README.md": ""})
     assert repo.compare(head, "--python", python).returncode == 0
+    repo.write({"ops/CMakeLists.txt": ""})
+    assert repo.compare(head, "--python", python).returncode == 2
 
 
 def test_an_install_command_gives_a_build_backend_its_dependencies(repo):

@@ -187,12 +187,14 @@ def test_linked_data_need_not_be_ignored_and_holds_none_of_heads_code(repo):
             return sum(".py" not in name for name in names)
     """
     repo.write({".gitignore": ".asv\n*.bin\n"})
-    repo.commit({"lib.py": "", "data/loader.py": "SIZE = 1", "benchmarks/s.py": suite})
+    code = {"lib.py": "", "data/loader.py": "SIZE = 1", "benchmarks/s.py": suite}
+    repo.commit(code | {"weights/.gitkeep": ""})
+    repo.git("rm", "--cached", "weights/.gitkeep")
     (repo.path / "data/loader.py").unlink()
-    data = ["weights/a/config.json", "weights/w.bin", "data/a/train.csv", "data/a/x.bin"]
+    data = ["weights/config.json", "weights/w.bin", "data/a/train.csv", "data/a/x.bin"]
     repo.write(dict.fromkeys(data, "") | {"data/loader/__init__.py": "SIZE = 2"})
     done = repo.compare("--link", "weights", "--link", "data")
-    assert (values(done, "s.track_files"), values(done, "s.track_loader")) == ((4, 4), (1, 2))
+    assert (values(done, "s.track_files"), values(done, "s.track_loader")) == ((5, 5), (1, 2))
 
 
 def test_the_stopwatch_never_changes_sides_and_base_may_have_another_python(repo, tmp_path):

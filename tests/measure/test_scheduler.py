@@ -241,6 +241,35 @@ def test_what_runs_changed_code_goes_first_and_is_decided_in_a_short_budget():
     assert results["edited"].verdict == "regressed"
 
 
+class SlowModule(World):
+    """An import takes 30 s, and gives each benchmark one pair."""
+
+    served = None
+
+    def head_start_s(self, job):
+        return 30.0 * (self.served is not None and job not in self.served)
+
+    def lease(self, job, sides, timeouts):
+        if not self.head_start_s(job):
+            self.now, self.served = self.now + 30, set()
+        self.served.add(job)
+        return super().lease(job, sides, timeouts)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_suspect_has_a_slow_import_repeated_at_once_only_if_it_runs_an_edit(is_edited):
+    world = SlowModule(suspect=slower(1.1), **{f"calm{n}": Program() for n in range(30)})
+    goal = Goal(
+        world.judge.need,
+        earns_overtime=world.judge.earns_overtime,
+        priority=lambda job: 1 + (job.cell.name == "suspect"),
+        runs_an_edit=lambda job: is_edited and job.cell.name == "suspect",
+    )
+    assert world.run(120, goal, overtime_s=600)["suspect"].verdict == "regressed"
+    first_pairs = {worker.name for worker in world.workers[:8]}
+    assert len(first_pairs) == (1 if is_edited else 4)
+
+
 def test_what_cannot_be_decided_leaves_everything_else_a_first_look():
     world, priority = crowd(edited=Program())
     world.run(240, Goal(ENDLESS.need, priority=priority))

@@ -343,7 +343,7 @@ def test_a_large_mask_does_not_drown_another_buffer(compare):
 def test_how_an_object_keeps_its_outputs_does_not_count(compare):
     class FromLogits(nn.Linear):
         def forward(self, x):
-            state = types.SimpleNamespace(kv_memory=x.new_zeros(3), _last=x)
+            state = types.SimpleNamespace(kv_memory=x.new_zeros(3))
             return torch.distributions.Categorical(logits=super().forward(x)), state
 
     class FromProbabilities(nn.Linear):
@@ -354,11 +354,17 @@ def test_how_an_object_keeps_its_outputs_does_not_count(compare):
     assert compare(*sides).parting is None
 
 
+class Custom(torch.distributions.Distribution):
+    def __init__(self, mean, deviation):
+        self._mean = mean
+
+
+@pytest.mark.parametrize("kind", [torch.distributions.Normal, Custom])
 @pytest.mark.parametrize(("scale", "parts"), [(1, False), (1.001, True)])
-def test_outputs_inside_an_object_count(compare, scale, parts):
+def test_outputs_inside_an_object_count(compare, scale, parts, kind):
     class Policy(nn.Linear):
         def forward(self, x):
-            return torch.distributions.Normal(super().forward(x) * self.scale, 1), x.sum()
+            return kind(super().forward(x) * self.scale, 1), x.sum()
 
     policies = (type("Scaled", (Policy,), {"scale": each}) for each in (1, scale))
     verdict = compare(*(inference(lambda kind=kind: kind(6, 2)) for kind in policies))

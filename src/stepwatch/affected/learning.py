@@ -90,6 +90,7 @@ class _ModuleTracing:
         self._may_fork = self._launcher.forks
         self._is_importable = True
         self._imports = Usages()
+        self._is_import_traced = True
         self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | WaitTimedOut] = {}
 
     def trace_cases(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Footprint]]:
@@ -142,7 +143,7 @@ class _ModuleTracing:
                     if not error.problem.skipped:
                         raise
                     stages.append(Usages(skipped=True))
-        return (*cached, *stages)
+        return (*cached, *stages, *(() if self._is_import_traced else [STALE]))
 
     def close(self) -> None:
         self._dismiss_parent()
@@ -197,6 +198,8 @@ class _ModuleTracing:
         timeout_s = self._import_timeout_s(cell)
         worker = self._parent.fork() if self._parent else self._start(cell)
         with contextlib.closing(worker):
+            if self._parent is None:
+                worker.begin_tracing(self._places.roots, timeout_s)
             worker.wait_with(timeouts)
             begin_loading(worker, cell, folder, watch_imports=False)
             worker.wait(timeout_s)
@@ -211,24 +214,32 @@ class _ModuleTracing:
             return
         timeout_s = self._import_timeout_s(cell)
         self._is_importable = False
+        # Tracing multiplies a slow import, to no end if the module's own text names the change.
+        least = self._places.own_file(cell)
+        self._is_import_traced = cell.import_s < COSTLY_S or self._needs_exact((least,))
         parent = self._parent = self._start(cell)
-        parent.wait_with(PairTimeouts(self._budget))
-        parent.begin_importing_module(cell.module, self._new_folder(), watch_imports=False)
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(self._dismiss_parent)
+            if self._is_import_traced:
+                parent.begin_tracing(self._places.roots, timeout_s)
+            parent.wait_with(PairTimeouts(self._budget))
+            parent.begin_importing_module(cell.module, self._new_folder(), watch_imports=False)
             self._may_fork = parent.wait_for_module(timeout_s)
             self._is_importable = True
-            if self._may_fork:
+            if not self._may_fork:
+                return
+            if self._is_import_traced:
                 self._imports = self._places.usages(parent.take_trace(timeout_s))
-                unless_kept.pop_all()
+            else:
+                self._imports = least
+                parent.begin_tracing(self._places.roots, timeout_s)
+            unless_kept.pop_all()
 
     def _import_timeout_s(self, cell: Cell) -> float:
         return self._pool.import_timeout_s(cell) * _MOST_SLOWED_BY_TRACING
 
     def _start(self, cell: Cell) -> Worker:
-        worker = self._launcher.start({self._side: cell.suite})[self._side]
-        worker.begin_tracing(self._places.roots, self._import_timeout_s(cell))
-        return worker
+        return self._launcher.start({self._side: cell.suite})[self._side]
 
     def _remember(self, observed: Observations) -> None:
         """Note the files that base has written, since both sides may go on to read them."""

@@ -58,6 +58,11 @@ class Places:
             opaque=traced.opaque,
         )
 
+    def own_file(self, cell: Cell) -> Usages:
+        """The least that importing the benchmark's module uses."""
+        stem = cell.suite.resolve().joinpath(*cell.module.split("."))
+        return Usages(modules=frozenset(self._tracked([f"{stem}.py", f"{stem}/__init__.py"])))
+
     def _tracked(self, files: Iterable[str]) -> Iterator[str]:
         """The commit's own files, and not those of an environment inside the working tree."""
         return (path for path in self._paths(files) if path in self._snapshot.contents)

@@ -13,7 +13,7 @@ from typing import Any
 
 _MASKED = -1e9  # logits at or below this, −inf included, stand for "never"
 _OBJECT_DEPTH = 2
-_INNER = re.compile(r"^_|cache|key_value|kv_")  # attributes that are state, and no result
+_CACHE = re.compile(r"cache|key_value|kv_")
 
 
 def is_array(value: object) -> bool:
@@ -61,12 +61,23 @@ def _arrays_kept_by(value: object, depth: int) -> Iterator[Any]:
     """Those of an object such as a distribution. A model and its KV cache are no outputs."""
     if callable(value) or "Cache" in type(value).__name__ or not depth:
         return
-    # A distribution names its parameters, and gives each whichever it was made from.
-    names = {*(getattr(value, "arg_constraints", None) or getattr(value, "__dict__", ()))}
-    if "probs" in names:  # whose logits are clamped if they were made from those
-        names.discard("logits")
-    for leaf in leaves({name: getattr(value, name) for name in names if not _INNER.search(name)}):
-        yield from [leaf] if is_array(leaf) else _arrays_kept_by(leaf, depth - 1)
+    kept = _parameters_of(value) or getattr(value, "__dict__", {})
+    found: dict[bool, list[Any]] = {True: [], False: []}
+    for name in sorted(name for name in map(str, kept) if not _CACHE.search(name)):
+        for leaf in leaves(kept.get(name)):
+            own = [leaf] if is_array(leaf) else _arrays_kept_by(leaf, depth - 1)
+            found[name.startswith("_")] += own
+    yield from found[False] or found[True]  # beside public ones, private ones are mostly derived
+
+
+def _parameters_of(distribution: Any) -> dict[str, Any]:
+    """Those of one of torch's, which gives each of them whichever it was made from."""
+    try:
+        names = {*distribution.arg_constraints}
+    except (AttributeError, NotImplementedError):
+        return {}
+    names -= {"logits"} if "probs" in names else set()  # they are clamped if made from those
+    return {name: getattr(distribution, name, None) for name in names}
 
 
 def cast(array: Any, dtype: str) -> Any:

@@ -196,7 +196,13 @@ def _measure(
     explainer = Explainer(pairing, request.profiles)
     inspect = functools.partial(explainer.inspect, suspect)
     goal = Goal(
-        judge.need, wants_afterwards_s, judge.earns_overtime, inspect, priority, judge.tolerance
+        judge.need,
+        wants_afterwards_s,
+        judge.earns_overtime,
+        inspect,
+        priority,
+        judge.tolerance,
+        runs_an_edit=lambda job: reaches.of(job) is Reach.DIRECT,
     )
     with session.pool() as pool:
         if session.options.base.is_run_unlike(session.options.head):

@@ -18,7 +18,8 @@ from stepwatch.measure.processes.replies import Observations
 from stepwatch.measure.side import Side
 
 _CLOCK_SLACK_NS = 20_000_000  # a file's time of change comes from a coarser clock
-_BUILT_FROM = r"\.([ch](c|h|pp|xx)?|cuh?|hip|inl|metal|mm|p(yx|xd|xi)|rs|f\d*)$|^setup\.py$"
+_BUILT_FROM = r"^setup\.py$|^(?!.*\.(pyi?|md|rst|ipynb)$)"
+_GENERATED = re.compile(r"\.git|__pycache__|build|dist|.*\.egg-info")
 
 
 class SharedFiles:
@@ -127,5 +128,5 @@ def _contents(path: Path, pattern: str) -> dict[Path, int]:
     return {
         name: hash(file.read_bytes())
         for name, file in own.items()
-        if {".git", "__pycache__"}.isdisjoint(name.parts) and re.search(pattern, name.name)
+        if not any(map(_GENERATED.fullmatch, name.parts)) and re.search(pattern, name.name)
     }

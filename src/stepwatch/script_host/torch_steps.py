@@ -74,9 +74,9 @@ def _parameters_of(groups: Iterable[Any]) -> Iterator[Any]:
 
 
 def _have_more_to_update(optimizers: Iterable[Any], updated: Callable[[], Iterable[Any]]) -> bool:
-    """One that is idle, as a GAN's second may be at first, has no gradients of its own."""
+    """One that was replaced, say, has no parameters of its own."""
     own = (p for each in optimizers for p in _parameters_of(vars(each).get("param_groups", ())))
-    waiting = {id(parameter) for parameter in own if parameter.grad is not None}
+    waiting = {id(parameter) for parameter in own if parameter.requires_grad}
     return bool(waiting and waiting.difference(map(id, updated())))
 
 

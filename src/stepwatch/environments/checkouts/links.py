@@ -1,7 +1,7 @@
 """Sharing the working tree's untracked paths, such as data and checkpoints, with a checkout."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stepwatch.environments.cleanup import remove_tree
@@ -22,12 +22,11 @@ def link_untracked_paths(tree: Path, checkout: Path, entries: Iterable[str], mad
                     f'{tree / entry} does not exist. Create it, or take it out of "link" in '
                     "asv.conf.json."
                 )
-            for name in _untracked_parts(tree, entry):
-                link = checkout / name
-                if "__pycache__" not in link.parts and not os.path.lexists(link):
+            for part in _untracked_parts(tree, entry):
+                for name in _absent_from(checkout, Path(part), tree):
                     listing.write(os.fsencode(name) + b"\0")
-                    link.parent.mkdir(parents=True, exist_ok=True)
-                    link.symlink_to(tree / name)
+                    (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+                    (checkout / name).symlink_to(tree / name)
 
 
 def is_linked_whole(tree: Path, entry: str) -> bool:
@@ -42,6 +41,18 @@ def _untracked_parts(tree: Path, entry: str) -> list[str]:
     # File by file, as uncommitted work is copied, so that folders have one shape on both sides.
     data = [name for name in _listed(tree, entry, *others) if not name.endswith(".py")]
     return [*_listed(tree, entry, *others, "--ignored", "--directory"), *data]
+
+
+def _absent_from(checkout: Path, name: Path, tree: Path) -> Iterator[Path]:
+    """Another commit may track a part of the folder."""
+    place = checkout / name
+    if "__pycache__" in name.parts:
+        return
+    if not os.path.lexists(place):
+        yield name
+    elif place.is_dir() and not place.is_symlink() and (tree / name).is_dir():
+        for inner in (tree / name).iterdir():
+            yield from _absent_from(checkout, name / inner.name, tree)
 
 
 def _listed(tree: Path, entry: str, *options: str) -> list[str]:

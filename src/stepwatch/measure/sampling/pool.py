@@ -133,9 +133,8 @@ class Pool:
 
     def head_start_s(self, job: Job) -> float:
         """The time that the job would save by going next."""
-        if not (kept := self._kept_for(job)):
-            return 0.0
-        return max(kept.start_s, _SPAWN_S) if kept.are_parents else _SPAWN_S
+        kept = self._kept_for(job)
+        return max(kept.start_s, _SPAWN_S) if kept else 0.0
 
     @contextlib.contextmanager
     def lease(self, job: Job, sides: Sequence[Side], timeouts: PairTimeouts) -> Iterator[Lease]:

@@ -37,6 +37,7 @@ class Goal:
     priority: Callable[[Job], int] = lambda job: 1  # from 0 to 2
     # The distance at which float64 runs have parted. Without it, each side gives its own value.
     tolerance: Callable[[Job], float] | None = None
+    runs_an_edit: Callable[[Job], bool] = lambda job: False
     is_thorough: bool = True  # windows and seldom failures get pairs even where `need` has enough
 
 
@@ -163,8 +164,14 @@ class Scheduler:
             used_share = used_s / policy.PRIORITY_SHARES[priority]
             return not goes_first, used_share, -priority, job.spent_s / entry.need
 
-        fitting = (own for job, own in self._waiting.items() if job.next_pair_s < self._left_s(own))
-        return min(fitting, key=rank, default=None)
+        fitting = [own for job, own in self._waiting.items() if job.next_pair_s < self._left_s(own)]
+        return min(self._while_imported(fitting) or fitting, key=rank, default=None)
+
+    def _while_imported(self, entries: Sequence[_OpenJob]) -> list[_OpenJob]:
+        """A slow import serves all that a pass needs. Each noisy suspect would have it repeated."""
+        needed = (own for own in entries if own.gets_overtime)
+        served = [own for own in needed if self.pool.head_start_s(own.job) >= policy.COSTLY_S]
+        return served and [*served, *(own for own in entries if self.goal.runs_an_edit(own.job))]
 
     def _begin(self, entry: _OpenJob) -> Callable[[Pool], PairOutcome]:
         """Give a pair its time. The function that this returns runs it, in any thread."""
