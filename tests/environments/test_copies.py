@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from stepwatch.environments import copies
+from stepwatch.measure.shared_files import _contents
 from tests.environments.test_overlay import EXTENSION, make_venv, pip_install, values
 
 SUITE = """
@@ -91,6 +92,13 @@ def test_a_change_in_a_copy_that_cannot_be_replaced_is_no_pass(repo):
     done = repo.compare(base, head, "--python", python, "--budget", "10")
     assert done.returncode == 2
     assert "so the change in kernels was not measured" in done.rows["s.track_size"]["reason"]
+
+
+def test_only_an_extensions_build_folder_is_left_out_of_what_is_compared(tmp_path):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/kernels.c").touch()
+    assert len(_contents(tmp_path, is_extension=False)) == 1
+    assert not _contents(tmp_path, is_extension=True)
 
 
 def test_a_change_in_an_extension_that_was_installed_once_is_no_pass(repo):

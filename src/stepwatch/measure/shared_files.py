@@ -18,8 +18,8 @@ from stepwatch.measure.processes.replies import Observations
 from stepwatch.measure.side import Side
 
 _CLOCK_SLACK_NS = 20_000_000  # a file's time of change comes from a coarser clock
-_BUILT_FROM = r"^setup\.py$|^(?!.*\.(pyi?|md|rst|ipynb)$)"
-_GENERATED = re.compile(r"\.git|__pycache__|build|dist|.*\.egg-info")
+_NOT_COMPILED = (".py", ".pyi", ".md", ".rst", ".ipynb")
+_BUILD_OUTPUT = re.compile(r"build|dist|.*\.egg-info")
 
 
 class SharedFiles:
@@ -113,20 +113,26 @@ def _changed_copy(name: str, file: str, side: Side, other: Side) -> str | None:
         # A project's compiled parts need not lie in its package.
         whole = own.project if own.project and own.project != side.checkout else own.path
         place = whole.relative_to(side.checkout)
-        # Of an extension's project, the rest is imported from the checkout.
-        wanted = _BUILT_FROM if own.path == own.project else ""
         if not copies.is_copy(copy, own, [site]):
             continue
-        if _contents(whole, wanted) != _contents(other.checkout / place, wanted):
+        is_extension = own.path == own.project
+        if _contents(whole, is_extension) != _contents(other.checkout / place, is_extension):
             return f"{name} came from {copy}, so the change in {place} was not measured"
     return None
 
 
-def _contents(path: Path, pattern: str) -> dict[Path, int]:
+def _contents(path: Path, is_extension: bool) -> dict[Path, int]:
     files = [path] if path.is_file() else (file for file in path.rglob("*") if file.is_file())
     own = {file.relative_to(path): file for file in files}
     return {
         name: hash(file.read_bytes())
         for name, file in own.items()
-        if not any(map(_GENERATED.fullmatch, name.parts)) and re.search(pattern, name.name)
+        if {".git", "__pycache__"}.isdisjoint(name.parts)
+        and (not is_extension or _goes_into_an_extension(name))
     }
+
+
+def _goes_into_an_extension(file: Path) -> bool:
+    """The rest of its project is imported from the checkout, or is what a build left."""
+    is_source = file.name == "setup.py" or file.suffix not in _NOT_COMPILED
+    return is_source and not any(map(_BUILD_OUTPUT.fullmatch, file.parts))
