@@ -86,7 +86,7 @@ class Anchors:
             return []
         rated = self._rated_commits(keys) - {commit}
         nearest_first = chain(self._repository.first_parents(commit), reversed(self._newest_first))
-        return [each for each in nearest_first if each in rated][:1]
+        return _first_among(rated, nearest_first)
 
     def _rated_commits(self, keys: Iterable[_Key]) -> set[str]:
         return {each for key in keys for each in self._rated.get(key, ())}
@@ -96,13 +96,11 @@ class Anchors:
         yield from filter(None, [self._pinned, *current])
         # Move to a commit that already has a ratio, so that the line stays in one piece.
         if rated := self._rated_commits(keys) - {commit, *current}:
-            yield from [other for other in self._newest_first if other in rated][:_MOVES_TRIED]
+            yield from _first_among(rated, self._newest_first, _MOVES_TRIED)
         # An edited benchmark starts from its last result, so that no commit escapes between them.
         former = ((name, version) for name, _ in keys for version in self._versions.get(name, ()))
         if not current and (rated := self._rated_commits(former) - {commit}):
-            yield from [each for each in self._repository.first_parents(commit) if each in rated][
-                :1
-            ]
+            yield from _first_among(rated, self._repository.first_parents(commit))
 
     def _can_run(self, commit: str, cells: Sequence[Cell]) -> bool:
         return not any((commit, c.name) in self._unable for c in cells) and self._exists(commit)
@@ -110,3 +108,7 @@ class Anchors:
     @functools.cached_property
     def _newest_first(self) -> list[str]:
         return self._repository.run("rev-list", "--all", "--date-order").split()
+
+
+def _first_among(wanted: set[str], commits: Iterable[str], count: int = 1) -> list[str]:
+    return [commit for commit in commits if commit in wanted][:count]

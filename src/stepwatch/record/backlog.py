@@ -42,12 +42,15 @@ def lost_modules(
     session: Session, store: ResultStore, newest: str, unloadable: Mapping[str, Problem]
 ) -> dict[str, str]:
     """Those that gave values lately. Others may need a library that this machine never had."""
+    if not unloadable:
+        return {}
     recent = session.repository.first_parents(f"-{_COMMITS_ASKED_FOR_THE_SUITE}", newest)
-    names = {name for commit in recent if unloadable for name in store.benchmarks_of(commit)}
+    names = {name for commit in recent for name in store.benchmarks_of(commit)}
+    recorded = store.benchmarks_of(newest)
     return {
         module: problem.reason
         for module, problem in unloadable.items()
-        if _holds(module, names) and not _holds(module, store.benchmarks_of(newest))
+        if _holds(module, names) and not _holds(module, recorded)
     }
 
 

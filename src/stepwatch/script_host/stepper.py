@@ -39,9 +39,13 @@ class StepEnds:
         self._chosen: Hashable | None = None
         self._since: set[Hashable] = set()
 
+    @property
+    def has_chosen(self) -> bool:
+        return self._chosen is not None
+
     def ends_step(self, source: Hashable, is_last: bool = True) -> bool:
         """The first choice is the one that `is_last` to be heard from, so that a step is whole."""
-        is_chosen = is_last if self._chosen is None else self._chosen == source
+        is_chosen = self._chosen == source if self.has_chosen else is_last
         if not is_chosen and source not in self._since:
             self._since.add(source)
             return False
@@ -78,6 +82,10 @@ class Stepper:
         self._watching = contextlib.ExitStack()
         self._watching.enter_context(self._observer.watching(imports=launch.is_forked))
         self._begin_timing()
+
+    @property
+    def is_choosing_an_optimizer(self) -> bool:
+        return self._step_line is None and not self._optimizers.has_chosen
 
     def optimizer_made(self) -> None:
         self.has_optimizer = True

@@ -60,7 +60,8 @@ def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _U
     def note_step(optimizer: Any) -> None:
         if updates.begins_one(optimizer):
             weights = functools.partial(_parameters_of, optimizer.param_groups)
-            is_last = not _have_more_to_update(unstepped.values(), weights)
+            others = unstepped.values() if stepper.is_choosing_an_optimizer else ()
+            is_last = not _have_more_to_update(others, weights)
             stepper.optimizer_stepped(id(optimizer), weights, is_last=is_last)
 
     module.Optimizer.__init__ = make_and_note
