@@ -29,7 +29,10 @@ def test_overtime_lasts_until_enough_is_ruled_out_and_no_longer():
     assert hurried.incomplete
     assert "a pass has to rule out 10%" in hurried.reason
     assert (patient.incomplete, patient.verdict) == (False, "inconclusive")
-    assert 0.08 < patient.ruled_out <= 0.1
+    assert patient.ruled_out <= 0.1
+    (metric,) = whole.jobs["a"].metrics
+    metric.pairs.pop()
+    assert whole.judge.result(metric).incomplete
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from stepwatch.measure.processes.replies import Observations
 from stepwatch.measure.processes.requests import SampleRequest, Worker
 from stepwatch.measure.processes.timeouts import PairTimeouts, WaitTimedOut
 from stepwatch.measure.sampling.jobs import Job
-from stepwatch.measure.sampling.policy import COSTLY_S
+from stepwatch.measure.sampling.policy import COSTLY_S, MANY_JOBS, QUICK_S
 from stepwatch.measure.sampling.pool import Pool, begin_loading
 from stepwatch.measure.session import Session
 from stepwatch.measure.side import BASE, Side, SideError
@@ -52,6 +53,8 @@ def learn(
             with contextlib.closing(tracing):
                 for _, cases in itertools.groupby(own, lambda job: job.cell.function):
                     yield from tracing.trace_cases(cases)
+                    if tracing.needs_no_order and own[0].cell.import_s < COSTLY_S:
+                        break
 
 
 def _cell(job: Job) -> Cell:
@@ -90,6 +93,7 @@ class _ModuleTracing:
         self._may_fork = self._launcher.forks
         self._is_importable = True
         self._imports = Usages()
+        self._traces_s: list[float] = []
         self._is_import_traced = True
         self._caches: dict[tuple[str, str], tuple[Path, Footprint] | SideError | WaitTimedOut] = {}
 
@@ -103,10 +107,18 @@ class _ModuleTracing:
             elif self._has_time_for(_cell(job)):
                 with contextlib.suppress(SideError, WaitTimedOut):
                     self._import_in_parent(_cell(job))
-                    began_s = self._budget.spent_s if began_s is None else began_s
-                    footprint = self._trace_if_worthwhile(job, self._budget.spent_s - began_s)
+                    now_s = self._budget.spent_s
+                    began_s = now_s if began_s is None else began_s
+                    footprint = self._trace_if_worthwhile(job, now_s - began_s)
+                    self._traces_s += [self._budget.spent_s - now_s] if footprint else []
                     seen |= dict.fromkeys(footprint or (self._imports,))
                     yield job, footprint or (*seen, PARTIAL, STALE)
+
+    @property
+    def needs_no_order(self) -> bool:
+        """Whether its benchmarks are all measured, and a trace costs as much as a first look."""
+        is_known = len(self._traces_s) >= MANY_JOBS and self._only_sets_an_order
+        return is_known and statistics.fmean(self._traces_s) < QUICK_S
 
     @property
     def _only_sets_an_order(self) -> bool:

@@ -40,6 +40,7 @@ class Judge:
     def __init__(self, jobs: Sequence[Job], gate: Gate, parts: int = 1) -> None:
         self._parts = parts
         self._gate = gate
+        self.must_decide = gate.fails_on("inconclusive")
         self._judge = functools.lru_cache(judge)  # each pair raises several questions
         self._jobs = {metric: job for job in jobs for metric in job.metrics}
         self._rules = {metric: gate.rule(metric.cell) for metric in self._jobs}

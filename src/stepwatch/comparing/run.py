@@ -1,6 +1,7 @@
 """The verdict on two revisions."""
 
 import functools
+import math
 import time
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ from stepwatch.measure.pairing import Pairing
 from stepwatch.measure.sampling.jobs import Job
 from stepwatch.measure.sampling.metric import MeasuredMetric
 from stepwatch.measure.sampling.pace import ONCE
-from stepwatch.measure.sampling.policy import MANY_JOBS, QUICK_S
+from stepwatch.measure.sampling.policy import MANY_JOBS, QUICK_S, UNDECIDED_SHARE
 from stepwatch.measure.sampling.scheduler import Goal
 from stepwatch.measure.session import Session, SessionOptions, open_session
 from stepwatch.measure.side import BASE, HEAD
@@ -193,6 +194,7 @@ def _measure(
             return min(reaches.of(job) + 1, Reach.DIRECT)
         return reaches.of(job)
 
+    may_leave_open = len(jobs) > MANY_JOBS and not (settings.states_budget or judge.must_decide)
     explainer = Explainer(pairing, request.profiles)
     inspect = functools.partial(explainer.inspect, suspect)
     goal = Goal(
@@ -203,6 +205,7 @@ def _measure(
         priority,
         judge.tolerance,
         runs_an_edit=lambda job: reaches.of(job) is Reach.DIRECT,
+        undecided_s=UNDECIDED_SHARE * settings.budget_s if may_leave_open else math.inf,
     )
     with session.pool() as pool:
         if session.options.base.is_run_unlike(session.options.head):

@@ -131,11 +131,15 @@ class Settings(msgspec.Struct, frozen=True):
         return float(self.budget)
 
     @property
+    def states_budget(self) -> bool:
+        return not isinstance(self.budget, _DefaultSeconds)
+
+    @property
     def overtime_s(self) -> float:
         """A budget that the user has set is a hard limit, unless they grant overtime as well."""
         if self.overtime is not None:
             return float(self.overtime)
-        return DEFAULT_OVERTIME_S if isinstance(self.budget, _DefaultSeconds) else 0.0
+        return 0.0 if self.states_budget else DEFAULT_OVERTIME_S
 
     def rules_matching(self, name: str) -> set[str]:
         """The `match` of each rule that applies."""

@@ -142,8 +142,8 @@ def notes(comparison: Comparison) -> list[str]:
     undecided = (r for r in comparison.findings if r.verdict is Verdict.INCONCLUSIVE)
     if not all(result.withheld for result in undecided):
         found.append(
-            f"The budget of {comparison.budget_s:g} s was not enough to decide everything. Raise "
-            "--budget, or narrow --bench. `stepwatch calibrate` suggests a budget and thresholds."
+            "Not everything was decided in time. Raise --budget, or narrow --bench. "
+            "`stepwatch calibrate` suggests a budget and thresholds."
         )
     return found
 

@@ -69,7 +69,12 @@ class Launcher:
         return folder
 
     def start(
-        self, suites: Mapping[Side, Path], *, spawn: bool = False, shuffle: bool = True
+        self,
+        suites: Mapping[Side, Path],
+        *,
+        spawn: bool = False,
+        shuffle: bool = True,
+        core: int | None = None,
     ) -> dict[Side, Worker]:
         """Start a worker for each side. The caller closes them."""
         with self._preloading:
@@ -83,6 +88,8 @@ class Launcher:
             for side, suite in suites.items():
                 worker = workers[side] = Worker(parent, side, self._scratch, bool(forking))
                 on_error.callback(worker.close)
+                if forking and core is not None:  # or it would stall the pair on another core
+                    worker.pin({core})
                 worker.send(
                     "enter",
                     python=side.python,

@@ -1,5 +1,6 @@
 """What a worker answers. `worker/worker.py` writes these, and `handles.py` decodes them."""
 
+import operator
 from typing import Any
 
 import msgspec
@@ -61,16 +62,16 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
     main_thread_s: float = 0.0
     elsewhere_s: float = 0.0  # other threads, and child processes
     page_faults: int = 0
+    stolen_s: float = 0.0  # of the wall time, by other processes on its core
     helpers: int = 0  # other Python threads and child processes, such as a data loader's
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.wall_s + other.wall_s,
-            self.main_thread_s + other.main_thread_s,
-            self.elsewhere_s + other.elsewhere_s,
-            self.page_faults + other.page_faults,
-            max(self.helpers, other.helpers),
-        )
+        *sums, _ = map(operator.add, *map(msgspec.structs.astuple, (self, other)))
+        return Usage(*sums, helpers=max(self.helpers, other.helpers))  # type: ignore[misc]
+
+    @property
+    def own_s(self) -> float:
+        return self.wall_s - self.stolen_s
 
     @property
     def touches_new_memory(self) -> bool:
@@ -110,6 +111,9 @@ class Sampled(msgspec.Struct, frozen=True):
     has_ended: bool = False  # a script has run to its end, and was started again
     ending_s: float = 0.0  # the part of its step time that came after that end's last step
     queued: int = 0  # the items in a script's longest queue, such as prefetched batches
+
+
+Turn = dict[str, Sampled]  # by side
 
 
 class Followed(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ from stepwatch.process import allowed_cores, core_count, quota_in_cores
 
 _MEMORY_SHARE = 0.8
 _SLOW_START_S = 0.5
-_SIBLINGS_TO_GO_BY = 8
+_SIBLINGS_TO_GO_BY = 4
 _MOST_WRITTEN_BYTES = 512  # two benchmarks may use one file's name. Passing a turn takes a byte
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 

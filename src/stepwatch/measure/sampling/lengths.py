@@ -17,6 +17,10 @@ class WindowShare:
     traced_jobs: int = 0  # beside those
 
     @property
+    def are_many(self) -> bool:
+        return self.jobs > policy.MANY_JOBS
+
+    @property
     def traced_s(self) -> float:
         """The time for one job's longest run in float64."""
         return policy.TRACED_SHARE * self.budget_s / self.traced_jobs
@@ -27,10 +31,9 @@ class WindowShare:
         least_s, usual = policy.LEAST_WINDOW_S, 0.0
         if not pace.is_mostly_set_up:  # or else each call begins afresh, and little can build up
             least_s = max(least_s, policy.LEAST_WINDOW_SHARE * self.budget_s / self.jobs)
-            wanted = max(policy.WINDOW_TURNS, min(self.budget_s, policy.MOST_SCRIPT_STEPS))
-            if is_script:
-                quick = policy.SCRIPT_SHARE * self.budget_s / turn_s
-                wanted = max(wanted, min(quick, policy.MOST_SCRIPT_STEPS))
+            share = policy.SCRIPT_SHARE if is_script else policy.QUICK_SHARE
+            for_budget = self.budget_s * max(1.0, share / turn_s)
+            wanted = max(policy.WINDOW_TURNS, min(for_budget, policy.MOST_WINDOW_TURNS))
             usual = min(wanted, policy.WINDOW_SHARE * self.budget_s / self.jobs**1.5 / turn_s)
         least = min(policy.LEAST_CALLS / pace.calls, least_s / turn_s)
         if pace.is_mostly_set_up and least < policy.LEAST_CALLS / pace.calls:
@@ -45,27 +48,31 @@ class Length:
     is_first_look: bool = False  # shorter still, so that a large suite is soon seen whole
     first_window: WindowShare | None = None  # a window whose length is yet to be chosen
     window_calls: int = 0  # a window of this length
-    may_defer: bool = False  # quick calls get a short pair first, so that the window gets a lane
+    may_defer: bool = False  # that window, until others have had a look or it can get a lane
 
     @property
     def has_window(self) -> bool:
         return bool(self.first_window or self.window_calls)
 
+    def window_turns(self, pace: Pace, is_script: bool, is_quick: bool, short: int) -> int:
+        """0 for no window. One that costs little more than a `short` pair is never deferred."""
+        if not (share := self.first_window):
+            return math.ceil(self.window_calls / pace.calls)
+        turns = share.turns(pace, is_script)
+        is_deferred = self.may_defer and (is_quick or share.are_many) and turns > 2 * short
+        return 0 if is_deferred else max(turns, 1)
 
-def first_look_turns(pace: Pace) -> int:
-    return FEWEST_TURNS_FOR_SCATTER if pace.sample_s < policy.QUICK_S else 1
 
+def short_turns(pace: Pace, ready_s: float, shared_s: float) -> tuple[int, int]:
+    """The fewest and the most. They are few, since evidence grows far more with pairs.
 
-def short_turns(pace: Pace, ready_s: float, shared_s: float, enough: float) -> int:
-    """A short pair's turns are few, since evidence grows with pairs far more than with turns.
-
-    It took `ready_s` to get ready, beside the `shared_s` of a start that other jobs use too. By the
-    scatter of earlier pairs, more than `enough` turns would add nothing.
+    The pair took `ready_s` to get ready, beside the `shared_s` of a start that other jobs use too.
     """
     turn_s = 2 * pace.sample_s
     most_s = max(min(ready_s, policy.MOST_SAMPLING_S), policy.LEAST_SAMPLING_S)
-    useful = min(enough, most_s / turn_s, policy.MOST_SAMPLES)
+    most = min(most_s / turn_s, policy.MOST_SAMPLES)
     least_s = max(policy.READY_SHARE * ready_s, policy.SHARED_SHARE * shared_s)
     least = min(min(least_s, policy.MOST_COSTLY_S) / turn_s, policy.MOST_COSTLY_SAMPLES)
     is_quick = pace.sample_s < policy.QUICK_S or FEWEST_TURNS_FOR_SCATTER * turn_s <= ready_s
-    return max(round(max(useful, least)), FEWEST_TURNS_FOR_SCATTER if is_quick else 1)
+    fewest = max(round(least), FEWEST_TURNS_FOR_SCATTER if is_quick else 1)
+    return fewest, max(fewest, round(most))

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from stepwatch.measure.processes.replies import ReportedSite
+from stepwatch.measure.processes.replies import ReportedSite, Turn
 from stepwatch.measure.sampling import policy
 from stepwatch.measure.sampling.outcomes import Compared, Completed
 from stepwatch.measure.sampling.pace import Pace
@@ -32,7 +32,6 @@ class _Views:
     typical: list[Pair] = field(default_factory=list)
     first_calls: list[Pair] = field(default_factory=list)
     windows: list[window.Window] = field(default_factory=list)
-    enough_turns: list[float] = field(default_factory=list)  # by each pair's scatter
 
 
 @dataclass(eq=False)
@@ -77,13 +76,20 @@ class MeasuredMetric:
         looks_back = len(self.pairs) >= spacing * max(len(self.windows.counted), 1)
         return self.has_window and (is_open or looks_back)
 
-    @property
-    def enough_turns(self) -> float:
-        """The length beyond which a short pair would only measure its own luck more precisely."""
-        if self.problems:
+    def enough_turns(self, taken: Sequence[Turn]) -> float:
+        """The length beyond which this pair would only measure its own luck more precisely."""
+        key = self.cell.description.sample_key
+        own = [[turn[label].readings.get(key) for turn in taken] for label in taken[0]]
+        values = [[r.value for r in readings if r and r.value is not None] for readings in own]
+        if [*map(len, values)] != [len(taken)] * 2 or self.cell.description.is_running_peak:
             return 0.0
-        each = self._views.enough_turns if self._views else ()
-        return statistics.median_high(each) if each else math.inf
+        if len(taken) < FEWEST_TURNS_FOR_SCATTER:
+            return math.inf
+        first, second, scatter = summarize_turns(*values, base_leads=True)
+        error = max(
+            policy.ENOUGH_ERROR * abs(first), policy.ENOUGH_OF_A_CHANGE * abs(second - first)
+        )
+        return len(taken) * (scatter / error) ** 2 if error else 0.0
 
     def fewest_turns(self, pace: Pace) -> int:
         if not self.cell.description.percentile:
@@ -167,15 +173,12 @@ class MeasuredMetric:
         opening = min(completed.opening, readings.shape[1])
         is_long = opening >= FEWEST_TURNS_FOR_SCATTER and readings.min() > 0
         if self.cell.description.is_running_peak:
-            views.enough_turns.append(0.0)
             views.typical.append(Pair(*readings[:, opening - 1].tolist()))
             if is_long:
                 views.windows.append(window.window_of_peaks(readings, opening))
             return
         paired = readings[:, : completed.unpaired.start] if completed.unpaired else readings
         views.typical.append(summarize_turns(*paired.tolist(), base_leads=base_leads))
-        if (turns := paired.shape[1]) >= FEWEST_TURNS_FOR_SCATTER:
-            views.enough_turns.append(_enough_turns(views.typical[-1], turns))
         if is_long and self._power:
             views.windows.append(self._window_of(readings**self._power, completed, opening))
         if self.cell.description.kind == "timing" and completed.first_s:
@@ -206,12 +209,6 @@ class MeasuredMetric:
             return list(views.first_calls)
         level = own.level**power
         return [*views.earlier, *(Pair(*(level * part for part in pair)) for pair in views.typical)]
-
-
-def _enough_turns(pair: Pair, turns: int) -> float:
-    of_the_change = policy.ENOUGH_OF_A_CHANGE * abs(pair.head - pair.base)
-    error = max(policy.ENOUGH_ERROR * abs(pair.base), of_the_change)
-    return turns * (pair.scatter / error) ** 2 if error else 0.0
 
 
 def _works_only_at_first(views: _Views) -> bool:

@@ -31,6 +31,8 @@ class Pace:
     @property
     def young_turns(self) -> int:
         """The turns in which the growth of a heap still counts as warming up."""
+        if not self.settles:
+            return 0
         affordable = min(round(policy.YOUNG_S / self.sample_s), policy.MOST_YOUNG_TURNS)
         return max(affordable, policy.FEWEST_YOUNG_TURNS)
 

@@ -1,7 +1,7 @@
 """The numbers that decide how much is measured. docs/how-it-works/verdicts.md has the algorithm."""
 
 # A sample. Shorter turns cancel more of the machine's drift, but each starts with cold caches.
-SAMPLE_S = 0.004
+SAMPLE_S = 0.002
 MOST_REPEATS = 1000
 WARM_UP_S = 0.005
 # After the warm-up a heap may still be growing, for so many turns or seconds. glibc reuses an
@@ -11,7 +11,7 @@ QUICK_S, SLOW_S = 0.1, 0.5  # a quick call is always warmed up, and a slow one o
 
 # A short pair samples until its own error is small beside a process's luck, or beside a large
 # change. But it takes no longer than it took to get ready, within these limits.
-ENOUGH_ERROR, ENOUGH_OF_A_CHANGE = 0.003, 0.05
+ENOUGH_ERROR, ENOUGH_OF_A_CHANGE = 0.005, 0.05
 LEAST_SAMPLING_S = 0.06
 MOST_SAMPLES, MOST_SAMPLING_S = 64, 6.0
 # A pair that was slow to get ready is too dear to lose to a burst of noise, so it samples for at
@@ -26,11 +26,10 @@ WINDOW_SHARE = 0.2  # of the budget for one job, and less for each of several
 LEAST_CALLS = 25  # a shorter window may take more:
 LEAST_WINDOW_SHARE, LEAST_WINDOW_S = 0.4, 7.5
 OPENING_SHARE = 0.25  # of a window, which shows its typical call
-SCRIPT_SHARE, MOST_SCRIPT_STEPS = 0.08, 5000  # a script with quick steps takes more of them
-TURNS_FOR_A_MEAN, MISLEADING_STEP = (
-    40,
-    3,
-)  # where its mean step is so many usual ones, it takes fewer
+# Quick turns go on for this share of the budget, which is larger for a script.
+QUICK_SHARE, SCRIPT_SHARE, MOST_WINDOW_TURNS = 0.008, 0.08, 5000
+# A script takes fewer where its mean step, over so many turns, is so many usual ones.
+TURNS_FOR_A_MEAN, MISLEADING_STEP = 40, 3
 # A metric that needs this many pairs gets another window, and sooner if the last left much open.
 PAIRS_TO_A_WINDOW, PAIRS_TO_A_VAGUE_WINDOW = 16, 6
 
@@ -47,6 +46,9 @@ FLOAT64_GROWTH = 2.5
 
 # The schedule.
 MANY_JOBS = 16  # with more, each gets a quick first look before any gets a window
+# By default, so many are not all decided: after this share of the budget and so many pairs, only
+# those that may be worse get more.
+UNDECIDED_SHARE, FAIR_LOOK_PAIRS = 0.4, 3
 FIRST_LOOK_S = 2.5  # one that would take longer waits until the others have had theirs
 FEW_PAIRS, URGENT = 4, 4.0  # a job with fewer can hardly be decided, so it has this much need
 WAITING_SHARE, LEAST_WAIT_S = 0.2, 5.0  # for one step of a first pair, while other jobs wait

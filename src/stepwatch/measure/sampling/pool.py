@@ -214,7 +214,9 @@ class Pool:
     def _start(self, job: Job, sides: Sequence[Side]) -> dict[Side, Worker]:
         suites = {side: job.strategy.cells[side.label].suite for side in sides}
         shuffle = job.cell.description.kind != "peak"
-        workers = self._launcher.start(suites, spawn=job.must_spawn, shuffle=shuffle)
+        workers = self._launcher.start(
+            suites, spawn=job.must_spawn, shuffle=shuffle, core=self.core
+        )
         self._pin(job, workers)
         return workers
 

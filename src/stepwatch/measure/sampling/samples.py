@@ -6,14 +6,14 @@ import math
 import statistics
 from collections.abc import Callable
 
-from stepwatch.measure.processes.replies import Prepared
+from stepwatch.measure.processes.replies import Prepared, Turn
 from stepwatch.measure.processes.requests import SampleRequest
 from stepwatch.measure.sampling import lengths, policy
 from stepwatch.measure.sampling.jobs import Job
 from stepwatch.measure.sampling.pace import ONCE, Pace, Took, find_pace, usual_s
 from stepwatch.measure.sampling.pool import Lease
 from stepwatch.measure.sampling.set_up import SetUp
-from stepwatch.measure.sampling.turns import Turn, Turns
+from stepwatch.measure.sampling.turns import Turns
 from stepwatch.stats.paired.estimate import FEWEST_TURNS_FOR_SCATTER
 
 
@@ -33,7 +33,7 @@ class Sampling:
         self._set_up = set_up
         self._length = length
         self._trials_s = 0.0
-        self._count = 0  # of the turns that every pair has
+        self._fewest = self._most = 0  # of the turns that every pair has
         self._trials: list[Callable[[Turns], Took]] = []  # what was done to find the pace
 
     @property
@@ -62,12 +62,9 @@ class Sampling:
             self._finish_turn(turns, pace)
             young = policy.FEWEST_YOUNG_TURNS if is_alone else 0
             turns.take(pace.warm_up_samples + young, request)
-            if not self._count:
+            if not self._most:
                 self._plan(pace, lease)
-            if pace.settles and not is_alone:
-                taken = self._take_settled(turns, pace, request)
-            else:
-                taken = self._take_planned(turns, request)
+            taken = self._take_planned(turns, request, 0 if is_alone else pace.young_turns)
         # Only now is it known whether a new job's sides can share a core.
         with turns.on_one_core():
             taken += self._rest_of_window(turns, request, taken)
@@ -75,42 +72,61 @@ class Sampling:
         return taken
 
     def _plan(self, pace: Pace, lease: Lease) -> None:
-        is_quick = pace.sample_s < policy.QUICK_S and not self._is_costly
-        if self._length.may_defer and is_quick:
-            self._length = lengths.Length()
-        job, length = self._job, self._length
+        job = self._job
+        # Later pairs pay neither for the trials nor for a start that a whole module shares.
+        ready_s = self._set_up.elapsed_s - self._trials_s - lease.waited_s
+        ready_s *= 2 if job.strategy.one_at_a_time else 1
+        needed = math.ceil(job.calls_to_failure / pace.calls)
         if all(metric.cell.description.deterministic for metric in job.metrics):
-            self._count = 1
+            limits = 1, 1
         elif self.is_first_look:
-            self._count = lengths.first_look_turns(pace)
+            limits = lengths.short_turns(pace, 0.0, 0.0)
         else:
-            # Later pairs pay neither for the trials nor for a start that a whole module shares.
-            ready_s = self._set_up.elapsed_s - self._trials_s - lease.waited_s
-            ready_s *= 2 if job.strategy.one_at_a_time else 1
-            enough = max(metric.enough_turns for metric in job.metrics)
-            short = lengths.short_turns(pace, ready_s, lease.shared_start_s, enough)
-            self._count = max(short, *(metric.fewest_turns(pace) for metric in job.metrics))
-        self._count = max(self._count, math.ceil(job.calls_to_failure / pace.calls))
-        if length.first_window:
-            turns = length.first_window.turns(pace, job.cell.description.is_script)
-        else:
-            turns = math.ceil(length.window_calls / pace.calls)
-        if length.has_window:
-            self._set_window(max(turns, self._count))
+            limits = lengths.short_turns(pace, ready_s, lease.shared_start_s)
+            needed = max(needed, *(metric.fewest_turns(pace) for metric in job.metrics))
+        self._fewest, self._most = (max(limit, needed) for limit in limits)
+        is_quick = pace.sample_s < policy.QUICK_S and not self._is_costly
+        is_script = job.cell.description.is_script
+        if turns := self._length.window_turns(pace, is_script, is_quick, self._most):
+            self._set_window(max(turns, self._most))
+        # One side alone cannot see the noise of a ratio.
+        if turns or (job.strategy.one_at_a_time and len(job.strategy.cells) == 2):
+            self._fewest = self._most
 
     def _set_window(self, turns: int) -> None:
         opening = max(round(policy.OPENING_SHARE * turns), FEWEST_TURNS_FOR_SCATTER)
         self.window_turns, self.opening = turns, min(opening, turns)
 
-    def _take_planned(self, turns: Turns, request: SampleRequest) -> list[Turn]:
+    def _take_planned(self, turns: Turns, request: SampleRequest, young: int) -> list[Turn]:
+        """A heap grows in fits and starts in its `young` turns, in different ones for each process.
+
+        All that came before its last growth is warm-up. Leaving out only the turns in which it grew
+        would hide code that takes new memory every few calls for good.
+        """
         # A workload has warmed itself up, so the last turn that found its pace is like any other.
         taken = turns.timed[-1:] if self._job.cell.description.kind == "workload" else []
-        if not self._may_correct_pace:
-            return taken + turns.take(self._count - len(taken), request)
-        while (missing := self._count - len(taken)) > 0 and not turns.cut_short:
+        settled = 0
+        while not turns.cut_short and (missing := self._missing(taken[settled:])) > 0:
             taken += turns.take(min(missing, policy.TURNS_FOR_A_MEAN), request)
             self._correct_pace(taken)
-        return taken
+            grown = (n for n, turn in enumerate(taken[:young], 1) if _touches_new_memory(turn))
+            settled = max(grown, default=0)
+        kept = taken[settled:]
+        if self.pace and young and sum(map(_touches_new_memory, kept)) > len(kept) / 4:
+            self.pace = dataclasses.replace(self.pace, settles=False)  # it always will
+        return kept
+
+    def _missing(self, taken: list[Turn]) -> int:
+        """A noisy pair goes on. It doubles at most, since more turns may trim a burst away."""
+        count = len(taken)
+        if not self._fewest <= count < self._most:
+            return self._fewest - count
+        enough = max(metric.enough_turns(taken) for metric in self._job.metrics)
+        return math.ceil(min(enough, 2 * count, self._most)) - count
+
+    def _shorten(self, share: float) -> None:
+        most = max(math.ceil(share * self._most), FEWEST_TURNS_FOR_SCATTER)
+        self._fewest, self._most = min(self._fewest, most), min(self._most, most)
 
     def _correct_pace(self, taken: list[Turn]) -> None:
         """A script's time may go into what it does every so often, such as a rollout."""
@@ -118,7 +134,7 @@ class Sampling:
             return
         mean_s = statistics.fmean(max(s.usage.wall_s for s in turn.values()) for turn in taken)
         if mean_s > policy.MISLEADING_STEP * self.pace.sample_s:
-            self._count = math.ceil(self._count * self.pace.sample_s / mean_s)
+            self._shorten(self.pace.sample_s / mean_s)
             self.pace = dataclasses.replace(self.pace, sample_s=mean_s)
             if share := self._length.first_window:
                 self._set_window(max(share.turns(self.pace, True), len(taken)))
@@ -206,27 +222,9 @@ class Sampling:
         sample_s = usual_s(before, last) if pace.calls == 1 else last.wall_s
         if sample_s <= pace.sample_s:
             return pace
-        fitting = math.ceil(3 * self._count * pace.sample_s / sample_s)
-        self._count = min(self._count, max(fitting, FEWEST_TURNS_FOR_SCATTER))
-        fitting = math.ceil(3 * self.window_turns * pace.sample_s / sample_s)
-        self.window_turns = min(self.window_turns, fitting)
+        self._shorten(share := 3 * pace.sample_s / sample_s)
+        self.window_turns = min(self.window_turns, math.ceil(share * self.window_turns))
         return dataclasses.replace(pace, sample_s=sample_s)
-
-    def _take_settled(self, turns: Turns, pace: Pace, request: SampleRequest) -> list[Turn]:
-        """A young heap grows in fits and starts, in different calls for each process.
-
-        All that came before its last growth is warm-up. Leaving out only the turns in which it grew
-        would hide code that takes new memory every few calls for good.
-        """
-        taken: list[Turn] = []
-        settled = 0
-        while (missing := self._count - (len(taken) - settled)) and not turns.cut_short:
-            taken += turns.take(missing, request)
-            young = enumerate(taken[: pace.young_turns], 1)
-            settled = max((n for n, turn in young if _touches_new_memory(turn)), default=0)
-        if sum(map(_touches_new_memory, taken[settled:])) > self._count / 4:  # it always will
-            self.pace = dataclasses.replace(pace, settles=False)
-        return taken[settled:]
 
 
 def _are_alike(fresh_s: float, later_s: float) -> bool:

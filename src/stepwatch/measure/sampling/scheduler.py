@@ -38,6 +38,7 @@ class Goal:
     # The distance at which float64 runs have parted. Without it, each side gives its own value.
     tolerance: Callable[[Job], float] | None = None
     runs_an_edit: Callable[[Job], bool] = lambda job: False
+    undecided_s: float = math.inf  # of the budget, after which the merely undecided get no more
     is_thorough: bool = True  # windows and seldom failures get pairs even where `need` has enough
 
 
@@ -50,6 +51,7 @@ class _OpenJob:
     need: float
     priority: int
     gets_overtime: bool
+    is_merely_undecided: bool  # it has had a fair look, and nothing points to a regression
 
     @property
     def cost_share(self) -> float:
@@ -109,7 +111,9 @@ class Scheduler:
 
     def _left_s(self, entry: _OpenJob) -> float:
         overtime_s = 0.0 if entry.gets_overtime else self.budget.overtime_s
-        return self.budget.left_s - max(self._set_aside_s, overtime_s)
+        own_s = self.goal.undecided_s if entry.is_merely_undecided else math.inf
+        left_s = self.budget.left_s - max(self._set_aside_s, overtime_s)
+        return min(left_s, own_s - self.budget.spent_s)
 
     def _queue(self, job: Job) -> None:
         if not (needs := self._needs(job)):
@@ -121,7 +125,12 @@ class Scheduler:
             for metric in needs
             if metric.source not in needs
         )
-        self._waiting[job] = _OpenJob(job, [*needs], need, self.goal.priority(job), gets_overtime)
+        has_had_a_look = job.pairs >= policy.FAIR_LOOK_PAIRS and not job.lacks_window
+        is_calm = (
+            has_had_a_look and not gets_overtime and all(self.goal.need(m) <= 1 for m in needs)
+        )
+        priority = self.goal.priority(job)
+        self._waiting[job] = _OpenJob(job, [*needs], need, priority, gets_overtime, is_calm)
 
     def _needs(self, job: Job) -> dict[MeasuredMetric, float]:
         """The job's metrics that are still open."""
@@ -201,13 +210,11 @@ class Scheduler:
 
     def _length(self, entry: _OpenJob, is_untried: bool) -> Length:
         """In a large suite, a first window waits until the job has ruled out enough."""
-        job, is_large = entry.job, self.windows.jobs > policy.MANY_JOBS
+        job = entry.job
         is_timing = job.cell.description.kind == "timing"
-        if is_large and is_timing and job.lacks_window:
-            if is_untried:
-                return Length(is_first_look=True)
-            if entry.gets_overtime and job.pairs < policy.FEW_PAIRS:
-                return Length()
+        is_early = is_untried or (entry.gets_overtime and job.pairs < policy.FEW_PAIRS)
+        if self.windows.are_many and is_timing and job.lacks_window and is_early:
+            return Length(is_first_look=is_untried, first_window=self.windows, may_defer=True)
         if calls := job.window_for(entry.metrics):
             return Length(window_calls=calls)
         may_defer = is_timing and is_untried and self._lanes.would_gain(job)

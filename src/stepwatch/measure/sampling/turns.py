@@ -9,14 +9,14 @@ import time
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.gpu_monitor import Span
-from stepwatch.measure.processes.replies import Sampled, Usage
+from stepwatch.measure.processes.replies import Reading, Sampled, Turn, Usage
 from stepwatch.measure.processes.requests import SampleRequest, Worker
 from stepwatch.measure.processes.timeouts import WaitTimedOut
 from stepwatch.measure.sampling.pace import Took
-
-Turn = dict[str, Sampled]  # by side
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Turns:
         self.spans: dict[str, list[Span]] = {worker.side.label: [] for worker in self.workers}
         self.timed: list[Turn] = []  # the turns that `time` took
         self._begun = 0  # the calls of turns that are not over
-        self._relays = False
+        self._shares_a_core = self._relays = False
 
     def take(self, count: int, request: SampleRequest) -> list[Turn]:
         """Take `count` turns, or fewer if the budget ends."""
@@ -89,8 +89,8 @@ class Turns:
         self.timed += turns
         samples = turns[0].values()
         return Took(
-            max(sample.usage.wall_s for sample in samples),
-            max(_calls_s(sample, request) for sample in samples),
+            max(sample.usage.own_s for sample in samples),
+            max(min(_calls_s(sample, request), sample.usage.own_s) for sample in samples),
         )
 
     @contextlib.contextmanager
@@ -108,11 +108,12 @@ class Turns:
             worker.pin(core)
         os.sched_setaffinity(0, spare or core)  # this process stays out of their caches
         # In a relay this process reads one reply during the next sample, and needs its own core.
-        self._relays = len(self.workers) == 2 and bool(spare)
+        self._shares_a_core = len(self.workers) == 2
+        self._relays = self._shares_a_core and bool(spare)
         try:
             yield
         finally:
-            self._relays = False
+            self._shares_a_core = self._relays = False
             os.sched_setaffinity(0, allowed)
         for worker in self.workers:
             worker.pin(usable)
@@ -137,7 +138,16 @@ class Turns:
         self.spans[label].append((now - sample.usage.wall_s, now))
         self.first_s.setdefault(label, _calls_s(sample, request))
         self.usage[label] += sample.usage
-        return sample
+        return _without_stolen_time(sample, request) if self._shares_a_core else sample
+
+
+def _without_stolen_time(sample: Sampled, request: SampleRequest) -> Sampled:
+    """Take out as much as must have fallen into a `time_` benchmark's timed calls."""
+    usage, reading = sample.usage, sample.readings.get("")
+    own_s = usage.own_s / request.calls
+    if reading and own_s < (reading.value or 0.0) <= usage.wall_s / request.calls:
+        return msgspec.structs.replace(sample, readings={"": Reading(own_s)})
+    return sample
 
 
 def _calls_s(sample: Sampled, request: SampleRequest) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,13 @@ def written_bytes() -> int:
     with contextlib.suppress(OSError):
         return int(Path("/proc/self/io").read_text().partition("wchar:")[2].split()[0])
     return 0
+
+
+def queued_s() -> float:
+    """How long this thread has been ready to run, while others had its core."""
+    with contextlib.suppress(OSError), io.FileIO("/proc/thread-self/schedstat") as file:
+        return int(file.read().split()[1]) / 1e9
+    return 0.0
 
 
 def others_in_own_session() -> set[int]:

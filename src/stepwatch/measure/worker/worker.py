@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import platform
 import random
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import bytecode, entropy, imports, linux, parent, preloading
 from .channel import RequestChannel
-from .devices import drain_devices, metal_bytes, peak_resident_bytes
+from .devices import device_in_use, drain_devices, metal_bytes, peak_resident_bytes
 from .frozen_suite import FrozenSuite
 from .observer import Observer
 from .pytest_subject import PytestCase, PytestSubject
@@ -258,17 +259,21 @@ def main(descriptor: int) -> NoReturn:
     os._exit(0)
 
 
-def _usage() -> tuple[float, float, float, int]:
-    """Wall time; processor time here, and in other threads and finished children; page faults."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+def _usage() -> tuple[float, float, float, int, float]:
+    """The counters behind the fields of `Usage`, up to `stolen_s`."""
+    queued_s, children = linux.queued_s(), resource.getrusage(resource.RUSAGE_CHILDREN)
     own = time.thread_time()
     elsewhere = time.process_time() - own + children.ru_utime + children.ru_stime
-    return time.perf_counter(), own, elsewhere, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    return time.perf_counter(), own, elsewhere, faults, queued_s
 
 
 def _usage_since(before: tuple[float, ...]) -> list[float]:
     drain_devices()  # or what it left queued would run during the other side's sample
-    return [now - before[index] for index, now in enumerate(_usage())]
+    wall_s, own_s, elsewhere_s, faults, queued_s = map(operator.sub, _usage(), before)
+    # Its own threads steal nothing, and a device works on while the host is kept waiting.
+    idle_s = max(wall_s - own_s - elsewhere_s, 0.0) if device_in_use() == "cpu" else 0.0
+    return [wall_s, own_s, elsewhere_s, faults, min(queued_s, idle_s)]
 
 
 def _explain(error: BaseException) -> Message:

@@ -225,6 +225,7 @@ class Script(TracedWorkload):
             sum(step.processor_s[0] for step in taken),
             sum(step.processor_s[1] for step in taken),
             0,
+            0.0,
             max((step.helpers for step in taken), default=0),
         ]
         steps = max(self._length or 0, self._run.steps if self._run else 0) - len(self._ahead)
