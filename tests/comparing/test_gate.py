@@ -89,6 +89,37 @@ def test_a_benchmark_that_head_takes_out_of_the_settings_is_named(repo):
     assert "test_old.test_it" in repo.compare().report["notes"][-1]
 
 
+def test_head_cannot_loosen_its_gate_from_outside_the_suites_code(repo):
+    suite = "import lib\ndef track_a(): return lib.COST\ntrack_a.threshold = lib.LIMIT"
+    test = "def test_it(benchmark): pytest.skip()\nimport pytest"
+    repo.configure(stepwatch={"pytest": ["tests"]})
+    files = {"benchmarks/s.py": suite, "tests/test_it.py": test}
+    repo.commit(files | {"lib.py": "COST, LIMIT = 100, '2%'"})
+    deselects = "[pytest]\naddopts = -k other"
+    repo.commit({"lib.py": "COST, LIMIT = 200, '500%'", "pytest.ini": deselects})
+    done = repo.compare("HEAD~1", "--no-explain")
+    assert done.returncode == 1
+    assert "Removed from the suite, and not measured: tests.test_it.test_it" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "skip",
+    [
+        "def setup(): raise NotImplementedError",
+        "from asv_runner.benchmarks.mark import SkipNotImplemented\n"
+        "def track_b(): raise SkipNotImplemented",
+    ],
+)
+def test_head_cannot_pass_by_skipping_a_benchmark(repo, skip):
+    never = "def setup(): raise NotImplementedError\ndef track_c(): return 1"
+    others = {"benchmarks/a.py": "def track_a(): return 1", "benchmarks/c.py": never}
+    repo.commit(others | {"benchmarks/b.py": "def track_b(): return 1"})
+    repo.write({"benchmarks/b.py": f"def track_b(): return 1\n{skip}"})
+    done = repo.compare()
+    verdicts = {"a.track_a": "unchanged", "b.track_b": "broken", "c.track_c": "skipped"}
+    assert (done.returncode, done.verdicts) == (1, verdicts)
+
+
 def test_a_comparison_that_compared_nothing_is_no_pass(repo):
     repo.commit({"lib.py": ""})
     repo.write({"train.py": "for _ in range(20): print('step')"})
@@ -155,6 +186,21 @@ def test_a_new_module_is_not_excused_because_base_lacks_its_code(repo):
     assert (done.returncode, done.verdicts["fast"]) == (1, "broken")
 
 
+def test_a_new_benchmark_is_not_excused_by_another_error_of_the_same_class(repo):
+    repo.commit({"benchmarks/s.py": "def track_a(): return 1", "lib.py": "def cost(): return 1"})
+    repo.write({"lib.py": "def cost(fused): return 1 + None"})
+    repo.write({"benchmarks/t.py": "import lib\ndef track_fused(): return lib.cost(True)"})
+    assert repo.compare().returncode == 1
+
+
+def test_a_module_that_base_lacks_a_package_for_does_not_excuse_heads_fault(repo):
+    suite = {"benchmarks/s.py": "def track_a(): return 1", "benchmarks/t.py": "import lib"}
+    repo.commit(suite | {"lib.py": "import a_library_of_old"})
+    repo.write({"lib.py": "misspelled"})
+    done = repo.compare()
+    assert (done.returncode, done.report["ruled_out"]) == (2, None)
+
+
 def test_a_script_that_both_sides_crash_while_it_warms_up_is_no_pass(repo):
     suite = """
         from stepwatch import Script
@@ -178,6 +224,25 @@ def test_tests_that_are_edited_while_a_side_is_built_run_as_they_were(repo):
     repo.commit({"tests/test_it.py": CASES, "lib.py": "PRESETS = [{'cost': 1}]"})
     assert list(repo.compare().verdicts.values()) == ["unchanged"]
     assert not (repo.path / "tests/test_it.py").read_text()
+
+
+def test_work_that_is_stashed_while_a_side_is_built_is_measured_as_it_was(repo):
+    stashes = [f"git -C {repo.path} stash --quiet --include-untracked"]
+    repo.configure(build_command=stashes, install_command=[])
+    lib = "import os\nCOST = 100 * len({'gone.py', 'new.py'} & {*os.listdir(__file__[:-6])})"
+    repo.commit({"benchmarks/s.py": COSTS, "lib.py": lib, "gone.py": ""})
+    repo.write({"lib.py": lib + " + 50", "gone.py": None, "new.py": ""})
+    row = repo.compare("--bench", "track_a", "--no-explain").rows["s.track_a"]
+    assert (row["base"], row["head"]) == (100, 150)
+    assert (repo.path / "gone.py").exists()
+
+
+def test_data_of_the_suite_that_goes_away_meanwhile_excuses_nothing(repo):
+    suite = "def track_a(): return 1\ndef track_b(): return int(open(__file__ + '.txt').read())"
+    repo.configure(build_command=[f"rm -f {repo.path}/benchmarks/s.py.txt"], install_command=[])
+    repo.commit({"benchmarks/s.py": suite, "benchmarks/s.py.txt": "3"})
+    done = repo.stepwatch("compare")
+    assert done.returncode == 2 and "s.py.txt went away" in done.stderr
 
 
 @pytest.fixture

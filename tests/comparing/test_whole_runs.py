@@ -55,6 +55,14 @@ LOADER = """
         time.sleep(0.005)
         print("step")
 """
+THROUGH_A_PIPE = """
+    import subprocess, sys, time, lib
+    load = f"import time\\nwhile True: time.sleep({0.008 if lib.HEAD else 0.003}); print()"
+    reader = subprocess.Popen([sys.executable, "-uc", load], stdout=subprocess.PIPE, bufsize=0)
+    while reader.stdout.read(1):
+        time.sleep(0.005)
+        print("step")
+"""
 VALIDATES = """
     import torch, lib
     weight = torch.zeros(256, requires_grad=True)
@@ -119,19 +127,11 @@ def test_a_scripts_ending_and_its_workers_memory_count(repo):
 
 
 @pytest.mark.slow
-def test_a_loader_that_falls_behind_gets_no_time_for_free(repo):
-    script = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
-    rows = compare(
-        repo,
-        {"train.py": LOADER},
-        *script,
-        "--threshold",
-        "10%",
-        "--budget",
-        "20",
-        "--overtime",
-        "10m",
-    )
+@pytest.mark.parametrize("script", [LOADER, THROUGH_A_PIPE], ids=["thread", "process"])
+def test_a_loader_that_falls_behind_gets_no_time_for_free(repo, script):
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "step_time")
+    flags += ("--threshold", "10%", "--budget", "20", "--overtime", "10m")
+    rows = compare(repo, {"train.py": script}, *flags)
     assert rows["track_step_time"]["verdict"] == "regressed"
 
 
@@ -214,3 +214,20 @@ def test_a_workloads_peak_is_that_of_the_whole_window_and_of_the_largest_rank(re
         assert (row["base"] - 4 * 2**20, row["head"] - 12 * 2**20) == (small, small)
     row = rows["ranks.Train.track_peak_memory"]
     assert row["head"] - row["base"] == 8 * 2**20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a child holds")
+def test_batches_that_wait_in_a_queue_count_towards_the_peak(repo):
+    script = """
+        import time, torch, lib
+        weight = torch.zeros(256, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        rows, ahead = torch.zeros(1, 2**18).expand(10**4, -1), 41 if lib.HEAD else 1
+        for batch in torch.utils.data.DataLoader(rows, num_workers=1, prefetch_factor=ahead):
+            time.sleep(0.01)
+            weight.sum().backward()
+            optimizer.step()
+    """
+    flags = ("--script", "train.py", "--bench", "peak", "--threshold", "5%")
+    row = compare(repo, {"train.py": script}, *flags, windows=SHORT_WINDOWS)["track_peak_memory"]
+    assert row["head"] - row["base"] == pytest.approx(40 * 2**20, rel=0.25)

@@ -310,6 +310,25 @@ def test_a_large_suite_gets_quick_first_looks_which_rule_out_no_stalls():
     assert World(**programs).run(600)["stalls"].verdict == "regressed"
 
 
+def test_what_is_merely_undecided_ends_early_and_what_may_be_worse_does_not():
+    def lucky(seed, ratio):
+        def call_s(worker):
+            luck = random.Random(f"{seed} {worker.pair} {worker.is_head}").gauss(1, 0.012)
+            return 0.002 * luck * ratio**worker.is_head
+
+        return Program(call_s, set_up_s=0.01)
+
+    def run(**how):
+        world = World(**{f"op{n}": lucky(n, 1.06 if n < 3 else 1) for n in range(100)})
+        goal = Goal(world.judge.need, earns_overtime=world.judge.earns_overtime, **how)
+        return world, list(world.run(120, goal, overtime_s=780).values())
+
+    (hurried, rows), (patient, _) = run(undecided_s=10), run()
+    assert hurried.now < 0.7 * patient.now
+    assert [row.verdict == "regressed" for row in rows] == [True] * 3 + [False] * 97
+    assert all(row.pairs >= 3 and row.calls_seen >= 25 and not row.incomplete for row in rows)
+
+
 def test_a_first_look_that_takes_long_waits_for_the_others():
     heavy = {f"heavy{n}": slower(1, call_s=2.0) for n in range(8)}
     results = World(**heavy, **{f"op{n}": Program() for n in range(20)}).run(100)

@@ -1,7 +1,9 @@
 """Timings on one core, where the workers hand the turn to each other."""
 
+import contextlib
 import itertools
 import os
+import subprocess
 import sys
 
 import pytest
@@ -112,3 +114,26 @@ def test_a_heap_that_grows_again_is_waited_for_but_not_one_that_never_stops(repo
         "s.time_young_heap": "unchanged",
         "s.time_every_other_call": "regressed",
     }
+
+
+def test_time_that_another_process_takes_from_the_core_is_left_out(repo):
+    suite = """
+        import time
+        def time_it():
+            end = time.thread_time() + 0.02
+            while time.thread_time() < end:
+                pass
+    """
+    repo.commit({"benchmarks/s.py": suite})
+    spins = "import os, sys\nos.sched_setaffinity(0, {int(sys.argv[1])})\nwhile True: pass"
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    only_these = f"import os; os.sched_setaffinity(0, {cores})"
+    with contextlib.ExitStack() as neighbours:
+        for core in cores:
+            neighbour = subprocess.Popen([sys.executable, "-c", spins, str(core)])
+            neighbours.enter_context(neighbour)
+            neighbours.callback(neighbour.kill)
+        row = repo.compare("--no-explain", "--threshold", "20%", prelude=only_these).rows[
+            "s.time_it"
+        ]
+    assert (row["verdict"], row["head"]) == ("unchanged", pytest.approx(0.02, rel=0.2))

@@ -220,3 +220,43 @@ def test_a_predict_of_the_projects_own_runs_as_it_is():
     assert ours == same < more
     with pytest.raises(RuntimeError, match="turn gradients off"):
         ready(predicting(lambda model, x: model(x).numpy())).sample(FINGERPRINTS)
+
+
+@pytest.mark.parametrize(("keeps", "more_bytes"), [(True, 20 * 4096), (False, 0)])
+def test_what_calls_keep_late_in_a_window_adds_up(keeps, more_bytes):
+    bank, is_late = [], False
+
+    def predict(model, inputs):
+        if is_late and keeps:
+            bank.append(torch.zeros(1024))
+        return model(inputs).detach()
+
+    workload = ready(predicting(predict), backend="cpu")
+    early = workload._sample_in_window({"peak_memory"})["peak_memory"]
+    is_late = True
+    peaks = [workload._sample_in_window({"peak_memory"})["peak_memory"] for _ in range(20)]
+    assert peaks[-1] - early == more_bytes
+
+
+@pytest.mark.parametrize(
+    ("head", "returncode"),
+    [
+        ("def load(model): return model\ndef predict(model, x): return model(x)", 1),
+        ("def load(model): return model.eval()\ndef predict(model, x): return model(x)", 0),
+    ],
+)
+def test_our_own_eval_does_not_hide_that_the_project_has_lost_its(repo, head, returncode):
+    suite = """
+        import torch, lib
+        from stepwatch import Inference
+        class Serve(Inference):
+            backend = "cpu"
+            def make_model(self):
+                return lib.load(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()))
+            def make_inputs(self): return torch.ones(2, 4)
+            def predict(self, model, inputs): return lib.predict(model, inputs)
+    """
+    base = "def load(model): return model\ndef predict(model, x): return model.eval()(x)"
+    repo.commit({"benchmarks/s.py": suite, "lib.py": base})
+    repo.write({"lib.py": head})
+    assert repo.compare("--bench", "float64", "--no-explain").returncode == returncode

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from stepwatch.backends.allocations import AllocationRecording
+from stepwatch.backends.allocations import TensorBytes
 from stepwatch.backends.base import (
     Absent,
     Backend,
@@ -149,23 +149,23 @@ class Cpu(Torch):
         ]
         storages = dict(map(_extent, local))
         kept = [(weakref.ref(tensor), _extent(tensor)) for tensor in tensors_kept_by(held)]
-        self._held_bytes = 0
+        self._held_bytes, self._tensors = 0, TensorBytes(torch)
         growth = self.later_peak_bytes(run)
         # One that has been replaced since is among the events.
         storages |= dict(extent for tensor, extent in kept if tensor() is not None)
-        self._held_bytes = sum(storages.values())
+        self._held_bytes, self._tensors = sum(storages.values()), TensorBytes(torch)
         return growth if isinstance(growth, Unknown) else self._held_bytes + growth
 
     def later_peak_bytes(self, run: Callable[[], object]) -> int | Unknown:
-        # Looking for the held tensors again could take seconds.
-        recording = AllocationRecording(torch)
+        # Looking for the held tensors again could take seconds. What calls keep adds up instead.
+        self._tensors.start()
         try:
             run()
         finally:
-            changes = recording.stop()
-        if not changes:
+            self._tensors.stop()
+        if not self._tensors.peak:
             return Unknown("torch's profiler reported no allocation")
-        return max(itertools.accumulate(changes, initial=self._held_bytes))
+        return self._held_bytes + self._tensors.peak
 
 
 def _extent(tensor: Any) -> tuple[int, int]:

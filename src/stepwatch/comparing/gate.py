@@ -19,14 +19,14 @@ class Gate:
 
     @classmethod
     def between(cls, pairing: Pairing) -> "Gate":
-        config = pairing.session.config
-        if not pairing.head_edits_rules:
-            return cls(config.settings)
+        config, cells = pairing.session.config, pairing.catalogs[BASE].cells
+        if not pairing.head_edits_rules:  # a limit may still come from the project's code
+            return cls(config.settings, config.settings, cells)
         own = pairing.session.own_config(pairing.sides[BASE]).settings
         tree, edited = pairing.session.repository.path, pairing.sides[HEAD].revision.uncommitted
         if config.path in (tree / path for path in edited):  # the user is trying them, as by a flag
             own = config.settings
-        cells = pairing.base_own.cells if pairing.suite_edited else pairing.cells
+        cells = pairing.base_own.cells if pairing.suite_edited else cells
         return cls(config.settings, config.with_flags(own), cells)
 
     def rule(self, cell: Cell) -> MetricRule:

@@ -298,9 +298,8 @@ def _is_poorly_excused(metric: MeasuredMetric) -> bool:
     if not _base_is_broken_too(metric):
         return False
     base, head = metric.problems[BASE], metric.problems[HEAD]
-    is_unheard = base.says_nothing_of_the_code and (base.timed_out or base.kind != head.kind)
     # A script's first steps are part of its set-up, and a figure may be printed later than we look.
-    return base.is_late or is_unheard or metric.cell.description.is_script
+    return base.excuses_poorly(head) or metric.cell.description.is_script
 
 
 def _finite_interval(*ends: float) -> Interval | None:

@@ -118,7 +118,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             base_label=labels[0],
             head_label=labels[1],
             results=tuple(worst_first([*results, *unloadable])),
-            ruled_out=ruled_out_by_all(results),
+            ruled_out=ruled_out_by_all([*results, *unloadable]),
             machine=this_machine(session.gpus.used()),
             environment=session.environments[HEAD].spec.name,
             base_versions=pairing.catalogs[BASE].versions,
@@ -265,6 +265,7 @@ def _unloadable_modules(pairing: Pairing, selection: Selection, gate: Gate) -> I
             name=name,
             verdict=Verdict.SKIPPED if problem.skipped else Verdict.BROKEN,
             fails_gate=(gate.fails_on("broken") or not is_excused) and not problem.skipped,
+            incomplete=bool(is_excused and on_base and on_base.excuses_poorly(problem)),
             reason=f"cannot be imported{where}: {problem.reason}",
             output=problem.output or None,
         )
@@ -297,12 +298,12 @@ def _notes(pairing: Pairing, options: SessionOptions) -> Iterator[str]:
         yield f"Head has no case with the values of base's {some_of(pairing.lost_cases)}."
     if pairing.suite_edited:
         yield "The suite differs from base's. The working tree's suite was used for both sides."
-        own, used = pairing.base_own.cells, pairing.cells
-        if removed := [name for name in own if name not in used]:
-            yield f"Removed from the suite, and not measured: {some_of(removed)}."
-        kept = (name for name in own if name in used)
-        if edited := [n for n in kept if own[n].description.differs_from(used[n].description)]:
-            yield f"Edited in the suite: {some_of(edited)}."
+    own, used = pairing.base_own.cells, pairing.cells
+    if removed := [name for name in own if name not in used]:
+        yield f"Removed from the suite, and not measured: {some_of(removed)}."
+    kept = (name for name in own if name in used)
+    if edited := [n for n in kept if own[n].description.differs_from(used[n].description)]:
+        yield f"Edited in the suite: {some_of(edited)}."
     others = [name for name in environment.environment_names if name != environment.spec.name]
     if others and not options.environment:
         yield f"Not measured: {some_of(others)}. Choose one with --environment."

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.config.project import Config
@@ -14,6 +15,7 @@ from stepwatch.files import copy_file
 from stepwatch.git import Repository, null_ended
 
 _LARGE_BYTES = 20 * 2**20  # known by its size and date, without being read
+_Source = tuple[int, bytes]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Revision:
     commit: str
     uncommitted: tuple[str, ...] = ()  # paths that differ from the commit
     fingerprint: str = ""
+    # The edited code as it was read, with its mode, so that later edits cannot change it.
+    sources: Mapping[str, _Source | None] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def key(self) -> str:
@@ -39,11 +43,16 @@ def working_tree(repository: Repository, config: Config) -> Revision:
     excluded = [f":(exclude,literal){path.relative_to(tree)}" for path in left_out]
     options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
     status = repository.run("status", *options, "--", *excluded)
-    names = sorted({entry[3:] for entry in null_ended(status) if "__pycache__/" not in entry[3:]})
-    digest = hashlib.sha256()
-    for name in names:
-        digest.update(os.fsencode(name) + b"\0" + _describe(tree / name) + b"\0")
-    return Revision(commit, tuple(names), digest.hexdigest()[:12])
+    states = {entry[3:]: entry[:2] for entry in null_ended(status) if "__pycache__/" not in entry}
+    digest, sources = hashlib.sha256(), dict[str, _Source | None]()
+    for name in sorted(states):
+        source = _read(path := tree / name)
+        digest.update(os.fsencode(name) + b"\0")
+        digest.update((b"%o %s" % source if source else _describe(path)) + b"\0")
+        may_be_data = states[name] == "??" and path.suffix != ".py"  # which may not fit in memory
+        if (source and not may_be_data) or not os.path.lexists(path):
+            sources[name] = source
+    return Revision(commit, tuple(sorted(states)), digest.hexdigest()[:12], sources)
 
 
 def copy_uncommitted(revision: Revision, tree: Path, checkout: Path, shared: Sequence[str]) -> None:
@@ -55,10 +64,15 @@ def copy_uncommitted(revision: Revision, tree: Path, checkout: Path, shared: Seq
             remove_tree(target)
     for name in revision.uncommitted:
         source, target = tree / name, checkout / name
-        if not os.path.lexists(source) or os.path.lexists(target):
+        read = revision.sources.get(name)
+        is_deleted = not (read if name in revision.sources else os.path.lexists(source))
+        if is_deleted or os.path.lexists(target):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink():
+        if read:
+            target.write_bytes(read[1])
+            target.chmod(stat.S_IMODE(read[0]))
+        elif source.is_symlink():
             target.symlink_to(source.readlink())
         elif source.is_file() and _is_large(source) and any(map(Path(name).is_relative_to, shared)):
             target.symlink_to(source)
@@ -73,12 +87,15 @@ def _is_large(path: Path) -> bool:
     return path.stat().st_size > _LARGE_BYTES
 
 
+def _read(path: Path) -> _Source | None:
+    is_plain = path.is_file() and not path.is_symlink() and not _is_large(path)
+    return (path.stat().st_mode, path.read_bytes()) if is_plain else None
+
+
 def _describe(path: Path) -> bytes:
     if path.is_symlink():
         return os.fsencode(path.readlink())
     if not path.exists():
         return b"deleted"
-    if path.is_file() and not _is_large(path):
-        return b"%o " % path.stat().st_mode + path.read_bytes()
     states = (file.lstat() for file in (path, *sorted(path.rglob("*"))))
     return repr([(state.st_size, state.st_mtime_ns) for state in states]).encode()

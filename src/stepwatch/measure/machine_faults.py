@@ -27,6 +27,7 @@ def refuse(
     catalogs: Mapping[str, Catalog],
     jobs: Iterable[Job],
     refused: Sequence[Path],
+    suite_files: Sequence[Path],
 ) -> None:
     """Raise UserError for a failure that may not be the commit's, before it can be stored."""
     named = [(metric.name, metric.problems) for job in jobs for metric in job.metrics]
@@ -42,7 +43,10 @@ def refuse(
         else:
             refuse_full_disk(f"{name} failed", *folders)
         folders = []  # they have room
+    gone = {path.name: path for path in suite_files if failures and not path.exists()}
     for name, label, problem in failures:
+        if path := next((gone[each] for each in gone if each in problem.reason), None):
+            raise UserError(f"{path} went away while {name} needed it. Put it back, and try again.")
         _refuse_guarded_writes(name, label, problem, refused)
         refuse_gaps(name, problem, sides[label], sides[HEAD if label == BASE else BASE])
 

@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 
+from stepwatch.config.pytest_paths import PytestPaths
 from stepwatch.environments.checkouts.gaps import merged
 from stepwatch.environments.dependencies import dependency_files
 from stepwatch.environments.packages.store import Package
@@ -68,9 +70,19 @@ class Pairing:
     def base_own(self) -> Catalog:
         """What base's own suite offers, where that is another suite."""
         own = self.session.own_suite(self.sides[BASE])
-        if not (own and self.suite_edited):
+        if not (own and (self.suite_edited or self._edits_suite_data)):
             return Catalog()
         return named_as_in(self.catalogs[HEAD], self.session.catalog(self.sides[BASE], own))[0]
+
+    @property
+    def _edits_suite_data(self) -> bool:
+        """Whether head changes a file that may choose the suite's cases, such as pytest.ini."""
+        config, root = self.session.config, self.session.repository.path
+        tests = PytestPaths.read(config.settings.pytest)
+        return any(
+            (root / file).is_relative_to(config.suite_dir) or tests.belongs_to_suite(file)
+            for file in map(PurePosixPath, self.changed_files())
+        )
 
     def _own_sources(self, label: str) -> tuple[object, object]:
         session, side = self.session, self.sides[label]
@@ -111,8 +123,9 @@ class Pairing:
             at_once = 1 if alone else settings.pairs_at_once
             scheduler = Scheduler(used, self.sides, goal, budget, windows, at_once)
             scheduler.run(jobs, self.session.progress)
-        refused = self.session.guard.refused()
-        machine_faults.refuse(self.session.config, self.sides, self.catalogs, jobs, refused)
+        config, refused = self.session.config, self.session.guard.refused()
+        files = self.session.suite_files
+        machine_faults.refuse(config, self.sides, self.catalogs, jobs, refused, files)
 
     def gap_notes(self) -> list[str]:
         return list(map(str, merged(gap for side in self.sides.values() for gap in side.gaps)))

@@ -50,7 +50,12 @@ class Problem:
 
         A new one that fails on base only for want of the new code is no excuse for head.
         """
-        return not self.skipped and (not is_new or self.kind == heads.kind)
+        return not self.skipped and (not is_new or self.reason == heads.reason)
+
+    def excuses_poorly(self, heads: "Problem") -> bool:
+        """Whether base might have got further than head, given the time or the packages."""
+        is_unheard = self.says_nothing_of_the_code and (self.timed_out or self.kind != heads.kind)
+        return self.is_late or is_unheard
 
 
 @dataclass(frozen=True)

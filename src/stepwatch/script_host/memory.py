@@ -3,15 +3,17 @@
 import contextlib
 import gc
 import multiprocessing
+import os
 import re
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from stepwatch.backends.allocations import TensorBytes
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker.devices import device_in_use, peak_resident_bytes, started_cards
-from stepwatch.script_host.tensor_bytes import TensorBytes
 from stepwatch.workloads.growth import native_bytes
 
 _STEPS_BETWEEN_LOOKS = 4
@@ -21,7 +23,9 @@ class PeakMemory:
     """The peak so far. For a torch script on the CPU, that is the bytes in its tensors."""
 
     def __init__(self, is_wanted: bool) -> None:
-        self._tensors = TensorBytes()
+        self._tensors = TensorBytes(None)
+        self._recording_thread: int | None = None  # a profiler belongs to the one that started it
+        self._was_displaced = False  # by a profiler of the script's own
         self._children_bytes = self._earlier_peak_bytes = self._looks = 0
         self._is_wanted = is_wanted
         if is_wanted:
@@ -30,23 +34,36 @@ class PeakMemory:
                 "mlx.core", lambda mx: _call_before(mx, "reset_peak_memory", self._keep_peak)
             )
 
-    def end(self) -> None:
-        self._tensors.end()
+    def end(self) -> bool:
+        """Returns whether it was recording."""
+        if is_recording := self._recording_thread == threading.get_ident():
+            self._recording_thread = None
+            self._tensors.stop()
+        return is_recording
 
     def read(self, device: str, is_thorough: bool) -> int | None:
         """The peak. Looking takes milliseconds, so unless `is_thorough` it may be steps old."""
         if not self._is_wanted:
             return 0
         if device != "cpu":
-            self._tensors.end()
+            self.end()
             return max(self._earlier_peak_bytes, _peak_of_process(device))
         self._looks += 1
         if is_thorough or self._looks % _STEPS_BETWEEN_LOOKS == 0:
-            self._tensors.update()
+            if self.end():
+                self._record()
             self._weigh_children()
-        if self._tensors.was_displaced:
+        if self._was_displaced:
             return None
         return (self._tensors.peak or _peak_of_process(device)) + self._children_bytes
+
+    def _record(self) -> None:
+        self._tensors.start()
+        self._recording_thread = threading.get_ident()
+
+    def _make_way(self) -> None:
+        self._was_displaced |= self._recording_thread is not None
+        self.end()
 
     def _weigh_children(self) -> None:
         self._children_bytes = max(self._children_bytes, _children_bytes())
@@ -57,7 +74,10 @@ class PeakMemory:
 
     def _watch_torch(self, torch: Any) -> None:
         """A validation's workers begin and end between two steps, and so may a peak on a card."""
-        self._tensors.begin(torch)
+        self._tensors = TensorBytes(torch)
+        self._record()
+        os.register_at_fork(after_in_child=self.end)  # a loader's worker would record for ever
+        _call_before(torch.autograd.profiler.profile, "_prepare_trace", self._make_way)
         loader = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
         _call_before(loader, "_shutdown_workers", self._weigh_children)
         for module in (torch.cuda, torch.cuda.memory):
@@ -88,12 +108,16 @@ def _peak_of_process(device: str) -> int:
 
 def _children_bytes() -> int:
     """What a DataLoader's workers hold now, and do not share with the script. Linux only."""
-    total = 0
+    total, queued = 0, {}
     for child in multiprocessing.active_children():
         with contextlib.suppress(OSError):
             sizes = Path(f"/proc/{child.pid}/smaps_rollup").read_bytes()
             total += 1024 * sum(map(int, re.findall(rb"Private_Dirty:\s*(\d+)", sizes)))
-    return total
+            # A batch that waits to be fetched is mapped by nobody.
+            for link in Path(f"/proc/{child.pid}/fd").iterdir():
+                if (name := str(link.readlink())).startswith(f"/dev/shm/torch_{child.pid}_"):
+                    queued[name] = link.stat().st_size
+    return total + sum(queued.values())
 
 
 def held_bytes(device: str) -> int:

@@ -80,7 +80,7 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
     @property
     def fits_one_core(self) -> bool:
         is_alone = self.elsewhere_s < 0.02 * self.wall_s and not self.helpers
-        return is_alone and self.busy_share > 0.5
+        return is_alone and self.main_thread_s > 0.5 * self.own_s
 
     @property
     def busy_share(self) -> float:

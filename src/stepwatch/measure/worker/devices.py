@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .linux import has_children
+
 Clock = Callable[[], float]
 
 _DEEPEST = 4  # levels of containers in a result
@@ -28,7 +30,7 @@ def helpers() -> int:
     """Other Python threads and child processes. tqdm's thread only redraws a stalled bar."""
     threads = [each for each in threading.enumerate() if type(each).__name__ != "TMonitor"]
     processes = sys.modules.get("multiprocessing")
-    return len(threads) - 1 + (len(processes.active_children()) if processes else 0)
+    return len(threads) - 1 + bool((processes and processes.active_children()) or has_children())
 
 
 def drain_devices() -> None:

@@ -35,13 +35,17 @@ def die_with_parent() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def is_solitary() -> bool:
-    """Whether this process has no children and no other thread, not even a native one."""
+def has_children() -> bool:
     with contextlib.suppress(ChildProcessError):
         if sys.platform == "linux":
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return False
-    return len(list(Path("/proc/self/task").glob("*"))) == 1
+            return True
+    return False
+
+
+def is_solitary() -> bool:
+    """Whether this process has no children and no other thread, not even a native one."""
+    return not has_children() and len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
 def shared_with_forks() -> set[bytes]:
