@@ -379,3 +379,18 @@ def test_code_that_starts_late_is_measured(repo):
     edit(repo, "lib.py", "500", "5000")
     done = repo.compare("HEAD", "--affected", "--no-explain")
     assert done.verdicts == {"s.time_step": "regressed"}
+
+
+COUNTS_TRACES = """
+from stepwatch.affected import learning
+learning.QUICK_S, real = 60, learning._ModuleTracing._trace
+learning._ModuleTracing._trace = lambda *given: print("traced!") or real(*given)
+"""
+
+
+@pytest.mark.parametrize(("flags", "traced"), [((), 16), (("--affected",), 20)])
+def test_quick_benchmarks_are_all_traced_only_to_leave_some_out(repo, flags, traced):
+    each = "def track_{0}(): return 1\ntrack_{0}.deterministic = True"
+    repo.commit({"lib.py": LIBRARY, "benchmarks/s.py": "\n".join(map(each.format, range(20)))})
+    edit(repo, "lib.py", "return 3", "return 4")
+    assert repo.compare(*flags, prelude=COUNTS_TRACES).stdout.count("traced!") == traced

@@ -12,7 +12,7 @@ import torch
 from stepwatch.measure.worker import recording
 from stepwatch.measure.worker.profiling import profile_once
 from stepwatch.measure.worker.sites import ProjectFiles
-from stepwatch.measure.worker.subjects import Subject
+from stepwatch.measure.worker.subjects import WorkloadSubject
 from tests.explain.profiled import load, profile, received, request_for, write
 
 MODEL = """
@@ -156,10 +156,10 @@ def test_a_workload_may_supply_its_own_profile_and_a_period_is_averaged(tmp_path
     class Remote:
         times = iter([1.0, 3.0])
 
-        def _record_profile(self, request):
+        def _record_profile(self, request, recording):
             return {"costs": [recording.cost(None, "far", 1, {"seconds": next(self.times)})]}
 
-    subject = Subject(SimpleNamespace(func=Remote()._record_profile))
+    subject = WorkloadSubject(SimpleNamespace(func=Remote()._record_profile))
     (cost,) = received(profile_once(subject, request_for(tmp_path, calls=2))).costs
     assert (cost.name, cost.calls, cost.amounts) == ("far", 1, {"seconds": 2.0})
 

@@ -25,3 +25,23 @@ class Patches(contextlib.ExitStack):
             return wrapper(real, *arguments, **options)
 
         self.set(owner, name, call)
+
+    def before(self, owner: object, name: str, act: Callable[..., object]) -> None:
+        """`act` gets the positional arguments of each call."""
+
+        def act_and_call(real: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+            act(*arguments)
+            return real(*arguments, **options)
+
+        self.wrap(owner, name, act_and_call)
+
+    def after(self, owner: object, name: str, act: Callable[..., object]) -> None:
+        def call_and_act(real: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+            result = real(*arguments, **options)
+            act(*arguments)
+            return result
+
+        self.wrap(owner, name, call_and_act)
+
+
+for_good = Patches()  # in a script's process, which ends with the script

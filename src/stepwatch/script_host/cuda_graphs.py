@@ -1,8 +1,9 @@
 """A CUDA graph runs Python once, while it is captured, and its work at each replay."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
+
+from stepwatch.backends.patches import for_good
 
 _NOTES = "_stepwatch_notes"
 
@@ -12,26 +13,9 @@ class Replays:
 
     def __init__(self, graph_class: Any) -> None:
         self._captured: list[Callable[[], None]] | None = None
-        begin, end, replay = graph_class.capture_begin, graph_class.capture_end, graph_class.replay
-
-        @functools.wraps(begin)
-        def begin_and_listen(graph: Any, *arguments: Any, **options: Any) -> None:
-            begin(graph, *arguments, **options)
-            self._captured = vars(graph)[_NOTES] = []
-
-        @functools.wraps(end)
-        def end_and_stop(graph: Any) -> None:
-            self._captured = None
-            end(graph)
-
-        @functools.wraps(replay)
-        def replay_and_note(graph: Any) -> None:
-            replay(graph)
-            for note in vars(graph).get(_NOTES, ()):
-                self.whenever_it_runs(note)
-
-        graph_class.capture_begin, graph_class.capture_end = begin_and_listen, end_and_stop
-        graph_class.replay = replay_and_note
+        for_good.after(graph_class, "capture_begin", self._begin)
+        for_good.before(graph_class, "capture_end", self._end)
+        for_good.after(graph_class, "replay", self._replay)
 
     @property
     def is_capturing(self) -> bool:
@@ -42,3 +26,13 @@ class Replays:
             note()
         else:
             self._captured.append(note)
+
+    def _begin(self, graph: Any, *_: object) -> None:
+        self._captured = vars(graph)[_NOTES] = []
+
+    def _end(self, graph: Any) -> None:
+        self._captured = None
+
+    def _replay(self, graph: Any) -> None:
+        for note in vars(graph).get(_NOTES, ()):
+            self.whenever_it_runs(note)

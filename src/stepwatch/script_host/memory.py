@@ -7,11 +7,11 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from stepwatch.backends.allocations import TensorBytes
+from stepwatch.backends.patches import for_good
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker.devices import device_in_use, peak_resident_bytes, started_cards
 from stepwatch.workloads.growth import native_bytes
@@ -31,7 +31,7 @@ class PeakMemory:
         if is_wanted:
             after_import("torch", self._watch_torch)
             after_import(
-                "mlx.core", lambda mx: _call_before(mx, "reset_peak_memory", self._keep_peak)
+                "mlx.core", lambda mx: for_good.before(mx, "reset_peak_memory", self._keep_peak)
             )
 
     def end(self) -> bool:
@@ -61,14 +61,15 @@ class PeakMemory:
         self._tensors.start()
         self._recording_thread = threading.get_ident()
 
-    def _make_way(self) -> None:
+    def _make_way(self, *_: object) -> None:
         self._was_displaced |= self._recording_thread is not None
         self.end()
 
-    def _weigh_children(self) -> None:
-        self._children_bytes = max(self._children_bytes, _children_bytes())
+    def _weigh_children(self, *_: object) -> None:
+        if not sys.is_finalizing():
+            self._children_bytes = max(self._children_bytes, _children_bytes())
 
-    def _keep_peak(self) -> None:
+    def _keep_peak(self, *_: object) -> None:
         if (device := device_in_use()) != "cpu":
             self._earlier_peak_bytes = max(self._earlier_peak_bytes, _peak_of_process(device))
 
@@ -77,22 +78,11 @@ class PeakMemory:
         self._tensors = TensorBytes(torch)
         self._record()
         os.register_at_fork(after_in_child=self.end)  # a loader's worker would record for ever
-        _call_before(torch.autograd.profiler.profile, "_prepare_trace", self._make_way)
+        for_good.before(torch.autograd.profiler.profile, "_prepare_trace", self._make_way)
         loader = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
-        _call_before(loader, "_shutdown_workers", self._weigh_children)
+        for_good.before(loader, "_shutdown_workers", self._weigh_children)
         for module in (torch.cuda, torch.cuda.memory):
-            _call_before(module, "reset_peak_memory_stats", self._keep_peak)
-
-
-def _call_before(owner: Any, name: str, act: Callable[[], None]) -> None:
-    real = getattr(owner, name)
-
-    def act_and_call(*arguments: Any, **options: Any) -> Any:
-        if not sys.is_finalizing():
-            act()
-        return real(*arguments, **options)
-
-    setattr(owner, name, act_and_call)
+            for_good.before(module, "reset_peak_memory_stats", self._keep_peak)
 
 
 def _peak_of_process(device: str) -> int:

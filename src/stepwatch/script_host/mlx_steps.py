@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from stepwatch.backends import arrays
+from stepwatch.backends.patches import for_good
 from stepwatch.script_host.stepper import Stepper
 
 # For each compiled function that is running: the optimizers that it was seen to update.
@@ -13,12 +14,7 @@ _compiling: list[dict[int, Any]] = []
 
 
 def hook_optimizers(module: Any, stepper: Stepper) -> None:
-    make, apply = module.Optimizer.__init__, module.Optimizer.apply_gradients
-
-    @functools.wraps(make)
-    def make_and_note(*arguments: Any, **options: Any) -> None:
-        stepper.optimizer_made()
-        make(*arguments, **options)
+    apply = module.Optimizer.apply_gradients
 
     @functools.wraps(apply)
     def apply_and_end_step(optimizer: Any, *arguments: Any, **options: Any) -> Any:
@@ -30,7 +26,7 @@ def hook_optimizers(module: Any, stepper: Stepper) -> None:
             stepper.optimizer_stepped(id(optimizer), lambda: _arrays(updated), finish)
         return updated
 
-    module.Optimizer.__init__ = make_and_note
+    for_good.before(module.Optimizer, "__init__", lambda *_: stepper.optimizer_made())
     module.Optimizer.apply_gradients = apply_and_end_step
 
 

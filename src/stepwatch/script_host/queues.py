@@ -2,10 +2,10 @@
 
 import collections
 import contextlib
-import functools
 import weakref
 from typing import Any
 
+from stepwatch.backends.patches import for_good
 from stepwatch.guard.import_hook import after_import
 
 _RECENT_STEPS = 24
@@ -18,7 +18,7 @@ class Queues:
         self._known: list[weakref.ref[Any]] = []
         self._recent = collections.deque([0], _RECENT_STEPS)
         for module in ("queue", "multiprocessing.queues"):
-            after_import(module, lambda module: self._follow(module.Queue))
+            after_import(module, lambda own: for_good.after(own.Queue, "__init__", self._follow))
 
     def longest(self, steps: int) -> int:
         """The most that a queue has held lately, since it empties at the end of each epoch.
@@ -35,12 +35,5 @@ class Queues:
                     sizes.append(queue.qsize())
         self._recent.append(max(sizes))
 
-    def _follow(self, kind: Any) -> None:
-        make = kind.__init__
-
-        @functools.wraps(make)
-        def make_and_note(queue: Any, *arguments: Any, **options: Any) -> None:
-            make(queue, *arguments, **options)
-            self._known.append(weakref.ref(queue, self._known.remove))
-
-        kind.__init__ = make_and_note
+    def _follow(self, queue: Any, *_: object) -> None:
+        self._known.append(weakref.ref(queue, self._known.remove))

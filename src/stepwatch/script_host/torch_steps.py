@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from stepwatch.backends.patches import for_good
 from stepwatch.script_host.cuda_graphs import Replays
 from stepwatch.script_host.stepper import Stepper
 
@@ -37,14 +38,12 @@ def hook(torch: Any, stepper: Stepper) -> None:
 
 def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _Updates) -> None:
     module: Any = sys.modules["torch.optim.optimizer"]
-    make, depth = module.Optimizer.__init__, 0
+    depth = 0
     unstepped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
-    @functools.wraps(make)
-    def make_and_note(optimizer: Any, *arguments: Any, **options: Any) -> None:
+    def note_made(optimizer: Any, *_: object) -> None:
         stepper.optimizer_made()
         unstepped[id(optimizer)] = optimizer
-        make(optimizer, *arguments, **options)
 
     def before(*_: object) -> None:
         nonlocal depth
@@ -64,7 +63,7 @@ def _hook_optimizers(torch: Any, stepper: Stepper, replays: Replays, updates: _U
             is_last = not _have_more_to_update(others, weights)
             stepper.optimizer_stepped(id(optimizer), weights, is_last=is_last)
 
-    module.Optimizer.__init__ = make_and_note
+    for_good.before(module.Optimizer, "__init__", note_made)
     # A compiled optimizer must call these, and not trace them.
     module.register_optimizer_step_pre_hook(torch._disable_dynamo(before))
     module.register_optimizer_step_post_hook(torch._disable_dynamo(after))
@@ -113,18 +112,11 @@ def _hook_losses(torch: Any, stepper: Stepper, replays: Replays, updates: _Updat
 
 
 def _hook_replicas(kind: Any, stepper: Stepper) -> None:
-    make, add_hook = kind.__init__, kind.register_comm_hook
-
-    @functools.wraps(make)
-    def make_and_note(model: Any, *arguments: Any, **options: Any) -> None:
-        make(model, *arguments, **options)
+    def note_made(model: Any, *_: object) -> None:
         is_over_all = model.process_group is sys.modules["torch.distributed"].group.WORLD
         if is_over_all and not model.parameters_to_ignore:
             stepper.replicas.add(model)
 
-    @functools.wraps(add_hook)
-    def forget_and_add_hook(model: Any, *arguments: Any, **options: Any) -> None:
-        stepper.replicas.discard(model)  # as for local SGD, whose ranks are meant to drift
-        add_hook(model, *arguments, **options)
-
-    kind.__init__, kind.register_comm_hook = make_and_note, forget_and_add_hook
+    for_good.after(kind, "__init__", note_made)
+    # As for local SGD, whose ranks are meant to drift.
+    for_good.before(kind, "register_comm_hook", lambda model, *_: stepper.replicas.discard(model))

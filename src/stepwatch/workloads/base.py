@@ -202,6 +202,15 @@ class Workload(ABC):
         """One of many samples in a row."""
         return self.sample(wanted)
 
+    def _record_profile(
+        self, request: Mapping[str, Any], recording: Any
+    ) -> Mapping[str, Any] | None:
+        """The profile of one call, or None if `sample` is to be profiled.
+
+        `recording` is measure/worker/recording.py, which lies a layer above.
+        """
+        return None
+
     def _discard(self) -> None:
         for name in self._dropped_at_teardown:
             vars(self).pop(name, None)

@@ -1,7 +1,7 @@
 """A training step that is counted instead of timed, so it needs neither a device nor its memory."""
 
 import functools
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from stepwatch.backends import Absent, Backend, Unknown, open_backend, parse_dtype
@@ -10,6 +10,7 @@ from stepwatch.backends.cards import Card, find_card
 from stepwatch.errors import UserError
 from stepwatch.workloads.base import CheckFailed, Metric, Sample, drop_other_metrics
 from stepwatch.workloads.hashed_setups import keeps_versions
+from stepwatch.workloads.ranks.profiles import Profile
 from stepwatch.workloads.train_step import TrainStep
 
 if TYPE_CHECKING:
@@ -80,6 +81,10 @@ class SimulatedStep(TrainStep):
             "roofline_time": self._roofline_s(count),
             "fits_device": self._fits(count.peak_bytes()),
         }
+
+    def _record_profile(self, request: Mapping[str, Any], recording: Any) -> Profile | None:
+        is_count = request["kind"] == "count"
+        return recording.profile_by_counting(self._count_by_site, request) if is_count else None
 
     def _count_by_site(self, locate: Callable[[], Hashable] | None = None) -> "Count":
         """Counts a step of a new model, with each operator under the place that `locate` gives."""

@@ -225,9 +225,10 @@ class TrainStep(Training, Parallel):
         while True:
             yield self._timed_step()
 
-    def _profile_ranks(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
-        """One profile of all ranks. `start` begins a recording, and is sent to each of them."""
-        return profile_of_the_job(self._on_each_rank(self._profile_here, start, request))
+    def _record_profile(self, request: Mapping[str, Any], recording: Any) -> Profile | None:
+        if self._rank_count == 1:
+            return None
+        return profile_of_the_job(self._on_each_rank(self._profile_here, recording.start, request))
 
     def _profile_here(self, start: Callable[..., Any], request: Mapping[str, Any]) -> Profile:
         recording = start(request)

@@ -67,7 +67,7 @@ def test_a_compiled_ddp_script_is_counted_and_its_hanging_rank_is_named(
         (str(repo.path / "train.py"), 10)
     ]
     request = {"kind": "time", "metrics": ["step_time"], "roots": [], "sources": []}
-    costs = workload._record_profile(request | {"timeline": False})["costs"]
+    costs = workload._record_profile(request | {"timeline": False}, None)["costs"]
     (nap,) = (cost for cost in costs if cost["name"] == "time.sleep")  # on rank 1 alone
     assert nap["stack"][-1][:2] == ("train.py", 18) and nap["amounts"]["seconds"] > 0.045
     hang.touch()

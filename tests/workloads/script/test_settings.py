@@ -131,7 +131,7 @@ def test_a_script_that_resets_its_cards_peak_hides_none(monkeypatch):
     torch = mock.Mock()
     torch.cuda.reset_peak_memory_stats = lambda: peaks.append(100)
     monkeypatch.setattr(memory, "after_import", lambda name, act: name == "torch" and act(torch))
-    monkeypatch.setattr(memory, "TensorBytes", mock.Mock)
+    monkeypatch.setattr(memory, "TensorBytes", mock.Mock())
     monkeypatch.setattr(memory, "device_in_use", lambda: "cuda")
     monkeypatch.setattr(memory, "_peak_of_process", lambda device: peaks[-1])
     peak = memory.PeakMemory(is_wanted=True)

@@ -81,6 +81,7 @@ class PytestFiles:
         """Make the folder, in the side's own environment."""
         tree = side.checkout.parent / name
         remove_tree(tree)
+        (tree.parent / "pytest.ini").touch()  # or pytest may look up as far as the working tree
         roots = build_detection.source_roots(side.checkout / self._subdir)
         inner = [PurePosixPath(root.relative_to(side.checkout)) for root in roots]
         folders = {above for path in (*self._files, *inner) for above in path.parents} | {*inner}

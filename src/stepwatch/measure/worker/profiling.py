@@ -1,20 +1,10 @@
-"""Where one call of a benchmark spends its time, its work and its memory.
-
-A workload whose code does not run inside `sample` supplies its own profile, by one of these:
-
-- `_record_profile(request)` returns the profile of one call, as from recording.py. It may return
-  None for a request that it leaves to us.
-- `_count_by_site(locate)` returns a `stepwatch.counting.Count`, for a request to count.
-- `_profile_ranks(start, request)` records a call on each of its `_rank_count` ranks.
-"""
+"""Where one call of a benchmark spends its time, its work and its memory."""
 
 from __future__ import annotations
 
-import importlib
 import json
 
 from . import recording
-from .sites import Locator, ProjectFiles
 from .subjects import Subject
 from .wire import Message
 
@@ -26,16 +16,8 @@ def profile_once(subject: Subject, request: Message) -> Message:
 
 
 def _profile(subject: Subject, request: Message) -> Message:
-    owner = getattr(subject.benchmark.func, "__self__", None)
-    if hasattr(owner, "_record_profile") and (own := owner._record_profile(request)) is not None:  # type: ignore[union-attr]
-        return dict(own)
-    if request["kind"] == "count" and (count := getattr(owner, "_count_by_site", None)):
-        return recording.profile_of_count(count(Locator(ProjectFiles(request))))
-    if getattr(owner, "_rank_count", 1) > 1 and (ranks := getattr(owner, "_profile_ranks", None)):
-        # Under the name by which a rank in a new interpreter can import it.
-        return dict(
-            ranks(importlib.import_module("stepwatch.measure.worker.recording").start, request)
-        )
+    if (own := subject.own_profile(request)) is not None:
+        return own
     call = subject.next_call(request["metrics"])
     started = recording.start(request)
     try:

@@ -15,7 +15,7 @@ import contextlib
 import gc
 import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .devices import drain_devices
@@ -131,6 +131,10 @@ def cost(site: CallSite | None, name: str, calls: float, amounts: Mapping[str, f
     """One entry of a profile's `costs`."""
     stack, module = site or CallSite()
     return {"stack": stack, "module": module, "name": name, "calls": calls, "amounts": amounts}
+
+
+def profile_by_counting(count: Callable[[Locator], Any], request: Message) -> Message:
+    return profile_of_count(count(Locator(ProjectFiles(request))))
 
 
 def profile_of_count(count: Any) -> Message:

@@ -12,7 +12,7 @@ import pickle
 import statistics
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .devices import (
     device_in_use,
@@ -24,6 +24,10 @@ from .devices import (
 )
 from .observer import stop_watching
 from .wire import Message, Refusal
+
+if TYPE_CHECKING:
+    from stepwatch.workloads.script.workload import Script
+    from stepwatch.workloads.tracing import TracedWorkload
 
 _CACHE_FILE = Path("cache.pickle")  # asv's name for it
 
@@ -77,6 +81,10 @@ class Subject:
     def allowed_calls(self, wanted: int) -> int:
         """How many calls the benchmark may make within one request."""
         return wanted
+
+    def own_profile(self, request: Message) -> Message | None:
+        """The profile of one call, where its code does not run inside `next_call`."""
+        return None
 
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         """The benchmark's own work, once, with everything around it already done."""
@@ -170,7 +178,7 @@ class WorkloadSubject(Subject):
 
     def __init__(self, benchmark: Any) -> None:
         super().__init__(benchmark)
-        self.workload = benchmark.func.__self__
+        self.workload: TracedWorkload = benchmark.func.__self__
 
     def prepare(self, metrics: list[str]) -> None:
         self._metrics = self.workload._expected_metrics = frozenset(metrics)
@@ -193,6 +201,12 @@ class WorkloadSubject(Subject):
     def next_call(self, metrics: list[str]) -> Callable[[], object]:
         return functools.partial(self.workload.sample, frozenset(metrics))
 
+    def own_profile(self, request: Message) -> Message | None:
+        # Under the name by which a rank in a new interpreter can import it.
+        recording = importlib.import_module("stepwatch.measure.worker.recording")
+        profile = self.workload._record_profile(request, recording)
+        return None if profile is None else dict(profile)
+
     def follow_numbers(self, plan: list[Any]) -> Message:
         records = importlib.import_module("stepwatch.numerics.records")
         return {"trace": self.workload._trace(records.TracePlan(*plan))}
@@ -200,6 +214,8 @@ class WorkloadSubject(Subject):
 
 class ScriptSubject(WorkloadSubject):
     """A `Script`, whose code runs in a process of its own."""
+
+    workload: Script
 
     def allow_forks(self) -> None:
         self.workload._may_fork = True

@@ -19,6 +19,7 @@ from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES
 from stepwatch.workloads.growth import MEMORY_GROWTH
 from stepwatch.workloads.hashed_setups import keeps_versions
 from stepwatch.workloads.ranks.figures import COLLECTIVE_METRICS, COLLECTIVE_NAMES, ON_ONE_RANK
+from stepwatch.workloads.ranks.profiles import Profile
 from stepwatch.workloads.ranks.rendezvous import check_world_size
 from stepwatch.workloads.script.command import ScriptCommand, parse_command
 from stepwatch.workloads.script.printed import (
@@ -180,7 +181,7 @@ class Script(TracedWorkload):
         # asv takes the median of its samples, so each has to hold the periodic costs.
         return self._sample({metric.name}, self._longest_period or self._usual_period)
 
-    def _record_profile(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _record_profile(self, request: Mapping[str, Any], recording: Any) -> Profile:
         self._allow_time()
         step = None if self._is_whole else self._warm_steps(1, request)
         return (isinstance(step, Stepped) and step.profile) or {"costs": []}
