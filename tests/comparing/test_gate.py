@@ -120,6 +120,21 @@ def test_head_cannot_pass_by_skipping_a_benchmark(repo, skip):
     assert (done.returncode, done.verdicts) == (1, verdicts)
 
 
+def test_head_cannot_pass_by_marking_a_test_as_skipped(repo):
+    repo.configure(stepwatch={"pytest": ["tests"]})
+    repo.commit({"tests/test_it.py": CASES, "lib.py": "PRESETS = [{'cost': 1}]"})
+    repo.write({"tests/test_it.py": CASES + "    pytestmark = pytest.mark.skip"})
+    assert list(repo.compare().verdicts.values()) == ["broken"]
+
+
+def test_a_benchmark_that_only_base_skips_is_not_held_against_its_old_self(repo):
+    suite = "import lib\ndef track_a(): return 1\ndef track_b(): return lib.SIZE"
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "SIZE = 1"})
+    guard = "\ndef needs():\n if lib.SIZE == 1: raise NotImplementedError\ntrack_b.setup = needs"
+    repo.write({"benchmarks/s.py": suite + guard, "lib.py": "SIZE = 2"})
+    assert repo.compare().verdicts["s.track_b"] == "no-baseline"
+
+
 def test_a_comparison_that_compared_nothing_is_no_pass(repo):
     repo.commit({"lib.py": ""})
     repo.write({"train.py": "for _ in range(20): print('step')"})

@@ -1,5 +1,6 @@
 """GPU work in a comparison, against stand-ins. test_cuda.py tries the same on a real card."""
 
+import subprocess
 import sys
 from types import SimpleNamespace
 from unittest import mock
@@ -152,3 +153,17 @@ def test_a_data_loaders_child_gets_the_working_trees_suite_and_its_sides_code(re
     repo.write({"lib.py": "SIZE = 2", "benchmarks/s.py": suite.format(scale=100, method=method)})
     row = repo.compare("HEAD", "--no-explain").rows["s.track_loaded"]
     assert (row["base"], row["head"]) == (100, 200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's children")
+def test_a_child_is_a_helper_only_while_it_lives():
+    code = """
+import os, subprocess
+from stepwatch.measure.worker.devices import helpers
+child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+print(helpers())
+child.stdin.close()
+os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+print(helpers())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "0"]

@@ -118,13 +118,18 @@ def test_a_heap_that_grows_again_is_waited_for_but_not_one_that_never_stops(repo
 
 def test_time_that_another_process_takes_from_the_core_is_left_out(repo):
     suite = """
-        import time
-        def time_it():
-            end = time.thread_time() + 0.02
-            while time.thread_time() < end:
-                pass
+        import time, lib
+        def spin(seconds):
+            end = time.thread_time() + seconds
+            while time.thread_time() < end: pass
+        def time_it(): spin(0.02)
+        time_it.setup = lambda: spin(lib.SET_UP_S)
+        def time_own(): spin(0.02)
+        time_own.timer = time.process_time
+        def track_it(): return spin(0.02) or 0.03
     """
-    repo.commit({"benchmarks/s.py": suite})
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "SET_UP_S = 0"})
+    repo.write({"lib.py": "SET_UP_S = 0.02"})
     spins = "import os, sys\nos.sched_setaffinity(0, {int(sys.argv[1])})\nwhile True: pass"
     cores = sorted(os.sched_getaffinity(0))[:2]
     only_these = f"import os; os.sched_setaffinity(0, {cores})"
@@ -133,7 +138,7 @@ def test_time_that_another_process_takes_from_the_core_is_left_out(repo):
             neighbour = subprocess.Popen([sys.executable, "-c", spins, str(core)])
             neighbours.enter_context(neighbour)
             neighbours.callback(neighbour.kill)
-        row = repo.compare("--no-explain", "--threshold", "20%", prelude=only_these).rows[
-            "s.time_it"
-        ]
-    assert (row["verdict"], row["head"]) == ("unchanged", pytest.approx(0.02, rel=0.2))
+        done = repo.compare("--no-explain", "--threshold", "30%", prelude=only_these)
+    assert set(done.verdicts.values()) == {"unchanged"}
+    heads = [done.rows[f"s.{name}"]["head"] for name in ("time_it", "time_own", "track_it")]
+    assert heads == [pytest.approx(0.02, rel=0.25), pytest.approx(0.02, rel=0.1), 0.03]

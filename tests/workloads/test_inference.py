@@ -236,27 +236,3 @@ def test_what_calls_keep_late_in_a_window_adds_up(keeps, more_bytes):
     is_late = True
     peaks = [workload._sample_in_window({"peak_memory"})["peak_memory"] for _ in range(20)]
     assert peaks[-1] - early == more_bytes
-
-
-@pytest.mark.parametrize(
-    ("head", "returncode"),
-    [
-        ("def load(model): return model\ndef predict(model, x): return model(x)", 1),
-        ("def load(model): return model.eval()\ndef predict(model, x): return model(x)", 0),
-    ],
-)
-def test_our_own_eval_does_not_hide_that_the_project_has_lost_its(repo, head, returncode):
-    suite = """
-        import torch, lib
-        from stepwatch import Inference
-        class Serve(Inference):
-            backend = "cpu"
-            def make_model(self):
-                return lib.load(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()))
-            def make_inputs(self): return torch.ones(2, 4)
-            def predict(self, model, inputs): return lib.predict(model, inputs)
-    """
-    base = "def load(model): return model\ndef predict(model, x): return model.eval()(x)"
-    repo.commit({"benchmarks/s.py": suite, "lib.py": base})
-    repo.write({"lib.py": head})
-    assert repo.compare("--bench", "float64", "--no-explain").returncode == returncode

@@ -43,7 +43,7 @@ def refuse(
         else:
             refuse_full_disk(f"{name} failed", *folders)
         folders = []  # they have room
-    gone = {path.name: path for path in suite_files if failures and not path.exists()}
+    gone = {path.name: path for path in suite_files if failures and not os.path.lexists(path)}
     for name, label, problem in failures:
         if path := next((gone[each] for each in gone if each in problem.reason), None):
             raise UserError(f"{path} went away while {name} needed it. Put it back, and try again.")

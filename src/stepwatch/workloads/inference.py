@@ -121,21 +121,10 @@ class Inference(ModelWorkload):
             recording.plan = recording.plan._replace(perturbs=False)
         self._load(self.dtype, self._stated("tf32"), is_traced=True)
         recording.adopt(self._model)
-        for to_come in reversed(range(max(FEWEST_STEPS + 1, self._longest_period))):
+        for _ in range(max(FEWEST_STEPS + 1, self._longest_period)):
             self.runtime.seed(self.seed + 2)  # for a model that samples
             recording.note_outputs(self._timed_step()[1])
-            if not to_come:
-                recording.note_outputs(2.0 if self._would_stay_in_training_mode() else 1.0)
             yield
-
-    def _would_stay_in_training_mode(self) -> bool:
-        """Without our own `eval()`, which would hide that the project has lost its."""
-        if not (self._was_made_for_training and self._redefines("predict")):
-            return self._was_made_for_training
-        self._model.train()
-        with contextlib.suppress(Exception):  # as a BatchNorm does on one sample
-            self._predict()
-        return bool(self._model.training)
 
     def _load(self, dtype: str, tf32: bool | None, is_traced: bool = False) -> None:
         """Makes the model and its inputs. A `tf32` of None leaves that to the project."""
@@ -149,7 +138,6 @@ class Inference(ModelWorkload):
         if self.perturb_constants and not is_traced:  # a trace has its own noise
             outputs.perturb_constant_parameters(model)
         self._model = self.runtime.place(model, self.precision.dtype)
-        self._was_made_for_training: bool = self._model.training
         self._model.eval()
         # Again, since importing a model's code may have turned TF32 on.
         self.precision = self.runtime.precision(self.precision.dtype, False, tf32)

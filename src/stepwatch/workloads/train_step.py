@@ -296,7 +296,9 @@ class TrainStep(Training, Parallel):
             is_whole = self.runtime.waits_between_parts and not in_parts
             laps = WholeLap(self.runtime) if is_whole else self.runtime.laps()
             loss = self._trainer.step(batches, laps)
-            return laps.stop(loss), laps, float(loss)
+            step_s = laps.stop(loss)
+            batches.clear()  # here, where the peak is told of what the step has put into them
+            return step_s, laps, float(loss)
 
         taken = self._raising_peak(take)
         self._note_step()

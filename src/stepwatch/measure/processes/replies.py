@@ -98,6 +98,7 @@ class Prepared(msgspec.Struct, frozen=True):
     number: int = 0  # the calls in one of asv's samples; 0 where we may choose
     warmup_s: float = -1.0  # negative where we may choose
     cold: bool = False  # it times the first call of a process
+    by_wall_clock: bool = False  # it is a timing, and has no timer of another kind
     may_keep_set_up: bool = False  # asv would set it up before each call, without being asked to
     why_apart: str = ""  # the sides must not take turns
     caveats: tuple[str, ...] = ()  # about a workload's figures

@@ -168,6 +168,18 @@ class Job:
         elif isinstance(unfinished, Declined):
             for label, problem in unfinished.problems.items():
                 self.blame(label, problem)
+        if self._may_be_skipped_by_an_edit and (strategy := self.strategy.on_base_suite()):
+            self._adopt(strategy)
+
+    @property
+    def _may_be_skipped_by_an_edit(self) -> bool:
+        """Both sides run head's suite, so a skip that head adds holds for base too."""
+        problems, old = self.metrics[0].problems.values(), self.strategy.base_fallback
+        is_skipped = sum(problem.skipped for problem in problems) == 2
+        if not (old and is_skipped) or self.cell.description.is_traced:
+            return False
+        is_edited = self.cell.module_text != old.module_text
+        return is_edited or self.cell.description.differs_from(old.description)
 
     def blame(self, label: str, problem: Problem) -> None:
         self._adopt(self.strategy.without(label))

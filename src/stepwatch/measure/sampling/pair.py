@@ -122,6 +122,7 @@ class PairRun:
         if self._sampling.is_first_look:
             budget = budget.part(policy.FIRST_LOOK_S)
         turns = Turns(lease.workers, timeout_s, budget, self._usage, self.rng, self.pool.core)
+        turns.by_wall_clock = all(reply.by_wall_clock for reply in self._set_up.prepared.values())
         self._turns = turns
         with self.pool.gpus.polling(self.job.cell.group, self._polled):
             taken = self._sampling.run(turns, lease)

@@ -50,8 +50,8 @@ class Strategy:
             case NeedsRoom(why):
                 note = f"measured one side at a time, because {why}"
                 return replace(self, why_crowded=note)
-            case Declined(problems):  # head may have added the skip
-                return self.on_base_suite() if BASE in problems else None
+            case Declined():
+                return None
             case Failed():
                 return self._after_failure(unfinished, pairs)
 
@@ -82,7 +82,7 @@ class Strategy:
         if label == BASE and pairs and not problem.timed_out and self.base_retries:
             # A flaky base must not wipe out what is known about head.
             return replace(self, base_retries=self.base_retries - 1)
-        return self.on_base_suite() if label == BASE else None
+        return self.on_base_suite() if label == BASE and not problem.skipped else None
 
 
 def is_explained(failed: Failed) -> bool:

@@ -29,6 +29,7 @@ class Turns:
     usage: MutableMapping[str, Usage]  # by side, which each sample adds to
     rng: random.Random
     core: int | None = None  # the pair's own, while others run beside it
+    by_wall_clock: bool = False  # its readings are times, which grow while others have its core
 
     def __post_init__(self) -> None:
         self.cut_short = False  # the budget ended, and no more turns can be taken
@@ -138,16 +139,16 @@ class Turns:
         self.spans[label].append((now - sample.usage.wall_s, now))
         self.first_s.setdefault(label, _calls_s(sample, request))
         self.usage[label] += sample.usage
-        return _without_stolen_time(sample, request) if self._shares_a_core else sample
+        is_diluted = self._shares_a_core and self.by_wall_clock and sample.usage.stolen_s
+        return _without_stolen_time(sample) if is_diluted else sample
 
 
-def _without_stolen_time(sample: Sampled, request: SampleRequest) -> Sampled:
-    """Take out as much as must have fallen into a `time_` benchmark's timed calls."""
-    usage, reading = sample.usage, sample.readings.get("")
-    own_s = usage.own_s / request.calls
-    if reading and own_s < (reading.value or 0.0) <= usage.wall_s / request.calls:
-        return msgspec.structs.replace(sample, readings={"": Reading(own_s)})
-    return sample
+def _without_stolen_time(sample: Sampled) -> Sampled:
+    """The timed calls are taken to have lost the same share as the set-ups between them."""
+    if (time_s := sample.readings[""].value) is None:
+        return sample
+    own = Reading(time_s * sample.usage.own_s / sample.usage.wall_s)
+    return msgspec.structs.replace(sample, readings={"": own})
 
 
 def _calls_s(sample: Sampled, request: SampleRequest) -> float:

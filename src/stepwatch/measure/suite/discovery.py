@@ -59,6 +59,12 @@ class Cell:
         return self.name
 
     @property
+    def module_text(self) -> bytes:
+        """Its module's text, which has what no version does, such as a test's marks."""
+        file = self.suite / f"{self.module.replace('.', '/')}.py"
+        return file.read_bytes() if file.is_file() else b""
+
+    @property
     def source_names(self) -> tuple[str, ...]:
         source = self.description.derived_from
         return source_names(self.function, self.arguments, source) if source else ()

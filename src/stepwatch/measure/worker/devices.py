@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .linux import has_children
+from .linux import living_children
 
 Clock = Callable[[], float]
 
+WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
 _DEEPEST = 4  # levels of containers in a result
 _STATUS = Path("/proc/self/status")
 
@@ -30,7 +31,8 @@ def helpers() -> int:
     """Other Python threads and child processes. tqdm's thread only redraws a stalled bar."""
     threads = [each for each in threading.enumerate() if type(each).__name__ != "TMonitor"]
     processes = sys.modules.get("multiprocessing")
-    return len(threads) - 1 + bool((processes and processes.active_children()) or has_children())
+    children = len(processes.active_children()) if processes else 0  # on any system
+    return len(threads) - 1 + (children or living_children())
 
 
 def drain_devices() -> None:

@@ -35,7 +35,17 @@ def die_with_parent() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def has_children() -> bool:
+def living_children() -> int:
+    """Of any thread. One that has ended, and that nobody has waited for, does no work."""
+    with contextlib.suppress(OSError):
+        if _has_children():
+            lists = Path("/proc/self/task").glob("*/children")
+            pids = [pid for own in lists for pid in own.read_text().split()]
+            return sum(b") Z " not in Path(f"/proc/{pid}/stat").read_bytes() for pid in pids)
+    return 0
+
+
+def _has_children() -> bool:
     with contextlib.suppress(ChildProcessError):
         if sys.platform == "linux":
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -45,7 +55,7 @@ def has_children() -> bool:
 
 def is_solitary() -> bool:
     """Whether this process has no children and no other thread, not even a native one."""
-    return not has_children() and len(list(Path("/proc/self/task").glob("*"))) == 1
+    return not _has_children() and len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
 def shared_with_forks() -> set[bytes]:

@@ -12,7 +12,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from .devices import finish, may_use_a_device, waiting_for_devices
+from .devices import WALL_CLOCKS, finish, may_use_a_device, waiting_for_devices
 from .pytest_fixture import Target
 from .subjects import Subject, reading
 from .wire import Escape, Message, Refusal
@@ -54,7 +54,11 @@ class PytestSubject(Subject):
         self._wants_fresh = True  # for the next such request
 
     def pace(self) -> Message:
-        return {"number": self._target.iterations, "may_keep_set_up": bool(self._target.rounds)}
+        return {
+            "number": self._target.iterations,
+            "may_keep_set_up": bool(self._target.rounds),
+            "by_wall_clock": self._target.clock in WALL_CLOCKS,
+        }
 
     def allowed_calls(self, wanted: int) -> int:
         is_limited = self._target.rounds and not self._keeps_set_up

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .devices import (
+    WALL_CLOCKS,
     device_in_use,
     finish,
     gpus_in_use,
@@ -116,6 +117,7 @@ class TimingSubject(Subject):
         benchmark = self.benchmark
         return super().pace() | {
             "number": int(benchmark.number or self._isolated()),
+            "by_wall_clock": self._clock in WALL_CLOCKS,
             "warmup_s": float(benchmark.warmup_time),
             "cold": benchmark.warmup_time == 0 and benchmark.repeat == 1,
             # With a `number` of its own, a benchmark has said how often it may be called.
