@@ -62,6 +62,46 @@ def test_head_cannot_loosen_its_own_limits(repo):
     assert "Head loosens their limits" in done.stdout
 
 
+def test_neither_another_unit_nor_the_suites_data_loosens_a_limit(repo):
+    reads = """
+    import pathlib
+    track_b.threshold = pathlib.Path(__file__).with_name("limit").read_text().strip()
+    """
+    repo.commit({"benchmarks/s.py": COSTS + reads, "benchmarks/limit": "2%", "lib.py": "COST = 1"})
+    repo.commit({"benchmarks/limit": "500%", "lib.py": "COST = 2"})
+    assert repo.compare("HEAD~1", "--bench", "track_b", "--no-explain").returncode == 1
+    repo.commit({"benchmarks/s.py": COSTS + "    track_a.unit, track_a.threshold = 'MB', '500%'"})
+    assert repo.compare("HEAD~2", "--bench", "track_a", "--no-explain").returncode == 1
+
+
+def test_a_derived_benchmark_that_only_head_breaks_fails_the_gate(repo):
+    suite = (
+        COSTS + "    def track_rate(): return 1 / lib.SIZE\n    track_rate.derived_from = 'track_a'"
+    )
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "COST = SIZE = 1"})
+    repo.write({"lib.py": "COST, SIZE = 1, 0"})
+    done = repo.compare("--bench", "track_a|rate")
+    assert done.returncode == 1 and "ZeroDivisionError" in done.stdout
+
+
+def test_bases_error_does_not_excuse_heads_crash(repo):
+    suite = "import lib\ndef track_a(): return 1\ndef track_b(): return lib.run()"
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "def run(): raise ValueError"})
+    assert repo.compare().returncode == 0
+    repo.write({"lib.py": "import os\ndef run(): os.kill(os.getpid(), 9)"})
+    assert repo.compare().returncode == 2
+
+
+def test_a_first_suite_may_have_a_benchmark_of_new_code(repo):
+    repo.commit({"benchmarks/__init__.py": None, "old.py": "COST = 1"})
+    suite = {
+        f"benchmarks/{n}_s.py": f"import {n}\ndef track_it(): return 1" for n in ("old", "new")
+    }
+    repo.write(suite | {"benchmarks/__init__.py": "", "new.py": ""})
+    done = repo.compare()
+    assert (done.returncode, done.verdicts["new_s.track_it"]) == (0, "no-baseline")
+
+
 def test_a_new_name_does_not_escape_bases_threshold(repo):
     repo.commit({"benchmarks/s.py": COSTS, "lib.py": "COST = 100"})
     repo.configure(stepwatch={"threshold": "500%"})
@@ -120,6 +160,24 @@ def test_head_cannot_pass_by_skipping_a_benchmark(repo, skip):
     assert (done.returncode, done.verdicts) == (1, verdicts)
 
 
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "def value(): return 1\ndef setup(): raise NotImplementedError",
+        "from stepwatch.backends import Unknown\n"
+        "def value(): return Unknown('later')\ndef setup(): pass",
+    ],
+)
+def test_nor_can_it_skip_one_through_a_helper_of_the_suite(repo, helper):
+    suite = {
+        "benchmarks/a.py": "def track_a(): return 1",
+        "benchmarks/b.py": "from .common import setup, value\ndef track_b(): return value()",
+    }
+    repo.commit(suite | {"benchmarks/common.py": "def value(): return 1\ndef setup(): pass"})
+    repo.write({"benchmarks/common.py": helper})
+    assert repo.compare().verdicts == {"a.track_a": "unchanged", "b.track_b": "broken"}
+
+
 def test_head_cannot_pass_by_marking_a_test_as_skipped(repo):
     repo.configure(stepwatch={"pytest": ["tests"]})
     repo.commit({"tests/test_it.py": CASES, "lib.py": "PRESETS = [{'cost': 1}]"})
@@ -167,6 +225,21 @@ def test_pytest_cases_are_matched_by_their_values(repo):
     }
     assert done.returncode == 0
     assert "preset2" in done.report["notes"][0]
+
+
+@pytest.mark.parametrize("ids", ["None", "lambda _: 'gpt'", "lambda _: 'gpt2'"])
+def test_so_are_plain_objects_and_cases_whose_ids_repeat(repo, ids):
+    lib = """
+        class Preset:
+            def __init__(self, cost): self.cost = cost
+        PRESETS = [Preset(cost) for cost in {}]
+    """.format
+    test = CASES.replace("lib.PRESETS", f"lib.PRESETS, ids={ids}").replace('["cost"]', ".cost")
+    repo.configure(stepwatch={"pytest": ["tests"]})
+    repo.commit({"tests/test_it.py": test, "lib.py": lib([1, 2])})
+    repo.write({"lib.py": lib([40, 1, 2])})
+    rows = repo.compare("--no-explain").rows.values()
+    assert {row["head"]: row["base"] for row in rows} == {40: None, 1: 1, 2: 2}
 
 
 @pytest.mark.parametrize("kind", ["@dataclasses.dataclass\nclass Size", "class Size(NamedTuple)"])
@@ -267,11 +340,11 @@ def signs(repo, tmp_path):
     return folder
 
 
-def begin(repo, signs, suite=WAITS):
+def begin(repo, signs, suite=WAITS, *flags):
     repo.commit({"benchmarks/s.py": suite, "lib.py": "COST = 100"})
     repo.write({"lib.py": "COST = 200"})
     process = subprocess.Popen(
-        [sys.executable, "-m", "stepwatch", "compare", "--no-explain"],
+        [sys.executable, "-m", "stepwatch", "compare", "--no-explain", *flags],
         cwd=repo.path,
         env=os.environ | {"SIGNS": str(signs)},
         stdout=subprocess.PIPE,
@@ -303,10 +376,20 @@ def test_time_in_which_the_command_is_stopped_does_not_count(repo, signs):
 
 
 @pytest.mark.slow
+def test_nor_does_it_count_while_the_suite_is_listed(repo, signs):
+    process = begin(repo, signs, WAITS + "    track_waits()", "--budget", "3", "--overtime", "0")
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    (signs / "go").touch()
+    process.send_signal(signal.SIGCONT)
+    assert "Failed: 1 regressed" in process.communicate()[0]
+
+
+@pytest.mark.slow
 def test_ctrl_c_prints_the_verdicts_so_far(repo, signs):
     process = begin(repo, signs)
     process.send_signal(signal.SIGINT)
     shown = process.communicate()[0]
     assert "s.track_a" in shown and "+100" in shown and "interrupted" in shown
-    assert "Passed" not in shown
+    assert "Passed" not in shown and "ran out" not in shown
     assert process.returncode == 130

@@ -63,6 +63,12 @@ def test_each_side_has_its_own_variables_and_packages_on_the_working_tree(projec
     assert "the same code" not in done.stdout
 
 
+def test_what_a_sides_own_variable_breaks_is_not_fixed(project):
+    project.commit({"benchmarks/t.py": "def track_other(): return 1"})
+    done = project.compare("--base-env", "MORE=much")
+    assert done.returncode == 2 and "fixed" not in done.stdout
+
+
 @pytest.mark.slow
 def test_the_python_api_takes_two_commands(repo):
     repo.commit({"train.py": TRAIN})

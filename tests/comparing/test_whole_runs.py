@@ -73,6 +73,16 @@ VALIDATES = """
         if step == 80:
             torch.empty(2**20 * (3 if lib.HEAD else 1))
 """
+KEEPS_BYTES = """
+    import itertools, lib
+    kept = []
+    for step in itertools.count():
+        if lib.HEAD and {when}:
+            kept.append(b"x" * 240_000)
+        garbage = [b"x" * 100_000]
+        garbage.append(garbage)
+        print("step")
+"""
 SPIKES = """
     import torch, lib
     from stepwatch import Inference, TrainStep
@@ -231,3 +241,14 @@ def test_batches_that_wait_in_a_queue_count_towards_the_peak(repo):
     flags = ("--script", "train.py", "--bench", "peak", "--threshold", "5%")
     row = compare(repo, {"train.py": script}, *flags, windows=SHORT_WINDOWS)["track_peak_memory"]
     assert row["head"] - row["base"] == pytest.approx(40 * 2**20, rel=0.25)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("when", "growth"), [("step > 30", 240_000), ("step % 8 == 0", 30_000), ("20 < step < 60", 0)]
+)
+def test_a_script_that_leaks_late_or_now_and_then_grows(repo, when, growth):
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "growth")
+    row = compare(repo, {"train.py": KEEPS_BYTES.format(when=when)}, *flags)["track_memory_growth"]
+    assert (row["base"], row["head"]) == (0, pytest.approx(growth, rel=0.05))
+    assert row["verdict"] == ("regressed" if growth else "unchanged")

@@ -16,7 +16,7 @@ SUITE = """
         began = time.monotonic()
         lib.work(name)
         waited.append(0.002 * (name == "waits"))
-        line = f"{name} {began} {time.monotonic()} {sorted(os.sched_getaffinity(0))}\\n"
+        line = f"{name} {began} {time.monotonic()} {sorted(os.sched_getaffinity(0))!s:300}\\n"
         descriptor = os.open(LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.write(descriptor, line.encode())
         os.close(descriptor)
@@ -58,9 +58,8 @@ def test_only_single_threaded_pairs_overlap_and_never_on_one_core(repo, log):
     done = repo.compare("HEAD~1", "HEAD", *FLAGS, prelude=LOGGING_IS_FREE)
     assert [name for name, v in done.verdicts.items() if v != "unchanged"] == ["s.time_a"]
     together = overlapping(log)
-    assert together
+    assert any(first[0] != second[0] for first, second in together)
     for first, second in together:
-        assert first[0] != second[0]
         assert "waits" not in (first[0], second[0])
         assert not set(json.loads(first[3])) & set(json.loads(second[3]))
 
@@ -78,6 +77,32 @@ def test_what_keeps_pairs_from_overlapping(repo, log, tmp_path, why):
     assert set(done.verdicts.values()) == {"unchanged"}
     assert all(row["calls_seen"] >= 25 for row in done.rows.values())
     assert not overlapping(log)
+
+
+@pytest.mark.parametrize("opens_a_file", [False, True])
+def test_a_lone_benchmark_gets_both_lanes_unless_its_runs_could_meet(repo, log, opens_a_file):
+    opens = "\n    def setup(): open('scratch', 'w').close()" * opens_a_file
+    repo.commit({"benchmarks/s.py": IDLE_CORE + SUITE.replace("LOG", repr(str(log))) + opens})
+    repo.write({"lib.py": WORK.replace("SLOWER", "1.2")})
+    flags = ("--bench", "time_a", "--no-explain")
+    row = repo.compare(*flags, prelude=LOGGING_IS_FREE).rows["s.time_a"]
+    assert (row["verdict"], row["ratio"]) == ("regressed", pytest.approx(1.2, rel=0.05))
+    assert row["calls_seen"] >= 25
+    assert bool(overlapping(log)) != opens_a_file
+
+
+def test_a_crash_in_one_of_two_pairs_at_once_is_not_lost(repo, log, tmp_path):
+    runs = repo.may_write(tmp_path / "runs")
+    crashes = f"""
+    import os
+    runs = os.open({str(runs)!r}, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(runs, b"x")
+    if os.lseek(runs, 0, os.SEEK_CUR) % 4 == 0:
+        work = None
+    """
+    repo.write({"lib.py": WORK.replace("SLOWER", "1") + crashes})
+    done = repo.compare(*FLAGS, "--bench", "time_a", prelude=LOGGING_IS_FREE)
+    assert (done.returncode, done.verdicts["s.time_a"]) == (1, "broken")
 
 
 def test_first_looks_go_by_their_siblings_and_still_see_every_core(repo, log):

@@ -139,7 +139,7 @@ def test_a_failure_in_a_reused_process_is_excused_only_by_many_good_pairs(monkey
     monkeypatch.setattr(World, "has_idle_workers_for", lambda self, job: True)
     runs = itertools.count()
     result = World(a=failing(lambda w: w.is_head and not next(runs))).run()["a"]
-    assert (result.verdict, result.pairs) == ("unchanged", 8)
+    assert (result.verdict, result.pairs) == ("unchanged", 20)
 
 
 def test_a_failure_in_a_lane_that_never_returns_is_no_pass(monkeypatch):

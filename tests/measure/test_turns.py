@@ -127,6 +127,8 @@ def test_time_that_another_process_takes_from_the_core_is_left_out(repo):
         def time_own(): spin(0.02)
         time_own.timer = time.process_time
         def track_it(): return spin(0.02) or 0.03
+        def time_short(): spin(0.0002)
+        time_short.setup = time_it.setup
     """
     repo.commit({"benchmarks/s.py": suite, "lib.py": "SET_UP_S = 0"})
     repo.write({"lib.py": "SET_UP_S = 0.02"})
@@ -142,3 +144,4 @@ def test_time_that_another_process_takes_from_the_core_is_left_out(repo):
     assert set(done.verdicts.values()) == {"unchanged"}
     heads = [done.rows[f"s.{name}"]["head"] for name in ("time_it", "time_own", "track_it")]
     assert heads == [pytest.approx(0.02, rel=0.25), pytest.approx(0.02, rel=0.1), 0.03]
+    assert done.rows["s.time_short"]["head"] >= 0.00019

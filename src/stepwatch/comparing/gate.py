@@ -1,7 +1,7 @@
 """The rules that a comparison is judged by. Head cannot loosen its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepwatch.config.settings import MetricRule, Settings
 from stepwatch.errors import UserError
@@ -26,8 +26,7 @@ class Gate:
         tree, edited = pairing.session.repository.path, pairing.sides[HEAD].revision.uncommitted
         if config.path in (tree / path for path in edited):  # the user is trying them, as by a flag
             own = config.settings
-        cells = pairing.base_own.cells if pairing.suite_edited else cells
-        return cls(config.settings, config.with_flags(own), cells)
+        return cls(config.settings, config.with_flags(own), pairing.base_own.cells or cells)
 
     def rule(self, cell: Cell) -> MetricRule:
         rule = self.settings.rule_for(cell.name, cell.description.entry)
@@ -35,9 +34,13 @@ class Gate:
             return rule
         old = self._in_base(cell) or cell
         try:
-            return rule.stricter(self.base_settings.rule_for(old.name, old.description.entry))
+            theirs = self.base_settings.rule_for(old.name, old.description.entry)
         except UserError:  # head has repaired it
             return rule
+        if old.description.unit != cell.description.unit:  # base's would be of another quantity
+            own = self.base_settings.rule_for(cell.name, cell.description.entry)
+            theirs = replace(theirs, better=own.better, tolerance=own.tolerance)
+        return rule.stricter(theirs)
 
     def is_loosened(self, cell: Cell) -> bool:
         return self.rule(cell) != self.settings.rule_for(cell.name, cell.description.entry)
@@ -62,6 +65,4 @@ class Gate:
         return any(getattr(settings, f"fail_on_{what}") for settings in sides)
 
     def _in_base(self, cell: Cell) -> Cell | None:
-        """The benchmark as base describes it. One in another unit counts as another benchmark."""
-        old = (self.base_cells or {}).get(cell.name)
-        return old if old and old.description.unit == cell.description.unit else None
+        return (self.base_cells or {}).get(cell.name)

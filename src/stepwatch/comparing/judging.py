@@ -25,7 +25,7 @@ from stepwatch.stats.paired.verdict import (
 )
 from stepwatch.stats.paired.window import WindowVerdict
 from stepwatch.text import some_of
-from stepwatch.workloads.compiling.meter import COMPILE_NAMES
+from stepwatch.workloads.compiling.meter import COMPILE_NAMES, NO_COMPILING
 
 _LARGE = 3  # times the threshold
 _PAIRS_TO_LEAN = 6
@@ -37,7 +37,12 @@ _UNPROVEN_NEED = 4.0  # between that of a suspect and that of a result that is m
 class Judge:
     """Shares one false-alarm rate among the metrics of a comparison."""
 
-    def __init__(self, jobs: Sequence[Job], gate: Gate, parts: int = 1) -> None:
+    def __init__(
+        self, jobs: Sequence[Job], gate: Gate, parts: int = 1, sides_differ: bool = False
+    ) -> None:
+        """`sides_differ` in more than their commits, so a failure on base may not be its code's."""
+        self.is_interrupted = False
+        self._sides_differ = sides_differ
         self._parts = parts
         self._gate = gate
         self.must_decide = gate.fails_on("inconclusive")
@@ -60,6 +65,8 @@ class Judge:
 
     def source(self, metric: MeasuredMetric) -> MeasuredMetric | None:
         """The metric under which it is shown, and which gates in its place."""
+        if metric.source and _fails_on_head(metric) and HEAD not in metric.source.problems:
+            return None
         exact = self._exact.get(metric)
         has_verdict = (
             exact and exact.float64 and (exact.float64.parting or not exact.float64.wanders)
@@ -226,7 +233,8 @@ class Judge:
         # A skip on head means nothing until base has been heard; a failure there is enough.
         unheard = metric.lacks(HEAD) or (metric.lacks(BASE) and _status(head) is Status.SKIP)
         if verdict is None or shown is None or unheard:
-            verdict, shown, reason = Verdict.INCONCLUSIVE, None, remarks.unmeasured(job)
+            verdict, shown = Verdict.INCONCLUSIVE, None
+            reason = "it was not measured yet" if self.is_interrupted else remarks.unmeasured(job)
         elif verdict is Verdict.SKIPPED:
             reason = shown.reason
         elif verdict is Verdict.NO_BASELINE:
@@ -241,7 +249,9 @@ class Judge:
             if values and label not in metric.problems
         }
         base_failed = verdict is Verdict.NO_BASELINE and base and not (metric.new or base.skipped)
-        is_unrun = bool(base_failed and base and base.says_nothing_of_the_code)
+        may_be_sound = self._sides_differ or (base and base.says_nothing_of_the_code)
+        is_unrun = bool(base_failed and may_be_sound)
+        is_run_time = metric.cell.description.is_scripts("run_time")
         return Result(
             name=metric.name,
             verdict=verdict,
@@ -250,7 +260,7 @@ class Judge:
             reason=reason,
             output=(shown and shown.output) or None,
             fixed=bool(base_failed) and not is_unrun,
-            silent=verdict is Verdict.SKIPPED and metric.cell.description.is_scripts("run_time"),
+            silent=verdict is Verdict.SKIPPED and (is_run_time or reason == NO_COMPILING.reason),
             incomplete=verdict is Verdict.INCONCLUSIVE or is_unrun or _is_poorly_excused(metric),
         )
 
@@ -282,6 +292,10 @@ def _as_far_as_counted(row: Result, job: Job, metric: MeasuredMetric) -> Result:
     return Result(
         name=row.name, verdict=Verdict.SKIPPED, base=row.base, head=row.head, reason=reason
     )
+
+
+def _fails_on_head(metric: MeasuredMetric) -> bool:
+    return _status(metric.problems.get(HEAD)) is Status.FAILURE
 
 
 def _is_large(judgement: Judgement) -> bool:

@@ -86,12 +86,12 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
         reaches = survey(pairing, jobs, selecting)
         left_out = {job for job in jobs if selecting and reaches.of(job) is Reach.NONE}
         measured = [job for job in jobs if job not in left_out]
-        judge, explained = Judge(measured, gate, request.parts), dict[str, Result]()
+        judge = Judge(measured, gate, request.parts, request.session.sides_differ)
+        explained: dict[str, Result] = {}
         notes = list(_notes(pairing, request.session))
         if names := [m.name for job in measured for m in job.metrics if gate.is_loosened(m.cell)]:
             notes.append(f"Head loosens their limits, so base's apply to {some_of(names)}.")
         notes += reaches.notes if selecting else ()
-        is_interrupted = False
         try:
             _measure(pairing, measured, judge, request, reaches, explained)
             if request.explain:
@@ -100,7 +100,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
                 rows = bisection.with_packages(worst_first(list(explained.values())))
                 explained = {row.name: row for row in rows}
         except KeyboardInterrupt:
-            is_interrupted = True
+            judge.is_interrupted = True
             notes.append("The comparison was interrupted, so these are the verdicts so far.")
         metrics = (metric for job in measured for metric in job.metrics)
         results = [explained.get(metric.name) or judge.result(metric) for metric in metrics]
@@ -129,7 +129,7 @@ def run_comparison(config: Config, request: CompareRequest, progress: Progress) 
             elapsed_s=round(time.monotonic() - began - excused_s, 1),
             notes=(*notes, *_later_notes(session), *_caveats(measured)),
         )
-    if is_interrupted:
+    if judge.is_interrupted:
         raise Interrupted(comparison)
     return comparison
 

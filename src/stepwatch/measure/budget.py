@@ -3,8 +3,9 @@
 import contextlib
 import copy
 import math
-import time
 from collections.abc import Callable, Iterator
+
+from stepwatch.measure.clock import awake_s
 
 
 class Budget:
@@ -14,7 +15,7 @@ class Budget:
         self,
         seconds: float = math.inf,
         overtime_s: float = 0.0,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] = awake_s,
     ) -> None:
         self.overtime_s = overtime_s  # the end of `left_s`, which only some work may use
         self.clock = clock

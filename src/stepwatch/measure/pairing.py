@@ -64,7 +64,9 @@ class Pairing:
     def head_edits_rules(self) -> bool:
         """Whether the sides differ in their configuration or their suite."""
         base, head = (self.session.own_config(self.sides[label]) for label in (BASE, HEAD))
-        return base.settings != head.settings or self._own_sources(BASE) != self._own_sources(HEAD)
+        if base.settings != head.settings or self._edits_suite_data:
+            return True
+        return self._own_sources(BASE) != self._own_sources(HEAD)
 
     @cached_property
     def base_own(self) -> Catalog:
@@ -104,7 +106,9 @@ class Pairing:
     def jobs(self, cells: Sequence[Cell], *, one_suite: bool = False) -> list[Job]:
         """With `one_suite`, base never falls back on its own."""
         base_own = Catalog() if one_suite else self.base_own
-        return plan_jobs(cells, self.catalogs, base_own, self.session.keeps_sides_apart)
+        session = self.session
+        is_first = session.suite_is_tracked and not session.own_suite(self.sides[BASE])
+        return plan_jobs(cells, self.catalogs, base_own, session.keeps_sides_apart, is_first)
 
     def sample(
         self,

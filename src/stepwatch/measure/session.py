@@ -116,7 +116,7 @@ class Session:
         with needing_room(scratch):
             self.launcher.freeze(config.suite_dir)
             self.tests.freeze(scratch / "tests")
-        self.suite_files = [*config.suite_dir.glob("*"), *config.suite_dir.glob("*/*")]  # in place
+        self.suite_files = list(config.suite_dir.rglob("*"))  # its data is read in place
         # These cost nothing while the fork parent imports torch. Verdicts need the module.
         paths = _guarded_paths(config, repository.path, self._temporary)
         made = config.work_dir / "made"

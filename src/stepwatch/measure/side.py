@@ -55,7 +55,8 @@ class Problem:
     def excuses_poorly(self, heads: "Problem") -> bool:
         """Whether base might have got further than head, given the time or the packages."""
         is_unheard = self.says_nothing_of_the_code and (self.timed_out or self.kind != heads.kind)
-        return self.is_late or is_unheard
+        is_heads_own = (heads.killed or heads.timed_out) and self.kind != heads.kind
+        return self.is_late or is_unheard or is_heads_own
 
 
 @dataclass(frozen=True)

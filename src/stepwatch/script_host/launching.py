@@ -48,9 +48,12 @@ class LauncherLink:
 
     def call_in(self, by_optimizer: bool) -> Connection | None:
         """Ask to be timed, after the first step. Returns None if others are timed instead."""
+        rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        group = sys.modules.get("torch.distributed")
+        if "RANK" not in os.environ and group and group.is_available() and group.is_initialized():
+            rank, world_size = group.get_rank(), group.get_world_size()  # as `spawn` has them
         # Where a printed line ends the step, the other ranks just run on.
-        world_size = int(os.environ.get("WORLD_SIZE", 1)) if by_optimizer else 1
-        self._connection.send((int(os.environ.get("RANK", 0)), world_size))
+        self._connection.send((rank, world_size if by_optimizer else 1))
         return self._connection if self._connection.recv() else None
 
     def leave(self, ended: Ended) -> None:

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
+from stepwatch.backends.patches import for_good
 from stepwatch.guard import inside
 from stepwatch.guard.import_hook import after_import
 from stepwatch.measure.worker import entropy
@@ -24,7 +25,7 @@ from stepwatch.script_host.printing import hear_lines
 from stepwatch.script_host.stepper import CallIn, Stepper
 from stepwatch.workloads.ranks.peer import end_with_parent
 from stepwatch.workloads.ranks.rendezvous import serve_store
-from stepwatch.workloads.script.protocol import HOOK_VARIABLE, SHOW_STACK, Launch
+from stepwatch.workloads.script.protocol import HOOK_VARIABLE, SHOW_STACK, Launch, StartsItsRanks
 from stepwatch.workloads.script.surroundings import make_links
 
 _stores: list[object] = []  # one serves for as long as it is kept
@@ -42,6 +43,8 @@ def main(descriptor: int) -> None:
     if launch.probes is not None:
         _become_a_rank(launch.probes, launch.store_listener)
     stepper = _attach(launch, channel)
+    if launch.world_size == 1:
+        after_import("torch", lambda torch: _end_before_spawning(torch, stepper))
     stepper.script_ended(_run(launch))
 
 
@@ -82,6 +85,15 @@ def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:
     if launch.printed or launch.step_line is not None:
         hear_lines(stepper.line_printed)
     return stepper
+
+
+def _end_before_spawning(torch: Any, stepper: Stepper) -> None:
+    def end(*_: object) -> None:
+        if not (stepper.has_optimizer or stepper.has_stepped):
+            stepper.script_ended(StartsItsRanks.__name__)
+
+    for module in (torch.multiprocessing, sys.modules["torch.multiprocessing.spawn"]):
+        for_good.before(module, "start_processes", end)
 
 
 def _become_a_rank(probes: int, store_listener: int | None) -> None:

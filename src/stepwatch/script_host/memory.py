@@ -17,6 +17,7 @@ from stepwatch.measure.worker.devices import device_in_use, peak_resident_bytes,
 from stepwatch.workloads.growth import native_bytes
 
 _STEPS_BETWEEN_LOOKS = 4
+_WORTH_COLLECTING_BYTES = 2**18
 
 
 class PeakMemory:
@@ -110,8 +111,21 @@ def _children_bytes() -> int:
     return total + sum(queued.values())
 
 
-def held_bytes(device: str) -> int:
-    gc.collect()
+class HeldMemory:
+    """What the process holds for good, on the host and on its device."""
+
+    def __init__(self) -> None:
+        self._last_bytes = 0
+
+    def read(self, device: str, is_thorough: bool) -> int:
+        """A collection of ours saves the script one, so there is none unless memory has risen."""
+        if is_thorough or _held_bytes(device) > self._last_bytes + _WORTH_COLLECTING_BYTES:
+            gc.collect()
+        self._last_bytes = _held_bytes(device)
+        return self._last_bytes
+
+
+def _held_bytes(device: str) -> int:
     torch: Any = sys.modules.get("torch")
     held = native_bytes() + 16 * sys.getallocatedblocks()  # the least that a small object takes
     if device == "cuda":

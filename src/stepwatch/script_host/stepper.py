@@ -56,7 +56,7 @@ class StepEnds:
 
 class Stepper:
     def __init__(self, channel: Connection | CallIn, launch: Launch) -> None:
-        self.has_optimizer = self._has_stepped = False
+        self.has_optimizer = self.has_stepped = False
         self.replicas: weakref.WeakSet[Any] = weakref.WeakSet()  # models that all ranks have alike
         self.scales_loss = False  # it then expects some that are not finite
         self.error: str | None = None  # with which the script is ending
@@ -72,6 +72,7 @@ class Stepper:
         self._order = Order(warming_up=True)
         self._counts = Counts(launch)
         self._peak = memory.PeakMemory(launch.follows_peak)
+        self._held = memory.HeldMemory()
         self._recording: recording.ProfileRecording | None = None
         self._tracing = launch.trace and ScriptTracing(TracePlan(*launch.trace))
         self._weights: dict[Hashable, Callable[[], Iterable[Any]]] = {}  # by optimizer
@@ -132,7 +133,7 @@ class Stepper:
         channel = self._channel
         send = channel.send if isinstance(channel, Connection) else channel and otherwise
         if os.getpid() == self._pid and send:
-            is_whole = not (self._ending.has_begun or self._has_stepped or self.error)
+            is_whole = not (self._ending.has_begun or self.has_stepped or self.error)
             if is_whole:
                 drain_devices()
             took_s = perf_counter() - self._marks_s[-1][0]
@@ -153,7 +154,7 @@ class Stepper:
         with self._lock:
             self.error = None  # it has caught its own exit
             self._steps += 1
-            self._has_stepped = True
+            self.has_stepped = True
             self._counts.stepped()
             self._queues.look()
             self._marks_s.append((perf_counter(), thread_time()))
@@ -192,16 +193,16 @@ class Stepper:
         fault = None if trace else self._fault(losses)  # a trace shows those itself
         replicated = [parameter for model in self.replicas for parameter in model.parameters()]
         figures, self._figures = self._figures, {}
-        device = device_in_use()
+        device, order = device_in_use(), self._order
         return Stepped(
             step_s=step_s,
             by_optimizer=by_optimizer,
             figures=figures,
             loss=sum(losses) if losses else None,
-            peak_bytes=self._peak.read(device, is_thorough=self._order.warming_up),
-            held_bytes=memory.held_bytes(device) if self._order.weigh else None,
+            peak_bytes=self._peak.read(device, is_thorough=order.warming_up or order.weigh),
+            held_bytes=self._held.read(device, order.warming_up) if order.weigh else None,
             device=device,
-            observed=self._observed() if self._order.warming_up else {},
+            observed=self._observed() if order.warming_up else {},
             counts=self._counts.figures(),
             steps_to_count=self._counts.steps_left,
             profile=profile,

@@ -10,7 +10,12 @@ from stepwatch.backends import Absent, Unknown
 from stepwatch.numerics.recording import NumericsRecording, recording_for
 from stepwatch.numerics.records import Trace, TracePlan
 from stepwatch.workloads.base import Metric, Sample
-from stepwatch.workloads.compiling.meter import COMPILE_METRICS, COMPILE_NAMES, CompileMeter
+from stepwatch.workloads.compiling.meter import (
+    COMPILE_METRICS,
+    COMPILE_NAMES,
+    NO_COMPILING,
+    CompileMeter,
+)
 from stepwatch.workloads.tracing import TracedWorkload
 
 T = TypeVar("T")
@@ -183,7 +188,7 @@ class ModelWorkload(TracedWorkload):
         if not (wanted := wanted & COMPILE_NAMES):
             return {}
         if not self._meter:
-            return dict.fromkeys(wanted, Unknown("this cell does not use torch.compile"))
+            return dict.fromkeys(wanted, NO_COMPILING)
         self._go_cold_for(wanted)
         for _ in range(self._meter.steps_left):
             self._timed_step()

@@ -37,6 +37,19 @@ STARTS_RANKS = """
     def main():
         sys.exit(max(rank.wait() for rank in started))
 """
+SPAWNS = """
+    import torch, lib
+    def train(rank, store):
+        torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+        weight = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.0)
+        while True:
+            (weight * lib.LOSSES[rank]).sum().backward()
+            optimizer.step()
+    if __name__ == "__main__":
+        import os
+        torch.multiprocessing.spawn(train, (os.path.abspath("store"),), nprocs=2)
+"""
 
 
 def lib(steps=10**6, step_s=0.002, end="pass"):
@@ -148,3 +161,9 @@ def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_p
     started = set(map(int, (tmp_path / "pids").read_text().split()))
     assert started
     assert all(map(is_gone, started))
+
+
+def test_a_script_that_spawns_its_ranks_is_a_launcher(repo):
+    repo.commit({"train.py": SPAWNS, "lib.py": "LOSSES = 1, 3"})
+    row = row_of(repo, "train.py", metric="track_loss", env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert (row["base"], row["head"]) == (2, 2)

@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +20,7 @@ from stepwatch.environments.caches import remove_stale_locks
 from stepwatch.environments.interpreter import BOOT_SCRIPT
 from stepwatch.environments.python_path import with_advice
 from stepwatch.errors import UserError
+from stepwatch.measure.clock import awake_s
 from stepwatch.measure.processes.rank_log import RankLog
 from stepwatch.measure.processes.scripts import stop_scripts
 from stepwatch.measure.processes.timeouts import PairTimeouts
@@ -30,7 +30,6 @@ from stepwatch.text import how_it_ended
 
 _OUTPUT_KEPT_BYTES = 4000
 _LIVENESS_CHECK_S = 0.25
-_SUSPENDED_S = 4 * _LIVENESS_CHECK_S
 
 Reply = TypeVar("Reply")
 
@@ -190,7 +189,7 @@ class WorkerProcess:
             self._parent.ask_if_alive({"do": "kill", "pid": self.pid})
 
     def _read_line(self, timeout_s: float, peer: "WorkerProcess | None") -> bytes:
-        start = checked = now = time.monotonic()
+        start = checked = awake_s()
         while b"\n" not in self._received:
             hung_up = False
             for key, _ in self._selector.select(min(_LIVENESS_CHECK_S, timeout_s)):
@@ -198,11 +197,7 @@ class WorkerProcess:
                     hung_up = not self._receive()
                 else:
                     self._drain()
-            before, now = now, time.monotonic()
-            if now - before > _SUSPENDED_S:  # as by Ctrl-Z, which is no fault of the benchmark's
-                start += now - before
-                if self.timeouts:
-                    self.timeouts.budget.excuse(now - before)
+            now = awake_s()
             if b"\n" in self._received:
                 break
             # A child of the worker can hold the socket open after the worker itself has died.
@@ -220,7 +215,7 @@ class WorkerProcess:
             if self.timeouts:
                 self.timeouts.check(self._request, now - start)
         if self.timeouts:
-            self.timeouts.note(self._request, time.monotonic() - start)
+            self.timeouts.note(self._request, awake_s() - start)
         self._rank_log.clear()
         line, _, self._received = self._received.partition(b"\n")
         return bytes(line)

@@ -23,8 +23,8 @@ class Listed(msgspec.Struct, frozen=True):
     one_at_a_time: bool
     cache_owner: str  # the class whose `setup_cache` it uses, inherited or not
     cold: bool  # it times the first call of a process
-    # For each axis, the parameters that do not go by name: their values, whole and as plain data.
-    cases: list[dict[str, tuple[str, str]]]
+    # For each axis, the parameters that do not go by name: the `spellings` of their values.
+    cases: list[dict[str, tuple[str, str, str]]]
 
 
 class Discovered(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import psutil
 
 from stepwatch.measure.processes.handles import WorkerProcess
@@ -64,7 +65,10 @@ class Worker(WorkerProcess):
         self.send("set_up_again" if again else "prepare", metrics=keys)
 
     def wait_for_set_up(self, timeout_s: float) -> Prepared:
-        return self.reply(Prepared, timeout_s)
+        reply = self.reply(Prepared, timeout_s)
+        if self.runs_script:  # whose memory is that of other processes
+            return msgspec.structs.replace(reply, peak_bytes=self._resident_bytes())
+        return reply
 
     def sample(self, request: SampleRequest, timeout_s: float) -> Sampled:
         """Take a sample of the metrics that the worker was set up for."""
@@ -120,11 +124,13 @@ class Worker(WorkerProcess):
         return self.ask("finish", Finished, timeout_s)
 
     def leaves_room_for_twin(self) -> bool:
+        return self._resident_bytes() <= psutil.virtual_memory().available
+
+    def _resident_bytes(self) -> int:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(self.pid)
-            used = sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
-            return used <= psutil.virtual_memory().available
-        return True
+            return sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
+        return 0
 
     def leaves_a_core(self, busy_for_s: float) -> bool:
         """Whether it has got by on one thread, with no child, and the machine has another core."""

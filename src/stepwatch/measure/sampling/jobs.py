@@ -14,6 +14,7 @@ from stepwatch.measure.sampling.outcomes import (
     Completed,
     Declined,
     Failed,
+    PairOutcome,
     Unfinished,
 )
 from stepwatch.measure.sampling.pace import Pace
@@ -43,6 +44,7 @@ class Job:
         self.strategy = strategy
         self.has_siblings = has_siblings  # other jobs of its suite module
         self.writes_files = False  # where the other side can see them
+        self.writes_anywhere = False
         self.written_bytes = 0  # anywhere, in its last pair
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
@@ -84,6 +86,11 @@ class Job:
         return self.strategy.shares and not self.writes_files
 
     @property
+    def may_run_twice(self) -> bool:
+        """Whether two runs of one side could not meet in a file. Each script has its own copy."""
+        return bool(self.pairs) and (self.cell.description.is_script or not self.writes_anywhere)
+
+    @property
     def must_spawn(self) -> bool:
         # A fork counts the parent's libraries in its peak memory, and its first call finds them.
         cell = self.cell
@@ -109,14 +116,33 @@ class Job:
 
     def calls_to_show(self, metric: MeasuredMetric) -> int:
         """The window that other commits need to show the same change: 0 if any call shows it."""
-        is_in_the_sums = metric.view in ("doubtful", "whole")
-        return metric.windows.turns * self.pace.calls if is_in_the_sums and self.pace else 0
+        return metric.windows.turns * self.pace.calls if metric.is_in_the_sums and self.pace else 0
+
+    def learn_from(
+        self, outcomes: Sequence[PairOutcome], metrics: Sequence[MeasuredMetric]
+    ) -> None:
+        """These pairs ran at once. Their samples go first, since a failure may void them."""
+        strategy = self.strategy
+        for outcome in sorted(outcomes, key=lambda each: not isinstance(each, Completed)):
+            match outcome:
+                case Completed():
+                    if self.strategy is strategy:
+                        self.complete(outcome, [m for m in metrics if outcome.has(m.cell)])
+                case Compared():
+                    self.settle(outcome)
+                case Abandoned():
+                    self.interrupt(outcome)
+                case _:
+                    self.note_unfinished(outcome)
+        if self._is_skipped_on_both_sides and (own := self.strategy.on_base_suite()):
+            self._adopt(own)  # both ran head's suite, so the skip may be one that head adds
 
     def complete(self, pair: Completed, metrics: Sequence[MeasuredMetric]) -> None:
         self.pace, self.usage, self.prepared = pair.pace, pair.usage, pair.prepared
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
         self.devices |= pair.devices
         self.writes_files |= pair.writes_files
+        self.writes_anywhere |= pair.writes_anywhere
         self.written_bytes = pair.written_bytes
         self.durations_s.append(pair.took_s)
         self.spent_s += pair.took_s
@@ -168,18 +194,11 @@ class Job:
         elif isinstance(unfinished, Declined):
             for label, problem in unfinished.problems.items():
                 self.blame(label, problem)
-        if self._may_be_skipped_by_an_edit and (strategy := self.strategy.on_base_suite()):
-            self._adopt(strategy)
 
     @property
-    def _may_be_skipped_by_an_edit(self) -> bool:
-        """Both sides run head's suite, so a skip that head adds holds for base too."""
-        problems, old = self.metrics[0].problems.values(), self.strategy.base_fallback
-        is_skipped = sum(problem.skipped for problem in problems) == 2
-        if not (old and is_skipped) or self.cell.description.is_traced:
-            return False
-        is_edited = self.cell.module_text != old.module_text
-        return is_edited or self.cell.description.differs_from(old.description)
+    def _is_skipped_on_both_sides(self) -> bool:
+        skips = (sum(p.skipped for p in metric.problems.values()) for metric in self.metrics)
+        return not self.cell.description.is_traced and all(count == 2 for count in skips)
 
     def blame(self, label: str, problem: Problem) -> None:
         self._adopt(self.strategy.without(label))
@@ -237,11 +256,15 @@ class Job:
 
 
 def plan_jobs(
-    cells: Sequence[Cell], catalogs: Mapping[str, Catalog], base_own: Catalog, one_at_a_time: bool
+    cells: Sequence[Cell],
+    catalogs: Mapping[str, Catalog],
+    base_own: Catalog,
+    one_at_a_time: bool,
+    is_first_suite: bool = False,
 ) -> list[Job]:
     known = base_own.cells
     metrics = {
-        cell.name: MeasuredMetric(cell, new=bool(known) and cell.name not in known)
+        cell.name: MeasuredMetric(cell, new=cell.name not in known if known else is_first_suite)
         for cell in cells
     }
     groups: dict[str, list[MeasuredMetric]] = {}

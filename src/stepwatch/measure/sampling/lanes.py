@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from stepwatch.measure.sampling import policy
 from stepwatch.measure.sampling.jobs import Job
 from stepwatch.measure.sampling.outcomes import PairOutcome
 from stepwatch.measure.sampling.pool import Pool
@@ -17,6 +18,7 @@ _MEMORY_SHARE = 0.8
 _SLOW_START_S = 0.5
 _SIBLINGS_TO_GO_BY = 4
 _MOST_WRITTEN_BYTES = 512  # two benchmarks may use one file's name. Passing a turn takes a byte
+_MOST_PRINTED_BYTES = 2**18  # by a script, whose files are its own
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -37,7 +39,8 @@ def why_alone(job: Job) -> str | None:
         return "it may use a GPU"
     if not all(usage.fits_one_core for usage in job.usage.values()):
         return "it waits, or uses several threads or processes"
-    if not job.may_overlap or job.written_bytes > _MOST_WRITTEN_BYTES:
+    most_bytes = _MOST_PRINTED_BYTES if job.cell.description.is_script else _MOST_WRITTEN_BYTES
+    if not job.may_overlap or job.written_bytes > most_bytes:
         return "it writes files or output, or fails beside another"
     if job.strategy.one_at_a_time or len(job.strategy.cells) < 2:
         return "its sides run one at a time"
@@ -56,9 +59,14 @@ class Lanes:
         self._free = list(self._all)
         self._has_cards = pool.gpus.has_cards
         self._seen: defaultdict[str, dict[Job, bool]] = defaultdict(dict)  # whether each fits one
+        self._timed: dict[str, Job] = {}  # by workload. Its float64 run goes by that job
         self._running: dict[Future[PairOutcome], tuple[Pool, Job]] = {}
         self._threads = ThreadPoolExecutor(max(len(cores), 1))
         self._memory_bytes = _MEMORY_SHARE * psutil.virtual_memory().available
+
+    @property
+    def count(self) -> int:
+        return len(self._all)
 
     @property
     def is_busy(self) -> bool:
@@ -70,7 +78,12 @@ class Lanes:
 
     def may_take(self, job: Job) -> bool:
         """Whether its next pair may run beside another."""
-        return self.would_gain(job) and (self._is_like_its_siblings(job) or not why_alone(job))
+        if not self.would_gain(job):
+            return False
+        if job.cell.description.is_traced:
+            timed = self._timed.get(job.cell.owner)
+            return timed is not None and timed.may_run_twice and not why_alone(timed)
+        return self._is_like_its_siblings(job) or not why_alone(job)
 
     def _is_like_its_siblings(self, job: Job) -> bool:
         """Whether a first look may go by its module's others. At worst, that is one noisy pair."""
@@ -85,7 +98,8 @@ class Lanes:
 
     def learn(self, job: Job) -> None:
         """Note what a job's last pair has shown."""
-        if job.pairs:
+        if job.pairs and not job.cell.description.is_traced:
+            self._timed[job.cell.owner] = job
             self._seen[job.cell.module][job] = not why_alone(job)
 
     def would_gain(self, job: Job) -> bool:
@@ -96,8 +110,13 @@ class Lanes:
         return is_quick or self._has_spare_cores
 
     def has_room_for(self, job: Job) -> bool:
-        taken = sum(_size(other) for _, other in self._running.values())
-        return bool(self._free) and (not taken or taken + _size(job) <= self._memory_bytes)
+        taken = sum(self._size(other) for _, other in self._running.values())
+        return bool(self._free) and (not taken or taken + self._size(job) <= self._memory_bytes)
+
+    def _size(self, job: Job) -> float:
+        if job.cell.description.is_traced:  # in a lane, its sides run one after the other
+            return policy.FLOAT64_GROWTH * self._size(self._timed[job.cell.owner]) / 2
+        return sum(prepared.peak_bytes for prepared in job.prepared.values())
 
     def start(self, job: Job, run: Callable[[Pool], PairOutcome]) -> None:
         pool = self._free.pop()
@@ -117,7 +136,3 @@ class Lanes:
         """Pairs that still run, after an error, end when the launcher kills their workers."""
         self._threads.shutdown(wait=False)
         self.dismiss()
-
-
-def _size(job: Job) -> int:
-    return sum(prepared.peak_bytes for prepared in job.prepared.values())

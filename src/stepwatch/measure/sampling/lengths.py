@@ -54,12 +54,12 @@ class Length:
     def has_window(self) -> bool:
         return bool(self.first_window or self.window_calls)
 
-    def window_turns(self, pace: Pace, is_script: bool, is_quick: bool, short: int) -> int:
+    def window_turns(self, pace: Pace, is_script: bool, is_costly: bool, short: int) -> int:
         """0 for no window. One that costs little more than a `short` pair is never deferred."""
         if not (share := self.first_window):
             return math.ceil(self.window_calls / pace.calls)
         turns = share.turns(pace, is_script)
-        is_deferred = self.may_defer and (is_quick or share.are_many) and turns > 2 * short
+        is_deferred = self.may_defer and (share.are_many or not is_costly) and turns > 2 * short
         return 0 if is_deferred else max(turns, 1)
 
 

@@ -67,14 +67,18 @@ class MeasuredMetric:
         return self.source is None and bool(may_build_up)
 
     @property
+    def is_in_the_sums(self) -> bool:
+        """Whether only windows show it as it is, or may."""
+        return self.view in ("doubtful", "whole")
+
+    @property
     def wants_window(self) -> bool:
         """Whether its next pair should be a long one, if it gets any."""
-        is_open = self.view in ("doubtful", "whole")
         spacing = (
             policy.PAIRS_TO_A_VAGUE_WINDOW if self.windows.is_vague else policy.PAIRS_TO_A_WINDOW
         )
         looks_back = len(self.pairs) >= spacing * max(len(self.windows.counted), 1)
-        return self.has_window and (is_open or looks_back)
+        return self.has_window and (self.is_in_the_sums or looks_back)
 
     def enough_turns(self, taken: Sequence[Turn]) -> float:
         """The length beyond which this pair would only measure its own luck more precisely."""
@@ -108,7 +112,8 @@ class MeasuredMetric:
             for label, values in series.items():
                 self.values[label].append(statistics.median(values))
             return
-        self.calls_seen = max(self.calls_seen, completed.calls)
+        if not self._is_found_once:
+            self.calls_seen = max(self.calls_seen, completed.calls)
         views = self._views = self._views or _Views(list(self.pairs))
         readings = np.array([series[BASE], series[HEAD]])
         self._note(views, readings, completed, base_leads=next(iter(series)) == BASE)
@@ -137,6 +142,13 @@ class MeasuredMetric:
         self._views, self.view, self.windows = None, "typical", window.WindowVerdict()
 
     @property
+    def _is_found_once(self) -> bool:
+        """Whether further calls only repeat it, as they do a workload's counts."""
+        description = self.cell.description
+        is_followed = self._power or description.is_running_peak or description.percentile
+        return description.kind == "workload" and not is_followed
+
+    @property
     def _power(self) -> int:
         """What turns a reading into a time: 1, −1 for a rate, and 0 where nothing does."""
         description = self.cell.description
@@ -152,7 +164,7 @@ class MeasuredMetric:
             readings = [sample.readings[description.sample_key] for sample in own]
             if problem := next(filter(None, (reading.problem for reading in readings)), None):
                 # A script that starts to use the profiler hides its peak, and is not broken.
-                is_peak = description.is_running_peak and description.is_script
+                is_peak = description.is_scripts("peak_memory")
                 is_unknown = problem.skipped and (is_peak or description.is_traced)
                 for side in (BASE, HEAD) if is_unknown else (label,):
                     self.problems.setdefault(side, problem)
@@ -171,7 +183,7 @@ class MeasuredMetric:
         self, views: _Views, readings: Floats, completed: Completed, base_leads: bool
     ) -> None:
         opening = min(completed.opening, readings.shape[1])
-        is_long = opening >= FEWEST_TURNS_FOR_SCATTER and readings.min() > 0
+        is_long = opening >= FEWEST_TURNS_FOR_SCATTER
         if self.cell.description.is_running_peak:
             views.typical.append(Pair(*readings[:, opening - 1].tolist()))
             if is_long:
@@ -179,7 +191,7 @@ class MeasuredMetric:
             return
         paired = readings[:, : completed.unpaired.start] if completed.unpaired else readings
         views.typical.append(summarize_turns(*paired.tolist(), base_leads=base_leads))
-        if is_long and self._power:
+        if is_long and self._power and readings.min() > 0:
             views.windows.append(self._window_of(readings**self._power, completed, opening))
         if self.cell.description.kind == "timing" and completed.first_s:
             views.first_calls.append(Pair(completed.first_s[BASE], completed.first_s[HEAD]))

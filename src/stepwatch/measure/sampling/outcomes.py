@@ -8,6 +8,7 @@ from stepwatch.measure.processes.replies import Prepared, Sampled, Usage
 from stepwatch.measure.processes.timeouts import Delay
 from stepwatch.measure.sampling.pace import Pace
 from stepwatch.measure.side import Problem
+from stepwatch.measure.suite.discovery import Cell
 from stepwatch.numerics.verdict import Float64Verdict, RoundingVerdict
 
 
@@ -33,10 +34,14 @@ class Completed:
     devices: frozenset[str]  # none if it was cut short
     calls: int  # the longest run of them that each side made
     first_s: Mapping[str, float]  # each side's first turn, if both were there
+    writes_anywhere: bool = False
     written_bytes: int = 0  # anywhere
     window_calls: int = 0  # how long its window was meant to be, if it is a long pair
     opening: int = 0  # the first turns of that window
     unpaired: slice | None = None  # the turns that each side took in one go
+
+    def has(self, cell: Cell) -> bool:
+        return all(cell.description.sample_key in own[0].readings for own in self.samples.values())
 
     def lone_endings_s(self, label: str) -> list[float]:
         """By turn, what a script did after a last step that is not also the other side's last.

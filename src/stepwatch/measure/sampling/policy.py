@@ -57,7 +57,7 @@ LEADING_PAIRS = 12  # after these, a job of the highest priority has only its sh
 STARTS_AHEAD = 3  # a priority may lead by so many times what its idle workers took to start
 
 # After a failure of head's that cannot be brought about again, this many pairs have to go well.
-CLEAN_PAIRS = 8
+CLEAN_PAIRS = 20
 # A failure that came in only some of head's runs is its own once base has had so many good ones:
 # at least this number, and this many times as many as head had.
 BASE_RUNS, BASE_RUNS_FOR_EACH_OF_HEADS = 20, 4

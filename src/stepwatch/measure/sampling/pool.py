@@ -10,12 +10,12 @@ import contextlib
 import copy
 import functools
 import shutil
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepwatch.measure.clock import awake_s
 from stepwatch.measure.gpu_monitor import GpuMonitor
 from stepwatch.measure.processes.launcher import Launcher
 from stepwatch.measure.processes.replies import Finished, Observations
@@ -148,16 +148,16 @@ class Pool:
                 side: caches[side].folder if side in caches else self._new_folder(side, cleanup)
                 for side in sides
             }
-            began = time.monotonic()
+            began = awake_s()
             parents = self._parents_for(job, sides, timeouts) if self.shares_import(job) else None
-            waited_s = time.monotonic() - began
+            waited_s = awake_s() - began
             own = self._workers_for(job, sides, parents)
             unless_kept.callback(_close, own)
             workers = [own.workers[side] for side in sides]
             late_settings = self._load(job, workers, folders, timeouts)
             if self._may_share_workers(job):
                 self._import_ahead(job, workers)
-                waited_s = time.monotonic() - began
+                waited_s = awake_s() - began
                 own.start_s += waited_s
             overwritten = [path for c in caches.values() for path in self._caches.overwritten(c)]
             start_s = (parents or own).start_s
@@ -222,9 +222,10 @@ class Pool:
 
     def _pin(self, job: Job, workers: Mapping[Side, Worker]) -> None:
         """A first pair gets every core, or code that counts them would hide its threads."""
+        is_known = job.pairs or job.cell.description.is_traced
         if self.core is not None:
             for worker in workers.values():
-                worker.pin({self.core} if job.pairs else self._all_cores)
+                worker.pin({self.core} if is_known else self._all_cores)
 
     def _workers_for(
         self, job: Job, sides: Sequence[Side], parents: _ModuleWorkers | None
@@ -259,13 +260,13 @@ class Pool:
                 may_fork = not new or all(w.preload_for_forks(new) for w in kept.workers.values())
             else:
                 kept = self._kept = _ModuleWorkers(module, self._start(job, sides), True)
-                began = time.monotonic()
+                began = awake_s()
                 for side, worker in kept.workers.items():
                     kept.folders.append(self._launcher.new_folder(side.label))
                     worker.wait_with(timeouts)
                     worker.begin_importing_module(module, kept.folders[-1], watch_imports=True)
                 may_fork = all(w.wait_for_module(timeout_s) for w in kept.workers.values())
-                kept.start_s = self._import_s[module] = time.monotonic() - began
+                kept.start_s = self._import_s[module] = awake_s() - began
             if may_fork:
                 unless_fit.pop_all()
             else:
@@ -280,7 +281,7 @@ class Pool:
         timeouts: PairTimeouts,
     ) -> list[str]:
         """Returns the variables that were set too late for a preloaded library."""
-        began, is_imported = time.monotonic(), self._kept is not None
+        began, is_imported = awake_s(), self._kept is not None
         watch = job.pairs < _WATCHED_PAIRS or is_imported  # the parents' import was watched
         for worker in workers:
             worker.wait_with(timeouts)
@@ -288,7 +289,7 @@ class Pool:
             begin_loading(worker, cell, folders[worker.side], watch)
         loaded = [worker.wait(self.import_timeout_s(job.cell)) for worker in workers]
         if self.forks(job) and not is_imported:
-            self._import_s[job.cell.module] = time.monotonic() - began
+            self._import_s[job.cell.module] = awake_s() - began
         return [name for reply in loaded for name in reply.late_settings]
 
     def _import_ahead(self, job: Job, workers: Sequence[Worker]) -> None:

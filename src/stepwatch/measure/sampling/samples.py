@@ -28,8 +28,8 @@ class Sampling:
         self.unpaired: slice | None = None  # its turns that each side took in one go
         self._job = job
         # One side alone cannot, since the other has to make the same calls.
-        is_first = job.pace is None and not job.strategy.one_at_a_time
-        self._may_correct_pace = is_first and job.cell.description.is_script
+        is_early = (job.pace is None or length.first_window) and not job.strategy.one_at_a_time
+        self._may_correct_pace = bool(is_early) and job.cell.description.is_script
         self._set_up = set_up
         self._length = length
         self._trials_s = 0.0
@@ -85,9 +85,8 @@ class Sampling:
             limits = lengths.short_turns(pace, ready_s, lease.shared_start_s)
             needed = max(needed, *(metric.fewest_turns(pace) for metric in job.metrics))
         self._fewest, self._most = (max(limit, needed) for limit in limits)
-        is_quick = pace.sample_s < policy.QUICK_S and not self._is_costly
         is_script = job.cell.description.is_script
-        if turns := self._length.window_turns(pace, is_script, is_quick, self._most):
+        if turns := self._length.window_turns(pace, is_script, self._is_costly, self._most):
             self._set_window(max(turns, self._most))
         # One side alone cannot see the noise of a ratio.
         if turns or (job.strategy.one_at_a_time and len(job.strategy.cells) == 2):

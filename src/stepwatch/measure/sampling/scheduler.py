@@ -4,7 +4,7 @@ import functools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.processes.timeouts import PairTimeouts
@@ -13,7 +13,7 @@ from stepwatch.measure.sampling.jobs import Job
 from stepwatch.measure.sampling.lanes import Lanes
 from stepwatch.measure.sampling.lengths import Length, WindowShare
 from stepwatch.measure.sampling.metric import MeasuredMetric
-from stepwatch.measure.sampling.outcomes import Abandoned, Compared, Completed, Failed, PairOutcome
+from stepwatch.measure.sampling.outcomes import Failed, PairOutcome
 from stepwatch.measure.sampling.pair import Inspection, PairRun
 from stepwatch.measure.sampling.pool import Pool
 from stepwatch.measure.sampling.traced_pair import TracedPair
@@ -59,6 +59,25 @@ class _OpenJob:
         shares = policy.PRIORITY_SHARES
         return 1.0 if self.job.spent_s else shares[self.priority] / shares[_HIGHEST_PRIORITY]
 
+    @property
+    def served_by_extra_pairs(self) -> list[MeasuredMetric]:
+        """What short pairs can add to, while another pair of the job is running."""
+        job = self.job
+        if job.is_costly or not job.may_run_twice or any(m.is_in_the_sums for m in self.metrics):
+            return []
+        noisy = (metric for metric in self.metrics if not metric.cell.description.deterministic)
+        return [metric for metric in noisy if not metric.problems]
+
+
+@dataclass
+class _Batch:
+    """A job's pairs that are under way. The job changes only once all of them have ended."""
+
+    entry: _OpenJob
+    allowed: Budget
+    begun: int = 1
+    outcomes: list[PairOutcome] = field(default_factory=list)
+
 
 @dataclass
 class Scheduler:
@@ -74,7 +93,7 @@ class Scheduler:
     def __post_init__(self) -> None:
         self._lanes = Lanes(self.pool, self.at_once)
         self._waiting: dict[Job, _OpenJob] = {}
-        self._running: dict[Job, tuple[_OpenJob, Budget]] = {}
+        self._running: dict[Job, _Batch] = {}
         self._spent_s = [0.0] * len(policy.PRIORITY_SHARES)  # by priority
         self._set_aside_s = 0.0
         self._rng = random.Random()
@@ -85,8 +104,11 @@ class Scheduler:
             self._queue(job)
         try:
             while (chosen := self._choose()) or lanes.is_busy:
-                still_open = [*self._waiting.values(), *(own for own, _ in self._running.values())]
-                in_a_lane = chosen and lanes.may_take(chosen.job) and len(still_open) > 1
+                if chosen is None and self._begin_an_extra_pair():
+                    continue
+                still_open = [*self._waiting.values(), *(b.entry for b in self._running.values())]
+                has_company = chosen and (len(still_open) > 1 or chosen.served_by_extra_pairs)
+                in_a_lane = chosen and has_company and lanes.may_take(chosen.job)
                 if chosen is None or (
                     lanes.is_busy and not (in_a_lane and lanes.has_room_for(chosen.job))
                 ):
@@ -104,8 +126,8 @@ class Scheduler:
                     lanes.dismiss()
                     self._conclude(chosen.job, run(self.pool))
         finally:
-            for _, allowed in self._running.values():
-                allowed.end()
+            for batch in self._running.values():
+                batch.allowed.end()
             lanes.close()
             self.pool.dismiss()
 
@@ -186,26 +208,43 @@ class Scheduler:
         """Give a pair its time. The function that this returns runs it, in any thread."""
         del self._waiting[entry.job]
         allowed = self.budget.part(self._left_s(entry))
-        self._running[entry.job] = entry, allowed
+        self._running[entry.job] = _Batch(entry, allowed)
         is_untried = bool(self._waiting) and not entry.job.spent_s
-        return functools.partial(self._run_pair, entry, allowed, is_untried)
+        wait_s = max(policy.LEAST_WAIT_S, policy.WAITING_SHARE * allowed.left_s)
+        timeouts = PairTimeouts(allowed, wait_s if is_untried else math.inf)
+        length = self._length(entry, is_untried)
+        return functools.partial(self._run_pair, entry.job, entry.metrics, length, timeouts)
+
+    def _begin_an_extra_pair(self) -> bool:
+        """A lane that no other job wants takes a short pair of one that is running already."""
+        for job, batch in self._running.items():
+            is_wanted = batch.begun < max(self._lanes.count, policy.FEW_PAIRS - job.pairs)
+            fits = job.next_pair_s < batch.allowed.left_s and self._lanes.has_room_for(job)
+            if is_wanted and fits and (metrics := batch.entry.served_by_extra_pairs):
+                batch.begun += 1
+                plan = (job, metrics, Length(), PairTimeouts(batch.allowed))
+                self._lanes.start(job, functools.partial(self._run_pair, *plan))
+                return True
+        return False
 
     def _run_pair(
-        self, entry: _OpenJob, allowed: Budget, is_untried: bool, pool: Pool
+        self,
+        job: Job,
+        metrics: Sequence[MeasuredMetric],
+        length: Length,
+        timeouts: PairTimeouts,
+        pool: Pool,
     ) -> PairOutcome:
-        job, metrics, goal = entry.job, entry.metrics, self.goal
+        goal = self.goal
         sides = [
             side
             for label, side in self.sides.items()
             if any(metric.lacks(label) or not metric.problems for metric in metrics)
         ]
         if goal.tolerance and job.cell.description.is_traced and len(sides) == 2:
-            pair = TracedPair(pool, job, self.sides, allowed)
+            pair = TracedPair(pool, job, self.sides, timeouts.budget)
             return pair.run(self.windows.traced_s, goal.tolerance(job))
-        wait_s = max(policy.LEAST_WAIT_S, policy.WAITING_SHARE * allowed.left_s)
-        timeouts = PairTimeouts(allowed, wait_s if is_untried else math.inf)
         keys = [metric.cell.description.sample_key for metric in metrics]
-        length = self._length(entry, is_untried)
         return PairRun(pool, job, keys, length, timeouts, self._rng, goal.inspect).run(sides)
 
     def _length(self, entry: _OpenJob, is_untried: bool) -> Length:
@@ -217,25 +256,24 @@ class Scheduler:
             return Length(is_first_look=is_untried, first_window=self.windows, may_defer=True)
         if calls := job.window_for(entry.metrics):
             return Length(window_calls=calls)
-        may_defer = is_timing and is_untried and self._lanes.would_gain(job)
+        # A short pair first shows whether the window can have a lane.
+        is_noisy = any(not metric.cell.description.deterministic for metric in entry.metrics)
+        is_one_of_several = is_noisy and (is_untried or self.goal.is_thorough) and not job.spent_s
+        may_defer = is_one_of_several and self._lanes.would_gain(job)
         return Length(first_window=self.windows if job.lacks_window else None, may_defer=may_defer)
 
     def _conclude(self, job: Job, outcome: PairOutcome) -> None:
-        entry, allowed = self._running.pop(job)
-        took_s = allowed.spent_s
+        batch = self._running[job]
+        batch.outcomes.append(outcome)
+        if len(batch.outcomes) < batch.begun:
+            return
+        del self._running[job]
+        entry, took_s = batch.entry, batch.allowed.spent_s
         self._spent_s[entry.priority] += took_s * entry.cost_share
-        match outcome:
-            case Completed():
-                job.complete(outcome, entry.metrics)
-            case Compared():
-                job.settle(outcome)
-            case Abandoned():
-                job.interrupt(outcome)
-            case _:
-                job.note_unfinished(outcome)
+        job.learn_from(batch.outcomes, entry.metrics)
         self._lanes.learn(job)
         wishes_s = (self.goal.wants_afterwards_s(m) for m in entry.metrics if m.pairs)
         self._set_aside_s = max([self._set_aside_s, *wishes_s])
-        if isinstance(outcome, Failed) and outcome.problem.timed_out:
+        if any(isinstance(each, Failed) and each.problem.timed_out for each in batch.outcomes):
             self.budget.excuse(took_s)  # a hang must not cost the others their verdicts
         self._queue(job)

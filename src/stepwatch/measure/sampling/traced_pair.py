@@ -51,6 +51,8 @@ class TraceRunner:
         self.timeouts.check_budget()
         pool, cell, traces = self._pool, self._job.cell, {}
         threads = max(core_count() // 2, 1) if self.at_once else 0
+        if pool.core is not None:
+            threads = 1
         try:
             with pool.lease(self._job, [*plans], self.timeouts) as lease:
                 for worker in lease.workers:
@@ -92,7 +94,8 @@ class TracedPair(TraceRunner):
             return _declined(NOTHING_TO_FOLLOW)
         peak_bytes = max(own.base.peak_bytes, own.head.peak_bytes)
         room = psutil.virtual_memory().available / max(peak_bytes, 1)
-        self.at_once = room > 2 * policy.FLOAT64_GROWTH and not self._job.strategy.one_at_a_time
+        is_apart = self._job.strategy.one_at_a_time or self._pool.core is not None
+        self.at_once = room > 2 * policy.FLOAT64_GROWTH and not is_apart
         steps = policy.MOST_TRACED_STEPS if keys - {ROUNDING_ERROR.name} else 1
         plan, why = TracePlan("float64", steps, longest_run_s), "it would not fit in memory"
         if room > policy.FLOAT64_GROWTH:

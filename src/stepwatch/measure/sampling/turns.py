@@ -18,6 +18,8 @@ from stepwatch.measure.processes.requests import SampleRequest, Worker
 from stepwatch.measure.processes.timeouts import WaitTimedOut
 from stepwatch.measure.sampling.pace import Took
 
+_MANY_TIME_SLICES_S, _MOSTLY = 0.01, 0.8
+
 
 @dataclass
 class Turns:
@@ -49,9 +51,9 @@ class Turns:
         with contextlib.suppress(WaitTimedOut):
             while len(turns) < count:
                 self._begun = request.calls
-                turns.append(
-                    {w.side.label: self._sample(w, request, relaying) for w in self.workers}
-                )
+                turn = {w.side.label: self._sample(w, request, relaying) for w in self.workers}
+                is_diluted = self._shares_a_core and self.by_wall_clock
+                turns.append(_without_stolen_time(turn, request) if is_diluted else turn)
                 self.calls, self._begun = self.calls + request.calls, 0
         self.cut_short |= len(turns) < count
         if relaying:
@@ -139,16 +141,24 @@ class Turns:
         self.spans[label].append((now - sample.usage.wall_s, now))
         self.first_s.setdefault(label, _calls_s(sample, request))
         self.usage[label] += sample.usage
-        is_diluted = self._shares_a_core and self.by_wall_clock and sample.usage.stolen_s
-        return _without_stolen_time(sample) if is_diluted else sample
-
-
-def _without_stolen_time(sample: Sampled) -> Sampled:
-    """The timed calls are taken to have lost the same share as the set-ups between them."""
-    if (time_s := sample.readings[""].value) is None:
         return sample
-    own = Reading(time_s * sample.usage.own_s / sample.usage.wall_s)
-    return msgspec.structs.replace(sample, readings={"": own})
+
+
+def _without_stolen_time(turn: Turn, request: SampleRequest) -> Turn:
+    """The timed calls are taken to have lost the same share as the set-ups between them.
+
+    A short call beside a long set-up seldom loses any, and then neither side is corrected.
+    """
+    corrected = {}
+    for label, sample in turn.items():
+        time_s, usage = sample.readings[""].value, sample.usage
+        if time_s is None:
+            return turn
+        own_s = time_s * usage.own_s / usage.wall_s
+        if own_s < _MANY_TIME_SLICES_S and time_s * request.calls < _MOSTLY * usage.wall_s:
+            return turn
+        corrected[label] = msgspec.structs.replace(sample, readings={"": Reading(own_s)})
+    return corrected
 
 
 def _calls_s(sample: Sampled, request: SampleRequest) -> float:

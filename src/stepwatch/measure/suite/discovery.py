@@ -4,12 +4,12 @@ import itertools
 import math
 import pkgutil
 import re
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.errors import UserError
+from stepwatch.measure.clock import awake_s
 from stepwatch.measure.processes.launcher import START_TIMEOUT_S, Launcher, python_files
 from stepwatch.measure.processes.replies import Discovered, Listed
 from stepwatch.measure.processes.requests import Worker
@@ -57,12 +57,6 @@ class Cell:
         if self.description.kind == "workload":
             return self.function.rpartition(".")[0] + self.arguments
         return self.name
-
-    @property
-    def module_text(self) -> bytes:
-        """Its module's text, which has what no version does, such as a test's marks."""
-        file = self.suite / f"{self.module.replace('.', '/')}.py"
-        return file.read_bytes() if file.is_file() else b""
 
     @property
     def source_names(self) -> tuple[str, ...]:
@@ -141,7 +135,7 @@ def _ask_worker(
         for module in modules:
             worker = worker or _start(launcher, side, suite)
             catalog.versions = catalog.versions or worker.ask("versions", dict, START_TIMEOUT_S)
-            began = time.monotonic()
+            began = awake_s()
             try:
                 reply = worker.ask("discover", Discovered, timeout_s, module=module)
             except SideError as error:
@@ -150,7 +144,7 @@ def _ask_worker(
                 worker = None
                 continue
             finally:
-                catalog.import_s[module] = time.monotonic() - began
+                catalog.import_s[module] = awake_s() - began
             catalog.libraries = tuple(reply.libraries)
             for found in reply.benchmarks:
                 for cell in _cells(suite, module, found, catalog.import_s[module]):
@@ -202,6 +196,6 @@ def _cells(suite: Path, module: str, found: Listed, import_s: float) -> Iterator
         )
     for index, values in enumerate(itertools.product(*entry.params)):
         named = list(zip(found.cases, values, strict=True))
-        spelled = zip(*(axis.get(name, (name, name)) for axis, name in named), strict=True)
+        spelled = zip(*(axis.get(name, [name] * 3) for axis, name in named), strict=True)
         case = tuple(map(", ".join, spelled)) if any(name in axis for axis, name in named) else ()
         yield Cell(suite, module, entry, index, f"({', '.join(values)})", *traits, case)

@@ -12,7 +12,7 @@ def named_as_in(head: Catalog, base: Catalog) -> tuple[Catalog, list[str]]:
     numbered = _names(waiting)
     cells = {name: cell for name, cell in base.cells.items() if name not in numbered}
     unmatched = [cell for cell in head.cells.values() if cell.case]
-    for spelling in (0, 1):  # whole, and then without the objects that a commit may have changed
+    for spelling in range(3):  # whole, and then with less and less that a commit may have changed
         offered: defaultdict[tuple[str, str], list[Cell]] = defaultdict(list)
         for cell in reversed(waiting):
             offered[cell.function, cell.case[spelling]].append(cell)

@@ -25,21 +25,24 @@ def stable_names(values: list[Any], names: list[str]) -> list[str]:
 
 
 def spellings(value: Any) -> list[str]:
-    """Digests of a value: whole, and with each object that is no plain data reduced to its type."""
-    texts = (_steadied(value, repr(value)), _plain(value))
+    """Digests of a value: whole, by its objects' attributes, and by those objects' types alone."""
+    inside = _plain(value, opens=True)
+    texts = (_steadied(value, repr(value)) + inside, inside, _plain(value))
     return [hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16] for text in texts]
 
 
-def _plain(value: Any, depth: int = 4) -> str:
+def _plain(value: Any, depth: int = 4, opens: bool = False) -> str:
     if value is None or isinstance(value, (str, bytes, int, float, enum.Enum, range)):
         return repr(value)
     if is_record(value):
-        return type(value).__name__ + _plain(_given_fields(value), depth)
+        return type(value).__name__ + _plain(_given_fields(value), depth, opens)
     if depth and isinstance(value, (dict, list, tuple, set, frozenset)):
         parts = value.items() if isinstance(value, dict) else value
-        spelled = [_plain(part, depth - 1) for part in parts]
+        spelled = [_plain(part, depth - 1, opens) for part in parts]
         return str(spelled if isinstance(value, (list, tuple)) else sorted(spelled))
-    return f"{type(value).__name__}{getattr(value, 'shape', '')}"
+    own = getattr(value, "__dict__", None) if opens and depth else None
+    inside = _plain({k: v for k, v in own.items() if k[:1] != "_"}) if type(own) is dict else ""
+    return f"{type(value).__name__}{getattr(value, 'shape', '')}{inside}"
 
 
 def _given_fields(record: Any) -> dict[str, Any]:

@@ -172,11 +172,13 @@ def _id(item: Any) -> str:
 
 
 def _numbered_cases(items: list[Any]) -> dict[str, list[str]]:
-    """pytest names a value that is no number or text by its argument and its position."""
-    cases = {}
+    """pytest numbers equal ids, and names a value that is no number or text by its position."""
+    cases, parts = {}, {part for item in items for part in _id(item)[1:-1].split("-")}
+    firsts = (part[:-1] for part in parts if re.fullmatch(r".*\D0", part))
+    repeated = [stem for stem in firsts if f"{stem}1" in parts]
     for item in (item for item in items if hasattr(item, "callspec")):
         values = item.callspec.params
-        numbers = rf"\b({'|'.join(map(re.escape, values))})\d+\b"
+        numbers = rf"\b({'|'.join(map(re.escape, [*values, *repeated]))})\d+\b"
         named = re.sub(numbers, r"\1", _id(item))
         if named != _id(item):
             cases[_id(item)] = [named + spelling for spelling in spellings(values)]

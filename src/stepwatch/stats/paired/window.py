@@ -106,7 +106,8 @@ def window_of_times(times: Floats, opening: int, first_turn: int) -> Window:
 def window_of_peaks(peaks: Floats, opening: int) -> Window:
     """`peaks` has each side's highest value so far, at each turn."""
     early, whole = (Pair(*peaks[:, turn].tolist()) for turn in (opening - 1, -1))
-    level, ratio = min(whole.base / early.base, whole.head / early.head), _log_ratio(whole)
+    has_begun, ratio = early.base and early.head, _log_ratio(whole)
+    level = min(whole.base / early.base, whole.head / early.head) if has_begun else 1.0
     return Window(peaks.shape[1], whole, _log_ratio(early), ratio, ratio, ratio, ratio, level=level)
 
 
@@ -128,7 +129,7 @@ def read_windows(windows: Sequence[Window], typical: Sequence[Pair]) -> WindowVe
 
     # A window's own opening shares its luck. But a verdict would rest on all pairs.
     openings, own_noise = [w.opening for w in long], statistics.median(w.noise for w in long)
-    of_each = [_log_ratio(pair) for pair in typical if pair.base * pair.head > 0]
+    of_each = [_log_ratio(pair) for pair in typical if pair.base * pair.head >= 0]
     of_all = statistics.median(of_each)
     least = max(_LEAST_GAP, _SLIGHT * abs(of_all))
     luck = statistics.median(abs(ratio - of_all) for ratio in of_each)  # of any one pair
@@ -196,7 +197,8 @@ def _is_even(times: Floats, typical: float) -> bool:
 
 
 def _log_ratio(pair: Pair) -> float:
-    return math.log(pair.head / pair.base)
+    """A growth of no bytes counts as one."""
+    return math.log((pair.head or 1) / (pair.base or 1))
 
 
 def _ratio_of_sums(times: Floats) -> float:

@@ -19,6 +19,7 @@ COMPILE_METRICS = (
     Metric("compile_time", "seconds", threshold=0.25, tolerance=1.0, costly=True),
 )
 COMPILE_NAMES = frozenset(metric.name for metric in COMPILE_METRICS)
+NO_COMPILING = Unknown("this cell does not use torch.compile")
 
 _LEAST_WARM_UP = 2  # a size that varies is compiled twice: as a constant, and then as a symbol
 _WINDOW = 10

@@ -45,6 +45,12 @@ class ScriptCommand:
         scripts = (word for word in self.arguments if _SCRIPT.fullmatch(word))
         return next(scripts, self.target)
 
+    def as_launcher(self) -> "ScriptCommand":
+        """The same command, for a script whose steps are taken by Pythons that it starts."""
+        words = (*(["-m"] if self.is_module else []), self.target, *self.arguments)
+        program = replace(self, target="python", arguments=words, script=self.name)
+        return replace(program, is_module=False, is_python=False)
+
 
 def parse_command(command: str | Sequence[str]) -> ScriptCommand:
     words = _split(command)

@@ -33,6 +33,7 @@ from stepwatch.workloads.script.protocol import (
     Order,
     ScriptError,
     ScriptTimeout,
+    StartsItsRanks,
     Stepped,
 )
 from stepwatch.workloads.script.ranks import (
@@ -112,6 +113,8 @@ class ScriptRun:
             self.steps += steps
             if reply.fault:
                 raise self._showing_output(ScriptError(self._failure(reply.fault)))
+        elif reply.error == StartsItsRanks.__name__:
+            raise StartsItsRanks
         elif failure := first_to_fail(replies):
             rank, error = failure
             self.steps += reply.steps

@@ -23,6 +23,10 @@ class ScriptTimeout(ScriptError):
     """The script ran out of time. Unlike other failures, that is not tried again in another way."""
 
 
+class StartsItsRanks(Exception):
+    """The script calls `torch.multiprocessing.spawn`, and has to be run again as a launcher."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """The first message. The script then runs to the end of its first step."""

@@ -36,6 +36,7 @@ from stepwatch.workloads.script.protocol import (
     Launch,
     Order,
     ScriptError,
+    StartsItsRanks,
     Stepped,
 )
 from stepwatch.workloads.script.ranks import highest
@@ -49,7 +50,7 @@ _OWN_METRICS = (
     Metric("run_time", "seconds"),
     Metric("startup_time", "seconds", threshold=0.2, tolerance=0.5),
     Metric("peak_memory", "bytes", threshold=0.05, deterministic=True, running=True),
-    dataclasses.replace(MEMORY_GROWTH, tolerance=_SMALLEST_GROWTH_BYTES),
+    dataclasses.replace(MEMORY_GROWTH, tolerance=_SMALLEST_GROWTH_BYTES, running=True),
     FLOAT64_UPDATE,
     ROUNDING_ERROR,
     LOSS,
@@ -66,13 +67,15 @@ _TAKES_NO_STEPS = Unknown(
 )
 _UNSTEADY = "the command takes steps in some runs only. Make its runs alike."
 _ONLY_OUTPUT = Unknown("its steps are known only from its output")
-_NEED_THE_HOOK = ("peak_memory", "memory_growth", "loss", *COMPILE_NAMES)
+_MEMORY = ("peak_memory", "memory_growth")
+_NEED_THE_HOOK = (*_MEMORY, "loss", *COMPILE_NAMES)
 _TOO_FEW_STEPS = Unknown("the script took too few steps to tell")
 _TIMEOUT_S, _OWN_SHARE = 300.0, 0.9  # we end first, because we can say where the script is
 _COLD_STEPS = 3  # after a restart
 _STALL = 1.5  # usual steps: any less may be noise
 _LOSSES_AVERAGED = 5
 _WEIGHINGS, _STEPS_BETWEEN_WEIGHINGS = 4, 2
+_LATER_STEPS, _LATER_SHARE = 24, 0.2  # between weighings after the warm-up, and of all so far
 _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-out
 _USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
 # Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
@@ -99,7 +102,7 @@ class Script(TracedWorkload):
     _usual_period = 1
     _sampled_ending_s = 0.0  # the part of the last sample's step time that came after a last step
     _is_whole = False  # it takes no steps
-    _begins_late = _steps_by_output = False
+    _begins_late = _steps_by_output = _is_a_launcher = False
     _may_fork = False  # set by a worker that is a fork itself, and holds nothing of the project
 
     def __init_subclass__(cls) -> None:
@@ -140,6 +143,7 @@ class Script(TracedWorkload):
         self._figures: dict[str, str] = {}
         self._figure_steps: dict[str, int] = {}  # when each was last printed
         self._peak_bytes: int | None = 0
+        self._growths: dict[str, int] = {}
         self._length: int | None = None  # in steps, once the script has ended by itself
         self._ahead: deque[Stepped] = deque()  # steps that no sample has counted yet
         self._usual_s = _AHEAD_S
@@ -271,6 +275,7 @@ class Script(TracedWorkload):
 
     def _start(self, trace: TracePlan | None = None) -> Stepped:
         self._discard()
+        self._weighings: list[tuple[int, int]] = []  # this run's steps, and the bytes that it held
         wanted = self._expected_metrics or {"peak_memory", "loss"}
         command = self._command()
         launch = Launch(
@@ -285,11 +290,15 @@ class Script(TracedWorkload):
             is_forked=self._may_fork and not self._is_whole,  # its imports are part of a whole run
             follows_peak="peak_memory" in wanted and not (trace or self._is_whole),
             # Other pairs keep their chance, which averages out a time that depends on the data.
-            is_seeded="loss" in wanted or bool(trace),
+            is_seeded=bool(trace or {"loss", *_MEMORY} & wanted),
             trace=trace,
         )
         run = self._run = ScriptRun(command, self.working_directory, launch)
-        reply = self._receive(steps=1)
+        try:
+            reply = self._receive(steps=1)
+        except StartsItsRanks:
+            self._is_a_launcher = True
+            return self._start(trace)
         self._steps_by_output = run.steps_by_output
         if isinstance(reply, Stepped):
             self._unreported.append(reply)
@@ -300,6 +309,8 @@ class Script(TracedWorkload):
 
     def _command(self) -> ScriptCommand:
         command = parse_command(os.environ.get(COMMAND_VARIABLE, self.command))
+        if self._is_a_launcher:
+            return command.as_launcher()
         if 1 != self.world_size != command.world_size != 1:
             raise UserError("world_size and the command's --nproc-per-node differ. Keep one.")
         return dataclasses.replace(command, world_size=max(self.world_size, command.world_size))
@@ -309,6 +320,8 @@ class Script(TracedWorkload):
         self._running.begin(order)
         if isinstance(reply := self._receive(order.steps), Stepped):
             self._unreported.append(reply)
+            if reply.held_bytes is not None:
+                self._note_weighing(reply.held_bytes, order.warming_up)
             return reply
         return None
 
@@ -380,7 +393,7 @@ class Script(TracedWorkload):
         self._allow_time()
         if self._is_whole:
             return self._sample_whole(wanted)
-        fresh = not wanted or {"step_time", "peak_memory", *self.printed} & set(wanted)
+        fresh = not wanted or {"step_time", *_MEMORY, *self.printed} & set(wanted)
         step: Stepped | Unknown | CheckFailed | None
         if self._ahead:
             self._unreported.append(step := self._ahead.popleft())
@@ -428,7 +441,7 @@ class Script(TracedWorkload):
             if not (run := self._run or self._restart()):
                 break
             left = (self._length or 0) - run.steps
-            order = Order(min(count, left) if left > 0 else count)
+            order = Order(min(count, left) if left > 0 else count, weigh=self._is_due_for_weighing)
             if profile:
                 roots = [(str(run.copy.path), "."), *profile["roots"]]
                 order = Order(profile={**profile, "roots": roots})
@@ -456,10 +469,22 @@ class Script(TracedWorkload):
         losses = [step.loss for step in self._early[-_LOSSES_AVERAGED:] if step.loss is not None]
         return statistics.fmean(losses) if losses else Unknown("the script differentiates no loss")
 
+    @property
+    def _is_due_for_weighing(self) -> bool:
+        steps, last = self._running.steps, self._weighings[-1][0] if self._weighings else 0
+        is_due = steps - last >= max(_LATER_STEPS, _LATER_SHARE * steps, self._longest_period)
+        return is_due and "memory_growth" in self._expected_metrics
+
+    def _note_weighing(self, held_bytes: int, is_early: bool) -> None:
+        """Growth is the least in several stretches, since a cache grows in only some of them."""
+        self._weighings.append((self._running.steps, held_bytes))
+        if len(self._weighings) >= _WEIGHINGS:
+            stretches = itertools.pairwise(self._weighings[-_WEIGHINGS:])
+            least = min((b[1] - a[1]) // (b[0] - a[0]) for a, b in stretches)
+            self._growths["early" if is_early else "late"] = least
+
     def _memory_growth(self) -> int | Unknown:
-        """The least growth in several windows, since a cache grows in only some of them."""
-        levels = [step.held_bytes for step in self._early if step.held_bytes is not None]
-        if len(levels) < _WEIGHINGS:
+        if "early" not in self._growths:
             return _TOO_FEW_STEPS
-        growth = min(b - a for a, b in itertools.pairwise(levels)) // _STEPS_BETWEEN_WEIGHINGS
+        growth = max(self._growths.values())
         return growth if growth > _SMALLEST_GROWTH_BYTES else 0
