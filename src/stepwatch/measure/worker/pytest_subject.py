@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .devices import WALL_CLOCKS, finish, may_use_a_device, waiting_for_devices
+from .linux import written_bytes
 from .pytest_fixture import Target
 from .subjects import Subject, reading
 from .wire import Escape, Message, Refusal
@@ -91,6 +92,7 @@ class PytestSubject(Subject):
     def _run_item(self, item: Any) -> None:
         from .pytest_plugin import run_test
 
+        self.written_before = written_bytes()  # pytest's plugins have started, and run git
         while not self._finished:
             self._served = self._departed = False
             try:

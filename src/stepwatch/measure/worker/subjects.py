@@ -23,6 +23,7 @@ from .devices import (
     may_use_a_device,
     waiting_for_devices,
 )
+from .linux import written_bytes
 from .observer import stop_watching
 from .wire import Message, Refusal
 
@@ -38,6 +39,7 @@ class Subject:
 
     def __init__(self, benchmark: Any) -> None:
         self.benchmark = benchmark
+        self.written_before = written_bytes()
 
     def write_cache(self) -> None:
         _CACHE_FILE.write_bytes(pickle.dumps(self.benchmark.do_setup_cache()))

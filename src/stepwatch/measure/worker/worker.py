@@ -125,7 +125,6 @@ class Requests:
 
     def load(self, request: Message) -> Message:
         os.chdir(request["cwd"])
-        self._written_before = linux.written_bytes()
         self._watches_imports, self._sampled = request["watch_imports"], False
         with self._observer.watching(self._watches_imports):
             benchmark = self._suite.load(**request["benchmark"])
@@ -247,10 +246,10 @@ class Requests:
     def finish(self, request: Message) -> Message:
         reply = self._whereabouts()
         self.subject.benchmark.do_teardown()
+        written_bytes = linux.written_bytes() - self.subject.written_before
         del self.subject
         libraries = [*self._inherited.new_libraries(), *reply["observed"].get("libraries", ())]
         self._inherited = preloading.Inherited()  # a spawned worker goes on to other benchmarks
-        written_bytes = linux.written_bytes() - self._written_before
         return reply | {"libraries": libraries, "written_bytes": written_bytes}
 
 
