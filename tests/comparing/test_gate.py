@@ -242,6 +242,15 @@ def test_so_are_plain_objects_and_cases_whose_ids_repeat(repo, ids):
     assert {row["head"]: row["base"] for row in rows} == {40: None, 1: 1, 2: 2}
 
 
+def test_an_id_that_only_looks_numbered_keeps_its_baseline(repo):
+    test = CASES.replace("lib.PRESETS", "lib.PRESETS, ids=['b0', 'b1']")
+    presets = "PRESETS = [{{'cost': {}}}, {{'cost': 9}}]".format
+    repo.configure(stepwatch={"pytest": ["tests"]})
+    repo.commit({"tests/test_it.py": test, "lib.py": presets(1)})
+    repo.write({"lib.py": presets(2)})
+    assert sorted(repo.compare("--no-explain").verdicts.values()) == ["regressed", "unchanged"]
+
+
 @pytest.mark.parametrize("kind", ["@dataclasses.dataclass\nclass Size", "class Size(NamedTuple)"])
 def test_a_new_field_or_default_makes_no_other_case(repo, kind):
     lib = f"import dataclasses\nfrom typing import NamedTuple\n{kind}:\n width: int\n".__add__

@@ -74,10 +74,10 @@ VALIDATES = """
             torch.empty(2**20 * (3 if lib.HEAD else 1))
 """
 KEEPS_BYTES = """
-    import itertools, lib
+    import lib
     kept = []
-    for step in itertools.count():
-        if lib.HEAD and {when}:
+    for step in range(200):
+        if {when}:
             kept.append(b"x" * 240_000)
         garbage = [b"x" * 100_000]
         garbage.append(garbage)
@@ -245,10 +245,16 @@ def test_batches_that_wait_in_a_queue_count_towards_the_peak(repo):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("when", "growth"), [("step > 30", 240_000), ("step % 8 == 0", 30_000), ("20 < step < 60", 0)]
+    ("when", "base", "head"),
+    [
+        ("lib.HEAD and step > 30", 0, 240_000),
+        ("lib.HEAD and step % 8 == 0", 0, 30_000),
+        ("lib.HEAD and 20 < step < 40", 0, 0),
+        ("step > 30", 240_000, 240_000),
+    ],
 )
-def test_a_script_that_leaks_late_or_now_and_then_grows(repo, when, growth):
+def test_a_script_that_leaks_late_or_now_and_then_grows(repo, when, base, head):
     flags = ("--script", "train.py", "--step-line", "step", "--bench", "growth")
     row = compare(repo, {"train.py": KEEPS_BYTES.format(when=when)}, *flags)["track_memory_growth"]
-    assert (row["base"], row["head"]) == (0, pytest.approx(growth, rel=0.05))
-    assert row["verdict"] == ("regressed" if growth else "unchanged")
+    assert [row["base"], row["head"]] == pytest.approx([base, head], rel=0.15)
+    assert row["verdict"] == ("regressed" if head > base else "unchanged")

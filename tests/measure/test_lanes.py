@@ -79,16 +79,23 @@ def test_what_keeps_pairs_from_overlapping(repo, log, tmp_path, why):
     assert not overlapping(log)
 
 
-@pytest.mark.parametrize("opens_a_file", [False, True])
-def test_a_lone_benchmark_gets_both_lanes_unless_its_runs_could_meet(repo, log, opens_a_file):
-    opens = "\n    def setup(): open('scratch', 'w').close()" * opens_a_file
+@pytest.mark.parametrize(
+    ("set_up", "could_meet"),
+    [
+        ("open('scratch', 'w').close()", False),
+        ("open(os.environ['TMPDIR'] + '/scratch', 'w').close()", True),
+        ("os.mkdir(own := os.environ['TMPDIR'] + '/run'); os.rmdir(own)", True),
+    ],
+)
+def test_a_lone_benchmark_gets_both_lanes_unless_its_runs_could_meet(repo, log, set_up, could_meet):
+    opens = f"\n    def setup(): {set_up}"
     repo.commit({"benchmarks/s.py": IDLE_CORE + SUITE.replace("LOG", repr(str(log))) + opens})
     repo.write({"lib.py": WORK.replace("SLOWER", "1.2")})
     flags = ("--bench", "time_a", "--no-explain")
     row = repo.compare(*flags, prelude=LOGGING_IS_FREE).rows["s.time_a"]
     assert (row["verdict"], row["ratio"]) == ("regressed", pytest.approx(1.2, rel=0.05))
     assert row["calls_seen"] >= 25
-    assert bool(overlapping(log)) != opens_a_file
+    assert bool(overlapping(log)) != could_meet
 
 
 def test_a_crash_in_one_of_two_pairs_at_once_is_not_lost(repo, log, tmp_path):
@@ -140,3 +147,21 @@ def test_calibrate_says_whether_it_is_safe_and_what_runs_alone(repo, log):
     assert not report["sharing"]["safe"]
     assert "several threads" in report["sharing"]["run_alone"]["s.time_waits"]
     assert "Do not use --jobs here: fewer than two" in report["notes"][0]
+
+
+@pytest.mark.slow
+def test_a_scripts_start_keeps_the_cores_that_it_uses(repo, tmp_path):
+    seen = repo.may_write(tmp_path / "cores")
+    script = f"""
+        import os, subprocess, time
+        subprocess.run(["sleep", "0.3"])
+        log = os.open({str(seen)!r}, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.write(log, b"%d " % len(os.sched_getaffinity(0)))
+        while True:
+            sum(range(100_000))
+            print("step")
+    """
+    repo.commit({"train.py": script})
+    repo.compare("--script", "train.py", "--step-line", "step", "--bench", "startup|step_t", *FLAGS)
+    counts = seen.read_text().split()
+    assert len(counts) > 4 and "1" not in counts

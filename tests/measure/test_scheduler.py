@@ -12,6 +12,7 @@ from stepwatch.config.settings import Settings
 from stepwatch.measure.budget import Budget
 from stepwatch.measure.processes.replies import Finished, Prepared
 from stepwatch.measure.sampling.jobs import Job
+from stepwatch.measure.sampling.lanes import Lanes
 from stepwatch.measure.sampling.metric import MeasuredMetric
 from stepwatch.measure.sampling.outcomes import NeedsSpawn
 from stepwatch.measure.sampling.scheduler import Goal
@@ -374,3 +375,17 @@ def test_mlxs_jitter_is_no_regression_of_a_small_peak(device, more_mib, verdict)
     job = Job([metric], Strategy({}))
     job.devices = frozenset([device])
     assert Judge([job], Gate(Settings())).result(metric).verdict == verdict
+
+
+def test_a_window_that_comes_second_is_still_a_first_try_and_no_guide_to_the_next(monkeypatch):
+    def call_s(worker):
+        if worker.together and worker.is_head and worker.calls == 100:
+            raise SideError(worker.side, Problem("OSError: Address already in use"))
+        return 0.01
+
+    monkeypatch.setattr(Lanes, "would_gain", lambda self, job: True)
+    monkeypatch.setattr(Lanes, "may_take", lambda self, job: False)
+    result = World(a=Program(call_s)).run()["a"]
+    assert result.verdict == "unchanged" and "one side at a time" in result.reason
+    long = Program(lambda w: 0.055 if w.is_head else 0.05, prepared=Prepared(longest_period=300))
+    assert World(a=long).run(120)["a"].verdict == "regressed"

@@ -3,8 +3,10 @@
 import itertools
 import os
 import random
+import sys
 from typing import Any
 
+from stepwatch.backends.patches import for_good
 from stepwatch.guard.import_hook import after_import
 
 
@@ -12,6 +14,17 @@ def seed_libraries() -> None:
     """Seeds each library as it is imported. Each rank gets another seed, as it would by chance."""
     seed = 1 + int(os.environ.get("RANK", 0))
 
+    def seed_spawned_rank(function: object, index: int, *_: object) -> None:
+        if index and sys.modules["torch"].initial_seed() == seed:
+            _seed_with(seed + index)
+
+    _seed_with(seed)
+    after_import(
+        "torch.multiprocessing.spawn", lambda own: for_good.before(own, "_wrap", seed_spawned_rank)
+    )
+
+
+def _seed_with(seed: int) -> None:
     def seed_numpy(module: Any) -> None:
         module.seed(seed)
         entropy = itertools.count(seed << 32)

@@ -88,8 +88,10 @@ def _attach(launch: Launch, channel: Connection | CallIn) -> Stepper:
 
 
 def _end_before_spawning(torch: Any, stepper: Stepper) -> None:
+    pid = os.getpid()
+
     def end(*_: object) -> None:
-        if not (stepper.has_optimizer or stepper.has_stepped):
+        if os.getpid() == pid and not (stepper.has_optimizer or stepper.has_stepped):
             stepper.script_ended(StartsItsRanks.__name__)
 
     for module in (torch.multiprocessing, sys.modules["torch.multiprocessing.spawn"]):

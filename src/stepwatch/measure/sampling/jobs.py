@@ -44,7 +44,7 @@ class Job:
         self.strategy = strategy
         self.has_siblings = has_siblings  # other jobs of its suite module
         self.writes_files = False  # where the other side can see them
-        self.writes_anywhere = False
+        self.writes_elsewhere = False  # than in a run's own folder
         self.written_bytes = 0  # anywhere, in its last pair
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
@@ -87,8 +87,9 @@ class Job:
 
     @property
     def may_run_twice(self) -> bool:
-        """Whether two runs of one side could not meet in a file. Each script has its own copy."""
-        return bool(self.pairs) and (self.cell.description.is_script or not self.writes_anywhere)
+        """Whether two runs of one side are known not to meet in a file."""
+        shares_a_folder = self.cell.description.cache_key is not None
+        return bool(self.pairs) and not (self.writes_elsewhere or shares_a_folder)
 
     @property
     def must_spawn(self) -> bool:
@@ -142,10 +143,13 @@ class Job:
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
         self.devices |= pair.devices
         self.writes_files |= pair.writes_files
-        self.writes_anywhere |= pair.writes_anywhere
+        self.writes_elsewhere |= pair.writes_elsewhere
         self.written_bytes = pair.written_bytes
         self.durations_s.append(pair.took_s)
         self.spent_s += pair.took_s
+        if pair.window_calls and not self.has_had_window:
+            own = self.durations_s  # the first stands for what is paid only once
+            own[-1], own[0] = sorted((own[0], own[-1]))
         if pair.window_calls:
             self.window_calls, self.has_had_window = self.window_calls or pair.window_calls, True
         if len(pair.samples) == 2:
@@ -172,16 +176,18 @@ class Job:
         self.delay = max(self.delay, pair.delay, key=lambda delay: delay.seconds)
 
     def note_unfinished(self, unfinished: Unfinished) -> None:
-        open_case = self._unexplained
+        open_case, good_pairs = self._unexplained, self.pairs
         if isinstance(unfinished, Failed):
             self.calls_to_failure = max(self.calls_to_failure, unfinished.calls)
+            if self.lacks_window and unfinished.calls > self.calls_seen:
+                good_pairs = 0  # none has come as far
         if open_case and open_case.safer:  # it fails in that way again
             self._adopt(open_case.safer)
             is_heads = isinstance(unfinished, Failed) and unfinished.label == HEAD
             may_be_chance = is_heads and not open_case.has_recurred
             once_more = replace(open_case, safer=None, has_recurred=True)
             self._unexplained = once_more if may_be_chance else None
-        elif strategy := self.strategy.after(unfinished, self.pairs):
+        elif strategy := self.strategy.after(unfinished, good_pairs):
             if (
                 isinstance(unfinished, Failed)
                 and unfinished.label == HEAD

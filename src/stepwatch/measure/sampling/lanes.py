@@ -15,10 +15,10 @@ from stepwatch.measure.sampling.pool import Pool
 from stepwatch.process import allowed_cores, core_count, quota_in_cores
 
 _MEMORY_SHARE = 0.8
-_SLOW_START_S = 0.5
+_SLOW_START_S, _NEGLIGIBLE_START_S = 0.5, 0.1
 _SIBLINGS_TO_GO_BY = 4
 _MOST_WRITTEN_BYTES = 512  # two benchmarks may use one file's name. Passing a turn takes a byte
-_MOST_PRINTED_BYTES = 2**18  # by a script, whose files are its own
+_MOST_PRINTED_BYTES = 2**20  # by a script, with its reports to us
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -39,12 +39,23 @@ def why_alone(job: Job) -> str | None:
         return "it may use a GPU"
     if not all(usage.fits_one_core for usage in job.usage.values()):
         return "it waits, or uses several threads or processes"
+    if _times_a_start_on_several_cores(job):
+        return "its start is timed, and waits or uses several threads or processes"
     most_bytes = _MOST_PRINTED_BYTES if job.cell.description.is_script else _MOST_WRITTEN_BYTES
     if not job.may_overlap or job.written_bytes > most_bytes:
         return "it writes files or output, or fails beside another"
     if job.strategy.one_at_a_time or len(job.strategy.cells) < 2:
         return "its sides run one at a time"
     return None
+
+
+def _times_a_start_on_several_cores(job: Job) -> bool:
+    """A lane has one core for a set-up too."""
+    described = (metric.cell.description for metric in job.metrics if not metric.problems)
+    is_timed = any(each.costly or each.is_scripts("startup_time") for each in described)
+    usages = (reply.usage for reply in job.prepared.values())
+    others_s = (own.own_s - own.main_thread_s + own.elsewhere_s for own in usages)
+    return is_timed and max(others_s, default=0.0) > _NEGLIGIBLE_START_S
 
 
 class Lanes:

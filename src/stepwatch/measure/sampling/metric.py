@@ -220,7 +220,10 @@ class MeasuredMetric:
             self.view = "first call"
             return list(views.first_calls)
         level = own.level**power
-        return [*views.earlier, *(Pair(*(level * part for part in pair)) for pair in views.typical)]
+        pairs = [Pair(*(level * part for part in pair)) for pair in views.typical]
+        if own.floor:
+            pairs = [Pair(max(pair.base, own.floor), max(pair.head, own.floor)) for pair in pairs]
+        return [*views.earlier, *pairs]
 
 
 def _works_only_at_first(views: _Views) -> bool:

@@ -42,6 +42,8 @@ class Observer:
         self._sampling = False
         self._read: dict[str, int] = {}  # with the time at which each had last been changed
         self._written: set[str] = set()
+        self._writes_elsewhere = False
+        self.own_folder = pathlib.Path.cwd()
 
     @contextlib.contextmanager
     def watching(self, imports: bool, sampling: bool = False) -> Iterator[None]:
@@ -51,6 +53,7 @@ class Observer:
             hooks.callback(_open.remove, hooks)
             hooks.enter_context(_before(self._note_file, *((owner, "open") for owner in _OPENERS)))
             hooks.enter_context(_before(self._note_setting, (os, "putenv"), (os, "unsetenv")))
+            hooks.enter_context(_before(self._note_folder, (os, "mkdir")))
             if imports:
                 hooks.enter_context(hearing_imports(self._note_import))
             yield
@@ -64,6 +67,7 @@ class Observer:
             "late_import": self._late_import,
             "read": self._read,
             "written": sorted(self._written),
+            "writes_elsewhere": self._writes_elsewhere,
             "namesakes": namesakes(),
         }
 
@@ -90,12 +94,18 @@ class Observer:
         if not ours:
             self._before.setdefault(name, os.environ.get(name))
 
+    def _note_folder(self, path: Any, *_: Any, **__: Any) -> None:
+        if not (folder := pathlib.Path(os.fsdecode(path)).resolve()).exists():
+            self._writes_elsewhere |= not folder.is_relative_to(self.own_folder)
+
     def _note_file(self, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
         if isinstance(file, int) or len(self._read) + len(self._written) >= _MOST_FILES:
             return
         path = os.path.realpath(os.fsdecode(file))
         if path.startswith(_NOT_FILES) or "-packages/" in path:
             return
+        if "r" not in mode or "+" in mode:
+            self._writes_elsewhere |= not pathlib.Path(path).is_relative_to(self.own_folder)
         if "r" not in mode:
             self._written.add(path)
         elif stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116

@@ -178,8 +178,14 @@ def _numbered_cases(items: list[Any]) -> dict[str, list[str]]:
     repeated = [stem for stem in firsts if f"{stem}1" in parts]
     for item in (item for item in items if hasattr(item, "callspec")):
         values = item.callspec.params
-        numbers = rf"\b({'|'.join(map(re.escape, [*values, *repeated]))})\d+\b"
-        named = re.sub(numbers, r"\1", _id(item))
+        named, by_position = (_unnumbered(item, s) for s in ([*values, *repeated], [*values]))
         if named != _id(item):
-            cases[_id(item)] = [named + spelling for spelling in spellings(values)]
+            spelled = [named + spelling for spelling in spellings(values)]
+            if by_position == _id(item):  # the user may have chosen it, as in `b0` and `b1`
+                spelled[-1] = _id(item)
+            cases[_id(item)] = spelled
     return cases
+
+
+def _unnumbered(item: Any, stems: list[str]) -> str:
+    return re.sub(rf"\b({'|'.join(map(re.escape, stems))})\d+\b", r"\1", _id(item))

@@ -42,6 +42,7 @@ class Window(NamedTuple):
     noise: float = _LEAST_GAP  # the largest gap from the opening that means nothing
     error: float = 0.0  # of the second half's ratio
     level: float = 1.0  # the whole over the typical turn, as far as both sides have the same costs
+    floor: float = 0.0  # in place of that level, what both reach where a side began at zero
 
     def gap(self, typical: float, has_grown: bool) -> float:
         """How much more head costs than that ratio says.
@@ -68,6 +69,7 @@ class WindowVerdict(NamedTuple):
     gap: float = 0.0  # by which head costs more than the pairs of that view say
     margin: float = 0.0  # by which the gap may be wrong, at 95% on one side
     level: float = 1.0
+    floor: float = 0.0
     turns: int = 0  # that the next window needs
     counted: Sequence[int] = ()  # the places of the windows that are long enough
 
@@ -106,9 +108,11 @@ def window_of_times(times: Floats, opening: int, first_turn: int) -> Window:
 def window_of_peaks(peaks: Floats, opening: int) -> Window:
     """`peaks` has each side's highest value so far, at each turn."""
     early, whole = (Pair(*peaks[:, turn].tolist()) for turn in (opening - 1, -1))
-    has_begun, ratio = early.base and early.head, _log_ratio(whole)
-    level = min(whole.base / early.base, whole.head / early.head) if has_begun else 1.0
-    return Window(peaks.shape[1], whole, _log_ratio(early), ratio, ratio, ratio, ratio, level=level)
+    ratio = _log_ratio(whole)
+    window = Window(peaks.shape[1], whole, _log_ratio(early), ratio, ratio, ratio, ratio)
+    if not (early.base and early.head):
+        return window._replace(floor=min(whole.base, whole.head))
+    return window._replace(level=min(whole.base / early.base, whole.head / early.head))
 
 
 def read_windows(windows: Sequence[Window], typical: Sequence[Pair]) -> WindowVerdict:
@@ -122,7 +126,8 @@ def read_windows(windows: Sequence[Window], typical: Sequence[Pair]) -> WindowVe
     counted = [at for at, window in enumerate(windows) if window.turns >= _COMPARABLE * turns]
     long = [windows[at] for at in counted]
     level = statistics.median_low(window.level for window in long)
-    found = WindowVerdict(level=level, turns=turns, counted=counted)
+    floor = statistics.median_low(window.floor for window in long)
+    found = WindowVerdict(level=level, floor=floor, turns=turns, counted=counted)
 
     def gap_from(ratios: Sequence[float]) -> float:
         return _middle([w.gap(r, growth >= 2) for w, r in zip(long, ratios, strict=True)])

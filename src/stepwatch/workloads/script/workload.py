@@ -143,7 +143,8 @@ class Script(TracedWorkload):
         self._figures: dict[str, str] = {}
         self._figure_steps: dict[str, int] = {}  # when each was last printed
         self._peak_bytes: int | None = 0
-        self._growths: dict[str, int] = {}
+        self._early_growth: int | None = None
+        self._late_growth = (0, 0)  # with the steps of the run that it comes from, first
         self._length: int | None = None  # in steps, once the script has ended by itself
         self._ahead: deque[Stepped] = deque()  # steps that no sample has counted yet
         self._usual_s = _AHEAD_S
@@ -472,19 +473,23 @@ class Script(TracedWorkload):
     @property
     def _is_due_for_weighing(self) -> bool:
         steps, last = self._running.steps, self._weighings[-1][0] if self._weighings else 0
-        is_due = steps - last >= max(_LATER_STEPS, _LATER_SHARE * steps, self._longest_period)
+        is_due = steps - last >= max(_LATER_STEPS, _LATER_SHARE * steps)
         return is_due and "memory_growth" in self._expected_metrics
 
     def _note_weighing(self, held_bytes: int, is_early: bool) -> None:
         """Growth is the least in several stretches, since a cache grows in only some of them."""
         self._weighings.append((self._running.steps, held_bytes))
-        if len(self._weighings) >= _WEIGHINGS:
-            stretches = itertools.pairwise(self._weighings[-_WEIGHINGS:])
-            least = min((b[1] - a[1]) // (b[0] - a[0]) for a, b in stretches)
-            self._growths["early" if is_early else "late"] = least
+        if len(self._weighings) < _WEIGHINGS:
+            return
+        stretches = itertools.pairwise(self._weighings[-_WEIGHINGS:])
+        least = min((b[1] - a[1]) // (b[0] - a[0]) for a, b in stretches)
+        if is_early:
+            self._early_growth = least
+        else:  # a script that was started again has not come as far yet
+            self._late_growth = max(self._late_growth, (self._running.steps, least))
 
     def _memory_growth(self) -> int | Unknown:
-        if "early" not in self._growths:
+        if self._early_growth is None:
             return _TOO_FEW_STEPS
-        growth = max(self._growths.values())
+        growth = max(self._early_growth, self._late_growth[1])
         return growth if growth > _SMALLEST_GROWTH_BYTES else 0
