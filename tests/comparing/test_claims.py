@@ -9,7 +9,10 @@ from stepwatch.config.settings import read_settings
 from stepwatch.measure.side import Problem
 from stepwatch.report.headline import headline
 from stepwatch.results.comparison import Result
-from stepwatch.stats.paired.verdict import Verdict
+from stepwatch.stats.paired.claims import ruled_out_by
+from stepwatch.stats.paired.estimate import Pair, estimate_change
+from stepwatch.stats.paired.verdict import Criteria, Verdict
+from stepwatch.stats.paired.window import WindowVerdict
 from tests.measure.simulated import Program, World
 
 
@@ -21,6 +24,13 @@ def lucky(luck, ratio=1.0, seed=0, **more):
         return 0.01 * own * rng.lognormvariate(0, 0.02) * ratio**worker.is_head
 
     return Program(call_s, **more)
+
+
+def test_growth_from_nothing_that_only_a_window_shows_is_not_ruled_out():
+    pairs, criteria = [Pair(0.0, 0.0)] * 4, Criteria(threshold=0.1, tolerance=100.0)
+    estimate = estimate_change(pairs)
+    assert ruled_out_by(pairs, estimate, criteria, WindowVerdict()) == 0
+    assert ruled_out_by(pairs, estimate, criteria, WindowVerdict("doubtful", 12.0)) == math.inf
 
 
 def test_overtime_lasts_until_enough_is_ruled_out_and_no_longer():

@@ -243,12 +243,14 @@ def test_so_are_plain_objects_and_cases_whose_ids_repeat(repo, ids):
 
 
 def test_an_id_that_only_looks_numbered_keeps_its_baseline(repo):
-    test = CASES.replace("lib.PRESETS", "lib.PRESETS, ids=['b0', 'b1']")
+    test = CASES.replace("lib.PRESETS", "lib.PRESETS, ids=['b0', 'b1'][:len(lib.PRESETS)]")
     presets = "PRESETS = [{{'cost': {}}}, {{'cost': 9}}]".format
     repo.configure(stepwatch={"pytest": ["tests"]})
     repo.commit({"tests/test_it.py": test, "lib.py": presets(1)})
     repo.write({"lib.py": presets(2)})
     assert sorted(repo.compare("--no-explain").verdicts.values()) == ["regressed", "unchanged"]
+    repo.write({"lib.py": presets(2) + "[:1]"})
+    assert list(repo.compare("--no-explain").verdicts.values()) == ["regressed"]
 
 
 @pytest.mark.parametrize("kind", ["@dataclasses.dataclass\nclass Size", "class Size(NamedTuple)"])

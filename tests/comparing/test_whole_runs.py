@@ -258,3 +258,19 @@ def test_a_script_that_leaks_late_or_now_and_then_grows(repo, when, base, head):
     row = compare(repo, {"train.py": KEEPS_BYTES.format(when=when)}, *flags)["track_memory_growth"]
     assert [row["base"], row["head"]] == pytest.approx([base, head], rel=0.15)
     assert row["verdict"] == ("regressed" if head > base else "unchanged")
+
+
+@pytest.mark.slow
+def test_so_does_one_with_a_thread_whose_window_is_taken_in_one_go(repo):
+    script = """
+        import threading, time, lib
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        kept = []
+        for step in range(5000):
+            time.sleep(0.01)
+            kept.append(b"x" * 240_000 * (lib.HEAD and step > 40))
+            print("step")
+    """
+    flags = ("--script", "train.py", "--step-line", "step", "--bench", "growth")
+    row = compare(repo, {"train.py": script}, *flags, budget=30)["track_memory_growth"]
+    assert row["verdict"] == "regressed"

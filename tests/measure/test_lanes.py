@@ -17,7 +17,7 @@ SUITE = """
         lib.work(name)
         waited.append(0.002 * (name == "waits"))
         line = f"{name} {began} {time.monotonic()} {sorted(os.sched_getaffinity(0))!s:300}\\n"
-        descriptor = os.open(LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        descriptor = os.open(LOG, os.O_WRONLY | os.O_APPEND)
         os.write(descriptor, line.encode())
         os.close(descriptor)
     def time_a(): note("a")
@@ -37,6 +37,10 @@ FLAGS = ("--threshold", "0.5", "--no-explain")
 LOGGING_IS_FREE = (
     "from stepwatch.measure.sampling import lanes; lanes._MOST_WRITTEN_BYTES = 2**30\n"
 )
+ALWAYS_FITS = """
+from stepwatch.measure.sampling import lanes
+lanes.why_alone, lanes.Lanes.would_gain = lambda job: None, lambda self, job: True
+"""
 
 
 def overlapping(log):
@@ -47,7 +51,7 @@ def overlapping(log):
 
 @pytest.fixture
 def log(repo, tmp_path):
-    file = repo.may_write(tmp_path / "calls")
+    (file := repo.may_write(tmp_path / "calls")).touch()
     suite = IDLE_CORE + SUITE.replace("LOG", repr(str(file)))
     repo.commit({"benchmarks/s.py": suite, "lib.py": WORK.replace("SLOWER", "1")})
     return file
@@ -83,8 +87,11 @@ def test_what_keeps_pairs_from_overlapping(repo, log, tmp_path, why):
     ("set_up", "could_meet"),
     [
         ("open('scratch', 'w').close()", False),
+        ("os.close(__import__('tempfile').mkstemp()[0])", False),
         ("open(os.environ['TMPDIR'] + '/scratch', 'w').close()", True),
+        ("__import__('pathlib').Path(os.environ['TMPDIR'], 'lock').touch()", True),
         ("os.mkdir(own := os.environ['TMPDIR'] + '/run'); os.rmdir(own)", True),
+        ("os.kept = __import__('socket').create_server(('127.0.0.1', 0))", True),
     ],
 )
 def test_a_lone_benchmark_gets_both_lanes_unless_its_runs_could_meet(repo, log, set_up, could_meet):
@@ -99,10 +106,10 @@ def test_a_lone_benchmark_gets_both_lanes_unless_its_runs_could_meet(repo, log, 
 
 
 def test_a_crash_in_one_of_two_pairs_at_once_is_not_lost(repo, log, tmp_path):
-    runs = repo.may_write(tmp_path / "runs")
+    (runs := repo.may_write(tmp_path / "runs")).touch()
     crashes = f"""
     import os
-    runs = os.open({str(runs)!r}, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    runs = os.open({str(runs)!r}, os.O_WRONLY | os.O_APPEND)
     os.write(runs, b"x")
     if os.lseek(runs, 0, os.SEEK_CUR) % 4 == 0:
         work = None
@@ -165,3 +172,27 @@ def test_a_scripts_start_keeps_the_cores_that_it_uses(repo, tmp_path):
     repo.compare("--script", "train.py", "--step-line", "step", "--bench", "startup|step_t", *FLAGS)
     counts = seen.read_text().split()
     assert len(counts) > 4 and "1" not in counts
+
+
+@pytest.mark.slow
+def test_a_float64_run_that_fails_in_a_lane_is_taken_again_alone(repo):
+    suite = """
+        import os, torch, lib
+        from stepwatch import TrainStep
+        class Train(TrainStep):
+            backend = "cpu"
+            def make_model(self): return torch.nn.Linear(4, 4)
+            def make_batch(self, step): return torch.ones(4)
+            def loss(self, model, batch):
+                if self._is_only_traced and lib.HEAD and not os.path.exists(lib.SIGN):
+                    os.close(os.open(lib.SIGN, os.O_CREAT))
+                    raise OSError("Address already in use")
+                return model(batch).sum()
+    """
+    sign = repo.may_write(repo.path.parent / "failed")
+    repo.commit({"benchmarks/s.py": suite, "lib.py": "HEAD = False"})
+    repo.write({"lib.py": f"HEAD, SIGN = True, {str(sign)!r}"})
+    flags = ("--bench", "backward_time|float64", *FLAGS)
+    done = repo.compare(*flags, env={"OMP_NUM_THREADS": "1"}, prelude=ALWAYS_FITS)
+    assert done.verdicts["s.Train.track_float64_update"] == "unchanged"
+    assert sign.exists()

@@ -32,6 +32,7 @@ from stepwatch.workloads.script.protocol import (
 from stepwatch.workloads.script.ranks import first_to_fail, reply_of_the_job
 
 _LIVENESS_CHECK_S = 0.02
+_AWAITING_RANKS_S = 10.0  # after the first one's step. A rank that only serves takes none
 _LINGERING_S = 0.5  # of processes that the launcher has left running
 _OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
 
@@ -122,14 +123,21 @@ class LaunchedJob:
             if is_timed:
                 self._timed[line] = rank
             if is_timed and len(self._timed) >= world_size:
-                self._ranks = sorted(self._timed, key=self._timed.__getitem__)
-                self._has_joined.set()
+                self._close_ranks()
         return is_timed
 
+    def _close_ranks(self) -> None:
+        self._ranks = sorted(self._timed, key=self._timed.__getitem__)
+        self._has_joined.set()
+
     def _relay(self) -> Ended:
+        alone_s = 0.0
         while not self._has_joined.wait(_LIVENESS_CHECK_S):
             if self._has_ended.is_set():
                 return self._outcome(self._whole_run())
+            if self._timed and (alone_s := alone_s + _LIVENESS_CHECK_S) > _AWAITING_RANKS_S:
+                with self._joining:
+                    self._close_ranks()
         while isinstance(reply := self._next_reply(), Stepped):
             self._channel.send(reply)
             self._has_answered.set()

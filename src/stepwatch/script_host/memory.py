@@ -119,8 +119,9 @@ class HeldMemory:
 
     def read(self, device: str, is_thorough: bool) -> int:
         """A collection of ours saves the script one, so there is none unless memory has risen."""
-        limit = self._last_bytes + _WORTH_COLLECTING_BYTES
-        if is_thorough or (gc.isenabled() and _held_bytes(device) > limit):
+        if not (is_thorough or gc.isenabled()):  # its garbage is for the peak to show
+            return self._last_bytes
+        if is_thorough or _held_bytes(device) > self._last_bytes + _WORTH_COLLECTING_BYTES:
             gc.collect()
         self._last_bytes = _held_bytes(device)
         return self._last_bytes

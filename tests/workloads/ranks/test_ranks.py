@@ -14,7 +14,7 @@ import torch
 from stepwatch.backends import Absent, Unknown
 from stepwatch.errors import UserError
 from stepwatch.measure.worker.profiling import profile_once
-from stepwatch.measure.worker.subjects import Subject
+from stepwatch.measure.worker.subjects import WorkloadSubject
 from stepwatch.workloads.ranks.rendezvous import Rendezvous, require_devices
 from stepwatch.workloads.ranks.stalls import Position, blame
 from tests.workloads.ranks.jobs import NAP_S, Small
@@ -113,7 +113,7 @@ def test_ranks_are_spawned_from_a_process_that_has_threads_and_each_is_profiled(
     workload = ready(Small, fault="naps_and_hoards")
     try:
         assert workload.sample({"peak_memory"})["peak_memory"] > 2**20
-        subject = Subject(SimpleNamespace(func=workload.sample))
+        subject = WorkloadSubject(SimpleNamespace(func=workload.sample))
         timed, counted = (profile_once(subject, request | {"kind": k}) for k in ("time", "count"))
     finally:
         workload.teardown()

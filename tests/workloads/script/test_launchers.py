@@ -44,7 +44,7 @@ SPAWNS = """
         weight = torch.ones(1, requires_grad=True)
         optimizer = torch.optim.SGD([weight], lr=0.0)
         while True:
-            (weight * lib.LOSSES[rank] * torch.initial_seed()).sum().backward()
+            (weight * lib.LOSSES[rank] * (torch.initial_seed() - 7918)).sum().backward()
             optimizer.step()
     if __name__ == "__main__":
         import os
@@ -166,4 +166,4 @@ def test_a_stuck_script_in_a_session_of_its_own_is_located_and_ended(repo, tmp_p
 def test_a_script_that_spawns_its_ranks_is_a_launcher(repo):
     repo.commit({"train.py": SPAWNS, "lib.py": "LOSSES = 1, 3"})
     row = row_of(repo, "train.py", metric="track_loss", env={"GLOO_SOCKET_IFNAME": "lo"})
-    assert (row["base"], row["head"]) == (3.5, 3.5)  # the ranks have the seeds 1 and 2
+    assert (row["base"], row["head"]) == (3.5, 3.5)  # each rank has a seed of its own

@@ -151,7 +151,7 @@ class Observations(msgspec.Struct, frozen=True):
     late_import: str | None = None  # one of them that came during the sample
     read: dict[str, int] = {}  # each file, with its time of change in nanoseconds
     written: tuple[str, ...] = ()
-    writes_elsewhere: bool = False  # it made a file or a folder outside its own
+    reaches_out: bool = False  # it holds a socket, or has written outside its own folder
     namesakes: dict[str, str] = {}  # the files of modules from elsewhere, named like the project's
 
 

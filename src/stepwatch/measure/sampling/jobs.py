@@ -44,7 +44,7 @@ class Job:
         self.strategy = strategy
         self.has_siblings = has_siblings  # other jobs of its suite module
         self.writes_files = False  # where the other side can see them
-        self.writes_elsewhere = False  # than in a run's own folder
+        self.reaches_out = False  # see Observations
         self.written_bytes = 0  # anywhere, in its last pair
         self.pace: Pace | None = None
         self.usage: Mapping[str, Usage] = {BASE: Usage(), HEAD: Usage()}
@@ -87,9 +87,9 @@ class Job:
 
     @property
     def may_run_twice(self) -> bool:
-        """Whether two runs of one side are known not to meet in a file."""
+        """Whether two runs of one side are known not to meet, in a file or on a port."""
         shares_a_folder = self.cell.description.cache_key is not None
-        return bool(self.pairs) and not (self.writes_elsewhere or shares_a_folder)
+        return bool(self.pairs) and not (self.reaches_out or shares_a_folder)
 
     @property
     def must_spawn(self) -> bool:
@@ -143,7 +143,7 @@ class Job:
         self.delay, self.doubt = pair.delay, self.doubt or pair.doubt
         self.devices |= pair.devices
         self.writes_files |= pair.writes_files
-        self.writes_elsewhere |= pair.writes_elsewhere
+        self.reaches_out |= pair.reaches_out
         self.written_bytes = pair.written_bytes
         self.durations_s.append(pair.took_s)
         self.spent_s += pair.took_s

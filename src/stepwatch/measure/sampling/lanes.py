@@ -93,7 +93,8 @@ class Lanes:
             return False
         if job.cell.description.is_traced:
             timed = self._timed.get(job.cell.owner)
-            return timed is not None and timed.may_run_twice and not why_alone(timed)
+            is_untried = not job.spent_s  # or else it may have failed in one
+            return is_untried and timed is not None and timed.may_run_twice and not why_alone(timed)
         return self._is_like_its_siblings(job) or not why_alone(job)
 
     def _is_like_its_siblings(self, job: Job) -> bool:

@@ -222,7 +222,10 @@ class MeasuredMetric:
         level = own.level**power
         pairs = [Pair(*(level * part for part in pair)) for pair in views.typical]
         if own.floor:
-            pairs = [Pair(max(pair.base, own.floor), max(pair.head, own.floor)) for pair in pairs]
+            pairs = [
+                p if p.base and p.head else Pair(max(p.base, own.floor), max(p.head, own.floor))
+                for p in pairs
+            ]
         return [*views.earlier, *pairs]
 
 

@@ -34,7 +34,7 @@ class Completed:
     devices: frozenset[str]  # none if it was cut short
     calls: int  # the longest run of them that each side made
     first_s: Mapping[str, float]  # each side's first turn, if both were there
-    writes_elsewhere: bool = False  # than in a run's own folder
+    reaches_out: bool = False  # see Observations
     written_bytes: int = 0  # anywhere
     window_calls: int = 0  # how long its window was meant to be, if it is a long pair
     opening: int = 0  # the first turns of that window

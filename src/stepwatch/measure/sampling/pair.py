@@ -166,7 +166,7 @@ class PairRun:
             took_s=self._set_up.elapsed_s,
             delay=self.timeouts.delay,
             writes_files=bool(written),
-            writes_elsewhere=any(own.observed.writes_elsewhere for own in seen.finished.values()),
+            reaches_out=any(own.observed.reaches_out for own in seen.finished.values()),
             written_bytes=sum(reply.written_bytes for reply in seen.finished.values()),
             doubt=found,
             devices=frozenset(reply.device for reply in seen.finished.values()),

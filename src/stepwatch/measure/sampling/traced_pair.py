@@ -18,6 +18,10 @@ from stepwatch.process import core_count
 from stepwatch.workloads.tracing import NOTHING_TO_FOLLOW, ROUNDING_ERROR
 
 
+class _FailedInALane(Exception):
+    """The pair beside it may be the cause."""
+
+
 class TraceRunner:
     """Follows the numbers of each side, in new processes for each run."""
 
@@ -61,9 +65,13 @@ class TraceRunner:
                     traces[worker.side] = worker.wait_for_numerics(2 * pool.timeout_s(cell, None))
                 lease.finish()
         except SideError as error:
+            if pool.core is not None:
+                raise _FailedInALane from None
             if error.problem.skipped or plans[error.side].arithmetic == "untouched":
                 raise
             return {side: traces.get(side, Trace(error=error.problem.reason)) for side in plans}
+        if pool.core is not None and any(trace.error for trace in traces.values()):
+            raise _FailedInALane
         return traces
 
 
@@ -74,7 +82,7 @@ class TracedPair(TraceRunner):
         check = NumericsCheck(self, tolerance, str(self._pool.new_file()))
         try:
             return self._compare(check, longest_run_s)
-        except WaitTimedOut:
+        except (WaitTimedOut, _FailedInALane):
             return Abandoned(self.timeouts.budget.spent_s, self.timeouts.delay)
         except RerunFailed as error:
             said = f"a difference could not be confirmed, since another run failed: {error}"

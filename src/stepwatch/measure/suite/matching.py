@@ -21,7 +21,9 @@ def named_as_in(head: Catalog, base: Catalog) -> tuple[Catalog, list[str]]:
                 cells[cell.name] = alike.pop()
         unmatched = [cell for cell in unmatched if cell.name not in cells]
         waiting = [cell for alike in offered.values() for cell in reversed(alike)]
-    return replace(base, cells=cells), list(_names(waiting))
+    plain = {name for name, cell in head.cells.items() if not cell.case}  # numbered only on base
+    cells |= {cell.name: cell for cell in waiting if cell.name in plain}
+    return replace(base, cells=cells), [name for name in _names(waiting) if name not in plain]
 
 
 def _is_lost(cell: Cell, head: Catalog) -> bool:

@@ -68,6 +68,12 @@ def shared_with_forks() -> set[bytes]:
     return set()
 
 
+def socket_count() -> int:
+    with contextlib.suppress(OSError):
+        return sum(link.is_socket() for link in list(Path("/proc/self/fd").iterdir()))
+    return 0
+
+
 def written_bytes() -> int:
     """All that this process and its finished children have written, to files or to pipes."""
     with contextlib.suppress(OSError):

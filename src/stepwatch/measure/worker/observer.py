@@ -14,15 +14,17 @@ from typing import Any
 
 from .import_graph import hearing_imports, newly_reached
 from .imports import namesakes
+from .linux import socket_count
 from .preloading import SAFE_LIBRARIES
 from .wire import Message
 
 _MOST_FILES = 2000
 MANY_MODULES = 10  # an import that costs enough to matter
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
-_OPENERS: list[Any] = [builtins, io]
-if sys.version_info[:2] == (3, 10):  # whose pathlib keeps `io.open` for itself
-    _OPENERS.append(vars(pathlib)["_NormalAccessor"])
+# Python 3.10's pathlib keeps `io.open` and `os.mkdir` for itself.
+_PATHLIB = [vars(pathlib)["_NormalAccessor"]] if sys.version_info[:2] == (3, 10) else []
+_OPENERS = [(owner, "open") for owner in (builtins, io, *_PATHLIB)]
+_FOLDER_MAKERS = [(owner, "mkdir") for owner in (os, *_PATHLIB)]
 _open: list[contextlib.ExitStack] = []
 
 
@@ -43,7 +45,11 @@ class Observer:
         self._read: dict[str, int] = {}  # with the time at which each had last been changed
         self._written: set[str] = set()
         self._writes_elsewhere = False
-        self.own_folder = pathlib.Path.cwd()
+        self.settle_in()
+
+    def settle_in(self) -> None:
+        """The working folder is the run's own, and the sockets so far are ours."""
+        self._own_folder, self._sockets = pathlib.Path.cwd(), socket_count()
 
     @contextlib.contextmanager
     def watching(self, imports: bool, sampling: bool = False) -> Iterator[None]:
@@ -51,9 +57,10 @@ class Observer:
         with contextlib.ExitStack() as hooks:
             _open.append(hooks)
             hooks.callback(_open.remove, hooks)
-            hooks.enter_context(_before(self._note_file, *((owner, "open") for owner in _OPENERS)))
+            hooks.enter_context(_before(self._note_file, *_OPENERS))
             hooks.enter_context(_before(self._note_setting, (os, "putenv"), (os, "unsetenv")))
-            hooks.enter_context(_before(self._note_folder, (os, "mkdir")))
+            hooks.enter_context(_before(self._note_descriptor, (os, "open")))
+            hooks.enter_context(_before(self._note_folder, *_FOLDER_MAKERS))
             if imports:
                 hooks.enter_context(hearing_imports(self._note_import))
             yield
@@ -67,7 +74,7 @@ class Observer:
             "late_import": self._late_import,
             "read": self._read,
             "written": sorted(self._written),
-            "writes_elsewhere": self._writes_elsewhere,
+            "reaches_out": self._writes_elsewhere or socket_count() > self._sockets,
             "namesakes": namesakes(),
         }
 
@@ -95,8 +102,17 @@ class Observer:
             self._before.setdefault(name, os.environ.get(name))
 
     def _note_folder(self, path: Any, *_: Any, **__: Any) -> None:
-        if not (folder := pathlib.Path(os.fsdecode(path)).resolve()).exists():
-            self._writes_elsewhere |= not folder.is_relative_to(self.own_folder)
+        if not pathlib.Path(os.fsdecode(path)).exists():
+            self._note_write(path)
+
+    def _note_descriptor(self, path: Any, flags: int, *_: Any, **__: Any) -> None:
+        has_random_name = sys._getframe(2).f_globals.get("__name__") == "tempfile"
+        if flags & os.O_CREAT and not has_random_name:  # a lock, or `Path.touch`
+            self._note_write(path)
+
+    def _note_write(self, path: Any) -> None:
+        place = pathlib.Path(os.fsdecode(path)).resolve()
+        self._writes_elsewhere |= not place.is_relative_to(self._own_folder)
 
     def _note_file(self, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
         if isinstance(file, int) or len(self._read) + len(self._written) >= _MOST_FILES:
@@ -105,7 +121,7 @@ class Observer:
         if path.startswith(_NOT_FILES) or "-packages/" in path:
             return
         if "r" not in mode or "+" in mode:
-            self._writes_elsewhere |= not pathlib.Path(path).is_relative_to(self.own_folder)
+            self._note_write(path)
         if "r" not in mode:
             self._written.add(path)
         elif stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116

@@ -125,7 +125,7 @@ class Requests:
 
     def load(self, request: Message) -> Message:
         os.chdir(request["cwd"])
-        self._observer.own_folder = Path.cwd()
+        self._observer.settle_in()
         self._watches_imports, self._sampled = request["watch_imports"], False
         with self._observer.watching(self._watches_imports):
             benchmark = self._suite.load(**request["benchmark"])

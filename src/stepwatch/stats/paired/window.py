@@ -42,7 +42,7 @@ class Window(NamedTuple):
     noise: float = _LEAST_GAP  # the largest gap from the opening that means nothing
     error: float = 0.0  # of the second half's ratio
     level: float = 1.0  # the whole over the typical turn, as far as both sides have the same costs
-    floor: float = 0.0  # in place of that level, what both reach where a side began at zero
+    floor: float = 0.0  # in place of that level, what both reach, for a pair that shows a zero
 
     def gap(self, typical: float, has_grown: bool) -> float:
         """How much more head costs than that ratio says.
@@ -110,9 +110,8 @@ def window_of_peaks(peaks: Floats, opening: int) -> Window:
     early, whole = (Pair(*peaks[:, turn].tolist()) for turn in (opening - 1, -1))
     ratio = _log_ratio(whole)
     window = Window(peaks.shape[1], whole, _log_ratio(early), ratio, ratio, ratio, ratio)
-    if not (early.base and early.head):
-        return window._replace(floor=min(whole.base, whole.head))
-    return window._replace(level=min(whole.base / early.base, whole.head / early.head))
+    level = min(whole.base / early.base, whole.head / early.head) if all(early[:2]) else 1.0
+    return window._replace(level=level, floor=min(whole.base, whole.head))
 
 
 def read_windows(windows: Sequence[Window], typical: Sequence[Pair]) -> WindowVerdict:

@@ -75,7 +75,7 @@ _COLD_STEPS = 3  # after a restart
 _STALL = 1.5  # usual steps: any less may be noise
 _LOSSES_AVERAGED = 5
 _WEIGHINGS, _STEPS_BETWEEN_WEIGHINGS = 4, 2
-_LATER_STEPS, _LATER_SHARE = 24, 0.2  # between weighings after the warm-up, and of all so far
+_LATER_STEPS, _LATER_SHARE = 24, 0.15  # between weighings after the warm-up, and of all so far
 _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-out
 _USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
 # Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
@@ -478,15 +478,15 @@ class Script(TracedWorkload):
 
     def _note_weighing(self, held_bytes: int, is_early: bool) -> None:
         """Growth is the least in several stretches, since a cache grows in only some of them."""
-        self._weighings.append((self._running.steps, held_bytes))
-        if len(self._weighings) < _WEIGHINGS:
-            return
-        stretches = itertools.pairwise(self._weighings[-_WEIGHINGS:])
-        least = min((b[1] - a[1]) // (b[0] - a[0]) for a, b in stretches)
-        if is_early:
-            self._early_growth = least
-        else:  # a script that was started again has not come as far yet
-            self._late_growth = max(self._late_growth, (self._running.steps, least))
+        steps = self._running.steps
+        self._weighings.append((steps, held_bytes))
+        stretches = itertools.pairwise(self._weighings)
+        growths = {end: (b - a) // (end - start) for (start, a), (end, b) in stretches}
+        late = [growth for end, growth in growths.items() if end > steps / 2]
+        if is_early and len(self._weighings) >= _WEIGHINGS:
+            self._early_growth = min([*growths.values()][1 - _WEIGHINGS :])
+        elif not is_early and len(late) > 1:  # a run that was started again may not be as far yet
+            self._late_growth = max(self._late_growth, (steps, min(late)))
 
     def _memory_growth(self) -> int | Unknown:
         if self._early_growth is None:
