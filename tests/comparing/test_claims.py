@@ -30,6 +30,7 @@ def test_growth_from_nothing_that_only_a_window_shows_is_not_ruled_out():
     pairs, criteria = [Pair(0.0, 0.0)] * 4, Criteria(threshold=0.1, tolerance=100.0)
     estimate = estimate_change(pairs)
     assert ruled_out_by(pairs, estimate, criteria, WindowVerdict()) == 0
+    assert ruled_out_by(pairs, estimate, criteria, WindowVerdict("typical", 0.01)) == 0
     assert ruled_out_by(pairs, estimate, criteria, WindowVerdict("doubtful", 12.0)) == math.inf
 
 

@@ -250,6 +250,7 @@ def test_batches_that_wait_in_a_queue_count_towards_the_peak(repo):
         ("lib.HEAD and step > 30", 0, 240_000),
         ("lib.HEAD and step % 8 == 0", 0, 30_000),
         ("lib.HEAD and 20 < step < 40", 0, 0),
+        ("lib.HEAD and step in (20, 50, 70)", 0, 0),
         ("step > 30", 240_000, 240_000),
     ],
 )

@@ -1,34 +1,48 @@
 """Seeds for a script that sets none. One that sets its own overrides them."""
 
+import functools
 import itertools
 import os
-import random
-import sys
+from collections.abc import Callable
 from typing import Any
 
 from stepwatch.backends.patches import for_good
 from stepwatch.guard.import_hook import after_import
 
 _UNUSUAL_SEED = 7919
+# For each library, how to seed it, and what changes if the script seeds it too.
+_LIBRARIES: dict[str, tuple[Callable[[Any, int], object], Callable[[Any], object]]] = {
+    "random": (lambda own, seed: own.seed(seed), lambda own: own.getstate()),
+    "numpy.random": (lambda own, seed: own.seed(seed), lambda own: own.get_state()[1].tobytes()),
+    "torch": (lambda own, seed: own.manual_seed(seed), lambda own: own.initial_seed()),
+}
 
 
 def seed_libraries() -> None:
     """Seeds each library as it is imported. Each rank gets another seed, as it would by chance."""
     seed = _UNUSUAL_SEED + int(os.environ.get("RANK", 0))
+    left: dict[str, tuple[Any, object]] = {}  # each module, and the state that we left it in
+
+    def seed_library(name: str, module: Any) -> None:
+        set_seed, state_of = _LIBRARIES[name]
+        set_seed(module, seed)
+        left[name] = module, state_of(module)
 
     def seed_spawned_rank(function: object, index: int, *_: object) -> None:
         """It learns its rank only after it has imported the script, which may have set a seed."""
-        if index and sys.modules["torch"].initial_seed() == seed:
-            sys.modules["torch"].manual_seed(seed + index)
+        nonlocal seed
+        seed += index
+        for name, (module, state) in left.items():
+            if _LIBRARIES[name][1](module) == state:
+                seed_library(name, module)
 
-    def seed_numpy(module: Any) -> None:
-        module.seed(seed)
-        entropy = itertools.count(seed << 32)
-        module.bit_generator.randbits = lambda bits: next(entropy)  # for `default_rng()`
+    def seed_generators(module: Any) -> None:
+        made = itertools.count()
+        module.bit_generator.randbits = lambda bits: (seed << 32) + next(made)
 
-    random.seed(seed)
-    after_import("numpy.random", seed_numpy)
-    after_import("torch", lambda torch: torch.manual_seed(seed))
+    for name in _LIBRARIES:
+        after_import(name, functools.partial(seed_library, name))
+    after_import("numpy.random", seed_generators)  # for `default_rng()`
     after_import("mlx.core", lambda core: core.random.seed(seed))
     after_import(
         "torch.multiprocessing.spawn", lambda own: for_good.before(own, "_wrap", seed_spawned_rank)

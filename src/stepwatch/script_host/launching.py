@@ -33,6 +33,7 @@ from stepwatch.workloads.script.ranks import first_to_fail, reply_of_the_job
 
 _LIVENESS_CHECK_S = 0.02
 _AWAITING_RANKS_S = 10.0  # after the first one's step. A rank that only serves takes none
+_LATE = "rank {} took its first step over {:g} s after another. Let them meet at a barrier first"
 _LINGERING_S = 0.5  # of processes that the launcher has left running
 _OWN_SHARE = 0.9  # of the grace, after which this process is killed itself
 
@@ -71,6 +72,7 @@ class LaunchedJob:
         self._ranks: list[Connection] = []
         self._timed: dict[Connection, int] = {}  # with each one's rank
         self._stepless: list[Ended] = []
+        self._latecomer: Ended | None = None
         self._has_answered, self._has_ended = threading.Event(), threading.Event()
         self._has_joined, self._joining = threading.Event(), threading.Lock()
         self._server, self._key = socket.create_server(("127.0.0.1", 0)), secrets.token_hex()
@@ -119,6 +121,8 @@ class LaunchedJob:
         with self._joining:
             if not (is_timed := not self._has_joined.is_set()):
                 self._has_answered.wait()  # or its line would come unannounced
+                if len(self._timed) < world_size and rank not in self._timed.values():
+                    self._latecomer = Ended(error=_LATE.format(rank, _AWAITING_RANKS_S))
             line.send(is_timed)
             if is_timed:
                 self._timed[line] = rank
@@ -139,6 +143,8 @@ class LaunchedJob:
                 with self._joining:
                     self._close_ranks()
         while isinstance(reply := self._next_reply(), Stepped):
+            if self._latecomer:
+                return self._latecomer
             self._channel.send(reply)
             self._has_answered.set()
             if (order := self._channel.recv()) is None:

@@ -1,7 +1,12 @@
 """A script under a launcher, which stepwatch reaches through the start-up hook."""
 
+import multiprocessing
+import sys
+
 import pytest
 
+from stepwatch.script_host import launching
+from stepwatch.workloads.script.protocol import Launch, Order, Stepped
 from tests.clocks import WHOLE_WINDOWS
 from tests.guard.guarded import AS_ON_MACOS, require_supervisor, variables_for
 from tests.waiting import is_gone
@@ -38,9 +43,13 @@ STARTS_RANKS = """
         sys.exit(max(rank.wait() for rank in started))
 """
 SPAWNS = """
-    import torch, lib
+    import random, numpy.random, torch, lib
+    random.seed(0)
     def train(rank, store):
         torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+        own = random.random(), numpy.random.rand(), numpy.random.default_rng().random()
+        torch.distributed.all_gather_object(drawn := [None, None], own)
+        assert [a == b for a, b in zip(*drawn)] == [True, False, False], drawn
         weight = torch.ones(1, requires_grad=True)
         optimizer = torch.optim.SGD([weight], lr=0.0)
         while True:
@@ -167,3 +176,34 @@ def test_a_script_that_spawns_its_ranks_is_a_launcher(repo):
     repo.commit({"train.py": SPAWNS, "lib.py": "LOSSES = 1, 3"})
     row = row_of(repo, "train.py", metric="track_loss", env={"GLOO_SOCKET_IFNAME": "lo"})
     assert (row["base"], row["head"]) == (3.5, 3.5)  # each rank has a seed of its own
+
+
+def test_a_rank_that_comes_too_late_to_be_timed_is_an_error():
+    ranks = """if True:
+        import json, os
+        from stepwatch.script_host.launching import HOOK_VARIABLE, LauncherLink, Stepped
+        hook, step = json.loads(os.environ[HOOK_VARIABLE]), Stepped(1, True, {}, 0, 0, 0, "cpu")
+        first, late = (LauncherLink(hook["port"], hook["key"]) for _ in range(2))
+        os.environ.update(RANK="0", WORLD_SIZE="2")
+        (line := first.call_in(True)).send(step)
+        line.recv()
+        os.environ["RANK"] = "1"
+        late.call_in(True)
+        line.send(step)
+        line.recv()
+    """
+
+    def host():
+        launching._AWAITING_RANKS_S = 0.1
+        launch = Launch(sys.executable, False, ("-c", ranks), {}, None)
+        launching.LaunchedJob(its_end, launch).run()
+
+    our_end, its_end = multiprocessing.Pipe()
+    (process := multiprocessing.get_context("fork").Process(target=host)).start()
+    its_end.close()
+    assert isinstance(our_end.recv(), Stepped)  # the other rank may only serve
+    our_end.send(Order())
+    reply = our_end.recv()
+    process.terminate()
+    process.join()
+    assert "rank 1 took its first step over 0.1 s after another" in reply.error

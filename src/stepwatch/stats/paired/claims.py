@@ -34,7 +34,7 @@ def ruled_out_by(
     """
     low, high = bounds_of(pairs, estimate, criteria)
     scale = 1.0 if estimate.relative else abs(estimate.base)
-    if not scale and beyond.gap > 0:  # from nothing
+    if not scale and beyond.view == "doubtful" and beyond.gap > 0:  # from nothing
         return math.inf
     ends = {"lower": [(1, high)], "higher": [(-1, low)], "same": [(1, high), (-1, low)]}
     worst = scale * max(beyond.gap, 0.0) + max(

@@ -76,6 +76,7 @@ _STALL = 1.5  # usual steps: any less may be noise
 _LOSSES_AVERAGED = 5
 _WEIGHINGS, _STEPS_BETWEEN_WEIGHINGS = 4, 2
 _LATER_STEPS, _LATER_SHARE = 24, 0.15  # between weighings after the warm-up, and of all so far
+_LONG_RUN_STEPS = 100  # a shorter one's second half has so few stretches that caches may fill all
 _MOST_STEPS_FOR_A_FIGURE, _FIGURE_SHARE = 500, 0.3  # the latter, of the time-out
 _USUAL_PERIOD, _SLOW_STEP_S = 20, 1.0
 # Waiting for a GPU after every step would hide a change in how well the host works ahead of it.
@@ -485,7 +486,7 @@ class Script(TracedWorkload):
         late = [growth for end, growth in growths.items() if end > steps / 2]
         if is_early and len(self._weighings) >= _WEIGHINGS:
             self._early_growth = min([*growths.values()][1 - _WEIGHINGS :])
-        elif not is_early and len(late) > 1:  # a run that was started again may not be as far yet
+        elif steps >= _LONG_RUN_STEPS and len(late) > 1:  # a run begun again may not be as far yet
             self._late_growth = max(self._late_growth, (steps, min(late)))
 
     def _memory_growth(self) -> int | Unknown:
