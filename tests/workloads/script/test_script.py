@@ -122,6 +122,17 @@ def test_each_sample_is_one_printed_step_and_the_scripts_clock_skips_the_wait(st
     assert repo.git("status", "--porcelain", "--ignored") == ""
 
 
+def test_a_cache_that_fills_within_a_long_warm_up_is_no_growth(start):
+    script = """
+        kept = []
+        for step in range(5000):
+            kept.append(b"x" * 240_000 * (100 < step < 118))
+            print("step")
+    """
+    loop = start({"train.py": script}, step_line="step", warmup_steps=120)
+    assert sample(loop)["memory_growth"] == 0
+
+
 def test_several_optimizers_and_micro_batches_are_one_step_and_nothing_is_left_running(start):
     files = {"package/__init__.py": "", "package/train.py": TORCH}
     printed = {"tokens_per_s": r"(\d+) tok/s"}

@@ -486,7 +486,8 @@ class Script(TracedWorkload):
         late = [growth for end, growth in growths.items() if end > steps / 2]
         if is_early and len(self._weighings) >= _WEIGHINGS:
             self._early_growth = min([*growths.values()][1 - _WEIGHINGS :])
-        elif steps >= _LONG_RUN_STEPS and len(late) > 1:  # a run begun again may not be as far yet
+        elif not is_early and steps >= _LONG_RUN_STEPS and len(late) > 1:
+            # A run that was started again may not be as far yet.
             self._late_growth = max(self._late_growth, (steps, min(late)))
 
     def _memory_growth(self) -> int | Unknown:
