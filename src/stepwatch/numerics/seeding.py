@@ -4,17 +4,25 @@ import functools
 import itertools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwatch.backends.patches import for_good
 from stepwatch.guard.import_hook import after_import
 
 _UNUSUAL_SEED = 7919
-# For each library, how to seed it, and what changes if the script seeds it too.
-_LIBRARIES: dict[str, tuple[Callable[[Any, int], object], Callable[[Any], object]]] = {
-    "random": (lambda own, seed: own.seed(seed), lambda own: own.getstate()),
-    "numpy.random": (lambda own, seed: own.seed(seed), lambda own: own.get_state()[1].tobytes()),
-    "torch": (lambda own, seed: own.manual_seed(seed), lambda own: own.initial_seed()),
+
+
+class _Library(NamedTuple):
+    set_seed: Callable[[Any, int], object]
+    state_of: Callable[[Any], object]  # which changes if the script seeds it too
+
+
+_LIBRARIES = {
+    "random": _Library(lambda own, seed: own.seed(seed), lambda own: own.getstate()),
+    "numpy.random": _Library(
+        lambda own, seed: own.seed(seed), lambda own: own.get_state()[1].tobytes()
+    ),
+    "torch": _Library(lambda own, seed: own.manual_seed(seed), lambda own: own.initial_seed()),
 }
 
 
@@ -33,7 +41,7 @@ def seed_libraries() -> None:
         nonlocal seed
         seed += index
         for name, (module, state) in left.items():
-            if _LIBRARIES[name][1](module) == state:
+            if _LIBRARIES[name].state_of(module) == state:
                 seed_library(name, module)
 
     def seed_generators(module: Any) -> None:
