@@ -1,8 +1,11 @@
 """Memory that steps keep for good."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from stepwatch.workloads import growth
 from stepwatch.workloads.reference.generate import Generate
 from stepwatch.workloads.reference.train import Train
 from tests.workloads.support import measured, needs
@@ -46,6 +49,27 @@ def test_sound_workloads_do_not_grow_and_kept_arrays_do(backend):
     assert measured(Generate, "memory_growth", backend=backend) == 0
     leaky = keeping(lambda loss: runtime.to_device(runtime._square_matrix(256, "float32")))
     assert measured(leaky, "memory_growth", backend=backend) == pytest.approx(256 * KIB, rel=0.1)
+
+
+@pytest.mark.parametrize("leak_bytes", [0, 8 * KIB])
+def test_a_heap_that_takes_twenty_steps_to_settle_is_not_growth(leak_bytes):
+    settling = iter([24 * KIB, 4 * KIB, 60 * KIB, 9 * KIB] * 5)
+    workload = keeping(lambda loss: bytes(leak_bytes + next(settling, 0)))
+    assert measured(workload, "memory_growth") == pytest.approx(leak_bytes, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("leak_bytes", "step_s", "steps"),
+    [(0, 0, 7), (8 * KIB, 0, 25), (8 * KIB, 2, 9), (KIB * KIB, 0, 7)],
+)
+def test_only_a_small_growth_of_quick_steps_is_followed_for_long(
+    monkeypatch, leak_bytes, step_s, steps
+):
+    kept = []
+    monkeypatch.setattr(growth, "time", SimpleNamespace(monotonic=lambda: step_s * len(kept)))
+    monkeypatch.setattr(growth, "native_bytes", lambda: sum(kept))
+    found = growth.growth_per_step(needs("cpu"), lambda: kept.append(leak_bytes), window=2)
+    assert (found, len(kept)) == (leak_bytes, steps)
 
 
 def test_garbage_in_cycles_is_not_growth():

@@ -4,20 +4,23 @@ import contextlib
 import ctypes
 import functools
 import gc
-import itertools
 import sys
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 
 from stepwatch.backends import Backend
 from stepwatch.workloads.base import Metric
 
-_SMALLEST_BYTES = 1024  # less is a list of losses, or the allocator's own books
-_WINDOWS = 3
+SMALLEST_BYTES = 1024  # less is a list of losses, or the allocator's own books
+# A library's threads and queues take hundreds of kilobytes in fits and starts, above all on a busy
+# machine. That stops, and a leak does not, so a small growth has to show in many windows.
+_SETTLING_BYTES = 2**20
+_FEWEST_WINDOWS, _MOST_WINDOWS, _CONFIRMING_S = 3, 12, 15.0
 _FEW_OBJECTS = 4
 
 MEMORY_GROWTH = Metric(
-    "memory_growth", "bytes", threshold=0.1, tolerance=_SMALLEST_BYTES, deterministic=True
+    "memory_growth", "bytes", threshold=0.1, tolerance=SMALLEST_BYTES, deterministic=True
 )
 
 
@@ -34,34 +37,44 @@ def growth_per_step(
     step: Callable[[], object],
     window: int,
     on_any_rank: Callable[[bool], bool] = bool,
+    smallest_bytes: int = SMALLEST_BYTES,
 ) -> int:
     """`on_any_rank` keeps ranks in step, since what one finds decides how many more are taken."""
 
-    def least_growth(*gauges: Callable[[], int]) -> list[int]:
-        """Of several windows of steps, since a cache grows in only some of them."""
-        levels = []
-        for steps in (1, *[window] * _WINDOWS):
+    def least_growths(*gauges: Callable[[], int]) -> Iterator[list[int]]:
+        """From the first few windows of steps on, since a cache grows in only some of them."""
+
+        def levels_after(steps: int) -> list[int]:
             for _ in range(steps):
                 step()
             runtime.wait()
             gc.collect()
-            levels.append([gauge() for gauge in gauges])
-        changes = ([b - a for a, b in itertools.pairwise(c)] for c in zip(*levels, strict=True))
-        return [max(min(change), 0) // window for change in changes]
+            return [gauge() for gauge in gauges]
+
+        least, before = [sys.maxsize] * len(gauges), levels_after(1)
+        for windows in range(1, _MOST_WINDOWS + 1):
+            after = levels_after(window)
+            changes = (max(b - a, 0) // window for a, b in zip(before, after, strict=True))
+            least, before = list(map(min, least, changes)), after
+            if windows >= _FEWEST_WINDOWS:
+                yield least
 
     gc.freeze()  # so that each collection looks only at what these steps make
     try:
-        host, objects, device = least_growth(
-            native_bytes, sys.getallocatedblocks, runtime.allocated_bytes
-        )
+        deadline = time.monotonic() + _CONFIRMING_S
+        for least in least_growths(native_bytes, sys.getallocatedblocks, runtime.allocated_bytes):
+            host, objects, device = least
+            may_be_settling = smallest_bytes < host < _SETTLING_BYTES / window
+            if not on_any_rank(may_be_settling and time.monotonic() < deadline):
+                break
         # Small objects are not on the C heap, and tracing them is too slow to do without cause.
         if on_any_rank(objects >= _FEW_OBJECTS):
             with _tracing():
-                host = max(host, *least_growth(lambda: tracemalloc.get_traced_memory()[0]))
+                host = max(host, *next(least_growths(lambda: tracemalloc.get_traced_memory()[0])))
     finally:
         gc.unfreeze()
     total = host + device if runtime.has_own_memory() else max(host, device)
-    return total if total > _SMALLEST_BYTES else 0
+    return total if total > smallest_bytes else 0
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from stepwatch.workloads.base import CheckFailed, Metric, Sample
 from stepwatch.workloads.compiling.causal import keep_causal_attention
 from stepwatch.workloads.compiling.meter import COMPILE_METRICS
 from stepwatch.workloads.flops import mfu
-from stepwatch.workloads.growth import MEMORY_GROWTH, growth_per_step
+from stepwatch.workloads.growth import MEMORY_GROWTH, SMALLEST_BYTES, growth_per_step
 from stepwatch.workloads.parallel import Parallel
 from stepwatch.workloads.ranks.figures import (
     COLLECTIVE_METRICS,
@@ -338,5 +338,5 @@ class TrainStep(Training, Parallel):
 
     def _memory_growth(self) -> int:
         window = max(_STEPS_IN_A_WINDOW, self._longest_period)
-        growth = growth_per_step(self.runtime, self._timed_step, window, self._on_any_rank)
-        return 0 if self._rank_count > 1 and growth <= _LEAST_GROWTH_ON_RANKS else growth
+        smallest = _LEAST_GROWTH_ON_RANKS if self._rank_count > 1 else SMALLEST_BYTES
+        return growth_per_step(self.runtime, self._timed_step, window, self._on_any_rank, smallest)
