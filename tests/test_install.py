@@ -1,6 +1,7 @@
 """stepwatch as users get it: outside the checkout, with only the dependencies that it declares."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -67,10 +68,12 @@ def set_up_from(requirement, tmp_path, *flags):
     assert (package / "py.typed").exists()
 
     project = new_project(tmp_path / "project", {"table.py": "ROWS = 100"})
+    active = os.environ | {"PATH": os.pathsep.join([str(python.parent), os.environ["PATH"]])}
 
     def stepwatch(*arguments, code=0):
-        command = [python.with_name("stepwatch"), *arguments]
-        done = subprocess.run(command, cwd=project.path, capture_output=True, text=True)
+        done = subprocess.run(
+            ["stepwatch", *arguments], cwd=project.path, env=active, capture_output=True, text=True
+        )
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout
 
