@@ -275,3 +275,28 @@ def test_so_does_one_with_a_thread_whose_window_is_taken_in_one_go(repo):
     flags = ("--script", "train.py", "--step-line", "step", "--bench", "growth")
     row = compare(repo, {"train.py": script}, *flags, budget=30)["track_memory_growth"]
     assert row["verdict"] == "regressed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("profiles", "verdict", "code"),
+    [("lib.HEAD", "inconclusive", 2), ("not lib.HEAD", "skipped", 0), ("True", "skipped", 0)],
+)
+def test_a_script_cannot_pass_by_hiding_its_peak_behind_a_profiler(repo, profiles, verdict, code):
+    script = f"""
+        import torch, lib
+        weight = torch.ones(4, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        if {profiles}:
+            with torch.profiler.profile():
+                torch.ones(2**20 if lib.HEAD else 1)
+        for step in range(30):
+            weight.sum().backward()
+            optimizer.step()
+    """
+    repo.commit({"train.py": script, "lib.py": "HEAD = False"})
+    repo.write({"lib.py": "HEAD = True"})
+    done = repo.compare("--no-explain", "--script", "train.py", "--bench", "peak|growth")
+    (peak,) = (row for name, row in done.rows.items() if name.endswith("peak_memory"))
+    assert (peak["verdict"], done.returncode) == (verdict, code), done.stdout
+    assert "profiler" in peak["reason"]

@@ -75,14 +75,14 @@ SIMULATED = """
     import torch, lib
     from stepwatch import SimulatedStep
     class Full(SimulatedStep):
-        params, param_names = [["same", "wider", "replaced"]], ["edit"]
+        params, param_names = [["same", "wider", "replaced", "added"]], ["edit"]
         def make_model(self):
             return torch.nn.Linear(8, 16 if lib.HEAD and self.edit == "wider" else 8)
         def make_batch(self, index): return torch.ones(8, 8)
         def loss(self, model, batch):
             x = model(batch)
             x.sum().item()
-            if lib.HEAD and self.edit == "replaced":
+            if self.edit == ("replaced" if lib.HEAD else "added"):
                 return (x @ x).sum()
             return torch.fft.rfft(x.detach()).abs().sum() + x.sum()
 """
@@ -156,8 +156,10 @@ def test_changed_outputs_and_a_slow_tail_are_found(done):
 
 def test_a_count_that_misses_an_operator_is_never_unchanged_and_says_why(done):
     expected = {"same": "skipped", "wider": "regressed", "replaced": "skipped"}
-    assert verdicts_of(done, "simulated") == expected
-    assert "leaves out aten::_fft_r2c" in rows_of(done, "simulated")["same"]["reason"]
+    assert verdicts_of(done, "simulated") == expected | {"added": "inconclusive"}
+    rows = rows_of(done, "simulated")
+    assert [name for name, row in rows.items() if row["incomplete"]] == ["added"]
+    assert "leaves out aten::_fft_r2c" in rows["same"]["reason"]
     caveat = "simulated.Full: assumed: a number that depends on the weights reads as 1.0"
     assert " ".join(done.stdout.split()).count(caveat) == 1
 

@@ -119,6 +119,8 @@ class Judge:
             found = _as_traced(found, metric)
         if is_paired:
             found = _as_far_as_counted(found, job, metric)
+        if metric.is_hidden_by_head:
+            found = _as_hidden_by_head(found, "Undo that for the measured command")
         fails = {
             Verdict.REGRESSED: True,
             Verdict.BROKEN: self._gate.fails_on("broken") or not _base_is_broken_too(metric),
@@ -289,8 +291,17 @@ def _as_far_as_counted(row: Result, job: Job, metric: MeasuredMetric) -> Result:
     if not (base or head) or (row.verdict is Verdict.REGRESSED and base <= head):
         return row
     reason = f"it leaves out {some_of(sorted(base | head))}, so it could hide a change"
-    return Result(
+    row = Result(
         name=row.name, verdict=Verdict.SKIPPED, base=row.base, head=row.head, reason=reason
+    )
+    return row if base else _as_hidden_by_head(row, "Register a FLOP formula if it can have one")
+
+
+def _as_hidden_by_head(row: Result, fix: str) -> Result:
+    """A metric that only base lets us measure gets no pass, or head could loosen its own gate."""
+    reason = f"on head, {row.reason}. {fix}, or merge `report_only` for it first"
+    return msgspec.structs.replace(
+        row, verdict=Verdict.INCONCLUSIVE, withheld=True, incomplete=True, reason=reason
     )
 
 

@@ -92,9 +92,14 @@ class _Finder:
         followed = _choose(results)
         ends = tuple(worst_first(list(results.values())))
         if followed is None:
-            undecided = any(r.verdict is Verdict.INCONCLUSIVE and not r.derived_from for r in ends)
+            undecided = [
+                r for r in ends if r.verdict is Verdict.INCONCLUSIVE and not r.derived_from
+            ]
             if undecided:
-                self._notes.append("The budget ran out before the two ends could be told apart.")
+                if not all(row.withheld for row in undecided):  # those say why themselves
+                    self._notes.append(
+                        "The budget ran out before the two ends could be told apart."
+                    )
                 return self._report("inconclusive", self._chain[1:], ends, None, Located(), [])
             self._saved.discard()
             return self._report("no-change", (), ends, None, Located(), [])

@@ -46,6 +46,7 @@ class MeasuredMetric:
     runs_wanted: dict[str, int] = field(default_factory=dict)  # of a side, if more than one
     sites: dict[str, tuple[ReportedSite, ...]] = field(default_factory=dict)
     new: bool = False  # base has a suite of its own, without this benchmark
+    is_hidden_by_head: bool = False  # it is skipped, though base gave a value
     calls_seen: int = 0  # in a row, on both sides
     view: View = "typical"
     windows: window.WindowVerdict = field(default_factory=window.WindowVerdict)
@@ -175,6 +176,8 @@ class MeasuredMetric:
                     values -= completed.lone_endings_s(label)
                 series[label] = (scale * values).tolist()
                 self.sites[label] = readings[-1].sites
+        if description.is_scripts("peak_memory") and [*series] == [BASE]:
+            self.is_hidden_by_head |= len(completed.samples) == 2 and self.problems[HEAD].skipped
         if percentile := description.percentile:
             return {label: [float(np.percentile(own, percentile))] for label, own in series.items()}
         return series
